@@ -1,0 +1,5 @@
+"""`python -m keras_xformer`."""
+
+from keras_xformer.cli import main
+
+main()

@@ -1,0 +1,106 @@
+"""Everything in the layers, models and search that depends on the Keras backend."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias, TypeVar
+
+import keras
+from keras import ops
+
+Tensor: TypeAlias = Any
+Shape: TypeAlias = tuple[int | None, ...]
+State = TypeVar("State", bound=tuple[Any, ...])
+
+NAME: str = keras.config.backend()
+
+# JAX compiles loops with XLA, in which no shape may change from one step to the next.
+FIXED_SHAPES = NAME == "jax"
+
+# Stands for minus infinity, which `where` turns into NaN once converted to ONNX.
+IMPOSSIBLE = -1e9
+
+register = keras.saving.register_keras_serializable(package="keras_xformer")
+
+
+def checked(condition: Tensor, message: str, compute: Callable[[], Tensor]) -> Tensor:
+    """Return `compute()`, and fail with `message` unless `condition` holds when it runs.
+
+    Lookups out of range are silent on GPUs and under XLA, so they need a check of their own.
+    TensorFlow's XLA cannot raise an error at all: there the result is NaN.
+    """
+    if NAME == "tensorflow":
+        import tensorflow as tf
+
+        if tf.__internal__.get_enclosing_xla_context() is not None:
+            return ops.where(condition, compute(), float("nan"))
+        if not tf.executing_eagerly():
+            tf.debugging.Assert(condition, [message])
+            return compute()
+    elif NAME == "jax":
+        import jax
+
+        def fail() -> None:
+            raise ValueError(message)
+
+        if isinstance(condition, jax.core.Tracer):
+            jax.lax.cond(condition, lambda: None, lambda: jax.debug.callback(fail))
+            return compute()
+    elif NAME == "torch" and getattr(condition, "is_meta", False):
+        return compute()  # Keras is only inferring shapes.
+    if not condition:
+        raise ValueError(message)
+    return compute()
+
+
+def while_loop(
+    condition: Callable[[State], Tensor], body: Callable[[State], State], state: State
+) -> State:
+    """Loop over a state in which, unless `FIXED_SHAPES`, rows may leave and empty axes may grow."""
+    if FIXED_SHAPES:
+        state = ops.while_loop(condition, lambda state: (body(state),), (state,))[0]
+    elif NAME == "tensorflow":
+        import tensorflow as tf
+
+        def loosened(x: Tensor) -> Any:
+            return tf.TensorShape([size if i and size else None for i, size in enumerate(x.shape)])
+
+        invariants = tf.nest.map_structure(loosened, state)
+        state = tf.while_loop(condition, lambda state: [body(state)], [state], [invariants])[0]
+    else:
+        while condition(state):
+            state = body(state)
+    return state
+
+
+def compile_inference(
+    model: keras.Model, function: Callable[[Tensor, Any], Any]
+) -> Callable[[Any, Any], Any]:
+    """Compile `function(ids, options)`, which reads the weights of `model`.
+
+    `options` is a named tuple of numbers. TensorFlow traces once for all shapes and options, JAX
+    compiles for each, and PyTorch runs eagerly.
+    """
+    if NAME == "tensorflow":
+        import tensorflow as tf
+
+        traced = tf.function(function, autograph=False)
+
+        def run(ids: Any, options: Any) -> Any:
+            options = tf.nest.map_structure(tf.constant, options)
+            graph = traced.get_concrete_function(tf.TensorSpec([None, None], "int32"), options)
+            return graph(tf.constant(ids, "int32"), options)
+
+        return run
+
+    if NAME == "jax":
+        import jax
+
+        def stateless(weights: list[Tensor], ids: Tensor, options: Any) -> Any:
+            with keras.StatelessScope(list(zip(model.weights, weights, strict=True))):
+                return function(ids, options)
+
+        jitted = jax.jit(stateless, static_argnums=2)
+        return lambda ids, options: jitted([w.value for w in model.weights], ids, options)
+
+    import torch
+
+    return torch.no_grad()(lambda ids, options: function(ops.convert_to_tensor(ids), options))

@@ -1,0 +1,1 @@
+"""Reading, batching and writing files. Imports no Keras."""

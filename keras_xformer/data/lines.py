@@ -1,0 +1,68 @@
+"""Text files as lists of lines."""
+
+import os
+import re
+from pathlib import Path
+
+import charset_normalizer
+
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+
+# Control characters that no text file holds, unlike tabs, line ends, page breaks and escapes.
+_BINARY = re.compile(r"[\x00-\x08]")
+
+# An accented letter or a typographic mark in UTF-8, as it looks when read as Windows-1252.
+_MISREAD_UTF8 = re.compile("\xc3[\xa1-\xbf]|\xe2\u20ac|^\xef\xbb\xbf")
+
+
+def read_lines(path: str | os.PathLike[str], encoding: str | None = None) -> list[str]:
+    """The lines of a text file, blank ones included, without their line ends.
+
+    Without `encoding`, it reads UTF-8, UTF-16 with a byte order mark, and Windows-1252.
+    """
+    text = read_text(path, encoding)
+    return split_lines(text)
+
+
+def read_text(path: str | os.PathLike[str], encoding: str | None = None) -> str:
+    """The text of a file that must not be empty."""
+    text = decode(Path(path).read_bytes(), str(path), encoding)
+    if not text.strip():
+        raise ValueError(f"{path} is empty.")
+    return text
+
+
+def decode(data: bytes, name: str, encoding: str | None = None) -> str:
+    """The text in `data`, which came from `name`."""
+    if encoding is None:
+        match = charset_normalizer.from_bytes(
+            data, cp_isolation=_ENCODINGS, preemptive_behaviour=False, threshold=1.0
+        )
+        best = match["utf_8"] if "utf_8" in [m.encoding for m in match] else match.best()
+        if best is None:
+            raise ValueError(f"{name} is damaged or not text. If it is text, name its encoding.")
+        text = str(best)
+        if best.encoding == "cp1252" and _MISREAD_UTF8.search(text):
+            encoding = "utf-8"  # It is damaged UTF-8: decoding it as such finds the place.
+    if encoding is not None:
+        try:
+            text = data.decode(encoding)
+        except LookupError:
+            raise ValueError(f"{encoding!r} is not a text encoding.") from None
+        except UnicodeDecodeError as error:
+            line = data[: error.start].decode(encoding, "replace").count("\n") + 1
+            raise ValueError(
+                f"{name}, line {line}, is not valid {encoding}. Repair it, or name its encoding."
+            ) from None
+    if found := _BINARY.search(text):
+        line = text.count("\n", 0, found.start()) + 1
+        raise ValueError(f"{name} is damaged or not text: line {line} holds binary data.")
+    return text.removeprefix("\ufeff")
+
+
+def split_lines(text: str) -> list[str]:
+    """Split at the text's own line ending only, and not at every break that Unicode knows."""
+    lines = text.split("\n" if "\n" in text else "\r")
+    if not lines[-1]:
+        lines.pop()
+    return [line.rstrip("\r") for line in lines]

@@ -1,0 +1,68 @@
+"""Writing a file or a folder so that what was there is replaced whole or not at all."""
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+
+def check_output(path: str | os.PathLike[str], *, saved_model: bool = False) -> None:
+    """Fail now if `staged` could not write `path` later."""
+    with staged(path, saved_model=saved_model):
+        pass
+
+
+@contextlib.contextmanager
+def staged(path: str | os.PathLike[str], *, saved_model: bool = False) -> Iterator[Path]:
+    """Yield a path to write to. On success it, and any file written beside it, moves into place.
+
+    Args:
+        path: The final place.
+        saved_model: Whether the output is a SavedModel folder and not a file. No other kind of
+            folder is ever replaced, unless it is empty.
+    """
+    target = Path(path).resolve()
+    _check_replaceable(path, target, saved_model)
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        stage = tempfile.TemporaryDirectory(prefix=".staging-", dir=target.parent)
+    except OSError as error:
+        raise OSError(f"Cannot write {path}: {error.strerror}.") from error
+    with stage as folder:
+        draft = Path(folder, "new", target.name)
+        draft.parent.mkdir()
+        yield draft
+        # Companions go first, so that the main file never appears without them.
+        for written in sorted(draft.parent.iterdir(), key=draft.__eq__):
+            _replace(written, target.with_name(written.name), aside=Path(folder, "old"))
+
+
+def _check_replaceable(path: object, target: Path, saved_model: bool) -> None:
+    if not target.exists():
+        return
+    if not saved_model:
+        if not target.is_file():
+            raise FileExistsError(f"{path} exists and is not a file. Choose another output path.")
+    elif not target.is_dir() or (any(target.iterdir()) and not is_saved_model(target)):
+        raise FileExistsError(f"{path} exists and is not a SavedModel. Choose another output path.")
+
+
+def is_saved_model(path: Path) -> bool:
+    """Whether `path` is a SavedModel folder."""
+    return (path / "saved_model.pb").is_file()
+
+
+def _replace(written: Path, target: Path, aside: Path) -> None:
+    if written.is_file():
+        with written.open("rb+") as file:
+            os.fsync(file.fileno())
+    if not target.is_dir():
+        written.replace(target)
+        return
+    target.rename(aside)  # A folder cannot be renamed over another.
+    try:
+        written.rename(target)
+    except BaseException:
+        aside.rename(target)
+        raise

@@ -1,0 +1,1 @@
+"""The search that Python, the SavedModel and the ONNX file all run."""

@@ -1,0 +1,56 @@
+"""Scaled dot-product attention, as a pure function."""
+
+from collections.abc import Callable
+
+from keras import ops
+
+from keras_xformer.backend import IMPOSSIBLE, Tensor
+
+
+def attend(
+    queries: Tensor,
+    keys: Tensor,
+    values: Tensor,
+    mask: Tensor | None,
+    dropout: Callable[[Tensor], Tensor],
+) -> tuple[Tensor, Tensor]:
+    """Compute `softmax(queries @ keys.T / sqrt(head_dim)) @ values`.
+
+    Args:
+        queries: `(batch, heads, length, head_dim)`.
+        keys: `(batch, key_heads, key_length, head_dim)`. Neighbouring heads share a key head.
+        values: The same shape as `keys`.
+        mask: Booleans that broadcast to `(batch, heads, length, key_length)`.
+        dropout: Applied to the weights.
+
+    Returns:
+        The outputs, shaped like `queries`, and the weights before dropout. A query that may
+        attend to nothing has weights and outputs of zero.
+    """
+    heads, key_heads, head_dim = queries.shape[1], keys.shape[1], queries.shape[-1]
+    # Scaling first keeps the products within the range of float16.
+    queries = _regroup(queries * head_dim**-0.5, key_heads)
+    scores = _regroup(ops.matmul(queries, ops.transpose(keys, (0, 1, 3, 2))), heads)
+    scores = ops.cast(scores, "float32")  # (batch, heads, length, key_length)
+    if mask is None:
+        weights = _softmax(scores)
+    else:
+        allowed = ops.cast(mask, "float32")
+        weights = _softmax(scores + (1.0 - allowed) * IMPOSSIBLE) * allowed
+    dropped = dropout(ops.cast(weights, values.dtype))
+    return _regroup(ops.matmul(_regroup(dropped, key_heads), values), heads), weights
+
+
+def _regroup(x: Tensor, heads: int) -> Tensor:
+    """Trade heads for length, so that a group of heads meets its shared keys without a copy."""
+    if x.shape[1] == heads:
+        return x
+    batch, _, _, last = ops.shape(x)
+    return ops.reshape(x, (batch, heads, -1, last))
+
+
+def _softmax(scores: Tensor) -> Tensor:
+    # `ops.softmax` warns about an axis of size 1, which a text of one token has.
+    if scores.shape[-1] == 1:
+        return ops.exp(ops.log_softmax(scores))
+    return ops.softmax(scores)

@@ -1,0 +1,53 @@
+"""Attention masks. True means attend."""
+
+import functools
+
+import keras
+from keras import ops
+
+from keras_xformer.backend import Tensor
+
+
+def causal_mask(queries: Tensor, keys: Tensor, position: int | Tensor) -> Tensor:
+    """Let the queries, of which the first is at `position`, see no key after their own."""
+    rows = ops.arange(ops.shape(queries)[2], dtype="int32") + position
+    columns = ops.arange(ops.shape(keys)[2], dtype="int32")
+    return ops.greater_equal(ops.reshape(rows, (1, 1, -1, 1)), ops.reshape(columns, (1, 1, 1, -1)))
+
+
+def merge_masks(*masks: Tensor | None) -> Tensor | None:
+    """Allow what all of the given masks allow.
+
+    Each is `(batch, key_length)`, `(batch, length, key_length)` or
+    `(batch, heads, length, key_length)`. The result has four axes.
+    """
+    expanded = []
+    for mask in masks:
+        if mask is None:
+            continue
+        mask = ops.cast(mask, "bool")
+        if not 2 <= len(mask.shape) <= 4:
+            raise ValueError(f"A mask must have 2, 3 or 4 axes, but has shape {tuple(mask.shape)}.")
+        while len(mask.shape) < 4:
+            mask = ops.expand_dims(mask, 1)
+        expanded.append(mask)
+    return functools.reduce(ops.logical_and, expanded) if expanded else None
+
+
+def keras_mask(x: Tensor | None) -> Tensor | None:
+    """The padding mask that Keras has attached to `x`, for methods other than `call`."""
+    if x is None:
+        return None
+    found = []
+
+    # Keras hands a mask to `call` and has no other public way to read it.
+    class Reader(keras.layers.Layer):
+        def build(self, input_shape: object) -> None:
+            self.supports_masking = True
+
+        def call(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor:
+            found.append(mask)
+            return inputs
+
+    Reader(name="mask_reader")(x)
+    return found[-1]

@@ -1,0 +1,238 @@
+"""Multi-head attention layers: the projections around `attend`."""
+
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_xformer.backend import Shape, Tensor, register
+from keras_xformer.layers.arguments import check_rates, check_sizes, width_of
+from keras_xformer.layers.attention import attend
+from keras_xformer.layers.cache import KeyValues, PreallocatedKeyValues, write
+from keras_xformer.layers.masks import causal_mask, keras_mask, merge_masks
+
+
+class _MultiHead(keras.layers.Layer):
+    """The weights that self- and cross-attention have in common."""
+
+    def __init__(
+        self,
+        num_heads: int,
+        head_dim: int | None = None,
+        *,
+        num_key_value_heads: int | None = None,
+        dropout: float = 0.0,
+        use_bias: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        check_sizes(num_heads=num_heads, head_dim=head_dim, num_key_value_heads=num_key_value_heads)
+        check_rates(dropout=dropout)
+        if num_key_value_heads and num_heads % num_key_value_heads:
+            raise ValueError(
+                f"`num_key_value_heads` ({num_key_value_heads}) must divide "
+                f"`num_heads` ({num_heads})."
+            )
+        self.num_heads = num_heads
+        self.head_dim = head_dim
+        self.num_key_value_heads = num_key_value_heads
+        self.dropout = dropout
+        self.use_bias = use_bias
+        self.supports_masking = True
+
+    def _build(self, width: int, context_width: int) -> None:
+        if self.head_dim is None and width % self.num_heads:
+            raise ValueError(
+                f"The width of the inputs ({width}) is not a multiple of `num_heads` "
+                f"({self.num_heads}). Change one of them, or pass `head_dim`."
+            )
+        self._head_dim = self.head_dim or width // self.num_heads
+        self._key_heads = self.num_key_value_heads or self.num_heads
+        query_width, key_width = self.num_heads * self._head_dim, self._key_heads * self._head_dim
+        self.query_dense = self._dense("query", width, query_width)
+        self.key_dense = self._dense("key", context_width, key_width)
+        self.value_dense = self._dense("value", context_width, key_width)
+        self.output_dense = self._dense("output", query_width, width)
+        self.weights_dropout = keras.layers.Dropout(self.dropout, dtype=self.dtype_policy)
+
+    def _dense(self, name: str, width: int, units: int) -> keras.layers.Dense:
+        dense = keras.layers.Dense(
+            units, use_bias=self.use_bias, dtype=self.dtype_policy, name=name
+        )
+        dense.build((None, None, width))
+        return dense
+
+    def project(self, inputs: Tensor) -> KeyValues:
+        """The keys and values of `(batch, length, width)` inputs."""
+        return KeyValues(
+            self._split_heads(self.key_dense, inputs), self._split_heads(self.value_dense, inputs)
+        )
+
+    def _split_heads(self, dense: keras.layers.Dense, inputs: Tensor) -> Tensor:
+        # tf2onnx miscompiles this reshape if its sizes come from the output of `dense`.
+        shape = (ops.shape(inputs)[0], -1, dense.units // self._head_dim, self._head_dim)
+        return ops.transpose(ops.reshape(dense(inputs), shape), (0, 2, 1, 3))
+
+    def _attend(
+        self, queries: Tensor, memory: KeyValues, mask: Tensor | None, training: bool | None
+    ) -> tuple[Tensor, Tensor]:
+        outputs, weights = attend(
+            queries, *memory, mask, lambda x: self.weights_dropout(x, training=training)
+        )
+        shape = (ops.shape(queries)[0], -1, self.num_heads * self._head_dim)
+        return self.output_dense(ops.reshape(ops.transpose(outputs, (0, 2, 1, 3)), shape)), weights
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return input_shape
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            **super().get_config(),
+            "num_heads": self.num_heads,
+            "head_dim": self.head_dim,
+            "num_key_value_heads": self.num_key_value_heads,
+            "dropout": self.dropout,
+            "use_bias": self.use_bias,
+        }
+
+
+@register
+class MultiHeadSelfAttention(_MultiHead):
+    """Lets each token attend to the others, with several scaled dot-product heads.
+
+    Inputs and outputs have shape `(batch, length, width)`. Padding is ignored when the inputs
+    carry a Keras mask, as they do after `Embedding(mask_zero=True)`.
+
+    Args:
+        num_heads: The number of query heads.
+        head_dim: The size of a head. By default `width / num_heads`, which must be whole.
+        num_key_value_heads: Fewer key and value heads, each shared by a group of query heads.
+        use_causal_mask: Whether a token is kept from attending to later ones.
+        dropout: The share of attention weights dropped in training.
+        use_bias: Whether the four projections have biases.
+    """
+
+    def __init__(
+        self,
+        num_heads: int,
+        head_dim: int | None = None,
+        *,
+        num_key_value_heads: int | None = None,
+        use_causal_mask: bool = False,
+        dropout: float = 0.0,
+        use_bias: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(
+            num_heads,
+            head_dim,
+            num_key_value_heads=num_key_value_heads,
+            dropout=dropout,
+            use_bias=use_bias,
+            **kwargs,
+        )
+        self.use_causal_mask = use_causal_mask
+
+    def build(self, input_shape: Shape) -> None:
+        width = width_of(input_shape)
+        self._build(width, width)
+
+    def call(
+        self,
+        inputs: Tensor,
+        *,
+        mask: Tensor | None = None,
+        inputs_mask: Tensor | None = None,
+        attention_mask: Tensor | None = None,
+        training: bool | None = None,
+    ) -> Tensor:
+        """Attend.
+
+        Args:
+            inputs: `(batch, length, width)`.
+            mask: `(batch, length)`, false at padding. Keras fills it when it passes one tensor.
+            inputs_mask: The same, filled when it passes several.
+            attention_mask: `(batch, length, length)` or `(batch, heads, length, length)`, true
+                where the row's token may attend to the column's.
+            training: Whether dropout is on.
+        """
+        mask = merge_masks(mask, inputs_mask, attention_mask)
+        return self.run(inputs, mask, training=training)[0]
+
+    def attention_weights(
+        self, inputs: Tensor, *, mask: Tensor | None = None, attention_mask: Tensor | None = None
+    ) -> Tensor:
+        """The weights, `(batch, heads, length, length)`. Each row sums to 1."""
+        if not self.built:
+            self.build(inputs.shape)
+        return self.run(inputs, merge_masks(keras_mask(inputs), mask, attention_mask))[1]
+
+    def empty_cache(self, batch_size: int | Tensor, capacity: int | None = None) -> KeyValues:
+        """A cache for `step`: one that grows, or one of fixed shape for `capacity` tokens."""
+        if not self.built:
+            raise ValueError(f"Call or build '{self.name}' before asking for its cache.")
+        shape = (batch_size, self._key_heads, capacity or 0, self._head_dim)
+        zeros = ops.zeros(shape, self.compute_dtype)
+        return (PreallocatedKeyValues if capacity else KeyValues)(zeros, zeros)
+
+    def step(
+        self,
+        inputs: Tensor,
+        cache: KeyValues,
+        position: int | Tensor,
+        *,
+        attention_mask: Tensor | None = None,
+    ) -> tuple[Tensor, KeyValues]:
+        """Run one or more new tokens after the `position` tokens that `cache` holds.
+
+        Returns their outputs and the updated cache. The last axis of `attention_mask` covers the
+        whole updated cache.
+        """
+        outputs, _, updated = self.run(inputs, merge_masks(attention_mask), cache, position)
+        return outputs, updated
+
+    def run(
+        self,
+        inputs: Tensor,
+        mask: Tensor | None,
+        cache: KeyValues | None = None,
+        position: int | Tensor = 0,
+        training: bool | None = False,
+    ) -> tuple[Tensor, Tensor, KeyValues]:
+        """The one forward pass behind the other methods: outputs, weights and cache."""
+        queries, memory = self._split_heads(self.query_dense, inputs), self.project(inputs)
+        if cache is not None:
+            if not self.use_causal_mask:
+                raise ValueError(
+                    "A cache needs `use_causal_mask=True`: without it, each new token would "
+                    "change the outputs of earlier ones."
+                )
+            memory = write(cache, memory, position)
+        if self.use_causal_mask:
+            mask = merge_masks(mask, causal_mask(queries, memory.keys, position))
+        return *self._attend(queries, memory, mask, training), memory
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "use_causal_mask": self.use_causal_mask}
+
+
+@register
+class CrossAttention(_MultiHead):
+    """Lets each token attend to a context, whose keys and values come from `project`."""
+
+    def build(self, inputs_shape: Shape, context_shape: Shape) -> None:
+        self._build(width_of(inputs_shape), width_of(context_shape, "context"))
+
+    def run(
+        self, inputs: Tensor, memory: KeyValues, mask: Tensor | None, training: bool | None
+    ) -> tuple[Tensor, Tensor]:
+        """Return the outputs and the weights.
+
+        `inputs` may have several neighbouring rows, such as beams, for each row of `memory`. They
+        are read as one longer row, so the memory is never copied for them.
+        """
+        rows, _, width = ops.shape(inputs)
+        joined = ops.reshape(inputs, (ops.shape(memory.keys)[0], -1, width))
+        queries = self._split_heads(self.query_dense, joined)
+        outputs, weights = self._attend(queries, memory, mask, training)
+        return ops.reshape(outputs, (rows, -1, width)), weights

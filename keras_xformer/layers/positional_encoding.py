@@ -1,0 +1,107 @@
+"""Absolute positions, added to embeddings."""
+
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_xformer.backend import Shape, Tensor, checked, register
+from keras_xformer.layers.arguments import check_sizes, width_of
+
+_TABLE = "position_table"
+
+
+@register
+class PositionalEncoding(keras.layers.Layer):
+    """Returns `inputs * input_scale + positions`, for inputs of shape `(batch, length, width)`.
+
+    Args:
+        kind: `"sinusoidal"` (even channels sine, odd channels cosine) or `"learned"`.
+        max_length: The most positions allowed. A learned table needs it.
+        input_scale: The paper's square root of the width goes here, because multiplying an
+            embedding by hand drops its mask.
+    """
+
+    def __init__(
+        self,
+        kind: str = "sinusoidal",
+        *,
+        max_length: int | None = None,
+        input_scale: float = 1.0,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        if kind not in ("sinusoidal", "learned"):
+            raise ValueError(f"`kind` must be 'sinusoidal' or 'learned', but is {kind!r}.")
+        if kind == "learned" and max_length is None:
+            raise ValueError("Learned positions need `max_length`, the size of their table.")
+        check_sizes(max_length=max_length)
+        self.kind = kind
+        self.max_length = max_length
+        self.input_scale = float(input_scale)
+        self.supports_masking = True
+
+    def build(self, input_shape: Shape) -> None:
+        width = width_of(input_shape)
+        if self.kind == "learned":
+            self.table = self.add_weight(
+                shape=(self.max_length, width),
+                initializer=keras.initializers.RandomNormal(stddev=0.02),
+                name=_TABLE,
+            )
+
+    def call(self, inputs: Tensor, *, position: int | Tensor = 0) -> Tensor:
+        """Add positions. `position` is that of the first token, for cached steps."""
+        _, length, width = ops.shape(inputs)
+
+        def encode() -> Tensor:
+            positions = ops.arange(length, dtype="int32") + position
+            if self.kind == "learned":
+                encoding = ops.take(self.table, positions, axis=0)
+            else:
+                encoding = _sinusoids(positions, width)
+            return inputs * self.input_scale + ops.cast(encoding, self.compute_dtype)
+
+        if self.max_length is None:
+            return encode()
+        end = length + position
+        message = f"'{self.name}' has max_length={self.max_length}, but the sequence is longer"
+        if isinstance(end, int) and end > self.max_length:
+            raise ValueError(f"{message}: {end} tokens.")
+        return encode() if isinstance(end, int) else checked(end <= self.max_length, message, encode)
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return input_shape
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            **super().get_config(),
+            "kind": self.kind,
+            "max_length": self.max_length,
+            "input_scale": self.input_scale,
+        }
+
+
+def _sinusoids(positions: Tensor, width: int) -> Tensor:
+    """`(length, width)`, in float32 because half precision cannot tell large positions apart."""
+    channels = np.arange(width)
+    rates = 10000.0 ** (-(channels - channels % 2) / width)
+    # A float32 product is 1e-4 off by position 2,000. So count in turns, and split the rate into
+    # a coarse part, whose product is exact and sheds its whole turns, and a small remainder.
+    turns = rates / (2 * np.pi)
+    coarse = np.round(turns * 2**12) / 2**12
+    positions = ops.expand_dims(ops.cast(positions, "float32"), 1)
+    whole = positions * _constant(coarse)
+    fraction = whole - ops.floor(whole) + positions * _constant(turns - coarse)
+    cosine_lead = _constant(channels % 2 / 4)
+    return ops.sin((fraction + cosine_lead) * (2 * np.pi))
+
+
+def _constant(values: Any) -> Tensor:
+    return ops.convert_to_tensor(values.astype("float32"))
+
+
+def longest_table(model: keras.Model) -> int | None:
+    """The most positions that a learned table in `model` holds, if there is one."""
+    return max((w.shape[0] for w in model.weights if w.name == _TABLE), default=None)

@@ -1,0 +1,64 @@
+"""Opening a `.keras` file, an ONNX file or a SavedModel."""
+
+import errno
+import os
+import re
+import zipfile
+from pathlib import Path
+from typing import Any
+
+from keras_xformer.data.output import is_saved_model
+
+
+def load(
+    path: str | os.PathLike[str],
+    *,
+    threads: int | None = None,
+    custom_objects: dict[str, Any] | None = None,
+) -> Any:
+    """Open a saved or exported model. A translator has the same text methods in each form.
+
+    Args:
+        path: A `.keras` file, an ONNX file or a SavedModel folder.
+        threads: For an ONNX file, how many threads one call may use. By default, all cores.
+        custom_objects: For a `.keras` file, your own classes by name, if they are not registered
+            with Keras.
+    """
+    path = Path(path)
+    if not path.exists():
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(path))
+    if path.is_dir() and not is_saved_model(path):
+        raise ValueError(f"{path} is a folder, but not a SavedModel: it has no saved_model.pb.")
+    if path.is_file() and not path.stat().st_size:
+        raise ValueError(f"{path} is empty.")
+    is_keras = path.is_file() and path.suffix.lower() == ".keras"
+    if threads is not None and (is_keras or path.is_dir() or threads < 1):
+        raise ValueError("`threads` must be 1 or more, and applies to ONNX files only.")
+    if is_keras and not zipfile.is_zipfile(path):
+        raise ValueError(f"{path} is damaged, or is not a Keras model. Copy or save it again.")
+    try:
+        if is_keras:
+            import keras
+
+            return keras.saving.load_model(path, custom_objects=custom_objects, safe_mode=True)
+        from keras_xformer.runtime.exported import open_export
+
+        return open_export(path, threads)
+    except Exception as error:  # Each library has error types of its own.
+        raise ValueError(f"Cannot load {path}. {_reason(error)}") from error
+
+
+def _reason(error: BaseException) -> str:
+    """The first cause, in one line: Keras wraps it in pages of configuration."""
+    while type(error) is TypeError and error.__context__:
+        error = error.__context__
+    message = str(error)
+    if unknown := re.match(r"Could not locate \w+ '(.+?)'", message):
+        return (
+            f"It needs your own `{unknown[1]}`. In Python, register that with Keras or pass it in "
+            "`custom_objects`. An export of the model needs neither."
+        )
+    first_line = message.strip().partition("\n")[0][:300]
+    if type(error) in (ValueError, ModuleNotFoundError):
+        return first_line
+    return f"It is damaged, or is not a model: {first_line}"

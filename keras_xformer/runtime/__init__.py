@@ -1,0 +1,1 @@
+"""Text methods, and the engines that run exported files. Imports no Keras."""

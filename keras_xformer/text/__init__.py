@@ -1,0 +1,1 @@
+"""Tokenizers and text metrics. Imports no Keras."""
