@@ -103,4 +103,8 @@ def compile_inference(
 
     import torch
 
-    return torch.no_grad()(lambda ids, options: function(ops.convert_to_tensor(ids), options))
+    def eager(ids: Any, options: Any) -> Any:
+        with torch.no_grad():
+            return function(ops.convert_to_tensor(ids), options)
+
+    return eager

@@ -125,7 +125,9 @@ def _find_columns(
     """The indices of the source and the target, and the rows below any header."""
     names = [str(column).strip().lower() for column in columns or ()]
     numbered = bool(names) and all(name.isdigit() for name in names)
-    wanted = [{name} for name in names] if names and not numbered else [_SOURCE_NAMES, _TARGET_NAMES]
+    wanted = (
+        [{name} for name in names] if names and not numbered else [_SOURCE_NAMES, _TARGET_NAMES]
+    )
     found: list[int] = []
     for skipped, (_, cells) in enumerate(rows[:10]):  # A title may stand above the header.
         header = [cell.strip().lower() for cell in cells]
@@ -134,7 +136,7 @@ def _find_columns(
             found, width, rows = [hit[0] for hit in hits], len(header), rows[skipped + 1 :]
             break
     else:
-        if names and not numbered or rows[0][0] == 0:
+        if (names and not numbered) or rows[0][0] == 0:
             raise ValueError(
                 f"{path} has no columns named {' and '.join(names or ('source', 'target'))}. "
                 f"It starts with {rows[0][1]!r:.100}. Name the two columns to read."

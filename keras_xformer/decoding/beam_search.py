@@ -102,7 +102,9 @@ def _start(memory: Any, cache: Any, limits: Tensor, capacity: Any, beams: Any) -
     return _State(position, limits > 0, running, finished, rows, rows, memory, cache)
 
 
-def _extend(step: Step, state: _State, options: SearchOptions) -> tuple[_Beams, Tensor, Tensor, Any]:
+def _extend(
+    step: Step, state: _State, options: SearchOptions
+) -> tuple[_Beams, Tensor, Tensor, Any]:
     """Each sentence's best one-token extensions, their parent beams, their tokens, and the cache.
 
     There are two for each beam, so that enough go on even if every beam also ends.
@@ -114,11 +116,15 @@ def _extend(step: Step, state: _State, options: SearchOptions) -> tuple[_Beams, 
 
     ids = ops.arange(vocabulary_size, dtype="int32")
     too_early = ops.logical_and(ops.equal(ids, END_ID), state.position < options.min_new_tokens)
-    banned = ops.logical_or(ops.logical_or(ops.equal(ids, PAD_ID), ops.equal(ids, START_ID)), too_early)
+    banned = ops.logical_or(
+        ops.logical_or(ops.equal(ids, PAD_ID), ops.equal(ids, START_ID)), too_early
+    )
     totals = ops.log_softmax(ops.cast(logits, "float32")) + ops.cast(banned, "float32") * IMPOSSIBLE
     totals = totals + ops.reshape(ops.take(state.running.scores, state.rows, axis=0), (-1, 1))
     totals = ops.reshape(totals, (-1, options.num_beams * vocabulary_size))
-    scores, best = (ops.take(x, state.slots, axis=0) for x in ops.top_k(totals, 2 * options.num_beams))
+    scores, best = (
+        ops.take(x, state.slots, axis=0) for x in ops.top_k(totals, 2 * options.num_beams)
+    )
 
     best = ops.cast(best, "int32")  # (batch, 2 * beams)
     parents = best // vocabulary_size
@@ -157,7 +163,9 @@ def _follow(state: _State, parents: Tensor, beams: Any) -> _State:
 
 def _length_penalty(length: Tensor, options: SearchOptions) -> Tensor:
     offset = options.length_penalty_offset
-    return ops.power((ops.cast(length, "float32") + offset) / (offset + 1.0), options.length_penalty)
+    return ops.power(
+        (ops.cast(length, "float32") + offset) / (offset + 1.0), options.length_penalty
+    )
 
 
 def _possible(scores: Tensor) -> Tensor:

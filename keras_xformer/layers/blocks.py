@@ -51,7 +51,11 @@ class _Block(keras.layers.Layer):
         )
         self.self_attention_norm = self.new_norm("self_attention_norm")
         self.feed_forward = FeedForward(
-            intermediate_dim, self.activation, use_bias, dtype=self.dtype_policy, name="feed_forward"
+            intermediate_dim,
+            self.activation,
+            use_bias,
+            dtype=self.dtype_policy,
+            name="feed_forward",
         )
         self.feed_forward_norm = self.new_norm("feed_forward_norm")
         self.residual_dropout = keras.layers.Dropout(dropout, dtype=self.dtype_policy)

@@ -8,6 +8,7 @@ from keras import ops
 
 from keras_xformer.backend import Shape, Tensor
 from keras_xformer.layers.arguments import width_of
+from keras_xformer.layers.tokens import flatten_tokens, unflatten_tokens
 
 Activation = Callable[[Tensor], Tensor]
 
@@ -35,7 +36,8 @@ class FeedForward(keras.layers.Layer):
         self.output_dense.build((None, None, self.intermediate_dim // (2 if halved else 1)))
 
     def call(self, inputs: Tensor) -> Tensor:
-        return self.output_dense(self.activation(self.intermediate_dense(inputs)))
+        hidden = self.activation(self.intermediate_dense(flatten_tokens(inputs)))
+        return unflatten_tokens(self.output_dense(hidden), inputs)
 
 
 def _gelu(x: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ from keras_xformer.layers.arguments import check_rates, check_sizes, width_of
 from keras_xformer.layers.attention import attend
 from keras_xformer.layers.cache import KeyValues, PreallocatedKeyValues, write
 from keras_xformer.layers.masks import causal_mask, keras_mask, merge_masks
+from keras_xformer.layers.tokens import flatten_tokens, unflatten_tokens
 
 
 class _MultiHead(keras.layers.Layer):
@@ -64,23 +65,30 @@ class _MultiHead(keras.layers.Layer):
 
     def project(self, inputs: Tensor) -> KeyValues:
         """The keys and values of `(batch, length, width)` inputs."""
-        return KeyValues(
-            self._split_heads(self.key_dense, inputs), self._split_heads(self.value_dense, inputs)
-        )
+        batch, tokens = ops.shape(inputs)[0], flatten_tokens(inputs)
+        keys, values = self.key_dense(tokens), self.value_dense(tokens)
+        return KeyValues(self._split_heads(keys, batch), self._split_heads(values, batch))
 
-    def _split_heads(self, dense: keras.layers.Dense, inputs: Tensor) -> Tensor:
-        # tf2onnx miscompiles this reshape if its sizes come from the output of `dense`.
-        shape = (ops.shape(inputs)[0], -1, dense.units // self._head_dim, self._head_dim)
-        return ops.transpose(ops.reshape(dense(inputs), shape), (0, 2, 1, 3))
+    def _split_heads(self, tokens: Tensor, batch: int | Tensor) -> Tensor:
+        # tf2onnx miscompiles this reshape if its sizes are read from the output of a `Dense`.
+        shape = (batch, -1, tokens.shape[-1] // self._head_dim, self._head_dim)
+        return ops.transpose(ops.reshape(tokens, shape), (0, 2, 1, 3))
 
     def _attend(
-        self, queries: Tensor, memory: KeyValues, mask: Tensor | None, training: bool | None
+        self, inputs: Tensor, memory: KeyValues, mask: Tensor | None, training: bool | None
     ) -> tuple[Tensor, Tensor]:
-        outputs, weights = attend(
+        """The outputs and the weights.
+
+        `inputs` may have several neighbouring rows, such as beams, for each row of `memory`. They
+        are read as one longer row, so the memory is never copied for them.
+        """
+        queries = self.query_dense(flatten_tokens(inputs))
+        queries = self._split_heads(queries, ops.shape(memory.keys)[0])
+        heads, weights = attend(
             queries, *memory, mask, lambda x: self.weights_dropout(x, training=training)
         )
-        shape = (ops.shape(queries)[0], -1, self.num_heads * self._head_dim)
-        return self.output_dense(ops.reshape(ops.transpose(outputs, (0, 2, 1, 3)), shape)), weights
+        tokens = ops.reshape(ops.transpose(heads, (0, 2, 1, 3)), (-1, self.query_dense.units))
+        return unflatten_tokens(self.output_dense(tokens), inputs), weights
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape
@@ -200,7 +208,7 @@ class MultiHeadSelfAttention(_MultiHead):
         training: bool | None = False,
     ) -> tuple[Tensor, Tensor, KeyValues]:
         """The one forward pass behind the other methods: outputs, weights and cache."""
-        queries, memory = self._split_heads(self.query_dense, inputs), self.project(inputs)
+        memory = self.project(inputs)
         if cache is not None:
             if not self.use_causal_mask:
                 raise ValueError(
@@ -209,14 +217,13 @@ class MultiHeadSelfAttention(_MultiHead):
                 )
             memory = write(cache, memory, position)
         if self.use_causal_mask:
-            mask = merge_masks(mask, causal_mask(queries, memory.keys, position))
-        return *self._attend(queries, memory, mask, training), memory
+            mask = merge_masks(mask, causal_mask(inputs, memory.keys, position))
+        return *self._attend(inputs, memory, mask, training), memory
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "use_causal_mask": self.use_causal_mask}
 
 
-@register
 class CrossAttention(_MultiHead):
     """Lets each token attend to a context, whose keys and values come from `project`."""
 
@@ -226,13 +233,5 @@ class CrossAttention(_MultiHead):
     def run(
         self, inputs: Tensor, memory: KeyValues, mask: Tensor | None, training: bool | None
     ) -> tuple[Tensor, Tensor]:
-        """Return the outputs and the weights.
-
-        `inputs` may have several neighbouring rows, such as beams, for each row of `memory`. They
-        are read as one longer row, so the memory is never copied for them.
-        """
-        rows, _, width = ops.shape(inputs)
-        joined = ops.reshape(inputs, (ops.shape(memory.keys)[0], -1, width))
-        queries = self._split_heads(self.query_dense, joined)
-        outputs, weights = self._attend(queries, memory, mask, training)
-        return ops.reshape(outputs, (rows, -1, width)), weights
+        """The outputs and the weights."""
+        return self._attend(inputs, memory, mask, training)

@@ -69,7 +69,9 @@ class PositionalEncoding(keras.layers.Layer):
         message = f"'{self.name}' has max_length={self.max_length}, but the sequence is longer"
         if isinstance(end, int) and end > self.max_length:
             raise ValueError(f"{message}: {end} tokens.")
-        return encode() if isinstance(end, int) else checked(end <= self.max_length, message, encode)
+        return (
+            encode() if isinstance(end, int) else checked(end <= self.max_length, message, encode)
+        )
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape

@@ -8,6 +8,7 @@ from keras import ops
 from keras_xformer.backend import Tensor, register
 from keras_xformer.layers import DecoderBlock, EncoderBlock, PositionalEncoding
 from keras_xformer.layers.arguments import check_sizes
+from keras_xformer.layers.tokens import flatten_tokens, unflatten_tokens
 from keras_xformer.models.stacks import Decoder, Encoder
 
 _BASE = {"num_layers": 6, "width": 512, "num_heads": 8, "intermediate_dim": 2048, "dropout": 0.1}
@@ -163,9 +164,7 @@ class EncoderDecoder(keras.Model):
         return self.encoder(self._embed(ids, training), inputs_mask=mask, training=training), mask
 
     def _logits(self, x: Tensor) -> Tensor:
-        # With two axes, TensorFlow folds the embedding's transpose into the product.
-        logits = self.embedding(ops.reshape(x, (-1, self.width)), reverse=True)
-        return ops.reshape(logits, (-1, ops.shape(x)[1], self.vocabulary_size))
+        return unflatten_tokens(self.embedding(flatten_tokens(x), reverse=True), x)
 
     def get_config(self) -> dict[str, Any]:
         return {

@@ -24,7 +24,9 @@ class _Stack(keras.layers.Layer):
             raise ValueError(f"`blocks` must be like `[{kind}(8, 2048) for _ in range(6)]`.")
         self.blocks = list(blocks)
         # A pre-norm block leaves its output unnormalised.
-        self.output_norm = blocks[-1].new_norm("output_norm") if blocks[-1].normalize_first else None
+        self.output_norm = (
+            blocks[-1].new_norm("output_norm") if blocks[-1].normalize_first else None
+        )
         self.supports_masking = True
 
     def _build(self, inputs_shape: Shape, *context_shape: Shape | None) -> None:

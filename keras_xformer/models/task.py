@@ -141,7 +141,9 @@ class Task(keras.Model):
         self._check_arrays(x)
         return super().predict(x, *args, **kwargs)
 
-    def save(self, filepath: Any, overwrite: bool = True, zipped: Any = None, **kwargs: Any) -> None:
+    def save(
+        self, filepath: Any, overwrite: bool = True, zipped: Any = None, **kwargs: Any
+    ) -> None:
         """Keras's `save`, with the tokenizer included. A local file is replaced whole."""
         if zipped is False or "://" in str(filepath) or not overwrite:
             super().save(filepath, overwrite, zipped, **kwargs)

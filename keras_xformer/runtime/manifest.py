@@ -1,6 +1,8 @@
 """What an export says about itself, and the version of our file formats."""
 
 import json
+import os
+from pathlib import Path
 from typing import Any
 
 # Of `.keras` files and exports alike. It rises when an older release would misread a new file.
@@ -10,6 +12,13 @@ FORMAT_VERSION = 1
 MANIFEST = "keras_xformer.json"
 TOKENIZER = "tokenizer.json"
 ASSETS_FOLDER = "assets.extra"
+
+FORMATS = ("onnx", "tf_saved_model")
+
+
+def format_of(path: str | os.PathLike[str]) -> str:
+    """The export format that a name suggests."""
+    return "onnx" if Path(path).suffix.lower() == ".onnx" else "tf_saved_model"
 
 
 def check_version(version: object) -> None:

@@ -49,13 +49,16 @@ class SearchOptions(NamedTuple):
     def as_defaults(self) -> dict[str, float]:
         """What a model stores, in the form that `updated` takes."""
         if self.num_return_sequences != 1:
-            raise ValueError("`num_return_sequences` changes the form of the result: pass it per call.")
+            raise ValueError(
+                "`num_return_sequences` changes the form of the result: pass it per call."
+            )
         return {k: v for k, v in self._asdict().items() if v != self._field_defaults[k]}
 
 
 def _checked(name: str, value: Any, kind: type) -> Any:
     low, high = _RANGES[name]
-    if not (isinstance(value, Integral if kind is int else Real) and low <= value <= high):
+    is_number = isinstance(value, Integral if kind is int else Real)
+    if not (is_number and low <= value <= high):
         noun = "an integer" if kind is int else "a number"
         raise ValueError(f"`{name}` must be {noun} from {low} to {high:,}, but is {value!r}.")
     return kind(value)

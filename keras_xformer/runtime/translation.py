@@ -119,12 +119,17 @@ class TranslationMethods:
     ) -> dict[str, float]:
         """Translate `sources` with the options of `translate`, and compare with `references`.
 
-        Returns sacreBLEU's cased corpus `bleu` and `chrf`, from 0 to 100.
+        Returns sacreBLEU's cased corpus `bleu` and `chrf`, from 0 to 100. Pairs that are blank on a
+        side are left out.
         """
         import sacrebleu
 
         sources, references = paired(sources, references)
-        outputs = self.translate(sources, **options)
+        kept = [i for i, pair in enumerate(zip(sources, references, strict=True)) if _whole(pair)]
+        if not kept:
+            raise ValueError("Every pair is blank on one side or both.")
+        translations = self.translate(sources, **options)
+        outputs, references = [translations[i] for i in kept], [references[i] for i in kept]
         return {
             "bleu": sacrebleu.corpus_bleu(outputs, [references], force=True).score,
             "chrf": sacrebleu.corpus_chrf(outputs, [references]).score,
@@ -160,3 +165,12 @@ def paired(sources: Iterable[str], targets: Iterable[str]) -> tuple[list[str], l
             "equally many, and at least one."
         )
     return sources, targets
+
+
+def count_blank(sources: Iterable[str], targets: Iterable[str]) -> int:
+    """How many pairs `score` leaves out."""
+    return sum(not _whole(pair) for pair in zip(sources, targets, strict=True))
+
+
+def _whole(pair: tuple[str, str]) -> bool:
+    return all(text.strip() for text in pair)

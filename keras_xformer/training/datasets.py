@@ -31,7 +31,9 @@ class PairDataset(keras.utils.PyDataset):
     ) -> None:
         super().__init__()
         # A blank text is its end token alone.
-        self._pairs = [pair for pair in zip(sources, targets, strict=True) if min(map(len, pair)) > 1]
+        self._pairs = [
+            pair for pair in zip(sources, targets, strict=True) if min(map(len, pair)) > 1
+        ]
         self.num_pairs = len(self._pairs)
         self.num_dropped = len(sources) - self.num_pairs
         if not self._pairs:

@@ -1,0 +1,93 @@
+"""The entry point: the environment that commands run in, and their errors as one line."""
+
+import contextlib
+import os
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from typing import NoReturn
+
+import click
+
+from keras_xformer import __version__
+from keras_xformer.cli.demo import demo
+from keras_xformer.cli.train import train
+from keras_xformer.cli.use import evaluate, export, predict
+
+_DEBUG = "KERAS_XFORMER_DEBUG"
+
+# Where a message names a Python argument, the command line has this flag.
+_FLAGS = {
+    parameter.name: parameter.opts[0]
+    for command in (*train.commands.values(), evaluate, export, predict)
+    for parameter in command.params
+    if isinstance(parameter, click.Option)
+}
+
+
+@click.group(
+    commands=[demo, train, predict, evaluate, export],
+    context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
+)
+@click.version_option(__version__)
+def app() -> None:
+    """Train a transformer on your text, and ship it as one ONNX file or SavedModel.
+
+    Results go to standard output, and progress to standard error.
+    """
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run a command."""
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # Off by default on AMD and Arm.
+    debug = bool(os.environ.get(_DEBUG))
+    try:
+        with contextlib.nullcontext() if debug else _without_native_logs():
+            app.main(arguments, "keras-xformer", standalone_mode=False)
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        sys.exit(error.exit_code)
+    except click.UsageError as error:
+        hint = f" See '{error.ctx.command_path} --help'." if error.ctx else ""
+        _fail(error.format_message() + hint, error.exit_code)
+    except click.Abort:
+        _fail("Interrupted.", 130)
+    except Exception as error:
+        if debug:
+            raise
+        _fail(_explain(error), 1)
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
+    if isinstance(error, OSError | ValueError):
+        return re.sub(r"`(\w+)`", lambda name: _FLAGS.get(name[1], name[0]), str(error))
+    return f"{type(error).__name__}: {error!s:.300} (Set {_DEBUG}=1 for the details.)"
+
+
+def _fail(message: str, status: int) -> NoReturn:
+    click.echo(f"Error: {' '.join(message.split())}", err=True)
+    sys.exit(status)
+
+
+@contextlib.contextmanager
+def _without_native_logs() -> Iterator[None]:
+    """Discard what native code writes to standard error, and keep what Python writes there.
+
+    TensorFlow logs some lines before it reads `TF_CPP_MIN_LOG_LEVEL`.
+    """
+    if sys.stderr is None or sys.stderr is not sys.__stderr__:
+        yield
+        return
+    with (
+        os.fdopen(os.dup(2), "w", 1, sys.stderr.encoding, "backslashreplace") as terminal,
+        contextlib.redirect_stderr(terminal),
+    ):
+        null = os.open(os.devnull, os.O_WRONLY)
+        os.dup2(null, 2)
+        os.close(null)
+        try:
+            yield
+        finally:
+            os.dup2(terminal.fileno(), 2)

@@ -1,0 +1,43 @@
+"""Results on standard output, and progress on standard error."""
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from rich import progress
+from rich.console import Console
+
+
+def emit(lines: Iterable[str]) -> None:
+    """Write results, in UTF-8 whatever the locale."""
+    sys.stdout.flush()
+    sys.stdout.buffer.write("".join(f"{line}\n" for line in lines).encode())
+    sys.stdout.buffer.flush()
+
+
+def say(message: str) -> None:
+    """Write a line of progress."""
+    print(message, file=sys.stderr, flush=True)
+
+
+@contextlib.contextmanager
+def bar(description: str, total: int | None = None) -> Iterator[Callable[..., None]]:
+    """Show a progress bar on a terminal, and nothing in a log. Yields `advance(count, note)`."""
+    console = Console(stderr=True)
+    columns: list[Any] = [progress.TextColumn("{task.description}", markup=False)]
+    columns += [progress.BarColumn(), progress.TimeElapsedColumn()]
+    if total:
+        columns[2:] = [progress.MofNCompleteColumn(), progress.TimeRemainingColumn()]
+    columns.append(progress.TextColumn("{task.fields[note]}"))
+    display = progress.Progress(
+        *columns,
+        console=console,
+        transient=True,
+        redirect_stdout=False,
+        refresh_per_second=4,
+        disable=not console.is_terminal,
+    )
+    with display:
+        task = display.add_task(description, total=total, note="")
+        yield lambda count, note="": display.update(task, advance=count, note=note)

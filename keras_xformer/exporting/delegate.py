@@ -1,0 +1,82 @@
+"""Exporting from the JAX and PyTorch backends.
+
+Both formats are traced by TensorFlow, and Keras cannot change its backend once loaded. So the
+model is saved, and a second process opens and exports it.
+"""
+
+import importlib
+import importlib.util
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import keras
+
+from keras_xformer.exporting.program import ExportError
+
+
+def export_on_tensorflow(
+    model: keras.Model, path: Path, format: str, input_signature: Any, include_tokenizer: bool
+) -> None:
+    """`export`, in a process whose backend is TensorFlow."""
+    if importlib.util.find_spec("tensorflow") is None:
+        raise ExportError("Exporting needs TensorFlow. Save the model and export it where that is.")
+    classes = {type(layer) for layer in model._flatten_layers()}
+    own = [kind for kind in classes if not kind.__module__.startswith(("keras.", "keras_xformer."))]
+    for kind in own:
+        if kind.__module__ == "__main__" or "<locals>" in kind.__qualname__:
+            raise ExportError(
+                f"To export from the {keras.config.backend()} backend, `{kind.__name__}` must be "
+                "importable. Move it to a module, or run with KERAS_BACKEND=tensorflow."
+            )
+    with tempfile.TemporaryDirectory() as folder:
+        saved, failure = Path(folder, "model.keras"), Path(folder, "failure")
+        model.save(saved)
+        specs = [
+            {"name": spec.name, "dtype": spec.dtype, "shape": spec.shape}
+            for spec in keras.tree.flatten(input_signature or [])
+        ]
+        order = keras.tree.pack_sequence_as(input_signature or [], list(range(len(specs))))
+        job = {
+            "saved": str(saved),
+            "failure": str(failure),
+            "classes": [(kind.__module__, kind.__name__) for kind in own],
+            "specs": specs,
+            "order": order,
+            "options": {
+                "filepath": str(path),
+                "format": format,
+                "include_tokenizer": include_tokenizer,
+            },
+        }
+        environment = {"KERAS_BACKEND": "tensorflow", "PYTHONPATH": os.pathsep.join(sys.path)}
+        result = subprocess.run(
+            [sys.executable, "-m", __name__, json.dumps(job)],
+            env={**os.environ, **environment},
+            capture_output=True,
+            text=True,
+        )
+        if result.returncode:
+            raise ExportError(failure.read_text() if failure.exists() else result.stderr[-2000:])
+
+
+def _work(job: dict[str, Any]) -> None:
+    from keras_xformer.exporting.pipeline import export
+
+    classes = {name: getattr(importlib.import_module(home), name) for home, name in job["classes"]}
+    specs = [keras.InputSpec(**spec) for spec in job["specs"]]
+    signature = keras.tree.map_structure(specs.__getitem__, job["order"]) if specs else None
+    try:
+        model = keras.saving.load_model(job["saved"], custom_objects=classes, compile=False)
+        export(model, input_signature=signature, **job["options"])
+    except (OSError, ValueError) as error:
+        Path(job["failure"]).write_text(str(error))
+        raise
+
+
+if __name__ == "__main__":
+    _work(json.loads(sys.argv[1]))

@@ -1,0 +1,114 @@
+"""Writing a program as an ONNX file."""
+
+import contextlib
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+import tensorflow as tf
+from tf2onnx import optimizer, tf_loader, tfonnx
+
+from keras_xformer import __version__
+from keras_xformer.exporting import onnx_passes
+from keras_xformer.exporting.program import ExportError, Program
+from keras_xformer.exporting.saved_model import tensor_spec
+from keras_xformer.runtime.manifest import MANIFEST, write_manifest
+
+OPSET = 18
+
+# A protocol buffer holds under 2 GiB. With more weights than this, they go in a second file.
+MAX_EMBEDDED_BYTES = 2**31 - 2**26
+
+# Not `reshape_optimizer`, which breaks the reshape of an empty cache, and not `optimize_transpose`,
+# which transposes the whole cache twice in each step.
+_OPTIMIZERS = {
+    "fold_constants": optimizer.ConstFoldOptimizer,
+    "merge_duplication": optimizer.MergeDuplicatedNodesOptimizer,
+    "remove_identity": optimizer.IdentityOptimizer,
+}
+
+
+def write_onnx(program: Program, path: Path) -> None:
+    """Convert the program with its weights as inputs, and attach them afterwards.
+
+    Given the weights themselves, tf2onnx copies them many times over and stores tied ones twice.
+    """
+    weights = {
+        f"{w.path}:{i}": v
+        for i, (w, v) in enumerate(zip(program.model.weights, program.weight_values(), strict=True))
+    }
+    model = ir.from_proto(_convert(program, weights))
+    onnx_passes.check_operators(model)
+    values = {value.name: value for value in model.graph.inputs}
+    for name, weight in weights.items():
+        _attach(model.graph, values[name], weight)
+        model.graph.inputs.remove(values[name])
+    onnx_passes.tidy(model)
+
+    for spec in program.inputs:
+        values[spec.name].shape = ir.Shape(spec.shape)
+        if spec.default is not None:  # An input that is also an initializer may be left out.
+            _attach(model.graph, values[spec.name], np.array(spec.default, spec.dtype))
+    for output, shape in zip(model.graph.outputs, program.outputs.values(), strict=True):
+        output.shape = ir.Shape(shape)
+    model.producer_name, model.producer_version = "keras_xformer", __version__
+    model.metadata_props.update({MANIFEST: write_manifest(**program.manifest), **program.files})
+
+    too_large = sum(weight.nbytes for weight in weights.values()) > MAX_EMBEDDED_BYTES
+    ir.save(model, path, "protobuf", external_data=f"{path.name}.data" if too_large else None)
+
+
+def _attach(graph: ir.Graph, value: ir.Value, array: Any) -> None:
+    value.const_value = ir.tensor(array, name=value.name)
+    graph.register_initializer(value)
+
+
+def _convert(program: Program, weights: dict[str, Any]) -> onnx.ModelProto:
+    names = [spec.name for spec in program.inputs]
+
+    def function(inputs: list[Any], weights: list[Any]) -> list[Any]:
+        outputs = program.run(dict(zip(names, inputs, strict=True)), weights)
+        return [outputs[name] for name in program.outputs]
+
+    traced = tf.function(function, autograph=False).get_concrete_function(
+        [tensor_spec(spec) for spec in program.inputs],
+        [tf.TensorSpec(weight.shape, weight.dtype) for weight in weights.values()],
+    )
+    inputs = [tensor.name for tensor in traced.inputs[: len(names) + len(weights)]]
+    outputs = [tensor.name for tensor in traced.outputs]
+    renames = dict(zip(inputs + outputs, [*names, *weights, *program.outputs], strict=True))
+    try:
+        with _silenced(), tf.device("/cpu:0"):
+            frozen = tf_loader.from_function(traced, inputs, outputs)
+            with tf.Graph().as_default() as graph:
+                tf.import_graph_def(frozen, name="")
+                converted = tfonnx.process_tf_graph(
+                    graph,
+                    continue_on_error=True,  # What is left unconverted is named afterwards.
+                    opset=OPSET,
+                    input_names=inputs,
+                    output_names=outputs,
+                    tensors_to_rename=renames,
+                )
+            converted = optimizer.optimize_graph(converted, False, _OPTIMIZERS)
+            proto: onnx.ModelProto = converted.make_model(program.model.name)
+    except Exception as error:  # tf2onnx raises errors of every type.
+        raise ExportError(f"The model cannot be converted to ONNX: {error}") from error
+    return proto
+
+
+@contextlib.contextmanager
+def _silenced() -> Iterator[None]:
+    """Hold back tf2onnx's log, and TensorFlow's notes on the deprecated calls that it makes."""
+    loggers = {logger: logger.level for logger in (logging.getLogger("tf2onnx"), tf.get_logger())}
+    for logger in loggers:
+        logger.setLevel(logging.CRITICAL)
+    try:
+        yield
+    finally:
+        for logger, level in loggers.items():
+            logger.setLevel(level)

@@ -1,0 +1,90 @@
+"""The steps of every export: describe, write, open, compare, move into place."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+import keras
+
+from keras_xformer import backend
+from keras_xformer.data.output import staged
+from keras_xformer.exporting.program import ExportError, in_float32
+from keras_xformer.models import Translator
+from keras_xformer.runtime.exported import open_export
+from keras_xformer.runtime.manifest import FORMATS, format_of
+
+
+def export(
+    model: keras.Model,
+    filepath: str | os.PathLike[str],
+    format: str | None = None,
+    *,
+    input_signature: Any = None,
+    include_tokenizer: bool = True,
+    verbose: bool | None = None,
+) -> None:
+    """Export any Keras model, with dynamic batch and length, in float32 and with dropout off.
+
+    A `Translator` brings its search loop and its tokenizer. The export is opened, run at several
+    shapes and compared with the model. Only then does it replace what was at `filepath`.
+
+    Args:
+        model: A built Keras model.
+        filepath: The ONNX file or the SavedModel folder.
+        format: `"onnx"` or `"tf_saved_model"`. By default ONNX if `filepath` ends in `.onnx`.
+        input_signature: For a model that is not a task, a `keras.InputSpec` for each input, nested
+            as the inputs are. By default it is inferred.
+        include_tokenizer: False leaves the text operators out of a SavedModel, so that plain
+            TensorFlow loads it. It then takes ids.
+        verbose: Whether to describe the result on standard error.
+
+    Raises:
+        ExportError: If the model cannot be converted, or the export disagrees with it.
+    """
+    format = format or format_of(filepath)
+    if format not in FORMATS:
+        raise ValueError(f"`format` must be one of {', '.join(FORMATS)}, not {format!r}.")
+    if Path(filepath).suffix.lower() == ".keras":
+        raise ValueError(f"{filepath} is a name for `model.save`. Give the export another.")
+    if not isinstance(model, keras.Model):
+        raise TypeError(f"`model` must be a Keras model, but is {model!r:.60}.")
+    if isinstance(model, Translator) and input_signature is not None:
+        raise ValueError("A translator's inputs are fixed: leave `input_signature` out.")
+
+    if backend.NAME == "tensorflow":
+        _export(model, Path(filepath), format, input_signature, include_tokenizer)
+    else:
+        from keras_xformer.exporting.delegate import export_on_tensorflow
+
+        export_on_tensorflow(model, Path(filepath), format, input_signature, include_tokenizer)
+    if verbose:
+        print(f"Exported {filepath}, and checked it against the model.", file=sys.stderr)
+
+
+def _export(
+    model: keras.Model, path: Path, format: str, input_signature: Any, include_tokenizer: bool
+) -> None:
+    from keras_xformer.exporting.any_model import describe_model
+    from keras_xformer.exporting.translator import describe_translator
+
+    with staged(path, saved_model=format != "onnx") as draft, in_float32(model):
+        if isinstance(model, Translator):
+            program = describe_translator(model)
+        else:
+            program = describe_model(model, input_signature)
+        if format == "onnx":
+            from keras_xformer.exporting.onnx_file import write_onnx
+
+            write_onnx(program, draft)
+        else:
+            from keras_xformer.exporting.saved_model import write_saved_model
+
+            write_saved_model(program, draft, include_tokenizer)
+        try:
+            program.verify(open_export(draft))
+        except ExportError:
+            raise
+        except Exception as error:  # Each runtime has error types of its own.
+            reason = str(error).strip().partition("\n")[0]
+            raise ExportError(f"The export does not run: {reason}") from error

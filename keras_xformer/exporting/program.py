@@ -1,0 +1,85 @@
+"""What an export computes, apart from the format that it is written in."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+from numpy.typing import NDArray
+
+from keras_xformer.backend import Tensor
+
+
+class ExportError(ValueError):
+    """The model cannot be exported, or the export does not agree with it."""
+
+
+class Input(NamedTuple):
+    """An input of an export. An axis that has a name in place of a size is dynamic."""
+
+    name: str
+    dtype: str
+    shape: tuple[int | str, ...] = ()
+    default: float | None = None
+
+
+@dataclasses.dataclass
+class Program:
+    """A function of named tensors that reads the weights of `model`."""
+
+    model: keras.Model
+    function: Callable[[dict[str, Tensor]], dict[str, Tensor]]
+    inputs: Sequence[Input]
+    outputs: dict[str, tuple[int | str | None, ...]]  # Their shapes.
+    manifest: dict[str, Any]
+    files: dict[str, str]  # Stored beside the manifest.
+    verify: Callable[[Any], None]  # Raises `ExportError` if the opened export is wrong.
+
+    def weight_values(self) -> Iterator[NDArray[Any]]:
+        """The model's weights, with half precision widened."""
+        for weight in self.model.weights:
+            value: NDArray[Any] = weight.numpy()
+            yield value.astype(np.float32) if weight.dtype in _HALF else value
+
+    def run(self, inputs: dict[str, Tensor], weights: Sequence[Tensor]) -> dict[str, Tensor]:
+        """`function`, with `weights` standing in for those of the model."""
+        with reading(self.model, weights):
+            return self.function(inputs)
+
+
+_HALF = ("float16", "bfloat16")
+
+
+@contextlib.contextmanager
+def reading(model: keras.Model, weights: Sequence[Tensor]) -> Iterator[None]:
+    """Make `model` read `weights` in place of its own."""
+    with keras.StatelessScope() as scope:
+        # The scope's constructor would cast them back to half precision.
+        for update in zip(model.weights, weights, strict=True):
+            scope.add_update(update)
+        yield
+
+
+@contextlib.contextmanager
+def in_float32(model: keras.Model) -> Iterator[None]:
+    """Make a half-precision model compute in float32, which every CPU runtime supports."""
+    # Keras has no public way to reach the layers inside a layer.
+    policies = {
+        layer: layer.dtype_policy
+        for layer in model._flatten_layers()
+        if layer.compute_dtype in _HALF
+    }
+    weights = [
+        keras.ops.cast(weight.value, "float32") if weight.dtype in _HALF else weight.value
+        for weight in model.weights
+    ]
+    try:
+        for layer in policies:
+            layer.dtype_policy = "float32"
+        with reading(model, weights):
+            yield
+    finally:
+        for layer, policy in policies.items():
+            layer.dtype_policy = policy
