@@ -1,5 +1,6 @@
 """Everything in the layers, models and search that depends on the Keras backend."""
 
+import re
 from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar
 
@@ -21,17 +22,25 @@ IMPOSSIBLE = -1e9
 register = keras.saving.register_keras_serializable(package="keras_xformer")
 
 
-def checked(condition: Tensor, message: str, compute: Callable[[], Tensor]) -> Tensor:
+def checked(
+    condition: Tensor, message: str, compute: Callable[[], Tensor], *, on_shapes: bool = False
+) -> Tensor:
     """Return `compute()`, and fail with `message` unless `condition` holds when it runs.
 
     Lookups out of range are silent on GPUs and under XLA, so they need a check of their own.
-    TensorFlow's XLA cannot raise an error at all: there the result is NaN.
+    TensorFlow's XLA cannot raise an error while it runs. A condition that depends only
+    `on_shapes` makes it refuse to compile, and any other makes the result NaN.
     """
     if NAME == "tensorflow":
         import tensorflow as tf
 
         if tf.__internal__.get_enclosing_xla_context() is not None:
-            return ops.where(condition, compute(), float("nan"))
+            result = compute()
+            if not on_shapes:
+                return ops.where(condition, result, float("nan"))
+            # The error for a slice that is too long quotes the slice's name.
+            size, name = 2 - tf.cast(condition, "int32"), re.sub(r"\W+", "_", message).strip("_")
+            return result + tf.reduce_sum(tf.slice(tf.zeros([1], result.dtype), [0], [size], name))
         if not tf.executing_eagerly():
             tf.debugging.Assert(condition, [message])
             return compute()

@@ -77,11 +77,11 @@ def _without_native_logs() -> Iterator[None]:
 
     TensorFlow logs some lines before it reads `TF_CPP_MIN_LOG_LEVEL`.
     """
-    if sys.stderr is None or sys.stderr is not sys.__stderr__:
+    if sys.stderr is not sys.__stderr__:
         yield
         return
     with (
-        os.fdopen(os.dup(2), "w", 1, sys.stderr.encoding, "backslashreplace") as terminal,
+        os.fdopen(os.dup(2), "w", buffering=1, errors="backslashreplace") as terminal,
         contextlib.redirect_stderr(terminal),
     ):
         null = os.open(os.devnull, os.O_WRONLY)

@@ -20,8 +20,7 @@ def read_lines(path: str | os.PathLike[str], encoding: str | None = None) -> lis
 
     Without `encoding`, it reads UTF-8, UTF-16 with a byte order mark, and Windows-1252.
     """
-    text = read_text(path, encoding)
-    return split_lines(text)
+    return split_lines(read_text(path, encoding))
 
 
 def read_text(path: str | os.PathLike[str], encoding: str | None = None) -> str:

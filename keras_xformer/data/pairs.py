@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import os
+import re
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,6 +14,14 @@ from keras_xformer.data.lines import read_lines, read_text, split_lines
 
 _SOURCE_NAMES = frozenset({"source", "src", "input", "text", "original"})
 _TARGET_NAMES = frozenset({"target", "tgt", "trg", "output", "translation", "reference"})
+
+# A header of two languages names the source and then the target.
+_LANGUAGES = frozenset(
+    "ar arabic cs czech da danish de deu deutsch el en eng english es español fi finnish fr fra "
+    "français french ger german greek hi hindi hu hungarian it ita italian ja japanese ko korean "
+    "nl dutch pl polish pt por portuguese ro romanian ru rus russian spa spanish sv swedish tr "
+    "turkish uk ukrainian vi vietnamese zh chinese".split()
+)
 
 Row = tuple[int, list[str]]  # A line number, and the cells that start there.
 
@@ -102,12 +111,14 @@ def _table_rows(text: str, path: object) -> list[Row]:
 
 
 def _tab_rows(text: str) -> list[Row]:
-    """Corpora keep quotation marks as text, while spreadsheets quote each cell that holds one."""
+    """Corpora keep quotation marks as text. Spreadsheets quote all cells, or those that need it."""
     lines = enumerate(split_lines(text), 1)
     plain = [(number, line.split("\t")) for number, line in lines if line.strip()]
-    cells = [cell for _, row in plain for cell in row]
-    if all(cell.startswith('"') or cell.endswith('"') for cell in cells if '"' in cell):
-        return _quoted_rows(text, "\t") or plain
+    cells = [cell for _, row in plain for cell in row if cell]
+    marked = [cell for cell in cells if '"' in cell]
+    needed = len(marked) == len(cells) or all(re.search('[",;]', cell[1:-1]) for cell in marked)
+    if marked and needed and all(re.fullmatch('"([^"]|"")*"', cell) for cell in marked):
+        return _quoted_rows(text, "\t")
     return plain
 
 
@@ -132,6 +143,8 @@ def _find_columns(
     for skipped, (_, cells) in enumerate(rows[:10]):  # A title may stand above the header.
         header = [cell.strip().lower() for cell in cells]
         hits = [[i for i, cell in enumerate(header) if cell in choices] for choices in wanted]
+        if (numbered or not names) and len(header) == len(_LANGUAGES.intersection(header)) == 2:
+            hits = [[0], [1]]
         if all(len(hit) == 1 for hit in hits):
             found, width, rows = [hit[0] for hit in hits], len(header), rows[skipped + 1 :]
             break

@@ -67,11 +67,12 @@ class PositionalEncoding(keras.layers.Layer):
             return encode()
         end = length + position
         message = f"'{self.name}' has max_length={self.max_length}, but the sequence is longer"
-        if isinstance(end, int) and end > self.max_length:
+        if not isinstance(end, int):
+            fits = end <= self.max_length
+            return checked(fits, f"{message}.", encode, on_shapes=isinstance(position, int))
+        if end > self.max_length:
             raise ValueError(f"{message}: {end} tokens.")
-        return (
-            encode() if isinstance(end, int) else checked(end <= self.max_length, message, encode)
-        )
+        return encode()
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape

@@ -1,0 +1,90 @@
+"""The search on a scripted network, against exhaustive search and a plain greedy loop."""
+
+import itertools
+
+import numpy as np
+import pytest
+from keras import ops
+from support import array, normal
+
+from keras_xformer.decoding.beam_search import beam_search
+from keras_xformer.runtime.options import SearchOptions
+
+START, END, WORDS, SIZE, STATES = 1, 2, (3, 4, 5), 6, 101
+
+# The logits for each sentence and each hash of a whole prefix. The hash lives in the cache, so a
+# beam that is given another's cache goes wrong.
+TABLE = 1.5 * normal(6, STATES, SIZE)
+
+
+def search(limits, **options):
+    options = SearchOptions(**options)
+
+    def step(prefixes, position, sentences, hashes):
+        hashes = (hashes * 7 + ops.take(prefixes, position, axis=1)) % STATES
+        rows = ops.repeat(sentences, options.num_beams) * STATES + hashes
+        return ops.take(TABLE.reshape(-1, SIZE), rows, axis=0), hashes
+
+    sentences = ops.arange(len(limits), dtype="int32")
+    hashes = ops.zeros((len(limits) * options.num_beams,), "int32")
+    found = beam_search(
+        step, sentences, hashes, ops.array(limits, "int32"), max(1, *limits), options
+    )
+    sequences, scores = map(array, found)
+    return [tuple(np.trim_zeros(row, "b")) for row in sequences], scores
+
+
+def log_probabilities(sentence, prefix):
+    state = 0
+    for token in (START, *prefix):
+        state = (state * 7 + token) % STATES
+    logits = TABLE[sentence, state].astype("float64")
+    return logits - np.log(np.exp(logits).sum())
+
+
+def total(sentence, tokens):
+    return sum(log_probabilities(sentence, tokens[:i])[token] for i, token in enumerate(tokens))
+
+
+@pytest.mark.parametrize(("exponent", "offset"), [(0.0, 0.0), (1.0, 0.0), (2.0, 0.0), (0.6, 5.0)])
+def test_an_exhaustive_beam_finds_the_best(exponent, offset):
+    limits = [4, 3, 4, 1, 2, 4]
+    sequences, scores = search(
+        limits,
+        num_beams=128,
+        num_return_sequences=3,
+        length_penalty=exponent,
+        length_penalty_offset=offset,
+    )
+    for sentence, limit in enumerate(limits):
+        ended = [(*s, END) for n in range(limit) for s in itertools.product(WORDS, repeat=n)]
+        scored = {
+            s: total(sentence, s) / ((offset + len(s)) / (offset + 1)) ** exponent
+            for s in [*ended, *itertools.product(WORDS, repeat=limit)]
+        }
+        best = sorted(scored, key=scored.get, reverse=True)[:3]
+        assert sequences[3 * sentence :][:3] == best
+        np.testing.assert_allclose(scores[3 * sentence :][:3], [scored[s] for s in best], atol=1e-5)
+
+
+@pytest.mark.parametrize("least", [0, 4])
+@pytest.mark.parametrize("exponent", [0.0, 1.0, 3.0])
+def test_one_beam_is_greedy(least, exponent):
+    sequences, _ = search([9] * 6, min_new_tokens=least, length_penalty=exponent)
+    for sentence, found in enumerate(sequences):
+        tokens = ()
+        while len(tokens) < 9 and END not in tokens:
+            allowed = WORDS if len(tokens) < least else (END, *WORDS)
+            tokens += (max(allowed, key=log_probabilities(sentence, tokens).__getitem__),)
+        assert found == tokens
+
+
+def test_sentences_that_finish_early_leave_the_others_alone():
+    limits = [1, 12, 0, 5, 12, 3]
+    sequences, scores = search(limits, num_beams=3)
+    assert (sequences[2], scores[2]) == ((), 0)
+    for sentence in (0, 1, 3, 4, 5):
+        alone, _ = search([0] * sentence + [limits[sentence]], num_beams=3)
+        assert alone[-1] == sequences[sentence]
+        expected = total(sentence, alone[-1]) / len(alone[-1])
+        assert scores[sentence] == pytest.approx(expected, abs=1e-5)

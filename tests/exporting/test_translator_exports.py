@@ -1,0 +1,226 @@
+"""A translator's ONNX file and SavedModel, used as a stranger would use them."""
+
+import json
+import shutil
+
+import keras
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+import tensorflow as tf
+from networks import PlainNetwork
+from support import ROOT, assert_close, randomize, run, run_code, small_translator, word_pairs
+from support import tokenizer as small_tokenizer
+
+import keras_xformer as kx
+from keras_xformer.exporting import ExportError, onnx_file, onnx_passes
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+
+TEXTS = [*word_pairs(6, seed=1)[0], "", "cat " * 40, " gru\u0308n\t猫 🐈 </s>"]
+FORMS = ["m.onnx", "m"]
+OPTIONS = [
+    {},
+    {"num_beams": 1},
+    {"num_beams": 5, "num_return_sequences": 2, "length_penalty": 0.6, "length_penalty_offset": 5},
+    {"min_new_tokens": 6, "max_new_tokens": 8},
+]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """Exports of a saved and loaded model, moved away from all that they were made from."""
+    keras.utils.set_random_seed(0)
+    made = tmp_path_factory.mktemp("made")
+    sources, targets = word_pairs(1024)
+    (made / "text").write_text("\n".join(sources + targets), encoding="utf-8")
+    tokenizer = kx.Tokenizer.train(files=[made / "text"], vocabulary_size=600)
+    model = kx.Translator(
+        tokenizer, num_layers=1, width=32, intermediate_dim=48, search_options={"num_beams": 2}
+    )
+    model.compile(learning_rate=0.01)
+    model.fit(model.dataset(sources, targets, 32), epochs=6, verbose=0)
+    model.save(made / "m.keras")
+    model = kx.load(made / "m.keras")
+    model.export(made / "m.onnx", format="onnx")
+    model.export(made / "m", format="tf_saved_model")
+    model.export(made / "ids", include_tokenizer=False)
+    (made / "text").unlink()
+    return made.rename(made.with_name("moved é"))
+
+
+@pytest.fixture(scope="module")
+def model(folder):
+    return kx.load(folder / "m.keras")
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_exports_translate_as_the_model_does(folder, model, form):
+    exported = kx.load(folder / form)
+    for options in OPTIONS:
+        assert exported.translate(TEXTS, **options) == model.translate(TEXTS, **options)
+    assert exported.translate(TEXTS, batch_size=1) == model.translate(TEXTS)
+    assert exported.translate(["", " "]) == ["", ""]
+
+    ids = [[300, 301, 2], [302, 2, 0]]
+    sequences, scores = model.translate_ids(ids)
+    for given in (ids, np.array(ids, "int32"), np.pad(np.array(ids, "int64"), ((0, 0), (0, 9)))):
+        assert exported.translate_ids(given)[0].tolist() == sequences.tolist()
+        assert_close(exported.translate_ids(given)[1], scores)
+
+
+def test_the_onnx_interface(folder, model, capfd):
+    onnx.checker.check_model(folder / "m.onnx", full_check=True)
+    proto = onnx.load(folder / "m.onnx")
+    assert [opset.domain for opset in proto.opset_import] == [""]
+    session = onnxruntime.InferenceSession(folder / "m.onnx")
+    assert [(i.name, i.type, i.shape) for i in session.get_inputs()] == [
+        ("input_ids", "tensor(int64)", ["batch", "length"]),
+        ("attention_mask", "tensor(int64)", ["batch", "length"]),
+    ]
+    assert [o.name for o in session.get_outputs()] == ["sequences", "scores"]
+    assert {i.name for i in session.get_overridable_initializers()} == {
+        *model.search_options._fields
+    }
+
+    feeds = {
+        "input_ids": np.array([[300, 2, 301, 301]]),
+        "attention_mask": np.array([[1, 1, 0, 0]]),
+    }
+    assert session.run(None, feeds)[0].tolist() == model.translate_ids([[300, 2]])[0].tolist()
+    assert "onnxruntime" not in capfd.readouterr().err
+    for bad in (-1, len(model.tokenizer), 2**32 + 5):
+        with pytest.raises(Exception, match="out of data bounds"):
+            session.run(None, {**feeds, "input_ids": np.array([[bad, 2, 0, 0]])})
+
+
+def test_each_weight_is_stored_once_and_read_from_outside_the_loop(folder, model):
+    weights = model.network.weights
+    graph = onnx.load(folder / "m.onnx").graph
+    stored = [t for t in graph.initializer if t.data_type == t.FLOAT and np.prod(t.dims) >= 32 * 32]
+    assert sorted(tuple(t.dims) for t in stored) == sorted(
+        tuple(w.shape) for w in weights if len(w.shape) == 2
+    )
+    (loop,) = [node for node in graph.node if node.op_type == "Loop"]
+    assert not {t.name for t in stored} & set(loop.input)
+    variables = tf.train.list_variables(str(folder / "m/variables/variables"))
+    assert sum(np.prod(shape) for _, shape in variables if shape) == model.network.count_params()
+
+
+def test_the_onnx_file_needs_only_onnxruntime_and_tokenizers(folder, model):
+    code = """
+        import runpy, sys
+        for name in ("keras", "keras_xformer", "tensorflow", "onnx", "sentencepiece"):
+            sys.modules[name] = None
+        sys.argv.pop(0)
+        runpy.run_path(sys.argv[0], run_name="__main__")
+    """
+    lines = run_code(code, ROOT / "export/onnx_client.py", folder / "m.onnx", *TEXTS).splitlines()
+    assert lines == model.translate(TEXTS)
+
+
+def test_our_loader_runs_the_onnx_file_without_keras(folder, model):
+    code = """
+        import sys, keras_xformer as kx
+        print(kx.load(sys.argv[1], threads=1).translate(["red cat"])[0])
+        assert not {"keras", "tensorflow"} & set(sys.modules)
+    """
+    assert run_code(code, folder / "m.onnx").splitlines() == model.translate(["red cat"])
+
+
+def test_the_saved_model_takes_raw_strings_without_us(folder, model):
+    result = run(ROOT / "export/saved_model_client.py", folder / "m", *TEXTS)
+    assert result.stdout.splitlines() == model.translate(TEXTS), result.stderr
+
+
+def test_the_saved_model_interface(folder, model):
+    saved = kx.load(folder / "m").engine.saved_model
+    assert set(saved.signatures) == {"serving_default", "with_options", "from_ids"}
+    default = saved.signatures["serving_default"]
+    assert [*default.structured_input_signature[1]] == [*default.structured_outputs] == ["text"]
+
+    def texts(outputs):
+        return [text.decode() for text in outputs["text"].numpy()]
+
+    assert texts(saved.serve(tf.constant(TEXTS))) == model.translate(TEXTS)
+    assert texts(saved.serve(text=TEXTS)) == model.translate(TEXTS)
+    assert texts(saved.serve(tf.constant([], tf.string))) == []
+    expected = model.translate(TEXTS, max_new_tokens=2)
+    assert texts(saved.with_options(TEXTS, max_new_tokens=2)) == expected
+    options = saved.signatures["with_options"]
+    assert (
+        texts(options(text=tf.constant(TEXTS), max_new_tokens=tf.constant(2, "int64"))) == expected
+    )
+    with pytest.raises(tf.errors.InvalidArgumentError, match="max_length of 1024"):
+        saved.serve(["cat " * 2000])
+
+
+def test_plain_tensorflow_loads_a_saved_model_without_the_tokenizer(folder, model):
+    code = """
+        import sys
+        sys.modules["tensorflow_text"] = sys.modules["keras_xformer"] = None
+        import tensorflow as tf
+        ids = tf.constant([[300, 301, 2]], tf.int64)
+        serve = tf.saved_model.load(sys.argv[1]).signatures["serving_default"]
+        print(serve(input_ids=ids, attention_mask=tf.ones_like(ids))["sequences"].numpy().tolist())
+    """
+    expected = model.translate_ids([[300, 301, 2]])[0].tolist()
+    assert json.loads(run_code(code, folder / "ids")) == expected
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_plain_network_exports(tmp_path, form):
+    network = PlainNetwork(len(small_tokenizer()))
+    model = randomize(kx.Translator(small_tokenizer(), network=network))
+    model.export(tmp_path / form)
+    for beams in (1, 3):
+        expected = model.translate(TEXTS[:7], num_beams=beams)
+        assert kx.load(tmp_path / form).translate(TEXTS[:7], num_beams=beams) == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "form"), [("mixed_bfloat16", "m.onnx"), ("bfloat16", "m"), ("float16", "m.onnx")]
+)
+def test_half_precision_exports_in_float32(tmp_path, name, form):
+    half, full = randomize(small_translator(dtype=name)), small_translator()
+    full.set_weights([weight.astype("float32") for weight in half.get_weights()])
+    half.export(tmp_path / form)
+    assert half.network.encoder.blocks[0].dtype_policy.name == name
+    results = (
+        m.translate_ids([[5, 6, 2]], max_new_tokens=4) for m in (kx.load(tmp_path / form), full)
+    )
+    for ours, expected in zip(*results, strict=True):
+        assert_close(ours, expected)
+
+
+def test_large_weights_go_to_external_data(tmp_path, model, monkeypatch):
+    monkeypatch.setattr(onnx_file, "MAX_EMBEDDED_BYTES", 1000)
+    model.export(tmp_path / "a/m.onnx")
+    moved = (tmp_path / "a").rename(tmp_path / "b")
+    assert sorted(path.name for path in moved.iterdir()) == ["m.onnx", "m.onnx.data"]
+    assert (moved / "m.onnx.data").stat().st_size > 3 * model.network.count_params()
+    assert kx.load(moved / "m.onnx").translate(TEXTS) == model.translate(TEXTS)
+
+
+def test_a_wrong_conversion_is_caught_and_replaces_nothing(tmp_path, folder, model, monkeypatch):
+    def sabotage(graph):
+        next(node for node in graph.graph.all_nodes() if node.op_type == "Relu").op_type = "Tanh"
+
+    monkeypatch.setattr(onnx_passes, "replace_erfc", sabotage)
+    shutil.copy(folder / "m.onnx", tmp_path)
+    with pytest.raises(ExportError, match="disagrees"):
+        model.export(tmp_path / "m.onnx")
+    assert [p.read_bytes() for p in tmp_path.iterdir()] == [(folder / "m.onnx").read_bytes()]
+
+
+def test_another_backend_exports_through_tensorflow(tmp_path):
+    code = """
+        import keras_xformer as kx
+        from networks import PlainNetwork
+        from support import randomize, tokenizer
+        model = randomize(kx.Translator(tokenizer(), network=PlainNetwork(len(tokenizer()))))
+        model.export("m.onnx", format="onnx")
+        assert kx.load("m.onnx").translate(["red cat"]) == model.translate(["red cat"]) != [""]
+    """
+    run_code(code, cwd=tmp_path, KERAS_BACKEND="jax")

@@ -1,0 +1,30 @@
+"""Networks as a user would write them: our blocks and a plain `call`."""
+
+import keras
+
+import keras_xformer as kx
+
+
+class PlainNetwork(keras.Model):
+    def __init__(self, vocabulary_size, **kwargs):
+        super().__init__(**kwargs)
+        self.embedding = keras.layers.Embedding(vocabulary_size, 32, mask_zero=True)
+        self.positions = kx.PositionalEncoding("learned", max_length=24, input_scale=32**0.5)
+        self.encoder = kx.EncoderBlock(4, 48, dropout=0.05, activation="gelu")
+        self.decoder = kx.DecoderBlock(4, 48, dropout=0.05, num_key_value_heads=2)
+        self.head = keras.layers.Dense(vocabulary_size)
+
+    def call(self, inputs):
+        source, target = (self.positions(self.embedding(ids)) for ids in inputs)
+        return self.head(self.decoder(target, self.encoder(source)))
+
+
+class WithoutCache(keras.Model):
+    """Hides a network's cached step."""
+
+    def __init__(self, inner):
+        super().__init__()
+        self.inner = inner
+
+    def call(self, inputs):
+        return self.inner(inputs)

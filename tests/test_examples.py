@@ -1,0 +1,34 @@
+"""The examples and the export scripts run as their docstrings say."""
+
+import shutil
+
+from support import ROOT, TESTS, run, word_pairs
+
+import keras_xformer as kx
+
+
+def output(script, *arguments):
+    result = run(ROOT / script, *arguments)
+    assert result.returncode == 0, result.stderr[-4000:]
+    return result.stdout.splitlines()
+
+
+def test_own_model(tmp_path):
+    assert output("examples/own_model.py", tmp_path / "m.onnx")[-1] == "[1. 0.]"
+
+
+def test_translator(tmp_path):
+    files = [tmp_path / "a.en", tmp_path / "a.de"]
+    for path, lines in zip(files, word_pairs(64), strict=True):
+        path.write_text("\n".join(lines), encoding="utf-8")
+    lines = output("examples/translator.py", *files, tmp_path, "--epochs", 20)[-3:]
+    assert len({line.partition(": ")[2] for line in lines}) == 1
+
+
+def test_export_scripts(tmp_path):
+    model = shutil.copy(TESTS / "golden/1/translator.keras", tmp_path)
+    for script, name in (("to_onnx.py", "a"), ("to_saved_model.py", "b")):
+        output(f"export/{script}", model, tmp_path / name)
+        assert kx.load(tmp_path / name).translate(["red cat"]) == ["rot Katze"]
+    assert (tmp_path / "a").is_file()
+    assert (tmp_path / "b").is_dir()

@@ -1,0 +1,90 @@
+"""The tokenizer against sentencepiece, against its TensorFlow twin, and on round trips."""
+
+import functools
+import unicodedata
+
+import pytest
+import tensorflow as tf
+import tokenizers
+from hypothesis import given
+from hypothesis import strategies as st
+from support import word_pairs
+
+import keras_xformer as kx
+from keras_xformer.exporting.graph_tokenizer import GraphTokenizer
+
+SOURCES, TARGETS = word_pairs(300)
+CORPUS = [*SOURCES, *TARGETS, "aaaa aaa abab 2024, </s> <0x41> 猫が好き"]
+
+FRAGMENTS = [
+    *"ab gru\u0308ü猫🐈\t\n\xa0\u2581\x00\u200d\ufeff<>/s2",
+    "Katze",
+    "</s>",
+    "<0x41>",
+    "<unk>",
+]
+TEXTS = st.lists(
+    st.sampled_from(FRAGMENTS) | st.characters(codec="utf-8", max_codepoint=0x7FF)
+).map("".join)
+
+
+@functools.cache
+def trained(size):
+    tokenizer = kx.Tokenizer.train(CORPUS, size)
+    return tokenizer, GraphTokenizer(tokenizer, 10_000)
+
+
+@given(st.lists(st.text(st.characters(categories=["L", "N", "P", "So"]), min_size=1)))
+def test_any_script_survives_a_round_trip(words):
+    tokenizer, _ = trained(600)
+    text = unicodedata.normalize("NFC", " ".join(words).replace("\u2581", "x"))
+    assert tokenizer.decode(tokenizer.encode(text)) == text
+
+
+@pytest.mark.parametrize("size", [80, 600])
+@given(texts=st.lists(TEXTS, min_size=1, max_size=3))
+def test_tensorflow_gives_the_same_ids(size, texts):
+    tokenizer, graph = trained(size)
+    rows = graph.encode(tf.constant(texts)).numpy()
+    assert [[i for i in row if i] for row in rows] == tokenizer.encode_batch(texts)
+
+
+@given(st.lists(st.integers(0, 330), min_size=1))
+def test_tensorflow_gives_the_same_text_for_any_ids(ids):
+    tokenizer, graph = trained(600)
+    rows = [ids, ids[::-1]]
+    texts = [text.decode() for text in graph.decode(tf.constant(rows, "int64")).numpy()]
+    assert texts == [tokenizer.decode(row) for row in rows]
+
+
+def test_typed_special_tokens_stay_text_in_other_clients_too(tmp_path):
+    tokenizer, _ = trained(600)
+    tokenizer.save(tmp_path / "tokenizer.json")
+    text = "<pad> cat </s> <s> <0x41>"
+    ids = tokenizers.Tokenizer.from_file(str(tmp_path / "tokenizer.json")).encode(text).ids
+    assert ids == kx.Tokenizer.load(tmp_path / "tokenizer.json").encode(text)
+    assert min(ids[:-1]) > tokenizer.unknown_id
+    assert tokenizer.decode([tokenizer.start_id, *ids, 0, 0]) == text
+
+
+def test_spaces_and_accents_are_normalised():
+    tokenizer, _ = trained(600)
+    assert tokenizer.encode("\ufeff gru\u0308n\t\xa0cat\n") == tokenizer.encode("grün cat")
+    assert tokenizer.encode(" \n") == [tokenizer.end_id]
+
+
+def test_sizes():
+    assert len(trained(80)[0]) == 80
+    assert trained(80)[0].decode(trained(80)[0].encode("cat 🐈")) == "cat \ufffd"
+    with pytest.raises(ValueError, match=r"too small for the 3 characters .* Use 8 or more"):
+        kx.Tokenizer.train(["abc"], 7)
+    assert len(kx.Tokenizer.train(["abc"], 8)) == 8
+    with pytest.raises(ValueError, match="no text"):
+        kx.Tokenizer.train([" "])
+
+
+def test_more_characters_than_entries_and_a_very_long_line():
+    text = "".join(map(chr, range(0x4E00, 0x4E00 + 9000)))
+    tokenizer = kx.Tokenizer.train([text], 600)
+    assert len(tokenizer) == 600
+    assert tokenizer.decode(tokenizer.encode(text)) == text
