@@ -15,6 +15,7 @@ def load(
     *,
     threads: int | None = None,
     custom_objects: dict[str, Any] | None = None,
+    compile: bool = True,
 ) -> Any:
     """Open a saved or exported model. A translator has the same text methods in each form.
 
@@ -23,6 +24,7 @@ def load(
         threads: For an ONNX file, how many threads one call may use. By default, all cores.
         custom_objects: For a `.keras` file, your own classes by name, if they are not registered
             with Keras.
+        compile: For a `.keras` file, whether the optimizer, loss and metrics are restored.
     """
     path = Path(path)
     if not path.exists():
@@ -40,7 +42,7 @@ def load(
         if is_keras:
             import keras
 
-            return keras.saving.load_model(path, custom_objects=custom_objects, safe_mode=True)
+            return keras.saving.load_model(path, custom_objects, compile, safe_mode=True)
         from keras_xformer.runtime.exported import open_export
 
         return open_export(path, threads)

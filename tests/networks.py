@@ -8,6 +8,7 @@ import keras_xformer as kx
 class PlainNetwork(keras.Model):
     def __init__(self, vocabulary_size, **kwargs):
         super().__init__(**kwargs)
+        self.vocabulary_size = vocabulary_size
         self.embedding = keras.layers.Embedding(vocabulary_size, 32, mask_zero=True)
         self.positions = kx.PositionalEncoding("learned", max_length=24, input_scale=32**0.5)
         self.encoder = kx.EncoderBlock(4, 48, dropout=0.05, activation="gelu")
@@ -17,6 +18,9 @@ class PlainNetwork(keras.Model):
     def call(self, inputs):
         source, target = (self.positions(self.embedding(ids)) for ids in inputs)
         return self.head(self.decoder(target, self.encoder(source)))
+
+    def get_config(self):
+        return {"vocabulary_size": self.vocabulary_size}
 
 
 class WithoutCache(keras.Model):

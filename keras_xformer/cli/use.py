@@ -26,7 +26,7 @@ def load_translator(path: Path, threads: int | None = None) -> Any:
     """A translator in any of its three forms."""
     from keras_xformer.loading import load
 
-    model = load(path, threads=threads)
+    model = load(path, threads=threads, compile=False)
     if not hasattr(model, "translate"):
         raise ValueError(f"{path} is a model with no tokenizer, so it cannot take text.")
     return model
@@ -141,7 +141,7 @@ def export(
     import keras_xformer as kx
 
     changed = any(value is not None for value in search.values())
-    loaded = load_translator(model) if changed else kx.load(model)
+    loaded = load_translator(model) if changed else kx.load(model, compile=False)
     if changed:
         loaded.set_search_options(**search)
     with bar("Exporting"):

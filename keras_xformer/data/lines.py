@@ -1,5 +1,6 @@
 """Text files as lists of lines."""
 
+import math
 import os
 import re
 from pathlib import Path
@@ -11,8 +12,10 @@ _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 # Control characters that no text file holds, unlike tabs, line ends, page breaks and escapes.
 _BINARY = re.compile(r"[\x00-\x08]")
 
-# An accented letter or a typographic mark in UTF-8, as it looks when read as Windows-1252.
-_MISREAD_UTF8 = re.compile("\xc3[\xa1-\xbf]|\xe2\u20ac|^\xef\xbb\xbf")
+# Bytes that are usual in UTF-8, and all but impossible in Windows-1252.
+_LIKE_UTF8 = re.compile(
+    rb"[\xc2\xc3][\x80-\xbf]|[\xe2\xef\xf0][\x80-\xbf]{2}|(?:[\xc4-\xef][\x80-\xbf]{1,2}){2}"
+)
 
 
 def read_lines(path: str | os.PathLike[str], encoding: str | None = None) -> list[str]:
@@ -34,25 +37,23 @@ def read_text(path: str | os.PathLike[str], encoding: str | None = None) -> str:
 def decode(data: bytes, name: str, encoding: str | None = None) -> str:
     """The text in `data`, which came from `name`."""
     if encoding is None:
-        match = charset_normalizer.from_bytes(
-            data, cp_isolation=_ENCODINGS, preemptive_behaviour=False, threshold=1.0
+        matches = charset_normalizer.from_bytes(
+            data, cp_isolation=_ENCODINGS, preemptive_behaviour=False, threshold=math.inf
         )
-        best = match["utf_8"] if "utf_8" in [m.encoding for m in match] else match.best()
-        if best is None:
-            raise ValueError(f"{name} is damaged or not text. If it is text, name its encoding.")
-        text = str(best)
-        if best.encoding == "cp1252" and _MISREAD_UTF8.search(text):
-            encoding = "utf-8"  # It is damaged UTF-8: decoding it as such finds the place.
-    if encoding is not None:
-        try:
-            text = data.decode(encoding)
-        except LookupError:
-            raise ValueError(f"{encoding!r} is not a text encoding.") from None
-        except UnicodeDecodeError as error:
-            line = data[: error.start].decode(encoding, "replace").count("\n") + 1
-            raise ValueError(
-                f"{name}, line {line}, is not valid {encoding}. Repair it, or name its encoding."
-            ) from None
+        fitting = {name for match in matches for name in match.could_be_from_charset}
+        encoding = next((name for name in _ENCODINGS if name in fitting), "utf_8")
+        if encoding == "cp1252" and _LIKE_UTF8.search(data):
+            encoding = "utf_8"  # It is damaged, and decoding it finds the place.
+    try:
+        text = data.decode(encoding)
+    except LookupError:
+        raise ValueError(f"{encoding!r} is not a text encoding.") from None
+    except UnicodeDecodeError as error:
+        line = data[: error.start].decode(encoding, "replace").count("\n") + 1
+        raise ValueError(
+            f"{name} is damaged or not text: line {line} is not valid {error.encoding}. "
+            "If it has another encoding, give that in `encoding`."
+        ) from None
     if found := _BINARY.search(text):
         line = text.count("\n", 0, found.start()) + 1
         raise ValueError(f"{name} is damaged or not text: line {line} holds binary data.")

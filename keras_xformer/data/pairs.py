@@ -141,6 +141,8 @@ def _find_columns(
     )
     found: list[int] = []
     for skipped, (_, cells) in enumerate(rows[:10]):  # A title may stand above the header.
+        if any(sum(bool(cell.strip()) for cell in above) > 1 for _, above in rows[:skipped]):
+            continue
         header = [cell.strip().lower() for cell in cells]
         hits = [[i for i, cell in enumerate(header) if cell in choices] for choices in wanted]
         if (numbered or not names) and len(header) == len(_LANGUAGES.intersection(header)) == 2:

@@ -8,7 +8,7 @@ from keras import ops
 
 from keras_xformer.backend import Tensor
 from keras_xformer.exporting.program import ExportError, Program
-from keras_xformer.exporting.signature import forward, infer_inputs, sample_inputs
+from keras_xformer.exporting.signature import forward, infer_signature, sample_inputs
 from keras_xformer.runtime.exported import ExportedModel
 
 _TOLERANCE = 1e-3
@@ -16,7 +16,8 @@ _TOLERANCE = 1e-3
 
 def describe_model(model: keras.Model, input_signature: Any) -> Program:
     """The program, with the inputs given or inferred."""
-    structure, inputs = infer_inputs(model, input_signature)
+    signature = infer_signature(model, input_signature)
+    structure, inputs, _ = signature
 
     def function(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
         outputs = forward(model, structure, [tensors[spec.name] for spec in inputs])
@@ -24,7 +25,7 @@ def describe_model(model: keras.Model, input_signature: Any) -> Program:
             return dict(outputs)
         return {f"output_{i}": output for i, output in enumerate(keras.tree.flatten(outputs))}
 
-    samples = [sample_inputs(inputs, model, trial) for trial in range(2)]
+    samples = [sample_inputs(signature, model, trial) for trial in range(2)]
     answers = [
         {name: ops.convert_to_numpy(x) for name, x in function(_tensors(sample)).items()}
         for sample in samples

@@ -35,7 +35,13 @@ def export_on_tensorflow(
             )
     with tempfile.TemporaryDirectory() as folder:
         saved, failure = Path(folder, "model.keras"), Path(folder, "failure")
-        model.save(saved)
+        try:
+            model.save(saved)
+        except NotImplementedError as error:
+            raise ExportError(
+                f"To export from the {keras.config.backend()} backend, your classes need a "
+                "`get_config`. Add it, or run with KERAS_BACKEND=tensorflow."
+            ) from error
         specs = [
             {"name": spec.name, "dtype": spec.dtype, "shape": spec.shape}
             for spec in keras.tree.flatten(input_signature or [])

@@ -41,9 +41,12 @@ def write_saved_model(program: Program, path: Path, include_tokenizer: bool) -> 
 
     model = program.model
     is_task = isinstance(model, Translator)
-    endpoints = {"serving_default": _endpoint(run, program.inputs)}
+    required = [spec for spec in program.inputs if spec.default is None]
+    endpoints = {
+        "serving_default": _endpoint(lambda x: run(_completed(x, program.inputs)), required)
+    }
     if is_task:
-        endpoints[IDS_SIGNATURE] = endpoints["serving_default"]
+        endpoints[IDS_SIGNATURE] = _endpoint(run, program.inputs)
     takes_text = is_task and include_tokenizer
     if takes_text:
         endpoints |= _text_endpoints(module, model, run, program.inputs)
@@ -75,22 +78,27 @@ def _text_endpoints(
 
     tokenizer = module.tokenizer = GraphTokenizer(model.tokenizer, model.max_length)
     options = [spec for spec in inputs if spec.default is not None]
-    defaults = {spec.name: spec for spec in options}
 
     def translate(tensors: Tensors) -> Tensors:
-        ids = tokenizer.encode(tensors["text"])
-        chosen = {
-            name: tensors[name] if name in tensors else tf.constant(spec.default, spec.dtype)
-            for name, spec in defaults.items()
-        }
-        outputs = run({"input_ids": ids, "attention_mask": tf.sign(ids), **chosen})
-        return {"text": tokenizer.decode(outputs["sequences"]), "scores": outputs["scores"]}
+        count = tf.size(tensors["text"])  # The network cannot run on no rows at all.
+        ids = tokenizer.encode(tf.concat([tensors.pop("text"), [""]], 0)[: tf.maximum(count, 1)])
+        outputs = run(
+            _completed({"input_ids": ids, "attention_mask": tf.sign(ids), **tensors}, inputs)
+        )
+        results = {"text": tokenizer.decode(outputs["sequences"]), "scores": outputs["scores"]}
+        return {name: x[: tf.sign(count) * tf.shape(x)[0]] for name, x in results.items()}
 
     text = Input("text", "string", ("batch",))
     return {
         "serving_default": _endpoint(lambda tensors: {"text": translate(tensors)["text"]}, [text]),
         "with_options": _endpoint(translate, [text, *options]),
     }
+
+
+def _completed(tensors: Tensors, inputs: Sequence[Input]) -> Tensors:
+    """With the default for each input that is missing."""
+    missing = (spec for spec in inputs if spec.name not in tensors)
+    return tensors | {spec.name: tf.constant(spec.default, spec.dtype) for spec in missing}
 
 
 def _endpoint(function: Callable[[Tensors], Tensors], inputs: Sequence[Input]) -> Any:

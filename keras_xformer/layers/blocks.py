@@ -167,7 +167,7 @@ class EncoderBlock(_Block):
         training: bool | None = None,
     ) -> Tensor:
         """Run the block. The masks are those of `MultiHeadSelfAttention.call`."""
-        mask = merge_masks(mask, inputs_mask, attention_mask)
+        mask = merge_masks(mask, inputs_mask, pairs=attention_mask)
         x, _, _ = self._attend_to_self(inputs, mask, training)
         return self._feed_forward(x, training)
 
@@ -177,7 +177,7 @@ class EncoderBlock(_Block):
         """The self-attention weights, `(batch, heads, length, length)`."""
         if not self.built:
             self.build(inputs.shape)
-        mask = merge_masks(keras_mask(inputs), mask, attention_mask)
+        mask = merge_masks(keras_mask(inputs), mask, pairs=attention_mask)
         return self._attend_to_self(inputs, mask, False)[1]
 
 
@@ -221,7 +221,7 @@ class DecoderBlock(_Block):
         `context_mask`, `(batch, context_length)`, is false at the context's padding. The other
         masks are those of `MultiHeadSelfAttention.call`, and narrow the causal one.
         """
-        mask = merge_masks(mask, inputs_mask, attention_mask)
+        mask = merge_masks(mask, inputs_mask, pairs=attention_mask)
         memory = self._remember(inputs, context)
         return self._run(inputs, mask, memory, merge_masks(context_mask), training)[0]
 
@@ -237,7 +237,7 @@ class DecoderBlock(_Block):
         """The weights, `(batch, heads, length, key_length)`, under `"self"` and `"cross"`."""
         if not self.built:
             self.build(inputs.shape, None if context is None else context.shape)
-        mask = merge_masks(keras_mask(inputs), mask, attention_mask)
+        mask = merge_masks(keras_mask(inputs), mask, pairs=attention_mask)
         context_mask = merge_masks(keras_mask(context), context_mask)
         return self._run(inputs, mask, self._remember(inputs, context), context_mask, False)[1]
 
@@ -268,7 +268,7 @@ class DecoderBlock(_Block):
         rows of `inputs`. Returns the tokens' outputs and the updated cache.
         """
         self._check_context(memory)
-        mask, context_mask = merge_masks(attention_mask), merge_masks(context_mask)
+        mask, context_mask = merge_masks(pairs=attention_mask), merge_masks(context_mask)
         outputs, _, updated = self._run(inputs, mask, memory, context_mask, False, cache, position)
         return outputs, updated
 

@@ -15,14 +15,17 @@ def causal_mask(inputs: Tensor, keys: Tensor, position: int | Tensor) -> Tensor:
     return ops.greater_equal(ops.reshape(rows, (1, 1, -1, 1)), ops.reshape(columns, (1, 1, 1, -1)))
 
 
-def merge_masks(*masks: Tensor | None) -> Tensor | None:
-    """Allow what all of the given masks allow.
+def merge_masks(*masks: Tensor | None, pairs: Tensor | None = None) -> Tensor | None:
+    """Allow what all of the given masks allow, as `(batch, heads, length, key_length)` or less.
 
-    Each is `(batch, key_length)`, `(batch, length, key_length)` or
-    `(batch, heads, length, key_length)`. The result has four axes.
+    Args:
+        *masks: Each `(batch, key_length)`, or already merged.
+        pairs: `(length, key_length)`, with or without a batch axis, or batch and heads axes, first.
     """
+    if pairs is not None and len(ops.shape(pairs)) == 2:
+        pairs = ops.expand_dims(pairs, 0)
     expanded = []
-    for mask in masks:
+    for mask in (*masks, pairs):
         if mask is None:
             continue
         mask = ops.cast(mask, "bool")

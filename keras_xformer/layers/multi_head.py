@@ -160,11 +160,11 @@ class MultiHeadSelfAttention(_MultiHead):
             inputs: `(batch, length, width)`.
             mask: `(batch, length)`, false at padding. Keras fills it when it passes one tensor.
             inputs_mask: The same, filled when it passes several.
-            attention_mask: `(batch, length, length)` or `(batch, heads, length, length)`, true
-                where the row's token may attend to the column's.
+            attention_mask: `(length, length)`, `(batch, length, length)` or
+                `(batch, heads, length, length)`, true where a row's token may attend to a column's.
             training: Whether dropout is on.
         """
-        mask = merge_masks(mask, inputs_mask, attention_mask)
+        mask = merge_masks(mask, inputs_mask, pairs=attention_mask)
         return self.run(inputs, mask, training=training)[0]
 
     def attention_weights(
@@ -173,7 +173,7 @@ class MultiHeadSelfAttention(_MultiHead):
         """The weights, `(batch, heads, length, length)`. Each row sums to 1."""
         if not self.built:
             self.build(inputs.shape)
-        return self.run(inputs, merge_masks(keras_mask(inputs), mask, attention_mask))[1]
+        return self.run(inputs, merge_masks(keras_mask(inputs), mask, pairs=attention_mask))[1]
 
     def empty_cache(self, batch_size: int | Tensor, capacity: int | None = None) -> KeyValues:
         """A cache for `step`: one that grows, or one of fixed shape for `capacity` tokens."""
@@ -196,7 +196,7 @@ class MultiHeadSelfAttention(_MultiHead):
         Returns their outputs and the updated cache. The last axis of `attention_mask` covers the
         whole updated cache.
         """
-        outputs, _, updated = self.run(inputs, merge_masks(attention_mask), cache, position)
+        outputs, _, updated = self.run(inputs, merge_masks(pairs=attention_mask), cache, position)
         return outputs, updated
 
     def run(

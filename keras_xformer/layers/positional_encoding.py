@@ -8,8 +8,7 @@ from keras import ops
 
 from keras_xformer.backend import Shape, Tensor, checked, register
 from keras_xformer.layers.arguments import check_sizes, width_of
-
-_TABLE = "position_table"
+from keras_xformer.layers.recording import Records, record
 
 
 @register
@@ -48,11 +47,12 @@ class PositionalEncoding(keras.layers.Layer):
             self.table = self.add_weight(
                 shape=(self.max_length, width),
                 initializer=keras.initializers.RandomNormal(stddev=0.02),
-                name=_TABLE,
+                name="table",
             )
 
     def call(self, inputs: Tensor, *, position: int | Tensor = 0) -> Tensor:
         """Add positions. `position` is that of the first token, for cached steps."""
+        record(self, inputs)
         _, length, width = ops.shape(inputs)
 
         def encode() -> Tensor:
@@ -105,6 +105,11 @@ def _constant(values: Any) -> Tensor:
     return ops.convert_to_tensor(values.astype("float32"))
 
 
-def longest_table(model: keras.Model) -> int | None:
-    """The most positions that a learned table in `model` holds, if there is one."""
-    return max((w.shape[0] for w in model.weights if w.name == _TABLE), default=None)
+def position_limit(records: Records, length: int) -> int | None:
+    """The least `max_length` of the recorded encodings that were given `length` tokens."""
+    limits = [
+        layer.max_length
+        for layer, inputs in records
+        if isinstance(layer, PositionalEncoding) and layer.max_length and inputs.shape[1] == length
+    ]
+    return min(limits, default=None)

@@ -12,10 +12,10 @@ from keras import ops
 from keras_xformer.backend import Tensor, checked
 from keras_xformer.data.output import staged
 from keras_xformer.layers.arguments import check_sizes
-from keras_xformer.layers.positional_encoding import longest_table
 from keras_xformer.runtime.manifest import FORMAT_VERSION, check_version
 from keras_xformer.text.tokenizer import Tokenizer
 from keras_xformer.training import Perplexity, TokenAccuracy, TokenCrossentropy
+from keras_xformer.training.logits import loss_on_logits, metric_on_logits
 from keras_xformer.training.losses import token_weights
 from keras_xformer.training.recipe import PlanSchedule, default_optimizer, default_peak_rate
 
@@ -31,11 +31,15 @@ class Task(keras.Model):
             raise TypeError(f"`tokenizer` must be a `kx.Tokenizer`, but is {tokenizer!r:.60}.")
         self.tokenizer = tokenizer
 
-    def _adopt(self, network: keras.Model, max_length: int | None) -> None:
-        """Take a built network."""
+    def _adopt(self, network: keras.Model, max_length: int | None, limit: int | None) -> None:
+        """Take a built network, which has positions for `limit` tokens."""
         check_sizes(max_length=max_length)
+        if limit and max_length and max_length > limit:
+            raise ValueError(
+                f"`max_length` is {max_length}, but the network has {limit} positions."
+            )
         self.network = network
-        self.max_length = max_length or longest_table(network) or DEFAULT_MAX_LENGTH
+        self.max_length = max_length or limit or DEFAULT_MAX_LENGTH
         self.build()
 
     def build(self, input_shape: Any = None) -> None:
@@ -88,15 +92,10 @@ class Task(keras.Model):
             optimizer = default_optimizer(rate)
         elif learning_rate is not None:
             raise ValueError("`learning_rate` is for the default optimizer. Set yours on its own.")
-        if loss is None:
-            loss = TokenCrossentropy(label_smoothing=0.1)
-        elif loss == "sparse_categorical_crossentropy":
-            loss = TokenCrossentropy()
-        elif isinstance(loss, keras.Loss) and loss.get_config().get("from_logits") is False:
-            raise ValueError("The model returns logits: create the loss with `from_logits=True`.")
+        loss = TokenCrossentropy(label_smoothing=0.1) if loss is None else loss_on_logits(loss)
         if metrics is None and weighted_metrics is None:
             metrics = [TokenAccuracy(), Perplexity()]
-        weighted = [*(metrics or ()), *(weighted_metrics or ())]
+        weighted = [*map(metric_on_logits, [*(metrics or ()), *(weighted_metrics or ())])]
         super().compile(optimizer, loss, weighted_metrics=weighted or None, **kwargs)
 
     def _width(self) -> int:

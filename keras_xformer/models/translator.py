@@ -13,6 +13,8 @@ from keras_xformer import backend
 from keras_xformer.backend import Tensor, register
 from keras_xformer.data.batching import bucket
 from keras_xformer.decoding.networks import search_network
+from keras_xformer.layers.positional_encoding import position_limit
+from keras_xformer.layers.recording import recording
 from keras_xformer.models.encoder_decoder import PRESETS, EncoderDecoder
 from keras_xformer.models.task import Task
 from keras_xformer.runtime.options import SearchOptions
@@ -35,8 +37,8 @@ class Translator(Task, TranslationMethods):
         num_heads: The number of attention heads.
         intermediate_dim: The inner width of the feed-forward networks.
         dropout: The share of activations dropped in training.
-        max_length: The most tokens in a source or a target. By default 1,024, or the size of the
-            network's learned position table.
+        max_length: The most tokens in a source or a target. By default 1,024, or as many as the
+            network's `PositionalEncoding` allows.
         search_options: Defaults for `translate` and for exports, such as `{"num_beams": 4}`.
     """
 
@@ -66,6 +68,7 @@ class Translator(Task, TranslationMethods):
             "dropout": dropout,
         }
         sizes = {name: size for name, size in sizes.items() if size is not None}
+        source_limit = target_limit = None
         if network is None:
             if preset not in (None, *PRESETS):
                 raise ValueError(f"`preset` must be one of {', '.join(PRESETS)}, not {preset!r}.")
@@ -74,9 +77,10 @@ class Translator(Task, TranslationMethods):
         elif preset or sizes:
             raise ValueError("Pass either `network`, or a preset and its sizes, but not both.")
         else:
-            _build_and_check(network, len(tokenizer))
+            source_limit, target_limit = _build_and_check(network, len(tokenizer))
         self.set_search_options(**(search_options or {}))
-        self._adopt(network, max_length)
+        self._adopt(network, max_length, source_limit)
+        self._max_output_length = target_limit or self.max_length
 
     @property
     def search_options(self) -> SearchOptions:  # type: ignore[override]
@@ -117,7 +121,7 @@ class Translator(Task, TranslationMethods):
 
     def search(self, source_ids: Tensor, options: SearchOptions) -> tuple[Tensor, Tensor]:
         """The search on tensors, as `translate` compiles it and as exports hold it."""
-        return search_network(self.network, source_ids, options, self.max_length)
+        return search_network(self.network, source_ids, options, self._max_output_length)
 
     @functools.cached_property
     def _compiled_search(self) -> Any:
@@ -141,13 +145,16 @@ class Translator(Task, TranslationMethods):
         return {**super().get_config(), "search_options": dict(self._search_defaults)}
 
 
-def _build_and_check(network: Any, vocabulary_size: int) -> None:
+def _build_and_check(network: Any, vocabulary_size: int) -> tuple[int | None, int | None]:
+    """Returns how many source and target positions the network has, where they are limited."""
     if not isinstance(network, keras.Layer):
         raise TypeError(f"`network` must be a Keras model, but is {network!r:.60}.")
-    logits = network([ops.ones((1, 3), "int32"), ops.ones((1, 2), "int32")], training=False)
+    with recording() as records:
+        logits = network([ops.ones((1, 3), "int32"), ops.ones((1, 2), "int32")], training=False)
     shape = tuple(getattr(logits, "shape", ()))
     if shape != (1, 2, vocabulary_size):
         raise ValueError(
             "`network([source_ids, target_ids])` must return logits of shape (batch, "
             f"target_length, len(tokenizer)), here (1, 2, {vocabulary_size}), but gave {shape}."
         )
+    return position_limit(records, 3), position_limit(records, 2)

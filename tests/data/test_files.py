@@ -29,7 +29,9 @@ def written(folder, content, name="file.txt"):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
-@pytest.mark.parametrize("lines", [[PAIRS[0][1], "", PAIRS[2][1]], ["für"], ["ab"], ["é", "b"]])
+@pytest.mark.parametrize(
+    "lines", [[PAIRS[0][1], "", PAIRS[2][1]], ["für"], ["ab"], ["é", "b"], ["£5"], ["€"]]
+)
 def test_encodings_and_line_ends(tmp_path, encoding, end, lines):
     for text in (end.join(lines), end.join(lines) + end):
         assert kx.read_lines(written(tmp_path, text.encode(encoding))) == lines
@@ -49,7 +51,8 @@ def test_a_named_encoding(tmp_path):
     [
         (b"", "is empty"),
         (b" \n\n", "is empty"),
-        ("grün\nschön ".encode() + b"\xff\n", "line 2, is not valid utf-8"),
+        ("grün\nschön ".encode() + b"\xff\n", "line 2 is not valid utf-8"),
+        ("Äpfel und Öl\nFuß".encode()[:-1], "line 2 is not valid utf-8"),
         (b"text\n\0\0\0\0", "damaged or not text"),
         (bytes(range(256)) * 4, "damaged or not text"),
     ],
@@ -88,6 +91,11 @@ def test_parallel_files(tmp_path):
 )
 def test_tables(tmp_path, name, text, columns):
     assert [*zip(*kx.read_pairs(written(tmp_path, text, name), columns), strict=True)] == PAIRS
+
+
+def test_a_pair_that_looks_like_a_header_loses_nothing(tmp_path):
+    pairs = kx.read_pairs(written(tmp_path, "ich\tI\nes\tit\nText\tTranslation\nwir\twe"))
+    assert pairs.sources == ["ich", "es", "Text", "wir"]
 
 
 def test_a_corpus_keeps_its_quotation_marks(tmp_path):

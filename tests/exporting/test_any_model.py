@@ -85,6 +85,33 @@ def test_names_shared_lengths_and_float_inputs(tmp_path, form):
         assert_close(outputs[name], expected)
 
 
+class WithMask(keras.Model):
+    def __init__(self):
+        super().__init__()
+        self.embedding = keras.layers.Embedding(10, 4)
+        self.positions = kx.PositionalEncoding(max_length=7)
+        self.block = kx.EncoderBlock(2, 4)
+
+    def call(self, inputs):
+        return self.block(self.positions(self.embedding(inputs["token-ids"])), mask=inputs["mask"])
+
+
+def test_a_mask_input_and_few_positions_leave_the_length_dynamic(tmp_path):
+    model = WithMask()
+    model({"token-ids": BATCHES[0], "mask": BATCHES[0] > 0})
+    kx.export(model, tmp_path / "m")
+    ids = BATCHES[1]
+    outputs = kx.load(tmp_path / "m").predict({"token_ids": ids, "mask": ids > 0})
+    assert_close(outputs, model({"token-ids": ids, "mask": ids > 0}))
+
+
+def test_a_presets_network_exports_alone(tmp_path):
+    network = kx.EncoderDecoder(10, 1, 8, 2, 8)
+    kx.export(network, tmp_path / "m.onnx")
+    pair = [BATCHES[1], BATCHES[1][:, :2]]
+    assert_close(kx.load(tmp_path / "m.onnx").predict(pair), network(pair))
+
+
 def test_every_activation_exports(tmp_path):
     x = keras.Input((None, 4))
     blocks = {name: kx.EncoderBlock(1, 6, activation=name) for name in ACTIVATIONS}

@@ -148,10 +148,6 @@ def test_the_saved_model_interface(folder, model):
     assert texts(saved.serve(tf.constant([], tf.string))) == []
     expected = model.translate(TEXTS, max_new_tokens=2)
     assert texts(saved.with_options(TEXTS, max_new_tokens=2)) == expected
-    options = saved.signatures["with_options"]
-    assert (
-        texts(options(text=tf.constant(TEXTS), max_new_tokens=tf.constant(2, "int64"))) == expected
-    )
     with pytest.raises(tf.errors.InvalidArgumentError, match="max_length of 1024"):
         saved.serve(["cat " * 2000])
 

@@ -102,7 +102,7 @@ def test_attention_equals_torch():
     outputs, weights = peer(
         x, x, x, torch.tensor(~KEEP), attn_mask=FUTURE, average_attn_weights=False
     )
-    masks = {"mask": KEEP, "attention_mask": ~FUTURE.numpy()[None]}
+    masks = {"mask": KEEP, "attention_mask": ~FUTURE.numpy()}
     assert_close(layer(X, **masks), outputs.detach().numpy())
     assert_close(layer.attention_weights(X, **masks), weights.detach().numpy())
 

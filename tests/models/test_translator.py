@@ -156,6 +156,19 @@ def test_a_plain_network_trains_searches_and_loads(tmp_path):
     assert loaded.translate(SOURCES, num_beams=2) == TARGETS
 
 
+def test_each_side_keeps_within_its_own_positions():
+    source, target = keras.Input((None,), dtype="int32"), keras.Input((None,), dtype="int32")
+    embed = keras.layers.Embedding(len(tokenizer()), 8, mask_zero=True)
+    context = kx.PositionalEncoding("learned", max_length=20)(embed(source))
+    x = kx.DecoderBlock(2, 8)(kx.PositionalEncoding(max_length=6)(embed(target)), context)
+    network = keras.Model([source, target], keras.layers.Dense(len(tokenizer()))(x))
+    model = kx.Translator(tokenizer(), network=network)
+    assert model.max_length == 20
+    assert model.translate_ids([[5] * 20], min_new_tokens=99)[0].shape == (1, 6)
+    with pytest.raises(ValueError, match="the network has 20 positions"):
+        kx.Translator(tokenizer(), network=network, max_length=21)
+
+
 @pytest.mark.parametrize("bad", [-1, 10_000])
 def test_an_id_outside_the_vocabulary_is_an_error(bad):
     model = small_translator()

@@ -88,3 +88,19 @@ def test_the_default_schedule():
     assert rates == pytest.approx([0.2, 2, 2, 1, 0, 0], abs=1e-6)
     assert value(PlannedSchedule(2.0)(0)) == pytest.approx(2 / 400)
     assert value(PlannedSchedule(2.0, steps=1)(0)) == 2
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "sparse_categorical_crossentropy",
+        "SparseCategoricalCrossentropy",
+        keras.losses.sparse_categorical_crossentropy,
+    ],
+)
+def test_a_keras_crossentropy_by_name_reads_logits(name):
+    model = small_translator()
+    model.compile(loss=name, metrics=[name], run_eagerly=True)
+    pair, labels = [np.array([[5, 2]]), np.array([[1, 6]])], np.array([[6, 2]])
+    expected = value(kx.TokenCrossentropy()(labels, model(pair)))
+    assert model.test_on_batch(pair, labels) == pytest.approx([expected] * 2, rel=1e-5)

@@ -1,0 +1,30 @@
+"""Seeing inside any network that is built from our layers."""
+
+import contextlib
+from collections.abc import Iterator
+from contextvars import ContextVar
+
+import keras
+
+from keras_xformer.backend import Tensor
+
+Records = list[tuple[keras.layers.Layer, Tensor]]
+
+_records: ContextVar[Records | None] = ContextVar("records", default=None)
+
+
+@contextlib.contextmanager
+def recording() -> Iterator[Records]:
+    """Collect what our layers `record`, in the order in which they run."""
+    records: Records = []
+    token = _records.set(records)
+    try:
+        yield records
+    finally:
+        _records.reset(token)
+
+
+def record(layer: keras.layers.Layer, tensor: Tensor) -> None:
+    """Add to the open recording, if there is one."""
+    if (records := _records.get()) is not None:
+        records.append((layer, tensor))
