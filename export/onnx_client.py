@@ -10,6 +10,7 @@ import onnxruntime
 from tokenizers import Tokenizer
 
 path, *texts = sys.argv[1:]
+onnxruntime.set_default_logger_severity(3)  # It warns about every input that has a default.
 session = onnxruntime.InferenceSession(path)
 tokenizer = Tokenizer.from_str(session.get_modelmeta().custom_metadata_map["tokenizer.json"])
 tokenizer.enable_padding()

@@ -10,8 +10,10 @@ from keras_xformer.exporting.program import ExportError
 
 def check_operators(model: ir.Model) -> None:
     """Replace what has a standard equivalent, and name whatever else ONNX lacks."""
-    replace_erfc(model)
-    unknown = {node.op_type for node in model.graph.all_nodes() if not onnx.defs.has(node.op_type)}
+    expand_operators(model)
+    opset = model.opset_imports[""]
+    used = {node.op_type for node in model.graph.all_nodes()}
+    unknown = {name for name in used if not onnx.defs.has(name, opset)}
     if unknown:
         raise ExportError(
             f"These operators cannot be converted to ONNX: {', '.join(sorted(unknown))}. "
@@ -29,15 +31,16 @@ def tidy(model: ir.Model) -> None:
     common.RemoveUnusedOpsetsPass()(model)
 
 
-def replace_erfc(model: ir.Model) -> None:
-    """`erfc(x)`, which Keras's exact GELU uses, becomes `1 - erf(x)`."""
+def expand_operators(model: ir.Model) -> None:
+    """Spell out two that Keras's activations use: `1 - erf(x)` and `exp(x) - 1`."""
     for node in list(model.graph.all_nodes()):
-        if node.op_type == "Erfc" and node.graph is not None:
+        if node.op_type in ("Erfc", "Expm1") and node.graph is not None:
             one = ir.node("Constant", [], {"value": ir.tensor(np.float32(1))})
-            erf = ir.node("Erf", node.inputs)
-            difference = ir.node("Sub", [one.outputs[0], erf.outputs[0]])
+            inner = ir.node(node.op_type[:3], node.inputs)
+            terms = [one.outputs[0], inner.outputs[0]]
+            difference = ir.node("Sub", terms if node.op_type == "Erfc" else terms[::-1])
             ir.convenience.replace_nodes_and_values(
-                node.graph, node, [node], [one, erf, difference], node.outputs, difference.outputs
+                node.graph, node, [node], [one, inner, difference], node.outputs, difference.outputs
             )
 
 

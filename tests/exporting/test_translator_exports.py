@@ -70,7 +70,7 @@ def test_exports_translate_as_the_model_does(folder, model, form):
         assert_close(exported.translate_ids(given)[1], scores)
 
 
-def test_the_onnx_interface(folder, model, capfd):
+def test_the_onnx_interface(folder, model):
     onnx.checker.check_model(folder / "m.onnx", full_check=True)
     proto = onnx.load(folder / "m.onnx")
     assert [opset.domain for opset in proto.opset_import] == [""]
@@ -89,7 +89,6 @@ def test_the_onnx_interface(folder, model, capfd):
         "attention_mask": np.array([[1, 1, 0, 0]]),
     }
     assert session.run(None, feeds)[0].tolist() == model.translate_ids([[300, 2]])[0].tolist()
-    assert "onnxruntime" not in capfd.readouterr().err
     for bad in (-1, len(model.tokenizer), 2**32 + 5):
         with pytest.raises(Exception, match="out of data bounds"):
             session.run(None, {**feeds, "input_ids": np.array([[bad, 2, 0, 0]])})
@@ -203,7 +202,7 @@ def test_a_wrong_conversion_is_caught_and_replaces_nothing(tmp_path, folder, mod
     def sabotage(graph):
         next(node for node in graph.graph.all_nodes() if node.op_type == "Relu").op_type = "Tanh"
 
-    monkeypatch.setattr(onnx_passes, "replace_erfc", sabotage)
+    monkeypatch.setattr(onnx_passes, "expand_operators", sabotage)
     shutil.copy(folder / "m.onnx", tmp_path)
     with pytest.raises(ExportError, match="disagrees"):
         model.export(tmp_path / "m.onnx")
