@@ -9,7 +9,10 @@ from typing import TYPE_CHECKING, Any
 from keras_xformer._registration import register_with_keras
 
 if TYPE_CHECKING:
-    from keras_xformer.data.lines import read_lines
+    from keras_xformer.attention import attention_maps
+    from keras_xformer.data.entities import read_entities
+    from keras_xformer.data.labelled import read_classes, read_scored_pairs
+    from keras_xformer.data.lines import read_lines, read_text
     from keras_xformer.data.pairs import read_pairs, read_parallel
     from keras_xformer.exporting import export
     from keras_xformer.layers import (
@@ -19,7 +22,21 @@ if TYPE_CHECKING:
         PositionalEncoding,
     )
     from keras_xformer.loading import load
-    from keras_xformer.models import Decoder, Encoder, EncoderDecoder, Translator
+    from keras_xformer.models import (
+        Classifier,
+        Decoder,
+        DecoderOnly,
+        Encoder,
+        EncoderDecoder,
+        EncoderOnly,
+        LanguageModel,
+        SentenceEncoder,
+        Tagger,
+        Translator,
+    )
+    from keras_xformer.runtime.classification import Prediction
+    from keras_xformer.runtime.generation import Continuation
+    from keras_xformer.runtime.tagging import Entity
     from keras_xformer.runtime.translation import Translation
     from keras_xformer.text.tokenizer import Tokenizer
     from keras_xformer.training import (
@@ -32,34 +49,65 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
+    "Classifier",
+    "Continuation",
     "Decoder",
     "DecoderBlock",
+    "DecoderOnly",
     "Encoder",
     "EncoderBlock",
     "EncoderDecoder",
+    "EncoderOnly",
+    "Entity",
+    "LanguageModel",
     "MultiHeadSelfAttention",
     "Perplexity",
     "PositionalEncoding",
+    "Prediction",
+    "SentenceEncoder",
+    "Tagger",
     "TokenAccuracy",
     "TokenCrossentropy",
     "Tokenizer",
     "TransformerSchedule",
     "Translation",
     "Translator",
+    "attention_maps",
     "export",
     "load",
+    "read_classes",
+    "read_entities",
     "read_lines",
     "read_pairs",
     "read_parallel",
+    "read_scored_pairs",
+    "read_text",
 ]
 
 _HOMES = {
-    "data.lines": ("read_lines",),
+    "attention": ("attention_maps",),
+    "data.entities": ("read_entities",),
+    "data.labelled": ("read_classes", "read_scored_pairs"),
+    "data.lines": ("read_lines", "read_text"),
     "data.pairs": ("read_pairs", "read_parallel"),
     "exporting": ("export",),
     "layers": ("DecoderBlock", "EncoderBlock", "MultiHeadSelfAttention", "PositionalEncoding"),
     "loading": ("load",),
-    "models": ("Decoder", "Encoder", "EncoderDecoder", "Translator"),
+    "models": (
+        "Classifier",
+        "Decoder",
+        "DecoderOnly",
+        "Encoder",
+        "EncoderDecoder",
+        "EncoderOnly",
+        "LanguageModel",
+        "SentenceEncoder",
+        "Tagger",
+        "Translator",
+    ),
+    "runtime.classification": ("Prediction",),
+    "runtime.generation": ("Continuation",),
+    "runtime.tagging": ("Entity",),
     "runtime.translation": ("Translation",),
     "text.tokenizer": ("Tokenizer",),
     "training": ("Perplexity", "TokenAccuracy", "TokenCrossentropy", "TransformerSchedule"),

@@ -60,6 +60,20 @@ def checked(
     return compute()
 
 
+def pick(x: Tensor, indices: Tensor) -> Tensor:
+    """`x[i, indices[i, j]]` for each row `i`. Unlike `take_along_axis`, it converts to ONNX."""
+    batch, count, *rest = ops.shape(x)
+    offsets = ops.expand_dims(ops.arange(batch, dtype="int32") * count, 1)
+    return ops.take(ops.reshape(x, (-1, *rest)), ops.cast(indices, "int32") + offsets, axis=0)
+
+
+def when(condition: bool | Tensor, change: Callable[[], Tensor], unchanged: Tensor) -> Tensor:
+    """`change()` if `condition` holds, and otherwise `unchanged`, without computing the change."""
+    if isinstance(condition, bool):
+        return change() if condition else unchanged
+    return ops.cond(condition, change, lambda: unchanged)
+
+
 def while_loop(
     condition: Callable[[State], Tensor], body: Callable[[State], State], state: State
 ) -> State:
@@ -85,7 +99,7 @@ def compile_inference(
 ) -> Callable[[Any, Any], Any]:
     """Compile `function(ids, options)`, which reads the weights of `model`.
 
-    `options` is a named tuple of numbers. TensorFlow traces once for all shapes and options, JAX
+    `options` is None or a `SearchOptions`. TensorFlow traces once for all shapes and options, JAX
     compiles for each, and PyTorch runs eagerly.
     """
     if NAME == "tensorflow":
@@ -94,7 +108,7 @@ def compile_inference(
         traced = tf.function(function, autograph=False)
 
         def run(ids: Any, options: Any) -> Any:
-            options = tf.nest.map_structure(tf.constant, options)
+            options = options and tf.nest.map_structure(tf.constant, options)
             graph = traced.get_concrete_function(tf.TensorSpec([None, None], "int32"), options)
             return graph(tf.constant(ids, "int32"), options)
 
@@ -103,12 +117,19 @@ def compile_inference(
     if NAME == "jax":
         import jax
 
-        def stateless(weights: list[Tensor], ids: Tensor, options: Any) -> Any:
+        def stateless(weights: list[Tensor], ids: Tensor, draws: Any, options: Any) -> Any:
             with keras.StatelessScope(list(zip(model.weights, weights, strict=True))):
-                return function(ids, options)
+                return function(ids, options and options._replace(**draws))
 
-        jitted = jax.jit(stateless, static_argnums=2)
-        return lambda ids, options: jitted([w.value for w in model.weights], ids, options)
+        jitted = jax.jit(stateless, static_argnums=3)
+
+        def run_jitted(ids: Any, options: Any) -> Any:
+            # These two change from call to call, and must not cause a compilation.
+            draws = {name: getattr(options, name, 0) for name in ("seed", "first_row")}
+            fixed = options and options._replace(**dict.fromkeys(draws, 0))
+            return jitted([weight.value for weight in model.weights], ids, draws, fixed)
+
+        return run_jitted
 
     import torch
 

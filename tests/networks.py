@@ -32,3 +32,37 @@ class WithoutCache(keras.Model):
 
     def call(self, inputs):
         return self.inner(inputs)
+
+
+class PlainEncoder(keras.Model):
+    def __init__(self, vocabulary_size):
+        super().__init__()
+        self.embedding = keras.layers.Embedding(vocabulary_size, 32, mask_zero=True)
+        self.positions = kx.PositionalEncoding("learned", max_length=24, input_scale=32**0.5)
+        self.block = kx.EncoderBlock(4, 48, dropout=0.0)
+
+    def call(self, ids):
+        return self.block(self.positions(self.embedding(ids)))
+
+
+class PlainDecoder(keras.Model):
+    def __init__(self, vocabulary_size):
+        super().__init__()
+        self.embedding = keras.layers.Embedding(vocabulary_size, 16, mask_zero=True)
+        self.positions = kx.PositionalEncoding("learned", max_length=8)
+        self.block = kx.DecoderBlock(2, 16, cross_attention=False)
+        self.head = keras.layers.Dense(vocabulary_size)
+
+    def call(self, ids):
+        return self.head(self.block(self.positions(self.embedding(ids))))
+
+
+class Lookup(keras.Model):
+    """Each token's output is its row of a table."""
+
+    def __init__(self, table):
+        super().__init__()
+        self.table = keras.layers.Embedding(*table.shape, weights=table)
+
+    def call(self, ids):
+        return self.table(ids)

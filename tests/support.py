@@ -1,8 +1,10 @@
 """What many tests share."""
 
 import functools
+import json
 import os
 import random
+import re
 import subprocess
 import sys
 import textwrap
@@ -41,8 +43,7 @@ def tokenizer():
 
 
 def small_translator(**options):
-    sizes = {"num_layers": 1, "width": 32, "num_heads": 2, "intermediate_dim": 48, "dropout": 0.0}
-    return kx.Translator(tokenizer(), **{**sizes, **options})
+    return kx.Translator(tokenizer(), **{**SMALL, **options})
 
 
 def array(tensor):
@@ -57,7 +58,7 @@ def normal(*shape, seed=0):
 
 def randomize(layer, scale=0.3):
     """Leave no bias at 0 and no gain at 1, where a mistake could hide."""
-    for i, weight in enumerate(layer.weights):
+    for i, weight in enumerate(layer.trainable_weights):
         weight.assign(scale * normal(*weight.shape, seed=i) + (weight.name == "gamma"))
     return layer
 
@@ -84,3 +85,36 @@ def run_code(code, *arguments, **options):
     result = run("-c", textwrap.dedent(code), *arguments, **options)
     assert result.returncode == 0, result.stderr[-4000:]
     return result.stdout
+
+
+SMALL = {"num_layers": 1, "width": 32, "num_heads": 2, "intermediate_dim": 48, "dropout": 0.0}
+
+ANIMALS, COLOURS = ("cat", "dog"), ("red", "green")
+
+
+def topics(text):
+    """The labels of a sentence of `word_pairs`."""
+    kinds = {"animal": ANIMALS, "colour": COLOURS}
+    return [name for name, words in kinds.items() if set(words) & set(text.split())]
+
+
+def entities(text):
+    """The spans in a sentence of `word_pairs`. "big house" is one."""
+    patterns = {"ANIMAL": "cat|dog", "PLACE": "(big )?house"}
+    return sorted((*m.span(), label) for label, p in patterns.items() for m in re.finditer(p, text))
+
+
+def task_files(folder, count):
+    """Write a small data file for each task."""
+    texts = word_pairs(count)[0]
+    pairs = zip(texts, texts[::-1], strict=True)
+    files = {
+        "entities.jsonl": [json.dumps({"text": t, "entities": entities(t)}) for t in texts],
+        "classes.csv": [f"{t},{'cat' if 'cat' in t else 'other'}" for t in texts],
+        "topics.tsv": ["text\tlabels", *(f"{t}\t{'|'.join(topics(t))}" for t in texts)],
+        "text.txt": ["the cat", "got fat"] * count,
+        "scored.csv": [f"{a},{b},{5 * (('cat' in a) == ('cat' in b))}" for a, b in pairs],
+    }
+    for name, lines in files.items():
+        (folder / name).write_text("\n".join(lines))
+    return folder

@@ -2,7 +2,8 @@
 
 import shutil
 
-from support import ROOT, TESTS, run, word_pairs
+import pytest
+from support import ROOT, TESTS, run, task_files, word_pairs
 
 import keras_xformer as kx
 
@@ -23,6 +24,20 @@ def test_translator(tmp_path):
         path.write_text("\n".join(lines), encoding="utf-8")
     lines = output("examples/translator.py", *files, tmp_path, "--epochs", 20)[-3:]
     assert len({line.partition(": ")[2] for line in lines}) == 1
+
+
+@pytest.mark.parametrize(
+    ("script", "data", "task"),
+    [
+        ("classifier", "classes.csv", "classify"),
+        ("tagger", "entities.jsonl", "tag"),
+        ("language_model", "text.txt", "generate"),
+        ("sentence_encoder", "scored.csv", "embed"),
+    ],
+)
+def test_the_other_tasks(tmp_path, script, data, task):
+    output(f"examples/{script}.py", task_files(tmp_path, 24) / data, tmp_path / "m.onnx")
+    assert kx.load(tmp_path / "m.onnx").task == task
 
 
 def test_export_scripts(tmp_path):

@@ -13,3 +13,26 @@ def test_a_translator_of_version_1(name):
         ("rot Katze", pytest.approx(-0.105113, abs=1e-4)),
         ("groß Hund und Haus", pytest.approx(-0.107382, abs=1e-4)),
     ]
+
+
+def golden(name):
+    model = kx.load(TESTS / "golden/1" / name)
+    if name.endswith(".keras"):
+        assert model.optimizer.iterations.numpy() in (156, 192)
+    return model
+
+
+@pytest.mark.parametrize("suffix", [".keras", ".onnx"])
+def test_the_other_tasks_of_version_1(suffix):
+    found = golden(f"tagger{suffix}").tag(["red cat"])
+    assert found == [[(4, 7, "cat", "ANIMAL", pytest.approx(0.998223, abs=1e-4))]]
+    options = {"max_new_tokens": 12, "temperature": 1.0, "seed": 1}
+    assert golden(f"language_model{suffix}").generate(["the cat"], **options) == [" fat got got"]
+    vector = golden(f"sentence_encoder{suffix}").embed(["red cat"])[0]
+    assert vector[:3] == pytest.approx([-0.235514, 0.333246, -0.237433], abs=1e-4)
+
+
+@pytest.mark.parametrize("suffix", [".keras", ".onnx", ""])
+def test_a_classifier_of_version_1(suffix):
+    found = golden(f"classifier{suffix}").classify(["red cat"])
+    assert found == [("cat", pytest.approx(0.944776, abs=1e-4))]

@@ -12,7 +12,7 @@ import click
 from keras_xformer import __version__
 from keras_xformer.cli.demo import demo
 from keras_xformer.cli.train import train
-from keras_xformer.cli.use import evaluate, export, predict
+from keras_xformer.cli.use import attention, evaluate, export, predict
 
 _DEBUG = "KERAS_XFORMER_DEBUG"
 
@@ -26,7 +26,7 @@ _FLAGS = {
 
 
 @click.group(
-    commands=[demo, train, predict, evaluate, export],
+    commands=[demo, train, predict, evaluate, export, attention],
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
 )
 @click.version_option(__version__)

@@ -16,6 +16,20 @@ def emit(lines: Iterable[str]) -> None:
     sys.stdout.buffer.flush()
 
 
+def report(scores: dict[str, Any]) -> list[str]:
+    """Scores as lines: a table by class, if they have one, and then the totals."""
+    lines = []
+    if classes := scores.get("classes"):
+        width = max(map(len, classes))
+        lines.append(f"{'':{width}}  precision  recall      f1  support")
+        for label, x in classes.items():
+            figures = f"{x['precision']:9.3f}  {x['recall']:6.3f}  {x['f1']:6.3f}  {x['support']:7}"
+            lines.append(f"{label:{width}}  {figures}")
+        lines.append("")
+    totals = (f"{name} {value:.4g}" for name, value in scores.items() if name != "classes")
+    return [*lines, "  ".join(totals)]
+
+
 def say(message: str) -> None:
     """Write a line of progress."""
     print(message, file=sys.stderr, flush=True)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 if TYPE_CHECKING:
-    from keras_xformer.data.pairs import Pairs
+    from keras_xformer.cli.tasks import Data, TaskCommands
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -28,11 +28,9 @@ encoding_option = click.option(
     "--encoding", help="Needed only if not UTF-8, UTF-16 with a mark, or Windows-1252."
 )
 
-pair_options = _together(
-    click.option("--source", type=PATH, help="A file with one sentence on each line."),
-    click.option("--target", type=PATH, help="Their translations, line by line."),
-    click.option("--data", type=PATH, help="Or both in one file: TSV, CSV or JSON Lines."),
-    click.option("--columns", metavar="A,B", help="The two columns of --data, by name or number."),
+data_options = _together(
+    click.option("--data", type=PATH, help="The file of examples."),
+    click.option("--columns", metavar="A,B", help="Its columns, by name or by number from 1."),
     encoding_option,
 )
 
@@ -42,29 +40,36 @@ search_options = _together(
     click.option("--length-penalty-offset", type=float, help="5 gives the paper's penalty."),
     click.option("--max-new-tokens", type=int, help="The longest output."),
     click.option("--min-new-tokens", type=int, help="The shortest output."),
+    click.option("--do-sample/--no-sample", default=None, help="On if any of the next three is."),
+    click.option("--temperature", type=float, help="Under 1 is safer, and over 1 is wilder."),
+    click.option("--top-k", type=int, help="Sample among so many tokens, or list so many classes."),
+    click.option("--top-p", type=float, help="Sample among the tokens with this much probability."),
+    click.option("--seed", type=int, help="Repeats a sampled result."),
+    click.option("--repetition-penalty", type=float, help="Over 1 discourages repeated tokens."),
+    click.option("--no-repeat-ngram-size", type=int, help="No run of so many tokens repeats."),
 )
 
 run_options = _together(
-    click.option("--batch-size", type=POSITIVE, default=32, help="Sentences searched at once."),
+    click.option("--batch-size", type=POSITIVE, default=32, help="Texts run at once."),
     click.option("--threads", type=POSITIVE, help="For an ONNX file.  [default: all cores]"),
 )
 
 
-def read_given_pairs(
-    source: Path | None,
-    target: Path | None,
+def read_data(
+    task: "TaskCommands",
     data: Path | None,
     columns: str | None,
     encoding: str | None,
-) -> "Pairs":
-    """The pairs that `pair_options` name."""
-    from keras_xformer.data.pairs import read_pairs, read_parallel
+    source: Path | None = None,
+    target: Path | None = None,
+    multi_label: bool = False,
+) -> "Data":
+    """The examples that the options name."""
+    from keras_xformer.data.pairs import read_parallel
 
     if data and not (source or target):
-        return read_pairs(data, columns.split(",") if columns else None, encoding)
-    if source and target and not (data or columns):
+        return task.read(data, columns.split(",") if columns else None, encoding, multi_label)
+    if task.name == "translate" and source and target and not data:
         return read_parallel(source, target, encoding)
-    raise click.UsageError(
-        "Give either --source and --target, or --data with or without --columns.",
-        click.get_current_context(),
-    )
+    either = "either --source and --target, or " if task.name == "translate" else ""
+    raise click.UsageError(f"Give {either}--data.", click.get_current_context())

@@ -1,102 +1,129 @@
 """`keras-xformer train TASK`."""
 
+import functools
 from pathlib import Path
 from typing import Any
 
 import click
 
-from keras_xformer.cli.options import PATH, POSITIVE, pair_options, read_given_pairs
+from keras_xformer.cli.options import PATH, POSITIVE, data_options, read_data
+from keras_xformer.cli.tasks import TASKS, Data, TaskCommands
 
-_PAPER_BEAMS = 4
-_VOCABULARY_SIZES = {"tiny": 5000, "base": 37000, "big": 37000}
+_PAPER_VOCABULARY_SIZE = 37000
+_DEFAULT_STEPS = 2000  # For a task that has no usual number of epochs.
+
+_SHAPE_OPTIONS = [
+    click.Option(["--preset"], type=click.Choice(["tiny", "base", "big"]), help="[default: tiny]"),
+    click.Option(["--num-layers"], type=POSITIVE, help="Overrides the preset, like the next four."),
+    click.Option(["--width"], type=POSITIVE),
+    click.Option(["--num-heads"], type=POSITIVE),
+    click.Option(["--intermediate-dim"], type=POSITIVE),
+    click.Option(["--dropout"], type=click.FloatRange(0, 1, max_open=True)),
+    click.Option(["--max-length"], type=POSITIVE, help="The most tokens that it reads at once."),
+    click.Option(["--vocabulary-size"], type=POSITIVE, help="[default: suits task and preset]"),
+]
 
 
-@click.group()
-def train() -> None:
-    """Train a model for a task, and save it as a .keras file."""
+def _command(task: TaskCommands) -> click.Command:
+    rate = click.FloatRange(0, 1, min_open=True)
+    options = [
+        click.Option(["--output"], type=PATH, required=True, help="The .keras file to write."),
+        *task.train_options,
+        click.Option(["--validation"], type=PATH, help="Held-out data, for each epoch's report."),
+        click.Option(["--from", "start"], type=PATH, help="A .keras file to train further."),
+        click.Option(["--epochs"], type=POSITIVE, default=task.epochs),
+        click.Option(["--batch-size"], type=POSITIVE, default=task.batch_size),
+        click.Option(["--learning-rate"], type=rate, help="The peak rate."),
+        click.Option(["--seed"], type=click.IntRange(0, 2**31 - 1), default=0),
+        *_SHAPE_OPTIONS,
+    ]
+    callback = functools.partial(_train, task)
+    command = data_options(click.Command(task.name, callback=callback, help=task.__doc__))
+    command.params.reverse()  # Decorators add theirs last first.
+    command.params += options
+    return command
 
 
-@train.command()
-@pair_options
-@click.option("--output", type=PATH, required=True, help="The .keras file to write.")
-@click.option("--from", "start", type=PATH, help="A .keras file to train further.")
-@click.option("--preset", type=click.Choice([*_VOCABULARY_SIZES]), help="[default: tiny]")
-@click.option("--epochs", type=POSITIVE, default=10)
-@click.option("--batch-size", type=POSITIVE, default=64, help="Pairs in each step.")
-@click.option("--learning-rate", type=click.FloatRange(0, 1, min_open=True), help="The peak rate.")
-@click.option("--seed", type=click.IntRange(0, 2**31 - 1), default=0)
-@click.option("--validation-source", type=PATH, help="Held-out sentences, for each epoch's report.")
-@click.option("--validation-target", type=PATH, help="Their translations.")
-@click.option("--vocabulary-size", type=POSITIVE, help="[default: 5000 for tiny, else 37000]")
-@click.option("--num-layers", type=POSITIVE, help="Overrides the preset, like the next four.")
-@click.option("--width", type=POSITIVE)
-@click.option("--num-heads", type=POSITIVE)
-@click.option("--intermediate-dim", type=POSITIVE)
-@click.option("--dropout", type=click.FloatRange(0, 1, max_open=True))
-@click.option("--max-length", type=POSITIVE, help="The most tokens in a sentence.  [default: 1024]")
-def translate(
-    source: Path | None,
-    target: Path | None,
-    data: Path | None,
-    columns: str | None,
-    encoding: str | None,
+def _train(
+    task: TaskCommands,
     output: Path,
     start: Path | None,
-    epochs: int,
+    epochs: int | None,
     batch_size: int,
     learning_rate: float | None,
     seed: int,
-    validation_source: Path | None,
-    validation_target: Path | None,
-    **shape: Any,
+    steps: int | None = None,
+    **options: Any,
 ) -> None:
-    """Learn to translate, from sentence pairs."""
     from keras_xformer.cli.display import say
+    from keras_xformer.cli.use import load_task
     from keras_xformer.data.output import check_output
-    from keras_xformer.data.pairs import read_parallel
 
-    shape = {name: value for name, value in shape.items() if value is not None}
+    names = [*(str(option.name) for option in _SHAPE_OPTIONS), "characters"]
+    shape = {
+        name: x for name in names if (x := options.pop(name, None)) is not None and x is not False
+    }
     if start and shape:
         raise ValueError(f"`{next(iter(shape))}` shapes a new model, and cannot go with --from.")
     for flag, path in (("--output", output), ("--from", start)):
         if path and path.suffix != ".keras":
             raise ValueError(f"{flag} must be a .keras file, but is {path}.")
-    if bool(validation_source) != bool(validation_target):
-        raise ValueError("Give both --validation-source and --validation-target, or neither.")
-    pairs = read_given_pairs(source, target, data, columns, encoding)
-    held_out = None
-    if validation_source and validation_target:
-        held_out = read_parallel(validation_source, validation_target, encoding)
     check_output(output)
+    model = load_task(start) if start else None
+    if model is not None and model.task != task.name:
+        raise ValueError(f"{start} is a model for '{model.task}', not for '{task.name}'.")
+    if getattr(model, "multi_label", False):
+        options["multi_label"] = True
+    held_out = {name: options.pop(f"validation_{name}", None) for name in ("source", "target")}
+    held_out["data"] = options.pop("validation")
+    data = read_data(task, **options)
+    validation = read_data(task, **options | held_out) if any(held_out.values()) else None
 
     import keras
 
     from keras_xformer.cli.fitting import fit
-    from keras_xformer.cli.use import load_translator
 
     keras.utils.set_random_seed(seed)
-    model = load_translator(start) if start else _new_model(pairs.sources + pairs.targets, **shape)
-    dataset = model.dataset(*pairs, batch_size)
-    validation = model.dataset(*held_out, batch_size) if held_out else None
+    if model is None:
+        model = _new_model(task, data, **shape)
+    steps = steps or (None if epochs else _DEFAULT_STEPS)
+    dataset = task.dataset(model, data, batch_size, **({"steps": steps} if steps else {}))
+    validation = validation and task.dataset(model, validation, batch_size)
     if dataset.num_dropped:
-        say(f"Pairs left out for being blank on a side: {dataset.num_dropped:,}.")
+        say(f"Examples left out for being blank on a side: {dataset.num_dropped:,}.")
+    weights = sum(weight.numpy().size for weight in model.trainable_weights)
     say(
-        f"Training {model.network.count_params():,} weights on {dataset.num_pairs:,} pairs, with "
-        f"a vocabulary of {len(model.tokenizer):,}."
+        f"Training {weights:,} weights on {dataset.num_examples:,} examples, with a vocabulary of "
+        f"{len(model.tokenizer):,}."
     )
     model.compile(learning_rate=learning_rate)
-    fit(model, dataset, epochs, validation)
+    fit(model, dataset, epochs or 1, validation)
     model.save(output)
     say(f"Saved {output}.")
 
 
 def _new_model(
-    texts: list[str], preset: str = "tiny", vocabulary_size: int | None = None, **sizes: Any
+    task: TaskCommands,
+    data: Data,
+    preset: str = "tiny",
+    vocabulary_size: int | None = None,
+    characters: bool = False,
+    **sizes: Any,
 ) -> Any:
     from keras_xformer.cli.display import bar
-    from keras_xformer.models import Translator
     from keras_xformer.text.tokenizer import Tokenizer
 
+    usual = task.vocabulary_size if preset == "tiny" else _PAPER_VOCABULARY_SIZE
     with bar("Learning a vocabulary"):
-        tokenizer = Tokenizer.train(texts, vocabulary_size or _VOCABULARY_SIZES[preset])
-    return Translator(tokenizer, preset, search_options={"num_beams": _PAPER_BEAMS}, **sizes)
+        tokenizer = Tokenizer.train(
+            task.texts(data),
+            vocabulary_size or usual,
+            characters=characters,
+            **task.tokenizer_style,
+        )
+    return task.create(tokenizer, data, preset=preset, **sizes)
+
+
+train = click.Group(
+    "train", [*map(_command, TASKS.values())], help="Train a model, and save it as a .keras file."
+)

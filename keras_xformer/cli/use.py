@@ -1,4 +1,4 @@
-"""The commands that use a trained model: `predict`, `evaluate` and `export`."""
+"""The commands that use a trained model: `predict`, `evaluate`, `export` and `attention`."""
 
 import json
 import os
@@ -8,35 +8,44 @@ from typing import Any
 
 import click
 
+import keras_xformer as kx
 from keras_xformer.cli.options import (
     PATH,
+    data_options,
     encoding_option,
-    pair_options,
-    read_given_pairs,
+    read_data,
     run_options,
     search_options,
 )
+from keras_xformer.cli.tasks import TASKS
 from keras_xformer.runtime.manifest import FORMATS, format_of
-from keras_xformer.runtime.options import SearchOptions
 
 _MODEL = click.argument("model", type=PATH)
 
 
-def load_translator(path: Path, threads: int | None = None) -> Any:
-    """A translator in any of its three forms."""
-    from keras_xformer.loading import load
-
-    model = load(path, threads=threads, compile=False)
-    if not hasattr(model, "translate"):
+def load_task(path: Path, threads: int | None = None) -> Any:
+    """A task's model, in any of its three forms."""
+    model = kx.load(path, threads=threads, compile=False)
+    if getattr(model, "task", None) not in TASKS:
         raise ValueError(f"{path} is a model with no tokenizer, so it cannot take text.")
     return model
+
+
+def _given(options: dict[str, Any], allowed: frozenset[str], task: str) -> dict[str, Any]:
+    """The options that the user gave, which must suit the task."""
+    given = {name: value for name, value in options.items() if value not in (None, ())}
+    if unsuited := given.keys() - allowed:
+        raise ValueError(f"`{min(unsuited)}` does not apply here to a model for '{task}'.")
+    return given
 
 
 @click.command()
 @_MODEL
 @click.option("--input", "path", type=PATH, help="[default: standard input]")
-@click.option("--json", "as_json", is_flag=True, help='Write {"text", "score"} on each line.')
+@click.option("--json", "as_json", is_flag=True, help="Write JSON Lines, with scores.")
 @encoding_option
+@click.option("--pairs", is_flag=True, default=None, help="Classify two texts, split at a tab.")
+@click.option("--stop", multiple=True, help="Cut generated text before this. May be repeated.")
 @search_options
 @run_options
 def predict(
@@ -46,72 +55,69 @@ def predict(
     encoding: str | None,
     batch_size: int,
     threads: int | None,
-    **search: Any,
+    **options: Any,
 ) -> None:
-    """Translate each input line into one output line.
+    """Write one line of results for each line of text.
 
     MODEL is a .keras file, an ONNX file or a SavedModel.
     """
     from keras_xformer.cli.display import bar, emit, say
     from keras_xformer.data.lines import decode, split_lines
 
-    def answer(lines: list[str], **options: Any) -> list[str]:
-        results = translator.translate(
-            lines, batch_size=batch_size, return_scores=True, **search, **options
-        )
-        return [json.dumps(r._asdict(), ensure_ascii=False) if as_json else r.text for r in results]
+    def answer(lines: list[str], **more: Any) -> list[str]:
+        results = task.predict(loaded, lines, batch_size=batch_size, **options, **more)
+        return [json.dumps(value) if as_json else text for text, value in results]
 
-    SearchOptions().updated(**search)
     data = path.read_bytes() if path else None
     if path and not data:
         raise ValueError(f"{path} is empty.")
-    translator = load_translator(model, threads)
+    loaded = load_task(model, threads)
+    task = TASKS[loaded.task]
+    options = _given(options, task.predict_options, task.name)
     if data is None and sys.stdin.isatty():
-        say("Type a sentence and press Enter. End with Ctrl-D.")
+        say("Type a text and press Enter. End with Ctrl-D.")
         for line in sys.stdin:
-            emit(answer([line]))
+            emit(answer([line.removesuffix("\n")]))
         return
     data = sys.stdin.buffer.read() if data is None else data
     lines = split_lines(decode(data, str(path or "The input"), encoding))
-    with bar("Translating", len(lines)) as advance:
+    with bar("Predicting", len(lines)) as advance:
         answers = answer(lines, progress=advance)
     emit(answers)
 
 
 @click.command()
 @_MODEL
-@pair_options
-@click.option("--json", "as_json", is_flag=True, help='Write {"bleu", "chrf"}.')
+@data_options
+@click.option("--source", type=PATH, help="For a translator, in place of --data.")
+@click.option("--target", type=PATH, help="Their translations, line by line.")
+@click.option("--json", "as_json", is_flag=True, help="Write one JSON object.")
 @search_options
 @run_options
 def evaluate(
-    model: Path,
-    source: Path | None,
-    target: Path | None,
-    data: Path | None,
-    columns: str | None,
-    encoding: str | None,
-    as_json: bool,
-    batch_size: int,
-    threads: int | None,
-    **search: Any,
+    model: Path, as_json: bool, batch_size: int, threads: int | None, **options: Any
 ) -> None:
-    """Score translations against references, with sacreBLEU's cased BLEU and chrF.
+    """Score a model on data in the form that it was trained on.
 
     MODEL is a .keras file, an ONNX file or a SavedModel.
     """
-    from keras_xformer.cli.display import bar, emit, say
-    from keras_xformer.runtime.translation import count_blank
+    from keras_xformer.cli.display import bar, emit, report, say
 
-    SearchOptions().updated(**search)
-    pairs = read_given_pairs(source, target, data, columns, encoding)
-    translator = load_translator(model, threads)
-    if blank := count_blank(*pairs):
-        say(f"Pairs left out for being blank on a side: {blank:,}.")
-    with bar("Translating", len(pairs.sources)) as advance:
-        scores = translator.score(*pairs, batch_size=batch_size, progress=advance, **search)
-    text = f"BLEU {scores['bleu']:.2f}  chrF {scores['chrf']:.2f}"
-    emit([json.dumps(scores) if as_json else text])
+    files = {
+        name: options.pop(name) for name in ("data", "source", "target", "columns", "encoding")
+    }
+    loaded = load_task(model, threads)
+    task = TASKS[loaded.task]
+    translating = task.name == "translate"
+    options = _given(options, task.predict_options if translating else frozenset(), task.name)
+    data = read_data(task, **files, multi_label=getattr(loaded, "multi_label", False))
+    if translating and (
+        blank := sum(not (a.strip() and b.strip()) for a, b in zip(*data, strict=True))
+    ):
+        say(f"Examples left out for being blank on a side: {blank:,}.")
+    with bar("Evaluating", len(data[0]) if translating else None) as advance:
+        scores = loaded.score(*data, batch_size=batch_size, progress=advance, **options)
+    emit([json.dumps(scores)] if as_json else report(scores))
 
 
 @click.command()
@@ -127,23 +133,49 @@ def export(
 ) -> None:
     """Write a .keras MODEL as an ONNX file or a SavedModel, checked against the model.
 
-    The search options become the export's defaults.
+    Search options become the export's defaults.
     """
     from keras_xformer.cli.display import bar, say
     from keras_xformer.data.output import check_output
 
-    SearchOptions().updated(**search)
-    if model.suffix.lower() != ".keras" and model.exists():
-        raise ValueError(f"MODEL must be the .keras file that training saved, but is {model}.")
+    _check_keras_file(model)
     check_output(output, saved_model=(format or format_of(output)) != "onnx")
     os.environ["KERAS_BACKEND"] = "tensorflow"  # It traces both formats.
-
-    import keras_xformer as kx
-
-    changed = any(value is not None for value in search.values())
-    loaded = load_translator(model) if changed else kx.load(model, compile=False)
-    if changed:
+    loaded = kx.load(model, compile=False)
+    if hasattr(loaded, "set_search_options"):
         loaded.set_search_options(**search)
+    else:
+        _given(search, frozenset(), getattr(loaded, "task", "no task"))
     with bar("Exporting"):
         kx.export(loaded, output, format, include_tokenizer=not no_tokenizer)
     say(f"Exported {output}, and checked it against the model.")
+
+
+@click.command()
+@_MODEL
+@click.argument("text")
+@click.option("--output", type=PATH, required=True, help="A .html page or a .png picture.")
+def attention(model: Path, text: str, output: Path) -> None:
+    """Show what a .keras MODEL attends to in TEXT."""
+    from keras_xformer.cli.display import say
+    from keras_xformer.data.output import staged
+
+    _check_keras_file(model)
+    if output.suffix.lower() not in (".html", ".png"):
+        raise ValueError(f"--output must end in .html or .png, but is {output}.")
+    with staged(output) as draft:
+        maps = kx.attention_maps(load_task(model), text)
+        if output.suffix.lower() == ".png":
+            from keras_xformer.attention.picture import write_picture
+
+            write_picture(maps, draft)
+        else:
+            from keras_xformer.attention.page import write_page
+
+            write_page(maps, text, draft)
+    say(f"Wrote {output}.")
+
+
+def _check_keras_file(model: Path) -> None:
+    if model.suffix.lower() != ".keras" and model.exists():
+        raise ValueError(f"MODEL must be the .keras file that training saved, but is {model}.")

@@ -27,11 +27,11 @@ def read_lines(path: str | os.PathLike[str], encoding: str | None = None) -> lis
 
 
 def read_text(path: str | os.PathLike[str], encoding: str | None = None) -> str:
-    """The text of a file that must not be empty."""
+    """The text of a file that must not be empty, with LF for its line ends. See `read_lines`."""
     text = decode(Path(path).read_bytes(), str(path), encoding)
     if not text.strip():
         raise ValueError(f"{path} is empty.")
-    return text
+    return text.replace("\r\n" if "\n" in text else "\r", "\n")
 
 
 def decode(data: bytes, name: str, encoding: str | None = None) -> str:

@@ -1,4 +1,4 @@
-"""Beam search in `keras.ops`. With one beam it is greedy search.
+"""Beam search in `keras.ops`. With one beam it is greedy search, or sampling.
 
 Candidates are ranked, finished and given up on by the rules of transformers' `generate`.
 
@@ -13,17 +13,26 @@ import keras
 from keras import ops
 
 from keras_xformer import backend
-from keras_xformer.backend import IMPOSSIBLE, Tensor
+from keras_xformer.backend import IMPOSSIBLE, Tensor, pick
+from keras_xformer.decoding.rules import restrict
 from keras_xformer.runtime.options import SearchOptions
-from keras_xformer.text.subwords import END_ID, PAD_ID, START_ID
+from keras_xformer.text.subwords import END_ID, PAD_ID
 
 # `step(prefixes, position, memory, cache)` returns the logits of the token that follows
 # `prefixes[:, position]`, `(rows * beams, vocabulary)`, and the updated cache.
 Step = Callable[[Tensor, Tensor, Any, Any], tuple[Tensor, Any]]
 
 
+class Prompts(NamedTuple):
+    """What each sentence's search starts from."""
+
+    tokens: Tensor  # (batch, room): the given tokens, then padding to fill. These are followed.
+    starts: Tensor  # (batch,): the index of the first token that is scored and returned
+    limits: Tensor  # (batch,): the most tokens from there on. 0 gives an empty result.
+
+
 class _Beams(NamedTuple):
-    tokens: Tensor  # (batch, beams, 1 + capacity), from the start token on
+    tokens: Tensor  # (batch, beams, room)
     scores: Tensor  # (batch, beams), best first
 
 
@@ -39,98 +48,107 @@ class _State(NamedTuple):
 
 
 def beam_search(
-    step: Step, memory: Any, cache: Any, limits: Tensor, capacity: Any, options: SearchOptions
+    step: Step, memory: Any, cache: Any, prompts: Prompts, options: SearchOptions
 ) -> tuple[Tensor, Tensor]:
-    """Find the best continuations of the start token.
+    """Find the best continuations of the prompts.
+
+    It begins where the shortest prompt ends. A longer one has the rest of its tokens forced.
 
     Args:
         step: The network.
         memory: Tensors with a row for each sentence, which `step` only reads.
         cache: Tensors with a row for each beam, which `step` replaces.
-        limits: `(batch,)`, the most tokens for each sentence. 0 gives an empty result.
-        capacity: At least 1, and at least the largest limit.
-        options: The beams, the length penalty and the least length.
+        prompts: With room for each start plus its limit.
+        options: `num_return_sequences` of the beams are returned.
 
     Returns:
-        Sequences, `(batch * num_return_sequences, length)`, without the start token and padded
-        after the end token, and their scores.
+        The continuations, `(batch * num_return_sequences, length)`, padded after the end token,
+        and their scores.
     """
 
     def advance(state: _State) -> _State:
-        length = state.position + 1
-        candidates, parents, tokens, cache = _extend(step, state, options)
-        ends = ops.logical_or(ops.equal(tokens, END_ID), ops.expand_dims(length >= limits, 1))
-        penalty = _length_penalty(length, options)
+        lengths = state.position + 2 - prompts.starts  # With the token that is chosen now.
+        candidates, parents, tokens, cache = _extend(step, state, prompts, lengths, options)
+        full = ops.expand_dims(lengths >= prompts.limits, 1)
+        ends = ops.logical_or(ops.equal(tokens, END_ID), full)
+        penalty = _length_penalty(ops.expand_dims(ops.maximum(lengths, 1), 1), options)
         finished = _finish(state, candidates, ends, penalty, options.num_beams)
 
         scores, kept = ops.top_k(ops.where(ends, IMPOSSIBLE, candidates.scores), options.num_beams)
-        running = _Beams(_pick(candidates.tokens, kept), scores)
         promising = ops.logical_and(
-            _possible(scores[:, 0]), scores[:, 0] / penalty > finished.scores[:, -1]
+            _possible(scores[:, 0]), (scores / penalty)[:, 0] > finished.scores[:, -1]
         )
         state = state._replace(
-            position=length,
+            position=state.position + 1,
             active=ops.logical_and(state.active, promising),
-            running=running,
+            running=_Beams(pick(candidates.tokens, kept), scores),
             finished=finished,
             cache=cache,
         )
-        return _follow(state, _pick(parents, kept), options.num_beams)
+        return _follow(state, pick(parents, kept), options.num_beams)
 
-    start = _start(memory, cache, limits, capacity, options.num_beams)
+    start = _start(memory, cache, prompts, options.num_beams)
     end = backend.while_loop(lambda state: ops.any(state.active), advance, start)
 
-    count = options.num_return_sequences
-    sequences = ops.reshape(end.finished.tokens[:, :count, 1:], (-1, capacity))
-    scores = ops.where(ops.expand_dims(limits > 0, 1), end.finished.scores[:, :count], 0.0)
+    count, room = options.num_return_sequences, ops.shape(prompts.tokens)[1]
+    columns = ops.expand_dims(prompts.starts, 1) + ops.arange(room, dtype="int32")
+    best = ops.transpose(end.finished.tokens[:, :count], (0, 2, 1))  # (batch, room, count)
+    shifted = ops.where(
+        ops.expand_dims(columns < room, 2), pick(best, ops.minimum(columns, room - 1)), PAD_ID
+    )
+    sequences = ops.reshape(ops.transpose(shifted, (0, 2, 1)), (-1, room))
+    scores = ops.where(ops.expand_dims(prompts.limits > 0, 1), end.finished.scores[:, :count], 0.0)
     if not backend.FIXED_SHAPES:
         used = ops.sum(ops.cast(ops.any(ops.not_equal(sequences, PAD_ID), axis=0), "int32"))
         sequences = sequences[:, : ops.maximum(used, 1)]
     return sequences, ops.reshape(scores, (-1,))
 
 
-def _start(memory: Any, cache: Any, limits: Tensor, capacity: Any, beams: Any) -> _State:
-    batch = ops.shape(limits)[0]
+def _start(memory: Any, cache: Any, prompts: Prompts, beams: Any) -> _State:
+    batch, room = ops.shape(prompts.tokens)
     rows = ops.arange(batch, dtype="int32")
-    blank = ops.zeros((batch, beams, capacity + 1), "int32")
-    zeros = ops.zeros((batch, beams), "float32")
-    tokens = ops.where(ops.equal(ops.arange(capacity + 1, dtype="int32"), 0), START_ID, blank)
+    blank, zeros = ops.zeros((batch, beams, room), "int32"), ops.zeros((batch, beams), "float32")
     # All beams start alike, so only the first may count.
     scores = ops.where(ops.equal(ops.arange(beams, dtype="int32"), 0), zeros, IMPOSSIBLE)
-    position = ops.convert_to_tensor(0, "int32")
-    running, finished = _Beams(tokens, scores), _Beams(blank, zeros + IMPOSSIBLE)
-    return _State(position, limits > 0, running, finished, rows, rows, memory, cache)
+    running = _Beams(blank + ops.expand_dims(prompts.tokens, 1), scores)
+    finished = _Beams(blank, zeros + IMPOSSIBLE)
+    active = prompts.limits > 0
+    return _State(first_position(prompts), active, running, finished, rows, rows, memory, cache)
+
+
+def first_position(prompts: Prompts) -> Tensor:
+    """The position with which `step` is first called."""
+    room = ops.shape(prompts.tokens)[1]
+    starts = ops.where(prompts.limits > 0, prompts.starts, room)
+    return ops.min(ops.concatenate([starts, ops.full((1,), room, "int32")])) - 1
 
 
 def _extend(
-    step: Step, state: _State, options: SearchOptions
+    step: Step, state: _State, prompts: Prompts, lengths: Tensor, options: SearchOptions
 ) -> tuple[_Beams, Tensor, Tensor, Any]:
     """Each sentence's best one-token extensions, their parent beams, their tokens, and the cache.
 
     There are two for each beam, so that enough go on even if every beam also ends.
     """
-    room = ops.shape(state.running.tokens)[2]
+    room, beams = ops.shape(state.running.tokens)[2], options.num_beams
     prefixes = ops.reshape(ops.take(state.running.tokens, state.rows, axis=0), (-1, room))
     logits, cache = step(prefixes, state.position, state.memory, state.cache)
     vocabulary_size = logits.shape[-1]
 
-    ids = ops.arange(vocabulary_size, dtype="int32")
-    too_early = ops.logical_and(ops.equal(ids, END_ID), state.position < options.min_new_tokens)
-    banned = ops.logical_or(
-        ops.logical_or(ops.equal(ids, PAD_ID), ops.equal(ids, START_ID)), too_early
+    owners = ops.arange(ops.shape(prefixes)[0], dtype="int32") // beams
+    sentences = ops.take(state.rows, owners, axis=0)
+    totals = restrict(
+        logits, prefixes, state.position, ops.take(lengths, sentences, axis=0), sentences, options
     )
-    totals = ops.log_softmax(ops.cast(logits, "float32")) + ops.cast(banned, "float32") * IMPOSSIBLE
     totals = totals + ops.reshape(ops.take(state.running.scores, state.rows, axis=0), (-1, 1))
-    totals = ops.reshape(totals, (-1, options.num_beams * vocabulary_size))
-    scores, best = (
-        ops.take(x, state.slots, axis=0) for x in ops.top_k(totals, 2 * options.num_beams)
-    )
+    totals = ops.reshape(totals, (-1, beams * vocabulary_size))
+    scores, best = (ops.take(x, state.slots, axis=0) for x in ops.top_k(totals, 2 * beams))
 
     best = ops.cast(best, "int32")  # (batch, 2 * beams)
     parents = best // vocabulary_size
     tokens = best - parents * vocabulary_size
     here = ops.equal(ops.arange(room, dtype="int32"), state.position + 1)
-    extended = ops.where(here, ops.expand_dims(tokens, 2), _pick(state.running.tokens, parents))
+    extended = ops.where(here, ops.expand_dims(tokens, 2), pick(state.running.tokens, parents))
     return _Beams(extended, scores), parents, tokens, cache
 
 
@@ -144,7 +162,7 @@ def _finish(state: _State, candidates: _Beams, ends: Tensor, penalty: Tensor, be
     scores = ops.where(eligible, candidates.scores / penalty, IMPOSSIBLE)
     tokens = ops.where(ops.expand_dims(eligible, 2), candidates.tokens, PAD_ID)
     scores, kept = ops.top_k(ops.concatenate([state.finished.scores, scores], axis=1), beams)
-    return _Beams(_pick(ops.concatenate([state.finished.tokens, tokens], axis=1), kept), scores)
+    return _Beams(pick(ops.concatenate([state.finished.tokens, tokens], axis=1), kept), scores)
 
 
 def _follow(state: _State, parents: Tensor, beams: Any) -> _State:
@@ -170,13 +188,6 @@ def _length_penalty(length: Tensor, options: SearchOptions) -> Tensor:
 
 def _possible(scores: Tensor) -> Tensor:
     return scores > IMPOSSIBLE / 2
-
-
-def _pick(x: Tensor, indices: Tensor) -> Tensor:
-    """`x[i, indices[i, j]]` for each row `i`."""
-    batch, count, *rest = ops.shape(x)
-    offsets = ops.expand_dims(ops.arange(batch, dtype="int32") * count, 1)
-    return ops.take(ops.reshape(x, (-1, *rest)), ops.cast(indices, "int32") + offsets, axis=0)
 
 
 def _take_rows(tensors: Any, rows: Tensor) -> Any:

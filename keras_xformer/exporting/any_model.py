@@ -3,15 +3,12 @@
 from typing import Any
 
 import keras
-import numpy as np
 from keras import ops
 
 from keras_xformer.backend import Tensor
-from keras_xformer.exporting.program import ExportError, Program
+from keras_xformer.exporting.program import Program, compare
 from keras_xformer.exporting.signature import forward, infer_signature, sample_inputs
 from keras_xformer.runtime.exported import ExportedModel
-
-_TOLERANCE = 1e-3
 
 
 def describe_model(model: keras.Model, input_signature: Any) -> Program:
@@ -35,7 +32,7 @@ def describe_model(model: keras.Model, input_signature: Any) -> Program:
         for sample, answer in zip(samples, answers, strict=True):
             outputs = exported.engine.run(sample)
             for name, expected in answer.items():
-                _compare(name, outputs[name], expected)
+                compare(name, outputs[name], expected)
 
     return Program(
         model,
@@ -55,13 +52,3 @@ def describe_model(model: keras.Model, input_signature: Any) -> Program:
 
 def _tensors(arrays: dict[str, Any]) -> dict[str, Tensor]:
     return {name: ops.convert_to_tensor(array) for name, array in arrays.items()}
-
-
-def _compare(name: str, got: Any, expected: Any) -> None:
-    if not np.isfinite(expected).all():
-        raise ExportError(f"The model's `{name}` is not finite. Did its training diverge?")
-    if got.shape != expected.shape:
-        raise ExportError(f"The export's `{name}` has shape {got.shape}, not {expected.shape}.")
-    error = np.abs(got.astype(float) - expected).max(initial=0)
-    if not error <= _TOLERANCE * max(np.abs(expected.astype(float)).max(initial=0), 0.01):
-        raise ExportError(f"The export disagrees with the model: `{name}` is off by {error:.2g}.")

@@ -15,29 +15,56 @@ _BYTES = {piece: bytes([value]) for value, piece in enumerate(subwords.BYTE_PIEC
 class GraphTokenizer(tf.Module):
     """Encodes and decodes batches inside a SavedModel."""
 
-    def __init__(self, tokenizer: Tokenizer, max_length: int) -> None:
+    def __init__(self, tokenizer: Tokenizer) -> None:
         super().__init__()
         pieces = tokenizer.pieces
-        self._max_length = max_length
+        self._lowercase, self._keep_spaces, _ = tokenizer.style
         self._splitter = tensorflow_text.SentencepieceTokenizer(
-            _sentencepiece_model(pieces), add_eos=True
+            _sentencepiece_model(pieces, self._keep_spaces), out_type=tf.int32
         )
         self._spellings = tf.constant([_spelling(i, piece) for i, piece in enumerate(pieces)])
         self._is_byte = tf.constant([piece in _BYTES for piece in pieces])
 
     def encode(self, text: Tensor) -> Tensor:
-        """Strings, `(batch,)`, to padded int64 ids."""
-        text = _squeeze_spaces(tensorflow_text.normalize_utf8(text, "NFC"))
-        ids = self._splitter.tokenize(text).to_tensor(subwords.PAD_ID)
-        message = f"A text is longer than the model's max_length of {self._max_length} tokens."
-        with tf.control_dependencies(
-            [tf.debugging.Assert(tf.shape(ids)[1] <= self._max_length, [message])]
-        ):
-            return tf.cast(ids, "int64")
+        """Strings, `(batch,)`, to ragged int64 ids."""
+        return _ended(self._pieces(text))
 
-    def decode(self, ids: Tensor) -> Tensor:
-        """Ids, `(batch, length)`, to strings."""
-        padded = tf.pad(ids, [[0, 0], [1, 0]])  # So that no run of bytes spans two rows.
+    def encode_words(self, text: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Encode word by word.
+
+        Returns the ragged ids, the ragged index of each word's first id, and `(words, 2)` spans in
+        characters for the words of all texts together.
+        """
+        text = tf.strings.regex_replace(text, r"\x00", " ")  # The splitter stops at one.
+        words, *byte_spans = tensorflow_text.regex_split_with_offsets(
+            text, f"{subwords.SPACES}|{subwords.WORD}", subwords.WORD
+        )
+        pieces = words.with_values(self._pieces(words.values))
+        ids = pieces.merge_dims(1, 2)
+        firsts = pieces.values.row_starts() - tf.gather(ids.row_starts(), words.value_rowids())
+        # The characters before a byte are the bytes before it that do not continue a character.
+        data = tf.io.decode_raw(tf.strings.reduce_join(text), "uint8")
+        leading = tf.cast((data < 0x80) | (data >= 0xC0), "int64")
+        characters = tf.concat([[0], tf.cumsum(leading)], 0)
+        bases = tf.cumsum(tf.cast(tf.strings.length(text), "int64"), exclusive=True)
+        bases = tf.gather(bases, words.value_rowids())
+        spans = [
+            tf.gather(characters, bases + x.values) - tf.gather(characters, bases)
+            for x in byte_spans
+        ]
+        return _ended(ids), words.with_values(firsts), tf.stack(spans, axis=1)
+
+    def _pieces(self, text: Tensor) -> Tensor:
+        text = tensorflow_text.normalize_utf8(self._tidy(text), "NFC")
+        if self._lowercase:
+            text = tf.strings.regex_replace(tf.strings.lower(text, "utf-8"), *subwords.SIGMAS)
+        return tf.cast(self._splitter.tokenize(text), "int64")
+
+    def decode(self, ids: Tensor, continuing: bool = False) -> Tensor:
+        """Ids, `(batch, length)`, to strings. `continuing` keeps a leading space."""
+        # A token in front also ensures that no run of bytes spans two rows.
+        front = subwords.UNKNOWN_ID if continuing else subwords.PAD_ID
+        padded = tf.pad(ids, [[0, 0], [1, 0]], constant_values=front)
         flat = tf.reshape(padded, [-1])
         spellings, is_byte = tf.gather(self._spellings, flat), tf.gather(self._is_byte, flat)
         # As in `tokenizers`, a run of bytes that is not UTF-8 gives one U+FFFD for each byte.
@@ -47,20 +74,26 @@ class GraphTokenizer(tf.Module):
         )
         valid = tf.equal(runs, tf.strings.unicode_transcode(runs, "UTF-8", "UTF-8", "ignore"))
         spellings = tf.where(is_byte & ~tf.gather(valid, run), subwords.UNKNOWN_TEXT, spellings)
-        return _squeeze_spaces(tf.strings.reduce_join(tf.reshape(spellings, tf.shape(padded)), 1))
+        text = self._tidy(tf.strings.reduce_join(tf.reshape(spellings, tf.shape(padded)), 1))
+        return tf.strings.regex_replace(text, "^.", "", False) if continuing else text
+
+    def _tidy(self, text: Tensor) -> Tensor:
+        if self._keep_spaces:
+            return text
+        return tf.strings.strip(tf.strings.regex_replace(text, subwords.SPACES, " "))
 
 
-def _squeeze_spaces(text: Tensor) -> Tensor:
-    return tf.strings.strip(tf.strings.regex_replace(text, subwords.SPACES, " "))
+def _ended(rows: Tensor) -> Tensor:
+    return tf.concat([rows, tf.fill([rows.nrows(), 1], tf.constant(subwords.END_ID, "int64"))], 1)
 
 
 def _spelling(index: int, piece: str) -> bytes:
     if index < len(subwords.SPECIAL_PIECES):
         return subwords.UNKNOWN_TEXT.encode() if index == subwords.UNKNOWN_ID else b""
-    return _BYTES.get(piece) or piece.encode()
+    return _BYTES.get(piece) or piece.replace(subwords.WORD_MARK, " ").encode()
 
 
-def _sentencepiece_model(pieces: list[str]) -> bytes:
+def _sentencepiece_model(pieces: list[str], keep_spaces: bool) -> bytes:
     """The inverse of `subwords.assemble`."""
     model = sentencepiece_model_pb2.ModelProto()
     kind = model.SentencePiece
@@ -72,10 +105,12 @@ def _sentencepiece_model(pieces: list[str]) -> bytes:
         model.pieces.add(piece=piece, score=-index, type=piece_type)
     model.trainer_spec.model_type = model.trainer_spec.BPE
     model.trainer_spec.byte_fallback = subwords.BYTE_PIECES[0] in pieces
+    model.normalizer_spec.add_dummy_prefix = not keep_spaces
+    model.normalizer_spec.remove_extra_whitespaces = False
     # The text arrives normalised, but with no rule at all sentencepiece logs a note on each load.
     sentencepiece.set_min_log_level(1)
     idle = sentencepiece.SentencePieceNormalizer(
-        norm_map=[("\t", " ")]
+        norm_map=[(subwords.WORD_MARK, " ")]
     ).serialized_normalizer_spec()
     model.normalizer_spec.precompiled_charsmap = model.normalizer_spec.FromString(
         idle

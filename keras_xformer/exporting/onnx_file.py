@@ -15,7 +15,7 @@ from tf2onnx import optimizer, tf_loader, tfonnx
 from keras_xformer import __version__
 from keras_xformer.exporting import onnx_passes
 from keras_xformer.exporting.program import ExportError, Program
-from keras_xformer.exporting.saved_model import tensor_spec
+from keras_xformer.exporting.saved_model import all_nodes, tensor_spec
 from keras_xformer.runtime.manifest import MANIFEST, write_manifest
 
 OPSET = 18
@@ -68,6 +68,7 @@ def _attach(graph: ir.Graph, value: ir.Value, array: Any) -> None:
 
 
 def _convert(program: Program, weights: dict[str, Any]) -> onnx.ModelProto:
+    """Its inputs are the program's, then `weights`, to which large constants are added here."""
     names = [spec.name for spec in program.inputs]
 
     def function(inputs: list[Any], weights: list[Any]) -> list[Any]:
@@ -78,14 +79,19 @@ def _convert(program: Program, weights: dict[str, Any]) -> onnx.ModelProto:
         [tensor_spec(spec) for spec in program.inputs],
         [tf.TensorSpec(weight.shape, weight.dtype) for weight in weights.values()],
     )
-    inputs = [tensor.name for tensor in traced.inputs[: len(names) + len(weights)]]
+    for index, tensor in enumerate(traced.captured_inputs):
+        if tensor.dtype == tf.resource:
+            raise ExportError("The model reads a table or a variable that is not a Keras weight.")
+        weights[f"constant:{index}"] = tensor.numpy()
+    inputs = [tensor.name for tensor in traced.inputs]
     outputs = [tensor.name for tensor in traced.outputs]
     renames = dict(zip(inputs + outputs, [*names, *weights, *program.outputs], strict=True))
     try:
         with _silenced(), tf.device("/cpu:0"):
-            frozen = tf_loader.from_function(traced, inputs, outputs)
+            with tf.Graph().as_default():
+                simplified = tf_loader.tf_optimize(inputs, outputs, _graph_def(traced))
             with tf.Graph().as_default() as graph:
-                tf.import_graph_def(frozen, name="")
+                tf.import_graph_def(simplified, name="")
                 converted = tfonnx.process_tf_graph(
                     graph,
                     continue_on_error=True,  # What is left unconverted is named afterwards.
@@ -99,6 +105,19 @@ def _convert(program: Program, weights: dict[str, Any]) -> onnx.ModelProto:
     except Exception as error:  # tf2onnx raises errors of every type.
         raise ExportError(f"The model cannot be converted to ONNX: {error}") from error
     return proto
+
+
+def _graph_def(traced: Any) -> Any:
+    """The graph, with its loops and branches marked to stay whole.
+
+    tf2onnx's own way there freezes variables, of which there are none, and registers functions
+    under names that clash with those of the next export.
+    """
+    graph = traced.graph.as_graph_def(add_shapes=True)
+    for node in all_nodes(graph):
+        if "_lower_using_switch_merge" in node.attr:
+            node.attr["_lower_using_switch_merge"].b = False
+    return graph
 
 
 @contextlib.contextmanager

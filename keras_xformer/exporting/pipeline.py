@@ -10,7 +10,7 @@ import keras
 from keras_xformer import backend
 from keras_xformer.data.output import staged
 from keras_xformer.exporting.program import ExportError, in_float32
-from keras_xformer.models import Translator
+from keras_xformer.models.task import Task
 from keras_xformer.runtime.exported import open_export
 from keras_xformer.runtime.manifest import FORMATS, format_of
 
@@ -26,7 +26,7 @@ def export(
 ) -> None:
     """Export any Keras model, with dynamic batch and length, in float32 and with dropout off.
 
-    A `Translator` brings its search loop and its tokenizer. The export is opened, run at several
+    A task brings its tokenizer and any search loop. The export is opened, run at several
     shapes and compared with the model. Only then does it replace what was at `filepath`.
 
     Args:
@@ -49,8 +49,8 @@ def export(
         raise ValueError(f"{filepath} is a name for `model.save`. Give the export another.")
     if not isinstance(model, keras.Model):
         raise TypeError(f"`model` must be a Keras model, but is {model!r:.60}.")
-    if isinstance(model, Translator) and input_signature is not None:
-        raise ValueError("A translator's inputs are fixed: leave `input_signature` out.")
+    if isinstance(model, Task) and input_signature is not None:
+        raise ValueError("A task's inputs are fixed: leave `input_signature` out.")
 
     if backend.NAME == "tensorflow":
         _export(model, Path(filepath), format, input_signature, include_tokenizer)
@@ -66,11 +66,11 @@ def _export(
     model: keras.Model, path: Path, format: str, input_signature: Any, include_tokenizer: bool
 ) -> None:
     from keras_xformer.exporting.any_model import describe_model
-    from keras_xformer.exporting.translator import describe_translator
+    from keras_xformer.exporting.tasks import describe_task
 
     with staged(path, saved_model=format != "onnx") as draft, in_float32(model):
-        if isinstance(model, Translator):
-            program = describe_translator(model)
+        if isinstance(model, Task):
+            program = describe_task(model)
         else:
             program = describe_model(model, input_signature)
         if format == "onnx":

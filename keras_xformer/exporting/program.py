@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import keras
@@ -10,6 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from keras_xformer.backend import Tensor
+
+_HALF = ("float16", "bfloat16")
+_TOLERANCE = 1e-3
 
 
 class ExportError(ValueError):
@@ -32,7 +35,7 @@ class Program:
     model: keras.Model
     function: Callable[[dict[str, Tensor]], dict[str, Tensor]]
     inputs: Sequence[Input]
-    outputs: dict[str, tuple[int | str | None, ...]]  # Their shapes.
+    outputs: Mapping[str, tuple[int | str | None, ...]]  # Their shapes.
     manifest: dict[str, Any]
     files: dict[str, str]  # Stored beside the manifest.
     verify: Callable[[Any], None]  # Raises `ExportError` if the opened export is wrong.
@@ -47,9 +50,6 @@ class Program:
         """`function`, with `weights` standing in for those of the model."""
         with reading(self.model, weights):
             return self.function(inputs)
-
-
-_HALF = ("float16", "bfloat16")
 
 
 @contextlib.contextmanager
@@ -83,3 +83,14 @@ def in_float32(model: keras.Model) -> Iterator[None]:
     finally:
         for layer, policy in policies.items():
             layer.dtype_policy = policy
+
+
+def compare(name: str, got: Any, expected: Any) -> None:
+    """Raise unless an output of the export is the model's, to a thousandth of its range."""
+    if not np.isfinite(expected).all():
+        raise ExportError(f"The model's `{name}` is not finite. Did its training diverge?")
+    if got.shape != expected.shape:
+        raise ExportError(f"The export's `{name}` has shape {got.shape}, not {expected.shape}.")
+    error = np.abs(got.astype(float) - expected).max(initial=0)
+    if not error <= _TOLERANCE * max(np.abs(expected.astype(float)).max(initial=0), 0.01):
+        raise ExportError(f"The export disagrees with the model: `{name}` is off by {error:.2g}.")

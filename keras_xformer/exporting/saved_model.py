@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from keras_xformer.backend import Tensor
 from keras_xformer.exporting.program import ExportError, Input, Program
-from keras_xformer.models import Translator
+from keras_xformer.models.task import Task
 from keras_xformer.runtime.engines import IDS_SIGNATURE
 from keras_xformer.runtime.manifest import ASSETS_FOLDER, MANIFEST, write_manifest
 
@@ -22,6 +22,11 @@ def tensor_spec(spec: Input) -> Any:
     """TensorFlow's form of an input."""
     shape = [None if isinstance(size, str) else size for size in spec.shape]
     return tf.TensorSpec(shape, spec.dtype, spec.name)
+
+
+def all_nodes(graph: Any) -> list[Any]:
+    """The nodes of a `GraphDef`, and of the functions that it calls."""
+    return [*graph.node, *(node for f in graph.library.function for node in f.node_def)]
 
 
 def write_saved_model(program: Program, path: Path, include_tokenizer: bool) -> None:
@@ -39,17 +44,18 @@ def write_saved_model(program: Program, path: Path, include_tokenizer: bool) -> 
     )
     _refuse_python(run.get_concrete_function().graph.as_graph_def())
 
-    model = program.model
-    is_task = isinstance(model, Translator)
+    def run_with_defaults(tensors: Tensors) -> Any:
+        missing = (spec for spec in program.inputs if spec.name not in tensors)
+        return run(tensors | {spec.name: tf.constant(spec.default, spec.dtype) for spec in missing})
+
     required = [spec for spec in program.inputs if spec.default is None]
-    endpoints = {
-        "serving_default": _endpoint(lambda x: run(_completed(x, program.inputs)), required)
-    }
-    if is_task:
-        endpoints[IDS_SIGNATURE] = _endpoint(run, program.inputs)
-    takes_text = is_task and include_tokenizer
+    signatures = {"serving_default": (run_with_defaults, required)}
+    if isinstance(program.model, Task):
+        signatures[IDS_SIGNATURE] = (run, list(program.inputs))
+    takes_text = isinstance(program.model, Task) and include_tokenizer
     if takes_text:
-        endpoints |= _text_endpoints(module, model, run, program.inputs)
+        signatures |= _text_signatures(module, program, run_with_defaults)
+    endpoints = {name: _endpoint(*signature) for name, signature in signatures.items()}
     for name, endpoint in endpoints.items():
         setattr(module, "serve" if name == "serving_default" else name, endpoint)
     tf.saved_model.save(
@@ -65,40 +71,20 @@ def write_saved_model(program: Program, path: Path, include_tokenizer: bool) -> 
         (path / ASSETS_FOLDER / name).write_text(text, encoding="utf-8")
 
 
-def _text_endpoints(
-    module: Any, model: Translator, run: Callable[[Tensors], Tensors], inputs: Sequence[Input]
-) -> dict[str, Any]:
+def _text_signatures(module: Any, program: Program, run: Callable[[Tensors], Tensors]) -> Any:
     try:
         from keras_xformer.exporting.graph_tokenizer import GraphTokenizer
-    except ImportError as error:
+        from keras_xformer.exporting.text_signatures import TextSignatures
+    except ModuleNotFoundError as error:
         raise ExportError(
             "A SavedModel that takes text needs tensorflow-text. Install it, or leave the "
             "tokenizer out (`include_tokenizer=False`, `--no-tokenizer`)."
         ) from error
 
-    tokenizer = module.tokenizer = GraphTokenizer(model.tokenizer, model.max_length)
-    options = [spec for spec in inputs if spec.default is not None]
-
-    def translate(tensors: Tensors) -> Tensors:
-        count = tf.size(tensors["text"])  # The network cannot run on no rows at all.
-        ids = tokenizer.encode(tf.concat([tensors.pop("text"), [""]], 0)[: tf.maximum(count, 1)])
-        outputs = run(
-            _completed({"input_ids": ids, "attention_mask": tf.sign(ids), **tensors}, inputs)
-        )
-        results = {"text": tokenizer.decode(outputs["sequences"]), "scores": outputs["scores"]}
-        return {name: x[: tf.sign(count) * tf.shape(x)[0]] for name, x in results.items()}
-
-    text = Input("text", "string", ("batch",))
-    return {
-        "serving_default": _endpoint(lambda tensors: {"text": translate(tensors)["text"]}, [text]),
-        "with_options": _endpoint(translate, [text, *options]),
-    }
-
-
-def _completed(tensors: Tensors, inputs: Sequence[Input]) -> Tensors:
-    """With the default for each input that is missing."""
-    missing = (spec for spec in inputs if spec.name not in tensors)
-    return tensors | {spec.name: tf.constant(spec.default, spec.dtype) for spec in missing}
+    module.tokenizer = GraphTokenizer(program.model.tokenizer)
+    options = [spec for spec in program.inputs if spec.default is not None]
+    signatures = TextSignatures(program.model, module.tokenizer, run, options)
+    return getattr(signatures, program.model.task)()
 
 
 def _endpoint(function: Callable[[Tensors], Tensors], inputs: Sequence[Input]) -> Any:
@@ -122,8 +108,7 @@ def _endpoint(function: Callable[[Tensors], Tensors], inputs: Sequence[Input]) -
 
 
 def _refuse_python(graph: Any) -> None:
-    nodes = [*graph.node, *(node for f in graph.library.function for node in f.node_def)]
-    if found := _PYTHON_OPERATORS.intersection(node.op for node in nodes):
+    if found := _PYTHON_OPERATORS.intersection(node.op for node in all_nodes(graph)):
         raise ExportError(
             f"The model calls back into Python ({', '.join(sorted(found))}), which a SavedModel "
             "cannot hold. Write that part in `keras.ops`."

@@ -17,7 +17,7 @@ from keras import ops
 from keras_xformer.backend import Tensor
 from keras_xformer.exporting.program import ExportError, Input
 from keras_xformer.exporting.saved_model import tensor_spec
-from keras_xformer.models import EncoderDecoder
+from keras_xformer.models.networks import EncoderDecoder, Network
 
 _AUTOMATIC_NAME = re.compile(r"(keras_tensor|input_layer)(_\d+)?")
 
@@ -135,6 +135,8 @@ def _remembered(model: keras.Model) -> Any:
         return [
             keras.InputSpec("int64", (None, None), name=n) for n in ("source_ids", "target_ids")
         ]
+    if isinstance(model, Network):
+        return keras.InputSpec("int64", (None, None))
     if isinstance(model, keras.Sequential) and model.built:
         return model.inputs[0]
     if isinstance(model, keras.Function):

@@ -10,6 +10,7 @@ from keras_xformer.layers.arguments import check_rates, check_sizes, width_of
 from keras_xformer.layers.attention import attend
 from keras_xformer.layers.cache import KeyValues, PreallocatedKeyValues, write
 from keras_xformer.layers.masks import causal_mask, keras_mask, merge_masks
+from keras_xformer.layers.recording import record
 from keras_xformer.layers.tokens import flatten_tokens, unflatten_tokens
 
 
@@ -87,6 +88,7 @@ class _MultiHead(keras.layers.Layer):
         heads, weights = attend(
             queries, *memory, mask, lambda x: self.weights_dropout(x, training=training)
         )
+        record(self, weights)
         tokens = ops.reshape(ops.transpose(heads, (0, 2, 1, 3)), (-1, self.query_dense.units))
         return unflatten_tokens(self.output_dense(tokens), inputs), weights
 

@@ -15,7 +15,7 @@ _records: ContextVar[Records | None] = ContextVar("records", default=None)
 
 @contextlib.contextmanager
 def recording() -> Iterator[Records]:
-    """Collect what our layers `record`, in the order in which they run."""
+    """Collect, in order, each attention layer's weights and each positional encoding's inputs."""
     records: Records = []
     token = _records.set(records)
     try:

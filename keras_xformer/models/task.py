@@ -1,46 +1,94 @@
 """What every task has: a tokenizer and a network, a training recipe, saving and exporting."""
 
+import functools
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import keras
 import numpy as np
 from keras import ops
+from numpy.typing import NDArray
 
+from keras_xformer import backend
 from keras_xformer.backend import Tensor, checked
+from keras_xformer.data.batching import bucket
 from keras_xformer.data.output import staged
 from keras_xformer.layers.arguments import check_sizes
+from keras_xformer.models.presets import SIZES, preset_settings
 from keras_xformer.runtime.manifest import FORMAT_VERSION, check_version
+from keras_xformer.runtime.methods import Arrays, TextMethods
+from keras_xformer.runtime.options import SearchOptions
 from keras_xformer.text.tokenizer import Tokenizer
-from keras_xformer.training import Perplexity, TokenAccuracy, TokenCrossentropy
 from keras_xformer.training.logits import loss_on_logits, metric_on_logits
-from keras_xformer.training.losses import token_weights
 from keras_xformer.training.recipe import PlanSchedule, default_optimizer, default_peak_rate
 
-DEFAULT_MAX_LENGTH = 1024
 
+class Task(keras.Model, TextMethods):
+    """A network on token ids, together with the tokenizer that turns text into them.
 
-class Task(keras.Model):
-    """A network on token ids, together with the tokenizer that turns text into them."""
+    A subclass supplies the methods that raise `NotImplementedError` here, a `dataset`, and a mixin
+    of text methods from `runtime`. It ends its constructor with `self.build()`.
+    """
 
-    def __init__(self, tokenizer: Tokenizer, **kwargs: Any) -> None:
+    _default_max_length: ClassVar[int] = 1024
+    _tiny: ClassVar[dict[str, Any]] = {}  # The task's own changes to that preset.
+
+    def __init__(
+        self,
+        tokenizer: Tokenizer,
+        preset: str | None = None,
+        *,
+        network: keras.Model | None = None,
+        max_length: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        sizes = {name: size for name in SIZES if (size := kwargs.pop(name, None)) is not None}
+        if network is not None:
+            kwargs.setdefault("dtype", getattr(network, "dtype_policy", None))
         super().__init__(**kwargs)
         if not isinstance(tokenizer, Tokenizer):
             raise TypeError(f"`tokenizer` must be a `kx.Tokenizer`, but is {tokenizer!r:.60}.")
         self.tokenizer = tokenizer
+        if network is None:
+            settings = preset_settings(preset or "tiny", self._tiny) | sizes
+            network = self._new_network(**settings, dtype=self.dtype_policy)
+        elif preset or sizes:
+            raise ValueError("Pass either `network`, or a preset and its sizes, but not both.")
+        elif not isinstance(network, keras.Layer):
+            raise TypeError(f"`network` must be a Keras model, but is {network!r:.60}.")
+        self.network = network
 
-    def _adopt(self, network: keras.Model, max_length: int | None, limit: int | None) -> None:
-        """Take a built network, which has positions for `limit` tokens."""
         check_sizes(max_length=max_length)
+        limit = self._inspect(network)
         if limit and max_length and max_length > limit:
             raise ValueError(
                 f"`max_length` is {max_length}, but the network has {limit} positions."
             )
-        self.network = network
-        self.max_length = max_length or limit or DEFAULT_MAX_LENGTH
-        self.build()
+        self.max_length = max_length or limit or self._default_max_length
+
+    def _new_network(self, **settings: Any) -> keras.Model:
+        """The network of a preset."""
+        raise NotImplementedError
+
+    def _inspect(self, network: keras.Model) -> int | None:
+        """Build the network by calling it, check its output, and return any limit on positions."""
+        raise NotImplementedError
+
+    def _default_loss(self) -> keras.Loss:
+        raise NotImplementedError
+
+    def _default_metrics(self) -> list[Any]:
+        return []
+
+    def infer(self, ids: Tensor, options: Any) -> dict[str, Tensor]:
+        """What the text methods compile and what exports hold: from int32 ids to `output_axes`."""
+        raise NotImplementedError
+
+    def _compute(self, inputs: Any, training: bool | None) -> Tensor:
+        """The outputs of `call`, for ids that have been checked."""
+        return self.network(inputs, training=training)
 
     def build(self, input_shape: Any = None) -> None:
         """A task is built when it is created."""
@@ -52,17 +100,31 @@ class Task(keras.Model):
         ]
         inputs = list(inputs) if isinstance(inputs, tuple) else inputs
         return checked(
-            ops.all(ops.stack(valid)),
+            functools.reduce(ops.logical_and, valid),
             self._outside_vocabulary(),
-            lambda: self.network(inputs, training=training),
+            lambda: self._compute(inputs, training),
         )
+
+    @functools.cached_property
+    def _compiled_infer(self) -> Any:
+        return backend.compile_inference(self, self.infer)
+
+    def _run(self, ids: NDArray[np.int32], options: SearchOptions | None = None) -> Arrays:
+        rows, length = ids.shape
+        if backend.FIXED_SHAPES:  # Each shape compiles anew, so keep to a few.
+            extra_rows = (1 << (rows - 1).bit_length()) - rows
+            extra_length = min(bucket(length), self.max_input_length) - length
+            ids = np.pad(ids, ((0, extra_rows), (0, extra_length)))
+        count = rows * (options.num_return_sequences if options else 1)
+        outputs = self._compiled_infer(ids, options)
+        return {name: ops.convert_to_numpy(x)[:count] for name, x in outputs.items()}
 
     def _outside_vocabulary(self) -> str:
         return f"An id is outside the vocabulary, which runs from 0 to {len(self.tokenizer) - 1}."
 
-    def _check_arrays(self, *data: Any) -> None:
+    def _check_arrays(self, x: Any, y: Any = None) -> None:
         """Check ids before they reach a compiled step, which may be unable to raise an error."""
-        for ids in keras.tree.flatten(data):
+        for ids in keras.tree.flatten(x):
             if isinstance(ids, np.ndarray) and ((ids < 0) | (ids >= len(self.tokenizer))).any():
                 raise ValueError(self._outside_vocabulary())
 
@@ -81,9 +143,9 @@ class Task(keras.Model):
         Args:
             optimizer: By default AdamW, whose rate warms up over the first tenth of each `fit` and
                 then falls to 0 on a cosine.
-            loss: By default cross-entropy with label smoothing 0.1. It is given logits.
+            loss: By default the task's own. It is given the outputs of `call`, such as logits.
             learning_rate: The default optimizer's peak rate, which otherwise follows the width.
-            metrics: By default accuracy and perplexity.
+            metrics: By default the task's own.
             weighted_metrics: The same as `metrics`: all are weighted, so as to skip padding.
             **kwargs: Keras's other arguments, such as `jit_compile`.
         """
@@ -92,26 +154,21 @@ class Task(keras.Model):
             optimizer = default_optimizer(rate)
         elif learning_rate is not None:
             raise ValueError("`learning_rate` is for the default optimizer. Set yours on its own.")
-        loss = TokenCrossentropy(label_smoothing=0.1) if loss is None else loss_on_logits(loss)
+        loss = self._default_loss() if loss is None else loss_on_logits(loss)
         if metrics is None and weighted_metrics is None:
-            metrics = [TokenAccuracy(), Perplexity()]
+            metrics = self._default_metrics()
         weighted = [*map(metric_on_logits, [*(metrics or ()), *(weighted_metrics or ())])]
         super().compile(optimizer, loss, weighted_metrics=weighted or None, **kwargs)
 
     def _width(self) -> int:
         """The width of the network's embedding."""
-        shapes = (tuple(w.shape) for w in self.network.weights if len(w.shape) == 2)
-        return next((width for rows, width in shapes if rows == len(self.tokenizer)), 512)
+        tables = (w.shape[1] for w in self.network.weights if w.name == "embeddings")
+        return int(next(tables, 512))
 
     def compile_from_config(self, config: dict[str, Any]) -> None:
         config = keras.saving.deserialize_keras_object(config)
         super().compile(**config)
         self.optimizer.build(self.trainable_variables)
-
-    def compute_metrics(
-        self, x: Any, y: Tensor, y_pred: Tensor, sample_weight: Tensor | None = None
-    ) -> Any:
-        return super().compute_metrics(x, y, y_pred, token_weights(y, sample_weight))
 
     def fit(
         self,
@@ -165,6 +222,16 @@ class Task(keras.Model):
 
         export(self, filepath, format, verbose=verbose, input_signature=input_signature, **kwargs)
 
+    def stored_settings(self) -> dict[str, Any]:
+        """The attributes named in `settings`, as plain values and not as Keras tracks them."""
+
+        def plain(value: Any) -> Any:
+            if isinstance(value, Mapping):
+                return dict(value)
+            return list(value) if isinstance(value, list) else value
+
+        return {name: plain(getattr(self, name)) for name in self.settings}
+
     def get_config(self) -> dict[str, Any]:
         network = keras.saving.serialize_keras_object(self.network)
         # The task builds its network, on integer ids, and is the one that trains.
@@ -174,7 +241,7 @@ class Task(keras.Model):
             **keras.layers.Layer.get_config(self),
             "format_version": FORMAT_VERSION,
             "network": network,
-            "max_length": self.max_length,
+            **self.stored_settings(),
             "tokenizer": self.tokenizer.to_json(),
         }
 

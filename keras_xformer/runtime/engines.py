@@ -6,11 +6,9 @@ from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
-from numpy.typing import NDArray
 
 from keras_xformer.runtime.manifest import ASSETS_FOLDER, MANIFEST, TOKENIZER, read_manifest
-
-Arrays = dict[str, NDArray[Any]]
+from keras_xformer.runtime.methods import Arrays
 
 # The SavedModel signature that has the inputs and outputs of the ONNX file.
 IDS_SIGNATURE = "from_ids"

@@ -7,9 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from keras_xformer.runtime.engines import Arrays, Engine, OnnxEngine, SavedModelEngine
+from keras_xformer.runtime.classification import ClassificationMethods
+from keras_xformer.runtime.embedding import EmbeddingMethods
+from keras_xformer.runtime.engines import Engine, OnnxEngine, SavedModelEngine
+from keras_xformer.runtime.generation import GenerationMethods
 from keras_xformer.runtime.manifest import MANIFEST, TOKENIZER, read_manifest
+from keras_xformer.runtime.methods import Arrays, TextMethods
 from keras_xformer.runtime.options import SearchOptions
+from keras_xformer.runtime.tagging import TaggingMethods
 from keras_xformer.runtime.translation import TranslationMethods
 from keras_xformer.text.tokenizer import Tokenizer
 
@@ -21,7 +26,7 @@ class Exported:
         self.engine = engine
         self.manifest = manifest
 
-    def _run(self, feeds: Mapping[str, Any]) -> Arrays:
+    def _feed(self, feeds: Mapping[str, Any]) -> Arrays:
         arrays = {}
         for name, value in feeds.items():
             array, dtype = np.asarray(value), self.engine.dtypes[name]
@@ -45,37 +50,67 @@ class ExportedModel(Exported):
             inputs = dict(zip(names, values, strict=True)) if len(values) == len(names) else {}
         if set(inputs) != set(names):
             raise ValueError(f"The model takes these inputs: {', '.join(names)}.")
-        outputs = self._run(inputs)
+        outputs = self._feed(inputs)
         ordered = {name: outputs[name] for name in self.manifest["outputs"]}
         return ordered if len(ordered) > 1 else next(iter(ordered.values()))
 
     __call__ = predict
 
 
-class ExportedTranslator(Exported, TranslationMethods):
-    """A `Translator`, exported. It has the same text methods."""
+class ExportedTask(Exported, TextMethods):
+    """A task, exported. Each subclass has the text methods of its Keras model."""
 
     def __init__(self, engine: Engine, manifest: dict[str, Any]) -> None:
         super().__init__(engine, manifest)
         self.tokenizer = Tokenizer(engine.metadata[TOKENIZER])
-        self.max_length = manifest["max_length"]
-        self.search_options = SearchOptions().updated(**manifest["search_options"])
+        for name in self.settings:
+            setattr(self, name, manifest[name])
 
-    def _search(
-        self, ids: NDArray[np.int32], options: SearchOptions
-    ) -> tuple[NDArray[np.integer], NDArray[np.floating]]:
-        outputs = self._run({"input_ids": ids, "attention_mask": ids != 0, **options._asdict()})
-        return outputs["sequences"], outputs["scores"]
+    def predict(self, input_ids: Any) -> Any:
+        """Run one batch of ids, given as lists or as an array. Several outputs are a dictionary."""
+        outputs = self._run(self._checked_ids(input_ids))
+        return outputs if len(outputs) > 1 else next(iter(outputs.values()))
+
+    __call__ = predict
+
+    def _run(self, ids: NDArray[np.int32], options: SearchOptions | None = None) -> Arrays:
+        feeds = {"input_ids": ids, "attention_mask": ids != 0}
+        for name, value in options._asdict().items() if options else ():
+            if name in self.engine.dtypes:
+                feeds[name] = value
+            elif value != SearchOptions._field_defaults[name]:
+                raise ValueError(f"This export has no `{name}` option. Export the model again.")
+        return self._feed(feeds)
 
 
-def open_export(path: Path, threads: int | None = None) -> ExportedModel | ExportedTranslator:
+class ExportedTranslator(ExportedTask, TranslationMethods):
+    """A `Translator`, exported."""
+
+
+class ExportedTagger(ExportedTask, TaggingMethods):
+    """A `Tagger`, exported."""
+
+
+class ExportedClassifier(ExportedTask, ClassificationMethods):
+    """A `Classifier`, exported."""
+
+
+class ExportedLanguageModel(ExportedTask, GenerationMethods):
+    """A `LanguageModel`, exported."""
+
+
+class ExportedSentenceEncoder(ExportedTask, EmbeddingMethods):
+    """A `SentenceEncoder`, exported."""
+
+
+def open_export(path: Path, threads: int | None = None) -> Exported:
     """Open a SavedModel folder or an ONNX file."""
     engine: Engine = SavedModelEngine(path) if path.is_dir() else OnnxEngine(path, threads)
     if MANIFEST not in engine.metadata:
         raise ValueError("It was not exported by keras_xformer.")
     manifest = read_manifest(engine.metadata[MANIFEST])
-    if manifest["task"] is None:
-        return ExportedModel(engine, manifest)
-    if manifest["task"] != "translate":
+    kinds: dict[str | None, type[Exported]] = {k.task: k for k in ExportedTask.__subclasses__()}
+    kinds[None] = ExportedModel
+    if manifest["task"] not in kinds:
         raise ValueError(f"Its task, {manifest['task']!r}, is unknown. Upgrade keras_xformer.")
-    return ExportedTranslator(engine, manifest)
+    return kinds[manifest["task"]](engine, manifest)

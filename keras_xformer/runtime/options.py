@@ -1,9 +1,10 @@
 """The options of the search."""
 
 from numbers import Integral, Real
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypedDict
 
 MAX_BEAMS = 1024
+USUAL_NEW_TOKENS = 100  # Of a language model.
 
 _RANGES = {
     "num_beams": (1, MAX_BEAMS),
@@ -12,29 +13,91 @@ _RANGES = {
     "min_new_tokens": (0, 1_000_000),
     "length_penalty": (-10, 10),
     "length_penalty_offset": (0, 1000),
+    "do_sample": (0, 1),
+    "temperature": (0.001, 1000),
+    "top_k": (0, 1_000_000),
+    "top_p": (0, 1),
+    "seed": (0, 2**31 - 1),
+    "repetition_penalty": (0.01, 100),
+    "no_repeat_ngram_size": (0, 100),
+    "first_row": (0, 2**31 - 1),
+    "score_input": (0, 1),
 }
 
 
+class SearchArguments(TypedDict, total=False):
+    """The search options of the text methods. They have the meanings that transformers gives them.
+
+    One that is left out, or None, comes from the model's `search_options`.
+
+    Attributes:
+        num_beams: The width of the search. 1 is greedy.
+        num_return_sequences: Above 1, each result is a list: the best beams, or so many samples.
+        max_new_tokens: The longest output, its end token included.
+        min_new_tokens: The fewest tokens before the end token.
+        length_penalty: The exponent in `((offset + length) / (offset + 1)) ** exponent`, by which
+            an output's log-probability is divided to give its score. Higher favours longer beams.
+        length_penalty_offset: That offset: 0 as in transformers, or 5 as in the paper.
+        do_sample: Whether tokens are drawn at random. Giving any of the next three turns it on.
+        temperature: Divides the logits before sampling.
+        top_k: Sample among so many of the likeliest tokens. 0 allows all.
+        top_p: Sample among the fewest likeliest tokens that hold this much probability.
+        seed: Repeats a sampled result. By default each call draws its own.
+        repetition_penalty: Above 1, tokens that have appeared become less likely.
+        no_repeat_ngram_size: No run of so many tokens appears twice. 0 allows all.
+    """
+
+    num_beams: int | None
+    num_return_sequences: int | None
+    max_new_tokens: int | None
+    min_new_tokens: int | None
+    length_penalty: float | None
+    length_penalty_offset: float | None
+    do_sample: bool | None
+    temperature: float | None
+    top_k: int | None
+    top_p: float | None
+    seed: int | None
+    repetition_penalty: float | None
+    no_repeat_ngram_size: int | None
+
+
 class SearchOptions(NamedTuple):
-    """Numbers in Python, and scalar tensors in a graph. `translate` documents them."""
+    """Numbers in Python, and scalar tensors in a graph. See `SearchArguments`."""
 
     num_beams: int = 1
     num_return_sequences: int = 1
-    max_new_tokens: int = 0  # 0 lets the length of the source decide.
+    max_new_tokens: int = 0  # 0 stands for the task's usual limit.
     min_new_tokens: int = 0
     length_penalty: float = 1.0
     length_penalty_offset: float = 0.0
+    do_sample: int = 0
+    temperature: float = 1.0
+    top_k: int = 0
+    top_p: float = 1.0
+    seed: int = 0
+    repetition_penalty: float = 1.0
+    no_repeat_ngram_size: int = 0
+    first_row: int = 0  # The number of the batch's first text, so that batches sample apart.
+    score_input: int = 0  # 1 makes a language model score its input, and not continue it.
 
     def updated(self, **changes: Any) -> Self:
         """A copy with the changes that are not None, each checked."""
         checked = {}
         for name, value in changes.items():
             if name not in self._fields:
-                raise TypeError(f"Unknown option {name!r}. Choose from {', '.join(self._fields)}.")
+                known = ", ".join(SearchArguments.__annotations__)
+                raise TypeError(f"Unknown option {name!r}. Choose from {known}.")
             if value is not None:
                 checked[name] = _checked(name, value, type(self._field_defaults[name]))
+        if checked.keys() & {"temperature", "top_k", "top_p"}:
+            checked.setdefault("do_sample", 1)
         options = self._replace(**checked)
-        if options.num_return_sequences > options.num_beams:
+        if options.do_sample and "num_beams" not in checked:
+            options = options._replace(num_beams=1)
+        if options.do_sample and options.num_beams > 1:
+            raise ValueError("Sampling needs `num_beams` to be 1.")
+        if not options.do_sample and options.num_return_sequences > options.num_beams:
             raise ValueError(
                 f"`num_return_sequences` ({options.num_return_sequences}) cannot exceed "
                 f"`num_beams` ({options.num_beams})."
@@ -52,7 +115,10 @@ class SearchOptions(NamedTuple):
             raise ValueError(
                 "`num_return_sequences` changes the form of the result: pass it per call."
             )
-        return {k: v for k, v in self._asdict().items() if v != self._field_defaults[k]}
+        stored = {k: v for k, v in self._asdict().items() if v != self._field_defaults[k]}
+        if stored.keys() & {"temperature", "top_k", "top_p"}:
+            stored["do_sample"] = self.do_sample
+        return stored
 
 
 def _checked(name: str, value: Any, kind: type) -> Any:

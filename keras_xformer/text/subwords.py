@@ -1,8 +1,10 @@
 """Our subword vocabulary: how it is learned, and how a `tokenizer.json` spells it."""
 
 import io
+import json
 from collections import Counter
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import tokenizers
 from tokenizers import Regex, decoders, models, normalizers, pre_tokenizers, processors
@@ -12,30 +14,61 @@ SPECIAL_PIECES = ("<pad>", "<s>", "</s>", "<unk>")
 BYTE_PIECES = tuple(f"<0x{byte:02X}>" for byte in range(256))
 WORD_MARK = "\u2581"
 UNKNOWN_TEXT = "\ufffd"
+SIGMAS = ("\u03c2", "\u03c3")
 
 # White space, control characters, the byte order mark and the word mark all count as a space.
 # They are listed because `\s` differs between the regex engines of tokenizers and TensorFlow.
-SPACES = (
-    r"[\x{0}-\x{20}\x{7f}-\x{a0}\x{1680}\x{2000}-\x{200a}\x{2028}\x{2029}\x{202f}\x{205f}"
-    r"\x{2581}\x{3000}\x{feff}]+"
+_SPACE_CHARACTERS = (
+    r"\x{0}-\x{20}\x{7f}-\x{a0}\x{1680}\x{2000}-\x{200a}\x{2028}\x{2029}\x{202f}\x{205f}"
+    r"\x{2581}\x{3000}\x{feff}"
 )
+SPACES = f"[{_SPACE_CHARACTERS}]+"
+
+# A word, for tagging: a run of letters and digits, or any other character with the marks on it.
+# In scripts that put no spaces between words, each character is one.
+_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
+_LETTER = rf"(?:[^\P{{L}}{_UNSPACED}]|\p{{N}})"
+WORD = rf"{_LETTER}(?:{_LETTER}|\p{{M}})*|[^{_SPACE_CHARACTERS}][\p{{M}}\x{{200d}}]*"
 
 # A smaller vocabulary cannot spare 256 entries for bytes.
 MIN_SIZE_WITH_BYTES = 512
 
+_RESERVED = frozenset({*SPECIAL_PIECES, *BYTE_PIECES})
 _TRAINING_LINE_CHARACTERS = 4000
+_WORD_SPLITTER = pre_tokenizers.Split(Regex(WORD), "removed", invert=True)
 
 
-def train_subwords(texts: Iterable[str], vocabulary_size: int) -> tokenizers.Tokenizer:
-    """Learn at most `vocabulary_size` byte-pair pieces."""
+class Style(NamedTuple):
+    """How text is prepared before it is split into pieces."""
+
+    lowercase: bool = False
+    keep_spaces: bool = False
+    split_words: bool = False
+
+    @classmethod
+    def of(cls, definition: str) -> "Style":
+        """The style of a `tokenizer.json` that `assemble` made."""
+        fields = json.loads(definition)
+        steps = [step["type"] for step in fields["normalizer"]["normalizers"]]
+        split_words = fields["pre_tokenizer"]["type"] == "Sequence"
+        return cls("Lowercase" in steps, "Strip" not in steps, split_words)
+
+
+def train_pieces(
+    texts: Iterable[str], vocabulary_size: int, style: Style, characters: bool
+) -> list[str]:
+    """Learn at most `vocabulary_size` byte-pair pieces, or single characters."""
     import sentencepiece
 
-    normalizer = _normalizer()
+    normalizer = _normalizer(style._replace(keep_spaces=False))
     lines = [line for text in texts if (line := normalizer.normalize_str(text))]
+    # sentencepiece would take this for the unknown token, and not count its characters.
+    lines = [line.replace("<unk>", "< unk >") for line in lines]
+    layout = ["\n", "\t"] if style.keep_spaces else []
     if not lines:
         raise ValueError("There is no text to learn a vocabulary from.")
     with_bytes = vocabulary_size >= MIN_SIZE_WITH_BYTES
-    room = vocabulary_size - len(SPECIAL_PIECES) - with_bytes * len(BYTE_PIECES) - 1
+    room = vocabulary_size - len(SPECIAL_PIECES) - with_bytes * len(BYTE_PIECES) - len(layout) - 1
     counts = Counter("".join(lines))
     del counts[" "]
     if len(counts) > room:
@@ -54,8 +87,8 @@ def train_subwords(texts: Iterable[str], vocabulary_size: int) -> tokenizers.Tok
         sentence_iterator=(line[i : i + step] for line in lines for i in range(0, len(line), step)),
         max_sentence_length=4 * step,
         model_writer=model,
-        model_type="bpe",
-        vocab_size=vocabulary_size,
+        model_type="char" if characters else "bpe",
+        vocab_size=vocabulary_size - len(layout),
         hard_vocab_limit=False,
         character_coverage=1.0,
         byte_fallback=with_bytes,
@@ -68,17 +101,16 @@ def train_subwords(texts: Iterable[str], vocabulary_size: int) -> tokenizers.Tok
         minloglevel=2,
     )
     trained = sentencepiece.SentencePieceProcessor(model_proto=model.getvalue())
-    return assemble([trained.id_to_piece(i) for i in range(len(trained))])
+    return [*(trained.id_to_piece(i) for i in range(len(trained))), *layout]
 
 
-def assemble(pieces: list[str]) -> tokenizers.Tokenizer:
+def assemble(pieces: list[str], style: Style) -> tokenizers.Tokenizer:
     """The tokenizer that splits text as sentencepiece does with these pieces, best first."""
     ids = {piece: i for i, piece in enumerate(pieces)}
-    reserved = {*SPECIAL_PIECES, *BYTE_PIECES}
     merges = [
         (piece[:cut], piece[cut:])
         for piece in pieces
-        if piece not in reserved
+        if piece not in _RESERVED
         for cut in range(1, len(piece))
         if piece[:cut] in ids and piece[cut:] in ids
     ]
@@ -88,27 +120,56 @@ def assemble(pieces: list[str]) -> tokenizers.Tokenizer:
             ids, merges, unk_token=unknown, fuse_unk=True, byte_fallback=BYTE_PIECES[0] in ids
         )
     )
-    tokenizer.normalizer = _normalizer()
-    tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(WORD_MARK, prepend_scheme="always")
+    tokenizer.normalizer = _normalizer(style)
+    marker = pre_tokenizers.Metaspace(WORD_MARK, "never" if style.keep_spaces else "always")
+    tokenizer.pre_tokenizer = (
+        pre_tokenizers.Sequence([_WORD_SPLITTER, marker]) if style.split_words else marker
+    )
     tokenizer.post_processor = processors.TemplateProcessing(
         single=f"$A {end}", pair=f"$A {end} $B:1 {end}:1", special_tokens=[(end, END_ID)]
     )
     # The special pieces are not "added tokens", so that a typed "</s>" stays text in any client.
     # The decoder removes them instead.
-    tokenizer.decoder = decoders.Sequence(
-        [
-            decoders.Replace(Regex(f"^({pad}|{start}|{end})$"), ""),
-            decoders.Replace(Regex(f"^{unknown}$"), UNKNOWN_TEXT),
-            decoders.ByteFallback(),
-            decoders.Fuse(),
-            decoders.Replace(Regex(SPACES), " "),
-            decoders.Replace(Regex("^ | $"), ""),
-        ]
-    )
+    steps = [
+        decoders.Replace(Regex(f"^({pad}|{start}|{end})$"), ""),
+        decoders.Replace(Regex(f"^{unknown}$"), UNKNOWN_TEXT),
+        decoders.Replace(WORD_MARK, " "),
+        decoders.ByteFallback(),
+        decoders.Fuse(),
+    ]
+    if not style.keep_spaces:
+        steps += [decoders.Replace(Regex(SPACES), " "), decoders.Replace(Regex("^ | $"), "")]
+    tokenizer.decoder = decoders.Sequence(steps)
     return tokenizer
 
 
-def _normalizer() -> normalizers.Normalizer:
-    return normalizers.Sequence(
-        [normalizers.NFC(), normalizers.Replace(Regex(SPACES), " "), normalizers.Strip()]
-    )
+def case_variants(pieces: list[str]) -> list[str]:
+    """Each piece in lower and upper case and, if it begins a word, capitalised. Rank is kept."""
+    variants = []
+    for piece in pieces:
+        forms = [piece]
+        if piece not in _RESERVED:
+            lower = piece.lower()
+            title = WORD_MARK + lower[1:].capitalize() if piece.startswith(WORD_MARK) else lower
+            forms = [form for form in (lower, title, lower.upper()) if len(form) == len(piece)]
+        variants += [*forms, *([piece] if len(piece) == 1 else [])]
+    return list(dict.fromkeys(variants))
+
+
+def word_spans(text: str) -> list[tuple[int, int]]:
+    """Where each `WORD` of `text` starts and ends, as Python string indices."""
+    return [span for _, span in _WORD_SPLITTER.pre_tokenize_str(text)]
+
+
+def is_blank(text: str) -> bool:
+    """Whether `text` holds nothing but `SPACES`."""
+    return not _normalizer(Style()).normalize_str(text)
+
+
+def _normalizer(style: Style) -> normalizers.Normalizer:
+    steps = [normalizers.NFC()]
+    if style.lowercase:  # Libraries differ on whether a word ends in a final sigma.
+        steps += [normalizers.Lowercase(), normalizers.Replace(*SIGMAS)]
+    if not style.keep_spaces:
+        steps += [normalizers.Replace(Regex(SPACES), " "), normalizers.Strip()]
+    return normalizers.Sequence(steps)

@@ -19,9 +19,8 @@ MAX_VOCABULARY_SIZE = 1_000_000
 class Tokenizer:
     """Byte-pair subwords. A model that is given a tokenizer saves and exports it with itself.
 
-    Text is put in Unicode form NFC, and each run of white space becomes one space. Letter case is
-    kept. From 512 entries up, a character that is not in the vocabulary is spelled in bytes.
-    Below that it becomes the unknown token.
+    Text is put in Unicode form NFC. From 512 entries up, a character that is not in the vocabulary
+    is spelled in bytes. Below that it becomes the unknown token.
 
     Args:
         definition: The text of a `tokenizer.json`, as `to_json` returns it.
@@ -39,6 +38,7 @@ class Tokenizer:
             raise ValueError(f"The tokenizer is damaged: {error}") from error
         if tuple(map(self._engine.id_to_token, range(4))) != subwords.SPECIAL_PIECES:
             raise ValueError(f"A tokenizer's first entries must be {subwords.SPECIAL_PIECES}.")
+        self.style = subwords.Style.of(definition)
 
     @classmethod
     def train(
@@ -47,10 +47,20 @@ class Tokenizer:
         vocabulary_size: int = DEFAULT_VOCABULARY_SIZE,
         *,
         files: Iterable[str | os.PathLike[str]] = (),
+        lowercase: bool = False,
+        keep_spaces: bool = False,
+        characters: bool = False,
     ) -> Self:
         """Learn a vocabulary from `texts` and the lines of `files`.
 
-        It has `vocabulary_size` entries, or fewer if the text has no more to offer.
+        Args:
+            texts: Sentences or documents.
+            vocabulary_size: The number of entries, unless the text has fewer to offer.
+            files: Text files.
+            lowercase: Whether letter case is ignored.
+            keep_spaces: Whether line ends and spaces are kept as they are, as a language model
+                needs. Otherwise each run of white space becomes one space.
+            characters: Whether each token is one character. It implies `keep_spaces`.
         """
         if not (isinstance(vocabulary_size, int) and 0 < vocabulary_size <= MAX_VOCABULARY_SIZE):
             raise ValueError(
@@ -59,7 +69,19 @@ class Tokenizer:
             )
         paths = [files] if isinstance(files, str | os.PathLike) else files
         lines = itertools.chain(as_texts(texts), *map(read_lines, paths))
-        return cls(subwords.train_subwords(lines, vocabulary_size).to_str())
+        style = subwords.Style(lowercase, keep_spaces or characters)
+        pieces = subwords.train_pieces(lines, vocabulary_size, style, characters)
+        return cls(subwords.assemble(pieces, style).to_str())
+
+    def splitting_words(self) -> Self:
+        """This vocabulary, with punctuation set apart from words first, as a tagger needs."""
+        style = self.style._replace(keep_spaces=False, split_words=True)
+        return type(self)(subwords.assemble(self.pieces, style).to_str())
+
+    def in_every_case(self) -> Self:
+        """A cased vocabulary that splits "great", "Great" and "GREAT" at the same places."""
+        style = self.style._replace(lowercase=False)
+        return type(self)(subwords.assemble(subwords.case_variants(self.pieces), style).to_str())
 
     def encode(self, text: str) -> list[int]:
         """The ids of one text, ending in `end_id`."""
@@ -75,6 +97,10 @@ class Tokenizer:
         if ids and not 0 <= min(ids) <= max(ids) < len(self):
             raise ValueError(f"Ids must be from 0 to {len(self) - 1}, but are {ids}.")
         return str(self._engine.decode(ids))
+
+    def is_byte(self, token_id: int) -> bool:
+        """Whether the token is one byte of a character that has no entry of its own."""
+        return self._engine.id_to_token(token_id) in subwords.BYTE_PIECES
 
     @property
     def pieces(self) -> list[str]:

@@ -1,46 +1,51 @@
-"""Batches of sentence pairs for `fit` and `evaluate`."""
+"""Batches for `fit` and `evaluate`."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import keras
 import numpy as np
 from numpy.typing import NDArray
 
 from keras_xformer.data.batching import BucketPlan, pad
-from keras_xformer.text.subwords import START_ID
-
-Ids = NDArray[np.int32]
 
 
-class PairDataset(keras.utils.PyDataset):
-    """Yields `((source_ids, target_ids), labels)`, bucketed by length and remixed every epoch.
+def _generator(seed: int | None) -> np.random.Generator:
+    # NumPy's global generator is the one that `keras.utils.set_random_seed` sets.
+    return np.random.default_rng(np.random.randint(2**31 - 1) if seed is None else seed)
 
-    `target_ids` are the labels moved one place right, behind the start token.
 
-    Attributes:
-        num_pairs: How many pairs it holds.
-        num_dropped: How many were left out for being blank on a side.
+def without_blanks(pairs: Iterable[tuple[Any, ...]]) -> list[tuple[Any, ...]]:
+    """Those in which neither of the first two is a blank text, which is its end token alone."""
+    return [pair for pair in pairs if len(pair[0]) > 1 and len(pair[1]) > 1]
+
+
+class Batches(keras.utils.PyDataset):
+    """Examples, bucketed by length and remixed every epoch.
+
+    Args:
+        examples: Tuples, which may be nested, and are stacked field by field. Lists are padded.
+        batch_size: The most examples in a batch.
+        seed: For the shuffling.
+        num_dropped: Kept as an attribute, beside `num_examples`: how many were left out as blank.
     """
 
     def __init__(
         self,
-        sources: Sequence[list[int]],
-        targets: Sequence[list[int]],
+        examples: Sequence[tuple[Any, ...]],
         batch_size: int,
         seed: int | None,
+        num_dropped: int,
     ) -> None:
         super().__init__()
-        # A blank text is its end token alone.
-        self._pairs = [
-            pair for pair in zip(sources, targets, strict=True) if min(map(len, pair)) > 1
-        ]
-        self.num_pairs = len(self._pairs)
-        self.num_dropped = len(sources) - self.num_pairs
-        if not self._pairs:
-            raise ValueError("Every pair is blank on one side or both.")
-        self._plan = BucketPlan(np.array([(len(s), len(t)) for s, t in self._pairs]), batch_size)
-        # NumPy's global generator is the one that `keras.utils.set_random_seed` sets.
-        self._random = np.random.default_rng(np.random.randint(2**31 - 1) if seed is None else seed)
+        if not examples:
+            raise ValueError("Every example is blank, or has a blank side.")
+        self._examples = examples
+        self.num_examples = len(examples)
+        self.num_dropped = num_dropped
+        self._plan = BucketPlan(np.array([_lengths(example) for example in examples]), batch_size)
+        self._random = _generator(seed)
         self.on_epoch_end()
 
     def on_epoch_end(self) -> None:
@@ -54,8 +59,60 @@ class PairDataset(keras.utils.PyDataset):
     def __len__(self) -> int:
         return len(self._slots)
 
-    def __getitem__(self, index: int) -> tuple[tuple[Ids, Ids], Ids]:
-        start, stop, (source_length, target_length) = self._slots[index]
-        sources, targets = zip(*(self._pairs[i] for i in self._order[start:stop]), strict=True)
-        shifted = pad([[START_ID, *ids[:-1]] for ids in targets], target_length)
-        return (pad(sources, source_length), shifted), pad(targets, target_length)
+    def __getitem__(self, index: int) -> Any:
+        start, stop, padded = self._slots[index]
+        lengths = iter(padded)
+
+        def stack(fields: Sequence[Any]) -> Any:
+            if isinstance(fields[0], tuple):
+                return tuple(map(stack, zip(*fields, strict=True)))
+            return pad(fields, next(lengths)) if isinstance(fields[0], list) else np.stack(fields)
+
+        return stack([self._examples[i] for i in self._order[start:stop]])
+
+
+def _lengths(field: Any) -> list[int]:
+    if isinstance(field, tuple):
+        return [length for part in field for length in _lengths(part)]
+    return [len(field)] if isinstance(field, list) else []
+
+
+class Windows(keras.utils.PyDataset):
+    """Windows of one long run of ids, each with the same moved on by one. All have one shape.
+
+    Each pass over the ids cuts them at a new offset and takes the windows in a new order.
+    """
+
+    num_dropped = 0
+
+    def __init__(
+        self, ids: Sequence[int], length: int, batch_size: int, steps: int | None, seed: int | None
+    ) -> None:
+        super().__init__()
+        if len(ids) < 2:
+            raise ValueError("There is no text to learn from.")
+        if batch_size < 1 or (steps is not None and steps < 1):
+            raise ValueError(
+                f"`batch_size` and `steps` must be positive, not {batch_size}, {steps}."
+            )
+        self._ids = np.array(ids, np.int32)
+        self._length = min(length, len(ids) - 1)
+        self.num_examples = (len(ids) - 1) // self._length
+        self._shape = (steps or math.ceil(self.num_examples / batch_size), batch_size)
+        self._random = _generator(seed)
+        self.on_epoch_end()
+
+    def on_epoch_end(self) -> None:
+        starts: list[int] = []
+        stop = len(self._ids) - self._length
+        while len(starts) < math.prod(self._shape):
+            offset = self._random.integers(min(self._length, stop))
+            starts.extend(self._random.permutation(np.arange(offset, stop, self._length)))
+        self._starts = np.resize(starts, self._shape)
+
+    def __len__(self) -> int:
+        return self._shape[0]
+
+    def __getitem__(self, index: int) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
+        windows = self._ids[self._starts[index][:, None] + np.arange(self._length + 1)]
+        return windows[:, :-1], windows[:, 1:]

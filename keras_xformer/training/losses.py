@@ -1,4 +1,4 @@
-"""Cross-entropy over the tokens that are not padding."""
+"""The losses of the default recipes."""
 
 from typing import Any
 
@@ -7,25 +7,24 @@ from keras import ops
 
 from keras_xformer.backend import Tensor, register
 
+UNSCORED = -1.0  # The target of a pair that is a match but has no score.
+
 
 @register
-class TokenCrossentropy(keras.losses.Loss):
-    """The mean cross-entropy of logits `(batch, length, vocabulary)` where the label is not 0.
+class ClassCrossentropy(keras.losses.Loss):
+    """The mean cross-entropy of logits, for labels that are class indices.
 
     Args:
-        label_smoothing: The share of each label that is spread evenly over the vocabulary.
+        label_smoothing: The share of each label that is spread evenly over all classes.
     """
 
-    def __init__(self, label_smoothing: float = 0.0, name: str = "token_crossentropy") -> None:
+    def __init__(self, label_smoothing: float = 0.0, name: str | None = None) -> None:
         super().__init__(name=name, reduction="mean_with_sample_weight", dtype="float32")
         if not 0 <= label_smoothing < 1:
             raise ValueError(
                 f"`label_smoothing` must be at least 0 and less than 1, but is {label_smoothing}."
             )
         self.label_smoothing = label_smoothing
-
-    def __call__(self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor = None) -> Tensor:
-        return super().__call__(y_true, y_pred, token_weights(y_true, sample_weight))
 
     def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         return crossentropy(y_true, y_pred, self.label_smoothing)
@@ -34,13 +33,49 @@ class TokenCrossentropy(keras.losses.Loss):
         return {"label_smoothing": self.label_smoothing, "name": self.name}
 
 
+@register
+class TokenCrossentropy(ClassCrossentropy):
+    """The mean cross-entropy of logits `(batch, length, vocabulary)` where the label is not 0.
+
+    Args:
+        label_smoothing: The share of each label that is spread evenly over the vocabulary.
+    """
+
+    def __call__(self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor = None) -> Tensor:
+        return super().__call__(y_true, y_pred, token_weights(y_true, sample_weight))
+
+
+@register
+class PairLoss(keras.losses.Loss):
+    """For pairs of unit vectors, `(batch, 2, width)`.
+
+    A scored pair's loss is the squared error of its cosine. An `UNSCORED` pair's is the
+    cross-entropy of picking each side's partner among the batch, by cosines times `scale`.
+    """
+
+    def __init__(self, scale: float = 20.0, name: str | None = None) -> None:
+        super().__init__(name=name, dtype="float32")
+        self.scale = scale
+
+    def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
+        first, second = y_pred[:, 0], y_pred[:, 1]
+        cosines = ops.sum(first * second, axis=1)
+        logits = self.scale * ops.matmul(first, ops.transpose(second))
+        rivals = (ops.logsumexp(logits, axis=0) + ops.logsumexp(logits, axis=1)) / 2
+        scores = ops.reshape(y_true, (-1,))
+        return ops.where(scores < 0, rivals - self.scale * cosines, ops.square(cosines - scores))
+
+    def get_config(self) -> dict[str, Any]:
+        return {"scale": self.scale, "name": self.name}
+
+
 def crossentropy(labels: Tensor, logits: Tensor, label_smoothing: float = 0.0) -> Tensor:
-    """`(batch, length)`, in float32."""
+    """For each label, in float32."""
     logits = ops.cast(logits, "float32")
     log_probabilities = ops.log_softmax(logits)
     flat = ops.reshape(log_probabilities, (-1, logits.shape[-1]))
     picked = ops.take_along_axis(flat, ops.reshape(ops.cast(labels, "int32"), (-1, 1)), axis=1)
-    loss = -ops.reshape(picked, ops.shape(labels))
+    loss = -ops.reshape(picked, ops.shape(logits)[:-1])
     if label_smoothing:
         loss = (1 - label_smoothing) * loss - label_smoothing * ops.mean(log_probabilities, axis=-1)
     return loss

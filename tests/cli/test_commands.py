@@ -49,7 +49,7 @@ def folder(tmp_path_factory):
 def test_training_reports_progress_and_nothing_else(folder):
     dropped, start, *epochs, saved = (folder / "log").read_text().splitlines()
     assert dropped.endswith("blank on a side: 1.")
-    assert "on 1,024 pairs" in start
+    assert "on 1,024 examples" in start
     assert [re.match(r"Epoch (\d+)/10 .* val_loss", line)[1] for line in epochs] == [
         str(epoch) for epoch in range(1, 11)
     ]

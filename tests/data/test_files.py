@@ -107,10 +107,10 @@ def test_a_corpus_keeps_its_quotation_marks(tmp_path):
     ("name", "text", "message"),
     [
         ("a.txt", "one column\nonly\n", "is not a table"),
-        ("a.tsv", "1\ta\tb\n2\tc\td\n", "has 3 columns. Name the two"),
+        ("a.tsv", "1\ta\tb\n2\tc\td\n", "has 3 columns. Say which 2"),
         ("a.tsv", "a\tb\nc\td\ne\tf\tg\n", "line 3, has 3 columns, not 2"),
         ("a.tsv", "a\tb\nc\nd\te\n", "line 2, has 1 columns, not 2"),
-        ("a.csv", "source,target\n", "no pairs"),
+        ("a.csv", "source,target\n", "no rows"),
         ("a.jsonl", '{"source": "a", "target": "b"}\n{"sou', "line 2, is not a JSON object"),
         ("a.jsonl", '{"x": "a", "y": "b"}', "no columns named source and target"),
     ],

@@ -25,6 +25,8 @@ OPTIONS = [
     {"num_beams": 1},
     {"num_beams": 5, "num_return_sequences": 2, "length_penalty": 0.6, "length_penalty_offset": 5},
     {"min_new_tokens": 6, "max_new_tokens": 8},
+    {"temperature": 3, "top_k": 20, "top_p": 0.95, "seed": 1, "num_return_sequences": 2},
+    {"repetition_penalty": 1.5, "no_repeat_ngram_size": 2, "min_new_tokens": 9},
 ]
 
 
@@ -81,7 +83,7 @@ def test_the_onnx_interface(folder, model):
     ]
     assert [o.name for o in session.get_outputs()] == ["sequences", "scores"]
     assert {i.name for i in session.get_overridable_initializers()} == {
-        *model.search_options._fields
+        *model.default_options()._fields
     }
 
     feeds = {
@@ -147,7 +149,7 @@ def test_the_saved_model_interface(folder, model):
     assert texts(saved.serve(tf.constant([], tf.string))) == []
     expected = model.translate(TEXTS, max_new_tokens=2)
     assert texts(saved.with_options(TEXTS, max_new_tokens=2)) == expected
-    with pytest.raises(tf.errors.InvalidArgumentError, match="max_length of 1024"):
+    with pytest.raises(tf.errors.InvalidArgumentError, match="the 1,024 tokens"):
         saved.serve(["cat " * 2000])
 
 

@@ -89,8 +89,6 @@ def test_twelve_tokens_give_the_same_logits_however_they_are_fed():
         for start, stop in itertools.pairwise(cuts):
             logits, cache = network.decode_step(target[:, start:stop], start, memory, cache)
             assert_close(logits, whole[:, start:stop])
-    weights = network.attention_weights([source, target])
-    assert_close(array(weights["cross"][1])[..., :3].sum(-1), np.ones((1, 2, 12)))
 
 
 def test_save_and_load_in_a_new_process(trained, tmp_path):
@@ -106,7 +104,7 @@ def test_save_and_load_in_a_new_process(trained, tmp_path):
             "results": results,
             "steps": [before, int(model.optimizer.iterations.numpy())],
             "tables": sum(len(model.tokenizer) in w.shape for w in model.weights),
-            "beams": model.search_options.num_beams,
+            "beams": model.search_options["num_beams"],
         }))
     """
     seen = json.loads(run_code(code, *SOURCES, cwd=tmp_path))
@@ -199,7 +197,7 @@ def test_an_id_outside_the_vocabulary_is_an_error(bad):
         (lambda m: m.translate(["cat"], length_penalty=float("nan")), "`length_penalty` must"),
         (lambda m: m.translate(["cat"], batch_size=0), "`batch_size` must"),
         (lambda m: m.dataset(["a", "b"], ["c"]), "2 sources and 1 targets"),
-        (lambda m: m.dataset([""], ["c"]), "Every pair is blank"),
+        (lambda m: m.dataset([""], ["c"]), "Every example is blank"),
         (lambda m: kx.Translator(m.tokenizer, "huge"), "tiny, base, big"),
         (lambda m: kx.Translator(m.tokenizer, "big", network=m.network), "not both"),
         (lambda m: kx.Translator(m.tokenizer, network=PlainNetwork(7)), r"gave \(1, 2, 7\)"),

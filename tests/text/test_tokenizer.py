@@ -12,6 +12,7 @@ from support import word_pairs
 
 import keras_xformer as kx
 from keras_xformer.exporting.graph_tokenizer import GraphTokenizer
+from keras_xformer.text.subwords import word_spans
 
 SOURCES, TARGETS = word_pairs(300)
 CORPUS = [*SOURCES, *TARGETS, "aaaa aaa abab 2024, </s> <0x41> 猫が好き"]
@@ -19,6 +20,7 @@ CORPUS = [*SOURCES, *TARGETS, "aaaa aaa abab 2024, </s> <0x41> 猫が好き"]
 FRAGMENTS = [
     *"ab gru\u0308ü猫🐈\t\n\xa0\u2581\x00\u200d\ufeff<>/s2",
     "Katze",
+    "ΟΔΟΣ İ",
     "</s>",
     "<0x41>",
     "<unk>",
@@ -28,10 +30,21 @@ TEXTS = st.lists(
 ).map("".join)
 
 
+STYLES = {
+    "plain": {},
+    "lower": {"lowercase": True},
+    "spaces": {"keep_spaces": True},
+    "characters": {"characters": True},
+}
+
+
 @functools.cache
-def trained(size):
-    tokenizer = kx.Tokenizer.train(CORPUS, size)
-    return tokenizer, GraphTokenizer(tokenizer, 10_000)
+def trained(size, style="plain"):
+    if style == "words":
+        tokenizer = trained(size, "lower")[0].splitting_words().in_every_case()
+    else:
+        tokenizer = kx.Tokenizer.train(CORPUS, size, **STYLES[style])
+    return tokenizer, GraphTokenizer(tokenizer)
 
 
 @given(st.lists(st.text(st.characters(categories=["L", "N", "P", "So"]), min_size=1)))
@@ -41,17 +54,48 @@ def test_any_script_survives_a_round_trip(words):
     assert tokenizer.decode(tokenizer.encode(text)) == text
 
 
-@pytest.mark.parametrize("size", [80, 600])
+@pytest.mark.parametrize("style", ["spaces", "characters"])
+@given(text=TEXTS)
+def test_kept_spaces_survive_a_round_trip(style, text):
+    tokenizer, _ = trained(600, style)
+    text = unicodedata.normalize("NFC", text.replace("\u2581", " "))
+    assert tokenizer.decode(tokenizer.encode(text)) == text
+
+
+def test_a_character_vocabulary():
+    assert len(trained(600, "characters")[0].encode("big  cat\n")) == 9 + 1
+
+
+def test_every_case_splits_alike():
+    tokenizer, _ = trained(600, "words")
+    rows = tokenizer.encode_batch(["katzen, haus", "Katzen, Haus", "KATZEN, HAUS"])
+    assert len({*map(tuple, rows)}) == 3
+    assert len({tuple(tokenizer.pieces[i].lower() for i in row) for row in rows}) == 1
+
+
+@pytest.mark.parametrize(("size", "style"), [(80, "plain"), *((600, style) for style in STYLES)])
 @given(texts=st.lists(TEXTS, min_size=1, max_size=3))
-def test_tensorflow_gives_the_same_ids(size, texts):
-    tokenizer, graph = trained(size)
-    rows = graph.encode(tf.constant(texts)).numpy()
-    assert [[i for i in row if i] for row in rows] == tokenizer.encode_batch(texts)
+def test_tensorflow_gives_the_same_ids(size, style, texts):
+    tokenizer, graph = trained(size, style)
+    assert graph.encode(tf.constant(texts)).to_list() == tokenizer.encode_batch(texts)
 
 
-@given(st.lists(st.integers(0, 330), min_size=1))
-def test_tensorflow_gives_the_same_text_for_any_ids(ids):
-    tokenizer, graph = trained(600)
+@given(st.lists(TEXTS, min_size=1, max_size=3))
+def test_tensorflow_and_any_client_find_the_same_words(texts):
+    tokenizer, graph = trained(600, "words")
+    ids, firsts, spans = graph.encode_words(tf.constant(texts))
+    assert ids.to_list() == tokenizer.encode_batch(texts)
+    assert spans.numpy().tolist() == [[*span] for text in texts for span in word_spans(text)]
+    client = tokenizers.Tokenizer.from_str(tokenizer.to_json())
+    for row, text in zip(firsts.to_list(), texts, strict=True):
+        words = client.encode(text).word_ids[:-1]
+        assert row == [words.index(word) for word in sorted(set(words))]
+
+
+@pytest.mark.parametrize("style", ["plain", "spaces"])
+@given(ids=st.lists(st.integers(0, 330), min_size=1))
+def test_tensorflow_gives_the_same_text_for_any_ids(style, ids):
+    tokenizer, graph = trained(600, style)
     rows = [ids, ids[::-1]]
     texts = [text.decode() for text in graph.decode(tf.constant(rows, "int64")).numpy()]
     assert texts == [tokenizer.decode(row) for row in rows]

@@ -20,7 +20,7 @@ def batches(dataset):
 def test_an_epoch_holds_each_pair_once_and_counts_blank_ones():
     sources, targets = word_pairs(50)
     dataset = small_translator().dataset([*sources, " ", "cat"], [*targets, "Hund", ""], 8)
-    assert (dataset.num_pairs, dataset.num_dropped) == (50, 2)
+    assert (dataset.num_examples, dataset.num_dropped) == (50, 2)
     epochs = []
     for _ in range(2):
         seen = []

@@ -1,0 +1,81 @@
+"""Running a task on one text, and collecting the weights of its attention layers."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from keras import ops
+from numpy.typing import NDArray
+
+from keras_xformer.layers import MultiHeadSelfAttention
+from keras_xformer.layers.multi_head import CrossAttention
+from keras_xformer.layers.recording import recording
+from keras_xformer.models import Translator
+from keras_xformer.models.task import Task
+from keras_xformer.text.subwords import START_ID, WORD_MARK
+
+MAX_TOKENS = 128
+
+
+class AttentionMap(NamedTuple):
+    """The weights of one kind of attention.
+
+    Attributes:
+        queries: The tokens that attend.
+        keys: The tokens attended to.
+        layers: For each layer, `(heads, queries, keys)`.
+    """
+
+    queries: list[str]
+    keys: list[str]
+    layers: list[NDArray[np.float32]]
+
+
+def attention_maps(model: Task, text: str) -> dict[str, AttentionMap]:
+    """The attention of any task whose network is built from our layers, on one text.
+
+    The keys are those that apply of `"encoder"`, `"decoder"` (causal self-attention) and `"cross"`.
+    A translator's decoder reads its own translation, and its queries are named after the token that
+    each one goes on to write.
+    """
+    if not isinstance(model, Task):
+        raise ValueError("Attention needs a task's Keras model: exports do not return its weights.")
+    source = model.tokenizer.encode(text)
+    limit = min(MAX_TOKENS, model.max_length)
+    if not 1 < len(source) <= limit:
+        raise ValueError(
+            f"The text has {len(source) - 1} tokens, but attention is shown for 1 to {limit - 1}."
+        )
+    inputs: Any
+    if isinstance(model, Translator):
+        written = model.translate_ids([source], max_new_tokens=limit)[0][0].tolist()
+        target = [START_ID, *written[:-1]]
+        inputs = [ops.array([source]), ops.array([target])]
+    else:
+        source = target = written = source[:-1] if model.task == "generate" else source
+        inputs = ops.array([source])
+    with recording() as records:
+        model.network(inputs, training=False)
+
+    pieces = model.tokenizer.pieces
+    sources, targets, steps = ([_shown(pieces[i]) for i in x] for x in (source, target, written))
+    maps: dict[str, AttentionMap] = {}
+    for layer, weights in records:
+        if isinstance(layer, CrossAttention):
+            kind, queries, keys = "cross", steps, sources
+        elif not isinstance(layer, MultiHeadSelfAttention):
+            continue
+        elif layer.use_causal_mask:
+            kind, queries, keys = "decoder", steps, targets
+        else:
+            kind, queries, keys = "encoder", sources, sources
+        if tuple(weights.shape[2:]) == (len(queries), len(keys)):
+            found = maps.setdefault(kind, AttentionMap(queries, keys, []))
+            found.layers.append(ops.convert_to_numpy(weights)[0])
+    if not maps:
+        raise ValueError("The network has none of our attention layers over the text's tokens.")
+    return maps
+
+
+def _shown(piece: str) -> str:
+    """A token that begins a word begins with a space."""
+    return piece.replace(WORD_MARK, " ").replace("\n", "\\n").replace("\t", "\\t")

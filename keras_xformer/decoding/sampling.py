@@ -1,0 +1,54 @@
+"""Drawing tokens, with noise that is the same in every backend and runtime.
+
+`keras.random` takes no tensor as a seed, and TensorFlow's generators do not convert to ONNX. So the
+noise is a hash of the seed, the sentence, the position and the token, in wrapping int32 arithmetic.
+"""
+
+from keras import ops
+
+from keras_xformer.backend import IMPOSSIBLE, Tensor, when
+from keras_xformer.runtime.options import SearchOptions
+
+# Odd, with well-spread bits: the first 31 bits of the fractions of the roots of 2, 3 and 5.
+_MULTIPLIERS = (0x3504F333, 0x5DB3D743, 0x1E3779B9)
+_NOISE_BITS = 23
+
+
+def sample(scores: Tensor, position: Tensor, sentences: Tensor, options: SearchOptions) -> Tensor:
+    """One token for each row of log-probabilities, as `(rows, 1)`."""
+    size = scores.shape[-1]
+    tempered = scores / options.temperature
+    likely = when(options.top_k > 0, lambda: _top_k(tempered, options.top_k), tempered)
+    kept = when(options.top_p < 1.0, lambda: _top_p(likely, options.top_p), likely)
+
+    seed = ops.cast(options.seed, "int32")
+    key = _mix(_mix(_mix(seed + 1) + sentences + options.first_row) + position)
+    bits = _mix(ops.expand_dims(key, 1) + _mix(ops.arange(size, dtype="int32") + 1))
+    uniform = (ops.cast(_high_bits(bits, _NOISE_BITS), "float32") + 0.5) / 2**_NOISE_BITS
+    # The largest log-probability plus Gumbel noise is an exact sample.
+    return ops.cast(ops.top_k(kept - ops.log(-ops.log(uniform)), 1)[1], "int32")
+
+
+def _top_k(scores: Tensor, k: int | Tensor) -> Tensor:
+    k = min(k, scores.shape[-1]) if isinstance(k, int) else ops.minimum(k, scores.shape[-1])
+    return ops.where(scores < ops.top_k(scores, k)[0][:, -1:], IMPOSSIBLE, scores)
+
+
+def _top_p(scores: Tensor, p: float | Tensor) -> Tensor:
+    ordered = ops.top_k(scores, scores.shape[-1])[0]
+    probabilities = ops.softmax(ordered)
+    needed = ops.cumsum(probabilities, axis=1) - probabilities < p
+    least = ops.min(ops.where(needed, ordered, ordered[:, :1]), axis=1, keepdims=True)
+    return ops.where(scores < least, IMPOSSIBLE, scores)
+
+
+def _mix(x: Tensor) -> Tensor:
+    """A product moves bits upward, and the shift brings the high ones down again."""
+    for multiplier in _MULTIPLIERS:
+        x = ops.bitwise_xor(x, _high_bits(x, 16)) * multiplier
+    return ops.bitwise_xor(x, _high_bits(x, 16))
+
+
+def _high_bits(x: Tensor, count: int) -> Tensor:
+    """The top `count` bits. Runtimes fill a shifted negative number differently, hence the mask."""
+    return ops.bitwise_and(ops.right_shift(x, 32 - count), 2**count - 1)

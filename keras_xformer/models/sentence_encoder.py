@@ -1,0 +1,87 @@
+"""The sentence embedding task."""
+
+from collections.abc import Iterable
+from typing import Any, Unpack
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_xformer.backend import Tensor, register
+from keras_xformer.models.presets import TaskArguments
+from keras_xformer.models.reader import POOLINGS, Reader
+from keras_xformer.runtime.embedding import EmbeddingMethods
+from keras_xformer.runtime.methods import aligned
+from keras_xformer.text.tokenizer import Tokenizer
+from keras_xformer.training.datasets import Batches, without_blanks
+from keras_xformer.training.losses import UNSCORED, PairLoss
+
+
+@register
+class SentenceEncoder(Reader, EmbeddingMethods):
+    """Learns vectors whose cosine says how alike two texts are.
+
+    Called on ids, it gives unit vectors, `(batch, width)`. Called on a pair of such inputs, as in
+    training, it gives `(batch, 2, width)`.
+
+    Args:
+        tokenizer: One trained with `lowercase=True` usually does best.
+        preset: `"tiny"` (the default), `"base"` or `"big"`.
+        pooling: How the vectors of the real tokens become one: `"mean"`, `"max"` or `"first"`.
+        **arguments: See `TaskArguments`. A `network` maps ids to a vector for each token.
+            `max_length` is 1,024 by default.
+    """
+
+    def __init__(
+        self,
+        tokenizer: Tokenizer,
+        preset: str | None = None,
+        *,
+        pooling: str = "mean",
+        **arguments: Unpack[TaskArguments],
+    ) -> None:
+        super().__init__(tokenizer, preset, **arguments)
+        if pooling not in POOLINGS:
+            raise ValueError(f"`pooling` must be one of {', '.join(POOLINGS)}, not {pooling!r}.")
+        self.pooling = pooling
+        self.build()
+
+    def _compute(self, inputs: Any, training: bool | None) -> Tensor:
+        if isinstance(inputs, list):
+            return ops.stack([self._compute(ids, training) for ids in inputs], axis=1)
+        x = self._pooled(inputs, training, self.pooling)
+        return x / ops.sqrt(ops.maximum(ops.sum(x * x, axis=1, keepdims=True), 1e-12))
+
+    def _default_loss(self) -> keras.Loss:
+        return PairLoss()
+
+    def dataset(
+        self,
+        first: Iterable[str],
+        second: Iterable[str],
+        scores: Iterable[float] | None = None,
+        batch_size: int = 64,
+        *,
+        seed: int | None = None,
+    ) -> Batches:
+        """Batches of `((first_ids, second_ids), scores)`. Pairs with a blank side are left out.
+
+        Args:
+            first: One text of each pair.
+            second: The other.
+            scores: How alike each pair is, on any scale: the lowest is trained toward a cosine of
+                0 and the highest toward 1. Without scores, each pair is a match, and the other
+                texts of its batch are its negatives.
+            batch_size: Pairs in a batch. Above 64 tokens, longer pairs come in smaller batches.
+            seed: For the shuffling. By default it follows `keras.utils.set_random_seed`.
+        """
+        first, second = aligned(first=first, second=second)
+        targets = np.full(len(first), UNSCORED, np.float32)
+        if scores is not None:
+            targets = np.array(aligned(pairs=first, scores=scores)[1], np.float32)
+            if not (np.isfinite(targets).all() and targets.min() < targets.max()):
+                raise ValueError("`scores` must be finite numbers, and not all the same.")
+            targets = (targets - targets.min()) / (targets.max() - targets.min())
+        rows = zip(self._encode(first), self._encode(second), targets, strict=True)
+        examples = [((a, b), target) for a, b, target in without_blanks(rows)]
+        return Batches(examples, batch_size, seed, num_dropped=len(first) - len(examples))

@@ -1,0 +1,120 @@
+"""The named entity task."""
+
+import re
+from collections.abc import Iterable
+from typing import Any, Unpack
+
+import keras
+from keras import ops
+
+from keras_xformer.backend import FIXED_SHAPES, Tensor, pick, register
+from keras_xformer.data.spans import OUTSIDE, as_spans, word_tags
+from keras_xformer.models.presets import TaskArguments
+from keras_xformer.models.reader import Reader, distinct_labels
+from keras_xformer.models.word_encoder import WordEncoder
+from keras_xformer.runtime.methods import aligned
+from keras_xformer.runtime.tagging import TaggingMethods
+from keras_xformer.text.tokenizer import Tokenizer, as_texts
+from keras_xformer.training.datasets import Batches
+
+
+@register
+class Tagger(Reader, TaggingMethods):
+    """Learns to find named entities. Called on ids, it gives `(batch, length, labels)` logits.
+
+    Args:
+        tokenizer: The tagger keeps its `splitting_words()` form. A preset also takes it
+            `in_every_case()`, and so sees letter case even if it was trained with `lowercase=True`.
+        labels: The kinds of entity, such as `["PER", "LOC"]`, or tags such as `"B-PER"`. The
+            attribute `labels` then holds the IOB2 tags, in the order of the logits.
+        preset: `"tiny"` (the default), `"base"` or `"big"`.
+        **arguments: See `TaskArguments`. A `network` maps ids to a vector for each token.
+            `max_length`, 64 by default, is the size of the windows that cover a longer text.
+    """
+
+    _default_max_length = 64
+
+    def __init__(
+        self,
+        tokenizer: Tokenizer,
+        labels: Iterable[str],
+        preset: str | None = None,
+        **arguments: Unpack[TaskArguments],
+    ) -> None:
+        if isinstance(tokenizer, Tokenizer):
+            tokenizer = tokenizer.splitting_words()
+            if arguments.get("network") is None:
+                tokenizer = tokenizer.in_every_case()
+        super().__init__(tokenizer, preset, **arguments)
+        names = distinct_labels(labels)
+        if all(re.match("O$|[BIESLU]-.", name) for name in names):
+            names = list(dict.fromkeys(name[2:] for name in names if name != OUTSIDE))
+        if not names:
+            raise ValueError("`labels` must hold at least one kind of entity.")
+        self.labels = [OUTSIDE, *(f"{prefix}-{name}" for name in names for prefix in "BI")]
+        self.head = self._new_head(len(self.labels))
+        self.build()
+
+    def _new_network(self, **settings: Any) -> keras.Model:
+        return WordEncoder.for_pieces(self.tokenizer.pieces, **settings)
+
+    def _compute(self, ids: Tensor, training: bool | None) -> Tensor:
+        """Windows start every half window. A token is read in the one where it is most central."""
+        size, (batch, length) = self.max_length, ops.shape(ids)
+        if isinstance(length, int) and length <= size:
+            return self.head(self.network(ids, training=training))
+        stride = max(size // 2, 1)
+        smaller, larger = (min, max) if FIXED_SHAPES else (ops.minimum, ops.maximum)
+        width, count = smaller(length, size), larger(length - size + stride - 1, 0) // stride + 1
+        columns = ops.expand_dims(ops.arange(count, dtype="int32") * stride, 1)
+        columns = columns + ops.arange(width, dtype="int32")  # (count, width)
+        windows = ops.take(ids, ops.minimum(columns, length - 1), axis=1)
+        windows = ops.reshape(ops.where(columns < length, windows, 0), (-1, width))
+        logits = self.head(self.network(windows, training=training))
+
+        # A row's last window depends on its own length, so that padding changes nothing.
+        real = ops.sum(ops.cast(ops.not_equal(ids, 0), "int32"), axis=1, keepdims=True)
+        last = ops.maximum(real - size + stride - 1, 0) // stride
+        positions = ops.arange(length, dtype="int32")
+        chosen = ops.minimum(ops.maximum(positions - (size - stride) // 2, 0) // stride, last)
+        places = chosen * width + ops.minimum(positions - chosen * stride, width - 1)
+        return pick(ops.reshape(logits, (batch, -1, len(self.labels))), places)
+
+    def _default_loss(self) -> keras.Loss:
+        return keras.losses.SparseCategoricalCrossentropy(
+            from_logits=True, reduction="mean_with_sample_weight"
+        )
+
+    def _default_metrics(self) -> list[Any]:
+        return [keras.metrics.SparseCategoricalAccuracy("accuracy")]
+
+    def dataset(
+        self,
+        texts: Iterable[str],
+        entities: Iterable[Iterable[Any]],
+        batch_size: int = 64,
+        *,
+        seed: int | None = None,
+    ) -> Batches:
+        """Batches of `(ids, tag_indices, weights)`, in which only a word's first subword counts.
+
+        Args:
+            texts: Sentences or documents. Blank ones are left out, and counted.
+            entities: Each text's spans, as `(start, end, label)` or dictionaries with those keys.
+            batch_size: Texts in a batch. Above 64 tokens, longer texts come in smaller batches.
+            seed: For the shuffling. By default it follows `keras.utils.set_random_seed`.
+        """
+        texts, entities = aligned(texts=texts, entities=entities)
+        indices = {tag: i for i, tag in enumerate(self.labels)}
+        examples = []
+        for words, spans in zip(
+            self._split(as_texts(texts)), as_spans(texts, entities), strict=True
+        ):
+            targets, weights = [0] * len(words.ids), [0] * len(words.ids)
+            for first, tag in zip(words.firsts, word_tags(words.spans, spans), strict=True):
+                if tag not in indices:
+                    raise ValueError(f"The label {tag[2:]!r} is not among the model's labels.")
+                targets[first], weights[first] = indices[tag], 1
+            if words.firsts:
+                examples.append((words.ids, targets, weights))
+        return Batches(examples, batch_size, seed, num_dropped=len(texts) - len(examples))

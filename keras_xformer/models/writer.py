@@ -1,0 +1,48 @@
+"""What the two tasks that write text share: they predict each next token, and they search."""
+
+from collections.abc import Mapping
+from typing import Any, Unpack
+
+from keras_xformer.backend import Tensor
+from keras_xformer.models.presets import TaskArguments
+from keras_xformer.models.task import Task
+from keras_xformer.runtime.options import SearchOptions
+from keras_xformer.runtime.searching import SearchMethods
+from keras_xformer.text.tokenizer import Tokenizer
+from keras_xformer.training import Perplexity, TokenAccuracy
+from keras_xformer.training.losses import token_weights
+
+
+class Writer(Task, SearchMethods):
+    """A task whose network gives logits over the vocabulary, and whose labels are token ids."""
+
+    def __init__(
+        self,
+        tokenizer: Tokenizer,
+        preset: str | None = None,
+        *,
+        search_options: Mapping[str, float] | None = None,
+        **arguments: Unpack[TaskArguments],
+    ) -> None:
+        super().__init__(tokenizer, preset, **arguments)
+        self.search_options = SearchOptions().updated(**(search_options or {})).as_defaults()
+        self.build()
+
+    def _check_logits(self, logits: Any, call: str) -> None:
+        shape, size = tuple(getattr(logits, "shape", ())), len(self.tokenizer)
+        if shape != (1, 2, size):
+            raise ValueError(
+                f"`{call}` must return logits of shape (batch, length, len(tokenizer)), here "
+                f"(1, 2, {size}), but gave {shape}."
+            )
+
+    def _default_metrics(self) -> list[Any]:
+        return [TokenAccuracy(), Perplexity()]
+
+    def _check_arrays(self, x: Any, y: Any = None) -> None:
+        super()._check_arrays((x, y))
+
+    def compute_metrics(
+        self, x: Any, y: Tensor, y_pred: Tensor, sample_weight: Tensor | None = None
+    ) -> Any:
+        return super().compute_metrics(x, y, y_pred, token_weights(y, sample_weight))

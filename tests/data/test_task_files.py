@@ -1,0 +1,131 @@
+"""CoNLL files, spans, classes and scored pairs."""
+
+import json
+
+import pytest
+
+import keras_xformer as kx
+
+TOKENS = [["Ann", "Lee", "Bo", "loves", "#Rome"], ["#", "1", "Oslo"]]
+SCHEMES = {
+    "IOB2": "B-PER I-PER B-PER O B-LOC O O B-LOC",
+    "IOB1": "I-PER I-PER B-PER O I-LOC O O I-LOC",
+    "BIOES": "B-PER E-PER S-PER O S-LOC O O S-LOC",
+}
+EXPECTED = (
+    ["Ann Lee Bo loves #Rome", "# 1 Oslo"],
+    [[(0, 7, "PER"), (8, 10, "PER"), (17, 22, "LOC")], [(4, 8, "LOC")]],
+)
+
+
+def read(reader, folder, text, name="a.txt", **options):
+    (folder / name).write_bytes(text.encode())
+    return reader(folder / name, **options)
+
+
+def conll(line, scheme="IOB2", top="", gap="\n\n"):
+    tags = iter(SCHEMES[scheme].split())
+    sentences = (
+        [line.format(i=i, token=t, tag=next(tags)) for i, t in enumerate(s, 1)] for s in TOKENS
+    )
+    return top + gap.join(map("\n".join, sentences))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *(conll("{token}\t{tag}", scheme) for scheme in SCHEMES),
+        conll("{token}  {tag}").replace("\n", "\r\n") + "\r\n\r\n",
+        conll("{token}\t{tag}", gap="\n\t\n"),
+        conll("{token}\t{tag}", top="Token\tTag\n"),
+        conll("{token} {tag}", top="# id = 1\n# text = O Ann\n", gap="\n\n# a comment\n"),
+        conll("{token} NN B-NP {tag}", top="-DOCSTART- -X- -X- O\n\n"),
+        conll(
+            "{token} NN B-NP {tag}", top="-DOCSTART- -X- -X- O\n", gap="\n-DOCSTART- -X- -X- O\n"
+        ),
+        conll("{i}\t{token}\t{tag}\tO\tsomeone", top="# text = O\n"),
+    ],
+)
+def test_conll(tmp_path, text):
+    assert read(kx.read_entities, tmp_path, text) == (*EXPECTED, True)
+
+
+def test_conll_columns_can_be_chosen(tmp_path):
+    text = conll("x {token} {tag} B-NP")
+    assert read(kx.read_entities, tmp_path, text, columns=["2", "3"])[:2] == EXPECTED
+
+
+def test_a_token_with_no_subword_keeps_its_place_and_label(tmp_path):
+    texts, entities, _ = read(kx.read_entities, tmp_path, "a\tO\n\ufeff\tB-X\n\xa0\tO\nb\tB-Y\n")
+    model = kx.Tagger(kx.Tokenizer.train(texts), ["X", "Y"], num_layers=1, width=8)
+    _, tags, weights = model.dataset(texts, entities)[0]
+    assert [model.labels[i] for i in tags[weights > 0]] == ["O", "B-X", "O", "B-Y"]
+
+
+def test_spans_in_json_lines(tmp_path):
+    records = [
+        {"text": EXPECTED[0][0], "entities": [[17, 22, "LOC"], [0, 8, "PER"], [8, 10, "PER"]]},
+        {"Text": EXPECTED[0][1], "entities": [{"start": 4, "end": 8, "label": "LOC"}]},
+    ]
+    text = "\n".join(map(json.dumps, records))
+    assert read(kx.read_entities, tmp_path, text, "a.jsonl") == (*EXPECTED, False)
+
+
+CLASSES = (["a, b", "c\nd", "e", "f"], ["x", "y", "x", "y"])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'text,category\r\n"a, b",x\r\n"c\nd",y\r\ne,x\r\nf,y',
+        'My data\n\nID;LABEL;Text\n1;x;a, b\n2;y;"c\nd"\n;;\n3;x ;e\n4;y;f\n',
+        '"a, b",x\n"c\nd",y\ne,x\nf,y',
+        'x,"a, b"\ny,"c\nd"\nx,e\ny,f',
+        'frage,art\n"a, b",x\n"c\nd",y\ne,x\nf,y',
+        'text\tlabel\r\na, b\tx\r\n"c\nd"\ty\r\ne\tx\r\nf\ty',
+    ],
+)
+def test_classes(tmp_path, text):
+    assert read(kx.read_classes, tmp_path, text) == CLASSES
+
+
+def test_pairs_and_several_labels(tmp_path):
+    text = "label\thypothesis\tpremise\nx|y\tb\ta\n\td\tc"
+    expected = ([("a", "b"), ("c", "d")], [["x", "y"], []])
+    assert read(kx.read_classes, tmp_path, text, multi_label=True) == expected
+    text = '{"text": "a", "text_pair": "b", "labels": ["x", "y"]}\n{"text": "c", "text_pair": "d"}'
+    assert read(kx.read_classes, tmp_path, text, "a.jsonl") == expected
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a,b,1.5\nc,d,4",
+        "a;b;1,5\nc;d;4",
+        "eins;zwei;wert\na;b;1,5\nc;d;4",
+        "score,sentence1,sentence2\n1.5,a,b\n4,c,d",
+    ],
+)
+def test_scored_pairs(tmp_path, text):
+    assert read(kx.read_scored_pairs, tmp_path, text) == (["a", "c"], ["b", "d"], [1.5, 4])
+    assert read(kx.read_scored_pairs, tmp_path, "a\tb\n").scores is None
+
+
+@pytest.mark.parametrize(
+    ("reader", "name", "text", "message"),
+    [
+        (kx.read_entities, "a", "a O\nb O\nc\n", "line 3, has no tag"),
+        (kx.read_entities, "a", "just some words\n", "no column of tags"),
+        (
+            kx.read_entities,
+            "a.jsonl",
+            '{"text": "a", "spans": [[0, 5, "X"]]}',
+            "line 1, has the entity",
+        ),
+        (kx.read_classes, "a", "text,label\na,x\nb,\n", "line 3, has no label"),
+        (kx.read_scored_pairs, "a", "a,b,1\nc,d,high\n", "line 2, has the score 'high'"),
+    ],
+)
+def test_bad_files_are_named(tmp_path, reader, name, text, message):
+    with pytest.raises(ValueError, match=message):
+        read(reader, tmp_path, text, name)

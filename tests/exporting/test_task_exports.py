@@ -1,0 +1,115 @@
+"""For each task, Keras, ONNX and the SavedModel agree, the last also on raw strings."""
+
+import numpy as np
+import onnxruntime
+import pytest
+import tensorflow as tf
+from networks import PlainDecoder, PlainEncoder
+from support import SMALL, randomize, word_pairs
+
+import keras_xformer as kx
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+
+TEXTS = [
+    "The cat got fat, and Mrs. O'Neil's dog didn't.",
+    "",
+    "Zwo\u0308lf Boxkämpfer\tjagen\u00a0Viktor",
+    "👩\u200d👩\u200d👧 🇩🇪 ❤\ufe0f",
+    "猫が好きです。 ΟΔΟΣ İı Москва مصر हिन्दी",
+    " \n",
+]
+SHORT = ["red cat", "", "猫 gru\u0308n 🐈"]
+
+
+def vocabulary(**style):
+    return kx.Tokenizer.train(word_pairs(100)[0], 600, **style)
+
+
+def own(kind, network, *arguments):
+    tokenizer = vocabulary()
+    return kind(tokenizer, *arguments, network=network(len(tokenizer)))
+
+
+CASES = {
+    "tag": lambda: kx.Tagger(vocabulary(lowercase=True), ["A", "B"], max_length=16, **SMALL),
+    "classify": lambda: kx.Classifier(vocabulary(lowercase=True), list("xyz"), **SMALL),
+    "multi": lambda: kx.Classifier(vocabulary(), list("uvwxyz"), multi_label=True, **SMALL),
+    "generate": lambda: kx.LanguageModel(vocabulary(keep_spaces=True), max_length=16, **SMALL),
+    "embed": lambda: kx.SentenceEncoder(vocabulary(), pooling="max", **SMALL),
+    "own tag": lambda: own(kx.Tagger, PlainEncoder, ["A"]),
+    "own classify": lambda: own(kx.Classifier, PlainEncoder, ["x", "y"]),
+    "own generate": lambda: own(kx.LanguageModel, PlainDecoder),
+    "own embed": lambda: own(kx.SentenceEncoder, PlainEncoder),
+}
+
+
+def assert_same(actual, expected):
+    if isinstance(expected, list | tuple | np.ndarray):
+        assert len(actual) == len(expected)
+        for pair in zip(actual, expected, strict=True):
+            assert_same(*pair)
+    else:
+        assert actual == pytest.approx(expected, abs=1e-4)
+
+
+def served(function, **inputs):
+    outputs = function(**{name: tf.constant(x, tf.string) for name, x in inputs.items()})
+    decode = np.vectorize(bytes.decode, [object])
+    return {k: decode(x.numpy()) if x.dtype == tf.string else x.numpy() for k, x in outputs.items()}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_the_three_forms_agree(case, tmp_path):
+    model = randomize(CASES[case]())
+    texts = SHORT if case in ("own classify", "own embed") else TEXTS
+    model.export(tmp_path / "m.onnx", format="onnx")
+    model.export(tmp_path / "m", format="tf_saved_model")
+    exports = [kx.load(tmp_path / "m.onnx"), kx.load(tmp_path / "m")]
+    expected = getattr(model, model.task)(texts)
+    for exported in exports:
+        assert_same(getattr(exported, model.task)(texts), expected)
+
+    session = onnxruntime.InferenceSession(tmp_path / "m.onnx")
+    assert [x.name for x in session.get_inputs()] == ["input_ids", "attention_mask"]
+    names = {"generate": ["sequences", "scores"], "embed": ["embeddings"]}.get(
+        model.task, ["logits"]
+    )
+    assert [x.name for x in session.get_outputs()] == names
+
+    saved = exports[1].engine.saved_model
+    raw = served(saved.signatures["serving_default"], text=texts)
+    assert {len(x) for x in served(saved.serve, text=[]).values()} == {0}
+    if model.task == "generate":
+        assert raw["text"].tolist() == expected
+        check_sampling(model, exports, saved)
+    elif model.task == "embed":
+        assert_same(raw["embeddings"], expected)
+    elif model.task == "tag":
+        assert any(expected)
+        for i, row in enumerate(expected):
+            found = zip(raw["spans"][i], raw["labels"][i], raw["scores"][i], strict=True)
+            found = [(a, b, texts[i][a:b], label, score) for (a, b), label, score in found if label]
+            assert_same(found, row)
+    elif model.multi_label:
+        assert any(expected)
+        for labels, scores, row in zip(raw["labels"], raw["scores"], expected, strict=True):
+            assert_same([x for x in zip(labels, scores, strict=True) if x[0]], row)
+    else:
+        assert_same([*zip(raw["labels"], raw["scores"], strict=True)], expected)
+        raw = served(saved.with_pairs, text=SHORT[:2], text_pair=SHORT[1::-1])
+        pairs = model.classify(list(zip(SHORT[:2], SHORT[1::-1], strict=True)))
+        assert_same([*zip(raw["labels"], raw["scores"], strict=True)], pairs)
+
+
+def check_sampling(model, exports, saved):
+    options = {"temperature": 1.5, "top_k": 50, "top_p": 0.9, "seed": 3, "max_new_tokens": 30}
+    expected, first = model.generate(TEXTS, **options), model.generate(TEXTS[:1], **options)
+    assert expected != model.generate(TEXTS, max_new_tokens=30)
+    for exported in exports:
+        assert exported.generate(TEXTS, **options) == expected
+        assert ["".join(exported.generate(TEXTS[0], stream=True, **options))] == first
+        assert exported.score(TEXTS) == pytest.approx(model.score(TEXTS), rel=1e-4)
+    assert [
+        saved.with_options(TEXTS[:1], do_sample=1, **options)["text"][0].numpy().decode()
+    ] == first
