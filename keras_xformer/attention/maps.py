@@ -11,7 +11,8 @@ from keras_xformer.layers.multi_head import CrossAttention
 from keras_xformer.layers.recording import recording
 from keras_xformer.models import Translator
 from keras_xformer.models.task import Task
-from keras_xformer.text.subwords import START_ID, WORD_MARK
+from keras_xformer.text.subwords import BYTE_PIECES, START_ID, WORD_MARK, character_size
+from keras_xformer.text.tokenizer import Tokenizer
 
 MAX_TOKENS = 128
 
@@ -40,10 +41,11 @@ def attention_maps(model: Task, text: str) -> dict[str, AttentionMap]:
     if not isinstance(model, Task):
         raise ValueError("Attention needs a task's Keras model: exports do not return its weights.")
     source = model.tokenizer.encode(text)
+    words, ended = len(source) - 1, model.task != "generate"
     limit = min(MAX_TOKENS, model.max_length)
-    if not 1 < len(source) <= limit:
+    if not 0 < words <= limit - ended:
         raise ValueError(
-            f"The text has {len(source) - 1} tokens, but attention is shown for 1 to {limit - 1}."
+            f"The text has {words} tokens, but attention is shown for 1 to {limit - ended}."
         )
     inputs: Any
     if isinstance(model, Translator):
@@ -51,13 +53,12 @@ def attention_maps(model: Task, text: str) -> dict[str, AttentionMap]:
         target = [START_ID, *written[:-1]]
         inputs = [ops.array([source]), ops.array([target])]
     else:
-        source = target = written = source[:-1] if model.task == "generate" else source
+        source = target = written = source if ended else source[:-1]
         inputs = ops.array([source])
     with recording() as records:
         model.network(inputs, training=False)
 
-    pieces = model.tokenizer.pieces
-    sources, targets, steps = ([_shown(pieces[i]) for i in x] for x in (source, target, written))
+    sources, targets, steps = (_shown(model.tokenizer, ids) for ids in (source, target, written))
     maps: dict[str, AttentionMap] = {}
     for layer, weights in records:
         if isinstance(layer, CrossAttention):
@@ -76,6 +77,14 @@ def attention_maps(model: Task, text: str) -> dict[str, AttentionMap]:
     return maps
 
 
-def _shown(piece: str) -> str:
-    """A token that begins a word begins with a space."""
-    return piece.replace(WORD_MARK, " ").replace("\n", "\\n").replace("\t", "\\t")
+def _shown(tokenizer: Tokenizer, ids: list[int]) -> list[str]:
+    """A token that begins a word begins with a space. Each byte shows its whole character."""
+    names: list[str] = []
+    while len(names) < len(ids):
+        piece = tokenizer.piece(ids[len(names)])
+        group = ids[len(names) :][: max(character_size(piece), 1)]
+        name = tokenizer.decode(group) if piece in BYTE_PIECES else piece
+        names += [name.replace(WORD_MARK, " ").replace("\n", "\\n").replace("\t", "\\t")] * len(
+            group
+        )
+    return names

@@ -122,7 +122,7 @@ class Classify(TaskCommands):
             ["--multi-label"], is_flag=True, help="A cell lists labels, as in a,b or a|b."
         ),
     )
-    predict_options = frozenset({"top_k", "pairs"})
+    predict_options = frozenset({"top_k"})
 
     def read(
         self, path: Path, columns: list[str] | None, encoding: str | None, multi_label: bool
@@ -139,7 +139,7 @@ class Classify(TaskCommands):
 
     def predict(self, model: Any, lines: list[str], **options: Any) -> list[tuple[str, Any]]:
         texts: list[Any] = lines
-        if options.pop("pairs", False):
+        if model.pairs:
             texts = [line.split("\t") if line.strip() else ("", "") for line in lines]
             if wrong := [number for number, pair in enumerate(texts, 1) if len(pair) != 2]:
                 raise ValueError(f"Line {wrong[0]} must hold two texts with a tab between them.")

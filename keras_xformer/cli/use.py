@@ -44,7 +44,6 @@ def _given(options: dict[str, Any], allowed: frozenset[str], task: str) -> dict[
 @click.option("--input", "path", type=PATH, help="[default: standard input]")
 @click.option("--json", "as_json", is_flag=True, help="Write JSON Lines, with scores.")
 @encoding_option
-@click.option("--pairs", is_flag=True, default=None, help="Classify two texts, split at a tab.")
 @click.option("--stop", multiple=True, help="Cut generated text before this. May be repeated.")
 @search_options
 @run_options

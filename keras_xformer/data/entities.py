@@ -12,7 +12,8 @@ from keras_xformer.data.spans import OUTSIDE, Span, checked_spans, chunks
 from keras_xformer.data.tables import Row, is_json_lines, read_table
 
 _LAYOUT = ("text sentence", "entities spans labels label")
-_TAG = re.compile(r"[Oo]|[BIESLUbieslu][-_]\S+")
+_TAG = re.compile(r"[OoBI]|[BIESLUbieslu][-_]\S+")
+_PHRASE_TAG = re.compile(r"[BIES]-(NP|VP|PP|ADJP|ADVP|SBAR)")
 _TOKEN_NAMES = frozenset({"token", "tokens", "word", "words", "form"})
 
 
@@ -33,8 +34,8 @@ def read_entities(
         path: JSON Lines if the name ends in `.jsonl`. Otherwise a token on each line, with tabs or
             spaces between columns and a blank line between sentences.
         columns: For CoNLL, the numbers from 1 of the token's and the tag's column. By default the
-            first that is not a running number, and the last that holds tags. For JSON Lines, the
-            two keys.
+            first that is not a running number, and the one with the most entity tags. For JSON
+            Lines, the two keys.
         encoding: As for `read_lines`.
     """
     if not is_json_lines(path):
@@ -50,16 +51,22 @@ def _read_conll(
 ) -> TaggedTexts:
     lines = read_lines(path, encoding)
     rows = [(number, _cells(line)) for number, line in enumerate(lines, 1)]
-    token, tag = _choose_columns([cells for _, cells in rows if _is_plain(cells)], columns, path)
+    plain = [cells for _, cells in rows if _is_plain(cells)]
+    token, tag = _choose_columns(plain, columns, path)
+    widths, tabbed = set(map(len, plain)), sum("\t" in line for line in lines) > len(plain) / 2
 
     sentences: list[list[Row]] = [[]]
-    for number, cells in rows:
+    for (number, cells), line in zip(rows, lines, strict=True):
         tagged = len(cells) > max(token, tag) and _TAG.fullmatch(cells[tag])
         if not cells or cells[0].startswith("-DOCSTART-"):
             sentences.append([])
-        elif tagged and not (cells[0].startswith("#") and (token > 0 or cells[1] == "=")):
+        elif cells[0].startswith("#") and not (
+            token == 0 and len(cells) in widths and ("\t" in line if tabbed else tagged)
+        ):
+            continue  # A comment: it is not laid out as the tokens are.
+        elif tagged:
             sentences[-1].append((number, cells))
-        elif not (cells[0].startswith("#") or (number == 1 and _is_header(cells))):
+        elif not (number == 1 and _is_header(cells)):
             raise ValueError(
                 f"{path}, line {number}, has no tag such as O or B-PER in column {tag + 1}."
             )
@@ -75,10 +82,9 @@ def _read_conll(
 
 
 def _cells(line: str) -> list[str]:
-    if not line.strip(" \t"):
-        return []
+    line = line.rstrip(" \t")
     if "\t" in line:
-        return [cell.strip(" ") for cell in line.rstrip("\t ").split("\t")]
+        return [cell.strip(" ") for cell in line.split("\t")]
     return [cell for cell in line.split(" ") if cell]
 
 
@@ -103,9 +109,13 @@ def _choose_columns(
     candidates = [i for i, count in tags.items() if 2 * count >= len(rows)]
     if not candidates:
         raise ValueError(f"{path} has no column of tags such as O and B-PER.")
-    # A column of nothing but O may be a second level of annotation.
-    used = [i for i in candidates if any(row[i:] and row[i] != OUTSIDE for row in rows)]
-    tag = max(used or candidates)
+
+    def merit(index: int) -> tuple[bool, int, int]:
+        """Other columns of tags hold phrases, as in CoNLL-2003, or the few nested entities."""
+        marked = [row[index] for row in rows if row[index:] and row[index].upper() != OUTSIDE]
+        return not any(map(_PHRASE_TAG.fullmatch, marked)), len(marked), index
+
+    tag = max(candidates, key=merit)
     numbered = 2 * sum(row[0].isdigit() for row in rows) > len(rows)
     return int(numbered and tag > 1), tag
 

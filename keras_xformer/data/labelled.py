@@ -1,22 +1,27 @@
 """Texts with their classes, and pairs of texts with their similarity."""
 
+import ast
+import contextlib
 import math
 import os
 import re
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from keras_xformer.data.tables import Table, read_table
 
 _LABEL = "label labels category categories class intent tags topic sentiment target gold_label"
-_TEXT = "text sentence utterance query review message content comment question"
-_FIRST = "text1 text_a sentence1 sentence_a premise question1 first anchor query question source"
-_SECOND = (
-    "text2 text_b text_pair sentence2 sentence_b hypothesis question2 second positive answer "
-    "passage"
-)
-_SCORE = "score similarity relatedness label"
+_TEXT = "text sentence utterance query review tweet message content comment question"
+_FIRST = "text1 text_a sentence1 sentence_a premise question1 first anchor query question"
+_SECOND = "text2 text_b sentence2 sentence_b hypothesis question2 second positive answer sentence"
+_SCORE = "score similarity similarity_score relatedness relatedness_score label"
+
+_CLASS_LAYOUTS = [
+    ("text", "text_pair text2 text_b", _LABEL),
+    ("text", _LABEL),
+    (_FIRST, _SECOND, _LABEL),
+    (_TEXT, _LABEL),
+]
 
 
 class LabelledTexts(NamedTuple):
@@ -50,15 +55,15 @@ def read_classes(
         multi_label: Whether a cell lists its labels, set apart by commas, semicolons or bars. A
             JSON list is always read as several labels.
     """
-    layouts = [(_FIRST, _SECOND, _LABEL), (_TEXT, _SECOND, _LABEL), (_TEXT, _LABEL)]
-    table = read_table(path, layouts, columns, encoding)
-    if table.guessed:
-        table = _guess_label_column(table)
+    table = read_table(path, _CLASS_LAYOUTS, columns, encoding, _ends_in_label_name)
+    if not table.has_header:
+        table = _without_header(table if columns else _with_label_last(table))
     size = len(table.rows[0][1])
     parts = [table.texts(index, path) for index in range(size - 1)]
-    multi_label = multi_label or any(isinstance(cells[-1], list) for _, cells in table.rows)
+    cells = [_as_list(row[-1]) for _, row in table.rows]
+    multi_label = multi_label or any(isinstance(cell, list) for cell in cells)
     labels: list[Any] = []
-    for number, (*_, cell) in table.rows:
+    for (number, _), cell in zip(table.rows, cells, strict=True):
         if multi_label:
             names = cell if isinstance(cell, list) else re.split("[,;|]", cell)
             labels.append([str(name).strip() for name in names if str(name).strip()])
@@ -69,16 +74,36 @@ def read_classes(
     return LabelledTexts(parts[0] if size == 2 else list(zip(*parts, strict=True)), labels)
 
 
-def _guess_label_column(table: Table) -> Table:
-    """Labels repeat and texts do not, which also gives away a header with unknown names."""
-    rows = table.rows
-    distinct = [len({cells[i] for _, cells in rows}) for i in range(len(rows[0][1]))]
-    if distinct[0] < min(distinct[1:]):
-        rows = [(number, [*cells[1:], cells[0]]) for number, cells in rows]
-    counts = Counter(cells[-1] for _, cells in rows)
-    lone = [label for label, count in counts.items() if count == 1]
-    is_header = lone == [rows[0][1][-1]] and len(counts) > 2 and " " not in rows[0][1][0].strip()
-    return Table(rows[is_header:], guessed=True)
+def _ends_in_label_name(cells: list[str]) -> bool:
+    return len(cells) > 1 and cells[-1] in ("label", "labels", "category", "class")
+
+
+def _as_list(cell: Any) -> Any:
+    """A list as JSON or pandas writes it into a cell. Anything else is left as it is."""
+    if isinstance(cell, str) and cell.startswith("["):
+        with contextlib.suppress(ValueError, SyntaxError, RecursionError, MemoryError):
+            if isinstance(value := ast.literal_eval(cell), list):
+                return value
+    return cell
+
+
+def _with_label_last(table: Table) -> Table:
+    """The first column holds the labels if it both repeats more and is shorter than the last."""
+    first, last = ([cells[i] for _, cells in table.rows] for i in (0, -1))
+    if len(set(first)) < len(set(last)) and len("".join(first)) <= len("".join(last)):
+        return table._replace(rows=[(n, [*cells[1:], cells[0]]) for n, cells in table.rows])
+    return table
+
+
+def _without_header(table: Table) -> Table:
+    """A header of unknown names: a word or two in each cell, and a class that never comes again."""
+    (_, first), *rows = table.rows
+    labels = [cells[-1] for _, cells in rows]
+    classes_repeat = 1 < len(set(labels)) < len(labels)
+    names = all(re.fullmatch(r"\w+( \w+)?", cell.strip()) for cell in first)
+    return (
+        table._replace(rows=rows) if names and classes_repeat and first[-1] not in labels else table
+    )
 
 
 def read_scored_pairs(
@@ -90,10 +115,24 @@ def read_scored_pairs(
     """
     table = read_table(path, [(_FIRST, _SECOND, _SCORE), (_FIRST, _SECOND)], columns, encoding)
     if len(table.rows[0][1]) == 2:
+        for name, cells in table.unused.items():
+            if not (columns or name.endswith("id") or any(math.isnan(_number(x)) for x in cells)):
+                raise ValueError(
+                    f"{path} has numbers under {name!r}, which may be scores. Name the two texts' "
+                    "columns, and that one if they are, in `columns`."
+                )
         return ScoredPairs(table.texts(0, path), table.texts(1, path), None)
     scores = [_number(cells[2]) for _, cells in table.rows]
-    if table.guessed and len(scores) > 1 and math.isnan(scores[0]) and table.rows[0][1][2].strip():
-        table, scores = Table(table.rows[1:], True), scores[1:]  # A header with unknown names.
+    if (
+        not table.has_header
+        and len(scores) > 1
+        and math.isnan(scores[0])
+        and table.rows[0][1][2].strip()
+    ):
+        table, scores = (
+            table._replace(rows=table.rows[1:]),
+            scores[1:],
+        )  # A header with unknown names.
     for score, (number, cells) in zip(scores, table.rows, strict=True):
         if not math.isfinite(score):
             raise ValueError(f"{path}, line {number}, has the score {cells[2]!r}, not a number.")

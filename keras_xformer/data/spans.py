@@ -21,7 +21,7 @@ def chunks(tags: Sequence[str]) -> list[Span]:
     found: list[Span] = []
     is_open = False
     for index, tag in enumerate(tags):
-        prefix, label = tag[0].upper(), tag[2:]
+        prefix, label = tag[0].upper(), tag[2:] or "ENTITY"
         if is_open and prefix in "IEL" and label == found[-1].label:
             found[-1] = found[-1]._replace(end=index + 1)
         elif prefix != OUTSIDE:

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import itertools
 import json
 import os
 import re
@@ -19,10 +20,17 @@ Layout = Sequence[str]
 
 
 class Table(NamedTuple):
-    """The wanted cells of each row. `guessed` if neither a header nor the caller chose them."""
+    """The wanted cells of each row.
+
+    Attributes:
+        rows: The rows below any header.
+        has_header: Whether a header was recognised. If not, the first row may still be one.
+        unused: The other columns of a table with a header, by name, running numbers apart.
+    """
 
     rows: list[Row]
-    guessed: bool
+    has_header: bool
+    unused: dict[str, list[Any]]
 
     def texts(self, index: int, path: object) -> list[str]:
         """A column that must hold text."""
@@ -65,8 +73,10 @@ def read_table(
     named = bool(names) and not numbered
     wanted = [[[name] for name in names]] if named else [[*map(str.split, x)] for x in layouts]
     header, found = _find_header(rows, wanted, (lambda cells: False) if named else is_header)
+    titles: list[Any] = []
     if header is not None:
-        width, rows = len(rows[header][1]), rows[header + 1 :]
+        titles, rows = rows[header][1], rows[header + 1 :]
+        width = len(titles)
     elif named or is_json_lines(path):
         usual = " and ".join(choices[0] for choices in wanted[-1])
         raise ValueError(
@@ -78,6 +88,9 @@ def read_table(
         while width > sizes[0] and not any("".join(cells[width - 1 : width]) for _, cells in rows):
             width -= 1  # Spreadsheets save empty columns on the right.
         found = list(range(width))
+    counters = {i for i in range(width) if _is_counter(rows[header is None :], i)}
+    if len(found) == width > sizes[0] and found[0] in counters and not names:
+        found = found[1:]
     if numbered:
         found = [int(name) - 1 for name in names]
         if not all(0 <= index < width for index in found):
@@ -91,7 +104,36 @@ def read_table(
         if len(cells) <= max(found) or "".join(cells[width:]).strip():
             raise ValueError(f"{path}, line {number}, has {len(cells)} columns, not {width}.")
     chosen = [(number, [cells[index] for index in found]) for number, cells in rows]
-    return Table(chosen, guessed=header is None and not names)
+    unused = {
+        str(title).strip().lower(): [cells[i] for _, cells in rows if i < len(cells)]
+        for i, title in enumerate(titles)
+        if i not in found and i not in counters
+    }
+    if is_json_lines(path) and not names:
+        _check_one_spelling(titles, rows, found, [x for layout in wanted for x in layout], path)
+    return Table(chosen, header is not None, unused)
+
+
+def _check_one_spelling(
+    keys: list[str], rows: list[Row], found: list[int], synonyms: list[list[str]], path: object
+) -> None:
+    """An object may lack a wanted key, but must not have its value under another name."""
+    for index in found:
+        names = {name for group in synonyms if keys[index] in group for name in group}
+        others = [i for i, key in enumerate(keys) if key in names and i not in found]
+        for (number, cells), other in itertools.product(rows, others):
+            if cells[index] == "" != cells[other]:
+                raise ValueError(
+                    f"{path}, line {number}, has {keys[other]!r} where others have {keys[index]!r}."
+                )
+
+
+def _is_counter(rows: list[Row], index: int) -> bool:
+    """Whether the column holds whole numbers that rise from row to row."""
+    cells = [str(row[index]).strip() if index < len(row) else "" for _, row in rows]
+    if len(cells) < 2 or not all(cell.isdecimal() for cell in cells):
+        return False
+    return all(int(a) < int(b) for a, b in itertools.pairwise(cells))
 
 
 def _find_header(
@@ -137,14 +179,19 @@ def _cell(value: Any) -> Any:
 def _table_rows(text: str, path: object) -> list[Row]:
     """The rows that hold anything, under the separator that splits most of them alike."""
     rows = _tab_rows(text)
-    if _evenness(rows) < 0.5:  # Sentences hold commas and semicolons, but no tabs.
-        rows = max((_quoted_rows(text, separator) for separator in ";,"), key=_evenness)
-    if not _evenness(rows):
-        raise ValueError(
-            f"{path} is not a table: no two columns are set apart by tabs, semicolons or commas, "
-            "or a quotation mark is left open."
-        )
-    return rows
+    if _evenness(rows) == 1:  # Sentences hold commas and semicolons, but hardly tabs.
+        return rows
+    parses = [_quoted_rows(text, separator) for separator in ";,"]
+    others = max((parse for parse, _ in parses), key=_evenness)
+    if _evenness(rows) >= 0.5 and _evenness(rows) >= _evenness(others):
+        return rows
+    if _evenness(others) >= 0.5:
+        return others
+    if broken := max(line for _, line in parses):
+        raise ValueError(f"{path}, line {broken}, has a stray or unclosed quotation mark.")
+    if not _evenness(others):
+        raise ValueError(f"{path} is not a table: it has no tabs, semicolons or commas.")
+    return others
 
 
 def _evenness(rows: list[Row]) -> float:
@@ -161,13 +208,20 @@ def _tab_rows(text: str) -> list[Row]:
     marked = [cell for cell in cells if '"' in cell]
     needed = len(marked) == len(cells) or all(re.search('[",;]', cell[1:-1]) for cell in marked)
     well_quoted = needed and all(re.fullmatch('"([^"]|"")*"', cell) for cell in marked)
-    quoted = _quoted_rows(text, "\t") if marked else []
+    quoted = _quoted_rows(text, "\t")[0] if marked else []
     return quoted if quoted and (well_quoted or _evenness(quoted) > _evenness(plain)) else plain
 
 
-def _quoted_rows(text: str, separator: str) -> list[Row]:
+def _quoted_rows(text: str, separator: str) -> tuple[list[Row], int]:
+    """The rows and 0, or no rows and the first line of the row whose quoting is broken."""
+    csv.field_size_limit(max(csv.field_size_limit(), len(text)))
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, strict=True)
+    rows, line = [], 1
     try:
-        return [(reader.line_num, cells) for cells in reader if "".join(cells).strip()]
+        for cells in reader:
+            if "".join(cells).strip():
+                rows.append((line, cells))
+            line = reader.line_num + 1
     except csv.Error:
-        return []
+        return [], line
+    return rows, 0

@@ -70,7 +70,8 @@ def beam_search(
         lengths = state.position + 2 - prompts.starts  # With the token that is chosen now.
         candidates, parents, tokens, cache = _extend(step, state, prompts, lengths, options)
         full = ops.expand_dims(lengths >= prompts.limits, 1)
-        ends = ops.logical_or(ops.equal(tokens, END_ID), full)
+        ends = ops.logical_and(ops.equal(tokens, END_ID), ops.expand_dims(lengths > 0, 1))
+        ends = ops.logical_or(ends, full)
         penalty = _length_penalty(ops.expand_dims(ops.maximum(lengths, 1), 1), options)
         finished = _finish(state, candidates, ends, penalty, options.num_beams)
 

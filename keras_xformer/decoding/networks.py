@@ -51,8 +51,12 @@ def generate(
     and the rest read again. So what it sees depends on the position alone, however the text came.
     """
     prompt_ids, options = _spread(prompt_ids, options)
-    prompt_ids = ops.where(ops.equal(prompt_ids, END_ID), PAD_ID, prompt_ids)
-    lengths = _count_words(prompt_ids)
+    # The end token that the tokenizer appends is dropped. One between documents stays.
+    is_last = ops.equal(_with_room(prompt_ids, 1)[:, 1:], PAD_ID)
+    prompt_ids = ops.where(
+        ops.logical_and(ops.equal(prompt_ids, END_ID), is_last), PAD_ID, prompt_ids
+    )
+    lengths = ops.sum(ops.cast(ops.not_equal(prompt_ids, PAD_ID), "int32"), axis=1)
     limits, longest = _limits(lengths, prompt_ids, options, lambda n: USUAL_NEW_TOKENS, 2**30)
     scoring = options.score_input > 0
     prompts = Prompts(

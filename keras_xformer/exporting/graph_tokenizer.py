@@ -23,6 +23,7 @@ class GraphTokenizer(tf.Module):
             _sentencepiece_model(pieces, self._keep_spaces), out_type=tf.int32
         )
         self._spellings = tf.constant([_spelling(i, piece) for i, piece in enumerate(pieces)])
+        self._sizes = tf.constant([subwords.character_size(piece) for piece in pieces])
         self._is_byte = tf.constant([piece in _BYTES for piece in pieces])
 
     def encode(self, text: Tensor) -> Tensor:
@@ -61,7 +62,17 @@ class GraphTokenizer(tf.Module):
         return tf.cast(self._splitter.tokenize(text), "int64")
 
     def decode(self, ids: Tensor, continuing: bool = False) -> Tensor:
-        """Ids, `(batch, length)`, to strings. `continuing` keeps a leading space."""
+        """Ids, `(batch, length)`, to strings.
+
+        `continuing` keeps a leading space, and drops a last character that is cut short.
+        """
+        if continuing:
+            sizes = tf.gather(self._sizes, ids)
+            real = (ids != subwords.PAD_ID) & (ids != subwords.END_ID)
+            left = tf.cumsum(tf.cast(real, "int32"), axis=1, reverse=True)
+            begun = tf.cumsum(tf.cast(real & (sizes > 0), "int32"), axis=1, reverse=True)
+            cut = tf.cumsum(tf.cast(real & (begun == 1) & (sizes > left), "int64"), axis=1)
+            ids = ids * (1 - cut)
         # A token in front also ensures that no run of bytes spans two rows.
         front = subwords.UNKNOWN_ID if continuing else subwords.PAD_ID
         padded = tf.pad(ids, [[0, 0], [1, 0]], constant_values=front)

@@ -11,6 +11,7 @@ from keras_xformer.models.presets import TaskArguments
 from keras_xformer.models.reader import Reader, distinct_labels
 from keras_xformer.runtime.classification import ClassificationMethods, Text
 from keras_xformer.runtime.methods import aligned
+from keras_xformer.text.subwords import END_ID
 from keras_xformer.text.tokenizer import Tokenizer
 from keras_xformer.training.datasets import Batches
 from keras_xformer.training.losses import ClassCrossentropy
@@ -25,6 +26,8 @@ class Classifier(Reader, ClassificationMethods):
         labels: The names of the classes.
         preset: `"tiny"` (the default), `"base"` or `"big"`.
         multi_label: Whether a text may have any number of labels, and not exactly one.
+        pairs: Whether the command line reads two texts from each line. `dataset` turns it on when
+            it is given pairs.
         **arguments: See `TaskArguments`. A `network` maps ids to a vector for each token, which
             are averaged. `max_length` is 1,024 by default.
     """
@@ -36,11 +39,13 @@ class Classifier(Reader, ClassificationMethods):
         preset: str | None = None,
         *,
         multi_label: bool = False,
+        pairs: bool = False,
         **arguments: Unpack[TaskArguments],
     ) -> None:
         super().__init__(tokenizer, preset, **arguments)
         self.labels = distinct_labels(labels)
         self.multi_label = multi_label
+        self.pairs = pairs
         if len(self.labels) < 2 and not multi_label:
             raise ValueError(f"A classifier needs two labels or more, but has {[*self.labels]}.")
         self.head = self._new_head(len(self.labels))
@@ -70,7 +75,7 @@ class Classifier(Reader, ClassificationMethods):
         """Batches of `(ids, class_indices)`, or of `(ids, zeros_and_ones)` if multi-label.
 
         Args:
-            texts: Strings, or pairs of strings. Blank ones are left out, and counted.
+            texts: Strings, or pairs of strings. Those with a blank side are left out, and counted.
             labels: Each one's label or, if multi-label, its list of labels.
             batch_size: Texts in a batch. Above 64 tokens, longer texts come in smaller batches.
             seed: For the shuffling. By default it follows `keras.utils.set_random_seed`.
@@ -85,6 +90,7 @@ class Classifier(Reader, ClassificationMethods):
                 target = np.array([label in names for label in self.labels], np.float32)
             else:
                 target = np.array(indices[names.pop()], np.int32)
-            if len(ids) > 1:
+            self.pairs |= ids.count(END_ID) > 1
+            if END_ID not in (ids[0], ids[-2:][0]):  # No side is blank.
                 examples.append((ids, target))
         return Batches(examples, batch_size, seed, num_dropped=len(texts) - len(examples))

@@ -65,10 +65,6 @@ class LanguageModel(Writer, GenerationMethods):
         ids = list(itertools.chain.from_iterable(documents))
         return Windows(ids, self.max_length, batch_size, steps, seed)
 
-    def compute_mask(self, inputs: Tensor, mask: Any = None) -> Tensor:
-        """Marks the logits of padding, so that Keras's own losses skip them."""
-        return ops.not_equal(inputs, 0)
-
     def infer(self, ids: Tensor, options: SearchOptions) -> dict[str, Tensor]:
         found = generate(self.network, ids, options, self.max_length)
         return dict(zip(self.output_axes, found, strict=True))

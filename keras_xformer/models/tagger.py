@@ -46,9 +46,9 @@ class Tagger(Reader, TaggingMethods):
             if arguments.get("network") is None:
                 tokenizer = tokenizer.in_every_case()
         super().__init__(tokenizer, preset, **arguments)
-        names = distinct_labels(labels)
-        if all(re.match("O$|[BIESLU]-.", name) for name in names):
-            names = list(dict.fromkeys(name[2:] for name in names if name != OUTSIDE))
+        names = [name for name in distinct_labels(labels) if name != OUTSIDE]
+        if all(re.match("[BIESLU]-.", name) for name in names):
+            names = list(dict.fromkeys(name[2:] for name in names))
         if not names:
             raise ValueError("`labels` must hold at least one kind of entity.")
         self.labels = [OUTSIDE, *(f"{prefix}-{name}" for name in names for prefix in "BI")]
@@ -87,6 +87,9 @@ class Tagger(Reader, TaggingMethods):
 
     def _default_metrics(self) -> list[Any]:
         return [keras.metrics.SparseCategoricalAccuracy("accuracy")]
+
+    def _token_weights(self, y: Tensor, sample_weight: Tensor | None) -> Tensor | None:
+        return sample_weight
 
     def dataset(
         self,

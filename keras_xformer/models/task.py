@@ -170,6 +170,36 @@ class Task(keras.Model, TextMethods):
         super().compile(**config)
         self.optimizer.build(self.trainable_variables)
 
+    def _token_weights(self, y: Tensor, sample_weight: Tensor | None) -> Tensor | None:
+        """If there is a label for each token: weights, which are 0 where it does not count."""
+        return None
+
+    def compute_loss(
+        self,
+        x: Any = None,
+        y: Tensor = None,
+        y_pred: Tensor = None,
+        sample_weight: Tensor | None = None,
+        training: bool = True,
+    ) -> Tensor:
+        weights = self._token_weights(y, sample_weight)
+        reduction = getattr(self.loss, "reduction", "mean")
+        if weights is not None and reduction != "mean_with_sample_weight":
+            # Such a loss divides by all positions, padding included. A Keras mask would correct
+            # that, but is lost on JAX. So the weights do, and the copy sheds any mask.
+            weights = ops.cast(weights, "float32")
+            if reduction in ("mean", "sum_over_batch_size"):
+                weights = ops.divide_no_nan(weights, ops.mean(ops.cast(weights > 0, "float32")))
+            y_pred = y_pred * 1
+        weights = sample_weight if weights is None else weights
+        return super().compute_loss(x, y, y_pred, weights, training)
+
+    def compute_metrics(
+        self, x: Any, y: Tensor, y_pred: Tensor, sample_weight: Tensor | None = None
+    ) -> Any:
+        weights = self._token_weights(y, sample_weight)
+        return super().compute_metrics(x, y, y_pred, sample_weight if weights is None else weights)
+
     def fit(
         self,
         x: Any = None,

@@ -72,10 +72,6 @@ class Translator(Writer, TranslationMethods):
         ]
         return Batches(examples, batch_size, seed, num_dropped=len(sources) - len(examples))
 
-    def compute_mask(self, inputs: tuple[Tensor, Tensor], mask: Any = None) -> Tensor:
-        """Marks the logits of padding, so that Keras's own losses skip them."""
-        return ops.not_equal(inputs[1], 0)
-
     def infer(self, ids: Tensor, options: SearchOptions) -> dict[str, Tensor]:
         found = translate(self.network, ids, options, self._target_limit or self.max_length)
         return dict(zip(self.output_axes, found, strict=True))

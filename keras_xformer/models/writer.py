@@ -42,7 +42,5 @@ class Writer(Task, SearchMethods):
     def _check_arrays(self, x: Any, y: Any = None) -> None:
         super()._check_arrays((x, y))
 
-    def compute_metrics(
-        self, x: Any, y: Tensor, y_pred: Tensor, sample_weight: Tensor | None = None
-    ) -> Any:
-        return super().compute_metrics(x, y, y_pred, token_weights(y, sample_weight))
+    def _token_weights(self, y: Tensor, sample_weight: Tensor | None) -> Tensor | None:
+        return token_weights(y, sample_weight)

@@ -26,10 +26,11 @@ class ClassificationMethods(TextMethods):
 
     task = "classify"
     output_axes: ClassVar = {"logits": ("batch", "labels")}
-    settings = ("max_length", "labels", "multi_label")
+    settings = ("max_length", "labels", "multi_label", "pairs")
 
     labels: Sequence[str]
     multi_label: bool
+    pairs: bool
 
     def classify(
         self,
@@ -49,7 +50,7 @@ class ClassificationMethods(TextMethods):
             batch_size: The most texts run at once. It does not change the result.
             progress: Called with the number of texts in each finished batch.
         """
-        if top_k is not None and not (isinstance(top_k, int) and top_k > 0):
+        if top_k is not None and not (isinstance(top_k, int | np.integer) and top_k > 0):
             raise ValueError(f"`top_k` must be a positive integer, but is {top_k!r}.")
         results: list[Any] = []
         for logits in self._forward(self._encode_texts(texts), batch_size, progress):
@@ -93,7 +94,7 @@ class ClassificationMethods(TextMethods):
         """A pair is its two texts in a row, each with its end token."""
         if isinstance(texts, str):
             return self._encode(texts)  # Which explains the mistake.
-        parts = [text if isinstance(text, list | tuple) else (text,) for text in texts]
+        parts = [text if isinstance(text, list | tuple | np.ndarray) else (text,) for text in texts]
         for number, part in enumerate(parts, 1):
             if len(part) not in (1, 2):
                 raise ValueError(f"Text {number} must be a string or a pair, but has {len(part)}.")

@@ -11,7 +11,14 @@ from keras_xformer.data.batching import pad
 from keras_xformer.runtime.methods import Progress, batches
 from keras_xformer.runtime.options import USUAL_NEW_TOKENS, SearchArguments, SearchOptions
 from keras_xformer.runtime.searching import SearchMethods
-from keras_xformer.text.subwords import END_ID, PAD_ID, UNKNOWN_ID, is_blank
+from keras_xformer.text.subwords import (
+    BYTE_PIECES,
+    END_ID,
+    PAD_ID,
+    UNKNOWN_ID,
+    character_size,
+    is_blank,
+)
 from keras_xformer.text.tokenizer import as_texts
 
 MAX_PROMPT_LENGTH = 100_000
@@ -40,7 +47,7 @@ class GenerationMethods(SearchMethods):
         self,
         prompts: Iterable[str],
         *,
-        stop: str | Sequence[str] = (),
+        stop: str | Sequence[str] | None = None,
         stream: bool = False,
         batch_size: int = 32,
         return_scores: bool = False,
@@ -53,7 +60,8 @@ class GenerationMethods(SearchMethods):
 
         Args:
             prompts: The texts, which are continued as they are given.
-            stop: A continuation is cut just before the first of these strings.
+            stop: A continuation is cut just before the first of these strings. Its score is still
+                that of the whole. Only a stream ends its search there.
             stream: Whether to return an iterator over the pieces of one prompt's continuation.
                 They join to exactly what would be returned otherwise.
             batch_size: The most prompts continued at once. It does not change the result.
@@ -62,7 +70,7 @@ class GenerationMethods(SearchMethods):
             **options: Such as `temperature` and `seed`. `max_new_tokens` is 100 by default.
         """
         chosen = self._options(options)
-        stops = as_texts([stop] if isinstance(stop, str) else stop)
+        stops = as_texts([stop] if isinstance(stop, str) else stop or ())
         if "" in stops:
             raise ValueError("A `stop` string cannot be empty.")
         prompts = as_texts([prompts] if stream and isinstance(prompts, str) else prompts)
@@ -109,6 +117,13 @@ class GenerationMethods(SearchMethods):
         return {"loss": loss, "perplexity": math.exp(loss)}
 
     def _continuation(self, ids: list[int]) -> str:
+        """The text of new tokens, without a last character that the limit has cut short."""
+        ids = [token for token in ids if token not in (PAD_ID, END_ID)]
+        for count, token in enumerate(reversed(ids[-3:]), 1):
+            size = character_size(self.tokenizer.piece(token))
+            if size != 0:
+                ids = ids[:-count] if size > count else ids
+                break
         # Behind a token of one character, a leading space is not stripped.
         return self.tokenizer.decode([UNKNOWN_ID, *ids])[1:]
 
@@ -129,7 +144,7 @@ class GenerationMethods(SearchMethods):
             new += [token for token in found if token != PAD_ID]
             done = len(new) >= limit or END_ID in found or not any(found)
             settled = len(new)
-            while not done and settled and self.tokenizer.is_byte(new[settled - 1]):
+            while not done and settled and self.tokenizer.piece(new[settled - 1]) in BYTE_PIECES:
                 settled -= 1  # The next token may complete these bytes, or spoil them.
             text = self._continuation(new[:settled])
             # What may be the beginning of a stop string is held back.

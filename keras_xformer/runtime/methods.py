@@ -57,9 +57,10 @@ class TextMethods:
         return rows
 
     def _too_long(self, name: str, size: str) -> str:
+        fixable = self.max_input_length == self.max_length
         return (
             f"{name} has {size}, but the model takes at most {self.max_input_length:,} tokens. "
-            "Split it."
+            "Split it" + (", or train with a larger `max_length`." if fixable else ".")
         )
 
     def _checked_ids(self, input_ids: Any) -> NDArray[np.int32]:

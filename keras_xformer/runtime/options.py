@@ -75,7 +75,7 @@ class SearchOptions(NamedTuple):
     temperature: float = 1.0
     top_k: int = 0
     top_p: float = 1.0
-    seed: int = 0
+    seed: int = -1  # Negative when not chosen: the text methods then draw one.
     repetition_penalty: float = 1.0
     no_repeat_ngram_size: int = 0
     first_row: int = 0  # The number of the batch's first text, so that batches sample apart.

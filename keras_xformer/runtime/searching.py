@@ -32,7 +32,7 @@ class SearchMethods(TextMethods):
 
     def _options(self, arguments: Mapping[str, Any]) -> SearchOptions:
         options = self.default_options().updated(**arguments)
-        if options.do_sample and arguments.get("seed") is None and not options.seed:
+        if options.do_sample and options.seed < 0:
             return options._replace(seed=random.getrandbits(31))
         return options
 

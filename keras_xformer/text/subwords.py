@@ -28,7 +28,8 @@ SPACES = f"[{_SPACE_CHARACTERS}]+"
 # In scripts that put no spaces between words, each character is one.
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
 _LETTER = rf"(?:[^\P{{L}}{_UNSPACED}]|\p{{N}})"
-WORD = rf"{_LETTER}(?:{_LETTER}|\p{{M}})*|[^{_SPACE_CHARACTERS}][\p{{M}}\x{{200d}}]*"
+_JOINERS = r"\x{ad}\x{200c}\x{200d}"
+WORD = rf"{_LETTER}(?:{_LETTER}|[\p{{M}}{_JOINERS}])*|[^{_SPACE_CHARACTERS}][\p{{M}}{_JOINERS}]*"
 
 # A smaller vocabulary cannot spare 256 entries for bytes.
 MIN_SIZE_WITH_BYTES = 512
@@ -159,6 +160,12 @@ def case_variants(pieces: list[str]) -> list[str]:
 def word_spans(text: str) -> list[tuple[int, int]]:
     """Where each `WORD` of `text` starts and ends, as Python string indices."""
     return [span for _, span in _WORD_SPLITTER.pre_tokenize_str(text)]
+
+
+def character_size(piece: str) -> int:
+    """How many tokens spell the character that `piece` begins, or 0 if it is a later byte."""
+    byte = int(piece[1:-1], 16) if piece in _RESERVED and piece not in SPECIAL_PIECES else 0
+    return 1 if byte < 0x80 else 0 if byte < 0xC0 else 2 if byte < 0xE0 else 3 if byte < 0xF0 else 4
 
 
 def is_blank(text: str) -> bool:

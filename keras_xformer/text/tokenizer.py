@@ -98,14 +98,14 @@ class Tokenizer:
             raise ValueError(f"Ids must be from 0 to {len(self) - 1}, but are {ids}.")
         return str(self._engine.decode(ids))
 
-    def is_byte(self, token_id: int) -> bool:
-        """Whether the token is one byte of a character that has no entry of its own."""
-        return self._engine.id_to_token(token_id) in subwords.BYTE_PIECES
+    def piece(self, token_id: int) -> str:
+        """One entry of the vocabulary."""
+        return str(self._engine.id_to_token(token_id))
 
     @property
     def pieces(self) -> list[str]:
         """The vocabulary, in the order of its ids."""
-        return [self._engine.id_to_token(i) for i in range(len(self))]
+        return [self.piece(i) for i in range(len(self))]
 
     def __len__(self) -> int:
         return int(self._engine.get_vocab_size())

@@ -36,8 +36,13 @@ def test_maps_hold_the_layers_own_weights_for_any_network():
     model = kx.LanguageModel(tokenizer(), network=PlainDecoder(len(tokenizer())))
     assert_close(kx.attention_maps(model, "red cat")["decoder"].layers[0][:, 0], np.eye(2)[[0, 0]])
     for text in ("", "cat " * 9):
-        with pytest.raises(ValueError, match="shown for 1 to 7"):
+        with pytest.raises(ValueError, match="shown for 1 to 8"):
             kx.attention_maps(model, text)
+
+
+def test_bytes_show_their_character():
+    model = kx.SentenceEncoder(kx.Tokenizer.train(["cat"]), num_layers=1, width=8)
+    assert kx.attention_maps(model, "cat猫")["encoder"].keys == [" cat", "猫", "猫", "猫", "</s>"]
 
 
 def test_the_picture(saved, tmp_path):

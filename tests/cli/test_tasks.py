@@ -56,7 +56,7 @@ def test_classify(command, capfd):
         "",
         "other\tcat",
     ]
-    assert json.loads(command("predict m.onnx --json --pairs", ["cat\tred"])[0])["label"] == "cat"
+    assert json.loads(command("predict m.onnx --json", ["cat\tred"])[0])["label"] == "cat"
     header, first, *_, totals = command("evaluate m.onnx --data classes.csv")
     assert header.split() == ["precision", "recall", "f1", "support"]
     assert (first.split()[:2], totals) == (["cat", "1.000"], "accuracy 1  f1 1")

@@ -84,6 +84,7 @@ def test_parallel_files(tmp_path):
         ("a.csv", table(",", ["My sentences"], ["en", "de"]), None),
         ("a.csv", table(",", ["tgt", "id", "src"], rows=[(t, 1, s) for s, t in PAIRS]), None),
         ("a.csv", table(",", ["B", "id", "A"], rows=[(t, 1, s) for s, t in PAIRS]), ["a", "b"]),
+        ("a.tsv", table("\t", rows=[(i, *pair) for i, pair in enumerate(PAIRS)]), None),
         ("a.tsv", table("\t", rows=[(1, t, s) for s, t in PAIRS]), ["3", "2"]),
         ("a.jsonl", "\n\n".join(json.dumps({"Target": t, "source": s}) for s, t in PAIRS), None),
         ("a.jsonl", "\n".join(json.dumps({"de": t, "en": s}) for s, t in PAIRS), ["en", "de"]),
@@ -107,7 +108,7 @@ def test_a_corpus_keeps_its_quotation_marks(tmp_path):
     ("name", "text", "message"),
     [
         ("a.txt", "one column\nonly\n", "is not a table"),
-        ("a.tsv", "1\ta\tb\n2\tc\td\n", "has 3 columns. Say which 2"),
+        ("a.tsv", "x\ta\tb\ny\tc\td\n", "has 3 columns. Say which 2"),
         ("a.tsv", "a\tb\nc\td\ne\tf\tg\n", "line 3, has 3 columns, not 2"),
         ("a.tsv", "a\tb\nc\nd\te\n", "line 2, has 1 columns, not 2"),
         ("a.csv", "source,target\n", "no rows"),

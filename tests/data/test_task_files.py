@@ -43,11 +43,18 @@ def conll(line, scheme="IOB2", top="", gap="\n\n"):
         conll(
             "{token} NN B-NP {tag}", top="-DOCSTART- -X- -X- O\n", gap="\n-DOCSTART- -X- -X- O\n"
         ),
+        conll("{token} {tag}\t", top="# S-curve example\n"),
+        conll("{i} {token} {tag} O").replace("I-PER O", "I-PER B-LOC"),
         conll("{i}\t{token}\t{tag}\tO\tsomeone", top="# text = O\n"),
     ],
 )
 def test_conll(tmp_path, text):
     assert read(kx.read_entities, tmp_path, text) == (*EXPECTED, True)
+
+
+def test_phrases_are_not_entities_and_bare_tags_are(tmp_path):
+    assert read(kx.read_entities, tmp_path, "the DT B-NP O\ncat NN I-NP O").entities == [[]]
+    assert read(kx.read_entities, tmp_path, "a B\nb I\nc O").entities == [[(0, 3, "ENTITY")]]
 
 
 def test_conll_columns_can_be_chosen(tmp_path):
@@ -81,12 +88,26 @@ CLASSES = (["a, b", "c\nd", "e", "f"], ["x", "y", "x", "y"])
         'My data\n\nID;LABEL;Text\n1;x;a, b\n2;y;"c\nd"\n;;\n3;x ;e\n4;y;f\n',
         '"a, b",x\n"c\nd",y\ne,x\nf,y',
         'x,"a, b"\ny,"c\nd"\nx,e\ny,f',
+        ',post,label\n0,"a, b",x\n1,"c\nd",y\n2,e,x\n3,f,y',
+        'text,source,answer,label\n"a, b",s,t,x\n"c\nd",s,t,y\ne,s,t,x\nf,s,t,y',
+        'Review Text,Rating\n"a, b",x\n"c\nd",y\ne,x\nf,y',
         'frage,art\n"a, b",x\n"c\nd",y\ne,x\nf,y',
         'text\tlabel\r\na, b\tx\r\n"c\nd"\ty\r\ne\tx\r\nf\ty',
     ],
 )
 def test_classes(tmp_path, text):
     assert read(kx.read_classes, tmp_path, text) == CLASSES
+
+
+def test_the_right_columns_are_read(tmp_path):
+    text = 'frage,art\n"a, b",x\n"c\nd",y\ne,x\nf,y'
+    assert read(kx.read_classes, tmp_path, text, columns=["1", "2"]) == CLASSES
+    text = "A man sleeps.\tHe rests.\tyes\nA man sleeps.\tHe runs.\tno\n"
+    assert read(kx.read_classes, tmp_path, text).labels == ["yes", "no"]
+    text = "index\tquestion\tsentence\tlabel\n0\ta\tb\tx\n"
+    assert read(kx.read_classes, tmp_path, text) == ([("a", "b")], ["x"])
+    text = f"text,label\n{'a' * 200_000},\"['x', 'y']\"\nb,[]"
+    assert read(kx.read_classes, tmp_path, text).labels == [["x", "y"], []]
 
 
 def test_pairs_and_several_labels(tmp_path):
@@ -122,6 +143,15 @@ def test_scored_pairs(tmp_path, text):
             '{"text": "a", "spans": [[0, 5, "X"]]}',
             "line 1, has the entity",
         ),
+        (kx.read_entities, "a", "a\tO\nb\tO\n#c\tPER\n", "line 3, has no tag"),
+        (
+            kx.read_entities,
+            "a.jsonl",
+            '{"text": "a", "entities": []}\n{"text": "b", "spans": []}',
+            "line 2, has 'spans'",
+        ),
+        (kx.read_classes, "a", 'text,label\na,x\n"Hi" he said,x\n', "line 3, has a stray"),
+        (kx.read_scored_pairs, "a", "question1,question2,same\na,b,1\nc,d,0", "under 'same'"),
         (kx.read_classes, "a", "text,label\na,x\nb,\n", "line 3, has no label"),
         (kx.read_scored_pairs, "a", "a,b,1\nc,d,high\n", "line 2, has the score 'high'"),
     ],

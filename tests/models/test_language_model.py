@@ -61,6 +61,13 @@ def test_a_seed_repeats_at_any_batch_size(dice):
     assert len({text for texts in sample(seed=5, num_return_sequences=3) for text in texts}) == 12
 
 
+def test_a_stored_seed_repeats(dice):
+    model = kx.LanguageModel(
+        TOKENIZER, network=dice.network, search_options={"top_k": 5, "seed": 0}
+    )
+    assert model.generate(["a"]) == model.generate(["a"]) != dice.generate(["a"])
+
+
 def test_repetition_controls(dice):
     assert dice.generate(["a"], max_new_tokens=4) == ["aaaa"]
     assert dice.generate(["b"], max_new_tokens=4, no_repeat_ngram_size=1) == ["acde"]
@@ -85,6 +92,8 @@ def test_stop_strings_the_end_token_and_blank_prompts():
     for stop, expected in (("de", "bc"), (["e", "cde"], "b"), ("b", ""), ("ce", "bcde")):
         assert model.generate(["a"], stop=stop) == [expected]
         assert "".join(model.generate("a", stop=stop, stream=True)) == expected
+    sequences, _ = model.generate_ids([TOKENIZER.encode("e") + TOKENIZER.encode("c"), [d]])
+    assert [TOKENIZER.decode(row) for row in sequences] == ["de", "e"]
     assert list(model.generate([""], stream=True)) == []
 
 
@@ -99,7 +108,7 @@ def test_streamed_pieces_join_to_the_text_with_multi_byte_characters():
         assert ["".join(pieces)] == model.generate(["a"], **options)
         assert len(pieces) > 2
         assert {"猫", "🐈"} & set("".join(pieces))
-        assert "\ufffd" not in "".join(pieces[:-1])
+        assert "\ufffd" not in "".join(pieces)
 
 
 def greedy(model, ids, count):

@@ -33,8 +33,12 @@ def test_a_classifier_of_pairs_tells_the_two_texts_apart(tmp_path):
         return pairs, [int("cat" in second) for _, second in pairs]
 
     model = fitted(kx.Classifier(tokenizer(), [0, 1], **SMALL), *labelled(TRAIN), epochs=20)
+    assert (
+        model.dataset([("", ""), ("cat", " "), ("", "cat"), ("a", "b")], [0] * 4).num_dropped == 3
+    )
     pairs, labels = labelled(TEST)
     model = reloaded(model, tmp_path)
+    assert model.pairs
     assert [found.label for found in model.classify(pairs)] == [*map(str, labels)]
     (ranked,) = model.classify([("dog", "cat")], top_k=5)
     assert [found.label for found in ranked] == ["1", "0"]
@@ -145,7 +149,7 @@ def test_offsets_slice_the_callers_string_in_any_script():
         "Zwo\u0308lfe\u0301",
         ",",
         "ﬁn",
-        "İstanbul",
+        "İstan\xadbul",
         "猫",
         "が",
         "🐈",

@@ -12,6 +12,7 @@ from support import word_pairs
 
 import keras_xformer as kx
 from keras_xformer.exporting.graph_tokenizer import GraphTokenizer
+from keras_xformer.runtime.generation import GenerationMethods
 from keras_xformer.text.subwords import word_spans
 
 SOURCES, TARGETS = word_pairs(300)
@@ -99,6 +100,12 @@ def test_tensorflow_gives_the_same_text_for_any_ids(style, ids):
     rows = [ids, ids[::-1]]
     texts = [text.decode() for text in graph.decode(tf.constant(rows, "int64")).numpy()]
     assert texts == [tokenizer.decode(row) for row in rows]
+
+    methods = GenerationMethods()
+    methods.tokenizer = tokenizer
+    rows = [[max(i, tokenizer.unknown_id) for i in row] + [tokenizer.end_id, 0] for row in rows]
+    texts = [text.decode() for text in graph.decode(tf.constant(rows, "int64"), True).numpy()]
+    assert texts == [methods._continuation(row) for row in rows]
 
 
 def test_typed_special_tokens_stay_text_in_other_clients_too(tmp_path):
