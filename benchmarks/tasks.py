@@ -14,6 +14,8 @@ from multi30k import run
 
 import keras_xformer as kx
 
+MINILM, DISTILROBERTA = "sentence-transformers/all-MiniLM-L6-v2", "distilbert/distilroberta-base"
+
 # For each data set: the task, its training file, its test file, and further options.
 SETS = {
     "banking77": ("classify", "train.csv", "test.csv"),
@@ -21,6 +23,8 @@ SETS = {
     "wnut17": ("tag", "train.conll", "test.conll"),
     "tinyshakespeare": ("generate", "input.txt", "input.txt", "--characters"),
     "stsb": ("embed", "train.csv", "test.csv"),
+    "banking77.tuned": ("classify", "train.csv", "test.csv", "--from", MINILM, "--epochs", "5"),
+    "uner_en_ewt.tuned": ("tag", "train.iob2", "test.iob2", "--from", DISTILROBERTA),
 }
 
 
@@ -56,7 +60,8 @@ def main() -> None:
     arguments.work.mkdir(parents=True, exist_ok=True)
     for name in arguments.names or SETS:
         task, train, test, *options = SETS[name]
-        train, test = arguments.data / name / train, arguments.data / name / test
+        folder = arguments.data / name.removesuffix(".tuned")
+        train, test = folder / train, folder / test
         if train == test:
             train, test = hold_out_last_tenth(train, arguments.work)
         model, exported = arguments.work / f"{name}.keras", arguments.work / f"{name}.onnx"

@@ -10,6 +10,7 @@ from keras_xformer._registration import register_with_keras
 
 if TYPE_CHECKING:
     from keras_xformer.attention import attention_maps
+    from keras_xformer.data.conversations import read_conversations
     from keras_xformer.data.entities import read_entities
     from keras_xformer.data.labelled import read_classes, read_scored_pairs
     from keras_xformer.data.lines import read_lines, read_text
@@ -18,8 +19,12 @@ if TYPE_CHECKING:
     from keras_xformer.layers import (
         DecoderBlock,
         EncoderBlock,
+        GatedFeedForward,
         MultiHeadSelfAttention,
         PositionalEncoding,
+        RelativePositionBias,
+        RMSNorm,
+        RotaryPositions,
     )
     from keras_xformer.loading import load
     from keras_xformer.models import (
@@ -34,6 +39,7 @@ if TYPE_CHECKING:
         Tagger,
         Translator,
     )
+    from keras_xformer.pretrained import from_pretrained
     from keras_xformer.runtime.classification import Prediction
     from keras_xformer.runtime.generation import Continuation
     from keras_xformer.runtime.tagging import Entity
@@ -59,11 +65,15 @@ __all__ = [
     "EncoderDecoder",
     "EncoderOnly",
     "Entity",
+    "GatedFeedForward",
     "LanguageModel",
     "MultiHeadSelfAttention",
     "Perplexity",
     "PositionalEncoding",
     "Prediction",
+    "RMSNorm",
+    "RelativePositionBias",
+    "RotaryPositions",
     "SentenceEncoder",
     "Tagger",
     "TokenAccuracy",
@@ -74,8 +84,10 @@ __all__ = [
     "Translator",
     "attention_maps",
     "export",
+    "from_pretrained",
     "load",
     "read_classes",
+    "read_conversations",
     "read_entities",
     "read_lines",
     "read_pairs",
@@ -86,12 +98,22 @@ __all__ = [
 
 _HOMES = {
     "attention": ("attention_maps",),
+    "data.conversations": ("read_conversations",),
     "data.entities": ("read_entities",),
     "data.labelled": ("read_classes", "read_scored_pairs"),
     "data.lines": ("read_lines", "read_text"),
     "data.pairs": ("read_pairs", "read_parallel"),
     "exporting": ("export",),
-    "layers": ("DecoderBlock", "EncoderBlock", "MultiHeadSelfAttention", "PositionalEncoding"),
+    "layers": (
+        "DecoderBlock",
+        "EncoderBlock",
+        "GatedFeedForward",
+        "MultiHeadSelfAttention",
+        "PositionalEncoding",
+        "RMSNorm",
+        "RelativePositionBias",
+        "RotaryPositions",
+    ),
     "loading": ("load",),
     "models": (
         "Classifier",
@@ -105,6 +127,7 @@ _HOMES = {
         "Tagger",
         "Translator",
     ),
+    "pretrained": ("from_pretrained",),
     "runtime.classification": ("Prediction",),
     "runtime.generation": ("Continuation",),
     "runtime.tagging": ("Entity",),

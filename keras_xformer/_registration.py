@@ -9,7 +9,10 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 
 # Our packages that import Keras, directly or not.
-_KERAS_USERS = ("attention", "backend", "decoding", "exporting", "layers", "models", "training")
+_KERAS_USERS = (
+    *("attention", "backend", "decoding", "exporting", "layers", "models", "training"),
+    *("pretrained.assembly", "pretrained.families", "pretrained.weights"),
+)
 
 
 def register_with_keras() -> None:

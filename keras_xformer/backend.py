@@ -61,7 +61,7 @@ def checked(
 
 
 def pick(x: Tensor, indices: Tensor) -> Tensor:
-    """`x[i, indices[i, j]]` for each row `i`. Unlike `take_along_axis`, it converts to ONNX."""
+    """`x[i, indices[i, j]]` for each row `i`, as one plain lookup in every runtime."""
     batch, count, *rest = ops.shape(x)
     offsets = ops.expand_dims(ops.arange(batch, dtype="int32") * count, 1)
     return ops.take(ops.reshape(x, (-1, *rest)), ops.cast(indices, "int32") + offsets, axis=0)
@@ -94,10 +94,8 @@ def while_loop(
     return state
 
 
-def compile_inference(
-    model: keras.Model, function: Callable[[Tensor, Any], Any]
-) -> Callable[[Any, Any], Any]:
-    """Compile `function(ids, options)`, which reads the weights of `model`.
+def compile_inference(model: keras.Model, function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile `function(ids, options, *cache)`, which reads the weights of `model`.
 
     `options` is None or a `SearchOptions`. TensorFlow traces once for all shapes and options, JAX
     compiles for each, and PyTorch runs eagerly.
@@ -105,12 +103,14 @@ def compile_inference(
     if NAME == "tensorflow":
         import tensorflow as tf
 
-        traced = tf.function(function, autograph=False)
+        traced = tf.function(lambda *arguments: function(*arguments), autograph=False)
 
-        def run(ids: Any, options: Any) -> Any:
+        def run(ids: Any, options: Any, *cache: Any) -> Any:
             options = options and tf.nest.map_structure(tf.constant, options)
-            graph = traced.get_concrete_function(tf.TensorSpec([None, None], "int32"), options)
-            return graph(tf.constant(ids, "int32"), options)
+            growing = [tf.TensorSpec([*x.shape[:2], None, x.shape[3]]) for x in cache]
+            any_ids = tf.TensorSpec([None, None], "int32")
+            graph = traced.get_concrete_function(any_ids, options, *growing)
+            return graph(tf.constant(ids, "int32"), options, *map(tf.constant, cache))
 
         return run
 
@@ -133,8 +133,8 @@ def compile_inference(
 
     import torch
 
-    def eager(ids: Any, options: Any) -> Any:
+    def eager(ids: Any, options: Any, *cache: Any) -> Any:
         with torch.no_grad():
-            return function(ops.convert_to_tensor(ids), options)
+            return function(ops.convert_to_tensor(ids), options, *map(ops.convert_to_tensor, cache))
 
     return eager

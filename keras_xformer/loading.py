@@ -30,7 +30,10 @@ def load(
     if not path.exists():
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(path))
     if path.is_dir() and not is_saved_model(path):
-        raise ValueError(f"{path} is a folder, but not a SavedModel: it has no saved_model.pb.")
+        advice = " Use `from_pretrained`." if (path / "config.json").is_file() else ""
+        raise ValueError(
+            f"{path} is a folder, but not a SavedModel: it has no saved_model.pb.{advice}"
+        )
     if path.is_file() and not path.stat().st_size:
         raise ValueError(f"{path} is empty.")
     is_keras = path.is_file() and path.suffix.lower() == ".keras"

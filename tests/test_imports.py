@@ -13,6 +13,7 @@ import keras_xformer as kx
         ("import keras_xformer, tensorflow, keras", "tensorflow"),
         ("import keras, keras_xformer", "jax"),
         ("from keras_xformer import EncoderBlock; import keras", "jax"),
+        ("import keras_xformer.pretrained.families.t5, keras", "jax"),
         ("import keras_xformer.training.losses, keras", "jax"),
         ("import keras_xformer, importlib.util as u; u.find_spec('keras'); import keras", "jax"),
     ],

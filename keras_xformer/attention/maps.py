@@ -11,7 +11,7 @@ from keras_xformer.layers.multi_head import CrossAttention
 from keras_xformer.layers.recording import recording
 from keras_xformer.models import Translator
 from keras_xformer.models.task import Task
-from keras_xformer.text.subwords import BYTE_PIECES, START_ID, WORD_MARK, character_size
+from keras_xformer.text.subwords import BYTE_PIECES, WORD_MARK, character_size
 from keras_xformer.text.tokenizer import Tokenizer
 
 MAX_TOKENS = 128
@@ -40,20 +40,21 @@ def attention_maps(model: Task, text: str) -> dict[str, AttentionMap]:
     """
     if not isinstance(model, Task):
         raise ValueError("Attention needs a task's Keras model: exports do not return its weights.")
-    source = model.tokenizer.encode(text)
-    words, ended = len(source) - 1, model.task != "generate"
+    tokenizer, frame = model.tokenizer, model.tokenizer.frame
+    source = tokenizer.encode(getattr(model, "prefix", "") + text if text.strip() else text)
+    words = len(source) - len(frame.opening) - len(frame.closing)
+    source = frame.unclosed(source) if model.task == "generate" else source
     limit = min(MAX_TOKENS, model.max_length)
-    if not 0 < words <= limit - ended:
-        raise ValueError(
-            f"The text has {words} tokens, but attention is shown for 1 to {limit - ended}."
-        )
+    most = limit - (len(source) - words)
+    if not 0 < words <= most:
+        raise ValueError(f"The text has {words} tokens, but attention is shown for 1 to {most}.")
     inputs: Any
     if isinstance(model, Translator):
         written = model.translate_ids([source], max_new_tokens=limit)[0][0].tolist()
-        target = [START_ID, *written[:-1]]
+        target: list[Any] = [tokenizer.start_id, *written[:-1]]
         inputs = [ops.array([source]), ops.array([target])]
     else:
-        source = target = written = source if ended else source[:-1]
+        target = written = source
         inputs = ops.array([source])
     with recording() as records:
         model.network(inputs, training=False)
@@ -84,6 +85,8 @@ def _shown(tokenizer: Tokenizer, ids: list[int]) -> list[str]:
         piece = tokenizer.piece(ids[len(names)])
         group = ids[len(names) :][: max(character_size(piece), 1)]
         name = tokenizer.decode(group) if piece in BYTE_PIECES else piece
+        if tokenizer.settings() and piece not in BYTE_PIECES:  # Its pieces may be in a code.
+            name = tokenizer.continuation(group) or piece
         names += [name.replace(WORD_MARK, " ").replace("\n", "\\n").replace("\t", "\\t")] * len(
             group
         )

@@ -10,6 +10,7 @@ from typing import NoReturn
 import click
 
 from keras_xformer import __version__
+from keras_xformer.cli.chat import chat
 from keras_xformer.cli.demo import demo
 from keras_xformer.cli.train import train
 from keras_xformer.cli.use import attention, evaluate, export, predict
@@ -26,7 +27,7 @@ _FLAGS = {
 
 
 @click.group(
-    commands=[demo, train, predict, evaluate, export, attention],
+    commands=[demo, train, predict, evaluate, export, attention, chat],
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
 )
 @click.version_option(__version__)

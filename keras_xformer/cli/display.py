@@ -10,9 +10,14 @@ from rich.console import Console
 
 
 def emit(lines: Iterable[str]) -> None:
-    """Write results, in UTF-8 whatever the locale."""
+    """Write lines of results."""
+    write("".join(f"{line}\n" for line in lines))
+
+
+def write(text: str) -> None:
+    """Write to standard output now, in UTF-8 whatever the locale."""
     sys.stdout.flush()
-    sys.stdout.buffer.write("".join(f"{line}\n" for line in lines).encode())
+    sys.stdout.buffer.write(text.encode())
     sys.stdout.buffer.flush()
 
 

@@ -49,9 +49,17 @@ search_options = _together(
     click.option("--no-repeat-ngram-size", type=int, help="No run of so many tokens repeats."),
 )
 
+threads_option = click.option(
+    "--threads", type=POSITIVE, help="For an ONNX file.  [default: all cores]"
+)
+
+PREFIX_HELP = "Goes before each source, like T5's 'translate English to German: '."
+prefix_option = click.option("--prefix", help=PREFIX_HELP)
+
 run_options = _together(
     click.option("--batch-size", type=POSITIVE, default=32, help="Texts run at once."),
-    click.option("--threads", type=POSITIVE, help="For an ONNX file.  [default: all cores]"),
+    threads_option,
+    prefix_option,
 )
 
 
@@ -62,13 +70,13 @@ def read_data(
     encoding: str | None,
     source: Path | None = None,
     target: Path | None = None,
-    multi_label: bool = False,
+    **form: bool,
 ) -> "Data":
-    """The examples that the options name."""
+    """The examples that the options name. `form` comes from the task's `data_form`."""
     from keras_xformer.data.pairs import read_parallel
 
     if data and not (source or target):
-        return task.read(data, columns.split(",") if columns else None, encoding, multi_label)
+        return task.read(data, columns.split(",") if columns else None, encoding, **form)
     if task.name == "translate" and source and target and not data:
         return read_parallel(source, target, encoding)
     either = "either --source and --target, or " if task.name == "translate" else ""

@@ -8,7 +8,8 @@ from typing import Any, ClassVar
 import click
 
 import keras_xformer as kx
-from keras_xformer.cli.options import PATH, POSITIVE
+from keras_xformer.cli.options import PATH, POSITIVE, PREFIX_HELP
+from keras_xformer.data.tables import is_json_lines
 from keras_xformer.runtime.options import SearchArguments
 
 Data = tuple[Any, ...]  # The leading arguments of a model's `dataset` and `score`.
@@ -19,17 +20,25 @@ class TaskCommands:
 
     name: ClassVar[str]
     epochs: ClassVar[int | None]
-    batch_size: ClassVar[int] = 64
+    model_class: ClassVar[str]
     vocabulary_size: ClassVar[int]  # For the `tiny` preset.
     tokenizer_style: ClassVar[dict[str, Any]] = {}
     train_options: ClassVar[Sequence[click.Option]] = ()
     predict_options: ClassVar[frozenset[str]] = frozenset()
 
     def read(
-        self, path: Path, columns: list[str] | None, encoding: str | None, multi_label: bool
+        self, path: Path, columns: list[str] | None, encoding: str | None, **form: bool
     ) -> Data:
         """The examples in a file."""
         raise NotImplementedError
+
+    def data_form(self, model: Any) -> dict[str, bool]:
+        """What a trained model says about how its files are read."""
+        return {}
+
+    def head(self, data: Data) -> dict[str, Any]:
+        """The arguments of the model that follow from its examples."""
+        return {}
 
     def texts(self, data: Data) -> Iterable[str]:
         """What to learn a vocabulary from."""
@@ -37,9 +46,9 @@ class TaskCommands:
 
     def create(self, tokenizer: Any, data: Data, **arguments: Any) -> Any:
         """A new model."""
-        raise NotImplementedError
+        return getattr(kx, self.model_class)(tokenizer, **self.head(data), **arguments)
 
-    def dataset(self, model: Any, data: Data, batch_size: int, **options: Any) -> Any:
+    def dataset(self, model: Any, data: Data, batch_size: int | None, **options: Any) -> Any:
         return model.dataset(*data, batch_size=batch_size, **options)
 
     def predict(self, model: Any, lines: list[str], **options: Any) -> list[tuple[str, Any]]:
@@ -54,6 +63,7 @@ class Translate(TaskCommands):
     """Learn to translate, from sentence pairs: two files, or one of TSV, CSV or JSON Lines."""
 
     name = "translate"
+    model_class = "Translator"
     epochs = 10
     vocabulary_size = 5000
     train_options = (
@@ -61,11 +71,12 @@ class Translate(TaskCommands):
         click.Option(["--target"], type=PATH, help="Their translations, line by line."),
         click.Option(["--validation-source"], type=PATH, help="Likewise for --validation."),
         click.Option(["--validation-target"], type=PATH),
+        click.Option(["--prefix"], help=PREFIX_HELP),
     )
     predict_options = _SEARCH
 
     def read(
-        self, path: Path, columns: list[str] | None, encoding: str | None, multi_label: bool
+        self, path: Path, columns: list[str] | None, encoding: str | None, **form: bool
     ) -> Data:
         return kx.read_pairs(path, columns, encoding)
 
@@ -82,22 +93,23 @@ class Tag(TaskCommands):
     """Learn to find named entities, from a CoNLL file or from JSON Lines with spans."""
 
     name = "tag"
+    model_class = "Tagger"
     epochs = 12
     vocabulary_size = 8000
     tokenizer_style: ClassVar = {"lowercase": True}
 
     def read(
-        self, path: Path, columns: list[str] | None, encoding: str | None, multi_label: bool
+        self, path: Path, columns: list[str] | None, encoding: str | None, **form: bool
     ) -> Data:
         return kx.read_entities(path, columns, encoding)
 
     def texts(self, data: Data) -> Iterable[str]:
         return list(data[0])
 
-    def create(self, tokenizer: Any, data: Data, **arguments: Any) -> Any:
-        return kx.Tagger(tokenizer, {span.label for row in data[1] for span in row}, **arguments)
+    def head(self, data: Data) -> dict[str, Any]:
+        return {"labels": {span.label for row in data[1] for span in row}}
 
-    def dataset(self, model: Any, data: Data, batch_size: int, **options: Any) -> Any:
+    def dataset(self, model: Any, data: Data, batch_size: int | None, **options: Any) -> Any:
         return super().dataset(model, data[:2], batch_size)
 
     def predict(self, model: Any, lines: list[str], **options: Any) -> list[tuple[str, Any]]:
@@ -114,6 +126,7 @@ class Classify(TaskCommands):
     """Learn to label texts or pairs of texts, from CSV, TSV or JSON Lines."""
 
     name = "classify"
+    model_class = "Classifier"
     epochs = 20
     vocabulary_size = 2000
     tokenizer_style: ClassVar = {"lowercase": True}
@@ -125,17 +138,20 @@ class Classify(TaskCommands):
     predict_options = frozenset({"top_k"})
 
     def read(
-        self, path: Path, columns: list[str] | None, encoding: str | None, multi_label: bool
+        self, path: Path, columns: list[str] | None, encoding: str | None, **form: bool
     ) -> Data:
-        return kx.read_classes(path, columns, encoding, multi_label=multi_label)
+        return kx.read_classes(path, columns, encoding, **form)
+
+    def data_form(self, model: Any) -> dict[str, bool]:
+        return {"multi_label": True} if model.multi_label else {}
 
     def texts(self, data: Data) -> Iterable[str]:
         return (text if isinstance(text, str) else " ".join(text) for text in data[0])
 
-    def create(self, tokenizer: Any, data: Data, **arguments: Any) -> Any:
+    def head(self, data: Data) -> dict[str, Any]:
         multi_label = isinstance(data[1][0], list)
         labels = set(itertools.chain(*data[1]) if multi_label else data[1])
-        return kx.Classifier(tokenizer, labels, multi_label=multi_label, **arguments)
+        return {"labels": labels, "multi_label": multi_label}
 
     def predict(self, model: Any, lines: list[str], **options: Any) -> list[tuple[str, Any]]:
         texts: list[Any] = lines
@@ -155,33 +171,37 @@ class Classify(TaskCommands):
 
 
 class Generate(TaskCommands):
-    """Learn to continue text, from a plain text file."""
+    """Learn to continue text, from a plain text file, or to chat, from JSON Lines of messages."""
 
     name = "generate"
+    model_class = "LanguageModel"
     epochs = None
-    batch_size = 12
     vocabulary_size = 2000
     tokenizer_style: ClassVar = {"keep_spaces": True}
     train_options = (
         click.Option(["--characters"], is_flag=True, help="Make each character a token."),
         click.Option(
-            ["--steps"], type=POSITIVE, help="Steps in each epoch.  [default: 2000 in all]"
+            ["--steps"],
+            type=POSITIVE,
+            help="Steps in each epoch.  [default: 2000 in all, from scratch]",
         ),
     )
     predict_options = _SEARCH | {"stop"}
 
     def read(
-        self, path: Path, columns: list[str] | None, encoding: str | None, multi_label: bool
+        self, path: Path, columns: list[str] | None, encoding: str | None, **form: bool
     ) -> Data:
         if columns:
             raise ValueError("A language model reads plain text, which has no `columns`.")
+        if form.get("chats") and is_json_lines(path):
+            return (kx.read_conversations(path, encoding),)
         return ([kx.read_text(path, encoding)],)
+
+    def data_form(self, model: Any) -> dict[str, bool]:
+        return {"chats": model.tokenizer.settings() is not None}
 
     def texts(self, data: Data) -> Iterable[str]:
         return list(data[0])
-
-    def create(self, tokenizer: Any, data: Data, **arguments: Any) -> Any:
-        return kx.LanguageModel(tokenizer, **arguments)
 
     def predict(self, model: Any, lines: list[str], **options: Any) -> list[tuple[str, Any]]:
         escapes = str.maketrans({"\\": "\\\\", "\n": "\\n", "\r": "\\r"})
@@ -193,17 +213,15 @@ class Embed(TaskCommands):
     """Learn sentence vectors, from pairs that have a similarity score or that are plain matches."""
 
     name = "embed"
+    model_class = "SentenceEncoder"
     epochs = 10
     vocabulary_size = 4000
     tokenizer_style: ClassVar = {"lowercase": True}
 
     def read(
-        self, path: Path, columns: list[str] | None, encoding: str | None, multi_label: bool
+        self, path: Path, columns: list[str] | None, encoding: str | None, **form: bool
     ) -> Data:
         return kx.read_scored_pairs(path, columns, encoding)
-
-    def create(self, tokenizer: Any, data: Data, **arguments: Any) -> Any:
-        return kx.SentenceEncoder(tokenizer, **arguments)
 
     def predict(self, model: Any, lines: list[str], **options: Any) -> list[tuple[str, Any]]:
         rows = model.embed(lines, **options).tolist()

@@ -9,26 +9,24 @@ from typing import Any
 import click
 
 import keras_xformer as kx
+from keras_xformer.cli.models import (
+    check_not_exported,
+    load_model,
+    load_task,
+    model_argument,
+    set_prefix,
+)
 from keras_xformer.cli.options import (
     PATH,
     data_options,
     encoding_option,
+    prefix_option,
     read_data,
     run_options,
     search_options,
 )
 from keras_xformer.cli.tasks import TASKS
 from keras_xformer.runtime.manifest import FORMATS, format_of
-
-_MODEL = click.argument("model", type=PATH)
-
-
-def load_task(path: Path, threads: int | None = None) -> Any:
-    """A task's model, in any of its three forms."""
-    model = kx.load(path, threads=threads, compile=False)
-    if getattr(model, "task", None) not in TASKS:
-        raise ValueError(f"{path} is a model with no tokenizer, so it cannot take text.")
-    return model
 
 
 def _given(options: dict[str, Any], allowed: frozenset[str], task: str) -> dict[str, Any]:
@@ -40,7 +38,7 @@ def _given(options: dict[str, Any], allowed: frozenset[str], task: str) -> dict[
 
 
 @click.command()
-@_MODEL
+@model_argument
 @click.option("--input", "path", type=PATH, help="[default: standard input]")
 @click.option("--json", "as_json", is_flag=True, help="Write JSON Lines, with scores.")
 @encoding_option
@@ -48,7 +46,7 @@ def _given(options: dict[str, Any], allowed: frozenset[str], task: str) -> dict[
 @search_options
 @run_options
 def predict(
-    model: Path,
+    model: str,
     path: Path | None,
     as_json: bool,
     encoding: str | None,
@@ -58,7 +56,7 @@ def predict(
 ) -> None:
     """Write one line of results for each line of text.
 
-    MODEL is a .keras file, an ONNX file or a SavedModel.
+    MODEL is a .keras file, an export, a Hugging Face folder or a name on the Hub.
     """
     from keras_xformer.cli.display import bar, emit, say
     from keras_xformer.data.lines import decode, split_lines
@@ -70,7 +68,7 @@ def predict(
     data = path.read_bytes() if path else None
     if path and not data:
         raise ValueError(f"{path} is empty.")
-    loaded = load_task(model, threads)
+    loaded = load_task(model, threads, options.pop("prefix"))
     task = TASKS[loaded.task]
     options = _given(options, task.predict_options, task.name)
     if data is None and sys.stdin.isatty():
@@ -86,7 +84,7 @@ def predict(
 
 
 @click.command()
-@_MODEL
+@model_argument
 @data_options
 @click.option("--source", type=PATH, help="For a translator, in place of --data.")
 @click.option("--target", type=PATH, help="Their translations, line by line.")
@@ -94,22 +92,22 @@ def predict(
 @search_options
 @run_options
 def evaluate(
-    model: Path, as_json: bool, batch_size: int, threads: int | None, **options: Any
+    model: str, as_json: bool, batch_size: int, threads: int | None, **options: Any
 ) -> None:
     """Score a model on data in the form that it was trained on.
 
-    MODEL is a .keras file, an ONNX file or a SavedModel.
+    MODEL is a .keras file, an export, a Hugging Face folder or a name on the Hub.
     """
     from keras_xformer.cli.display import bar, emit, report, say
 
-    files = {
+    files: dict[str, Any] = {
         name: options.pop(name) for name in ("data", "source", "target", "columns", "encoding")
     }
-    loaded = load_task(model, threads)
+    loaded = load_task(model, threads, options.pop("prefix"))
     task = TASKS[loaded.task]
     translating = task.name == "translate"
     options = _given(options, task.predict_options if translating else frozenset(), task.name)
-    data = read_data(task, **files, multi_label=getattr(loaded, "multi_label", False))
+    data = read_data(task, **files | task.data_form(loaded))
     if translating and (
         blank := sum(not (a.strip() and b.strip()) for a, b in zip(*data, strict=True))
     ):
@@ -120,27 +118,27 @@ def evaluate(
 
 
 @click.command()
-@_MODEL
+@model_argument
 @click.argument("output", type=PATH)
 @click.option(
     "--format", type=click.Choice(FORMATS), help="[default: onnx if OUTPUT ends in .onnx]"
 )
 @click.option("--no-tokenizer", is_flag=True, help="A SavedModel of ids, for plain TensorFlow.")
+@prefix_option
 @search_options
-def export(
-    model: Path, output: Path, format: str | None, no_tokenizer: bool, **search: Any
-) -> None:
-    """Write a .keras MODEL as an ONNX file or a SavedModel, checked against the model.
+def export(model: str, output: Path, format: str | None, no_tokenizer: bool, **search: Any) -> None:
+    """Write a .keras MODEL or a checkpoint as an ONNX file or a SavedModel, and verify it.
 
     Search options become the export's defaults.
     """
     from keras_xformer.cli.display import bar, say
     from keras_xformer.data.output import check_output
 
-    _check_keras_file(model)
+    check_not_exported(model)
     check_output(output, saved_model=(format or format_of(output)) != "onnx")
     os.environ["KERAS_BACKEND"] = "tensorflow"  # It traces both formats.
-    loaded = kx.load(model, compile=False)
+    loaded = load_model(model)
+    set_prefix(loaded, search.pop("prefix"))
     if hasattr(loaded, "set_search_options"):
         loaded.set_search_options(**search)
     else:
@@ -151,15 +149,15 @@ def export(
 
 
 @click.command()
-@_MODEL
+@model_argument
 @click.argument("text")
 @click.option("--output", type=PATH, required=True, help="A .html page or a .png picture.")
-def attention(model: Path, text: str, output: Path) -> None:
-    """Show what a .keras MODEL attends to in TEXT."""
+def attention(model: str, text: str, output: Path) -> None:
+    """Show what a .keras MODEL or a checkpoint attends to in TEXT."""
     from keras_xformer.cli.display import say
     from keras_xformer.data.output import staged
 
-    _check_keras_file(model)
+    check_not_exported(model)
     if output.suffix.lower() not in (".html", ".png"):
         raise ValueError(f"--output must end in .html or .png, but is {output}.")
     with staged(output) as draft:
@@ -173,8 +171,3 @@ def attention(model: Path, text: str, output: Path) -> None:
 
             write_page(maps, text, draft)
     say(f"Wrote {output}.")
-
-
-def _check_keras_file(model: Path) -> None:
-    if model.suffix.lower() != ".keras" and model.exists():
-        raise ValueError(f"MODEL must be the .keras file that training saved, but is {model}.")

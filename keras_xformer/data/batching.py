@@ -10,6 +10,10 @@ from numpy.typing import NDArray
 # A batch of sequences longer than this has fewer rows, so that its memory stays bounded.
 TOKENS_PER_ROW = 64
 
+# Stands for no token in the ids that text methods and searches pass around. Any real id can be a
+# token: in GPT-2, 0 is "!".
+PADDING = -1
+
 _SHORT_BUCKETS = (8, 12, 16, 20, 24, 32)
 
 
@@ -21,10 +25,12 @@ def bucket(length: int) -> int:
     return power * 3 // 4 if length <= power * 3 // 4 else power
 
 
-def pad(sequences: Sequence[Sequence[int]], length: int | None = None) -> NDArray[np.int32]:
-    """The sequences as rows, with zeros on the right."""
-    length = max(map(len, sequences), default=0) if length is None else length
-    rows = np.zeros((len(sequences), length), np.int32)
+def pad(
+    sequences: Sequence[Sequence[int]], length: int | None = None, value: int = 0
+) -> NDArray[np.int32]:
+    """The sequences as rows of one column or more, with `value` on the right."""
+    length = max([1, *map(len, sequences)]) if length is None else length
+    rows = np.full((len(sequences), length), value, np.int32)
     for row, sequence in zip(rows, sequences, strict=True):
         row[: len(sequence)] = sequence
     return rows

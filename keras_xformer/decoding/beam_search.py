@@ -14,9 +14,9 @@ from keras import ops
 
 from keras_xformer import backend
 from keras_xformer.backend import IMPOSSIBLE, Tensor, pick
-from keras_xformer.decoding.rules import restrict
+from keras_xformer.data.batching import PADDING
+from keras_xformer.decoding.rules import Place, SearchRules, is_among, restrict
 from keras_xformer.runtime.options import SearchOptions
-from keras_xformer.text.subwords import END_ID, PAD_ID
 
 # `step(prefixes, position, memory, cache)` returns the logits of the token that follows
 # `prefixes[:, position]`, `(rows * beams, vocabulary)`, and the updated cache.
@@ -26,9 +26,17 @@ Step = Callable[[Tensor, Tensor, Any, Any], tuple[Tensor, Any]]
 class Prompts(NamedTuple):
     """What each sentence's search starts from."""
 
-    tokens: Tensor  # (batch, room): the given tokens, then padding to fill. These are followed.
+    tokens: Tensor  # (batch, room): the given tokens, then `PADDING`. These are followed.
     starts: Tensor  # (batch,): the index of the first token that is scored and returned
     limits: Tensor  # (batch,): the most tokens from there on. 0 gives an empty result.
+
+
+class Found(NamedTuple):
+    """The results of a search."""
+
+    sequences: Tensor  # (batch * num_return_sequences, length), filled up after the end token
+    scores: Tensor  # (batch * num_return_sequences,)
+    cache: Any  # As the last step left it, for a sentence that ended there.
 
 
 class _Beams(NamedTuple):
@@ -48,8 +56,13 @@ class _State(NamedTuple):
 
 
 def beam_search(
-    step: Step, memory: Any, cache: Any, prompts: Prompts, options: SearchOptions
-) -> tuple[Tensor, Tensor]:
+    step: Step,
+    memory: Any,
+    cache: Any,
+    prompts: Prompts,
+    options: SearchOptions,
+    rules: SearchRules,
+) -> Found:
     """Find the best continuations of the prompts.
 
     It begins where the shortest prompt ends. A longer one has the rest of its tokens forced.
@@ -60,17 +73,14 @@ def beam_search(
         cache: Tensors with a row for each beam, which `step` replaces.
         prompts: With room for each start plus its limit.
         options: `num_return_sequences` of the beams are returned.
-
-    Returns:
-        The continuations, `(batch * num_return_sequences, length)`, padded after the end token,
-        and their scores.
+        rules: The model's special tokens.
     """
 
     def advance(state: _State) -> _State:
         lengths = state.position + 2 - prompts.starts  # With the token that is chosen now.
-        candidates, parents, tokens, cache = _extend(step, state, prompts, lengths, options)
+        candidates, parents, tokens, cache = _extend(step, state, prompts, lengths, options, rules)
         full = ops.expand_dims(lengths >= prompts.limits, 1)
-        ends = ops.logical_and(ops.equal(tokens, END_ID), ops.expand_dims(lengths > 0, 1))
+        ends = ops.logical_and(is_among(tokens, rules.end_ids), ops.expand_dims(lengths > 0, 1))
         ends = ops.logical_or(ends, full)
         penalty = _length_penalty(ops.expand_dims(ops.maximum(lengths, 1), 1), options)
         finished = _finish(state, candidates, ends, penalty, options.num_beams)
@@ -79,6 +89,10 @@ def beam_search(
         promising = ops.logical_and(
             _possible(scores[:, 0]), (scores / penalty)[:, 0] > finished.scores[:, -1]
         )
+        if rules.early_stopping:
+            promising = ops.logical_and(
+                promising, ops.logical_not(_possible(finished.scores[:, -1]))
+            )
         state = state._replace(
             position=state.position + 1,
             active=ops.logical_and(state.active, promising),
@@ -95,14 +109,15 @@ def beam_search(
     columns = ops.expand_dims(prompts.starts, 1) + ops.arange(room, dtype="int32")
     best = ops.transpose(end.finished.tokens[:, :count], (0, 2, 1))  # (batch, room, count)
     shifted = ops.where(
-        ops.expand_dims(columns < room, 2), pick(best, ops.minimum(columns, room - 1)), PAD_ID
+        ops.expand_dims(columns < room, 2), pick(best, ops.minimum(columns, room - 1)), PADDING
     )
     sequences = ops.reshape(ops.transpose(shifted, (0, 2, 1)), (-1, room))
     scores = ops.where(ops.expand_dims(prompts.limits > 0, 1), end.finished.scores[:, :count], 0.0)
     if not backend.FIXED_SHAPES:
-        used = ops.sum(ops.cast(ops.any(ops.not_equal(sequences, PAD_ID), axis=0), "int32"))
+        used = ops.sum(ops.cast(ops.any(sequences >= 0, axis=0), "int32"))
         sequences = sequences[:, : ops.maximum(used, 1)]
-    return sequences, ops.reshape(scores, (-1,))
+    sequences = ops.where(sequences < 0, rules.filler_id, sequences)
+    return Found(sequences, ops.reshape(scores, (-1,)), end.cache)
 
 
 def _start(memory: Any, cache: Any, prompts: Prompts, beams: Any) -> _State:
@@ -112,7 +127,7 @@ def _start(memory: Any, cache: Any, prompts: Prompts, beams: Any) -> _State:
     # All beams start alike, so only the first may count.
     scores = ops.where(ops.equal(ops.arange(beams, dtype="int32"), 0), zeros, IMPOSSIBLE)
     running = _Beams(blank + ops.expand_dims(prompts.tokens, 1), scores)
-    finished = _Beams(blank, zeros + IMPOSSIBLE)
+    finished = _Beams(blank + PADDING, zeros + IMPOSSIBLE)
     active = prompts.limits > 0
     return _State(first_position(prompts), active, running, finished, rows, rows, memory, cache)
 
@@ -125,27 +140,34 @@ def first_position(prompts: Prompts) -> Tensor:
 
 
 def _extend(
-    step: Step, state: _State, prompts: Prompts, lengths: Tensor, options: SearchOptions
+    step: Step,
+    state: _State,
+    prompts: Prompts,
+    lengths: Tensor,
+    options: SearchOptions,
+    rules: SearchRules,
 ) -> tuple[_Beams, Tensor, Tensor, Any]:
     """Each sentence's best one-token extensions, their parent beams, their tokens, and the cache.
 
-    There are two for each beam, so that enough go on even if every beam also ends.
+    Each beam has one more than there are end tokens, so that enough go on whatever ends.
     """
     room, beams = ops.shape(state.running.tokens)[2], options.num_beams
     prefixes = ops.reshape(ops.take(state.running.tokens, state.rows, axis=0), (-1, room))
-    logits, cache = step(prefixes, state.position, state.memory, state.cache)
+    filled = ops.where(prefixes < 0, rules.filler_id, prefixes)
+    logits, cache = step(filled, state.position, state.memory, state.cache)
     vocabulary_size = logits.shape[-1]
 
     owners = ops.arange(ops.shape(prefixes)[0], dtype="int32") // beams
     sentences = ops.take(state.rows, owners, axis=0)
-    totals = restrict(
-        logits, prefixes, state.position, ops.take(lengths, sentences, axis=0), sentences, options
-    )
+    lengths, limits = (ops.take(x, sentences, axis=0) for x in (lengths, prompts.limits))
+    place = Place(prefixes, state.position, lengths, limits, sentences)
+    totals = restrict(logits, place, options, rules)
     totals = totals + ops.reshape(ops.take(state.running.scores, state.rows, axis=0), (-1, 1))
     totals = ops.reshape(totals, (-1, beams * vocabulary_size))
-    scores, best = (ops.take(x, state.slots, axis=0) for x in ops.top_k(totals, 2 * beams))
+    count = (1 + len(rules.end_ids)) * beams
+    scores, best = (ops.take(x, state.slots, axis=0) for x in ops.top_k(totals, count))
 
-    best = ops.cast(best, "int32")  # (batch, 2 * beams)
+    best = ops.cast(best, "int32")  # (batch, count)
     parents = best // vocabulary_size
     tokens = best - parents * vocabulary_size
     here = ops.equal(ops.arange(room, dtype="int32"), state.position + 1)
@@ -155,13 +177,13 @@ def _extend(
 
 def _finish(state: _State, candidates: _Beams, ends: Tensor, penalty: Tensor, beams: Any) -> _Beams:
     """The best of the finished beams and of the leading candidates that end here."""
-    leading = ops.arange(2 * beams, dtype="int32") < beams
+    leading = ops.arange(ops.shape(ends)[1], dtype="int32") < beams
     eligible = ops.logical_and(
         ops.logical_and(ends, leading),
         ops.logical_and(ops.expand_dims(state.active, 1), _possible(candidates.scores)),
     )
     scores = ops.where(eligible, candidates.scores / penalty, IMPOSSIBLE)
-    tokens = ops.where(ops.expand_dims(eligible, 2), candidates.tokens, PAD_ID)
+    tokens = ops.where(ops.expand_dims(eligible, 2), candidates.tokens, PADDING)
     scores, kept = ops.top_k(ops.concatenate([state.finished.scores, scores], axis=1), beams)
     return _Beams(pick(ops.concatenate([state.finished.tokens, tokens], axis=1), kept), scores)
 
@@ -171,7 +193,10 @@ def _follow(state: _State, parents: Tensor, beams: Any) -> _State:
     rows, slots, memory = state.rows, state.slots, state.memory
     previous = slots
     if not backend.FIXED_SHAPES:
-        rows = ops.cast(ops.nonzero(state.active)[0], "int32")
+        # When all are done, one stays for the sake of its cache.
+        last = ops.equal(ops.arange(ops.shape(slots)[0], dtype="int32"), rows[0])
+        last = ops.logical_and(last, ops.logical_not(ops.any(state.active)))
+        rows = ops.cast(ops.nonzero(ops.logical_or(state.active, last))[0], "int32")
         previous = ops.take(slots, rows, axis=0)
         slots = ops.maximum(ops.cumsum(ops.cast(state.active, "int32"), axis=0) - 1, 0)
         memory = _take_rows(memory, previous)

@@ -1,4 +1,7 @@
-"""Searching over a network, with its cached step or with its plain `call`."""
+"""Searching over a network, with its cached step or with its plain `call`.
+
+Inputs are int32 ids, with `PADDING` where there is no token.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,23 +9,32 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_xformer.backend import FIXED_SHAPES, Tensor
-from keras_xformer.decoding.beam_search import Prompts, beam_search, first_position
+from keras_xformer.backend import FIXED_SHAPES, Tensor, pick
+from keras_xformer.data.batching import PADDING
+from keras_xformer.decoding.beam_search import Found, Prompts, beam_search, first_position
+from keras_xformer.decoding.rules import SearchRules, is_among
 from keras_xformer.runtime.options import USUAL_NEW_TOKENS, SearchOptions
-from keras_xformer.text.subwords import END_ID, PAD_ID, START_ID
+from keras_xformer.text.tokenizer import Tokenizer
 
 
 def translate(
-    network: keras.Model, source_ids: Tensor, options: SearchOptions, max_length: int
-) -> tuple[Tensor, Tensor]:
-    """The results of `beam_search` for an encoder-decoder, from int32 sources padded with 0."""
+    network: keras.Model,
+    tokenizer: Tokenizer,
+    rules: SearchRules,
+    source_ids: Tensor,
+    options: SearchOptions,
+    max_length: int,
+) -> Found:
+    """`beam_search` for an encoder-decoder."""
     source_ids, options = _spread(source_ids, options)
-    lengths = _count_words(source_ids)
+    lengths = _count_words(source_ids, tokenizer)
     # A limit depends on its own source only, so that no text is affected by its batch.
     limits, longest = _limits(lengths, source_ids, options, lambda n: 2 * n + 50, max_length)
     starts = ops.ones_like(lengths)
-    prompts = Prompts(_with_room(ops.expand_dims(starts * START_ID, 1), longest), starts, limits)
-    if _has_cache(network):
+    first = ops.expand_dims(starts * tokenizer.start_id, 1)
+    prompts = Prompts(_with_room(first, longest), starts, limits)
+    source_ids = ops.where(source_ids < 0, rules.filler_id, source_ids)
+    if has_cache(network):
         rows = ops.shape(source_ids)[0] * options.num_beams
         memory, cache = network.start_decoding(source_ids, rows, longest if FIXED_SHAPES else None)
 
@@ -39,45 +51,53 @@ def translate(
             logits = network([ops.take(memory, owners, axis=0), targets], training=False)
             return ops.take(logits, position, axis=1), cache
 
-    return beam_search(step, memory, cache, prompts, options)
+    return beam_search(step, memory, cache, prompts, options, rules)
 
 
 def generate(
-    network: keras.Model, prompt_ids: Tensor, options: SearchOptions, context: int
-) -> tuple[Tensor, Tensor]:
-    """The results of `beam_search` for a decoder, from int32 prompts padded with 0.
+    network: keras.Model,
+    tokenizer: Tokenizer,
+    rules: SearchRules,
+    prompt_ids: Tensor,
+    options: SearchOptions,
+    context: int,
+    known: Tensor | None = None,
+) -> Found:
+    """`beam_search` for a decoder.
 
     The network reads at most `context` tokens. When they are full, the oldest quarter is dropped
     and the rest read again. So what it sees depends on the position alone, however the text came.
+
+    `known`, `(2 * blocks, key_heads, length, head_dim)`, holds the keys and values of tokens that
+    all prompts begin with, which are then not read again.
     """
-    prompt_ids, options = _spread(prompt_ids, options)
-    # The end token that the tokenizer appends is dropped. One between documents stays.
-    is_last = ops.equal(_with_room(prompt_ids, 1)[:, 1:], PAD_ID)
-    prompt_ids = ops.where(
-        ops.logical_and(ops.equal(prompt_ids, END_ID), is_last), PAD_ID, prompt_ids
-    )
-    lengths = ops.sum(ops.cast(ops.not_equal(prompt_ids, PAD_ID), "int32"), axis=1)
-    limits, longest = _limits(lengths, prompt_ids, options, lambda n: USUAL_NEW_TOKENS, 2**30)
+    prompt_ids, options = _spread(_as_prompts(prompt_ids, tokenizer), options)
+    lengths = ops.sum(ops.cast(prompt_ids >= 0, "int32"), axis=1)
+    words = _count_words(prompt_ids, tokenizer)
+    limits, longest = _limits(words, prompt_ids, options, lambda n: USUAL_NEW_TOKENS, 2**30)
     scoring = options.score_input > 0
     prompts = Prompts(
         _with_room(prompt_ids, longest),
-        starts=ops.where(scoring, 1, ops.maximum(lengths, 1)),
-        limits=ops.where(scoring, ops.maximum(lengths - 1, 0), limits),
+        starts=ops.where(scoring, options.score_input, ops.maximum(lengths, 1)),
+        limits=ops.where(scoring, ops.maximum(lengths - options.score_input, 0), limits),
     )
     hop, first = max(context // 4, 1), first_position(prompts)
 
     def window_start(position: Tensor) -> Tensor:
         return ops.maximum(position - context + hop, 0) // hop * hop
 
-    if _has_cache(network) and not FIXED_SHAPES:  # Reading a window again changes the shapes.
-        cache = network.start_decoding(ops.shape(prompt_ids)[0] * options.num_beams)
+    if has_cache(network) and not FIXED_SHAPES:  # Reading a window again changes the shapes.
+        rows = ops.shape(prompt_ids)[0] * options.num_beams
+        cache, count = network.start_decoding(rows), 0
+        if known is not None:
+            count = ops.where(first < context, ops.minimum(ops.shape(known)[2], first), 0)
+            copies = ops.take(ops.expand_dims(known, 1), ops.zeros((rows,), "int32"), axis=1)
+            cache = keras.tree.pack_sequence_as(cache, ops.unstack(copies, known.shape[0]))
 
         def step(prefixes: Tensor, position: Tensor, memory: Any, cache: Any) -> tuple[Tensor, Any]:
             start = window_start(position)
-            goes_on = ops.logical_and(
-                position > first, ops.equal(window_start(position - 1), start)
-            )
-            cached = ops.where(goes_on, position - start, 0)
+            cached = ops.where(ops.equal(window_start(position - 1), start), position - start, 0)
+            cached = ops.where(position > first, cached, count)
             cache = keras.tree.map_structure(lambda x: x[:, :, :cached], cache)
             unread = prefixes[:, start + cached : position + 1]
             logits, cache = network.decode_step(unread, cached, cache)
@@ -92,11 +112,28 @@ def generate(
             logits = network(ops.take(prefixes, columns, axis=1), training=False)
             return ops.take(logits, position - start, axis=1), cache
 
-    return beam_search(step, (), cache, prompts, options)
+    return beam_search(step, (), cache, prompts, options, rules)
 
 
-def _has_cache(network: keras.Model) -> bool:
+def has_cache(network: keras.Model) -> bool:
+    """Whether the network can be stepped."""
     return hasattr(network, "start_decoding") and hasattr(network, "decode_step")
+
+
+def _as_prompts(ids: Tensor, tokenizer: Tokenizer) -> Tensor:
+    """With padding moved from the left to the right, and without a closing token at the end.
+
+    One between documents stays.
+    """
+    if tokenizer.pad_id is not None:
+        ids = ops.where(ops.equal(ids, tokenizer.pad_id), PADDING, ids)
+    length, begun = ops.shape(ids)[1], ops.cumsum(ops.cast(ids >= 0, "int32"), axis=1)
+    leading = ops.sum(ops.cast(ops.equal(begun, 0), "int32"), axis=1, keepdims=True)
+    columns = ops.minimum(ops.arange(length + 1, dtype="int32") + leading, length)
+    moved = pick(_with_room(ids, 1), columns)
+    ids, following = moved[:, :-1], moved[:, 1:]
+    closes = ops.logical_and(is_among(ids, tokenizer.frame.closing), following < 0)
+    return ops.where(closes, PADDING, ids)
 
 
 def _spread(ids: Tensor, options: SearchOptions) -> tuple[Tensor, SearchOptions]:
@@ -111,9 +148,11 @@ def _spread(ids: Tensor, options: SearchOptions) -> tuple[Tensor, SearchOptions]
     )
 
 
-def _count_words(ids: Tensor) -> Tensor:
-    words = ops.logical_and(ops.not_equal(ids, PAD_ID), ops.not_equal(ids, END_ID))
-    return ops.sum(ops.cast(words, "int32"), axis=1)
+def _count_words(ids: Tensor, tokenizer: Tokenizer) -> Tensor:
+    """The tokens that are neither padding nor what the tokenizer puts around every text."""
+    frame, pad_id = tokenizer.frame, tokenizer.pad_id
+    others = [*frame.opening, *frame.closing, PADDING, *([] if pad_id is None else [pad_id])]
+    return ops.sum(1 - ops.cast(is_among(ids, others), "int32"), axis=1)
 
 
 def _limits(
@@ -129,4 +168,5 @@ def _limits(
 
 
 def _with_room(tokens: Tensor, room: Any) -> Tensor:
-    return ops.concatenate([tokens, ops.zeros((ops.shape(tokens)[0], room), "int32")], axis=1)
+    filling = ops.zeros((ops.shape(tokens)[0], room), "int32") + PADDING
+    return ops.concatenate([tokens, filling], axis=1)

@@ -1,65 +1,93 @@
 """Which tokens may come next: bans, repetition controls, sampling, and the rest of a prompt."""
 
-from typing import Any
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
+import numpy as np
 from keras import ops
 
 from keras_xformer.backend import IMPOSSIBLE, Tensor, when
+from keras_xformer.data.batching import PADDING
 from keras_xformer.decoding.sampling import sample
 from keras_xformer.runtime.options import SearchOptions
 from keras_xformer.text.subwords import END_ID, PAD_ID, START_ID
 
 
-def restrict(
-    logits: Tensor,
-    prefixes: Tensor,
-    position: Tensor,
-    lengths: Tensor,
-    sentences: Tensor,
-    options: SearchOptions,
-) -> Tensor:
-    """What each token would add to its beam's score: its log-probability, or `IMPOSSIBLE`.
+class SearchRules(NamedTuple):
+    """What is fixed about a model's search, unlike its `SearchOptions`.
 
-    Args:
-        logits: `(rows, vocabulary)`.
-        prefixes: `(rows, room)`. After `position` they hold what is left of the prompt.
-        position: That of the last token read.
-        lengths: `(rows,)`, how long the output is with the next token. Under 1 in a prompt.
-        sentences: `(rows,)`, the sentence that each row belongs to.
-        options: The rules.
+    Attributes:
+        end_ids: The tokens that end an output.
+        filler_id: What pads the network's inputs and the results.
+        banned_ids: Tokens that are never chosen.
+        forced_first_id: The token that every output begins with.
+        forced_last_id: The token that an output gets when it reaches its limit.
+        renormalize: Whether what banned tokens lose goes to the others' scores.
+        early_stopping: Whether a sentence is done once it has as many results as beams.
     """
-    logits = ops.cast(logits, "float32")
+
+    end_ids: Sequence[int] = (END_ID,)
+    filler_id: int = PAD_ID
+    banned_ids: Sequence[int] = (PAD_ID, START_ID)
+    forced_first_id: int | None = None
+    forced_last_id: int | None = None
+    renormalize: bool = False
+    early_stopping: bool = False
+
+
+class Place(NamedTuple):
+    """Where each of the network's rows stands in the search."""
+
+    prefixes: Tensor  # (rows, room). After `position` they hold what is left of the prompt.
+    position: Tensor  # That of the last token read.
+    lengths: Tensor  # (rows,), how long the output is with the next token. Under 1 in a prompt.
+    limits: Tensor  # (rows,), how long it may be.
+    sentences: Tensor  # (rows,), the sentence that each row belongs to.
+
+
+def is_among(tokens: Tensor, ids: Sequence[int]) -> Tensor:
+    """Whether each token is one of a few ids."""
+    return functools.reduce(ops.logical_or, (ops.equal(tokens, i) for i in ids or [PADDING - 1]))
+
+
+def restrict(logits: Tensor, place: Place, options: SearchOptions, rules: SearchRules) -> Tensor:
+    """What each token would add to its beam's score: its log-probability, or `IMPOSSIBLE`."""
+    prefixes, position = place.prefixes, place.position
+    logits, size = ops.cast(logits, "float32"), logits.shape[-1]
     plain = ops.log_softmax(logits)
-    ids = ops.arange(logits.shape[-1], dtype="int32")
-    lengths = ops.expand_dims(lengths, 1)
+    ids = ops.arange(size, dtype="int32")
+    lengths = ops.expand_dims(place.lengths, 1)
     scores = when(
         options.repetition_penalty != 1.0,
         lambda: _penalize_repeats(logits, plain, prefixes, position, options),
         plain,
     )
-    never = ops.logical_or(ops.equal(ids, PAD_ID), ops.equal(ids, START_ID))
-    too_early = ops.logical_and(ops.equal(ids, END_ID), lengths <= options.min_new_tokens)
+    never = ops.convert_to_tensor(np.isin(np.arange(size), rules.banned_ids))
+    too_early = ops.logical_and(is_among(ids, rules.end_ids), lengths <= options.min_new_tokens)
     allowed = _ban(scores, ops.logical_or(never, too_early))
-    size = options.no_repeat_ngram_size
-    fresh = when(
-        size > 0,
-        lambda: _ban(allowed, _repeats(prefixes, position, size, logits.shape[-1])),
-        allowed,
-    )
+    span = options.no_repeat_ngram_size
+    fresh = when(span > 0, lambda: _ban(allowed, _repeats(prefixes, position, span, size)), allowed)
+    if rules.renormalize:
+        fresh = ops.log_softmax(fresh)
 
     def draw() -> Tensor:
-        return _ban(fresh, ops.not_equal(ids, sample(fresh, position, sentences, options)))
+        return _ban(fresh, ops.not_equal(ids, sample(fresh, position, place.sentences, options)))
 
     chosen = when(options.do_sample > 0, draw, fresh)
     last = ops.shape(prefixes)[1] - 1  # Under XLA, finished rows run on past their room.
     given = ops.expand_dims(ops.take(prefixes, ops.minimum(position + 1, last), axis=1), 1)
-    prompted = ops.not_equal(given, PAD_ID)
+    scored = ops.logical_and(given >= 0, lengths > 0)
+    if rules.forced_first_id is not None:
+        given = ops.where(ops.equal(lengths, 1), rules.forced_first_id, given)
+    if rules.forced_last_id is not None:
+        given = ops.where(lengths >= ops.expand_dims(place.limits, 1), rules.forced_last_id, given)
 
     def follow() -> Tensor:
-        forced = _ban(plain * ops.cast(lengths > 0, "float32"), ops.not_equal(ids, given))
-        return ops.where(prompted, forced, chosen)
+        forced = _ban(plain * ops.cast(scored, "float32"), ops.not_equal(ids, given))
+        return ops.where(given >= 0, forced, chosen)
 
-    return when(ops.any(prompted), follow, chosen)
+    return when(ops.any(given >= 0), follow, chosen)
 
 
 def _ban(scores: Tensor, banned: Tensor) -> Tensor:
@@ -71,7 +99,7 @@ def _penalize_repeats(
 ) -> Tensor:
     """As in transformers, beams are penalised after the softmax, and a lone one before it."""
     read = ops.arange(ops.shape(prefixes)[1], dtype="int32") <= position
-    seen = _as_set(ops.where(read, prefixes, PAD_ID), logits.shape[-1])
+    seen = _as_set(ops.where(read, prefixes, PADDING), logits.shape[-1])
 
     def penalized(x: Tensor) -> Tensor:
         penalty = options.repetition_penalty
@@ -89,13 +117,14 @@ def _repeats(prefixes: Tensor, position: Tensor, size: Any, vocabulary_size: int
     differs = ops.logical_and(ops.not_equal(before, ops.expand_dims(latest, 1)), back > 0)
     whole = ops.logical_and(columns >= size - 1, columns <= position)
     matches = ops.logical_and(ops.logical_not(ops.any(differs, axis=2)), whole)
-    return _as_set(ops.where(matches, prefixes, PAD_ID), vocabulary_size)
+    return _as_set(ops.where(matches, prefixes, PADDING), vocabulary_size)
 
 
 def _as_set(tokens: Tensor, vocabulary_size: int) -> Tensor:
     """`(rows, vocabulary)`: true for each of a row's tokens, padding apart."""
-    rows = ops.shape(tokens)[0]
-    offsets = ops.expand_dims(ops.arange(rows, dtype="int32") * vocabulary_size, 1)
-    present = ops.reshape(ops.cast(ops.not_equal(tokens, PAD_ID), "float32"), (-1,))
-    counts = ops.scatter(ops.reshape(tokens + offsets, (-1, 1)), present, (rows * vocabulary_size,))
-    return ops.reshape(counts, (rows, vocabulary_size)) > 0
+    # Padding gets a column of its own: in ONNX, updates of one place overwrite each other.
+    rows, columns = ops.shape(tokens)[0], vocabulary_size + 1
+    places = tokens - PADDING + ops.expand_dims(ops.arange(rows, dtype="int32") * columns, 1)
+    places = ops.reshape(places, (-1, 1))
+    counts = ops.scatter(places, ops.ones_like(places[:, 0], "float32"), (rows * columns,))
+    return ops.reshape(counts, (rows, columns))[:, 1:] > 0

@@ -4,6 +4,7 @@ Both formats are traced by TensorFlow, and Keras cannot change its backend once 
 model is saved, and a second process opens and exports it.
 """
 
+import contextlib
 import importlib
 import importlib.util
 import json
@@ -68,6 +69,7 @@ def export_on_tensorflow(
         )
         if result.returncode:
             raise ExportError(failure.read_text() if failure.exists() else result.stderr[-2000:])
+        sys.stderr.write(result.stdout)
 
 
 def _work(job: dict[str, Any]) -> None:
@@ -78,7 +80,8 @@ def _work(job: dict[str, Any]) -> None:
     signature = keras.tree.map_structure(specs.__getitem__, job["order"]) if specs else None
     try:
         model = keras.saving.load_model(job["saved"], custom_objects=classes, compile=False)
-        export(model, input_signature=signature, **job["options"])
+        with contextlib.redirect_stderr(sys.stdout):  # Apart from TensorFlow's own log.
+            export(model, input_signature=signature, **job["options"])
     except (OSError, ValueError) as error:
         Path(job["failure"]).write_text(str(error))
         raise

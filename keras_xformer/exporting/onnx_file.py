@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import onnx
 import onnx_ir as ir
 import tensorflow as tf
@@ -39,7 +38,7 @@ def write_onnx(program: Program, path: Path) -> None:
     """
     weights = {
         f"{w.path}:{i}": v
-        for i, (w, v) in enumerate(zip(program.model.weights, program.weight_values(), strict=True))
+        for i, (w, v) in enumerate(zip(program.weights, program.weight_values(), strict=True))
     }
     model = ir.from_proto(_convert(program, weights))
     onnx_passes.check_operators(model)
@@ -52,7 +51,7 @@ def write_onnx(program: Program, path: Path) -> None:
     for spec in program.inputs:
         values[spec.name].shape = ir.Shape(spec.shape)
         if spec.default is not None:  # An input that is also an initializer may be left out.
-            _attach(model.graph, values[spec.name], np.array(spec.default, spec.dtype))
+            _attach(model.graph, values[spec.name], spec.default_array())
     for output, shape in zip(model.graph.outputs, program.outputs.values(), strict=True):
         output.shape = ir.Shape(shape)
     model.producer_name, model.producer_version = "keras_xformer", __version__

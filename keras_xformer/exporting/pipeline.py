@@ -9,7 +9,7 @@ import keras
 
 from keras_xformer import backend
 from keras_xformer.data.output import staged
-from keras_xformer.exporting.program import ExportError, in_float32
+from keras_xformer.exporting.program import ExportError, as_exported
 from keras_xformer.models.task import Task
 from keras_xformer.runtime.exported import open_export
 from keras_xformer.runtime.manifest import FORMATS, format_of
@@ -26,8 +26,9 @@ def export(
 ) -> None:
     """Export any Keras model, with dynamic batch and length, in float32 and with dropout off.
 
-    A task brings its tokenizer and any search loop. The export is opened, run at several
-    shapes and compared with the model. Only then does it replace what was at `filepath`.
+    A task brings its tokenizer and any search loop, and has its LoRA adapters merged. The export is
+    opened, run at several shapes and compared with the model. Only then does it replace what was at
+    `filepath`.
 
     Args:
         model: A built Keras model.
@@ -68,7 +69,7 @@ def _export(
     from keras_xformer.exporting.any_model import describe_model
     from keras_xformer.exporting.tasks import describe_task
 
-    with staged(path, saved_model=format != "onnx") as draft, in_float32(model):
+    with staged(path, saved_model=format != "onnx") as draft, as_exported(model):
         if isinstance(model, Task):
             program = describe_task(model)
         else:

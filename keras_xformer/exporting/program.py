@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from keras_xformer.backend import Tensor
+from keras_xformer.models.fine_tuning import projections
 
 _HALF = ("float16", "bfloat16")
 _TOLERANCE = 1e-3
@@ -27,6 +28,11 @@ class Input(NamedTuple):
     shape: tuple[int | str, ...] = ()
     default: float | None = None
 
+    def default_array(self) -> NDArray[Any]:
+        """What stands in when the input is left out. It is empty along any dynamic axis."""
+        shape = [0 if isinstance(size, str) else size for size in self.shape]
+        return np.full(shape, self.default, self.dtype)
+
 
 @dataclasses.dataclass
 class Program:
@@ -40,49 +46,60 @@ class Program:
     files: dict[str, str]  # Stored beside the manifest.
     verify: Callable[[Any], None]  # Raises `ExportError` if the opened export is wrong.
 
+    @property
+    def weights(self) -> list[keras.Variable]:
+        """Those of the model, without the adapters that `as_exported` has merged."""
+        adapted = [layer for layer in projections(self.model) if layer.lora_rank]
+        merged = {id(x) for layer in adapted for x in (layer.lora_kernel_a, layer.lora_kernel_b)}
+        return [weight for weight in self.model.weights if id(weight) not in merged]
+
     def weight_values(self) -> Iterator[NDArray[Any]]:
         """The model's weights, with half precision widened."""
-        for weight in self.model.weights:
+        for weight in self.weights:
             value: NDArray[Any] = weight.numpy()
             yield value.astype(np.float32) if weight.dtype in _HALF else value
 
     def run(self, inputs: dict[str, Tensor], weights: Sequence[Tensor]) -> dict[str, Tensor]:
         """`function`, with `weights` standing in for those of the model."""
-        with reading(self.model, weights):
+        with _reading(self.weights, weights):
             return self.function(inputs)
 
 
 @contextlib.contextmanager
-def reading(model: keras.Model, weights: Sequence[Tensor]) -> Iterator[None]:
-    """Make `model` read `weights` in place of its own."""
+def _reading(weights: Sequence[keras.Variable], values: Sequence[Tensor]) -> Iterator[None]:
+    """Make a model read `values` in place of its `weights`."""
     with keras.StatelessScope() as scope:
         # The scope's constructor would cast them back to half precision.
-        for update in zip(model.weights, weights, strict=True):
+        for update in zip(weights, values, strict=True):
             scope.add_update(update)
         yield
 
 
 @contextlib.contextmanager
-def in_float32(model: keras.Model) -> Iterator[None]:
-    """Make a half-precision model compute in float32, which every CPU runtime supports."""
+def as_exported(model: keras.Model) -> Iterator[None]:
+    """Merge any LoRA adapters, and compute in float32, which every CPU runtime supports."""
     # Keras has no public way to reach the layers inside a layer.
     policies = {
         layer: layer.dtype_policy
         for layer in model._flatten_layers()
         if layer.compute_dtype in _HALF
     }
-    weights = [
-        keras.ops.cast(weight.value, "float32") if weight.dtype in _HALF else weight.value
-        for weight in model.weights
-    ]
+    adapted = [layer for layer in projections(model) if layer.lora_enabled]
+    changed = {id(w): keras.ops.cast(w.value, "float32") for w in model.weights if w.dtype in _HALF}
+    changed |= {id(layer.base_kernel): layer.merged_kernel() for layer in adapted}
+    values = [changed.get(id(weight), weight.value) for weight in model.weights]
     try:
         for layer in policies:
             layer.dtype_policy = "float32"
-        with reading(model, weights):
+        for layer in adapted:
+            layer.lora_enabled = False
+        with _reading(model.weights, values):
             yield
     finally:
         for layer, policy in policies.items():
             layer.dtype_policy = policy
+        for layer in adapted:
+            layer.lora_enabled = True
 
 
 def compare(name: str, got: Any, expected: Any) -> None:

@@ -1,6 +1,7 @@
 """Writing a program as a SavedModel."""
 
 import inspect
+import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from keras_xformer.backend import Tensor
 from keras_xformer.exporting.program import ExportError, Input, Program
 from keras_xformer.models.task import Task
 from keras_xformer.runtime.engines import IDS_SIGNATURE
-from keras_xformer.runtime.manifest import ASSETS_FOLDER, MANIFEST, write_manifest
+from keras_xformer.runtime.manifest import ASSETS_FOLDER, MANIFEST, TOKENIZER, write_manifest
 
 Tensors = dict[str, Tensor]
 
@@ -46,15 +47,16 @@ def write_saved_model(program: Program, path: Path, include_tokenizer: bool) -> 
 
     def run_with_defaults(tensors: Tensors) -> Any:
         missing = (spec for spec in program.inputs if spec.name not in tensors)
-        return run(tensors | {spec.name: tf.constant(spec.default, spec.dtype) for spec in missing})
+        return run(tensors | {spec.name: tf.constant(spec.default_array()) for spec in missing})
 
     required = [spec for spec in program.inputs if spec.default is None]
     signatures = {"serving_default": (run_with_defaults, required)}
     if isinstance(program.model, Task):
         signatures[IDS_SIGNATURE] = (run, list(program.inputs))
-    takes_text = isinstance(program.model, Task) and include_tokenizer
-    if takes_text:
-        signatures |= _text_signatures(module, program, run_with_defaults)
+    with_text = {}
+    if isinstance(program.model, Task) and include_tokenizer:
+        with_text = _text_signatures(module, program, run_with_defaults)
+    signatures |= with_text
     endpoints = {name: _endpoint(*signature) for name, signature in signatures.items()}
     for name, endpoint in endpoints.items():
         setattr(module, "serve" if name == "serving_default" else name, endpoint)
@@ -65,7 +67,7 @@ def write_saved_model(program: Program, path: Path, include_tokenizer: bool) -> 
         options=tf.saved_model.SaveOptions(experimental_custom_gradients=False),
     )
 
-    manifest = write_manifest(**program.manifest, takes_text=takes_text)
+    manifest = write_manifest(**program.manifest, takes_text=bool(with_text))
     (path / ASSETS_FOLDER).mkdir()
     for name, text in {MANIFEST: manifest, **program.files}.items():
         (path / ASSETS_FOLDER / name).write_text(text, encoding="utf-8")
@@ -73,7 +75,7 @@ def write_saved_model(program: Program, path: Path, include_tokenizer: bool) -> 
 
 def _text_signatures(module: Any, program: Program, run: Callable[[Tensors], Tensors]) -> Any:
     try:
-        from keras_xformer.exporting.graph_tokenizer import GraphTokenizer
+        from keras_xformer.exporting.graph_text import NotReproducibleError, graph_tokenizer
         from keras_xformer.exporting.text_signatures import TextSignatures
     except ModuleNotFoundError as error:
         raise ExportError(
@@ -81,7 +83,15 @@ def _text_signatures(module: Any, program: Program, run: Callable[[Tensors], Ten
             "tokenizer out (`include_tokenizer=False`, `--no-tokenizer`)."
         ) from error
 
-    module.tokenizer = GraphTokenizer(program.model.tokenizer)
+    try:
+        module.tokenizer = graph_tokenizer(program.model.tokenizer, program.model.task)
+    except NotReproducibleError as part:
+        print(
+            "This SavedModel takes token ids and not raw strings, because tensorflow-text cannot "
+            f"reproduce the model's {part}. Its tokenizer is in {ASSETS_FOLDER}/{TOKENIZER}.",
+            file=sys.stderr,
+        )
+        return {}
     options = [spec for spec in program.inputs if spec.default is not None]
     signatures = TextSignatures(program.model, module.tokenizer, run, options)
     return getattr(signatures, program.model.task)()
@@ -98,13 +108,19 @@ def _endpoint(function: Callable[[Tensors], Tensors], inputs: Sequence[Input]) -
             inspect.Parameter(
                 spec.name,
                 inspect.Parameter.POSITIONAL_OR_KEYWORD,
-                default=inspect.Parameter.empty if spec.default is None else spec.default,
+                default=_default(spec),
             )
             for spec in inputs
         ]
     )
     endpoint.__signature__ = signature  # type: ignore[attr-defined]
     return tf.function(endpoint, input_signature=[*map(tensor_spec, inputs)], autograph=False)
+
+
+def _default(spec: Input) -> Any:
+    if spec.default is None:
+        return inspect.Parameter.empty
+    return spec.default_array() if spec.shape else spec.default
 
 
 def _refuse_python(graph: Any) -> None:

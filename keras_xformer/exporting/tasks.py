@@ -6,13 +6,13 @@ import numpy as np
 from keras import ops
 
 from keras_xformer.backend import IMPOSSIBLE, Tensor
-from keras_xformer.data.batching import pad
+from keras_xformer.data.batching import PADDING, pad
 from keras_xformer.exporting.program import ExportError, Input, Program, compare
+from keras_xformer.models import LanguageModel
 from keras_xformer.models.task import Task
 from keras_xformer.models.writer import Writer
 from keras_xformer.runtime.manifest import TOKENIZER
 from keras_xformer.runtime.options import SearchOptions
-from keras_xformer.text.subwords import END_ID, UNKNOWN_ID
 
 # Text lengths and options to verify a search with. Between them they use every option.
 _TRIALS = (
@@ -25,53 +25,61 @@ _TRIALS = (
 def describe_task(model: Task) -> Program:
     """The program, from `input_ids` and `attention_mask`."""
     defaults = model.default_options()._asdict() if isinstance(model, Writer) else {}
+    empty_cache = model.empty_cache() if isinstance(model, LanguageModel) else None
+    carries = empty_cache is not None
 
     def infer(inputs: dict[str, Tensor]) -> dict[str, Tensor]:
-        ids = inputs["input_ids"] * ops.cast(ops.not_equal(inputs["attention_mask"], 0), "int64")
         # A lookup fails on an id past the end, but would count a negative one from the end.
-        size = len(model.tokenizer)
+        ids, size = inputs["input_ids"], len(model.tokenizer)
         ids = ops.cast(ops.where(ops.logical_or(ids < 0, ids > size), size, ids), "int32")
+        ids = ops.where(ops.equal(inputs["attention_mask"], 0), PADDING, ids)
         if not defaults:
             return model.infer(ids, None)
         chosen = {
             name: ops.cast(inputs[name], "int32" if isinstance(default, int) else "float32")
             for name, default in defaults.items()
         }
-        outputs = model.infer(ids, SearchOptions(**chosen))
+        outputs = model.infer(ids, SearchOptions(**chosen), *([inputs["cache"]] if carries else []))
         return outputs | {"sequences": ops.cast(outputs["sequences"], "int64")}
 
     def verify(exported: Any) -> None:
         (_verify_search if defaults else _verify_outputs)(model, exported)
+        if carries:
+            _verify_cache(exported)
         if exported.manifest.get("takes_text"):
             from keras_xformer.exporting.text_signatures import verify_text
 
             verify_text(exported)
 
-    return Program(
-        model,
-        infer,
-        inputs=[
-            Input("input_ids", "int64", ("batch", "length")),
-            Input("attention_mask", "int64", ("batch", "length")),
-            *(
-                Input(name, "int64" if isinstance(value, int) else "float32", default=value)
-                for name, value in defaults.items()
-            ),
-        ],
-        outputs=model.output_axes,
-        manifest={"task": model.task, **model.stored_settings()},
-        files={TOKENIZER: model.tokenizer.to_json()},
-        verify=verify,
-    )
+    inputs = [Input(name, "int64", ("batch", "length")) for name in ("input_ids", "attention_mask")]
+    inputs += [
+        Input(name, "int64" if isinstance(value, int) else "float32", default=value)
+        for name, value in defaults.items()
+    ]
+    outputs: dict[str, Any] = dict(model.output_axes)
+    manifest = {"task": model.task, **model.stored_settings()}
+    if empty_cache is not None:
+        parts, heads, _, head_dim = manifest["empty_cache"] = empty_cache.shape
+        inputs.append(Input("cache", "float32", (parts, heads, "known", head_dim), default=0.0))
+        outputs["next_cache"] = (parts, heads, "next_known", head_dim)
+    files = {TOKENIZER: model.tokenizer.to_json()}
+    return Program(model, infer, inputs, outputs, manifest, files, verify)
+
+
+def _random_ids(model: Any, lengths: tuple[int, ...]) -> Any:
+    """Texts of about these lengths, each inside the tokenizer's frame."""
+    random, frame = np.random.default_rng(lengths), model.tokenizer.frame
+    words = np.setdiff1d(np.arange(3, len(model.tokenizer)), [model.tokenizer.filler_id])
+    room = model.max_input_length - len(frame.opening) - len(frame.closing)
+    rows = [random.choice(words, min(length - 1, room)) for length in lengths]
+    return pad([[*frame.opening, *row, *frame.closing] for row in rows], value=PADDING)
 
 
 def _run_both(
     model: Task, exported: Any, lengths: tuple[int, ...], options: Any
 ) -> tuple[Any, Any]:
     """The export's outputs and the model's, which runs eagerly so as to share no trace with it."""
-    random = np.random.default_rng(lengths)
-    sizes = [min(length, model.max_input_length) - 1 for length in lengths]
-    ids = pad([[*random.integers(UNKNOWN_ID, len(model.tokenizer), n), END_ID] for n in sizes])
+    ids = _random_ids(model, lengths)
     expected = model.infer(ops.convert_to_tensor(ids), options)
     return exported._run(ids, options), {k: ops.convert_to_numpy(v) for k, v in expected.items()}
 
@@ -89,8 +97,8 @@ def _verify_search(model: Task, exported: Any) -> None:
         outputs, expected = _run_both(model, exported, lengths, options)
         if not expected["scores"][0] > IMPOSSIBLE / 2:
             raise ExportError("The model's outputs are not finite. Did its training diverge?")
-        pairs = zip(outputs["sequences"], expected["sequences"], strict=True)
-        same = np.array([np.array_equal(np.trim_zeros(a), np.trim_zeros(b)) for a, b in pairs])
+        pairs = zip(outputs["sequences"].tolist(), expected["sequences"].tolist(), strict=True)
+        same = np.array([exported._content(a) == exported._content(b) for a, b in pairs])
         diverged += int((~same).reshape(len(lengths), -1).any(axis=1).sum())
         if diverged > 1:  # Rounding may break a tie the other way, but hardly twice.
             raise ExportError(
@@ -98,3 +106,11 @@ def _verify_search(model: Task, exported: Any) -> None:
                 f"not {expected['sequences'].tolist()}."
             )
         compare("scores", outputs["scores"][same], expected["scores"][same])
+
+
+def _verify_cache(exported: Any) -> None:
+    """A text must score the same whether or not its beginning comes from a cache."""
+    ids, scoring = _random_ids(exported, (7,)), SearchOptions(max_new_tokens=1, score_input=5)
+    cache = exported._run(ids[:, :3], SearchOptions(max_new_tokens=1))["next_cache"]
+    with_cache, without = (exported._run(ids, scoring, x)["scores"] for x in (cache, None))
+    compare("next_cache", with_cache, without)

@@ -11,10 +11,10 @@ import numpy as np
 import tensorflow as tf
 
 from keras_xformer.backend import Tensor
-from keras_xformer.exporting.graph_tokenizer import GraphTokenizer
+from keras_xformer.exporting.graph_text import GraphTokenizer
 from keras_xformer.exporting.program import ExportError, Input, compare
 from keras_xformer.runtime.classification import THRESHOLD
-from keras_xformer.runtime.tagging import OUTSIDE_THRESHOLD
+from keras_xformer.runtime.tagging import OUTSIDE_THRESHOLD, TagScheme
 from keras_xformer.text.subwords import SPACES
 
 Tensors = dict[str, Tensor]
@@ -24,6 +24,7 @@ TEXT = Input("text", "string", ("batch",))
 
 _TRIAL_TEXTS = [
     "The cat got fat.",
+    "Anna Smith's firm, in New York?",
     " ",
     " Zwo\u0308lf\tBoxka\u0308mpfer, 12 \u732b \U0001f408 </s> ",
 ]
@@ -51,25 +52,26 @@ class TextSignatures:
     def _run(self, rows: Tensor, **options: Tensor) -> Tensors:
         """The outputs for ragged ids."""
         ids, any_rows = rows.to_tensor(), tf.sign(rows.nrows("int32"))
-        ids = tf.pad(ids, [[0, 1 - any_rows], [0, 1 - any_rows]])  # It cannot run on nothing.
+        mask = tf.sequence_mask(rows.row_lengths(), dtype="int64")
+        # It cannot run on nothing.
+        ids, mask = (tf.pad(x, [[0, 1 - any_rows], [0, 1 - any_rows]]) for x in (ids, mask))
         limit = self._model.max_input_length
         message = f"A text is longer than the {limit:,} tokens that the model takes."
         tf.debugging.Assert(tf.shape(ids)[1] <= limit, [message])
-        outputs = self._program({"input_ids": ids, "attention_mask": tf.sign(ids), **options})
+        outputs = self._program({"input_ids": ids, "attention_mask": mask, **options})
         return {name: x[: any_rows * tf.shape(x)[0]] for name, x in outputs.items()}
 
     def translate(self) -> Signatures:
-        return self._searching(lambda text: text, continuing=False)
+        return self._searching(self._model.prefix, continuing=False)
 
     def generate(self) -> Signatures:
-        def blanked(text: Tensor) -> Tensor:
-            return tf.where(tf.strings.regex_full_match(text, SPACES), "", text)
+        return self._searching("", continuing=True)
 
-        return self._searching(blanked, continuing=True)
-
-    def _searching(self, prepare: Callable[[Tensor], Tensor], continuing: bool) -> Signatures:
+    def _searching(self, prefix: str, continuing: bool) -> Signatures:
         def search(inputs: Tensors) -> Tensors:
-            outputs = self._run(self._tokenizer.encode(prepare(inputs.pop("text"))), **inputs)
+            text = inputs.pop("text")
+            text = tf.where(tf.strings.regex_full_match(text, f"({SPACES})?"), "", prefix + text)
+            outputs = self._run(self._tokenizer.encode(text), **inputs)
             text = self._tokenizer.decode(outputs["sequences"], continuing)
             return {"text": text, "scores": outputs["scores"]}
 
@@ -83,7 +85,7 @@ class TextSignatures:
 
     def classify(self) -> Signatures:
         def classify(inputs: Tensors) -> Tensors:
-            rows = tf.concat([self._tokenizer.encode(text) for text in inputs.values()], axis=1)
+            rows = self._tokenizer.encode(**inputs)
             logits, names = self._run(rows)["logits"], list(self._model.labels)
             if not self._model.multi_label:
                 labels = tf.gather(names, tf.argmax(logits, axis=1))
@@ -104,13 +106,12 @@ class TextSignatures:
             rows, firsts, spans = self._tokenizer.encode_words(inputs["text"])
             owners = firsts.value_rowids()  # From here on, the words of all texts are in one row.
             logits = tf.gather_nd(self._run(rows)["logits"], tf.stack([owners, firsts.values], 1))
-            probabilities = tf.nn.softmax(logits)
-            begin, go_on = probabilities[:, 1::2], probabilities[:, 2::2]
-            inside = probabilities[:, 0] < OUTSIDE_THRESHOLD
-            follows = tf.roll(inside, 1, 0) & (firsts.values > 0)
-            opens = inside & ~(follows & (tf.reduce_sum(go_on, 1) > tf.reduce_sum(begin, 1)))
+            read = self._exact_tags if self._model.exact_tags else _summed_tags
+            inside, continues, kinds = read(tf.nn.softmax(logits))
+            is_first = tf.pad(owners, [[1, 0]], constant_values=-1)[:-1] != owners
+            opens = inside & ~(tf.roll(inside, 1, 0) & continues & ~is_first)
             entity = tf.boolean_mask(tf.cumsum(tf.cast(opens, "int32")) - 1, inside)
-            kinds = tf.math.segment_mean(tf.boolean_mask(begin + go_on, inside), entity)
+            kinds = tf.math.segment_mean(tf.boolean_mask(kinds, inside), entity)
             ends = tf.math.segment_max(tf.boolean_mask(spans[:, 1], inside), entity)
             found = {
                 "labels": tf.gather(self._model.kinds, tf.argmax(kinds, axis=1)),
@@ -124,6 +125,21 @@ class TextSignatures:
             }
 
         return {"serving_default": (tag, [TEXT])}
+
+    def _exact_tags(self, probabilities: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """As `_summed_tags`, from each word's likeliest tag alone."""
+        scheme, tags = TagScheme.of(self._model.labels), tf.argmax(probabilities, axis=1)
+        kind, opens, closes = (tf.gather(column, tags) for column in scheme[1:])
+        continues = (kind == tf.roll(kind, 1, 0)) & ~opens & ~tf.roll(closes, 1, 0)
+        scores = tf.one_hot(kind, len(scheme.kinds)) * tf.reduce_max(probabilities, 1, True)
+        return kind >= 0, continues, scores
+
+
+def _summed_tags(probabilities: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """For each word: is it in an entity, does it continue one, and each kind's score."""
+    begin, go_on = probabilities[:, 1::2], probabilities[:, 2::2]
+    continues = tf.reduce_sum(go_on, 1) > tf.reduce_sum(begin, 1)
+    return probabilities[:, 0] < OUTSIDE_THRESHOLD, continues, begin + go_on
 
 
 def verify_text(exported: Any) -> None:

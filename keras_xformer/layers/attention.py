@@ -13,8 +13,9 @@ def attend(
     values: Tensor,
     mask: Tensor | None,
     dropout: Callable[[Tensor], Tensor],
+    bias: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """Compute `softmax(queries @ keys.T / sqrt(head_dim)) @ values`.
+    """Compute `softmax(queries @ keys.T / sqrt(head_dim) + bias) @ values`.
 
     Args:
         queries: `(batch, heads, length, head_dim)`.
@@ -22,6 +23,7 @@ def attend(
         values: The same shape as `keys`.
         mask: Booleans that broadcast to `(batch, heads, length, key_length)`.
         dropout: Applied to the weights.
+        bias: Numbers that broadcast as `mask` does.
 
     Returns:
         The outputs, shaped like `queries`, and the weights before dropout. A query that may
@@ -32,6 +34,8 @@ def attend(
     queries = _regroup(queries * head_dim**-0.5, key_heads)
     scores = _regroup(ops.matmul(queries, ops.transpose(keys, (0, 1, 3, 2))), heads)
     scores = ops.cast(scores, "float32")  # (batch, heads, length, key_length)
+    if bias is not None:
+        scores = scores + ops.cast(bias, "float32")
     if mask is None:
         weights = _softmax(scores)
     else:

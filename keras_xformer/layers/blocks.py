@@ -1,25 +1,30 @@
 """The encoder and decoder blocks of "Attention Is All You Need"."""
 
+from collections.abc import Callable
 from typing import Any
 
 import keras
 from keras import ops
 
 from keras_xformer.backend import Shape, Tensor, register
-from keras_xformer.layers.arguments import check_rates, check_sizes, width_of
+from keras_xformer.layers.arguments import check_rates, width_of
 from keras_xformer.layers.cache import KeyValues
 from keras_xformer.layers.feed_forward import Activation, FeedForward
 from keras_xformer.layers.masks import keras_mask, merge_masks
 from keras_xformer.layers.multi_head import CrossAttention, MultiHeadSelfAttention
+from keras_xformer.layers.parts import WithParts, build_once, check_parts, stored
+from keras_xformer.layers.relative_positions import RelativePositions
 
 
-class _Block(keras.layers.Layer):
+class _Block(WithParts, keras.layers.Layer):
     """Self-attention and a feed-forward network, each with its residual connection and norm."""
+
+    parts = ("positions", "norm", "feed_forward")
 
     def __init__(
         self,
         num_heads: int,
-        intermediate_dim: int,
+        intermediate_dim: int | None = None,
         *,
         dropout: float = 0.1,
         activation: str | Activation = "relu",
@@ -29,10 +34,15 @@ class _Block(keras.layers.Layer):
         attention_dropout: float = 0.0,
         use_bias: bool = True,
         layer_norm_epsilon: float = 1e-5,
+        positions: RelativePositions | None = None,
+        norm: keras.Layer | None = None,
+        feed_forward: keras.Layer | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        check_sizes(intermediate_dim=intermediate_dim)
+        if (intermediate_dim is None) == (feed_forward is None):
+            raise ValueError("Give a block either `intermediate_dim` or a `feed_forward` layer.")
+        check_parts(norm=norm, feed_forward=feed_forward)
         check_rates(dropout=dropout, attention_dropout=attention_dropout)
         self.num_heads = num_heads
         self.intermediate_dim = intermediate_dim
@@ -45,18 +55,18 @@ class _Block(keras.layers.Layer):
         self.use_bias = use_bias
         self.layer_norm_epsilon = layer_norm_epsilon
         self.supports_masking = True
+        # Out of Keras's sight, because only its copies have weights.
+        self._norm_pattern: Callable[[], Any] = lambda: norm
 
+        causal = isinstance(self, DecoderBlock)
         self.self_attention = self._attention(
-            MultiHeadSelfAttention, "self_attention", use_causal_mask=isinstance(self, DecoderBlock)
+            MultiHeadSelfAttention, "self_attention", use_causal_mask=causal, positions=positions
         )
         self.self_attention_norm = self.new_norm("self_attention_norm")
-        self.feed_forward = FeedForward(
-            intermediate_dim,
-            self.activation,
-            use_bias,
-            dtype=self.dtype_policy,
-            name="feed_forward",
-        )
+        if intermediate_dim is not None:
+            options = {"dtype": self.dtype_policy, "name": "feed_forward"}
+            feed_forward = FeedForward(intermediate_dim, self.activation, use_bias, **options)
+        self.feed_forward: Any = feed_forward
         self.feed_forward_norm = self.new_norm("feed_forward_norm")
         self.residual_dropout = keras.layers.Dropout(dropout, dtype=self.dtype_policy)
 
@@ -74,6 +84,9 @@ class _Block(keras.layers.Layer):
 
     def new_norm(self, name: str) -> keras.layers.Layer:
         """A normalisation layer like this block's own."""
+        if (pattern := self._norm_pattern()) is not None:
+            own = {"dtype": self.dtype_policy, "name": name}
+            return type(pattern).from_config(pattern.get_config() | own)
         return keras.layers.LayerNormalization(
             epsilon=self.layer_norm_epsilon,
             center=self.use_bias,
@@ -85,7 +98,7 @@ class _Block(keras.layers.Layer):
         width_of(input_shape)
         self.self_attention.build(input_shape)
         self.self_attention_norm.build(input_shape)
-        self.feed_forward.build(input_shape)
+        build_once(self.feed_forward, input_shape)
         self.feed_forward_norm.build(input_shape)
 
     def _enter(self, norm: keras.layers.Layer, x: Tensor) -> Tensor:
@@ -115,7 +128,8 @@ class _Block(keras.layers.Layer):
 
     def _feed_forward(self, x: Tensor, training: bool | None) -> Tensor:
         norm = self.feed_forward_norm
-        return self._leave(norm, x, self.feed_forward(self._enter(norm, x)), training)
+        update = self.feed_forward(self._enter(norm, x), training=training)
+        return self._leave(norm, x, update, training)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape
@@ -133,6 +147,11 @@ class _Block(keras.layers.Layer):
             "attention_dropout": self.attention_dropout,
             "use_bias": self.use_bias,
             "layer_norm_epsilon": self.layer_norm_epsilon,
+            **stored(
+                positions=self.self_attention.positions,
+                norm=self._norm_pattern(),
+                feed_forward=None if self.intermediate_dim else self.feed_forward,
+            ),
         }
 
 
@@ -152,6 +171,10 @@ class EncoderBlock(_Block):
         attention_dropout: The share of attention weights dropped in training.
         use_bias: Whether projections and norms have biases.
         layer_norm_epsilon: Added to the variance in each norm.
+        positions: A `RotaryPositions` or a `RelativePositionBias`, for the self-attention.
+        norm: A layer such as `RMSNorm()`, of which each norm is a copy.
+        feed_forward: A layer such as `GatedFeedForward(2048)`, in place of `intermediate_dim`
+            and `activation`.
     """
 
     def build(self, input_shape: Shape) -> None:
@@ -190,7 +213,12 @@ class DecoderBlock(_Block):
     """
 
     def __init__(
-        self, num_heads: int, intermediate_dim: int, *, cross_attention: bool = True, **kwargs: Any
+        self,
+        num_heads: int,
+        intermediate_dim: int | None = None,
+        *,
+        cross_attention: bool = True,
+        **kwargs: Any,
     ) -> None:
         super().__init__(num_heads, intermediate_dim, **kwargs)
         self.cross_attention = cross_attention

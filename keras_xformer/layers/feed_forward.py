@@ -1,4 +1,4 @@
-"""The position-wise feed-forward sublayer."""
+"""The position-wise feed-forward sublayers."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,8 +6,9 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_xformer.backend import Shape, Tensor
-from keras_xformer.layers.arguments import width_of
+from keras_xformer.backend import Shape, Tensor, register
+from keras_xformer.layers.arguments import check_sizes, width_of
+from keras_xformer.layers.projection import Projection
 from keras_xformer.layers.tokens import flatten_tokens, unflatten_tokens
 
 Activation = Callable[[Tensor], Tensor]
@@ -17,29 +18,75 @@ class FeedForward(keras.layers.Layer):
     """`output(activation(intermediate(x)))`, back at the width of `x`."""
 
     def __init__(
-        self, intermediate_dim: int, activation: Activation, use_bias: bool, **kwargs: Any
+        self, intermediate_dim: int, activation: str | Activation, use_bias: bool, **kwargs: Any
     ) -> None:
         super().__init__(**kwargs)
+        check_sizes(intermediate_dim=intermediate_dim)
         self.intermediate_dim = intermediate_dim
-        self.activation = _gelu if activation is keras.activations.gelu else activation
+        self.activation = keras.activations.get(activation)
         self.use_bias = use_bias
         self.supports_masking = True
 
     def build(self, input_shape: Shape) -> None:
-        options = {"use_bias": self.use_bias, "dtype": self.dtype_policy}
-        self.intermediate_dense = keras.layers.Dense(
-            self.intermediate_dim, name="intermediate", **options
-        )
-        self.intermediate_dense.build(input_shape)
-        self.output_dense = keras.layers.Dense(width_of(input_shape), name="output", **options)
+        width, inner = width_of(input_shape), self.intermediate_dim
+        self.intermediate_dense = Projection.between(width, inner, self, "intermediate")
         halved = self.activation is keras.activations.glu
-        self.output_dense.build((None, None, self.intermediate_dim // (2 if halved else 1)))
+        self.output_dense = Projection.between(inner // (1 + halved), width, self, "output")
 
     def call(self, inputs: Tensor) -> Tensor:
-        hidden = self.activation(self.intermediate_dense(flatten_tokens(inputs)))
-        return unflatten_tokens(self.output_dense(hidden), inputs)
+        return unflatten_tokens(self.output_dense(self._hidden(flatten_tokens(inputs))), inputs)
+
+    def _hidden(self, tokens: Tensor) -> Tensor:
+        return self._activate(self.intermediate_dense(tokens))
+
+    def _activate(self, x: Tensor) -> Tensor:
+        if self.activation is keras.activations.gelu:
+            # On TensorFlow, Keras's exact GELU uses `Erfc`, which ONNX lacks.
+            return 0.5 * x * (1.0 + ops.erf(x * 0.5**0.5))
+        return self.activation(x)
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return input_shape
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            **super().get_config(),
+            "intermediate_dim": self.intermediate_dim,
+            "activation": keras.activations.serialize(self.activation),
+            "use_bias": self.use_bias,
+        }
 
 
-def _gelu(x: Tensor) -> Tensor:
-    # On TensorFlow, Keras's exact GELU uses `Erfc`, which ONNX lacks.
-    return 0.5 * x * (1.0 + ops.erf(x * 0.5**0.5))
+@register
+class GatedFeedForward(FeedForward):
+    """`output(activation(gate(x)) * intermediate(x))`, for a block's `feed_forward`.
+
+    Args:
+        intermediate_dim: The inner width.
+        activation: A Keras activation, or its name. `"silu"` makes it SwiGLU.
+        use_bias: Whether the three projections have biases.
+    """
+
+    def __init__(
+        self,
+        intermediate_dim: int,
+        activation: str | Activation = "silu",
+        *,
+        use_bias: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(intermediate_dim, activation, use_bias, **kwargs)
+
+    def build(self, input_shape: Shape) -> None:
+        width = width_of(input_shape)
+        self.gate_dense = Projection.between(width, self.intermediate_dim, self, "gate")
+        super().build(input_shape)
+
+    def _hidden(self, tokens: Tensor) -> Tensor:
+        return self._activate(self.gate_dense(tokens)) * self.intermediate_dense(tokens)
+
+
+@register
+def approximate_gelu(x: Tensor) -> Tensor:
+    """GELU in the tanh form that GPT-2 and Flan-T5 were trained with."""
+    return ops.gelu(x, approximate=True)

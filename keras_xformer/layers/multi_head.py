@@ -10,7 +10,10 @@ from keras_xformer.layers.arguments import check_rates, check_sizes, width_of
 from keras_xformer.layers.attention import attend
 from keras_xformer.layers.cache import KeyValues, PreallocatedKeyValues, write
 from keras_xformer.layers.masks import causal_mask, keras_mask, merge_masks
+from keras_xformer.layers.parts import WithParts, build_once, check_parts, stored
+from keras_xformer.layers.projection import Projection
 from keras_xformer.layers.recording import record
+from keras_xformer.layers.relative_positions import RelativePositions
 from keras_xformer.layers.tokens import flatten_tokens, unflatten_tokens
 
 
@@ -51,18 +54,11 @@ class _MultiHead(keras.layers.Layer):
         self._head_dim = self.head_dim or width // self.num_heads
         self._key_heads = self.num_key_value_heads or self.num_heads
         query_width, key_width = self.num_heads * self._head_dim, self._key_heads * self._head_dim
-        self.query_dense = self._dense("query", width, query_width)
-        self.key_dense = self._dense("key", context_width, key_width)
-        self.value_dense = self._dense("value", context_width, key_width)
-        self.output_dense = self._dense("output", query_width, width)
+        self.query_dense = Projection.between(width, query_width, self, "query")
+        self.key_dense = Projection.between(context_width, key_width, self, "key")
+        self.value_dense = Projection.between(context_width, key_width, self, "value")
+        self.output_dense = Projection.between(query_width, width, self, "output")
         self.weights_dropout = keras.layers.Dropout(self.dropout, dtype=self.dtype_policy)
-
-    def _dense(self, name: str, width: int, units: int) -> keras.layers.Dense:
-        dense = keras.layers.Dense(
-            units, use_bias=self.use_bias, dtype=self.dtype_policy, name=name
-        )
-        dense.build((None, None, width))
-        return dense
 
     def project(self, inputs: Tensor) -> KeyValues:
         """The keys and values of `(batch, length, width)` inputs."""
@@ -75,22 +71,29 @@ class _MultiHead(keras.layers.Layer):
         shape = (batch, -1, tokens.shape[-1] // self._head_dim, self._head_dim)
         return ops.transpose(ops.reshape(tokens, shape), (0, 2, 1, 3))
 
-    def _attend(
-        self, inputs: Tensor, memory: KeyValues, mask: Tensor | None, training: bool | None
-    ) -> tuple[Tensor, Tensor]:
-        """The outputs and the weights.
+    def _queries(self, inputs: Tensor, memory: KeyValues) -> Tensor:
+        """`inputs` may have several neighbouring rows, such as beams, for each row of `memory`.
 
-        `inputs` may have several neighbouring rows, such as beams, for each row of `memory`. They
-        are read as one longer row, so the memory is never copied for them.
+        They are read as one longer row, so the memory is never copied for them.
         """
         queries = self.query_dense(flatten_tokens(inputs))
-        queries = self._split_heads(queries, ops.shape(memory.keys)[0])
+        return self._split_heads(queries, ops.shape(memory.keys)[0])
+
+    def _attend(
+        self,
+        queries: Tensor,
+        memory: KeyValues,
+        mask: Tensor | None,
+        training: bool | None,
+        bias: Tensor | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        """The outputs, with a row for each token, and the weights."""
         heads, weights = attend(
-            queries, *memory, mask, lambda x: self.weights_dropout(x, training=training)
+            queries, *memory, mask, lambda x: self.weights_dropout(x, training=training), bias
         )
         record(self, weights)
         tokens = ops.reshape(ops.transpose(heads, (0, 2, 1, 3)), (-1, self.query_dense.units))
-        return unflatten_tokens(self.output_dense(tokens), inputs), weights
+        return self.output_dense(tokens), weights
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape
@@ -107,7 +110,7 @@ class _MultiHead(keras.layers.Layer):
 
 
 @register
-class MultiHeadSelfAttention(_MultiHead):
+class MultiHeadSelfAttention(WithParts, _MultiHead):
     """Lets each token attend to the others, with several scaled dot-product heads.
 
     Inputs and outputs have shape `(batch, length, width)`. Padding is ignored when the inputs
@@ -120,7 +123,10 @@ class MultiHeadSelfAttention(_MultiHead):
         use_causal_mask: Whether a token is kept from attending to later ones.
         dropout: The share of attention weights dropped in training.
         use_bias: Whether the four projections have biases.
+        positions: A `RotaryPositions` or a `RelativePositionBias`.
     """
+
+    parts = ("positions",)
 
     def __init__(
         self,
@@ -131,6 +137,7 @@ class MultiHeadSelfAttention(_MultiHead):
         use_causal_mask: bool = False,
         dropout: float = 0.0,
         use_bias: bool = True,
+        positions: RelativePositions | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(
@@ -141,11 +148,14 @@ class MultiHeadSelfAttention(_MultiHead):
             use_bias=use_bias,
             **kwargs,
         )
+        check_parts(RelativePositions, positions=positions)
         self.use_causal_mask = use_causal_mask
+        self.positions = positions
 
     def build(self, input_shape: Shape) -> None:
         width = width_of(input_shape)
         self._build(width, width)
+        build_once(self.positions, (None, self.num_heads, None, self._head_dim))
 
     def call(
         self,
@@ -211,6 +221,10 @@ class MultiHeadSelfAttention(_MultiHead):
     ) -> tuple[Tensor, Tensor, KeyValues]:
         """The one forward pass behind the other methods: outputs, weights and cache."""
         memory = self.project(inputs)
+        queries = self._queries(inputs, memory)
+        if self.positions is not None:
+            queries = self.positions.rotate(queries, position)
+            memory = memory._replace(keys=self.positions.rotate(memory.keys, position))
         if cache is not None:
             if not self.use_causal_mask:
                 raise ValueError(
@@ -220,10 +234,13 @@ class MultiHeadSelfAttention(_MultiHead):
             memory = write(cache, memory, position)
         if self.use_causal_mask:
             mask = merge_masks(mask, causal_mask(inputs, memory.keys, position))
-        return *self._attend(inputs, memory, mask, training), memory
+        bias = self.positions and self.positions.bias(queries, memory.keys, position)
+        outputs, weights = self._attend(queries, memory, mask, training, bias)
+        return unflatten_tokens(outputs, inputs), weights, memory
 
     def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "use_causal_mask": self.use_causal_mask}
+        own = {"use_causal_mask": self.use_causal_mask, **stored(positions=self.positions)}
+        return {**super().get_config(), **own}
 
 
 class CrossAttention(_MultiHead):
@@ -236,4 +253,5 @@ class CrossAttention(_MultiHead):
         self, inputs: Tensor, memory: KeyValues, mask: Tensor | None, training: bool | None
     ) -> tuple[Tensor, Tensor]:
         """The outputs and the weights."""
-        return self._attend(inputs, memory, mask, training)
+        outputs, weights = self._attend(self._queries(inputs, memory), memory, mask, training)
+        return unflatten_tokens(outputs, inputs), weights

@@ -9,6 +9,7 @@ from keras import ops
 from keras_xformer.backend import Shape, Tensor, checked, register
 from keras_xformer.layers.arguments import check_sizes, width_of
 from keras_xformer.layers.recording import Records, record
+from keras_xformer.layers.waves import waves
 
 
 @register
@@ -60,7 +61,9 @@ class PositionalEncoding(keras.layers.Layer):
             if self.kind == "learned":
                 encoding = ops.take(self.table, positions, axis=0)
             else:
-                encoding = _sinusoids(positions, width)
+                channels = np.arange(width)
+                rates = 10000.0 ** (-(channels - channels % 2) / width)
+                encoding = waves(positions, rates, cosine=channels % 2)
             return inputs * self.input_scale + ops.cast(encoding, self.compute_dtype)
 
         if self.max_length is None:
@@ -84,25 +87,6 @@ class PositionalEncoding(keras.layers.Layer):
             "max_length": self.max_length,
             "input_scale": self.input_scale,
         }
-
-
-def _sinusoids(positions: Tensor, width: int) -> Tensor:
-    """`(length, width)`, in float32 because half precision cannot tell large positions apart."""
-    channels = np.arange(width)
-    rates = 10000.0 ** (-(channels - channels % 2) / width)
-    # A float32 product is 1e-4 off by position 2,000. So count in turns, and split the rate into
-    # a coarse part, whose product is exact and sheds its whole turns, and a small remainder.
-    turns = rates / (2 * np.pi)
-    coarse = np.round(turns * 2**12) / 2**12
-    positions = ops.expand_dims(ops.cast(positions, "float32"), 1)
-    whole = positions * _constant(coarse)
-    fraction = whole - ops.floor(whole) + positions * _constant(turns - coarse)
-    cosine_lead = _constant(channels % 2 / 4)
-    return ops.sin((fraction + cosine_lead) * (2 * np.pi))
-
-
-def _constant(values: Any) -> Tensor:
-    return ops.convert_to_tensor(values.astype("float32"))
 
 
 def position_limit(records: Records, length: int) -> int | None:

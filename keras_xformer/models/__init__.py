@@ -1,5 +1,6 @@
 """Stacks of blocks, the networks made of them, and the five tasks."""
 
+from keras_xformer.models import assembled  # noqa: F401  Its classes register with Keras.
 from keras_xformer.models.classifier import Classifier
 from keras_xformer.models.language_model import LanguageModel
 from keras_xformer.models.networks import DecoderOnly, EncoderDecoder, EncoderOnly

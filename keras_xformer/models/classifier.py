@@ -8,10 +8,10 @@ import numpy as np
 
 from keras_xformer.backend import Tensor, register
 from keras_xformer.models.presets import TaskArguments
-from keras_xformer.models.reader import Reader, distinct_labels
+from keras_xformer.models.reader import Reader, checked_pooling, distinct_labels
 from keras_xformer.runtime.classification import ClassificationMethods, Text
 from keras_xformer.runtime.methods import aligned
-from keras_xformer.text.subwords import END_ID
+from keras_xformer.text.subwords import is_blank
 from keras_xformer.text.tokenizer import Tokenizer
 from keras_xformer.training.datasets import Batches
 from keras_xformer.training.losses import ClassCrossentropy
@@ -28,9 +28,13 @@ class Classifier(Reader, ClassificationMethods):
         multi_label: Whether a text may have any number of labels, and not exactly one.
         pairs: Whether the command line reads two texts from each line. `dataset` turns it on when
             it is given pairs.
-        **arguments: See `TaskArguments`. A `network` maps ids to a vector for each token, which
-            are averaged. `max_length` is 1,024 by default.
+        pooling: How the vectors of the real tokens become one: `"mean"`, `"max"` or `"first"`.
+        hidden_activation: That of a square layer, `hidden`, before the head. By default none.
+        **arguments: See `TaskArguments`. A `network` maps ids to a vector for each token.
+            `max_length` is 1,024 by default.
     """
+
+    _model_settings = ("pooling", "hidden_activation")
 
     def __init__(
         self,
@@ -40,19 +44,29 @@ class Classifier(Reader, ClassificationMethods):
         *,
         multi_label: bool = False,
         pairs: bool = False,
+        pooling: str = "mean",
+        hidden_activation: str | None = None,
         **arguments: Unpack[TaskArguments],
     ) -> None:
         super().__init__(tokenizer, preset, **arguments)
         self.labels = distinct_labels(labels)
         self.multi_label = multi_label
         self.pairs = pairs
+        self.pooling = checked_pooling(pooling)
+        self.hidden_activation = hidden_activation
         if len(self.labels) < 2 and not multi_label:
             raise ValueError(f"A classifier needs two labels or more, but has {[*self.labels]}.")
+        if hidden_activation:
+            self.hidden = keras.layers.Dense(
+                self._vector_width, hidden_activation, dtype=self.dtype_policy, name="hidden"
+            )
+            self.hidden.build((None, self._vector_width))
         self.head = self._new_head(len(self.labels))
         self.build()
 
     def _compute(self, ids: Tensor, training: bool | None) -> Tensor:
-        return self.head(self._pooled(ids, training))
+        x = self._pooled(ids, training, self.pooling)
+        return self.head(self.hidden(x) if self.hidden_activation else x)
 
     def _default_loss(self) -> keras.Loss:
         if self.multi_label:
@@ -68,7 +82,7 @@ class Classifier(Reader, ClassificationMethods):
         self,
         texts: Iterable[Text],
         labels: Iterable[Any],
-        batch_size: int = 64,
+        batch_size: int | None = None,
         *,
         seed: int | None = None,
     ) -> Batches:
@@ -77,20 +91,24 @@ class Classifier(Reader, ClassificationMethods):
         Args:
             texts: Strings, or pairs of strings. Those with a blank side are left out, and counted.
             labels: Each one's label or, if multi-label, its list of labels.
-            batch_size: Texts in a batch. Above 64 tokens, longer texts come in smaller batches.
+            batch_size: Texts in a batch: 64, or 32 from a checkpoint. Above 64 tokens, longer
+                texts come in smaller batches.
             seed: For the shuffling. By default it follows `keras.utils.set_random_seed`.
         """
         texts, labels = aligned(texts=texts, labels=labels)
         indices = {label: i for i, label in enumerate(self.labels)}
         examples = []
-        for ids, names in zip(self._encode_texts(texts), self._label_sets(labels), strict=True):
+        rows = zip(texts, self._encode_texts(texts), self._label_sets(labels), strict=True)
+        for text, ids, names in rows:
             if unknown := names.difference(indices):
                 raise ValueError(f"The label {min(unknown)!r} is not among the model's labels.")
             if self.multi_label:
                 target = np.array([label in names for label in self.labels], np.float32)
             else:
                 target = np.array(indices[names.pop()], np.int32)
-            self.pairs |= ids.count(END_ID) > 1
-            if END_ID not in (ids[0], ids[-2:][0]):  # No side is blank.
+            sides = [text] if isinstance(text, str) else text
+            self.pairs |= len(sides) > 1
+            if not any(map(is_blank, sides)):
                 examples.append((ids, target))
-        return Batches(examples, batch_size, seed, num_dropped=len(texts) - len(examples))
+        dropped, padding = len(texts) - len(examples), [self.tokenizer.filler_id]
+        return Batches(examples, self._batch_size(batch_size), seed, dropped, padding)

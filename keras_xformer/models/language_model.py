@@ -1,22 +1,27 @@
 """The text generation task."""
 
-import itertools
 from collections.abc import Iterable
 from typing import Any, ClassVar
 
 import keras
+import numpy as np
 from keras import ops
+from numpy.typing import NDArray
 
-from keras_xformer.backend import Tensor, register
-from keras_xformer.decoding.networks import generate
+from keras_xformer.backend import FIXED_SHAPES, Tensor, register
+from keras_xformer.decoding.networks import generate, has_cache
 from keras_xformer.layers.positional_encoding import position_limit
 from keras_xformer.layers.recording import recording
 from keras_xformer.models.networks import DecoderOnly
 from keras_xformer.models.writer import Writer
-from keras_xformer.runtime.generation import GenerationMethods
+from keras_xformer.runtime.generation import GenerationMethods, are_conversations
+from keras_xformer.runtime.methods import Arrays
 from keras_xformer.runtime.options import SearchOptions
 from keras_xformer.training import TokenCrossentropy
-from keras_xformer.training.datasets import Windows
+from keras_xformer.training.datasets import Batches, Windows
+
+# A checkpoint's context can be thousands of tokens, whose logits would not fit in memory.
+_FINE_TUNING_WINDOW = 256
 
 
 @register
@@ -27,11 +32,13 @@ class LanguageModel(Writer, GenerationMethods):
         tokenizer: Train it with `keep_spaces=True` or `characters=True` to keep line ends.
         preset: `"tiny"` (the default), `"base"` or `"big"`.
         search_options: Defaults for `generate` and for exports, such as `{"top_p": 0.9}`.
+        search_rules: Fields of `SearchRules`, as a checkpoint sets them.
         **arguments: See `TaskArguments`. A `network` maps ids to logits of shape
             `(batch, length, len(tokenizer))`. `max_length`, the context, is 64 by default.
     """
 
     _default_max_length = 64
+    _batch_sizes = (12, 4)
     _tiny: ClassVar = {"intermediate_dim": 512, "dropout": 0.0}
 
     def _new_network(self, **settings: Any) -> keras.Model:
@@ -47,24 +54,68 @@ class LanguageModel(Writer, GenerationMethods):
 
     def dataset(
         self,
-        texts: Iterable[str],
-        batch_size: int = 12,
+        texts: Iterable[Any],
+        batch_size: int | None = None,
         *,
         steps: int | None = None,
+        length: int | None = None,
         seed: int | None = None,
-    ) -> Windows:
-        """Batches of `(ids, next_ids)`: windows of `max_length` tokens, in random order.
+    ) -> Windows | Batches:
+        """Batches of `(ids, next_ids)`: windows of the texts, in random order.
+
+        Conversations give `(ids, next_ids, weights)`, in which only the assistant's replies count.
 
         Args:
-            texts: Documents of any length. They are joined, each followed by the end token.
-            batch_size: Windows in a batch.
-            steps: Batches in an epoch. By default, enough to cover the text once.
+            texts: Documents of any length, which are joined, each followed by the end token. Or
+                conversations, each a list of messages as for `chat`.
+            batch_size: Windows or conversations in a batch: 12, or 4 from a checkpoint.
+            steps: Batches of windows in an epoch. By default, enough to cover the text once.
+            length: Tokens in a window: `max_length`, and at most 256 from a checkpoint.
             seed: For the shuffling. By default it follows `keras.utils.set_random_seed`.
         """
-        documents = (ids for ids in self.tokenizer.encode_batch(texts) if len(ids) > 1)
-        ids = list(itertools.chain.from_iterable(documents))
-        return Windows(ids, self.max_length, batch_size, steps, seed)
+        texts, tokenizer = texts if isinstance(texts, str) else list(texts), self.tokenizer
+        if are_conversations(texts):
+            if steps or length:
+                raise ValueError("Conversations are read whole: leave out `steps` and `length`.")
+            examples = [
+                (ids[:-1], ids[1:], [any(i in r for r in replies) for i in range(1, len(ids))])
+                for ids, replies in self._turns(texts)
+            ]
+            padding = (tokenizer.filler_id, tokenizer.filler_id, 0)
+            return Batches(examples, self._batch_size(batch_size), seed, 0, padding)
+        if length is None:
+            length = min(self.max_length, _FINE_TUNING_WINDOW if self.fine_tuning_rate else 2**30)
+        if not 0 < length <= self.max_length:
+            raise ValueError(f"`length` must be from 1 to {self.max_length}, but is {length}.")
+        frame, end = tokenizer.frame, tokenizer.frame.closing or tokenizer.end_ids[:1]
+        documents = (ids for ids in tokenizer.encode_batch(texts) if not frame.is_blank(ids))
+        ids = [token for document in documents for token in (*frame.unclosed(document), *end)]
+        return Windows(ids, length, self._batch_size(batch_size), steps, seed)
 
-    def infer(self, ids: Tensor, options: SearchOptions) -> dict[str, Tensor]:
-        found = generate(self.network, ids, options, self.max_length)
-        return dict(zip(self.output_axes, found, strict=True))
+    def empty_cache(self) -> NDArray[np.float32] | None:
+        """The cache to begin with, if each search hands its own on, as an assistant's does.
+
+        Without that, a stream reads its whole text again for every few tokens.
+        """
+        if FIXED_SHAPES or not (self.tokenizer.chat_template and has_cache(self.network)):
+            return None
+        parts = keras.tree.flatten(self.network.start_decoding(1))
+        return np.zeros((len(parts), *parts[0].shape[1:]), np.float32)
+
+    def _run(
+        self, ids: NDArray[np.int32], options: SearchOptions | None = None, cache: Any = None
+    ) -> Arrays:
+        return super()._run(ids, options, self.empty_cache() if cache is None else cache)
+
+    def infer(
+        self, ids: Tensor, options: SearchOptions, cache: Tensor | None = None
+    ) -> dict[str, Tensor]:
+        known = None if cache is None else ops.cast(cache, self.network.compute_dtype)
+        sequences, scores, last = generate(
+            self.network, self.tokenizer, self._rules(), ids, options, self.max_length, known
+        )
+        outputs = {"sequences": sequences, "scores": scores}
+        if cache is not None:
+            parts = ops.concatenate([x[:1] for x in keras.tree.flatten(last)])
+            outputs["next_cache"] = ops.cast(parts, "float32")
+        return outputs

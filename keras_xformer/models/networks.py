@@ -8,9 +8,9 @@ from keras import ops
 from keras_xformer.backend import Tensor, register
 from keras_xformer.layers import DecoderBlock, EncoderBlock, PositionalEncoding
 from keras_xformer.layers.arguments import check_rates, check_sizes
-from keras_xformer.layers.tokens import flatten_tokens, unflatten_tokens
+from keras_xformer.models.passes import DecoderPasses, EncoderDecoderPasses
 from keras_xformer.models.stacks import Decoder, Encoder
-from keras_xformer.text.subwords import END_ID
+from keras_xformer.text.subwords import END_ID, PAD_ID
 
 
 class Network(keras.Model):
@@ -25,6 +25,8 @@ class Network(keras.Model):
         dropout: Also applied to the sums of embeddings and positions.
         normalize_first: Pre-norm, not the paper's post-norm.
     """
+
+    pad_id = PAD_ID
 
     def __init__(
         self,
@@ -88,8 +90,16 @@ class Network(keras.Model):
         x = self.embedding_positions(x, position=position)
         return self.embedding_dropout(x, training=training)
 
-    def _logits(self, x: Tensor) -> Tensor:
-        return unflatten_tokens(self.embedding(flatten_tokens(x), reverse=True), x)
+    def _embed_target(self, ids: Tensor, training: bool | None, position: Any = 0) -> Tensor:
+        return self._place(self.embedding(ids), training, position)
+
+    _embed_source = _embed_target
+
+    def _target_mask(self, ids: Tensor) -> Tensor:
+        return ops.not_equal(ids, PAD_ID)
+
+    def _project(self, tokens: Tensor) -> Tensor:
+        return self.embedding(tokens, reverse=True)
 
     def get_config(self) -> dict[str, Any]:
         return {
@@ -105,7 +115,7 @@ class Network(keras.Model):
 
 
 @register
-class EncoderDecoder(Network):
+class EncoderDecoder(EncoderDecoderPasses, Network):
     """Maps `[source_ids, target_ids]` to the logits of each next target token, as in the paper.
 
     One embedding serves the source, the target and the output. It takes the arguments of `Network`,
@@ -119,45 +129,6 @@ class EncoderDecoder(Network):
         self.encoder = self._encoder()
         self.decoder = self._decoder(num_decoder_layers or self.num_layers, cross_attention=True)
         self.build()
-
-    def call(self, inputs: tuple[Tensor, Tensor], training: bool | None = None) -> Tensor:
-        source_ids, target_ids = inputs
-        context, source_mask = self._encode(source_ids, training)
-        x = self.decoder(
-            self._place(self.embedding(target_ids), training),
-            context,
-            inputs_mask=ops.not_equal(target_ids, 0),
-            context_mask=source_mask,
-            training=training,
-        )
-        return self._logits(x)
-
-    def start_decoding(
-        self, source_ids: Tensor, rows: int | Tensor, capacity: int | None = None
-    ) -> tuple[Any, Any]:
-        """Encode the sources. Returns the `memory` and the empty `cache` for `decode_step`.
-
-        Args:
-            source_ids: `(batch, length)`.
-            rows: How many targets will be decoded: the same number for each source.
-            capacity: The number of target tokens to preallocate for, if shapes must not change.
-        """
-        context, source_mask = self._encode(source_ids, False)
-        memory = (self.decoder.project_context(context), source_mask)
-        return memory, self.decoder.empty_cache(rows, capacity)
-
-    def decode_step(
-        self, target_ids: Tensor, position: int | Tensor, memory: Any, cache: Any
-    ) -> tuple[Tensor, Any]:
-        """The logits of new tokens that follow `position` cached ones, and the updated cache."""
-        context, source_mask = memory
-        x = self._place(self.embedding(target_ids), False, position)
-        x, cache = self.decoder.step(x, cache, position, context, context_mask=source_mask)
-        return self._logits(x), cache
-
-    def _encode(self, ids: Tensor, training: bool | None) -> tuple[Tensor, Tensor]:
-        x, mask = self._place(self.embedding(ids), training), ops.not_equal(ids, 0)
-        return self.encoder(x, inputs_mask=mask, training=training), mask
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "num_decoder_layers": self.num_decoder_layers}
@@ -187,31 +158,17 @@ class EncoderOnly(Network):
         second = ops.cast(ops.cumsum(ends, axis=1) > ends, self.compute_dtype)
         x = self.dropped_tokens(self.embedding(ids), training=training)
         x = self._place(x + ops.expand_dims(second, 2) * self.second_text, training)
-        return self.encoder(x, inputs_mask=ops.not_equal(ids, 0), training=training)
+        return self.encoder(x, inputs_mask=ops.not_equal(ids, PAD_ID), training=training)
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "token_dropout": self.token_dropout}
 
 
 @register
-class DecoderOnly(Network):
+class DecoderOnly(DecoderPasses, Network):
     """Maps ids to the logits of each next token. It takes the arguments of `Network`."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.decoder = self._decoder(self.num_layers, cross_attention=False)
         self.build()
-
-    def call(self, ids: Tensor, training: bool | None = None) -> Tensor:
-        x = self._place(self.embedding(ids), training)
-        return self._logits(self.decoder(x, inputs_mask=ops.not_equal(ids, 0), training=training))
-
-    def start_decoding(self, rows: int | Tensor) -> Any:
-        """The empty cache for `decode_step`."""
-        return self.decoder.empty_cache(rows)
-
-    def decode_step(self, ids: Tensor, position: int | Tensor, cache: Any) -> tuple[Tensor, Any]:
-        """Read tokens after `position` cached ones. Returns the last one's logits and the cache."""
-        x = self._place(self.embedding(ids), False, position)
-        x, cache = self.decoder.step(x, cache, position)
-        return self.embedding(x[:, -1], reverse=True), cache

@@ -7,6 +7,7 @@ import keras
 from keras import ops
 
 from keras_xformer.backend import IMPOSSIBLE, Tensor
+from keras_xformer.data.batching import PADDING
 from keras_xformer.layers.positional_encoding import position_limit
 from keras_xformer.layers.recording import recording
 from keras_xformer.models.networks import EncoderOnly
@@ -24,6 +25,8 @@ class Reader(Task):
         return EncoderOnly(len(self.tokenizer), token_dropout=0.1, **settings)
 
     def _inspect(self, network: keras.Model) -> int | None:
+        if self.tokenizer.pad_id is None:
+            raise ValueError("This task needs a tokenizer that has a padding token.")
         with recording() as records:
             vectors = network(ops.ones((1, 2), "int32"), training=False)
         shape = tuple(getattr(vectors, "shape", ()))
@@ -40,19 +43,30 @@ class Reader(Task):
         head.build((None, self._vector_width))
         return head
 
+    def _encoder_parts(self) -> list[keras.Layer]:
+        return [self.network]
+
     def _pooled(self, ids: Tensor, training: bool | None, pooling: str = "mean") -> Tensor:
         """One float32 vector for each text, to which padding adds nothing."""
         x = ops.cast(self.network(ids, training=training), "float32")
         if pooling == "first":
             return x[:, 0]
-        real = ops.expand_dims(ops.cast(ops.not_equal(ids, 0), "float32"), 2)
+        real = ops.expand_dims(ops.cast(ops.not_equal(ids, self.tokenizer.pad_id), "float32"), 2)
         if pooling == "max":
             return ops.max(x + (1 - real) * IMPOSSIBLE, axis=1) * ops.max(real, axis=1)
         return ops.sum(x * real, axis=1) / ops.maximum(ops.sum(real, axis=1), 1.0)
 
     def infer(self, ids: Tensor, options: None = None) -> dict[str, Tensor]:
         (name,) = self.output_axes
+        ids = ops.where(ops.equal(ids, PADDING), self.tokenizer.pad_id, ids)
         return {name: ops.cast(self(ids, training=False), "float32")}
+
+
+def checked_pooling(pooling: str) -> str:
+    """One of `POOLINGS`."""
+    if pooling not in POOLINGS:
+        raise ValueError(f"`pooling` must be one of {', '.join(POOLINGS)}, not {pooling!r}.")
+    return pooling
 
 
 def distinct_labels(labels: Iterable[Any]) -> list[str]:

@@ -9,7 +9,7 @@ from keras import ops
 
 from keras_xformer.backend import Tensor, register
 from keras_xformer.models.presets import TaskArguments
-from keras_xformer.models.reader import POOLINGS, Reader
+from keras_xformer.models.reader import Reader, checked_pooling
 from keras_xformer.runtime.embedding import EmbeddingMethods
 from keras_xformer.runtime.methods import aligned
 from keras_xformer.text.tokenizer import Tokenizer
@@ -21,13 +21,14 @@ from keras_xformer.training.losses import UNSCORED, PairLoss
 class SentenceEncoder(Reader, EmbeddingMethods):
     """Learns vectors whose cosine says how alike two texts are.
 
-    Called on ids, it gives unit vectors, `(batch, width)`. Called on a pair of such inputs, as in
-    training, it gives `(batch, 2, width)`.
+    Called on ids, it gives vectors, `(batch, width)`. Called on a pair of such inputs, as in
+    training, it gives unit vectors, `(batch, 2, width)`.
 
     Args:
         tokenizer: One trained with `lowercase=True` usually does best.
         preset: `"tiny"` (the default), `"base"` or `"big"`.
         pooling: How the vectors of the real tokens become one: `"mean"`, `"max"` or `"first"`.
+        normalize: Whether the vectors have length 1.
         **arguments: See `TaskArguments`. A `network` maps ids to a vector for each token.
             `max_length` is 1,024 by default.
     """
@@ -38,19 +39,22 @@ class SentenceEncoder(Reader, EmbeddingMethods):
         preset: str | None = None,
         *,
         pooling: str = "mean",
+        normalize: bool = True,
         **arguments: Unpack[TaskArguments],
     ) -> None:
         super().__init__(tokenizer, preset, **arguments)
-        if pooling not in POOLINGS:
-            raise ValueError(f"`pooling` must be one of {', '.join(POOLINGS)}, not {pooling!r}.")
-        self.pooling = pooling
+        self.pooling = checked_pooling(pooling)
+        self.normalize = normalize
         self.build()
 
     def _compute(self, inputs: Any, training: bool | None) -> Tensor:
         if isinstance(inputs, list):
-            return ops.stack([self._compute(ids, training) for ids in inputs], axis=1)
-        x = self._pooled(inputs, training, self.pooling)
-        return x / ops.sqrt(ops.maximum(ops.sum(x * x, axis=1, keepdims=True), 1e-12))
+            x = ops.stack([self._pooled(ids, training, self.pooling) for ids in inputs], axis=1)
+        else:
+            x = self._pooled(inputs, training, self.pooling)
+            if not self.normalize:
+                return x
+        return x / ops.sqrt(ops.maximum(ops.sum(x * x, axis=-1, keepdims=True), 1e-12))
 
     def _default_loss(self) -> keras.Loss:
         return PairLoss()
@@ -60,7 +64,7 @@ class SentenceEncoder(Reader, EmbeddingMethods):
         first: Iterable[str],
         second: Iterable[str],
         scores: Iterable[float] | None = None,
-        batch_size: int = 64,
+        batch_size: int | None = None,
         *,
         seed: int | None = None,
     ) -> Batches:
@@ -72,7 +76,8 @@ class SentenceEncoder(Reader, EmbeddingMethods):
             scores: How alike each pair is, on any scale: the lowest is trained toward a cosine of
                 0 and the highest toward 1. Without scores, each pair is a match, and the other
                 texts of its batch are its negatives.
-            batch_size: Pairs in a batch. Above 64 tokens, longer pairs come in smaller batches.
+            batch_size: Pairs in a batch: 64, or 32 from a checkpoint. Above 64 tokens, longer
+                pairs come in smaller batches.
             seed: For the shuffling. By default it follows `keras.utils.set_random_seed`.
         """
         first, second = aligned(first=first, second=second)
@@ -83,5 +88,6 @@ class SentenceEncoder(Reader, EmbeddingMethods):
                 raise ValueError("`scores` must be finite numbers, and not all the same.")
             targets = (targets - targets.min()) / (targets.max() - targets.min())
         rows = zip(self._encode(first), self._encode(second), targets, strict=True)
-        examples = [((a, b), target) for a, b, target in without_blanks(rows)]
-        return Batches(examples, batch_size, seed, num_dropped=len(first) - len(examples))
+        examples = [((a, b), y) for a, b, y in without_blanks(rows, self.tokenizer.frame)]
+        dropped, padding = len(first) - len(examples), [self.tokenizer.filler_id] * 2
+        return Batches(examples, self._batch_size(batch_size), seed, dropped, padding)

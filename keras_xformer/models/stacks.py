@@ -8,6 +8,7 @@ import keras
 from keras_xformer.backend import Shape, Tensor, register
 from keras_xformer.layers import DecoderBlock, EncoderBlock
 from keras_xformer.layers.cache import KeyValues
+from keras_xformer.layers.parts import build_once, serialized
 
 
 class _Stack(keras.layers.Layer):
@@ -31,10 +32,8 @@ class _Stack(keras.layers.Layer):
 
     def _build(self, inputs_shape: Shape, *context_shape: Shape | None) -> None:
         for block in self.blocks:
-            if not block.built:
-                block.build(inputs_shape, *context_shape)
-        if self.output_norm is not None:
-            self.output_norm.build(inputs_shape)
+            build_once(block, inputs_shape, *context_shape)
+        build_once(self.output_norm, inputs_shape)
 
     def _finish(self, x: Tensor) -> Tensor:
         return x if self.output_norm is None else self.output_norm(x)
@@ -56,9 +55,7 @@ class _Stack(keras.layers.Layer):
         return input_shape
 
     def get_config(self) -> dict[str, Any]:
-        # Shared blocks stay shared, because Keras serializes each object once per file.
-        blocks = [keras.saving.serialize_keras_object(block) for block in self.blocks]
-        return {**super().get_config(), "blocks": blocks}
+        return {**super().get_config(), "blocks": [*map(serialized, self.blocks)]}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:

@@ -28,6 +28,8 @@ class Tagger(Reader, TaggingMethods):
         labels: The kinds of entity, such as `["PER", "LOC"]`, or tags such as `"B-PER"`. The
             attribute `labels` then holds the IOB2 tags, in the order of the logits.
         preset: `"tiny"` (the default), `"base"` or `"big"`.
+        exact_tags: Whether `labels` are the tags just as a checkpoint has them. Each word then
+            gets its likeliest tag.
         **arguments: See `TaskArguments`. A `network` maps ids to a vector for each token.
             `max_length`, 64 by default, is the size of the windows that cover a longer text.
     """
@@ -39,6 +41,8 @@ class Tagger(Reader, TaggingMethods):
         tokenizer: Tokenizer,
         labels: Iterable[str],
         preset: str | None = None,
+        *,
+        exact_tags: bool = False,
         **arguments: Unpack[TaskArguments],
     ) -> None:
         if isinstance(tokenizer, Tokenizer):
@@ -46,12 +50,8 @@ class Tagger(Reader, TaggingMethods):
             if arguments.get("network") is None:
                 tokenizer = tokenizer.in_every_case()
         super().__init__(tokenizer, preset, **arguments)
-        names = [name for name in distinct_labels(labels) if name != OUTSIDE]
-        if all(re.match("[BIESLU]-.", name) for name in names):
-            names = list(dict.fromkeys(name[2:] for name in names))
-        if not names:
-            raise ValueError("`labels` must hold at least one kind of entity.")
-        self.labels = [OUTSIDE, *(f"{prefix}-{name}" for name in names for prefix in "BI")]
+        self.exact_tags = exact_tags
+        self.labels = distinct_labels(labels) if exact_tags else iob2_tags(labels)
         self.head = self._new_head(len(self.labels))
         self.build()
 
@@ -69,16 +69,31 @@ class Tagger(Reader, TaggingMethods):
         columns = ops.expand_dims(ops.arange(count, dtype="int32") * stride, 1)
         columns = columns + ops.arange(width, dtype="int32")  # (count, width)
         windows = ops.take(ids, ops.minimum(columns, length - 1), axis=1)
-        windows = ops.reshape(ops.where(columns < length, windows, 0), (-1, width))
-        logits = self.head(self.network(windows, training=training))
+        pad_id = self.tokenizer.pad_id
+        real = ops.sum(ops.cast(ops.not_equal(ids, pad_id), "int32"), axis=1, keepdims=True)
+        windows = self._framed(ops.where(columns < length, windows, pad_id), columns, real)
+        logits = self.head(self.network(ops.reshape(windows, (-1, width)), training=training))
 
         # A row's last window depends on its own length, so that padding changes nothing.
-        real = ops.sum(ops.cast(ops.not_equal(ids, 0), "int32"), axis=1, keepdims=True)
         last = ops.maximum(real - size + stride - 1, 0) // stride
         positions = ops.arange(length, dtype="int32")
         chosen = ops.minimum(ops.maximum(positions - (size - stride) // 2, 0) // stride, last)
         places = chosen * width + ops.minimum(positions - chosen * stride, width - 1)
         return pick(ops.reshape(logits, (batch, -1, len(self.labels))), places)
+
+    def _framed(self, windows: Tensor, columns: Tensor, real: Tensor) -> Tensor:
+        """A checkpoint has only seen texts between tokens such as [CLS] and [SEP].
+
+        They replace the tokens at a window's cut edges, which are read in another window.
+        """
+        frame = self.tokenizer.frame
+        if not (frame.opening and frame.closing):
+            return windows
+        offsets = columns - columns[:, :1]
+        opens = ops.logical_and(ops.equal(offsets, 0), columns > 0)
+        goes_on = columns < ops.expand_dims(real, 2) - 1
+        closes = ops.logical_and(ops.equal(offsets, self.max_length - 1), goes_on)
+        return ops.where(closes, frame.closing[-1], ops.where(opens, frame.opening[0], windows))
 
     def _default_loss(self) -> keras.Loss:
         return keras.losses.SparseCategoricalCrossentropy(
@@ -95,7 +110,7 @@ class Tagger(Reader, TaggingMethods):
         self,
         texts: Iterable[str],
         entities: Iterable[Iterable[Any]],
-        batch_size: int = 64,
+        batch_size: int | None = None,
         *,
         seed: int | None = None,
     ) -> Batches:
@@ -104,7 +119,8 @@ class Tagger(Reader, TaggingMethods):
         Args:
             texts: Sentences or documents. Blank ones are left out, and counted.
             entities: Each text's spans, as `(start, end, label)` or dictionaries with those keys.
-            batch_size: Texts in a batch. Above 64 tokens, longer texts come in smaller batches.
+            batch_size: Texts in a batch: 64, or 32 from a checkpoint. Above 64 tokens, longer
+                texts come in smaller batches.
             seed: For the shuffling. By default it follows `keras.utils.set_random_seed`.
         """
         texts, entities = aligned(texts=texts, entities=entities)
@@ -116,8 +132,20 @@ class Tagger(Reader, TaggingMethods):
             targets, weights = [0] * len(words.ids), [0] * len(words.ids)
             for first, tag in zip(words.firsts, word_tags(words.spans, spans), strict=True):
                 if tag not in indices:
-                    raise ValueError(f"The label {tag[2:]!r} is not among the model's labels.")
+                    name = tag if tag[2:] in self.kinds else tag[2:]
+                    raise ValueError(f"The label {name!r} is not among the model's labels.")
                 targets[first], weights[first] = indices[tag], 1
             if words.firsts:
                 examples.append((words.ids, targets, weights))
-        return Batches(examples, batch_size, seed, num_dropped=len(texts) - len(examples))
+        dropped, padding = len(texts) - len(examples), (self.tokenizer.filler_id, 0, 0)
+        return Batches(examples, self._batch_size(batch_size), seed, dropped, padding)
+
+
+def iob2_tags(labels: Iterable[str]) -> list[str]:
+    """O, and then B and I for each kind of entity that `labels` name or tag."""
+    names = [name for name in distinct_labels(labels) if name != OUTSIDE]
+    if all(re.match("[BIESLU]-.", name) for name in names):
+        names = list(dict.fromkeys(name[2:] for name in names))
+    if not names:
+        raise ValueError("`labels` must hold at least one kind of entity.")
+    return [OUTSIDE, *(f"{prefix}-{name}" for name in names for prefix in "BI")]

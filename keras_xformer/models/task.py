@@ -13,19 +13,20 @@ from numpy.typing import NDArray
 
 from keras_xformer import backend
 from keras_xformer.backend import Tensor, checked
-from keras_xformer.data.batching import bucket
+from keras_xformer.data.batching import PADDING, bucket
 from keras_xformer.data.output import staged
 from keras_xformer.layers.arguments import check_sizes
+from keras_xformer.models.fine_tuning import FineTuning
 from keras_xformer.models.presets import SIZES, preset_settings
 from keras_xformer.runtime.manifest import FORMAT_VERSION, check_version
 from keras_xformer.runtime.methods import Arrays, TextMethods
 from keras_xformer.runtime.options import SearchOptions
-from keras_xformer.text.tokenizer import Tokenizer
+from keras_xformer.text.tokenizer import Tokenizer, restore
 from keras_xformer.training.logits import loss_on_logits, metric_on_logits
 from keras_xformer.training.recipe import PlanSchedule, default_optimizer, default_peak_rate
 
 
-class Task(keras.Model, TextMethods):
+class Task(keras.Model, TextMethods, FineTuning):
     """A network on token ids, together with the tokenizer that turns text into them.
 
     A subclass supplies the methods that raise `NotImplementedError` here, a `dataset`, and a mixin
@@ -34,6 +35,8 @@ class Task(keras.Model, TextMethods):
 
     _default_max_length: ClassVar[int] = 1024
     _tiny: ClassVar[dict[str, Any]] = {}  # The task's own changes to that preset.
+    _batch_sizes: ClassVar[tuple[int, int]] = (64, 32)  # From scratch, and from a checkpoint.
+    _model_settings: ClassVar[tuple[str, ...]] = ()  # Stored, but of no use to an export.
 
     def __init__(
         self,
@@ -52,6 +55,8 @@ class Task(keras.Model, TextMethods):
             raise TypeError(f"`tokenizer` must be a `kx.Tokenizer`, but is {tokenizer!r:.60}.")
         self.tokenizer = tokenizer
         if network is None:
+            if tokenizer.settings():
+                raise ValueError("A preset needs a tokenizer that `Tokenizer.train` made.")
             settings = preset_settings(preset or "tiny", self._tiny) | sizes
             network = self._new_network(**settings, dtype=self.dtype_policy)
         elif preset or sizes:
@@ -68,6 +73,14 @@ class Task(keras.Model, TextMethods):
             )
         self.max_length = max_length or limit or self._default_max_length
 
+    @classmethod
+    def from_pretrained(cls, name: str | os.PathLike[str], **arguments: Any) -> Self:
+        """This task on a checkpoint's network. See `keras_xformer.from_pretrained`."""
+        from keras_xformer.pretrained.importing import import_checkpoint
+
+        model: Self = import_checkpoint(name, cls, **arguments)
+        return model
+
     def _new_network(self, **settings: Any) -> keras.Model:
         """The network of a preset."""
         raise NotImplementedError
@@ -83,7 +96,10 @@ class Task(keras.Model, TextMethods):
         return []
 
     def infer(self, ids: Tensor, options: Any) -> dict[str, Tensor]:
-        """What the text methods compile and what exports hold: from int32 ids to `output_axes`."""
+        """What the text methods compile and what exports hold: from int32 ids to `output_axes`.
+
+        `PADDING` stands for no token.
+        """
         raise NotImplementedError
 
     def _compute(self, inputs: Any, training: bool | None) -> Tensor:
@@ -109,24 +125,29 @@ class Task(keras.Model, TextMethods):
     def _compiled_infer(self) -> Any:
         return backend.compile_inference(self, self.infer)
 
-    def _run(self, ids: NDArray[np.int32], options: SearchOptions | None = None) -> Arrays:
+    def _run(
+        self, ids: NDArray[np.int32], options: SearchOptions | None = None, cache: Any = None
+    ) -> Arrays:
         rows, length = ids.shape
         if backend.FIXED_SHAPES:  # Each shape compiles anew, so keep to a few.
             extra_rows = (1 << (rows - 1).bit_length()) - rows
             extra_length = min(bucket(length), self.max_input_length) - length
-            ids = np.pad(ids, ((0, extra_rows), (0, extra_length)))
+            ids = np.pad(ids, ((0, extra_rows), (0, extra_length)), constant_values=PADDING)
         count = rows * (options.num_return_sequences if options else 1)
-        outputs = self._compiled_infer(ids, options)
-        return {name: ops.convert_to_numpy(x)[:count] for name, x in outputs.items()}
+        outputs = self._compiled_infer(ids, options, *(() if cache is None else (cache,)))
+        return {
+            name: ops.convert_to_numpy(x)[: count if name in self.output_axes else None]
+            for name, x in outputs.items()
+        }
 
-    def _outside_vocabulary(self) -> str:
-        return f"An id is outside the vocabulary, which runs from 0 to {len(self.tokenizer) - 1}."
+    def _batch_size(self, given: int | None) -> int:
+        return self._batch_sizes[self.fine_tuning_rate is not None] if given is None else given
 
     def _check_arrays(self, x: Any, y: Any = None) -> None:
         """Check ids before they reach a compiled step, which may be unable to raise an error."""
         for ids in keras.tree.flatten(x):
-            if isinstance(ids, np.ndarray) and ((ids < 0) | (ids >= len(self.tokenizer))).any():
-                raise ValueError(self._outside_vocabulary())
+            if isinstance(ids, np.ndarray):
+                self._check_vocabulary(ids)
 
     def compile(
         self,
@@ -144,21 +165,28 @@ class Task(keras.Model, TextMethods):
             optimizer: By default AdamW, whose rate warms up over the first tenth of each `fit` and
                 then falls to 0 on a cosine.
             loss: By default the task's own. It is given the outputs of `call`, such as logits.
-            learning_rate: The default optimizer's peak rate, which otherwise follows the width.
+            learning_rate: The default optimizer's peak rate, which otherwise follows the width, or
+                the checkpoint and how it is fine-tuned.
             metrics: By default the task's own.
             weighted_metrics: The same as `metrics`: all are weighted, so as to skip padding.
             **kwargs: Keras's other arguments, such as `jit_compile`.
         """
         if optimizer is None:
-            rate = default_peak_rate(self._width()) if learning_rate is None else learning_rate
-            optimizer = default_optimizer(rate)
+            if learning_rate is None:
+                learning_rate = self._tuning_rate() or default_peak_rate(self._width())
+            optimizer = default_optimizer(learning_rate, self.fine_tuning_rate is not None)
         elif learning_rate is not None:
             raise ValueError("`learning_rate` is for the default optimizer. Set yours on its own.")
         loss = self._default_loss() if loss is None else loss_on_logits(loss)
         if metrics is None and weighted_metrics is None:
             metrics = self._default_metrics()
         weighted = [*map(metric_on_logits, [*(metrics or ()), *(weighted_metrics or ())])]
+        loss, *weighted = map(self._fitted, (loss, *weighted))
         super().compile(optimizer, loss, weighted_metrics=weighted or None, **kwargs)
+
+    def _fitted(self, measure: Any) -> Any:
+        """A loss or a metric, as this task needs it."""
+        return measure
 
     def _width(self) -> int:
         """The width of the network's embedding."""
@@ -252,15 +280,16 @@ class Task(keras.Model, TextMethods):
 
         export(self, filepath, format, verbose=verbose, input_signature=input_signature, **kwargs)
 
-    def stored_settings(self) -> dict[str, Any]:
-        """The attributes named in `settings`, as plain values and not as Keras tracks them."""
+    def stored_settings(self, *more: str) -> dict[str, Any]:
+        """The tokenizer's settings and ours, as plain values and not as Keras tracks them."""
 
         def plain(value: Any) -> Any:
             if isinstance(value, Mapping):
-                return dict(value)
-            return list(value) if isinstance(value, list) else value
+                return {key: plain(item) for key, item in value.items()}
+            return list(value) if isinstance(value, list | tuple) else value
 
-        return {name: plain(getattr(self, name)) for name in self.settings}
+        own = {name: plain(getattr(self, name)) for name in (*self.settings, *more)}
+        return {**own, "tokenizer_settings": self.tokenizer.settings()}
 
     def get_config(self) -> dict[str, Any]:
         network = keras.saving.serialize_keras_object(self.network)
@@ -271,7 +300,8 @@ class Task(keras.Model, TextMethods):
             **keras.layers.Layer.get_config(self),
             "format_version": FORMAT_VERSION,
             "network": network,
-            **self.stored_settings(),
+            **self.stored_settings(*self._model_settings),
+            "fine_tuning": self._fine_tuning_config(),
             "tokenizer": self.tokenizer.to_json(),
         }
 
@@ -280,4 +310,8 @@ class Task(keras.Model, TextMethods):
         config = dict(config)
         check_version(config.pop("format_version"))
         network = keras.saving.deserialize_keras_object(config.pop("network"), custom_objects)
-        return cls(Tokenizer(config.pop("tokenizer")), network=network, **config)
+        tokenizer = restore(config.pop("tokenizer"), config.pop("tokenizer_settings", None))
+        fine_tuning = config.pop("fine_tuning", {})
+        model = cls(tokenizer, network=network, **config)
+        model._restore_fine_tuning(**fine_tuning)
+        return model

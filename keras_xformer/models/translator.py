@@ -15,7 +15,8 @@ from keras_xformer.models.writer import Writer
 from keras_xformer.runtime.methods import aligned
 from keras_xformer.runtime.options import SearchOptions
 from keras_xformer.runtime.translation import TranslationMethods
-from keras_xformer.text.subwords import START_ID
+from keras_xformer.text.subwords import is_blank
+from keras_xformer.text.tokenizer import Tokenizer, as_texts
 from keras_xformer.training import TokenCrossentropy
 from keras_xformer.training.datasets import Batches, without_blanks
 
@@ -28,11 +29,20 @@ class Translator(Writer, TranslationMethods):
         tokenizer: Used for both sides.
         preset: `"tiny"` (the default), or the paper's `"base"` or `"big"`.
         search_options: Defaults for `translate` and for exports, such as `{"num_beams": 4}`.
+        search_rules: Fields of `SearchRules`, as a checkpoint sets them.
+        prefix: Goes before each source, such as `"translate English to German: "` for T5.
         **arguments: See `TaskArguments`. A `network` maps `[source_ids, target_ids]` to logits of
             shape `(batch, target_length, len(tokenizer))`. `max_length` is 1,024 by default.
     """
 
+    _batch_sizes = (64, 16)
     _target_limit: int | None = None
+
+    def __init__(
+        self, tokenizer: Tokenizer, preset: str | None = None, *, prefix: str = "", **arguments: Any
+    ) -> None:
+        super().__init__(tokenizer, preset, **arguments)
+        (self.prefix,) = as_texts([prefix])
 
     def _new_network(self, **settings: Any) -> keras.Model:
         return EncoderDecoder(len(self.tokenizer), **settings)
@@ -44,6 +54,12 @@ class Translator(Writer, TranslationMethods):
         self._target_limit = position_limit(records, 2)
         return position_limit(records, 3)
 
+    def _encoder_parts(self) -> list[keras.Layer]:
+        if not hasattr(self.network, "encoder"):
+            raise ValueError("The network has no attribute `encoder` to freeze.")
+        names = ("embedding", "source_entry", "encoder")
+        return [getattr(self.network, name) for name in names if hasattr(self.network, name)]
+
     def _default_loss(self) -> keras.Loss:
         return TokenCrossentropy(label_smoothing=0.1)
 
@@ -51,7 +67,7 @@ class Translator(Writer, TranslationMethods):
         self,
         sources: Iterable[str],
         targets: Iterable[str],
-        batch_size: int = 64,
+        batch_size: int | None = None,
         *,
         seed: int | None = None,
     ) -> Batches:
@@ -62,16 +78,23 @@ class Translator(Writer, TranslationMethods):
         Args:
             sources: The texts to translate from.
             targets: Their translations.
-            batch_size: Pairs in a batch. Above 64 tokens, longer pairs come in smaller batches.
+            batch_size: Pairs in a batch: 64, or 16 from a checkpoint. Above 64 tokens, longer
+                pairs come in smaller batches.
             seed: For the shuffling. By default it follows `keras.utils.set_random_seed`.
         """
         sources, targets = aligned(sources=sources, targets=targets)
-        pairs = zip(self._encode(sources, "Source"), self._encode(targets, "Target"), strict=True)
+        tokenizer, targets = self.tokenizer, as_texts(targets)
+        self._check_characters(targets, "Target")
+        written = tokenizer.for_targets().encode_batch("" if is_blank(x) else x for x in targets)
+        rows = self._encode_sources(sources, "Source"), self._check_lengths(written, "Target")
         examples = [
-            ((source, [START_ID, *target[:-1]]), target) for source, target in without_blanks(pairs)
+            ((source, [tokenizer.start_id, *target[:-1]]), target)
+            for source, target in without_blanks(zip(*rows, strict=True), tokenizer.frame)
         ]
-        return Batches(examples, batch_size, seed, num_dropped=len(sources) - len(examples))
+        dropped, padding = len(sources) - len(examples), [tokenizer.filler_id] * 3
+        return Batches(examples, self._batch_size(batch_size), seed, dropped, padding)
 
     def infer(self, ids: Tensor, options: SearchOptions) -> dict[str, Tensor]:
-        found = translate(self.network, ids, options, self._target_limit or self.max_length)
-        return dict(zip(self.output_axes, found, strict=True))
+        limit = self._target_limit or self.max_length
+        found = translate(self.network, self.tokenizer, self._rules(), ids, options, limit)
+        return {"sequences": found.sequences, "scores": found.scores}

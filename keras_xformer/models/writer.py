@@ -4,17 +4,21 @@ from collections.abc import Mapping
 from typing import Any, Unpack
 
 from keras_xformer.backend import Tensor
+from keras_xformer.decoding.rules import SearchRules
 from keras_xformer.models.presets import TaskArguments
 from keras_xformer.models.task import Task
 from keras_xformer.runtime.options import SearchOptions
 from keras_xformer.runtime.searching import SearchMethods
 from keras_xformer.text.tokenizer import Tokenizer
 from keras_xformer.training import Perplexity, TokenAccuracy
-from keras_xformer.training.losses import token_weights
+from keras_xformer.training.losses import TokenCrossentropy, token_weights
+from keras_xformer.training.metrics import TokenMetric
 
 
 class Writer(Task, SearchMethods):
     """A task whose network gives logits over the vocabulary, and whose labels are token ids."""
+
+    _model_settings = ("search_rules",)
 
     def __init__(
         self,
@@ -22,11 +26,28 @@ class Writer(Task, SearchMethods):
         preset: str | None = None,
         *,
         search_options: Mapping[str, float] | None = None,
+        search_rules: Mapping[str, Any] | None = None,
         **arguments: Unpack[TaskArguments],
     ) -> None:
         super().__init__(tokenizer, preset, **arguments)
         self.search_options = SearchOptions().updated(**(search_options or {})).as_defaults()
+        self.search_rules = dict(search_rules or {})
+        self._rules()
         self.build()
+
+    def _rules(self) -> SearchRules:
+        """The tokenizer's special ids, with `search_rules`."""
+        tokenizer = self.tokenizer
+        rules = SearchRules(tokenizer.end_ids, tokenizer.filler_id)
+        if tokenizer.settings():
+            rules = rules._replace(banned_ids=())  # As in transformers.
+        return rules._replace(**self.search_rules)
+
+    def _fitted(self, measure: Any) -> Any:
+        pad_id = self.tokenizer.pad_id
+        if isinstance(measure, TokenCrossentropy | TokenMetric) and measure.pad_id != pad_id:
+            return type(measure).from_config(measure.get_config() | {"pad_id": pad_id})
+        return measure
 
     def _check_logits(self, logits: Any, call: str) -> None:
         shape, size = tuple(getattr(logits, "shape", ())), len(self.tokenizer)
@@ -43,4 +64,4 @@ class Writer(Task, SearchMethods):
         super()._check_arrays((x, y))
 
     def _token_weights(self, y: Tensor, sample_weight: Tensor | None) -> Tensor | None:
-        return token_weights(y, sample_weight)
+        return token_weights(y, self.tokenizer.pad_id, sample_weight)

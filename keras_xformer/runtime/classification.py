@@ -91,7 +91,6 @@ class ClassificationMethods(TextMethods):
         return sets
 
     def _encode_texts(self, texts: Iterable[Text]) -> list[list[int]]:
-        """A pair is its two texts in a row, each with its end token."""
         if isinstance(texts, str):
             return self._encode(texts)  # Which explains the mistake.
         parts = [text if isinstance(text, list | tuple | np.ndarray) else (text,) for text in texts]
@@ -101,7 +100,7 @@ class ClassificationMethods(TextMethods):
         firsts = self._encode(part[0] for part in parts)
         seconds = self._encode(part[1] if len(part) == 2 else "" for part in parts)
         rows = [
-            first + second if len(part) == 2 else first
+            self.tokenizer.frame.join(first, second) if len(part) == 2 else first
             for first, second, part in zip(firsts, seconds, parts, strict=True)
         ]
         return self._check_lengths(rows, "Pair")

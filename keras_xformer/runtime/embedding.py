@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from keras_xformer.data.batching import pad
+from keras_xformer.data.batching import PADDING, pad
 from keras_xformer.runtime.methods import Progress, TextMethods, aligned
 from keras_xformer.text.metrics import spearman
 
@@ -16,12 +16,14 @@ class EmbeddingMethods(TextMethods):
 
     task = "embed"
     output_axes: ClassVar = {"embeddings": ("batch", "width")}
-    settings = ("max_length", "pooling")
+    settings = ("max_length", "pooling", "normalize")
+
+    normalize = True
 
     def embed(
         self, texts: Iterable[str], *, batch_size: int = 64, progress: Progress = None
     ) -> NDArray[np.float32]:
-        """A unit vector for each text, as `(texts, width)`. Their dot product is their cosine.
+        """A vector for each text, as `(texts, width)`, of length 1 unless `normalize` is off.
 
         Args:
             texts: Sentences of at most `max_length` tokens.
@@ -30,7 +32,7 @@ class EmbeddingMethods(TextMethods):
         """
         rows = self._encode(texts)
         if not rows:
-            return self._run(pad(self._encode([""])))["embeddings"][:0]
+            return self._run(pad(self._encode([""]), value=PADDING))["embeddings"][:0]
         return np.stack(self._forward(rows, batch_size, progress))
 
     def score(
@@ -44,5 +46,8 @@ class EmbeddingMethods(TextMethods):
         if scores is None:
             raise ValueError("Evaluating needs a score for each pair, in a third column.")
         first, second, scores = aligned(first=first, second=second, scores=scores)
-        cosines = (self.embed(first, **options) * self.embed(second, **options)).sum(axis=1)
+        a, b = self.embed(first, **options), self.embed(second, **options)
+        cosines = (a * b).sum(axis=1)
+        if not self.normalize:
+            cosines /= np.maximum(np.linalg.norm(a, axis=1) * np.linalg.norm(b, axis=1), 1e-12)
         return {"spearman": spearman(cosines.tolist(), scores)}

@@ -16,7 +16,7 @@ from keras_xformer.runtime.methods import Arrays, TextMethods
 from keras_xformer.runtime.options import SearchOptions
 from keras_xformer.runtime.tagging import TaggingMethods
 from keras_xformer.runtime.translation import TranslationMethods
-from keras_xformer.text.tokenizer import Tokenizer
+from keras_xformer.text.tokenizer import restore
 
 
 class Exported:
@@ -62,8 +62,8 @@ class ExportedTask(Exported, TextMethods):
 
     def __init__(self, engine: Engine, manifest: dict[str, Any]) -> None:
         super().__init__(engine, manifest)
-        self.tokenizer = Tokenizer(engine.metadata[TOKENIZER])
-        for name in self.settings:
+        self.tokenizer = restore(engine.metadata[TOKENIZER], manifest.get("tokenizer_settings"))
+        for name in manifest.keys() & self.settings:  # An older file lacks the later ones.
             setattr(self, name, manifest[name])
 
     def predict(self, input_ids: Any) -> Any:
@@ -73,8 +73,13 @@ class ExportedTask(Exported, TextMethods):
 
     __call__ = predict
 
-    def _run(self, ids: NDArray[np.int32], options: SearchOptions | None = None) -> Arrays:
-        feeds = {"input_ids": ids, "attention_mask": ids != 0}
+    def _run(
+        self, ids: NDArray[np.int32], options: SearchOptions | None = None, cache: Any = None
+    ) -> Arrays:
+        feeds = {"input_ids": np.maximum(ids, 0), "attention_mask": ids >= 0}
+        if "cache" in self.engine.dtypes:
+            empty = np.zeros(self.manifest["empty_cache"], np.float32)
+            feeds["cache"] = empty if cache is None else cache
         for name, value in options._asdict().items() if options else ():
             if name in self.engine.dtypes:
                 feeds[name] = value

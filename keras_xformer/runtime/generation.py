@@ -1,30 +1,26 @@
 """The text methods of a language model."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 from numpy.typing import NDArray
 
-from keras_xformer.data.batching import pad
+from keras_xformer.data.batching import PADDING, pad
+from keras_xformer.data.conversations import Message, checked_messages
 from keras_xformer.runtime.methods import Progress, batches
 from keras_xformer.runtime.options import USUAL_NEW_TOKENS, SearchArguments, SearchOptions
 from keras_xformer.runtime.searching import SearchMethods
-from keras_xformer.text.subwords import (
-    BYTE_PIECES,
-    END_ID,
-    PAD_ID,
-    UNKNOWN_ID,
-    character_size,
-    is_blank,
-)
+from keras_xformer.runtime.streaming import before_stop, checked_stops, pieces_of_text, token_runs
+from keras_xformer.text.chat import ChatFormat
+from keras_xformer.text.subwords import is_blank
 from keras_xformer.text.tokenizer import as_texts
 
 MAX_PROMPT_LENGTH = 100_000
+USUAL_REPLY_TOKENS = 512
 
-# A stream asks for 1, 2, 4, ... tokens at a time, up to this many.
-_MAX_STREAM_STEP = 8
+_SCORING = SearchOptions(max_new_tokens=1, length_penalty=0.0, score_input=1)
 
 
 class Continuation(NamedTuple):
@@ -32,6 +28,10 @@ class Continuation(NamedTuple):
 
     text: str
     score: float
+
+
+class ConversationTooLongError(ValueError):
+    """The messages leave no room for a reply in the model's context."""
 
 
 class GenerationMethods(SearchMethods):
@@ -69,93 +69,135 @@ class GenerationMethods(SearchMethods):
             progress: Called with the number of prompts in each finished batch.
             **options: Such as `temperature` and `seed`. `max_new_tokens` is 100 by default.
         """
-        chosen = self._options(options)
-        stops = as_texts([stop] if isinstance(stop, str) else stop or ())
-        if "" in stops:
-            raise ValueError("A `stop` string cannot be empty.")
+        chosen, stops = self._options(options), checked_stops(stop)
         prompts = as_texts([prompts] if stream and isinstance(prompts, str) else prompts)
         rows = self._encode(("" if is_blank(text) else text for text in prompts), "Prompt")
         if stream:
-            if len(rows) != 1 or chosen.num_beams > 1 or chosen.num_return_sequences > 1:
-                raise ValueError("A stream takes one prompt, with one beam and one sequence.")
-            return self._stream(rows[0][:-1], chosen, stops)
+            prompts_ids = [self.tokenizer.frame.unclosed(row) for row in rows]
+            return self._stream(prompts_ids, chosen, stops, self.tokenizer.continuation)
 
         def result(ids: list[int], score: float) -> Continuation | str:
-            text = _before(self._continuation(ids), stops)
+            text = before_stop(self.tokenizer.continuation(self._content(ids)), stops)
             return Continuation(text, score) if return_scores else text
 
         return self._search_texts(rows, chosen, result, batch_size, progress)
 
+    def chat(
+        self,
+        messages: str | Sequence[Message],
+        *,
+        stream: bool = False,
+        stop: str | Sequence[str] | None = None,
+        **options: Unpack[SearchArguments],
+    ) -> Any:
+        """The assistant's reply, up to the end of its turn. The model needs a chat template.
+
+        Args:
+            messages: The conversation so far, like `[{"role": "user", "content": "Hello"}]`. One
+                string is a user's message. Special tokens that a message spells stay text.
+            stream: Whether to return an iterator over the pieces of the reply.
+            stop: As for `generate`.
+            **options: As for `generate`, but `max_new_tokens` is 512 by default, and never more
+                than the context has room for.
+        """
+        chosen, stops = self._options(options), checked_stops(stop)
+        prompt = ChatFormat(self.tokenizer).prompt_ids(self._messages(messages))
+        if len(prompt) >= self.max_length:
+            raise ConversationTooLongError(
+                f"The conversation has {len(prompt):,} tokens, but the model reads at most "
+                f"{self.max_length:,} with its reply. Shorten it."
+            )
+        usual = max(USUAL_REPLY_TOKENS, chosen.min_new_tokens + 1)
+        limit = min(chosen.max_new_tokens or usual, self.max_length - len(prompt))
+        chosen = chosen._replace(max_new_tokens=limit)
+        if stream:
+            return self._stream([prompt], chosen, stops, self.tokenizer.decode)
+
+        def result(ids: list[int], score: float) -> str:
+            return before_stop(self.tokenizer.decode(self._content(ids)), stops)
+
+        return self._search_texts([[*prompt, *self.tokenizer.frame.closing]], chosen, result)[0]
+
+    def chat_prompt(self, messages: str | Sequence[Message]) -> str:
+        """The text that `chat` continues."""
+        return ChatFormat(self.tokenizer).render(self._messages(messages))
+
     def generate_ids(
         self, input_ids: Any, **options: Unpack[SearchArguments]
     ) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
-        """Continue one batch of token ids. Returns the new ids, padded with 0, and their scores."""
+        """Continue one batch of token ids. Returns the new ids, padded, and their scores."""
         return self._search_ids(input_ids, options)
 
     def score(
-        self, texts: Iterable[str], *, batch_size: int = 64, progress: Progress = None
+        self, texts: Iterable[Any], *, batch_size: int = 64, progress: Progress = None
     ) -> dict[str, float]:
         """The mean cross-entropy per token, `loss`, and its exponential, `perplexity`.
 
         Each text is read in consecutive windows of `max_length` tokens, and every token but its
-        first is predicted once.
+        first is predicted once. Of conversations, the assistant's replies are scored.
         """
-        size = self.max_length
-        windows = [
-            ids[start : min(start + size + 1, len(ids) - 1)]
-            for ids in self.tokenizer.encode_batch(texts)
-            for start in range(0, len(ids) - 2, size)
-        ]
-        if not windows:
+        examples = texts if isinstance(texts, str) else list(texts)
+        if are_conversations(examples):
+            turns = [(ids, reply) for ids, replies in self._turns(examples) for reply in replies]
+            runs = [([ids[: reply.stop]], reply.start) for ids, reply in turns]
+        else:
+            size, rows = self.max_length, self.tokenizer.encode_batch(examples)
+            rows = [self.tokenizer.frame.unclosed(ids) for ids in rows]
+            runs = [([x[i : i + size + 1] for x in rows for i in range(0, len(x) - 1, size)], 1)]
+        count = sum(len(row) - start for rows, start in runs for row in rows)
+        if not count:
             raise ValueError("There is no text of two tokens or more to score.")
-        options = SearchOptions(max_new_tokens=1, length_penalty=0.0, score_input=1)
-        total = sum(
-            self._run(ids, options)["scores"].sum(dtype=np.float64)
-            for _, ids in batches(windows, batch_size, progress)
+        total = 0.0
+        for rows, start in runs:
+            closed = [[*row, *self.tokenizer.frame.closing] for row in rows]
+            for _, ids in batches(closed, batch_size, progress):
+                scores = self._run(ids, _SCORING._replace(score_input=start))["scores"]
+                total -= float(scores.sum(dtype=np.float64))
+        return {"loss": total / count, "perplexity": math.exp(total / count)}
+
+    def _messages(self, messages: Any) -> list[Message]:
+        messages = (
+            [{"role": "user", "content": messages}] if isinstance(messages, str) else messages
         )
-        loss = -float(total) / sum(len(window) - 1 for window in windows)
-        return {"loss": loss, "perplexity": math.exp(loss)}
+        checked = checked_messages(messages, "The conversation")
+        self._check_characters(as_texts(message["content"] for message in checked), "Message")
+        return checked
 
-    def _continuation(self, ids: list[int]) -> str:
-        """The text of new tokens, without a last character that the limit has cut short."""
-        ids = [token for token in ids if token not in (PAD_ID, END_ID)]
-        for count, token in enumerate(reversed(ids[-3:]), 1):
-            size = character_size(self.tokenizer.piece(token))
-            if size != 0:
-                ids = ids[:-count] if size > count else ids
-                break
-        # Behind a token of one character, a leading space is not stripped.
-        return self.tokenizer.decode([UNKNOWN_ID, *ids])[1:]
+    def _turns(self, conversations: Iterable[Any]) -> list[tuple[list[int], list[range]]]:
+        """Each conversation's ids, and where its replies are."""
+        chat, found = ChatFormat(self.tokenizer), []
+        for number, messages in enumerate(conversations, 1):
+            name = f"Conversation {number}"
+            ids, replies = chat.turns(checked_messages(messages, name, with_reply=True))
+            if replies[-1].stop > self.max_length:
+                raise ValueError(
+                    f"{name} has {len(ids):,} tokens, but the model reads {self.max_length:,}."
+                )
+            found.append((ids[: replies[-1].stop], replies))
+        return found
 
-    def _stream(self, prompt: list[int], options: SearchOptions, stops: list[str]) -> Iterator[str]:
-        """Search a few tokens at a time.
+    def _stream(
+        self,
+        prompts: list[list[int]],
+        options: SearchOptions,
+        stops: list[str],
+        decode: Callable[[list[int]], str],
+    ) -> Iterator[str]:
+        if len(prompts) != 1 or options.num_beams > 1 or options.num_return_sequences > 1:
+            raise ValueError("A stream takes one prompt, with one beam and one sequence.")
+        usual = max(USUAL_NEW_TOKENS, options.min_new_tokens + 1)
+        options = options._replace(max_new_tokens=options.max_new_tokens or usual)
 
-        The noise and the rules depend only on the text so far, so that is one long search.
-        """
-        limit = options.max_new_tokens or max(USUAL_NEW_TOKENS, options.min_new_tokens + 1)
-        new: list[int] = []
-        sent, done = 0, not prompt
-        while not done:
-            step = options._replace(
-                max_new_tokens=min(len(new) + 1, _MAX_STREAM_STEP, limit - len(new)),
-                min_new_tokens=max(options.min_new_tokens - len(new), 0),
-            )
-            found = self._run(pad([prompt + new]), step)["sequences"][0].tolist()
-            new += [token for token in found if token != PAD_ID]
-            done = len(new) >= limit or END_ID in found or not any(found)
-            settled = len(new)
-            while not done and settled and self.tokenizer.piece(new[settled - 1]) in BYTE_PIECES:
-                settled -= 1  # The next token may complete these bytes, or spoil them.
-            text = self._continuation(new[:settled])
-            # What may be the beginning of a stop string is held back.
-            held = 0 if done else max(map(len, stops), default=1) - 1
-            end = max(len(text) - held, sent)
-            if (cut := len(_before(text, stops))) < min(end + 1, len(text)):
-                end, done = cut, True
-            if end > sent:
-                yield text[sent:end]
-            sent = end
+        def search(ids: list[int], step: SearchOptions, cache: Any) -> tuple[list[int], Any]:
+            ids = [*ids, *self.tokenizer.frame.closing]
+            outputs = self._run(pad([ids], value=PADDING), step, cache)
+            found = self._content(outputs["sequences"][0, : step.max_new_tokens].tolist())
+            return found, outputs.get("next_cache")
+
+        runs = token_runs(search, prompts[0], options)
+        return pieces_of_text(runs, self.tokenizer, decode, stops)
 
 
-def _before(text: str, stops: list[str]) -> str:
-    return text[: min((text.index(stop) for stop in stops if stop in text), default=len(text))]
+def are_conversations(examples: Sequence[Any]) -> bool:
+    """Whether the examples are lists of messages, and not texts."""
+    return len(examples) > 0 and isinstance(examples[0], list | tuple)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 # Of `.keras` files and exports alike. It rises when an older release would misread a new file.
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 # Keys in an ONNX file's metadata, and file names in a SavedModel's `assets.extra` folder.
 MANIFEST = "keras_xformer.json"

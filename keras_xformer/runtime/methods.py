@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from keras_xformer.data.batching import longest_first, pad
+from keras_xformer.data.batching import PADDING, longest_first, pad
 from keras_xformer.runtime.options import SearchOptions
 from keras_xformer.text.tokenizer import Tokenizer, as_texts
 
@@ -31,8 +31,13 @@ class TextMethods:
     tokenizer: Tokenizer
     max_length: int
 
-    def _run(self, ids: NDArray[np.int32], options: SearchOptions | None = None) -> Arrays:
-        """The outputs for one padded batch."""
+    def _run(
+        self, ids: NDArray[np.int32], options: SearchOptions | None = None, cache: Any = None
+    ) -> Arrays:
+        """The outputs for one batch, filled up with `PADDING`.
+
+        A model whose outputs include a `next_cache` takes it as the `cache` of a longer prompt.
+        """
         raise NotImplementedError
 
     @property
@@ -60,7 +65,7 @@ class TextMethods:
         fixable = self.max_input_length == self.max_length
         return (
             f"{name} has {size}, but the model takes at most {self.max_input_length:,} tokens. "
-            "Split it" + (", or train with a larger `max_length`." if fixable else ".")
+            "Split it" + (", or make the model with a larger `max_length`." if fixable else ".")
         )
 
     def _checked_ids(self, input_ids: Any) -> NDArray[np.int32]:
@@ -71,12 +76,16 @@ class TextMethods:
         for number, row in enumerate(rows, 1):
             if row.ndim != 1 or not row.size or row.dtype.kind not in "iu":
                 raise ValueError(f"Row {number} of `input_ids` must be a list of integers.")
-            if row.min() < 0 or row.max() >= len(self.tokenizer):
-                raise ValueError(
-                    f"Row {number} of `input_ids` has an id outside the vocabulary, which runs "
-                    f"from 0 to {len(self.tokenizer) - 1}."
-                )
-        return pad(self._check_lengths([row.tolist() for row in rows], "Row"))
+            self._check_vocabulary(row)
+        lists = self._check_lengths([row.tolist() for row in rows], "Row")
+        return pad(lists, value=PADDING)
+
+    def _check_vocabulary(self, ids: NDArray[Any]) -> None:
+        if ((ids < 0) | (ids >= len(self.tokenizer))).any():
+            raise ValueError(self._outside_vocabulary())
+
+    def _outside_vocabulary(self) -> str:
+        return f"An id is outside the vocabulary, which runs from 0 to {len(self.tokenizer) - 1}."
 
     def _forward(
         self, rows: Sequence[list[int]], batch_size: int, progress: Progress
@@ -95,7 +104,7 @@ def batches(
 ) -> Iterator[tuple[list[int], NDArray[np.int32]]]:
     """Padded batches of like length, each with the indices of its rows."""
     for indices in longest_first([len(row) for row in rows], batch_size):
-        yield indices, pad([rows[i] for i in indices])
+        yield indices, pad([rows[i] for i in indices], value=PADDING)
         if progress:
             progress(len(indices))
 

@@ -21,7 +21,7 @@ _RANGES = {
     "repetition_penalty": (0.01, 100),
     "no_repeat_ngram_size": (0, 100),
     "first_row": (0, 2**31 - 1),
-    "score_input": (0, 1),
+    "score_input": (0, 1_000_000),
 }
 
 
@@ -79,7 +79,7 @@ class SearchOptions(NamedTuple):
     repetition_penalty: float = 1.0
     no_repeat_ngram_size: int = 0
     first_row: int = 0  # The number of the batch's first text, so that batches sample apart.
-    score_input: int = 0  # 1 makes a language model score its input, and not continue it.
+    score_input: int = 0  # Above 0, a language model scores its input from the token of this index.
 
     def updated(self, **changes: Any) -> Self:
         """A copy with the changes that are not None, each checked."""
@@ -101,6 +101,10 @@ class SearchOptions(NamedTuple):
             raise ValueError(
                 f"`num_return_sequences` ({options.num_return_sequences}) cannot exceed "
                 f"`num_beams` ({options.num_beams})."
+            )
+        if "min_new_tokens" not in checked and "max_new_tokens" in checked:
+            options = options._replace(
+                min_new_tokens=min(options.min_new_tokens, options.max_new_tokens)
             )
         if 0 < options.max_new_tokens < options.min_new_tokens:
             raise ValueError(

@@ -1,5 +1,6 @@
 """What the text methods of the tasks that write text share."""
 
+import itertools
 import random
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
@@ -41,17 +42,24 @@ class SearchMethods(TextMethods):
     ) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
         outputs = self._run(self._checked_ids(input_ids), self._options(arguments))
         sequences = outputs["sequences"].astype(np.int64)
-        return sequences[:, : max(1, sequences.any(axis=0).sum())], outputs["scores"].astype(
-            np.float32
-        )
+        # The filler may be an end token, which is kept.
+        ends = np.isin(sequences, self.tokenizer.end_ids)
+        used = ((sequences != self.tokenizer.filler_id) | ends) & (ends.cumsum(axis=1) <= ends)
+        length = np.flatnonzero(used.any(axis=0)).max(initial=0) + 1
+        return sequences[:, :length], outputs["scores"].astype(np.float32)
+
+    def _content(self, ids: list[int]) -> list[int]:
+        """A row of `sequences` up to its end token, and without padding."""
+        tokens = itertools.takewhile(lambda token: token not in self.tokenizer.end_ids, ids)
+        return [token for token in tokens if token != self.tokenizer.pad_id]
 
     def _search_texts(
         self,
         rows: list[list[int]],
         options: SearchOptions,
         result: Callable[[list[int], float], Any],
-        batch_size: int,
-        progress: Progress,
+        batch_size: int = 1,
+        progress: Progress = None,
     ) -> list[Any]:
         """For each row, `result(ids, score)`, or a list of them if several are asked for."""
         count = options.num_return_sequences

@@ -1,17 +1,16 @@
 """The text methods of a tagger."""
 
-import itertools
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from keras_xformer.data.spans import Span, as_spans
+from keras_xformer.data.spans import OUTSIDE, Span, as_spans
 from keras_xformer.runtime.methods import Progress, TextMethods, aligned, softmax
 from keras_xformer.text.metrics import entity_report
-from keras_xformer.text.subwords import END_ID, word_spans
-from keras_xformer.text.tokenizer import as_texts
+from keras_xformer.text.tokenizer import Words, as_texts
 
 MAX_TEXT_LENGTH = 250_000
 
@@ -30,12 +29,25 @@ class Entity(NamedTuple):
     score: float
 
 
-class Words(NamedTuple):
-    """A text's token ids, and for each word its span and the index of its first token."""
+class TagScheme(NamedTuple):
+    """What each of a model's tags means."""
 
-    ids: list[int]
-    spans: list[tuple[int, int]]
-    firsts: list[int]
+    kinds: list[str]
+    kind_of: list[int]  # An index of `kinds`, or -1 for O.
+    opens: list[bool]  # Whether it begins an entity, even straight after one of its kind.
+    closes: list[bool]  # Whether it ends one.
+
+    @classmethod
+    def of(cls, tags: Sequence[str]) -> "TagScheme":
+        """From tags in IOB, BIOES or BILOU form. One without a prefix counts as an I."""
+        parts = [tag.split("-", 1) if re.match("[BIESLU]-.", tag) else ("I", tag) for tag in tags]
+        kinds = list(dict.fromkeys(kind for _, kind in parts if kind != OUTSIDE))
+        return cls(
+            kinds,
+            [kinds.index(kind) if kind in kinds else -1 for _, kind in parts],
+            [prefix in "BSU" for prefix, _ in parts],
+            [prefix in "ESLU" for prefix, _ in parts],
+        )
 
 
 class TaggingMethods(TextMethods):
@@ -43,14 +55,15 @@ class TaggingMethods(TextMethods):
 
     task = "tag"
     output_axes: ClassVar = {"logits": ("batch", "length", "labels")}
-    settings = ("max_length", "labels")
+    settings = ("max_length", "labels", "exact_tags")
 
-    labels: Sequence[str]  # The tags: O, and then B and I for each kind of entity.
+    labels: Sequence[str]  # The tags. Unless they are exact: O, and then B and I for each kind.
+    exact_tags = False
 
     @property
     def kinds(self) -> list[str]:
         """The labels that entities can have."""
-        return [tag[2:] for tag in self.labels[1::2]]
+        return TagScheme.of(self.labels).kinds
 
     @property
     def max_input_length(self) -> int:
@@ -69,12 +82,13 @@ class TaggingMethods(TextMethods):
         texts = as_texts(texts)
         split = self._split(texts)
         outputs = self._forward([words.ids for words in split], batch_size, progress)
-        results = []
+        scheme, results = TagScheme.of(self.labels), []
         for text, words, logits in zip(texts, split, outputs, strict=True):
-            entities = []
-            for first, stop, kind, score in _find_entities(softmax(logits[words.firsts])):
+            entities, chances = [], softmax(logits[words.firsts])
+            found = _join_tags(chances, scheme) if self.exact_tags else _find_entities(chances)
+            for first, stop, kind, score in found:
                 start, end = words.spans[first][0], words.spans[stop - 1][1]
-                entities.append(Entity(start, end, text[start:end], self.kinds[kind], score))
+                entities.append(Entity(start, end, text[start:end], scheme.kinds[kind], score))
             results.append(entities)
         return results
 
@@ -107,20 +121,8 @@ class TaggingMethods(TextMethods):
         return entity_report(as_spans(texts, entities), found)
 
     def _split(self, texts: list[str]) -> list[Words]:
-        """Words are found in the caller's own string, so no normalisation can move an offset."""
         self._check_characters(texts, "Text")
-        spans = [word_spans(text) for text in texts]
-        words = [[text[a:b] for a, b in row] for text, row in zip(texts, spans, strict=True)]
-        distinct = list(set(itertools.chain(*words)))
-        pieces = dict(zip(distinct, self.tokenizer.encode_batch(distinct), strict=True))
-        split = []
-        for row, row_spans in zip(words, spans, strict=True):
-            ids: list[int] = []
-            firsts = []
-            for word in row:
-                firsts.append(len(ids))
-                ids += pieces[word][:-1]
-            split.append(Words([*ids, END_ID], row_spans, firsts))
+        split = self.tokenizer.split_words(texts)
         self._check_lengths([words.ids for words in split], "Text")
         return split
 
@@ -138,6 +140,19 @@ def _find_entities(probabilities: NDArray[Any]) -> Iterator[tuple[int, int, int,
     for first, stop in zip(firsts.tolist(), stops.tolist(), strict=True):
         kinds = (begin[first:stop] + go_on[first:stop]).mean(axis=0)
         yield first, stop, int(kinds.argmax()), float(kinds.max())
+
+
+def _join_tags(
+    probabilities: NDArray[Any], scheme: TagScheme
+) -> Iterator[tuple[int, int, int, float]]:
+    """The same from each word's likeliest tag, as transformers' pipeline finds entities."""
+    tags, scores = probabilities.argmax(axis=1), probabilities.max(axis=1)
+    kinds, opens, closes = (np.array(column)[tags] for column in scheme[1:])
+    continues = np.append(False, (kinds[1:] == kinds[:-1]) & ~opens[1:] & ~closes[:-1])
+    firsts = np.flatnonzero((kinds >= 0) & ~continues)
+    stops = np.flatnonzero((kinds >= 0) & ~np.append(continues[1:], False)) + 1
+    for first, stop in zip(firsts.tolist(), stops.tolist(), strict=True):
+        yield first, stop, int(kinds[first]), float(scores[first:stop].mean())
 
 
 def _whole_tokens(text: str, spans: list[Span]) -> list[Span]:

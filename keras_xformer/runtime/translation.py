@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 from keras_xformer.runtime.methods import Progress, aligned
 from keras_xformer.runtime.options import SearchArguments
 from keras_xformer.runtime.searching import SearchMethods
+from keras_xformer.text.subwords import is_blank
+from keras_xformer.text.tokenizer import as_texts
 
 
 class Translation(NamedTuple):
@@ -22,6 +24,9 @@ class TranslationMethods(SearchMethods):
     """For a `Translator` and its exports."""
 
     task = "translate"
+    settings = (*SearchMethods.settings, "prefix")
+
+    prefix = ""  # Goes before each text, as T5's "translate English to German: " does.
 
     def translate(
         self,
@@ -44,19 +49,18 @@ class TranslationMethods(SearchMethods):
         """
 
         def result(ids: list[int], score: float) -> Translation | str:
-            text = self.tokenizer.decode(ids)
+            text = self.tokenizer.decode(self._content(ids))
             return Translation(text, score) if return_scores else text
 
-        chosen = self._options(options)
-        return self._search_texts(self._encode(texts), chosen, result, batch_size, progress)
+        chosen, rows = self._options(options), self._encode_sources(texts)
+        return self._search_texts(rows, chosen, result, batch_size, progress)
 
     def translate_ids(
         self, input_ids: Any, **options: Unpack[SearchArguments]
     ) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
         """Search from one batch of token ids, given as lists or as an array.
 
-        Returns `sequences`, `(batch * num_return_sequences, length)` and padded with 0, and their
-        `scores`.
+        Returns `sequences`, `(batch * num_return_sequences, length)` and padded, and their scores.
         """
         return self._search_ids(input_ids, options)
 
@@ -80,3 +84,8 @@ class TranslationMethods(SearchMethods):
             "bleu": sacrebleu.corpus_bleu(outputs, [references], force=True).score,
             "chrf": sacrebleu.corpus_chrf(outputs, [references]).score,
         }
+
+    def _encode_sources(self, texts: Iterable[str], noun: str = "Text") -> list[list[int]]:
+        texts = as_texts(texts)
+        self._check_characters(texts, noun)
+        return self._encode(("" if is_blank(text) else self.prefix + text for text in texts), noun)

@@ -1,10 +1,11 @@
 """Text to token ids, and back."""
 
 import itertools
+import json
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Self
+from typing import Any, NamedTuple, Self
 
 import tokenizers
 
@@ -14,6 +15,35 @@ from keras_xformer.text import subwords
 
 DEFAULT_VOCABULARY_SIZE = 8000
 MAX_VOCABULARY_SIZE = 1_000_000
+
+
+class Frame(NamedTuple):
+    """The ids that a tokenizer puts before a text, between the two of a pair, and after."""
+
+    opening: Sequence[int]
+    middle: Sequence[int]
+    closing: Sequence[int]
+    marks_second: bool = False  # Whether the second text has a token type of its own.
+
+    def unclosed(self, ids: list[int]) -> list[int]:
+        """The ids of a text, as those of one that goes on."""
+        return ids[: len(ids) - len(self.closing)]
+
+    def join(self, first: list[int], second: list[int]) -> list[int]:
+        """The ids of a pair, from those of its texts."""
+        return [*self.unclosed(first), *self.middle, *second[len(self.opening) :]]
+
+    def is_blank(self, ids: list[int]) -> bool:
+        """Whether these are the ids of a text without tokens."""
+        return len(ids) <= len(self.opening) + len(self.closing)
+
+
+class Words(NamedTuple):
+    """A text's token ids, and for each word its span and the index of its first token."""
+
+    ids: list[int]
+    spans: list[tuple[int, int]]
+    firsts: list[int]
 
 
 class Tokenizer:
@@ -26,18 +56,21 @@ class Tokenizer:
         definition: The text of a `tokenizer.json`, as `to_json` returns it.
     """
 
-    pad_id = subwords.PAD_ID
-    start_id = subwords.START_ID
+    pad_id: int | None = subwords.PAD_ID
+    start_id: int | None = subwords.START_ID
     end_id = subwords.END_ID
+    end_ids: tuple[int, ...] = (end_id,)
     unknown_id = subwords.UNKNOWN_ID
+    frame = Frame((), end_ids, end_ids)
+    chat_template: str | None = None
 
     def __init__(self, definition: str) -> None:
-        try:
-            self._engine = tokenizers.Tokenizer.from_str(definition)
-        except Exception as error:  # tokenizers raises nothing narrower.
-            raise ValueError(f"The tokenizer is damaged: {error}") from error
+        self._engine = parse(definition)
         if tuple(map(self._engine.id_to_token, range(4))) != subwords.SPECIAL_PIECES:
-            raise ValueError(f"A tokenizer's first entries must be {subwords.SPECIAL_PIECES}.")
+            raise ValueError(
+                f"A tokenizer's first entries must be {subwords.SPECIAL_PIECES}. A checkpoint's "
+                "tokenizer comes with `from_pretrained`."
+            )
         self.style = subwords.Style.of(definition)
 
     @classmethod
@@ -83,8 +116,17 @@ class Tokenizer:
         style = self.style._replace(lowercase=False)
         return type(self)(subwords.assemble(subwords.case_variants(self.pieces), style).to_str())
 
+    def for_targets(self) -> "Tokenizer":
+        """The tokenizer of what a translator learns to write."""
+        return self
+
+    @property
+    def filler_id(self) -> int:
+        """What pads a batch: `pad_id` or, where there is none, an end token."""
+        return self.end_ids[0] if self.pad_id is None else self.pad_id
+
     def encode(self, text: str) -> list[int]:
-        """The ids of one text, ending in `end_id`."""
+        """The ids of one text, inside the `frame`."""
         return self.encode_batch([text])[0]
 
     def encode_batch(self, texts: Iterable[str]) -> list[list[int]]:
@@ -98,9 +140,36 @@ class Tokenizer:
             raise ValueError(f"Ids must be from 0 to {len(self) - 1}, but are {ids}.")
         return str(self._engine.decode(ids))
 
+    def split_words(self, texts: Iterable[str]) -> list[Words]:
+        """Words are found in the caller's own string, so no normalisation can move an offset."""
+        texts = as_texts(texts)
+        spans = [subwords.word_spans(text) for text in texts]
+        words = [[text[a:b] for a, b in row] for text, row in zip(texts, spans, strict=True)]
+        distinct = list(set(itertools.chain(*words)))
+        pieces = dict(zip(distinct, self.encode_batch(distinct), strict=True))
+        split = []
+        for row, row_spans in zip(words, spans, strict=True):
+            ids: list[int] = []
+            firsts = []
+            for word in row:
+                firsts.append(len(ids))
+                ids += pieces[word][:-1]
+            split.append(Words([*ids, self.end_id], row_spans, firsts))
+        return split
+
+    def continuation(self, ids: list[int]) -> str:
+        """The text of tokens that follow others, without a last character that is cut short."""
+        for count, token in enumerate(reversed(ids[-3:]), 1):
+            size = subwords.character_size(self.piece(token))
+            if size != 0:
+                ids = ids[:-count] if size > count else ids
+                break
+        # Behind a token of one character, a leading space is not stripped.
+        return self.decode([self.unknown_id, *ids])[1:]
+
     def piece(self, token_id: int) -> str:
         """One entry of the vocabulary."""
-        return str(self._engine.id_to_token(token_id))
+        return str(self._engine.id_to_token(token_id) or "")
 
     @property
     def pieces(self) -> list[str]:
@@ -114,15 +183,42 @@ class Tokenizer:
         """The text of a `tokenizer.json`, which Hugging Face's tokenizer libraries read."""
         return str(self._engine.to_str())
 
+    def settings(self) -> dict[str, Any] | None:
+        """What must be stored beside `to_json`, if anything."""
+        return None
+
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a `tokenizer.json`."""
+        """Write a `tokenizer.json` and, for a checkpoint's, a `.settings` file beside it."""
         with staged(path) as draft:
             draft.write_text(self.to_json(), encoding="utf-8")
+            if settings := self.settings():
+                Path(f"{draft}.settings").write_text(json.dumps(settings))
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> Self:
-        """Read a file that `save` wrote."""
-        return cls(Path(path).read_text(encoding="utf-8"))
+    def load(cls, path: str | os.PathLike[str]) -> "Tokenizer":
+        """Read what `save` wrote."""
+        definition, beside = Path(path).read_text(encoding="utf-8"), Path(f"{path}.settings")
+        try:
+            return cls(definition)
+        except ValueError:
+            if not beside.is_file():
+                raise
+        return restore(definition, json.loads(beside.read_text()))
+
+
+def restore(definition: str, settings: Mapping[str, Any] | None) -> Tokenizer:
+    """A tokenizer from its `to_json` and its `settings`."""
+    from keras_xformer.text.checkpoint_tokenizer import CheckpointTokenizer
+
+    return CheckpointTokenizer(definition, **settings) if settings else Tokenizer(definition)
+
+
+def parse(definition: str) -> Any:
+    """The engine for the text of a `tokenizer.json`."""
+    try:
+        return tokenizers.Tokenizer.from_str(definition)
+    except Exception as error:  # tokenizers raises nothing narrower.
+        raise ValueError(f"The tokenizer is damaged: {error}") from error
 
 
 def as_texts(texts: Iterable[str]) -> list[str]:

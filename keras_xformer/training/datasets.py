@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from keras_xformer.data.batching import BucketPlan, pad
+from keras_xformer.text.tokenizer import Frame
 
 
 def _generator(seed: int | None) -> np.random.Generator:
@@ -16,9 +17,9 @@ def _generator(seed: int | None) -> np.random.Generator:
     return np.random.default_rng(np.random.randint(2**31 - 1) if seed is None else seed)
 
 
-def without_blanks(pairs: Iterable[tuple[Any, ...]]) -> list[tuple[Any, ...]]:
-    """Those in which neither of the first two is a blank text, which is its end token alone."""
-    return [pair for pair in pairs if len(pair[0]) > 1 and len(pair[1]) > 1]
+def without_blanks(pairs: Iterable[tuple[Any, ...]], frame: Frame) -> list[tuple[Any, ...]]:
+    """Those in which neither of the first two is a blank text."""
+    return [pair for pair in pairs if not any(map(frame.is_blank, pair[:2]))]
 
 
 class Batches(keras.utils.PyDataset):
@@ -29,6 +30,7 @@ class Batches(keras.utils.PyDataset):
         batch_size: The most examples in a batch.
         seed: For the shuffling.
         num_dropped: Kept as an attribute, beside `num_examples`: how many were left out as blank.
+        padding: What each of an example's lists is padded with, in their order.
     """
 
     def __init__(
@@ -37,11 +39,13 @@ class Batches(keras.utils.PyDataset):
         batch_size: int,
         seed: int | None,
         num_dropped: int,
+        padding: Sequence[int],
     ) -> None:
         super().__init__()
         if not examples:
             raise ValueError("Every example is blank, or has a blank side.")
         self._examples = examples
+        self._padding = padding
         self.num_examples = len(examples)
         self.num_dropped = num_dropped
         self._plan = BucketPlan(np.array([_lengths(example) for example in examples]), batch_size)
@@ -61,12 +65,12 @@ class Batches(keras.utils.PyDataset):
 
     def __getitem__(self, index: int) -> Any:
         start, stop, padded = self._slots[index]
-        lengths = iter(padded)
+        shapes = zip(padded, self._padding, strict=True)
 
         def stack(fields: Sequence[Any]) -> Any:
             if isinstance(fields[0], tuple):
                 return tuple(map(stack, zip(*fields, strict=True)))
-            return pad(fields, next(lengths)) if isinstance(fields[0], list) else np.stack(fields)
+            return pad(fields, *next(shapes)) if isinstance(fields[0], list) else np.stack(fields)
 
         return stack([self._examples[i] for i in self._order[start:stop]])
 

@@ -35,14 +35,24 @@ class ClassCrossentropy(keras.losses.Loss):
 
 @register
 class TokenCrossentropy(ClassCrossentropy):
-    """The mean cross-entropy of logits `(batch, length, vocabulary)` where the label is not 0.
+    """The mean cross-entropy of logits `(batch, length, vocabulary)` over all but padding.
 
     Args:
         label_smoothing: The share of each label that is spread evenly over the vocabulary.
+        pad_id: The label that does not count, if any. A task's `compile` sets it to its own.
     """
 
+    def __init__(
+        self, label_smoothing: float = 0.0, name: str | None = None, *, pad_id: int | None = 0
+    ) -> None:
+        super().__init__(label_smoothing, name)
+        self.pad_id = pad_id
+
     def __call__(self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor = None) -> Tensor:
-        return super().__call__(y_true, y_pred, token_weights(y_true, sample_weight))
+        return super().__call__(y_true, y_pred, token_weights(y_true, self.pad_id, sample_weight))
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "pad_id": self.pad_id}
 
 
 @register
@@ -81,9 +91,9 @@ def crossentropy(labels: Tensor, logits: Tensor, label_smoothing: float = 0.0) -
     return loss
 
 
-def token_weights(labels: Tensor, sample_weight: Tensor | None = None) -> Tensor:
+def token_weights(labels: Tensor, pad_id: int | None, sample_weight: Tensor | None) -> Tensor:
     """`(batch, length)`: 0 at padding, and elsewhere 1 or the row's or token's own weight."""
-    weights = ops.cast(ops.not_equal(labels, 0), "float32")
+    weights = ops.cast(ops.not_equal(labels, -1 if pad_id is None else pad_id), "float32")
     if sample_weight is None:
         return weights
     return weights * ops.reshape(ops.cast(sample_weight, "float32"), (ops.shape(weights)[0], -1))

@@ -6,26 +6,48 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_xformer.backend import register
+from keras_xformer.backend import Tensor, register
 from keras_xformer.training.schedules import PlannedSchedule
+
+# The peak rate of a checkpoint's head, which must move much further than the rest.
+_HEAD_RATE = 0.003
 
 
 @register
 class RecipeAdamW(keras.optimizers.AdamW):
-    """AdamW whose schedule can be reached, and which decays no bias and no norm."""
+    """AdamW whose schedule can be reached, and which decays no bias and no norm.
 
-    def __init__(self, learning_rate: PlannedSchedule, **kwargs: Any) -> None:
+    `head_boost` multiplies the rate of a task's `head`.
+    """
+
+    def __init__(
+        self, learning_rate: PlannedSchedule, *, head_boost: float = 1.0, **kwargs: Any
+    ) -> None:
         super().__init__(learning_rate, **kwargs)
         self.schedule = learning_rate
+        self.head_boost = head_boost
         self.exclude_from_weight_decay(var_names=["bias", "gamma", "beta"])
 
+    def update_step(self, gradient: Tensor, variable: Any, learning_rate: Tensor) -> None:
+        # On TensorFlow this is the backend's variable, whose name is the Keras path.
+        if getattr(variable, "path", variable.name).split("/")[-2:-1] == ["head"]:
+            learning_rate = learning_rate * self.head_boost
+        super().update_step(gradient, variable, learning_rate)
 
-def default_optimizer(peak_rate: float) -> RecipeAdamW:
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "head_boost": self.head_boost}
+
+
+def default_optimizer(peak_rate: float, pretrained: bool = False) -> RecipeAdamW:
     """The optimizer of `compile()`."""
     if not 0 < peak_rate < math.inf:
         raise ValueError(f"`learning_rate` must be a positive number, but is {peak_rate}.")
     return RecipeAdamW(
-        PlannedSchedule(peak_rate), weight_decay=0.05, beta_2=0.98, global_clipnorm=1.0
+        PlannedSchedule(peak_rate),
+        head_boost=max(_HEAD_RATE / peak_rate, 1.0) if pretrained else 1.0,
+        weight_decay=0.05,
+        beta_2=0.98,
+        global_clipnorm=1.0,
     )
 
 

@@ -8,6 +8,7 @@ from keras import ops
 from support import array, normal
 
 from keras_xformer.decoding.beam_search import Prompts, beam_search
+from keras_xformer.decoding.rules import SearchRules
 from keras_xformer.runtime.options import SearchOptions
 
 START, END, WORDS, SIZE, STATES = 1, 2, (3, 4, 5), 6, 101
@@ -27,10 +28,10 @@ def search(limits, **options):
 
     sentences = ops.arange(len(limits), dtype="int32")
     hashes = ops.zeros((len(limits) * options.num_beams,), "int32")
-    tokens = ops.array([[START] + [0] * max(1, *limits)] * len(limits), "int32")
+    tokens = ops.array([[START] + [-1] * max(1, *limits)] * len(limits), "int32")
     prompts = Prompts(tokens, ops.ones_like(sentences), ops.array(limits, "int32"))
-    found = beam_search(step, sentences, hashes, prompts, options)
-    sequences, scores = map(array, found)
+    found = beam_search(step, sentences, hashes, prompts, options, SearchRules())
+    sequences, scores = map(array, found[:2])
     return [tuple(np.trim_zeros(row, "b")) for row in sequences], scores
 
 

@@ -30,6 +30,14 @@ CASES = {
     "encoder_block": lambda: kx.EncoderBlock(2, 11, **BLOCK),
     "decoder_block": lambda: kx.DecoderBlock(2, 11),
     "decoder_only_block": lambda: kx.DecoderBlock(2, 11, cross_attention=False, **BLOCK),
+    "rotary_gated_block": lambda: kx.DecoderBlock(
+        3,
+        cross_attention=False,
+        positions=kx.RotaryPositions(100.0, slowdown=[2.0]),
+        norm=kx.RMSNorm(1e-3),
+        feed_forward=kx.GatedFeedForward(11),
+    ),
+    "biased_block": lambda: kx.EncoderBlock(2, 11, positions=kx.RelativePositionBias(8, 6)),
     "encoder": lambda: kx.Encoder([kx.EncoderBlock(2, 11, **BLOCK)]),
     "decoder": lambda: kx.Decoder([kx.DecoderBlock(2, 11)]),
 }
@@ -105,3 +113,15 @@ def test_save_and_load_in_a_new_process(tmp_path):
     run_code(code, cwd=tmp_path)
     for case, outputs in expected.items():
         assert_close(np.load(tmp_path / f"{case}.npy"), outputs, 1e-6)
+
+
+def test_positions_that_blocks_share_stay_shared_in_a_file(tmp_path):
+    bias = kx.RelativePositionBias()
+    blocks = [kx.EncoderBlock(2, 11, positions=bias) for _ in range(2)]
+    model = keras.Sequential([keras.layers.Embedding(10, 6, mask_zero=True), *blocks])
+    model(IDS)
+    randomize(model).save(tmp_path / "m.keras")
+    loaded = keras.saving.load_model(tmp_path / "m.keras")
+    first, second = (block.self_attention.positions for block in loaded.layers[1:])
+    assert first is second
+    assert_close(loaded(IDS), model(IDS), 0)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from support import word_pairs
 
 import keras_xformer as kx
-from keras_xformer.exporting.graph_tokenizer import GraphTokenizer
+from keras_xformer.exporting.graph_text import graph_tokenizer
 from keras_xformer.runtime.generation import GenerationMethods
 from keras_xformer.text.subwords import word_spans
 
@@ -45,7 +45,7 @@ def trained(size, style="plain"):
         tokenizer = trained(size, "lower")[0].splitting_words().in_every_case()
     else:
         tokenizer = kx.Tokenizer.train(CORPUS, size, **STYLES[style])
-    return tokenizer, GraphTokenizer(tokenizer)
+    return tokenizer, graph_tokenizer(tokenizer, "translate")
 
 
 @given(st.lists(st.text(st.characters(categories=["L", "N", "P", "So"]), min_size=1)))

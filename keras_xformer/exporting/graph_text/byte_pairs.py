@@ -1,22 +1,22 @@
-"""Our tokenizer as TensorFlow operators, giving exactly the ids and the text that it gives."""
+"""Our own tokenizer, in a graph."""
 
-import sentencepiece
 import tensorflow as tf
 import tensorflow_text
 from sentencepiece import sentencepiece_model_pb2
 
 from keras_xformer.backend import Tensor
+from keras_xformer.exporting.graph_text.base import GraphTokenizer, idle_rules
 from keras_xformer.text import subwords
 from keras_xformer.text.tokenizer import Tokenizer
 
 _BYTES = {piece: bytes([value]) for value, piece in enumerate(subwords.BYTE_PIECES)}
 
 
-class GraphTokenizer(tf.Module):
-    """Encodes and decodes batches inside a SavedModel."""
+class GraphBytePairs(GraphTokenizer):
+    """A sentencepiece model with the same pieces, between the same normalisation."""
 
     def __init__(self, tokenizer: Tokenizer) -> None:
-        super().__init__()
+        super().__init__(tokenizer)
         pieces = tokenizer.pieces
         self._lowercase, self._keep_spaces, _ = tokenizer.style
         self._splitter = tensorflow_text.SentencepieceTokenizer(
@@ -26,16 +26,7 @@ class GraphTokenizer(tf.Module):
         self._sizes = tf.constant([subwords.character_size(piece) for piece in pieces])
         self._is_byte = tf.constant([piece in _BYTES for piece in pieces])
 
-    def encode(self, text: Tensor) -> Tensor:
-        """Strings, `(batch,)`, to ragged int64 ids."""
-        return _ended(self._pieces(text))
-
     def encode_words(self, text: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Encode word by word.
-
-        Returns the ragged ids, the ragged index of each word's first id, and `(words, 2)` spans in
-        characters for the words of all texts together.
-        """
         text = tf.strings.regex_replace(text, r"\x00", " ")  # The splitter stops at one.
         words, *byte_spans = tensorflow_text.regex_split_with_offsets(
             text, f"{subwords.SPACES}|{subwords.WORD}", subwords.WORD
@@ -53,7 +44,7 @@ class GraphTokenizer(tf.Module):
             tf.gather(characters, bases + x.values) - tf.gather(characters, bases)
             for x in byte_spans
         ]
-        return _ended(ids), words.with_values(firsts), tf.stack(spans, axis=1)
+        return self._framed(ids), words.with_values(firsts), tf.stack(spans, axis=1)
 
     def _pieces(self, text: Tensor) -> Tensor:
         text = tensorflow_text.normalize_utf8(self._tidy(text), "NFC")
@@ -62,10 +53,6 @@ class GraphTokenizer(tf.Module):
         return tf.cast(self._splitter.tokenize(text), "int64")
 
     def decode(self, ids: Tensor, continuing: bool = False) -> Tensor:
-        """Ids, `(batch, length)`, to strings.
-
-        `continuing` keeps a leading space, and drops a last character that is cut short.
-        """
         if continuing:
             sizes = tf.gather(self._sizes, ids)
             real = (ids != subwords.PAD_ID) & (ids != subwords.END_ID)
@@ -94,10 +81,6 @@ class GraphTokenizer(tf.Module):
         return tf.strings.strip(tf.strings.regex_replace(text, subwords.SPACES, " "))
 
 
-def _ended(rows: Tensor) -> Tensor:
-    return tf.concat([rows, tf.fill([rows.nrows(), 1], tf.constant(subwords.END_ID, "int64"))], 1)
-
-
 def _spelling(index: int, piece: str) -> bytes:
     if index < len(subwords.SPECIAL_PIECES):
         return subwords.UNKNOWN_TEXT.encode() if index == subwords.UNKNOWN_ID else b""
@@ -118,12 +101,5 @@ def _sentencepiece_model(pieces: list[str], keep_spaces: bool) -> bytes:
     model.trainer_spec.byte_fallback = subwords.BYTE_PIECES[0] in pieces
     model.normalizer_spec.add_dummy_prefix = not keep_spaces
     model.normalizer_spec.remove_extra_whitespaces = False
-    # The text arrives normalised, but with no rule at all sentencepiece logs a note on each load.
-    sentencepiece.set_min_log_level(1)
-    idle = sentencepiece.SentencePieceNormalizer(
-        norm_map=[(subwords.WORD_MARK, " ")]
-    ).serialized_normalizer_spec()
-    model.normalizer_spec.precompiled_charsmap = model.normalizer_spec.FromString(
-        idle
-    ).precompiled_charsmap
+    model.normalizer_spec.precompiled_charsmap = idle_rules()  # The text arrives normalised.
     return bytes(model.SerializeToString())

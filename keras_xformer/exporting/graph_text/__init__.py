@@ -1,0 +1,25 @@
+"""Tokenizers as TensorFlow operators, giving the ids and the text that they give in Python."""
+
+import json
+
+from keras_xformer.exporting.graph_text.base import GraphTokenizer, NotReproducibleError
+from keras_xformer.exporting.graph_text.byte_pairs import GraphBytePairs
+from keras_xformer.exporting.graph_text.unigram import GraphUnigram
+from keras_xformer.exporting.graph_text.word_pieces import GraphWordPieces
+from keras_xformer.text.tokenizer import Tokenizer
+
+__all__ = ["GraphTokenizer", "NotReproducibleError", "graph_tokenizer"]
+
+
+def graph_tokenizer(tokenizer: Tokenizer, task: str) -> GraphTokenizer:
+    """The operators for what this task asks of its tokenizer, or `NotReproducibleError`."""
+    if tokenizer.settings() is None:
+        return GraphBytePairs(tokenizer)
+    fields = json.loads(tokenizer.to_json())
+    kind = fields["model"]["type"]
+    if kind == "WordPiece" and task in ("classify", "embed", "tag"):
+        return GraphWordPieces(tokenizer, fields)
+    if kind == "Unigram" and task in ("classify", "embed", "translate"):
+        return GraphUnigram(tokenizer, fields)
+    level = "byte-level " if "ByteLevel" in str(fields["pre_tokenizer"]) else ""
+    raise NotReproducibleError(f"{level}{kind} tokenizer for '{task}'")

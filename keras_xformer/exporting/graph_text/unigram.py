@@ -1,0 +1,78 @@
+"""The unigram tokenizers of T5, Marian and XLM-R, in a graph."""
+
+import base64
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import tensorflow as tf
+import tensorflow_text
+from sentencepiece import sentencepiece_model_pb2
+
+from keras_xformer.backend import Tensor
+from keras_xformer.exporting.graph_text.base import (
+    AddedTokens,
+    GraphTokenizer,
+    NotReproducibleError,
+    idle_rules,
+    steps_of,
+)
+from keras_xformer.text.subwords import WORD_MARK
+from keras_xformer.text.tokenizer import Tokenizer
+
+
+class GraphUnigram(GraphTokenizer):
+    """A sentencepiece model, rebuilt from the `fields` of a `tokenizer.json`."""
+
+    def __init__(self, tokenizer: Tokenizer, fields: Mapping[str, Any]) -> None:
+        super().__init__(tokenizer)
+        self._added = AddedTokens(fields)
+        self._splitter = tensorflow_text.SentencepieceTokenizer(_model(fields), out_type=tf.int32)
+        silent = {token["content"] for token in fields["added_tokens"] if token["special"]}
+        self._spellings = tf.constant(["" if x in silent else x for x in tokenizer.pieces])
+        first, *rest = steps_of(fields["decoder"]) or [{"type": "missing"}]
+        patterns = [step.get("pattern", {}).get("String") for step in rest[1:]]
+        if (
+            first["type"] != "Metaspace"
+            or rest[:1] not in ([], [{"type": "Fuse"}])
+            or None in patterns
+        ):
+            raise NotReproducibleError("decoder")
+        self._replacements = tuple(zip(patterns, (x["content"] for x in rest[1:]), strict=True))
+
+    def _pieces(self, text: Tensor) -> Tensor:
+        parts, added = self._added.split(text)
+        plain = tf.where(added < 0, parts.values, "")
+        pieces = tf.cast(self._splitter.tokenize(plain), "int64")
+        whole = tf.ragged.boolean_mask(added[:, None], added[:, None] >= 0)
+        return parts.with_values(tf.concat([pieces, whole], 1)).merge_dims(1, 2)
+
+    def decode(self, ids: Tensor, continuing: bool = False) -> Tensor:
+        text = tf.strings.reduce_join(tf.gather(self._spellings, ids), 1)
+        text = tf.strings.regex_replace(text, f"^{WORD_MARK}", "", False)
+        for old, new in ((WORD_MARK, " "), *self._replacements):
+            text = tf.strings.regex_replace(text, re.escape(old), new)
+        return text
+
+
+def _model(fields: Mapping[str, Any]) -> bytes:
+    # Runs of spaces are also joined by the split at white space.
+    steps = [x for x in steps_of(fields["normalizer"]) if x.get("pattern") != {"Regex": " {2,}"}]
+    splits = steps_of(fields["pre_tokenizer"])
+    if (
+        [step["type"] for step in steps] not in ([], ["Precompiled"])
+        or [step["type"] for step in splits] != ["WhitespaceSplit", "Metaspace"]
+        or splits[1]["prepend_scheme"] != "always"
+        or fields["model"].get("byte_fallback")
+    ):
+        raise NotReproducibleError("way of preparing text")
+    model = sentencepiece_model_pb2.ModelProto()
+    kind = model.SentencePiece
+    added = {token["id"] for token in fields["added_tokens"]}
+    for index, (piece, score) in enumerate(fields["model"]["vocab"]):
+        piece_type = kind.CONTROL if index in added else kind.NORMAL
+        unknown = index == fields["model"]["unk_id"]
+        model.pieces.add(piece=piece, score=score, type=kind.UNKNOWN if unknown else piece_type)
+    rules = base64.b64decode(steps[0]["precompiled_charsmap"]) if steps else idle_rules()
+    model.normalizer_spec.precompiled_charsmap = rules
+    return bytes(model.SerializeToString())

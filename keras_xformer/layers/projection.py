@@ -1,0 +1,47 @@
+"""The dense layer inside the blocks, which can carry a LoRA adapter."""
+
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_xformer.backend import Tensor
+
+
+class Projection(keras.layers.Dense):
+    """A `Dense` with no activation, whose adapter stays apart from its kernel.
+
+    Keras adds the two in every call, so it computes the whole kernel's gradient. It also merges
+    them on saving and zeroes both factors on loading, after which the adapter cannot learn.
+    """
+
+    @classmethod
+    def between(cls, width: int, units: int, owner: Any, name: str) -> "Projection":
+        """A built projection, with the `use_bias` and the precision of its owner."""
+        projection = cls(units, use_bias=owner.use_bias, dtype=owner.dtype_policy, name=name)
+        projection.build((None, None, width))
+        return projection
+
+    @property
+    def base_kernel(self) -> keras.Variable:
+        """The kernel without its adapter."""
+        return next(weight for weight in self.weights if weight.name == "kernel")
+
+    def merged_kernel(self) -> Tensor:
+        """The kernel with its adapter added, in float32."""
+        parts = (self.base_kernel, self.lora_kernel_a, self.lora_kernel_b)
+        kernel, down, up = (ops.cast(part.value, "float32") for part in parts)
+        return kernel + ops.matmul(down, up) * (self.lora_alpha / self.lora_rank)
+
+    def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
+        if not self.lora_enabled:
+            return super().call(inputs)
+        narrow = ops.matmul(inputs, self.lora_kernel_a) * (self.lora_alpha / self.lora_rank)
+        outputs = ops.matmul(inputs, self.base_kernel) + ops.matmul(narrow, self.lora_kernel_b)
+        return outputs + self.bias if self.use_bias else outputs
+
+    def save_own_variables(self, store: Any) -> None:
+        (keras.Layer if self.lora_enabled else keras.layers.Dense).save_own_variables(self, store)
+
+    def load_own_variables(self, store: Any) -> None:
+        (keras.Layer if self.lora_enabled else keras.layers.Dense).load_own_variables(self, store)

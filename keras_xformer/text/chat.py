@@ -1,0 +1,119 @@
+"""Conversations as the tokens that a checkpoint was trained on."""
+
+import bisect
+import datetime
+import functools
+import json
+import re
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from keras_xformer.data.conversations import Message
+from keras_xformer.text.checkpoint_tokenizer import CheckpointTokenizer
+from keras_xformer.text.tokenizer import Tokenizer
+
+# A noncharacter, which no text is meant to hold. It goes inside each special token that a message
+# spells, and the prompt is tokenized in parts between these. So a message cannot end its turn.
+_BREAK = "\ufdd0"
+
+
+class ChatFormat:
+    """A tokenizer's chat template, which runs in Jinja's sandbox with transformers' settings."""
+
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        if not (isinstance(tokenizer, CheckpointTokenizer) and tokenizer.chat_template):
+            raise ValueError(
+                "This model has no chat template, so it can only continue text. Use an "
+                "instruction-tuned checkpoint."
+            )
+        self._tokenizer = tokenizer
+        self._source = tokenizer.chat_template
+        specials = "|".join(re.escape(token) for token in tokenizer.special_tokens if token[1:])
+        self._special = re.compile(f"(?={specials or '(?!)'})(.)", re.DOTALL)
+
+    def render(self, messages: Sequence[Message], open_turn: bool = True) -> str:
+        """The text of the messages and, with `open_turn`, what begins the assistant's reply."""
+        try:
+            text: str = _compiled(self._source).render(
+                **self._tokenizer.named_tokens,
+                messages=messages,
+                add_generation_prompt=open_turn,
+                tools=None,
+                documents=None,
+            )
+        except Exception as error:  # A template can raise any of Python's errors.
+            raise ValueError(f"The chat template failed: {error}") from error
+        return text
+
+    def prompt_ids(self, messages: Sequence[Message]) -> list[int]:
+        """The tokens after which the assistant's reply comes."""
+        return self._encode(self.render(self._guarded(messages)))[0]
+
+    def turns(self, messages: Sequence[Message]) -> tuple[list[int], list[range]]:
+        """The tokens of a whole conversation, and which are each reply with its end token."""
+        messages = self._guarded(messages)
+        text = self.render(messages, open_turn=False)
+        ids, ends = self._encode(text)
+        replies = []
+        for index, message in enumerate(messages):
+            if message["role"] != "assistant" or not index:
+                continue
+            before, after = self.render(messages[:index]), self.render(messages[: index + 1], False)
+            if not text.startswith(before):
+                raise ValueError(
+                    "The chat template rewrites earlier turns as a conversation grows, so the "
+                    "replies cannot be found. Give each conversation one reply."
+                )
+            turn = range(*(bisect.bisect_right(ends, len(part)) for part in (before, after)))
+            stop = next((i + 1 for i in turn if ids[i] in self._tokenizer.end_ids), turn.stop)
+            replies.append(range(turn.start, stop))
+        return ids, replies
+
+    def end_of_turn(self) -> int | None:
+        """The special token that the template puts straight after a reply, if there is one."""
+        messages = [{"role": "user", "content": "a"}, {"role": "assistant", "content": _BREAK}]
+        rest = self.render(messages, open_turn=False).partition(_BREAK)[2].lstrip()
+        specials = self._tokenizer.special_tokens
+        return next((specials[token] for token in specials if rest.startswith(token)), None)
+
+    def _guarded(self, messages: Sequence[Message]) -> list[Message]:
+        return [
+            {**message, "content": self._special.sub(rf"\1{_BREAK}", message["content"])}
+            for message in messages
+        ]
+
+    def _encode(self, text: str) -> tuple[list[int], list[int]]:
+        """The ids, and where in `text` each token ends."""
+        ids, ends, offset = [], [], 0
+        for part in text.split(_BREAK):
+            part_ids, part_ends = self._tokenizer.encode_with_ends(part)
+            ids += part_ids
+            ends += [offset + end for end in part_ends]
+            offset += len(part) + 1
+        return ids, ends
+
+
+@functools.lru_cache(maxsize=8)
+def _compiled(source: str) -> Any:
+    from jinja2 import ext, sandbox
+
+    class Generation(ext.Extension):
+        """Some templates mark replies with this tag, which prints what it holds."""
+
+        tags = {"generation"}  # noqa: RUF012
+
+        def parse(self, parser: Any) -> Any:
+            next(parser.stream)
+            return parser.parse_statements(("name:endgeneration",), drop_needle=True)
+
+    def refuse(reason: str) -> NoReturn:
+        raise ValueError(reason)
+
+    environment = sandbox.ImmutableSandboxedEnvironment(
+        trim_blocks=True, lstrip_blocks=True, extensions=[Generation, ext.loopcontrols]
+    )
+    # Jinja's own filter escapes HTML.
+    environment.filters["tojson"] = lambda x, **how: json.dumps(x, **{"ensure_ascii": False, **how})
+    environment.globals["raise_exception"] = refuse
+    environment.globals["strftime_now"] = lambda form: datetime.datetime.now().strftime(form)
+    return environment.from_string(source)

@@ -1,0 +1,210 @@
+"""Small random checkpoints and their tokenizers, made and saved by transformers."""
+
+import functools
+import io
+import json
+import tempfile
+import warnings
+from pathlib import Path
+
+import sentencepiece
+import tokenizers
+import torch
+import transformers
+from support import word_pairs
+
+transformers.logging.set_verbosity_error()
+transformers.logging.disable_progress_bar()
+
+TEXTS = ["The big cat, and the red dog!", "house", "Größe: 12 small cats? Yes."]
+TEMPLATE = (
+    "{% for m in messages %}<|start|>{{ m.role }}\n{{ m.content | trim }}<|end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|start|>assistant\n{% endif %}"
+)
+
+_SOURCES, _TARGETS = word_pairs(100)
+_CORPUS = [*_SOURCES, *_TARGETS, *TEXTS * 5, "user assistant system"]
+_HOME = tempfile.TemporaryDirectory()
+
+
+def _trained(tokenizer, size):
+    tokenizer.train_from_iterator(_CORPUS, size, show_progress=False)
+    return json.loads(tokenizer.to_str())["model"]
+
+
+def _word_pieces():
+    pieces = _trained(tokenizers.BertWordPieceTokenizer(lowercase=False), 120)["vocab"]
+    specials = [piece for piece in pieces if piece.startswith("[")]
+    ordered = [*specials, *sorted(pieces.keys() - specials)]  # Training numbers them at random.
+    return {piece: i for i, piece in enumerate(ordered)}
+
+
+def _bytes(before=(), after=()):
+    model = _trained(tokenizers.ByteLevelBPETokenizer(), 300)
+    pieces = [*before, *model["vocab"], *after]
+    return {"vocab": {x: i for i, x in enumerate(pieces)}, "merges": [*map(tuple, model["merges"])]}
+
+
+def unigram_model(texts, **ids):
+    model = io.BytesIO()
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(texts),
+        model_writer=model,
+        vocab_size=60,
+        hard_vocab_limit=False,
+        character_coverage=1.0,
+        minloglevel=2,
+        **ids,
+    )
+    return model.getvalue()
+
+
+def _unigram(*specials):
+    from sentencepiece.sentencepiece_model_pb2 import ModelProto
+
+    model = ModelProto.FromString(unigram_model(_CORPUS))
+    pieces = [(x.piece, x.score) for x in model.pieces[3:]]
+    return {
+        "vocab": [*((token, 0.0) for token in specials), *pieces],
+        "_spm_precompiled_charsmap": model.normalizer_spec.precompiled_charsmap,
+    }
+
+
+def _marian(folder):
+    pieces = ["</s>", "<unk>", ">>de<<"]
+    for name, texts in (("source", _SOURCES + TEXTS), ("target", _TARGETS)):
+        model = unigram_model(texts)
+        (folder / f"{name}.spm").write_bytes(model)
+        reader = sentencepiece.SentencePieceProcessor(model_proto=model)
+        pieces += map(reader.id_to_piece, range(3, len(reader)))
+    ids = {piece: i for i, piece in enumerate([*dict.fromkeys(pieces), "<pad>"])}
+    (folder / "vocab.json").write_text(json.dumps(ids))
+    paths = (str(folder / name) for name in ("source.spm", "target.spm", "vocab.json"))
+    return transformers.MarianTokenizer(*paths)
+
+
+def _tokenizer(kind, folder):
+    roberta = ("<s>", "<pad>", "</s>", "<unk>")
+    match kind:
+        case "bert" | "distilbert":
+            return transformers.BertTokenizer(_word_pieces(), do_lower_case=kind != "bert")
+        case "roberta" | "bart":
+            return transformers.RobertaTokenizer(**_bytes(roberta, ["<mask>"]))
+        case "xlm-roberta":
+            return transformers.XLMRobertaTokenizer(**_unigram(*roberta))
+        case "gpt2":
+            return transformers.GPT2Tokenizer(**_bytes(after=["<|endoftext|>"]))
+        case "llama":
+            return transformers.GPT2Tokenizer(
+                **_bytes(["<|endoftext|>", "<|start|>", "<|end|>"]),
+                bos_token="<|start|>",
+                eos_token="<|end|>",
+                pad_token="<|end|>",
+                chat_template=TEMPLATE,
+            )
+        case "t5":
+            return transformers.T5Tokenizer(
+                **_unigram("<pad>", "</s>", "<unk>"), extra_ids=2, clean_up_tokenization_spaces=True
+            )
+    return _marian(folder)
+
+
+_BERT = {
+    "hidden_size": 24,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 3,
+    "intermediate_size": 40,
+    "max_position_embeddings": 42,
+}
+_BART = {
+    "d_model": 24,
+    "encoder_layers": 1,
+    "decoder_layers": 2,
+    "encoder_attention_heads": 3,
+    "decoder_attention_heads": 2,
+    "encoder_ffn_dim": 40,
+    "decoder_ffn_dim": 28,
+    "max_position_embeddings": 64,
+}
+_SIZES = {
+    "bert": _BERT,
+    "roberta": _BERT | {"type_vocab_size": 1},
+    "xlm-roberta": _BERT | {"type_vocab_size": 1},
+    "distilbert": {"dim": 24, "n_layers": 2, "n_heads": 3, "hidden_dim": 40},
+    "gpt2": {"n_embd": 24, "n_layer": 2, "n_head": 3, "n_positions": 64},
+    "llama": _BERT
+    | {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 10}
+    | {"max_position_embeddings": 128},
+    "t5": {"d_model": 24, "d_kv": 7, "d_ff": 40, "num_layers": 2, "num_heads": 3}
+    | {"relative_attention_num_buckets": 8, "relative_attention_max_distance": 10},
+    "bart": _BART,
+    "marian": _BART | {"scale_embedding": True, "activation_function": "swish"},
+}
+_MODELS = {
+    "gpt2": "AutoModelForCausalLM",
+    "llama": "AutoModelForCausalLM",
+    **dict.fromkeys(("t5", "bart", "marian"), "AutoModelForSeq2SeqLM"),
+}
+
+
+def checkpoint(kind, head="", generation=None, **settings):
+    """A folder, and the model and the tokenizer that transformers loads from it."""
+    return _checkpoint(kind, head, json.dumps([generation or {}, settings]))
+
+
+@functools.cache
+def _checkpoint(kind, head, options):
+    generation, settings = json.loads(options)
+    folder = Path(tempfile.mkdtemp(dir=_HOME.name))
+    with warnings.catch_warnings(action="ignore"):  # Marian asks for a package that it never uses.
+        _tokenizer(kind, folder).save_pretrained(folder)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    ids = {f"{x}_token_id": getattr(tokenizer, f"{x}_token_id") for x in ("bos", "eos", "pad")}
+    if kind in ("t5", "marian"):
+        ids["decoder_start_token_id"] = tokenizer.pad_token_id
+    size = len(tokenizer) + (4 if kind == "t5" else 0)  # T5 has ids that no piece stands for.
+    config = transformers.AutoConfig.for_model(
+        kind, vocab_size=size, **_SIZES[kind] | ids | settings
+    )
+    auto = getattr(transformers, _MODELS.get(kind, f"AutoModel{head}"))
+    torch.manual_seed(0)
+    model = auto.from_config(config)
+    with torch.no_grad():  # No bias is left at 0 and no gain at 1, where a mistake could hide.
+        if kind == "t5" and not config.scale_decoder_outputs:
+            model.lm_head.weight = torch.nn.Parameter(model.lm_head.weight.clone())
+        for name, weight in model.named_parameters():
+            if weight.requires_grad and not (kind == "marian" and "embed_positions" in name):
+                gain = weight.ndim == 1 and name.endswith("weight")
+                weight.normal_(float(gain), 0.1 if weight.ndim == 1 else 0.3)
+        if hasattr(model, "final_logits_bias"):
+            model.final_logits_bias.normal_(0, 0.3)
+    if generation:
+        model.generation_config.update(**generation)
+    model.save_pretrained(folder)
+    return folder, auto.from_pretrained(folder).requires_grad_(False), tokenizer
+
+
+def edited_copy(folder, destination, name="config.json", **changes):
+    """A copy of a checkpoint with these changes to one of its JSON files."""
+    destination.mkdir(exist_ok=True)
+    for file in folder.iterdir():
+        (destination / file.name).write_bytes(file.read_bytes())
+    path = destination / name
+    path.write_text(json.dumps((json.loads(path.read_text()) if path.exists() else {}) | changes))
+    return destination
+
+
+def generated(model, tokenizer, texts, **options):
+    """transformers' new ids for each text, run alone."""
+    rows = []
+    for text in texts:
+        inputs = tokenizer(text, return_tensors="pt")
+        skipped = 1 if model.config.is_encoder_decoder else inputs.input_ids.shape[1]
+        rows.append(model.generate(**inputs, **options)[0, skipped:].tolist())
+    return rows
+
+
+def pipeline_entities(model, tokenizer, texts):
+    """transformers' spans, labels and scores."""
+    tag = transformers.pipeline("ner", model, tokenizer=tokenizer, aggregation_strategy="first")
+    return [[(x["start"], x["end"], x["entity_group"], x["score"]) for x in tag(t)] for t in texts]

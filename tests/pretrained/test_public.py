@@ -1,0 +1,131 @@
+"""Public checkpoints against transformers. Run with `pytest -m hub`."""
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from checkpoints import generated, pipeline_entities
+from support import assert_close
+
+import keras_xformer as kx
+
+pytestmark = pytest.mark.hub
+
+TEXTS = [
+    "Angela Merkel met Tim Cook of Apple in São Paulo on 3 May, and they didn't agree.",
+    "What a dull, lifeless film!",
+    "  The Zürich café charges €4.50 for an éclair 🥐 (東京: ¥700)...\tTruly lovely?",
+]
+ARTICLE = (
+    "The town council voted on Tuesday to rebuild the footbridge that a flood swept away last "
+    "spring. The new bridge will be two metres higher than the old one and will cost about four "
+    "million pounds, half of which comes from a national fund. Work is to begin in March and to "
+    "last ten months. Until then, a ferry will carry pupils to the school on the east bank. "
+    "Shopkeepers, who say that trade has fallen by a third, welcomed the decision."
+)
+
+
+def reference(name, auto):
+    model = getattr(transformers, auto).from_pretrained(name, dtype=torch.float32)
+    return model.requires_grad_(False), transformers.AutoTokenizer.from_pretrained(name)
+
+
+def forms(name, folder):
+    """The import, then its `.keras` file, its ONNX file and its SavedModel, each loaded."""
+    model = kx.from_pretrained(name)
+    yield model
+    model.save(folder / "m.keras")
+    yield kx.load(folder / "m.keras")
+    for path in (folder / "m.onnx", folder / "saved"):
+        model.export(path)
+        yield kx.load(path)
+
+
+def served(saved, texts, key):
+    import tensorflow as tf
+
+    values = saved.engine.saved_model.serve(tf.constant(texts))[key].numpy()
+    return [x.decode() for x in values] if values.dtype == object else values
+
+
+@pytest.mark.parametrize("name", ["google-t5/t5-small", "google/flan-t5-small"])
+def test_translators(name, tmp_path):
+    theirs, tokenizer = reference(name, "AutoModelForSeq2SeqLM")
+    texts = [f"translate English to German: {text}" for text in TEXTS]
+    ids = generated(theirs, tokenizer, texts, max_new_tokens=40)
+    expected = tokenizer.batch_decode(ids, skip_special_tokens=True)
+    for form in forms(name, tmp_path):
+        assert form.tokenizer.encode_batch(texts) == tokenizer(texts).input_ids
+        assert form.translate(texts, max_new_tokens=40) == expected
+    assert served(form, texts[:2], "text") == expected[:2]
+
+
+@pytest.mark.parametrize("name", ["distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"])
+def test_language_models(name, tmp_path):
+    theirs, tokenizer = reference(name, "AutoModelForCausalLM")
+    ids = generated(theirs, tokenizer, TEXTS, max_new_tokens=24)
+    expected = tokenizer.batch_decode(ids, skip_special_tokens=True)
+    messages, prompts = [], []
+    for text in (
+        ["My name is Sam.", "Name a fruit.", "Who am I?"] if tokenizer.chat_template else []
+    ):
+        messages.append({"role": "user", "content": text})
+        prompts.append(
+            tokenizer.apply_chat_template(messages, add_generation_prompt=True, tokenize=False)
+        )
+        (reply,) = generated(theirs, tokenizer, prompts[-1:], max_new_tokens=24)
+        reply = tokenizer.decode(reply, skip_special_tokens=True)
+        messages.append({"role": "assistant", "content": reply})
+    for form in forms(name, tmp_path):
+        assert form.tokenizer.encode_batch(TEXTS) == tokenizer(TEXTS).input_ids
+        assert form.generate(TEXTS, max_new_tokens=24) == expected
+        for turn, prompt in enumerate(prompts):
+            *history, reply = messages[: 2 * turn + 2]
+            assert form.chat_prompt(history) == prompt
+            assert "".join(form.chat(history, stream=True, max_new_tokens=24)) == reply["content"]
+
+
+def test_tagger(tmp_path):
+    name = "dslim/bert-base-NER"
+    expected = pipeline_entities(*reference(name, "AutoModelForTokenClassification"), TEXTS)
+    for form in forms(name, tmp_path):
+        for found, wanted in zip(form.tag(TEXTS), expected, strict=True):
+            assert [(x.start, x.end, x.label) for x in found] == [x[:3] for x in wanted]
+            assert [x.score for x in found] == pytest.approx([x[3] for x in wanted], abs=1e-4)
+    assert served(form, TEXTS[:1], "spans")[0].tolist() == [[*x[:2]] for x in expected[0]]
+
+
+def test_classifier(tmp_path):
+    name = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+    expected = transformers.pipeline("text-classification", name)(TEXTS)
+    for form in forms(name, tmp_path):
+        for found, wanted in zip(form.classify(TEXTS), expected, strict=True):
+            assert found._asdict() == pytest.approx(wanted, abs=1e-4)
+    assert served(form, TEXTS, "labels") == [x["label"] for x in expected]
+
+
+def mean_vectors(name):
+    theirs, tokenizer = reference(name, "AutoModel")
+    means = [theirs(**tokenizer(text, return_tensors="pt"))[0].mean(1) for text in TEXTS]
+    return torch.nn.functional.normalize(torch.cat(means)).numpy()
+
+
+def test_sentence_encoder(tmp_path):
+    name = "sentence-transformers/all-MiniLM-L6-v2"
+    expected = mean_vectors(name)
+    for form in forms(name, tmp_path):
+        assert_close(form.embed(TEXTS), expected)
+    assert_close(served(form, TEXTS, "embeddings"), expected)
+
+
+def test_xlm_roberta():
+    name = "FacebookAI/xlm-roberta-base"
+    assert_close(kx.from_pretrained(name).embed(TEXTS), mean_vectors(name))
+
+
+def test_bart_summarises_with_its_own_search_settings():
+    name = "facebook/bart-large-cnn"
+    theirs, tokenizer = reference(name, "AutoModelForSeq2SeqLM")
+    expected = generated(theirs, tokenizer, [ARTICLE])
+    model = kx.from_pretrained(name)
+    assert np.array_equal(model.translate_ids([model.tokenizer.encode(ARTICLE)])[0], expected)

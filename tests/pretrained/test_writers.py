@@ -1,0 +1,165 @@
+"""The families that write text, against transformers."""
+
+import numpy as np
+import pytest
+import torch
+from checkpoints import TEXTS, checkpoint, generated
+from keras import ops
+from support import array, assert_close
+
+import keras_xformer as kx
+from keras_xformer.runtime.engines import OnnxEngine
+
+_LLAMA3 = {
+    "rope_type": "llama3",
+    "rope_theta": 500.0,
+    "factor": 8.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 64,
+}
+_SUMMARIZER = {
+    "num_beams": 3,
+    "length_penalty": 2.0,
+    "early_stopping": True,
+    "forced_bos_token_id": 0,
+    "min_length": 4,
+    "max_length": 12,
+    "no_repeat_ngram_size": 2,
+}
+CASES = {
+    "gpt2": lambda: checkpoint("gpt2"),
+    "llama": lambda: checkpoint("llama", tie_word_embeddings=True),
+    "t5": lambda: checkpoint("t5"),
+    "flan-t5": lambda: checkpoint(
+        "t5", feed_forward_proj="gated-gelu", tie_word_embeddings=False, num_decoder_layers=1
+    ),
+    "bart": lambda: checkpoint("bart", generation=_SUMMARIZER),
+    "marian": lambda: checkpoint(
+        "marian", generation={"num_beams": 3, "bad_words_ids": [[5]], "renormalize_logits": True}
+    ),
+}
+VARIANTS = {
+    "llama3": lambda: checkpoint("llama", rope_parameters=_LLAMA3, attention_bias=True),
+    "linear": lambda: checkpoint(
+        "llama", rope_parameters={"rope_type": "linear", "factor": 4.0}, mlp_bias=True
+    ),
+}
+
+
+def padded(rows, value):
+    return np.array([row + [value] * (max(map(len, rows)) - len(row)) for row in rows])
+
+
+@pytest.mark.parametrize("case", CASES | VARIANTS)
+def test_logits_whole_padded_and_cached(case):
+    folder, theirs, tokenizer = (CASES | VARIANTS)[case]()
+    model = kx.from_pretrained(folder)
+    rows = model.tokenizer.encode_batch(TEXTS)
+    assert rows == tokenizer(TEXTS).input_ids
+    translating, filler = theirs.config.is_encoder_decoder, model.tokenizer.filler_id
+    # Each holds id 0, which is a token in most of these.
+    targets = [[model.tokenizer.start_id or 0, 0, *range(4, n)] for n in (18, 5, 9)]
+    batch = padded(targets, filler)
+    together = array(model([padded(rows, filler), batch] if translating else batch))
+    for source, target, in_batch in zip(rows, targets, together, strict=True):
+        source, target, network = np.array([source]), np.array([target]), model.network
+        inputs = {"input_ids": source, "decoder_input_ids": target}
+        inputs = inputs if translating else {"input_ids": target}
+        expected = theirs(**{name: torch.tensor(x) for name, x in inputs.items()}).logits.numpy()
+        assert_close(model([source, target] if translating else target), expected, 1e-4)
+        assert_close(in_batch[: target.size], expected[0], 1e-4)
+
+        state = network.start_decoding(ops.array(source), 1) if translating else None
+        *memory, cache = state or [network.start_decoding(1)]
+        for start, stop in ((0, 1), (1, 2), (2, target.size)):
+            tokens = ops.array(target[:, start:stop])
+            logits, cache = network.decode_step(tokens, start, *memory, cache)
+            assert_close(logits[:, -1] if translating else logits, expected[:, stop - 1], 1e-4)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_search_in_keras_reloaded_and_as_onnx(case, tmp_path):
+    folder, theirs, tokenizer = CASES[case]()
+    kx.from_pretrained(folder).save(tmp_path / "m.keras")
+    model = kx.load(tmp_path / "m.keras")
+    model.export(tmp_path / "m.onnx")
+    trials = [{"num_beams": 1}, {"num_beams": 4, "repetition_penalty": 1.3}, {}]
+    for options in trials:
+        options = options if case == "bart" else options | {"max_new_tokens": 9}
+        expected = generated(theirs, tokenizer, TEXTS, **options)
+        texts = tokenizer.batch_decode(expected, skip_special_tokens=True)
+        for form in (model, kx.load(tmp_path / "m.onnx")):
+            found, _ = getattr(form, f"{form.task}_ids")(tokenizer(TEXTS).input_ids, **options)
+            assert found.tolist() == padded(expected, form.tokenizer.filler_id).tolist()
+            assert getattr(form, form.task)([*TEXTS, " "], **options) == [*texts, ""]
+
+    if model.task == "generate":  # transformers pads prompts on the left.
+        rows = [row[::-1] for row in tokenizer(TEXTS).input_ids]
+        feeds = {
+            "input_ids": padded(rows, tokenizer.eos_token_id)[:, ::-1].copy(),
+            "attention_mask": (padded(rows, -1)[:, ::-1] >= 0).astype("int64"),
+            "max_new_tokens": np.array(9),
+        }
+        found = OnnxEngine(tmp_path / "m.onnx").run(feeds)["sequences"]
+        assert found.tolist() == padded(expected, tokenizer.eos_token_id).tolist()
+
+
+@pytest.mark.parametrize("case", ["t5", "bart", "marian"])
+def test_the_training_loss_is_that_of_transformers(case):
+    """Marian's end token and BART's first have id 0, and must count."""
+    folder, theirs, tokenizer = CASES[case]()
+    sources, targets = ["red cat and big dog", "house"], ["rot Katze und groß Hund", "Haus"]
+    inputs = tokenizer(sources, text_target=targets, padding=True, return_tensors="pt")
+    inputs["labels"][inputs["labels"] == tokenizer.pad_token_id] = -100
+    model = kx.from_pretrained(folder)
+    model.compile(loss=kx.TokenCrossentropy(), run_eagerly=True)
+    found = model.evaluate(model.dataset(sources, targets), verbose=0, return_dict=True)
+    expected = theirs(**inputs).loss.item()
+    assert found["loss"] == pytest.approx(expected, abs=1e-4)
+    assert found["perplexity"] == pytest.approx(np.exp(expected), rel=1e-3)
+
+
+def test_a_language_model_scores_and_learns_id_zero():
+    folder, theirs, tokenizer = CASES["gpt2"]()
+    text = "red cat!! dog!"
+    ids = tokenizer(text, return_tensors="pt").input_ids
+    assert 0 in ids
+    model = kx.from_pretrained(folder)
+    expected = theirs(ids, labels=ids).loss.item()
+    assert model.score([text])["loss"] == pytest.approx(expected, abs=1e-4)
+
+    model.compile(run_eagerly=True)
+    ids = torch.tensor([[*ids[0], tokenizer.eos_token_id]])
+    found = model.evaluate(model.dataset([text], 1), verbose=0, return_dict=True)
+    assert found["loss"] == pytest.approx(theirs(ids, labels=ids).loss.item(), abs=1e-4)
+    options = {"max_new_tokens": 30, "temperature": 3.0, "seed": 1}  # Many broken characters.
+    assert (
+        "".join(model.generate(text, stream=True, **options))
+        == model.generate([text], **options)[0]
+    )
+
+
+def test_a_saved_model_takes_raw_strings_with_the_prefix(tmp_path):
+    import tensorflow as tf
+
+    folder, theirs, tokenizer = CASES["flan-t5"]()
+    model = kx.from_pretrained(folder, prefix="red ", search_options={"max_new_tokens": 7})
+    model.export(tmp_path / "saved")
+    expected = generated(theirs, tokenizer, [f"red {text}" for text in TEXTS], max_new_tokens=7)
+    saved = kx.load(tmp_path / "saved")
+    served = saved.engine.saved_model.serve(tf.constant([*TEXTS, " "]))
+    texts = tokenizer.batch_decode(expected, skip_special_tokens=True)
+    assert [text.decode() for text in served["text"].numpy()] == [*texts, ""]
+
+
+def test_marian_reads_a_language_code():
+    folder, _, tokenizer = CASES["marian"]()
+    text = ">>de<< red cat"
+    assert kx.from_pretrained(folder).tokenizer.encode(text) == tokenizer(text).input_ids
+
+
+def test_attention_is_shown_with_readable_tokens():
+    maps = kx.attention_maps(kx.from_pretrained(CASES["bart"]()[0]), "red cat")
+    assert "".join(maps["cross"].keys) == "<s>red cat</s>"
+    assert len(maps["decoder"].layers) == 2
