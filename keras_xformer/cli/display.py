@@ -41,7 +41,9 @@ def say(message: str) -> None:
 
 
 @contextlib.contextmanager
-def bar(description: str, total: int | None = None) -> Iterator[Callable[..., None]]:
+def bar(
+    description: str, total: int | None = None, shown: bool = True
+) -> Iterator[Callable[..., None]]:
     """Show a progress bar on a terminal, and nothing in a log. Yields `advance(count, note)`."""
     console = Console(stderr=True)
     columns: list[Any] = [progress.TextColumn("{task.description}", markup=False)]
@@ -55,7 +57,7 @@ def bar(description: str, total: int | None = None) -> Iterator[Callable[..., No
         transient=True,
         redirect_stdout=False,
         refresh_per_second=4,
-        disable=not console.is_terminal,
+        disable=not (shown and console.is_terminal),
     )
     with display:
         task = display.add_task(description, total=total, note="")

@@ -1,10 +1,15 @@
 """The commands that use a trained model: `predict`, `evaluate`, `export` and `attention`."""
 
+import contextlib
+import io
+import itertools
 import json
 import os
+import re
 import sys
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import click
 
@@ -27,6 +32,8 @@ from keras_xformer.cli.options import (
 )
 from keras_xformer.cli.tasks import TASKS
 from keras_xformer.runtime.manifest import FORMATS, format_of
+
+_MAX_BATCHES_SORTED = 32
 
 
 def _given(options: dict[str, Any], allowed: frozenset[str], task: str) -> dict[str, Any]:
@@ -59,28 +66,48 @@ def predict(
     MODEL is a .keras file, an export, a Hugging Face folder or a name on the Hub.
     """
     from keras_xformer.cli.display import bar, emit, say
-    from keras_xformer.data.lines import decode, split_lines
+    from keras_xformer.data.streams import line_blocks
 
-    def answer(lines: list[str], **more: Any) -> list[str]:
-        results = task.predict(loaded, lines, batch_size=batch_size, **options, **more)
-        return [json.dumps(value) if as_json else text for text, value in results]
+    with path.open("rb") if path else contextlib.nullcontext(sys.stdin.buffer) as file:
+        blocks = line_blocks(cast(io.BufferedIOBase, file), str(path or "The input"), encoding)
+        if path:  # A wrong file is found before a large model is loaded.
+            if (first := next(blocks, None)) is None:
+                raise ValueError(f"{path} is empty.")
+            blocks = itertools.chain([first], blocks)
+        loaded = load_task(model, threads, options.pop("prefix"))
+        task = TASKS[loaded.task]
+        options = _given(options, task.predict_options, task.name) | {"batch_size": batch_size}
+        if typed := not path and sys.stdin.isatty():
+            say("Type a text and press Enter. End with Ctrl-D.")
+        done = 0
+        with bar("Predicting", shown=not (typed or sys.stdout.isatty())) as advance:
+            for lines in _in_growing_parts(blocks, batch_size):
+                numbering = {"first_row": done} if "seed" in task.predict_options else {}
+                with _counting_from(done):
+                    results = task.predict(loaded, lines, **options, **numbering)
+                emit(json.dumps(value) if as_json else text for text, value in results)
+                done += len(lines)
+                advance(len(lines), f"{done:,} lines")
 
-    data = path.read_bytes() if path else None
-    if path and not data:
-        raise ValueError(f"{path} is empty.")
-    loaded = load_task(model, threads, options.pop("prefix"))
-    task = TASKS[loaded.task]
-    options = _given(options, task.predict_options, task.name)
-    if data is None and sys.stdin.isatty():
-        say("Type a text and press Enter. End with Ctrl-D.")
-        for line in sys.stdin:
-            emit(answer([line.removesuffix("\n")]))
-        return
-    data = sys.stdin.buffer.read() if data is None else data
-    lines = split_lines(decode(data, str(path or "The input"), encoding))
-    with bar("Predicting", len(lines)) as advance:
-        answers = answer(lines, progress=advance)
-    emit(answers)
+
+def _in_growing_parts(blocks: Iterable[list[str]], batch_size: int) -> Iterator[list[str]]:
+    """One batch first, for a quick first line. Then more at once, to be sorted by length."""
+    size = batch_size
+    for lines in blocks:
+        while lines:
+            yield lines[:size]
+            lines, size = lines[size:], min(4 * size, _MAX_BATCHES_SORTED * batch_size)
+
+
+@contextlib.contextmanager
+def _counting_from(earlier: int) -> Iterator[None]:
+    """Make an error about one of the texts at hand give its line in the whole input."""
+    try:
+        yield
+    except ValueError as error:
+        if found := re.match(r"(?:Text|Prompt|Pair|Line) (\d+)( .*)", str(error), re.DOTALL):
+            raise ValueError(f"Line {earlier + int(found[1])}{found[2]}") from error
+        raise
 
 
 @click.command()
@@ -100,14 +127,15 @@ def evaluate(
     """
     from keras_xformer.cli.display import bar, emit, report, say
 
-    files: dict[str, Any] = {
+    files = {
         name: options.pop(name) for name in ("data", "source", "target", "columns", "encoding")
     }
     loaded = load_task(model, threads, options.pop("prefix"))
     task = TASKS[loaded.task]
     translating = task.name == "translate"
     options = _given(options, task.predict_options if translating else frozenset(), task.name)
-    data = read_data(task, **files | task.data_form(loaded))
+    files.update(task.data_form(loaded))
+    data = read_data(task, **files)
     if translating and (
         blank := sum(not (a.strip() and b.strip()) for a, b in zip(*data, strict=True))
     ):
@@ -124,9 +152,19 @@ def evaluate(
     "--format", type=click.Choice(FORMATS), help="[default: onnx if OUTPUT ends in .onnx]"
 )
 @click.option("--no-tokenizer", is_flag=True, help="A SavedModel of ids, for plain TensorFlow.")
+@click.option("--quantize", type=click.Choice(["int8"]), help="For a smaller, faster ONNX file.")
+@click.option("--sample", type=PATH, help="Lines like its real input, to fit and check int8 on.")
 @prefix_option
 @search_options
-def export(model: str, output: Path, format: str | None, no_tokenizer: bool, **search: Any) -> None:
+def export(
+    model: str,
+    output: Path,
+    format: str | None,
+    no_tokenizer: bool,
+    quantize: str | None,
+    sample: Path | None,
+    **search: Any,
+) -> None:
     """Write a .keras MODEL or a checkpoint as an ONNX file or a SavedModel, and verify it.
 
     Search options become the export's defaults.
@@ -136,6 +174,7 @@ def export(model: str, output: Path, format: str | None, no_tokenizer: bool, **s
 
     check_not_exported(model)
     check_output(output, saved_model=(format or format_of(output)) != "onnx")
+    texts: list[Any] | None = kx.read_lines(sample) if sample else None
     os.environ["KERAS_BACKEND"] = "tensorflow"  # It traces both formats.
     loaded = load_model(model)
     set_prefix(loaded, search.pop("prefix"))
@@ -143,8 +182,17 @@ def export(model: str, output: Path, format: str | None, no_tokenizer: bool, **s
         loaded.set_search_options(**search)
     else:
         _given(search, frozenset(), getattr(loaded, "task", "no task"))
+    if texts and getattr(loaded, "pairs", False):
+        texts = [line.split("\t") if "\t" in line else line for line in texts]
     with bar("Exporting"):
-        kx.export(loaded, output, format, include_tokenizer=not no_tokenizer)
+        kx.export(
+            loaded,
+            output,
+            format,
+            include_tokenizer=not no_tokenizer,
+            quantize=quantize,
+            sample=texts,
+        )
     say(f"Exported {output}, and checked it against the model.")
 
 

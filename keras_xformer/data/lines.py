@@ -36,28 +36,44 @@ def read_text(path: str | os.PathLike[str], encoding: str | None = None) -> str:
 
 def decode(data: bytes, name: str, encoding: str | None = None) -> str:
     """The text in `data`, which came from `name`."""
-    if encoding is None:
-        matches = charset_normalizer.from_bytes(
-            data, cp_isolation=_ENCODINGS, preemptive_behaviour=False, threshold=math.inf
-        )
-        fitting = {name for match in matches for name in match.could_be_from_charset}
-        encoding = next((name for name in _ENCODINGS if name in fitting), "utf_8")
-        if encoding == "cp1252" and _LIKE_UTF8.search(data):
-            encoding = "utf_8"  # It is damaged, and decoding it finds the place.
+    encoding = encoding or guess_encoding(data)
     try:
         text = data.decode(encoding)
     except LookupError:
         raise ValueError(f"{encoding!r} is not a text encoding.") from None
     except UnicodeDecodeError as error:
-        line = data[: error.start].decode(encoding, "replace").count("\n") + 1
-        raise ValueError(
-            f"{name} is damaged or not text: line {line} is not valid {error.encoding}. "
-            "If it has another encoding, give that in `encoding`."
-        ) from None
-    if found := _BINARY.search(text):
-        line = text.count("\n", 0, found.start()) + 1
-        raise ValueError(f"{name} is damaged or not text: line {line} holds binary data.")
+        raise undecodable(error, name) from None
+    check_is_text(text, name)
     return text.removeprefix("\ufeff")
+
+
+def guess_encoding(data: bytes) -> str:
+    """The first of the usual encodings that fits."""
+    matches = charset_normalizer.from_bytes(
+        data, cp_isolation=_ENCODINGS, preemptive_behaviour=False, threshold=math.inf
+    )
+    fitting = {name for match in matches for name in match.could_be_from_charset}
+    encoding = next((name for name in _ENCODINGS if name in fitting), "utf_8")
+    # UTF-8 that is damaged fits Windows-1252, and decoding it as what it is finds the place.
+    return "utf_8" if encoding == "cp1252" and _LIKE_UTF8.search(data) else encoding
+
+
+def undecodable(error: UnicodeDecodeError, name: str, earlier_lines: int = 0) -> ValueError:
+    """The error to raise in place of this one."""
+    codec = "latin_1" if error.encoding == "charmap" else error.encoding
+    before = error.object[: error.start].decode(codec, "replace")
+    line = earlier_lines + before.count("\n") + 1
+    return ValueError(
+        f"{name} is damaged or not text: line {line} is not valid {error.encoding}. "
+        "If it has another encoding, give that in `encoding`."
+    )
+
+
+def check_is_text(text: str, name: str, earlier_lines: int = 0) -> None:
+    """Refuse what only a binary file holds."""
+    if found := _BINARY.search(text):
+        line = earlier_lines + text.count("\n", 0, found.start()) + 1
+        raise ValueError(f"{name} is damaged or not text: line {line} holds binary data.")
 
 
 def split_lines(text: str) -> list[str]:

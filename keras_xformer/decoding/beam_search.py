@@ -9,18 +9,27 @@ finished sentence leaves it, on the backends that let shapes change.
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import keras
 from keras import ops
 
 from keras_xformer import backend
 from keras_xformer.backend import IMPOSSIBLE, Tensor, pick
 from keras_xformer.data.batching import PADDING
-from keras_xformer.decoding.rules import Place, SearchRules, is_among, restrict
+from keras_xformer.decoding.candidates import best_tokens
+from keras_xformer.decoding.rules import Place, SearchRules, is_among
 from keras_xformer.runtime.options import SearchOptions
 
-# `step(prefixes, position, memory, cache)` returns the logits of the token that follows
-# `prefixes[:, position]`, `(rows * beams, vocabulary)`, and the updated cache.
-Step = Callable[[Tensor, Tensor, Any, Any], tuple[Tensor, Any]]
+
+class Rows(NamedTuple):
+    """The beams that the network is asked to extend. Those of a sentence are neighbours."""
+
+    prefixes: Tensor  # (rows, room)
+    position: Tensor  # That of the last token to read.
+    sentences: Tensor  # (rows / beams,): those that are not done
+    origins: Tensor  # (rows,): the row of the last step's cache from which each goes on
+
+
+# `step(rows, cache)` returns the next token's logits, `(rows, vocabulary)`, and the updated cache.
+Step = Callable[[Rows, Any], tuple[Tensor, Any]]
 
 
 class Prompts(NamedTuple):
@@ -36,7 +45,7 @@ class Found(NamedTuple):
 
     sequences: Tensor  # (batch * num_return_sequences, length), filled up after the end token
     scores: Tensor  # (batch * num_return_sequences,)
-    cache: Any  # As the last step left it, for a sentence that ended there.
+    cache: Any  # As the last step left it.
 
 
 class _Beams(NamedTuple):
@@ -51,13 +60,12 @@ class _State(NamedTuple):
     finished: _Beams
     rows: Tensor  # (rows,): the sentences that the network still holds
     slots: Tensor  # (batch,): where in `rows` each active sentence is
-    memory: Any
+    origins: Tensor
     cache: Any
 
 
 def beam_search(
     step: Step,
-    memory: Any,
     cache: Any,
     prompts: Prompts,
     options: SearchOptions,
@@ -69,7 +77,6 @@ def beam_search(
 
     Args:
         step: The network.
-        memory: Tensors with a row for each sentence, which `step` only reads.
         cache: Tensors with a row for each beam, which `step` replaces.
         prompts: With room for each start plus its limit.
         options: `num_return_sequences` of the beams are returned.
@@ -102,7 +109,7 @@ def beam_search(
         )
         return _follow(state, pick(parents, kept), options.num_beams)
 
-    start = _start(memory, cache, prompts, options.num_beams)
+    start = _start(cache, prompts, options.num_beams)
     end = backend.while_loop(lambda state: ops.any(state.active), advance, start)
 
     count, room = options.num_return_sequences, ops.shape(prompts.tokens)[1]
@@ -120,7 +127,7 @@ def beam_search(
     return Found(sequences, ops.reshape(scores, (-1,)), end.cache)
 
 
-def _start(memory: Any, cache: Any, prompts: Prompts, beams: Any) -> _State:
+def _start(cache: Any, prompts: Prompts, beams: Any) -> _State:
     batch, room = ops.shape(prompts.tokens)
     rows = ops.arange(batch, dtype="int32")
     blank, zeros = ops.zeros((batch, beams, room), "int32"), ops.zeros((batch, beams), "float32")
@@ -129,7 +136,8 @@ def _start(memory: Any, cache: Any, prompts: Prompts, beams: Any) -> _State:
     running = _Beams(blank + ops.expand_dims(prompts.tokens, 1), scores)
     finished = _Beams(blank + PADDING, zeros + IMPOSSIBLE)
     active = prompts.limits > 0
-    return _State(first_position(prompts), active, running, finished, rows, rows, memory, cache)
+    origins = ops.arange(batch * beams, dtype="int32")
+    return _State(first_position(prompts), active, running, finished, rows, rows, origins, cache)
 
 
 def first_position(prompts: Prompts) -> Tensor:
@@ -154,22 +162,21 @@ def _extend(
     room, beams = ops.shape(state.running.tokens)[2], options.num_beams
     prefixes = ops.reshape(ops.take(state.running.tokens, state.rows, axis=0), (-1, room))
     filled = ops.where(prefixes < 0, rules.filler_id, prefixes)
-    logits, cache = step(filled, state.position, state.memory, state.cache)
-    vocabulary_size = logits.shape[-1]
+    logits, cache = step(Rows(filled, state.position, state.rows, state.origins), state.cache)
 
     owners = ops.arange(ops.shape(prefixes)[0], dtype="int32") // beams
     sentences = ops.take(state.rows, owners, axis=0)
     lengths, limits = (ops.take(x, sentences, axis=0) for x in (lengths, prompts.limits))
     place = Place(prefixes, state.position, lengths, limits, sentences)
-    totals = restrict(logits, place, options, rules)
-    totals = totals + ops.reshape(ops.take(state.running.scores, state.rows, axis=0), (-1, 1))
-    totals = ops.reshape(totals, (-1, beams * vocabulary_size))
     count = (1 + len(rules.end_ids)) * beams
-    scores, best = (ops.take(x, state.slots, axis=0) for x in ops.top_k(totals, count))
-
-    best = ops.cast(best, "int32")  # (batch, count)
-    parents = best // vocabulary_size
-    tokens = best - parents * vocabulary_size
+    totals, ids = best_tokens(logits, count, place, options, rules)
+    some = ops.shape(ids)[1]
+    totals = totals + ops.reshape(ops.take(state.running.scores, state.rows, axis=0), (-1, 1))
+    totals, ids = (
+        ops.take(ops.reshape(x, (-1, beams * some)), state.slots, axis=0) for x in (totals, ids)
+    )
+    scores, best = ops.top_k(totals, count)  # (batch, count)
+    parents, tokens = ops.cast(best, "int32") // some, pick(ids, best)
     here = ops.equal(ops.arange(room, dtype="int32"), state.position + 1)
     extended = ops.where(here, ops.expand_dims(tokens, 2), pick(state.running.tokens, parents))
     return _Beams(extended, scores), parents, tokens, cache
@@ -189,20 +196,14 @@ def _finish(state: _State, candidates: _Beams, ends: Tensor, penalty: Tensor, be
 
 
 def _follow(state: _State, parents: Tensor, beams: Any) -> _State:
-    """Give each beam the cache of its parent, and drop the sentences that are done."""
-    rows, slots, memory = state.rows, state.slots, state.memory
-    previous = slots
+    """Point each beam at the cache of its parent, and drop the sentences that are done."""
+    rows, slots, previous = state.rows, state.slots, state.slots
     if not backend.FIXED_SHAPES:
-        # When all are done, one stays for the sake of its cache.
-        last = ops.equal(ops.arange(ops.shape(slots)[0], dtype="int32"), rows[0])
-        last = ops.logical_and(last, ops.logical_not(ops.any(state.active)))
-        rows = ops.cast(ops.nonzero(ops.logical_or(state.active, last))[0], "int32")
+        rows = ops.cast(ops.nonzero(state.active)[0], "int32")
         previous = ops.take(slots, rows, axis=0)
         slots = ops.maximum(ops.cumsum(ops.cast(state.active, "int32"), axis=0) - 1, 0)
-        memory = _take_rows(memory, previous)
     origins = ops.expand_dims(previous, 1) * beams + ops.take(parents, rows, axis=0)
-    cache = _take_rows(state.cache, ops.reshape(origins, (-1,)))
-    return state._replace(rows=rows, slots=slots, memory=memory, cache=cache)
+    return state._replace(rows=rows, slots=slots, origins=ops.reshape(origins, (-1,)))
 
 
 def _length_penalty(length: Tensor, options: SearchOptions) -> Tensor:
@@ -214,7 +215,3 @@ def _length_penalty(length: Tensor, options: SearchOptions) -> Tensor:
 
 def _possible(scores: Tensor) -> Tensor:
     return scores > IMPOSSIBLE / 2
-
-
-def _take_rows(tensors: Any, rows: Tensor) -> Any:
-    return keras.tree.map_structure(lambda x: ops.take(x, rows, axis=0), tensors)

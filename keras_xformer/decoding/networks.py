@@ -11,7 +11,7 @@ from keras import ops
 
 from keras_xformer.backend import FIXED_SHAPES, Tensor, pick
 from keras_xformer.data.batching import PADDING
-from keras_xformer.decoding.beam_search import Found, Prompts, beam_search, first_position
+from keras_xformer.decoding.beam_search import Found, Prompts, Rows, beam_search, first_position
 from keras_xformer.decoding.rules import SearchRules, is_among
 from keras_xformer.runtime.options import USUAL_NEW_TOKENS, SearchOptions
 from keras_xformer.text.tokenizer import Tokenizer
@@ -35,23 +35,26 @@ def translate(
     prompts = Prompts(_with_room(first, longest), starts, limits)
     source_ids = ops.where(source_ids < 0, rules.filler_id, source_ids)
     if has_cache(network):
-        rows = ops.shape(source_ids)[0] * options.num_beams
-        memory, cache = network.start_decoding(source_ids, rows, longest if FIXED_SHAPES else None)
+        count = ops.shape(source_ids)[0] * options.num_beams
+        memory, cache = network.start_decoding(source_ids, count, longest if FIXED_SHAPES else None)
 
-        def step(prefixes: Tensor, position: Tensor, memory: Any, cache: Any) -> tuple[Tensor, Any]:
-            last = ops.expand_dims(ops.take(prefixes, position, axis=1), 1)
-            logits, cache = network.decode_step(last, position, memory, cache)
+        def step(rows: Rows, cache: Any) -> tuple[Tensor, Any]:
+            last = ops.expand_dims(ops.take(rows.prefixes, rows.position, axis=1), 1)
+            context = memory if FIXED_SHAPES else _take_rows(memory, rows.sentences)
+            cache = _take_rows(cache, rows.origins)
+            logits, cache = network.decode_step(last, rows.position, context, cache)
             return ops.squeeze(logits, 1), cache
     else:
-        memory, cache = source_ids, ()
+        cache = ()
 
-        def step(prefixes: Tensor, position: Tensor, memory: Any, cache: Any) -> tuple[Tensor, Any]:
+        def step(rows: Rows, cache: Any) -> tuple[Tensor, Any]:
+            prefixes, position = rows.prefixes, rows.position
             owners = ops.arange(ops.shape(prefixes)[0], dtype="int32") // options.num_beams
+            sources = ops.take(source_ids, ops.take(rows.sentences, owners, axis=0), axis=0)
             targets = prefixes[:, :-1] if FIXED_SHAPES else prefixes[:, : position + 1]
-            logits = network([ops.take(memory, owners, axis=0), targets], training=False)
-            return ops.take(logits, position, axis=1), cache
+            return ops.take(network([sources, targets], training=False), position, axis=1), cache
 
-    return beam_search(step, memory, cache, prompts, options, rules)
+    return beam_search(step, cache, prompts, options, rules)
 
 
 def generate(
@@ -86,33 +89,56 @@ def generate(
     def window_start(position: Tensor) -> Tensor:
         return ops.maximum(position - context + hop, 0) // hop * hop
 
-    if has_cache(network) and not FIXED_SHAPES:  # Reading a window again changes the shapes.
-        rows = ops.shape(prompt_ids)[0] * options.num_beams
-        cache, count = network.start_decoding(rows), 0
+    beams = ops.shape(prompt_ids)[0] * options.num_beams
+    if has_cache(network) and not FIXED_SHAPES:
+        cache, count = network.start_decoding(beams), 0
         if known is not None:
             count = ops.where(first < context, ops.minimum(ops.shape(known)[2], first), 0)
-            copies = ops.take(ops.expand_dims(known, 1), ops.zeros((rows,), "int32"), axis=1)
-            cache = keras.tree.pack_sequence_as(cache, ops.unstack(copies, known.shape[0]))
+            copies = ops.zeros((beams,), "int32")
+            parts = [
+                ops.take(x, copies, axis=0) for x in ops.split(known[:, :, :count], known.shape[0])
+            ]
+            cache = keras.tree.pack_sequence_as(cache, parts)
 
-        def step(prefixes: Tensor, position: Tensor, memory: Any, cache: Any) -> tuple[Tensor, Any]:
-            start = window_start(position)
+        def step(rows: Rows, cache: Any) -> tuple[Tensor, Any]:
+            position, start = rows.position, window_start(rows.position)
             cached = ops.where(ops.equal(window_start(position - 1), start), position - start, 0)
             cached = ops.where(position > first, cached, count)
-            cache = keras.tree.map_structure(lambda x: x[:, :, :cached], cache)
-            unread = prefixes[:, start + cached : position + 1]
+            # To empty the cache, take none of its rows. A slice would copy it in every step.
+            size = ops.shape(rows.origins)[0]
+            cache = keras.tree.map_structure(
+                lambda x: ops.reshape(x, (size, x.shape[1], cached, x.shape[3])),
+                _take_rows(cache, rows.origins[: size * ops.minimum(cached, 1)]),
+            )
+            unread = rows.prefixes[:, start + cached : position + 1]
             logits, cache = network.decode_step(unread, cached, cache)
+            return logits, cache
+    elif hasattr(network, "fixed_cache") and (room := prompts.tokens.shape[1]) <= context:
+        # Whatever the padded prompts leave in the cache is overwritten before it can be seen.
+        given = ops.repeat(ops.maximum(prompt_ids, 0), options.num_beams, axis=0)
+        cache = network.decode_step(given, 0, network.fixed_cache(beams, room))[1]
+
+        def step(rows: Rows, cache: Any) -> tuple[Tensor, Any]:
+            last = ops.expand_dims(ops.take(rows.prefixes, rows.position, axis=1), 1)
+            logits, cache = network.decode_step(
+                last, rows.position, _take_rows(cache, rows.origins)
+            )
             return logits, cache
     else:
         cache = ()
 
-        def step(prefixes: Tensor, position: Tensor, memory: Any, cache: Any) -> tuple[Tensor, Any]:
-            start = window_start(position)
+        def step(rows: Rows, cache: Any) -> tuple[Tensor, Any]:
+            prefixes, position, start = rows.prefixes, rows.position, window_start(rows.position)
             length = min(context, prefixes.shape[1]) if FIXED_SHAPES else position + 1 - start
             columns = ops.minimum(start + ops.arange(length, dtype="int32"), position)
             logits = network(ops.take(prefixes, columns, axis=1), training=False)
             return ops.take(logits, position - start, axis=1), cache
 
-    return beam_search(step, (), cache, prompts, options, rules)
+    return beam_search(step, cache, prompts, options, rules)
+
+
+def _take_rows(tensors: Any, rows: Tensor) -> Any:
+    return keras.tree.map_structure(lambda x: ops.take(x, rows, axis=0), tensors)
 
 
 def has_cache(network: keras.Model) -> bool:

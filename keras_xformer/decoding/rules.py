@@ -54,7 +54,7 @@ def is_among(tokens: Tensor, ids: Sequence[int]) -> Tensor:
 def restrict(logits: Tensor, place: Place, options: SearchOptions, rules: SearchRules) -> Tensor:
     """What each token would add to its beam's score: its log-probability, or `IMPOSSIBLE`."""
     prefixes, position = place.prefixes, place.position
-    logits, size = ops.cast(logits, "float32"), logits.shape[-1]
+    size = logits.shape[-1]
     plain = ops.log_softmax(logits)
     ids = ops.arange(size, dtype="int32")
     lengths = ops.expand_dims(place.lengths, 1)
@@ -75,19 +75,25 @@ def restrict(logits: Tensor, place: Place, options: SearchOptions, rules: Search
         return _ban(fresh, ops.not_equal(ids, sample(fresh, position, place.sentences, options)))
 
     chosen = when(options.do_sample > 0, draw, fresh)
-    last = ops.shape(prefixes)[1] - 1  # Under XLA, finished rows run on past their room.
-    given = ops.expand_dims(ops.take(prefixes, ops.minimum(position + 1, last), axis=1), 1)
-    scored = ops.logical_and(given >= 0, lengths > 0)
-    if rules.forced_first_id is not None:
-        given = ops.where(ops.equal(lengths, 1), rules.forced_first_id, given)
-    if rules.forced_last_id is not None:
-        given = ops.where(lengths >= ops.expand_dims(place.limits, 1), rules.forced_last_id, given)
+    given, scored = forced_tokens(place, rules)
 
     def follow() -> Tensor:
         forced = _ban(plain * ops.cast(scored, "float32"), ops.not_equal(ids, given))
         return ops.where(given >= 0, forced, chosen)
 
     return when(ops.any(given >= 0), follow, chosen)
+
+
+def forced_tokens(place: Place, rules: SearchRules) -> tuple[Tensor, Tensor]:
+    """`(rows, 1)` each: the token that must come next or `PADDING`, and whether it is scored."""
+    last = ops.shape(place.prefixes)[1] - 1  # Under XLA, finished rows run on past their room.
+    given = ops.take(place.prefixes, ops.minimum(place.position + 1, last), axis=1)
+    scored = ops.logical_and(given >= 0, place.lengths > 0)
+    if rules.forced_first_id is not None:
+        given = ops.where(ops.equal(place.lengths, 1), rules.forced_first_id, given)
+    if rules.forced_last_id is not None:
+        given = ops.where(place.lengths >= place.limits, rules.forced_last_id, given)
+    return ops.expand_dims(given, 1), ops.expand_dims(scored, 1)
 
 
 def _ban(scores: Tensor, banned: Tensor) -> Tensor:

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import onnx
 import onnx_ir as ir
 import tensorflow as tf
 from tf2onnx import optimizer, tf_loader, tfonnx
 
 from keras_xformer import __version__
-from keras_xformer.exporting import onnx_passes
+from keras_xformer.exporting import onnx_graph
+from keras_xformer.exporting.onnx_graph import repairs
 from keras_xformer.exporting.program import ExportError, Program
 from keras_xformer.exporting.saved_model import all_nodes, tensor_spec
 from keras_xformer.runtime.manifest import MANIFEST, write_manifest
@@ -40,13 +40,13 @@ def write_onnx(program: Program, path: Path) -> None:
         f"{w.path}:{i}": v
         for i, (w, v) in enumerate(zip(program.weights, program.weight_values(), strict=True))
     }
-    model = ir.from_proto(_convert(program, weights))
-    onnx_passes.check_operators(model)
+    model = _convert(program, weights)
+    repairs.check_operators(model)
     values = {value.name: value for value in model.graph.inputs}
     for name, weight in weights.items():
         _attach(model.graph, values[name], weight)
         model.graph.inputs.remove(values[name])
-    onnx_passes.tidy(model)
+    onnx_graph.tidy(model)
 
     for spec in program.inputs:
         values[spec.name].shape = ir.Shape(spec.shape)
@@ -56,8 +56,13 @@ def write_onnx(program: Program, path: Path) -> None:
         output.shape = ir.Shape(shape)
     model.producer_name, model.producer_version = "keras_xformer", __version__
     model.metadata_props.update({MANIFEST: write_manifest(**program.manifest), **program.files})
+    save_onnx(model, path)
 
-    too_large = sum(weight.nbytes for weight in weights.values()) > MAX_EMBEDDED_BYTES
+
+def save_onnx(model: ir.Model, path: Path) -> None:
+    """Write one file or, if the weights are too large for that, two."""
+    tensors = (value.const_value for value in model.graph.initializers.values())
+    too_large = sum(x.nbytes for x in tensors if x is not None) > MAX_EMBEDDED_BYTES
     ir.save(model, path, "protobuf", external_data=f"{path.name}.data" if too_large else None)
 
 
@@ -66,7 +71,7 @@ def _attach(graph: ir.Graph, value: ir.Value, array: Any) -> None:
     graph.register_initializer(value)
 
 
-def _convert(program: Program, weights: dict[str, Any]) -> onnx.ModelProto:
+def _convert(program: Program, weights: dict[str, Any]) -> ir.Model:
     """Its inputs are the program's, then `weights`, to which large constants are added here."""
     names = [spec.name for spec in program.inputs]
 
@@ -100,10 +105,26 @@ def _convert(program: Program, weights: dict[str, Any]) -> onnx.ModelProto:
                     tensors_to_rename=renames,
                 )
             converted = optimizer.optimize_graph(converted, False, _OPTIMIZERS)
-            proto: onnx.ModelProto = converted.make_model(program.model.name)
+            model = ir.from_proto(converted.make_model(program.model.name))
+            _note_shapes(model.graph, converted)
     except Exception as error:  # tf2onnx raises errors of every type.
         raise ExportError(f"The model cannot be converted to ONNX: {error}") from error
-    return proto
+    assert isinstance(model, ir.Model)
+    return model
+
+
+def _note_shapes(graph: ir.Graph, converted: Any) -> None:
+    """Give each value the type and the sizes that tf2onnx has for it, but does not write."""
+    for node in graph:
+        for value in node.outputs:
+            shape, dtype = converted.get_shape(value.name), converted.get_dtype(value.name)
+            if dtype and not value.is_graph_output():
+                value.dtype = ir.DataType(dtype)
+                value.shape = (
+                    None if shape is None else ir.Shape([x if x >= 0 else None for x in shape])
+                )
+        for name, body in converted.contained_graphs.get(node.name, {}).items():
+            _note_shapes(node.attributes[name].as_graph(), body)
 
 
 def _graph_def(traced: Any) -> Any:

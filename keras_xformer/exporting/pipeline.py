@@ -2,6 +2,8 @@
 
 import os
 import sys
+import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +24,8 @@ def export(
     *,
     input_signature: Any = None,
     include_tokenizer: bool = True,
+    quantize: str | None = None,
+    sample: Sequence[Any] | None = None,
     verbose: bool | None = None,
 ) -> None:
     """Export any Keras model, with dynamic batch and length, in float32 and with dropout off.
@@ -38,6 +42,10 @@ def export(
             as the inputs are. By default it is inferred.
         include_tokenizer: False leaves the text operators out of a SavedModel, so that plain
             TensorFlow loads it. It then takes ids.
+        quantize: `"int8"` gives a task's ONNX file eight-bit weights. How well that agrees with
+            float32 is measured, and reported on standard error.
+        sample: Texts like those it will be given, for choosing the scales and for that report.
+            By default, a dozen English sentences.
         verbose: Whether to describe the result on standard error.
 
     Raises:
@@ -53,12 +61,24 @@ def export(
     if isinstance(model, Task) and input_signature is not None:
         raise ValueError("A task's inputs are fixed: leave `input_signature` out.")
 
-    if backend.NAME == "tensorflow":
-        _export(model, Path(filepath), format, input_signature, include_tokenizer)
-    else:
-        from keras_xformer.exporting.delegate import export_on_tensorflow
+    if quantize not in (None, "int8"):
+        raise ValueError(f"`quantize` must be 'int8', not {quantize!r}.")
+    if quantize and not (format == "onnx" and isinstance(model, Task)):
+        raise ValueError("`quantize` applies to the ONNX files of tasks only.")
+    if sample is not None and (not quantize or isinstance(sample, str)):
+        raise ValueError("`sample` must be a list of texts, and goes with `quantize`.")
 
-        export_on_tensorflow(model, Path(filepath), format, input_signature, include_tokenizer)
+    write = _export
+    if backend.NAME != "tensorflow":
+        from keras_xformer.exporting.delegate import export_on_tensorflow as write
+    if quantize:
+        from keras_xformer.exporting.int8 import write_int8
+
+        with staged(filepath) as draft, tempfile.TemporaryDirectory(dir=draft.parent) as folder:
+            write(model, Path(folder, "float32.onnx"), format, None, include_tokenizer)
+            write_int8(Path(folder, "float32.onnx"), draft, None if sample is None else [*sample])
+    else:
+        write(model, Path(filepath), format, input_signature, include_tokenizer)
     if verbose:
         print(f"Exported {filepath}, and checked it against the model.", file=sys.stderr)
 

@@ -36,13 +36,16 @@ def attend(
     scores = ops.cast(scores, "float32")  # (batch, heads, length, key_length)
     if bias is not None:
         scores = scores + ops.cast(bias, "float32")
-    if mask is None:
-        weights = _softmax(scores)
-    else:
+    if mask is not None:
         allowed = ops.cast(mask, "float32")
-        weights = _softmax(scores + (1.0 - allowed) * IMPOSSIBLE) * allowed
+        scores = scores + (1.0 - allowed) * IMPOSSIBLE
+    weights = _softmax(scores)
     dropped = dropout(ops.cast(weights, values.dtype))
-    return _regroup(ops.matmul(_regroup(dropped, key_heads), values), heads), weights
+    outputs = _regroup(ops.matmul(_regroup(dropped, key_heads), values), heads)
+    if mask is None:
+        return outputs, weights
+    attends = ops.max(allowed, axis=3, keepdims=True)
+    return outputs * ops.cast(attends, outputs.dtype), weights * attends
 
 
 def _regroup(x: Tensor, heads: int) -> Tensor:

@@ -232,7 +232,9 @@ class MultiHeadSelfAttention(WithParts, _MultiHead):
                     "change the outputs of earlier ones."
                 )
             memory = write(cache, memory, position)
-        if self.use_causal_mask:
+        # One new token sees all of a cache that has no room to spare.
+        sees_all = type(cache) is KeyValues and inputs.shape[1] == 1
+        if self.use_causal_mask and not sees_all:
             mask = merge_masks(mask, causal_mask(inputs, memory.keys, position))
         bias = self.positions and self.positions.bias(queries, memory.keys, position)
         outputs, weights = self._attend(queries, memory, mask, training, bias)

@@ -77,8 +77,12 @@ class DecoderPasses(_Passes):
         x, mask = self._embed_target(ids, training), self._target_mask(ids)
         return self._logits(self.decoder(x, inputs_mask=mask, training=training))
 
-    def start_decoding(self, rows: int | Tensor, capacity: int | None = None) -> Any:
-        """The empty cache for `decode_step`: one that grows, or one for `capacity` tokens."""
+    def start_decoding(self, rows: int | Tensor) -> Any:
+        """The empty cache for `decode_step`."""
+        return self.decoder.empty_cache(rows)
+
+    def fixed_cache(self, rows: int | Tensor, capacity: int) -> Any:
+        """The same with room for `capacity` tokens, for when shapes must not change."""
         return self.decoder.empty_cache(rows, capacity)
 
     def decode_step(self, ids: Tensor, position: int | Tensor, cache: Any) -> tuple[Tensor, Any]:

@@ -68,7 +68,8 @@ class SearchMethods(TextMethods):
         results: list[Any] = [None] * len(rows)
         done = 0
         for indices, ids in batches(rows, batch_size, progress):
-            outputs = self._run(ids, options._replace(first_row=done * options.do_sample))
+            first_row = (options.first_row + done) * options.do_sample
+            outputs = self._run(ids, options._replace(first_row=first_row))
             found = list(map(result, outputs["sequences"].tolist(), outputs["scores"].tolist()))
             for row, index in enumerate(indices):
                 results[index] = (

@@ -8,7 +8,8 @@ from keras import ops
 from support import array, normal
 
 from keras_xformer.decoding.beam_search import Prompts, beam_search
-from keras_xformer.decoding.rules import SearchRules
+from keras_xformer.decoding.candidates import best_tokens
+from keras_xformer.decoding.rules import Place, SearchRules
 from keras_xformer.runtime.options import SearchOptions
 
 START, END, WORDS, SIZE, STATES = 1, 2, (3, 4, 5), 6, 101
@@ -21,16 +22,17 @@ TABLE = 1.5 * normal(6, STATES, SIZE)
 def search(limits, **options):
     options = SearchOptions(**options)
 
-    def step(prefixes, position, sentences, hashes):
-        hashes = (hashes * 7 + ops.take(prefixes, position, axis=1)) % STATES
-        rows = ops.repeat(sentences, options.num_beams) * STATES + hashes
-        return ops.take(TABLE.reshape(-1, SIZE), rows, axis=0), hashes
+    def step(rows, hashes):
+        hashes = ops.take(hashes, rows.origins, axis=0)
+        hashes = (hashes * 7 + ops.take(rows.prefixes, rows.position, axis=1)) % STATES
+        places = ops.repeat(rows.sentences, options.num_beams) * STATES + hashes
+        return ops.take(TABLE.reshape(-1, SIZE), places, axis=0), hashes
 
     sentences = ops.arange(len(limits), dtype="int32")
     hashes = ops.zeros((len(limits) * options.num_beams,), "int32")
     tokens = ops.array([[START] + [-1] * max(1, *limits)] * len(limits), "int32")
     prompts = Prompts(tokens, ops.ones_like(sentences), ops.array(limits, "int32"))
-    found = beam_search(step, sentences, hashes, prompts, options, SearchRules())
+    found = beam_search(step, hashes, prompts, options, SearchRules())
     sequences, scores = map(array, found[:2])
     return [tuple(np.trim_zeros(row, "b")) for row in sequences], scores
 
@@ -89,3 +91,21 @@ def test_sentences_that_finish_early_leave_the_others_alone():
         assert alone[-1] == sequences[sentence]
         expected = total(sentence, alone[-1]) / len(alone[-1])
         assert scores[sentence] == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.parametrize("size", [2048, 2111])
+@pytest.mark.parametrize("count", [2, 40])
+def test_ranking_by_blocks_finds_the_best_tokens(size, count):
+    logits = normal(3, size)
+    logits[0, -5:] += 9  # All of the best in one block, which may be the short last one.
+    logits[1, :3] += 9  # The best are banned, or end too early.
+    zeros = ops.zeros((3,), "int32")
+    place = Place(ops.full((3, 2), -1, "int32"), 0, zeros + 1, zeros + 9, zeros)
+    found = best_tokens(
+        ops.array(logits), count, place, SearchOptions(min_new_tokens=1), SearchRules()
+    )
+    expected = logits - np.log(np.exp(logits).sum(axis=1, keepdims=True))
+    for scores, ids, row in zip(*map(array, found), expected, strict=True):
+        best = np.argsort(-scores, kind="stable")[:count]
+        assert ids[best].tolist() == (3 + np.argsort(-row[3:])[:count]).tolist()
+        np.testing.assert_allclose(scores[best], row[ids[best]], atol=1e-5)

@@ -14,7 +14,8 @@ from support import ROOT, assert_close, randomize, run, run_code, small_translat
 from support import tokenizer as small_tokenizer
 
 import keras_xformer as kx
-from keras_xformer.exporting import ExportError, onnx_file, onnx_passes
+from keras_xformer.exporting import ExportError, onnx_file
+from keras_xformer.exporting.onnx_graph import repairs
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -204,7 +205,7 @@ def test_a_wrong_conversion_is_caught_and_replaces_nothing(tmp_path, folder, mod
     def sabotage(graph):
         next(node for node in graph.graph.all_nodes() if node.op_type == "Relu").op_type = "Tanh"
 
-    monkeypatch.setattr(onnx_passes, "expand_operators", sabotage)
+    monkeypatch.setattr(repairs, "expand_operators", sabotage)
     shutil.copy(folder / "m.onnx", tmp_path)
     with pytest.raises(ExportError, match="disagrees"):
         model.export(tmp_path / "m.onnx")

@@ -1,0 +1,154 @@
+"""Us and our peers behind one interface, from text to text. `serving.py` runs each in a process.
+
+    python benchmarks/engines.py ENGINE MODEL WORK_FOLDER THREADS
+
+It reads one JSON request on each line, and answers with the results, the time and its peak memory.
+"""
+
+import json
+import os
+import resource
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+
+MODELS = {
+    "t5-small": "google-t5/t5-small",
+    "distilgpt2": "distilbert/distilgpt2",
+    "smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "minilm": "sentence-transformers/all-MiniLM-L6-v2",
+}
+
+
+def in_sorted_batches(run, texts, lengths, size):
+    order, results = np.argsort(lengths)[::-1], [None] * len(texts)
+    for start in range(0, len(texts), size):
+        part = order[start : start + size]
+        for index, result in zip(part, run([texts[i] for i in part]), strict=True):
+            results[index] = result
+    return results
+
+
+def ours(model):
+    def run(texts, batch_size, beams=None, least=0, most=0):
+        if model.task == "embed":
+            return model.embed(texts, batch_size=batch_size).tolist()
+        options = {"num_beams": beams, "min_new_tokens": least, "max_new_tokens": most}
+        return getattr(model, model.task)(texts, batch_size=batch_size, **options)
+
+    return run
+
+
+def onnx(name, work, threads, suffix=""):
+    import keras_xformer as kx
+
+    return ours(kx.load(work / f"{name}{suffix}.onnx", threads=threads))
+
+
+def keras(name, work, threads):
+    os.environ["TF_ENABLE_ONEDNN_OPTS"] = "1"
+    os.environ["TF_NUM_INTRAOP_THREADS"] = str(threads)
+    import keras_xformer as kx
+
+    return ours(kx.from_pretrained(MODELS[name]))
+
+
+def ctranslate2(name, work, threads, compute_type="float32"):
+    import ctranslate2
+    from tokenizers import Tokenizer
+
+    folder = work / f"{name}.ctranslate2"
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    kind = ctranslate2.Translator if name == "t5-small" else ctranslate2.Generator
+    model = kind(str(folder), compute_type=compute_type, intra_threads=threads)
+
+    def run(texts, batch_size, beams, least, most):
+        rows = [encoding.tokens for encoding in tokenizer.encode_batch(texts)]
+        options = {"max_batch_size": batch_size, "beam_size": beams}
+        if name == "t5-small":
+            found = model.translate_batch(rows, max_decoding_length=most, **options)
+            ids = [[*map(tokenizer.token_to_id, x.hypotheses[0])] for x in found]
+        else:
+            options |= {"min_length": least, "max_length": most, "include_prompt_in_result": False}
+            ids = [x.sequences_ids[0] for x in model.generate_batch(rows, **options)]
+        return tokenizer.decode_batch(ids)
+
+    return run
+
+
+def transformers(name, work, threads):
+    import torch
+    import transformers
+
+    torch.set_num_threads(threads)
+    translating = name == "t5-small"
+    auto = transformers.AutoModelForSeq2SeqLM if translating else transformers.AutoModelForCausalLM
+    model = auto.from_pretrained(MODELS[name], dtype=torch.float32)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(MODELS[name])
+    if not translating:
+        tokenizer.padding_side, tokenizer.pad_token = "left", tokenizer.eos_token
+
+    def run(texts, batch_size, beams, least, most):
+        def batch(part):
+            inputs = tokenizer(part, padding=True, return_tensors="pt")
+            ids = model.generate(
+                **inputs, num_beams=beams, min_new_tokens=least, max_new_tokens=most
+            )
+            new = ids if translating else ids[:, inputs.input_ids.shape[1] :]
+            return tokenizer.batch_decode(new, skip_special_tokens=True)
+
+        return in_sorted_batches(batch, texts, [*map(len, tokenizer(texts).input_ids)], batch_size)
+
+    return run
+
+
+def published(name, work, threads):
+    """onnxruntime on the ONNX file that Xenova publishes, given batches sorted by tokens."""
+    import onnxruntime
+    from huggingface_hub import hf_hub_download
+    from tokenizers import Tokenizer
+
+    settings = onnxruntime.SessionOptions()
+    settings.intra_op_num_threads = threads
+    path = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    session = onnxruntime.InferenceSession(path, settings)
+    tokenizer = Tokenizer.from_file(hf_hub_download(MODELS[name], "tokenizer.json"))
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
+
+    def batch(rows):
+        ids = np.array([row + [0] * (len(rows[0]) - len(row)) for row in rows])
+        mask = (ids > 0).astype(np.int64)
+        feeds = {"input_ids": ids, "attention_mask": mask, "token_type_ids": 0 * ids}
+        sums = (mask[:, None].astype(np.float32) @ session.run(None, feeds)[0])[:, 0]
+        return (sums / np.linalg.norm(sums, axis=1, keepdims=True)).tolist()
+
+    def run(texts, batch_size):
+        rows = [encoding.ids for encoding in tokenizer.encode_batch_fast(texts)]
+        return in_sorted_batches(batch, rows, [*map(len, rows)], batch_size)
+
+    return run
+
+
+ENGINES = {
+    "onnx": onnx,
+    "onnx-int8": lambda *arguments: onnx(*arguments, ".int8"),
+    "keras": keras,
+    "ctranslate2": ctranslate2,
+    "ctranslate2-int8": lambda *arguments: ctranslate2(*arguments, "int8"),
+    "transformers": transformers,
+    "published": published,
+}
+
+if __name__ == "__main__":
+    engine, name, work, threads = sys.argv[1:]
+    run = ENGINES[engine](name, Path(work), int(threads))
+    for line in sys.stdin:
+        request = json.loads(line)
+        began = time.perf_counter()
+        results = run(**request)
+        seconds = time.perf_counter() - began
+        megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000
+        print(json.dumps({"results": results, "seconds": seconds, "peak": megabytes}), flush=True)

@@ -1,0 +1,109 @@
+"""Turning a verified ONNX file into its int8 form, and measuring what that costs."""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import onnx_ir as ir
+
+from keras_xformer.exporting.onnx_file import save_onnx
+from keras_xformer.exporting.onnx_graph.editing import merge_duplicates
+from keras_xformer.exporting.onnx_graph.quantization import add_probes, quantize
+from keras_xformer.runtime.exported import open_export
+from keras_xformer.runtime.manifest import MANIFEST, read_manifest, write_manifest
+from keras_xformer.text.subwords import is_blank
+
+MAX_SAMPLES = 200
+_CALIBRATION_SAMPLES = 16
+_NEW_TOKENS = 24  # Of a language model, whose texts part for good at the first difference.
+
+_USUAL_SAMPLES = """\
+The cat got fat.
+Why was my card declined at the station this morning?
+On 14 March, the council of Lisbon approved a budget of 1.3 billion euros.
+I loved the first half, but the ending made no sense at all.
+Water boils at a lower temperature high in the mountains, so pasta takes longer to cook.
+Please send the report to the Toronto office before Friday.
+Two children are playing with a red ball on the beach.
+"We did not expect this result," the minister told reporters.
+Researchers at the University of Nairobi have found a new kind of frog.
+Turn left after the bridge, and then follow the river for about two miles.
+Shares fell by 4% after the company warned of lower profits.
+What a wonderful surprise!
+""".splitlines()
+
+
+def write_int8(source: Path, path: Path, samples: Sequence[Any] | None) -> None:
+    """Quantise the task in the float32 file `source`, and report on standard error."""
+    given = [x for x in samples or () if not (isinstance(x, str) and is_blank(x))][:MAX_SAMPLES]
+    if samples is not None and not given:
+        raise ValueError("The `sample` holds no text.")
+    texts = given or _USUAL_SAMPLES
+    inputs = _product_inputs(source, texts[:_CALIBRATION_SAMPLES])
+    model = ir.load(source)
+    kept = quantize(model, inputs)
+    merge_duplicates(model)
+    ir.passes.common.RemoveUnusedNodesPass()(model)
+    fields = read_manifest(model.metadata_props[MANIFEST]) | {"quantized": "int8"}
+    model.metadata_props[MANIFEST] = write_manifest(**fields)
+    save_onnx(model, path)
+    del model
+    verdict = _agreement(*(_answers(open_export(file), texts) for file in (source, path)))
+    share = _size(path) / _size(source)
+    print(
+        f"In int8 it is {share:.0%} of the size, with {kept} sensitive matrices left in float32. "
+        f"On {len(texts)} {'of your' if given else 'built-in English'} texts, {verdict}.",
+        file=sys.stderr,
+    )
+
+
+def _product_inputs(source: Path, texts: Sequence[Any]) -> dict[str, Any]:
+    model, probed = ir.load(source), source.with_name("probed.onnx")
+    collect = add_probes(model)
+    save_onnx(model, probed)
+    exported: Any = open_export(probed)
+    run, runs = exported.engine.run, []
+
+    def recording(feeds: Any) -> Any:
+        outputs = run(feeds)
+        runs.append({name: x[:: len(x) // 64 + 1].copy() for name, x in outputs.items()})
+        return {name: outputs[name] for name in exported.output_axes}
+
+    exported.engine.run = recording
+    _answers(exported, texts, batch_size=1)  # So that no row is padding.
+    return collect(runs)
+
+
+def _answers(exported: Any, texts: Sequence[Any], **options: Any) -> Any:
+    if exported.task == "generate":
+        options |= {"max_new_tokens": _NEW_TOKENS}
+    if "sequences" in exported.output_axes:
+        options |= {"do_sample": False}
+    return getattr(exported, exported.task)(texts, **options)
+
+
+def _agreement(exact: Any, found: Any) -> str:
+    if not isinstance(exact, list):
+        sizes = ((exact**2).sum(axis=1) * (found**2).sum(axis=1)) ** 0.5
+        cosines = (exact * found).sum(axis=1) / sizes
+        return f"the cosine with float32 is {cosines.mean():.4f}, and {cosines.min():.4f} at worst"
+
+    def unscored(answer: Any) -> Any:
+        if isinstance(answer, list):
+            return [*map(unscored, answer)]
+        return answer if isinstance(answer, str) else answer[:-1]
+
+    same = sum(unscored(a) == unscored(b) for a, b in zip(exact, found, strict=True))
+    verdict = f"{same} answers are those of float32"
+    if isinstance(exact[0], str):
+        import sacrebleu
+
+        verdict += (
+            f", and the chrF against them is {sacrebleu.corpus_chrf(found, [exact]).score:.1f}"
+        )
+    return verdict
+
+
+def _size(path: Path) -> int:
+    return sum(file.stat().st_size for file in (path, Path(f"{path}.data")) if file.exists())

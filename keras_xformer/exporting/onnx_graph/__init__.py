@@ -1,0 +1,33 @@
+"""Small passes over the graph that tf2onnx gives. None changes what it computes."""
+
+import onnx_ir as ir
+from onnx_ir.passes import common
+
+from keras_xformer.exporting.onnx_graph import fusions, loops, repairs, selections, shapes
+from keras_xformer.exporting.onnx_graph.editing import merge_duplicates
+
+# In this order: each finds its patterns in what the earlier ones leave.
+SPEEDUPS = (
+    loops.drop_unchanging_state,
+    merge_duplicates,
+    selections.restore_where,
+    shapes.simplify_shapes,
+    merge_duplicates,
+    fusions.fuse_norms,
+    fusions.fuse_gelu,
+    fusions.fuse_products,
+    loops.hoist_invariants,
+)
+
+
+def tidy(model: ir.Model) -> None:
+    """Apply all passes, to a model whose values carry the shapes that TensorFlow knew."""
+    common.IdentityEliminationPass()(model)
+    repairs.allow_empty_reshapes(model)
+    for speedup in SPEEDUPS:
+        speedup(model)
+        common.RemoveUnusedNodesPass()(model)
+    repairs.forget_inner_shapes(model)
+    common.OutputFixPass()(model)
+    common.RemoveUnusedOpsetsPass()(model)
+    common.NameFixPass()(model)

@@ -1,0 +1,48 @@
+"""Repairs to the graph that tf2onnx gives."""
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from keras_xformer.exporting.program import ExportError
+
+
+def check_operators(model: ir.Model) -> None:
+    """Replace what has a standard equivalent, and name whatever else ONNX lacks."""
+    expand_operators(model)
+    opset = model.opset_imports[""]
+    used = {node.op_type for node in model.graph.all_nodes()}
+    unknown = {name for name in used if not onnx.defs.has(name, opset)}
+    if unknown:
+        raise ExportError(
+            f"These operators cannot be converted to ONNX: {', '.join(sorted(unknown))}. "
+            "Compute that part another way, or export a SavedModel."
+        )
+
+
+def expand_operators(model: ir.Model) -> None:
+    """Spell out two that Keras's activations use: `1 - erf(x)` and `exp(x) - 1`."""
+    for node in list(model.graph.all_nodes()):
+        if node.op_type in ("Erfc", "Expm1") and node.graph is not None:
+            one = ir.node("Constant", [], {"value": ir.tensor(np.float32(1))})
+            inner = ir.node(node.op_type[:3], node.inputs)
+            terms = [one.outputs[0], inner.outputs[0]]
+            difference = ir.node("Sub", terms if node.op_type == "Erfc" else terms[::-1])
+            ir.convenience.replace_nodes_and_values(
+                node.graph, node, [node], [one, inner, difference], node.outputs, difference.outputs
+            )
+
+
+def allow_empty_reshapes(model: ir.Model) -> None:
+    """A size of 0 means empty in TensorFlow, but "keep this axis" in ONNX by default."""
+    for node in model.graph.all_nodes():
+        if node.op_type == "Reshape":
+            node.attributes["allowzero"] = ir.AttrInt64("allowzero", 1)
+
+
+def forget_inner_shapes(model: ir.Model) -> None:
+    """A runtime infers them itself, and would trust any that a pass has left stale."""
+    for node in model.graph.all_nodes():
+        for value in node.outputs:
+            if not value.is_graph_output():
+                value.type = value.shape = None
