@@ -7,7 +7,7 @@ It reads one JSON request on each line, and answers with the results, the time a
 
 import json
 import os
-import resource
+import re
 import sys
 import time
 from pathlib import Path
@@ -150,5 +150,8 @@ if __name__ == "__main__":
         began = time.perf_counter()
         results = run(**request)
         seconds = time.perf_counter() - began
-        megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000
+        # Unlike `getrusage`, this does not count what the parent process held.
+        megabytes = (
+            int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1000
+        )
         print(json.dumps({"results": results, "seconds": seconds, "peak": megabytes}), flush=True)

@@ -21,13 +21,16 @@ def chat(model: str, system: str | None, threads: int | None, **options: Any) ->
     /clear forgets the conversation, and /exit or Ctrl-D ends it. Ctrl-C cuts a reply short.
     """
     from keras_xformer.cli.display import say, write
+    from keras_xformer.runtime.generation import ConversationTooLongError
     from keras_xformer.text.chat import ChatFormat
 
     loaded = load_task(model, threads)
     if loaded.task != "generate":
         raise ValueError(f"{model} is a model for '{loaded.task}', and cannot chat.")
     ChatFormat(loaded.tokenizer)
-    loaded.set_search_options(**options)
+    if (options.pop("num_beams") or 1) > 1:
+        raise ValueError("A chat streams its replies, so `num_beams` must be 1.")
+    loaded.set_search_options(**options, num_beams=1)
     opening = [{"role": "system", "content": system}] if system else []
     history: list[dict[str, str]] = []
     for line in _turns():
@@ -35,10 +38,15 @@ def chat(model: str, system: str | None, threads: int | None, **options: Any) ->
             history.clear()
             say("The conversation is forgotten.")
             continue
-        history.append({"role": "user", "content": line})
+        try:
+            history, pieces = _reply(loaded, opening, [*history, {"role": "user", "content": line}])
+        except ConversationTooLongError as error:
+            say(str(error))
+            write("\n")
+            continue
         reply = ""
         try:
-            for piece in _reply(loaded, opening, history):
+            for piece in pieces:
                 write(piece)
                 reply += piece
         except KeyboardInterrupt:
@@ -64,17 +72,20 @@ def _turns() -> Iterator[str]:
             yield line.strip()
 
 
-def _reply(model: Any, opening: list[Any], history: list[Any]) -> Iterator[str]:
-    """The oldest turns leave `history` until it fits the context."""
+def _reply(model: Any, opening: list[Any], history: list[Any]) -> tuple[list[Any], Iterator[str]]:
+    """As much of `history` as fits the context, and the pieces of the reply to it."""
     from keras_xformer.cli.display import say
     from keras_xformer.runtime.generation import ConversationTooLongError
 
+    kept = history
     while True:
         try:
-            pieces: Iterator[str] = model.chat(opening + history, stream=True)
-            return pieces
+            pieces = model.chat(opening + kept, stream=True)
         except ConversationTooLongError:
-            if len(history) == 1:
+            if len(kept) == 1:
                 raise
-            del history[:2]
-            say("The context is full, so the oldest exchange is forgotten.")
+            kept = kept[2:]
+            continue
+        if kept is not history:
+            say("The context is full, so the oldest turns are forgotten.")
+        return kept, pieces

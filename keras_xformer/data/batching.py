@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 # A batch of sequences longer than this has fewer rows, so that its memory stays bounded.
-TOKENS_PER_ROW = 64
+# Training keeps every layer's outputs, and so has the lower limit.
+TOKENS_PER_ROW, TOKENS_PER_INFERENCE_ROW = 64, 128
 
 # Stands for no token in the ids that text methods and searches pass around. Any real id can be a
 # token: in GPT-2, 0 is "!".
@@ -36,11 +37,11 @@ def pad(
     return rows
 
 
-def rows_for(length: int, batch_size: int) -> int:
+def rows_for(length: int, batch_size: int, usual: int = TOKENS_PER_ROW) -> int:
     """How many sequences of `length` tokens make a batch."""
     if not (isinstance(batch_size, Integral) and batch_size > 0):
         raise ValueError(f"`batch_size` must be a positive integer, but is {batch_size!r}.")
-    return max(1, min(batch_size, batch_size * TOKENS_PER_ROW // max(length, 1)))
+    return max(1, min(batch_size, batch_size * usual // max(length, 1)))
 
 
 def longest_first(lengths: Sequence[int], batch_size: int) -> Iterator[list[int]]:
@@ -48,7 +49,7 @@ def longest_first(lengths: Sequence[int], batch_size: int) -> Iterator[list[int]
     order = sorted(range(len(lengths)), key=lambda i: -lengths[i])
     start = 0
     while start < len(order):
-        stop = start + rows_for(lengths[order[start]], batch_size)
+        stop = start + rows_for(lengths[order[start]], batch_size, TOKENS_PER_INFERENCE_ROW)
         yield order[start:stop]
         start = stop
 

@@ -35,13 +35,13 @@ def read_conversations(
             record = json.loads(line)
         except json.JSONDecodeError:
             raise ValueError(f"{name} is not a JSON object on one line.") from None
-        messages = _renamed(record).get("messages") if isinstance(record, dict) else record
-        conversations.append(checked_messages(messages, name, with_reply=True))
+        conversations.append(checked_messages(record, name, with_reply=True))
     return conversations
 
 
 def checked_messages(messages: Any, name: str, with_reply: bool = False) -> list[Message]:
     """The messages under our names. `with_reply` asks for one from the assistant."""
+    messages = _renamed(messages).get("messages") if isinstance(messages, Mapping) else messages
     if isinstance(messages, str) or not isinstance(messages, Sequence) or not messages:
         raise ValueError(
             f'{name} needs "messages": a list like [{{"role": "user", "content": "Hello"}}].'

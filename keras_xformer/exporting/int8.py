@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import onnx_ir as ir
+from onnx_ir.passes import common
 
 from keras_xformer.exporting.onnx_file import save_onnx
 from keras_xformer.exporting.onnx_graph.editing import merge_duplicates
@@ -44,7 +45,7 @@ def write_int8(source: Path, path: Path, samples: Sequence[Any] | None) -> None:
     model = ir.load(source)
     kept = quantize(model, inputs)
     merge_duplicates(model)
-    ir.passes.common.RemoveUnusedNodesPass()(model)
+    common.RemoveUnusedNodesPass()(model)
     fields = read_manifest(model.metadata_props[MANIFEST]) | {"quantized": "int8"}
     model.metadata_props[MANIFEST] = write_manifest(**fields)
     save_onnx(model, path)

@@ -8,6 +8,7 @@ from typing import Any
 
 import onnx_ir as ir
 import tensorflow as tf
+from onnx_ir.passes import common
 from tf2onnx import optimizer, tf_loader, tfonnx
 
 from keras_xformer import __version__
@@ -61,6 +62,7 @@ def write_onnx(program: Program, path: Path) -> None:
 
 def save_onnx(model: ir.Model, path: Path) -> None:
     """Write one file or, if the weights are too large for that, two."""
+    common.NameFixPass()(model)
     tensors = (value.const_value for value in model.graph.initializers.values())
     too_large = sum(x.nbytes for x in tensors if x is not None) > MAX_EMBEDDED_BYTES
     ir.save(model, path, "protobuf", external_data=f"{path.name}.data" if too_large else None)

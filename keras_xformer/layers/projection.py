@@ -36,8 +36,10 @@ class Projection(keras.layers.Dense):
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
         if not self.lora_enabled:
             return super().call(inputs)
-        narrow = ops.matmul(inputs, self.lora_kernel_a) * (self.lora_alpha / self.lora_rank)
-        outputs = ops.matmul(inputs, self.base_kernel) + ops.matmul(narrow, self.lora_kernel_b)
+        # Keras makes the factors float32 whatever the policy.
+        down, up = (ops.cast(x, inputs.dtype) for x in (self.lora_kernel_a, self.lora_kernel_b))
+        narrow = ops.matmul(inputs, down) * (self.lora_alpha / self.lora_rank)
+        outputs = ops.matmul(inputs, self.base_kernel) + ops.matmul(narrow, up)
         return outputs + self.bias if self.use_bias else outputs
 
     def save_own_variables(self, store: Any) -> None:

@@ -132,7 +132,7 @@ class Tagger(Reader, TaggingMethods):
             targets, weights = [0] * len(words.ids), [0] * len(words.ids)
             for first, tag in zip(words.firsts, word_tags(words.spans, spans), strict=True):
                 if tag not in indices:
-                    name = tag if tag[2:] in self.kinds else tag[2:]
+                    name = tag if tag[2:] in (*self.kinds, "") else tag[2:]
                     raise ValueError(f"The label {name!r} is not among the model's labels.")
                 targets[first], weights[first] = indices[tag], 1
             if words.firsts:

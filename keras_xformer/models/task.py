@@ -174,7 +174,7 @@ class Task(keras.Model, TextMethods, FineTuning):
         if optimizer is None:
             if learning_rate is None:
                 learning_rate = self._tuning_rate() or default_peak_rate(self._width())
-            optimizer = default_optimizer(learning_rate, self.fine_tuning_rate is not None)
+            optimizer = default_optimizer(learning_rate, self._head_boost())
         elif learning_rate is not None:
             raise ValueError("`learning_rate` is for the default optimizer. Set yours on its own.")
         loss = self._default_loss() if loss is None else loss_on_logits(loss)

@@ -56,7 +56,7 @@ class Translator(Writer, TranslationMethods):
 
     def _encoder_parts(self) -> list[keras.Layer]:
         if not hasattr(self.network, "encoder"):
-            raise ValueError("The network has no attribute `encoder` to freeze.")
+            return []
         names = ("embedding", "source_entry", "encoder")
         return [getattr(self.network, name) for name in names if hasattr(self.network, name)]
 

@@ -17,6 +17,7 @@ from keras_xformer.pretrained.files import Files
 from keras_xformer.pretrained.sentence_settings import lowercases, sentence_settings
 from keras_xformer.pretrained.vocabularies import Vocabulary
 from keras_xformer.pretrained.weights import Tensors, listed
+from keras_xformer.runtime.options import SearchOptions
 from keras_xformer.text.chat import ChatFormat
 from keras_xformer.text.checkpoint_tokenizer import CheckpointTokenizer
 
@@ -48,9 +49,15 @@ def assemble(files: Files, task: Any, arguments: dict[str, Any]) -> Task:
     settings: dict[str, Any] = {}
     heads: dict[str, Any] = {}
     if family.task != "embed":
-        for read in (search_settings.search_options, search_settings.search_rules):
-            if read.__name__ not in arguments:
-                settings[read.__name__] = read(generation, family.task == "translate")
+        # What is given adds to the checkpoint's, but an empty dictionary does without them.
+        translating = family.task == "translate"
+        options, rules = (arguments.pop(key, None) for key in ("search_options", "search_rules"))
+        if options != {}:
+            own = SearchOptions().updated(**search_settings.search_options(generation, translating))
+            settings["search_options"] = own.updated(**options or {}).as_defaults()
+        if rules != {}:
+            settings["search_rules"] = search_settings.search_rules(generation, translating)
+            settings["search_rules"] |= rules or {}
         settings["max_length"] = config.get("max_position_embeddings")
     elif keeps_head:
         settings, heads = _own_head(family, config, task)
@@ -60,8 +67,11 @@ def assemble(files: Files, task: Any, arguments: dict[str, Any]) -> Task:
     tensors = Tensors(files.weight_files(), family.prefix)
     with _policy(arguments.get("dtype")):
         network, table = family.plan(config, tokenizer, tensors)
+    if family.classifier and not issubclass(task, Classifier):
+        network.separator_id = None  # Only a classifier reads pairs.
     model: Task = task(tokenizer, network=network, **settings | arguments)
     model.fine_tuning_rate = family.rate / network.embedding.output_dim
+    model.has_new_head = "labels" in arguments
     filled = tensors.fill(model, {f"network.{path}": x for path, x in table.items()} | heads)
     tensors.discard(f"{family.derived}|{_POOLER}")
     left_out = [] if keeps_head else tensors.discard(family.heads)

@@ -56,6 +56,8 @@ def search_options(settings: Mapping[str, Any], translating: bool) -> dict[str, 
         if settings.get("num_beams", 1) > 1:
             _refuse("do_sample with num_beams", settings["num_beams"])
         options |= {"do_sample": True} | {k: settings.get(k, v) for k, v in _SAMPLING.items()}
+    elif sampling := {key: settings[key] for key in _SAMPLING if key in settings}:
+        options |= {"do_sample": False} | _SAMPLING | sampling  # For a call that turns it on.
     for end in ("max", "min"):
         # These lengths count a translator's start token. A language model's count its prompt,
         # so there they bound only what can be known beforehand.

@@ -38,7 +38,8 @@ _USUAL_TOKENS = {  # In the order of the roles.
 # What `clean_up_tokenization_spaces` removes the spaces from.
 _DETACHED = (" .", " ?", " !", " ,", " ' ", " n't", " 'm", " 's", " 've", " 're")
 
-# The score of a piece that only the other language has, so that it is never chosen.
+# Times one more than its length, the score of a piece that only the other language has. So it is
+# chosen only if it is a character that cannot be spelled otherwise.
 _FOREIGN_SCORE = -1000.0
 
 
@@ -62,8 +63,9 @@ class Vocabulary:
 
     def engine(self, size: int, target: bool = False) -> tokenizers.Tokenizer:
         """The tokenizer of sources, or of targets, for a network with `size` ids."""
-        if self.settings.get("separate_vocabs"):
-            raise ValueError("Its tokenizer sets separate_vocabs, which is not supported.")
+        for key in ("separate_vocabs", "split_special_tokens"):
+            if self.settings.get(key):
+                raise ValueError(f"Its tokenizer sets {key}, which is not supported.")
         engine = self._read(target)
         engine.no_padding()
         engine.no_truncation()
@@ -125,7 +127,9 @@ class Vocabulary:
         else:
             added = [f"<extra_id_{i}>" for i in range(self.settings.get("extra_ids", 100))][::-1]
             pieces = [*scores, *added]
-        entries = [(piece, scores.get(piece, _FOREIGN_SCORE)) for piece in pieces]
+        entries = [
+            (piece, scores.get(piece, _FOREIGN_SCORE * (len(piece) + 1))) for piece in pieces
+        ]
         engine = tokenizers.Tokenizer(
             models.Unigram(entries, pieces.index(self.tokens["unk_token"]))
         )
@@ -150,6 +154,8 @@ class Vocabulary:
         kind, settings, model = self._kind, self.settings, engine.model
 
         def special(role: str) -> tuple[str, int]:
+            if role not in self.tokens or engine.token_to_id(self.tokens[role]) is None:
+                raise ValueError(f"Its tokenizer has no {role}.")
             return self.tokens[role], engine.token_to_id(self.tokens[role])
 
         if kind == "Bert" and isinstance(model, models.WordPiece):
@@ -169,8 +175,10 @@ class Vocabulary:
                     special("sep_token"), special("cls_token"), add_prefix_space=spaced
                 )
         elif kind in ("T5", "Marian", "XLMRoberta") and isinstance(model, models.Unigram):
+            unspaced = kind == "XLMRoberta" and settings.get("add_prefix_space") is False
+            marker = pre_tokenizers.Metaspace(WORD_MARK, "never" if unspaced else "always")
             engine.pre_tokenizer = pre_tokenizers.Sequence(
-                [pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace(WORD_MARK)]
+                [pre_tokenizers.WhitespaceSplit(), marker]
             )
             if kind != "XLMRoberta":
                 end = self.tokens["eos_token"]

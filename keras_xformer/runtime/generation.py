@@ -31,7 +31,7 @@ class Continuation(NamedTuple):
 
 
 class ConversationTooLongError(ValueError):
-    """The messages leave no room for a reply in the model's context."""
+    """The messages leave too little room for a reply in the model's context."""
 
 
 class GenerationMethods(SearchMethods):
@@ -102,13 +102,14 @@ class GenerationMethods(SearchMethods):
         """
         chosen, stops = self._options(options), checked_stops(stop)
         prompt = ChatFormat(self.tokenizer).prompt_ids(self._messages(messages))
-        if len(prompt) >= self.max_length:
+        usual = max(USUAL_REPLY_TOKENS, chosen.min_new_tokens + 1)
+        wanted, room = chosen.max_new_tokens or usual, self.max_length - len(prompt)
+        if room < (needed := min(wanted, max(self.max_length // 4, 1))):
             raise ConversationTooLongError(
                 f"The conversation has {len(prompt):,} tokens, but the model reads at most "
-                f"{self.max_length:,} with its reply. Shorten it."
+                f"{self.max_length:,}, and {needed:,} are kept for its reply. Shorten it."
             )
-        usual = max(USUAL_REPLY_TOKENS, chosen.min_new_tokens + 1)
-        limit = min(chosen.max_new_tokens or usual, self.max_length - len(prompt))
+        limit = min(wanted, room)
         chosen = chosen._replace(max_new_tokens=limit)
         if stream:
             return self._stream([prompt], chosen, stops, self.tokenizer.decode)
@@ -200,4 +201,4 @@ class GenerationMethods(SearchMethods):
 
 def are_conversations(examples: Sequence[Any]) -> bool:
     """Whether the examples are lists of messages, and not texts."""
-    return len(examples) > 0 and isinstance(examples[0], list | tuple)
+    return len(examples) > 0 and isinstance(examples[0], list | tuple | dict)

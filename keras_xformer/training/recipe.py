@@ -9,9 +9,6 @@ from keras import ops
 from keras_xformer.backend import Tensor, register
 from keras_xformer.training.schedules import PlannedSchedule
 
-# The peak rate of a checkpoint's head, which must move much further than the rest.
-_HEAD_RATE = 0.003
-
 
 @register
 class RecipeAdamW(keras.optimizers.AdamW):
@@ -38,13 +35,13 @@ class RecipeAdamW(keras.optimizers.AdamW):
         return {**super().get_config(), "head_boost": self.head_boost}
 
 
-def default_optimizer(peak_rate: float, pretrained: bool = False) -> RecipeAdamW:
+def default_optimizer(peak_rate: float, head_boost: float = 1.0) -> RecipeAdamW:
     """The optimizer of `compile()`."""
     if not 0 < peak_rate < math.inf:
         raise ValueError(f"`learning_rate` must be a positive number, but is {peak_rate}.")
     return RecipeAdamW(
         PlannedSchedule(peak_rate),
-        head_boost=max(_HEAD_RATE / peak_rate, 1.0) if pretrained else 1.0,
+        head_boost=head_boost,
         weight_decay=0.05,
         beta_2=0.98,
         global_clipnorm=1.0,

@@ -105,7 +105,7 @@ TRAIN = "train translate --output m.keras"
         ("predict . --input test.en", "not a SavedModel"),
         ("predict m.onnx --input test.en --num-beams 0", "--num-beams must be an integer"),
         ("predict m.onnx --beams 3", "No such option"),
-        ("export m.onnx again.onnx", "must be the .keras file"),
+        ("export m.onnx again.onnx", "must be a .keras file"),
         ("export cut.m.keras m.onnx", "damaged"),
         ("export m.keras m.keras --format onnx", "Give the export another"),
         ("export m.keras .", "is not a SavedModel"),

@@ -106,7 +106,9 @@ def test_only_the_replies_are_learned_and_scored(assistant):
             logits = theirs(torch.tensor([prompt["input_ids"] + reply])).logits[0]
             scored = logits[-len(reply) - 1 : -1].log_softmax(1)
             losses += (-scored[range(len(reply)), reply]).tolist()
-    assert assistant.score(chats)["loss"] == pytest.approx(np.mean(losses), abs=1e-4)
+    assert assistant.score([{"messages": x} for x in chats])["loss"] == pytest.approx(
+        np.mean(losses), abs=1e-4
+    )
     model = kx.from_pretrained(checkpoint("llama")[0])
     model.compile(run_eagerly=True)
     found = model.evaluate(model.dataset(chats), verbose=0, return_dict=True)
@@ -156,9 +158,10 @@ def test_lora_teaches_an_assistant_that_chats_from_its_onnx_file(tmp_path):
     result = run("-m", "keras_xformer", "evaluate", exported, "--data", data, "--json")
     assert json.loads(result.stdout)["loss"] == pytest.approx(expected, abs=1e-4)
 
-    result = run("-m", "keras_xformer", "chat", exported, stdin="red cat\n" * 12)
+    result = run("-m", "keras_xformer", "chat", exported, stdin="red cat\n" * 12 + "dog " * 200)
     assert len(result.stdout.splitlines()) >= 12
-    assert "oldest exchange is forgotten" in result.stderr
+    assert "oldest turns are forgotten" in result.stderr
+    assert (result.returncode, "32 are kept for its reply" in result.stderr) == (0, True)
 
 
 def test_an_assistant_streams_from_a_saved_model(assistant, tmp_path):

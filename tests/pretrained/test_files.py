@@ -82,6 +82,8 @@ def test_a_wrong_weight_is_named(tmp_path, change, message):
         ("gpt2", "config", {"tie_word_embeddings": False}, "missing: lm_head.weight"),
         ("gpt2", "generation_config", {"typical_p": 0.5}, "typical_p"),
         ("gpt2", "generation_config", {"bad_words_ids": [[3, 4]]}, "bad_words_ids"),
+        ("gpt2", "tokenizer_config", {"split_special_tokens": True}, "split_special_tokens"),
+        ("bert", "tokenizer_config", {"cls_token": None}, "no cls_token"),
         ("llama", "config", {"rope_scaling": {"type": "yarn", "factor": 2}}, "rope_scaling.*yarn"),
         ("bert", "config", {"position_embedding_type": "relative_key"}, "relative_key"),
         ("bert", "config", {"architectures": ["BertForQuestionAnswering"]}, "QuestionAnswering"),
@@ -98,6 +100,12 @@ def test_sampling_defaults_are_those_of_transformers(tmp_path):
     edited_copy(checkpoint("gpt2")[0], tmp_path, "generation_config.json", **changes)
     options = kx.from_pretrained(tmp_path).search_options
     assert options == {"do_sample": 1, "temperature": 0.7, "top_k": 50, "max_new_tokens": 5}
+    given = kx.from_pretrained(tmp_path, search_options={"top_p": 0.5}).search_options
+    assert given == options | {"top_p": 0.5}
+    assert kx.from_pretrained(tmp_path, search_options={}).search_options == {}
+    edited_copy(checkpoint("gpt2")[0], tmp_path, "generation_config.json", temperature=0.2)
+    options = kx.from_pretrained(tmp_path).search_options
+    assert options == {"do_sample": 0, "temperature": 0.2, "top_k": 50}
 
 
 def test_pickles_and_damaged_files(tmp_path):
@@ -155,7 +163,7 @@ def test_the_graph_tokenizer_equals_the_checkpoints(kind):
     parts = [
         *"cat dog ÖßΣ é . ' 猫 한 🐈 ﬁ [SEP] </s> <extra_id_0> ##".split(),
         "a" * 60,
-        *" \t\n\xa0",
+        *" \t\n\xa0\x85\0",
     ]
     anything = st.characters(codec="utf-8") if kind != "t5" else st.nothing()
     text = st.lists(st.sampled_from(parts) | anything, max_size=9).map("".join)

@@ -30,9 +30,11 @@ def test_a_new_head_is_reported_and_learns_faster_than_the_rest(capsys):
 
     biases = [model.head.bias, model.network.entry.norm.beta]
     before = values(biases)
-    model.compile(learning_rate=1e-4, run_eagerly=True)
+    model.compile(run_eagerly=True)
     model.fit(model.dataset(SOURCES[:1], LABELS[:1]), verbose=0)
-    assert moved(biases, before) == pytest.approx([3e-3, 1e-4], rel=0.01)  # Adam's first step.
+    assert moved(biases, before) == pytest.approx(
+        [3e-3, 0.0384 / 24], rel=0.01
+    )  # Adam's first step.
 
 
 def test_a_frozen_encoder_stays_frozen_after_loading(tmp_path):
@@ -49,6 +51,19 @@ def test_a_frozen_encoder_stays_frozen_after_loading(tmp_path):
     assert changed == ["head/kernel", "head/bias"]
     with pytest.raises(ValueError, match="before `compile`"):
         model.enable_lora()
+
+    model.network.trainable = True
+    model.compile()
+    model.save(tmp_path / "m.keras")
+    assert len(kx.load(tmp_path / "m.keras").trainable_weights) == len(model.weights)
+
+
+def test_lora_trains_over_bfloat16_weights():
+    model = kx.from_pretrained(checkpoint("llama")[0], dtype="bfloat16")
+    model.enable_lora(2)
+    model.compile(learning_rate=0.01, run_eagerly=True)
+    losses = model.fit(model.dataset(SOURCES[:1]), epochs=4, verbose=0).history["loss"]
+    assert losses[-1] < losses[0]
 
 
 def test_a_translators_frozen_encoder_leaves_the_decoder():

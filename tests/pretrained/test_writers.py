@@ -153,9 +153,9 @@ def test_a_saved_model_takes_raw_strings_with_the_prefix(tmp_path):
     assert [text.decode() for text in served["text"].numpy()] == [*texts, ""]
 
 
-def test_marian_reads_a_language_code():
+def test_marian_reads_a_language_code_and_spells_foreign_words():
     folder, _, tokenizer = CASES["marian"]()
-    text = ">>de<< red cat"
+    text = ">>de<< red Katze grün"
     assert kx.from_pretrained(folder).tokenizer.encode(text) == tokenizer(text).input_ids
 
 

@@ -105,7 +105,7 @@ def test_tensorflow_gives_the_same_text_for_any_ids(style, ids):
     methods.tokenizer = tokenizer
     rows = [[max(i, tokenizer.unknown_id) for i in row] + [tokenizer.end_id, 0] for row in rows]
     texts = [text.decode() for text in graph.decode(tf.constant(rows, "int64"), True).numpy()]
-    assert texts == [methods._continuation(row) for row in rows]
+    assert texts == [tokenizer.continuation(methods._content(row)) for row in rows]
 
 
 def test_typed_special_tokens_stay_text_in_other_clients_too(tmp_path):

@@ -73,7 +73,8 @@ class AddedTokens(tf.Module):
 
     def split(self, text: Tensor) -> tuple[Tensor, Tensor]:
         """The ragged parts of each text, and the flat id of each part, or -1 if it is plain."""
-        text = tf.strings.regex_replace(text, r"\x00", "\x01")  # The splitter stops at one.
+        # The splitter stops at NUL. Like it, a private character is dropped or else unknown.
+        text = tf.strings.regex_replace(text, r"\x00", "\ue000")
         parts = tensorflow_text.regex_split(text, self._pattern, self._pattern)
         matches = tf.cast(tf.equal(parts.values[:, None], self._texts), "int64")
         return parts, tf.reduce_sum(matches * (self._ids + 1), axis=1) - 1

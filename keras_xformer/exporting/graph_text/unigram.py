@@ -42,7 +42,8 @@ class GraphUnigram(GraphTokenizer):
 
     def _pieces(self, text: Tensor) -> Tensor:
         parts, added = self._added.split(text)
-        plain = tf.where(added < 0, parts.values, "")
+        # The rules leave U+0085 alone, and `WhitespaceSplit` cuts at it.
+        plain = tf.strings.regex_replace(tf.where(added < 0, parts.values, ""), r"\x{85}", " ")
         pieces = tf.cast(self._splitter.tokenize(plain), "int64")
         whole = tf.ragged.boolean_mask(added[:, None], added[:, None] >= 0)
         return parts.with_values(tf.concat([pieces, whole], 1)).merge_dims(1, 2)

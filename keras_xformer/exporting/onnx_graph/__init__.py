@@ -30,4 +30,3 @@ def tidy(model: ir.Model) -> None:
     repairs.forget_inner_shapes(model)
     common.OutputFixPass()(model)
     common.RemoveUnusedOpsetsPass()(model)
-    common.NameFixPass()(model)

@@ -191,13 +191,13 @@ def _quantize_product(
     unsigned = product.is_unsigned and plan.centre is None
     top, zero = (255, np.uint8(0)) if unsigned else (127, np.uint8(128))
     peak = add("Max", add("ReduceMax", x if unsigned else add("Abs", x), np.array([-1])), _TINY)
+    # Runtimes make one integer product of this form. onnxruntime's is wrong if given a scale for
+    # each row, so that is applied around it.
     step = np.float32(1 / top)
-    whole = add(
-        "MatMulInteger", add("QuantizeLinear", add("Div", x, peak), step, zero), levels, zero
+    rounded = add(
+        "DequantizeLinear", add("QuantizeLinear", add("Div", x, peak), step, zero), step, zero
     )
-    # onnxruntime does these three in the product's own pass.
-    y = add("Mul", add("Cast", whole, to=ir.DataType.FLOAT), add("Mul", step, scales))
-    y = add("Mul", y, peak)
+    y = add("Mul", add("MatMul", rounded, add("DequantizeLinear", levels, scales, axis=1)), peak)
     replace(node.outputs[0], add("Add", y, biases[0]) if biases else y)
     return levels, scales
 
