@@ -2,7 +2,7 @@
 
     python benchmarks/pretrained.py DATA_FOLDER WORK_FOLDER [NAME ...]
 
-DATA_FOLDER holds stsb/test.csv and newstest2014/test.{en,de}. `beams` needs transformers.
+DATA_FOLDER holds stsb/test.csv and newstest2014/test.en. `beams` needs transformers.
 """
 
 import argparse
@@ -31,13 +31,6 @@ def exported(name: str, work: Path, *options: str) -> Path:
 def stsb(data: Path, work: Path) -> str:
     model = exported("sentence-transformers/all-MiniLM-L6-v2", work)
     return run("evaluate", model, "--data", data / "stsb/test.csv", "--json")
-
-
-def bleu(data: Path, work: Path) -> str:
-    files = ["--source", data / "newstest2014/test.en", "--target", data / "newstest2014/test.de"]
-    return run(
-        "evaluate", exported(T5, work, "--prefix", PREFIX), *files, "--num-beams", 4, "--json"
-    )
 
 
 def beams(data: Path, work: Path) -> str:
@@ -89,7 +82,7 @@ def lora(data: Path, work: Path) -> str:
 
 
 def main() -> None:
-    measures = {measure.__name__: measure for measure in (importing, stsb, beams, bleu, lora)}
+    measures = {measure.__name__: measure for measure in (importing, stsb, beams, lora)}
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("data", type=Path)
     parser.add_argument("work", type=Path)

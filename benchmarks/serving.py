@@ -2,8 +2,8 @@
 
     python benchmarks/serving.py DATA_FOLDER WORK_FOLDER [MODEL ...]
 
-DATA_FOLDER holds newstest2014/test.en and stsb/{dev,test}.csv. It needs the `benchmark` extra.
-Converted models that are already in WORK_FOLDER are used again. Peak memory is Linux's figure.
+DATA_FOLDER holds newstest2014/test.{en,de} and stsb/{dev,test}.csv.
+It needs Linux and the `benchmark` extra. Converted models in WORK_FOLDER are used again.
 """
 
 import argparse
@@ -15,6 +15,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import sacrebleu
 from engines import MODELS
 from huggingface_hub import hf_hub_download
 from multi30k import run
@@ -124,12 +125,26 @@ def report(title, speeds, answers):
         print("|", " | ".join(map(str, cells)), "|", flush=True)
 
 
+def report_bleu(data, processes):
+    sources, targets = kx.read_parallel(
+        data / "newstest2014/test.en", data / "newstest2014/test.de"
+    )
+    texts = [PREFIX + text for text in sources]
+    for engine, process in processes.items():
+        answer = ask(
+            process, {"texts": texts, "batch_size": 32, "beams": 4, "least": 0, "most": 200}
+        )
+        bleu = sacrebleu.corpus_bleu(answer["results"], [targets], force=True).score
+        print(f"{engine}: BLEU {bleu:.2f}, in {answer['seconds']:.0f} s", flush=True)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("data", type=Path)
     parser.add_argument("work", type=Path)
     parser.add_argument("models", nargs="*", help=f"any of {', '.join(MODELS)}")
     parser.add_argument("--engines", nargs="+", help="only these, with the peer first")
+    parser.add_argument("--bleu", action="store_true", help="score t5-small on all of newstest2014")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--threads", type=int, default=2)
     arguments = parser.parse_args()
@@ -153,6 +168,9 @@ def main():
                 )
                 for engine in engines
             }
+            if arguments.bleu and name == "t5-small":
+                report_bleu(arguments.data, processes)
+                continue
             for title, request in cases(name, arguments.data).items():
                 report(f"{name}, {title}", *measure(name, request, processes, arguments.rounds))
 

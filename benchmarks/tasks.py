@@ -3,6 +3,7 @@
     python benchmarks/tasks.py DATA_FOLDER WORK_FOLDER [NAME ...]
 
 docs/benchmarks.md lists the files that DATA_FOLDER must hold. The baselines need scikit-learn.
+A model that is already in WORK_FOLDER is not trained again.
 """
 
 import argparse
@@ -65,13 +66,18 @@ def main() -> None:
         if train == test:
             train, test = hold_out_last_tenth(train, arguments.work)
         model, exported = arguments.work / f"{name}.keras", arguments.work / f"{name}.onnx"
-        began = time.monotonic()
-        run("train", task, "--data", train, "--output", model, *options)
-        minutes = (time.monotonic() - began) / 60
-        run("export", model, exported)
-        scores = json.loads(run("evaluate", exported, "--data", test, "--json"))
-        figures = ", ".join(f"{key} {x:.4f}" for key, x in scores.items() if key != "classes")
-        print(f"{name}: {figures}; trained in {minutes:.1f} minutes", flush=True)
+        if not model.exists():
+            began = time.monotonic()
+            run("train", task, "--data", train, "--output", model, *options)
+            print(f"{name}: trained in {(time.monotonic() - began) / 60:.1f} minutes")
+        files = {exported: ()}
+        if name.endswith(".tuned"):
+            files[exported.with_suffix(".int8.onnx")] = ("--quantize", "int8")
+        for path, quantizing in files.items():
+            run("export", model, path, *quantizing)
+            scores = json.loads(run("evaluate", path, "--data", test, "--json"))
+            figures = ", ".join(f"{key} {x:.4f}" for key, x in scores.items() if key != "classes")
+            print(f"{path.name}: {figures}; {path.stat().st_size / 1e6:.1f} MB", flush=True)
         if task == "embed":
             print_embedding_baselines(train, test, exported)
 

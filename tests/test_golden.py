@@ -36,3 +36,18 @@ def test_the_other_tasks_of_version_1(suffix):
 def test_a_classifier_of_version_1(suffix):
     found = golden(f"classifier{suffix}").classify(["red cat"])
     assert found == [("cat", pytest.approx(0.944776, abs=1e-4))]
+
+
+@pytest.mark.parametrize("suffix", [".keras", ".onnx"])
+def test_checkpoints_of_version_2(suffix):
+    """They are small random ones. The assistant was taught its answer with LoRA."""
+    t5, llama, bert = (kx.load(TESTS / f"golden/2/{x}{suffix}") for x in ("t5", "llama", "bert"))
+    found = t5.translate(["cat"], max_new_tokens=5, return_scores=True)
+    assert found == [("anKuy rot", pytest.approx(-2.120206, abs=1e-4))]
+    assert "".join(llama.chat("red cat", stream=True)) == "rot Katze"
+    assert bert.classify([("red cat", "dog")]) == [("LABEL_0", pytest.approx(0.587690, abs=1e-4))]
+    if suffix == ".keras":
+        assert (llama.lora_rank, llama.optimizer.iterations.numpy()) == (2, 80)
+        bart = kx.load(TESTS / "golden/2/bart.keras")
+        ((_, score),) = bart.translate(["cat"], max_new_tokens=5, return_scores=True)
+        assert score == pytest.approx(-1.989895, abs=1e-4)

@@ -8,6 +8,7 @@ from support import TESTS, run
 import keras_xformer as kx
 
 TRANSLATOR = TESTS / "golden/1/translator.onnx"
+WRITER = TESTS / "golden/1/language_model.onnx"
 
 
 def test_an_answer_comes_before_the_input_ends():
@@ -30,5 +31,5 @@ def test_order_holds_across_parts_and_an_error_gives_its_line():
 
 def test_equal_lines_in_different_parts_are_sampled_apart():
     options = ["--batch-size", 1, "--temperature", 1000, "--seed", 0, "--min-new-tokens", 9]
-    result = run("-m", "keras_xformer", "predict", TRANSLATOR, *options, stdin="cat\n" * 6)
+    result = run("-m", "keras_xformer", "predict", WRITER, *options, stdin="cat\n" * 6)
     assert len(set(result.stdout.splitlines())) == 6

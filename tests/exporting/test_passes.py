@@ -82,7 +82,7 @@ def test_what_is_left(stages):
     assert (outer["LayerNormalization"], outer["Gelu"], outer["Erf"]) == (3, 1, 0)
     inner = Counter(node.op_type for node in last.node)
     assert (inner["Gelu"], inner["Tanh"], inner["Gemm"]) == (1, 0, 7)
-    assert len(last.input) == 2 + 12  # The search's ten tensors, and one block's keys and values.
+    assert len(last.input) == 2 + 11  # The search's nine tensors, and one block's keys and values.
     assert len(last.node) < len(first.node) / 2
 
 

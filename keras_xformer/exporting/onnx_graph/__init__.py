@@ -24,6 +24,7 @@ def tidy(model: ir.Model) -> None:
     """Apply all passes, to a model whose values carry the shapes that TensorFlow knew."""
     common.IdentityEliminationPass()(model)
     repairs.allow_empty_reshapes(model)
+    repairs.shape_loop_counters(model)
     for speedup in SPEEDUPS:
         speedup(model)
         common.RemoveUnusedNodesPass()(model)

@@ -12,7 +12,6 @@ def drop_unchanging_state(model: ir.Model) -> None:
     """
     for loop in [node for node in model.graph if node.op_type == "Loop"]:
         body = loop.attributes["body"].as_graph()
-        body.inputs[0].shape = ir.Shape([])  # The counter's, which tf2onnx sometimes loses.
         # The node and its body take two values before the state. The body returns one before it.
         carried = len(loop.inputs) - 2
         kept = [i for i in range(carried) if _origin(body.outputs[1 + i]) is not body.inputs[2 + i]]

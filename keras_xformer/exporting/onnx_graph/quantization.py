@@ -152,7 +152,9 @@ def _best_plan(product: _Product, rows: Array | None) -> _Plan:
         return _Plan()
     matrix = product.matrix[:, :: -(-product.matrix.shape[1] // _MAX_COLUMNS)]
     exact = rows @ matrix
-    size = np.maximum(exact.std(axis=1), _TINY)  # What all logits share does not matter.
+    # What is the same for all tokens, or for all of a token's logits, tells nothing apart.
+    size = (exact - np.median(exact, axis=0)).std(axis=1)
+    size = np.maximum(size, max(np.median(size), _TINY))
 
     def tried(centre: Array | None, power: float) -> _Plan:
         x, spread = rows if centre is None else rows - centre, None

@@ -40,6 +40,13 @@ def allow_empty_reshapes(model: ir.Model) -> None:
             node.attributes["allowzero"] = ir.AttrInt64("allowzero", 1)
 
 
+def shape_loop_counters(model: ir.Model) -> None:
+    """tf2onnx sometimes loses that they are scalars."""
+    for node in model.graph.all_nodes():
+        if node.op_type == "Loop":
+            node.attributes["body"].as_graph().inputs[0].shape = ir.Shape([])
+
+
 def forget_inner_shapes(model: ir.Model) -> None:
     """A runtime infers them itself, and would trust any that a pass has left stale."""
     for node in model.graph.all_nodes():
