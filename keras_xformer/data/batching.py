@@ -15,6 +15,8 @@ TOKENS_PER_ROW, TOKENS_PER_INFERENCE_ROW = 64, 128
 # token: in GPT-2, 0 is "!".
 PADDING = -1
 
+_ALIKE, _EFFICIENT_TOKENS = 0.9, 384
+
 _SHORT_BUCKETS = (8, 12, 16, 20, 24, 32)
 
 
@@ -44,14 +46,22 @@ def rows_for(length: int, batch_size: int, usual: int = TOKENS_PER_ROW) -> int:
     return max(1, min(batch_size, batch_size * usual // max(length, 1)))
 
 
-def longest_first(lengths: Sequence[int], batch_size: int) -> Iterator[list[int]]:
-    """The indices of `lengths`, in batches for inference."""
+def longest_first(lengths: Sequence[int], batch_size: int, tight: bool) -> Iterator[list[int]]:
+    """The indices of `lengths`, in batches for inference.
+
+    `tight` ends a batch that is large enough to be efficient where rows get much shorter. That
+    suits an encoder, which pays for padding. A search gains more from each row that shares a step.
+    """
     order = sorted(range(len(lengths)), key=lambda i: -lengths[i])
     start = 0
     while start < len(order):
-        stop = start + rows_for(lengths[order[start]], batch_size, TOKENS_PER_INFERENCE_ROW)
-        yield order[start:stop]
-        start = stop
+        longest = lengths[order[start]]
+        batch = order[start : start + rows_for(longest, batch_size, TOKENS_PER_INFERENCE_ROW)]
+        if tight:
+            alike = sum(lengths[i] >= _ALIKE * longest for i in batch)
+            batch = batch[: max(alike, _EFFICIENT_TOKENS // max(longest, 1))]
+        yield batch
+        start += len(batch)
 
 
 class Slot(NamedTuple):

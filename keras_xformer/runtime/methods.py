@@ -92,7 +92,7 @@ class TextMethods:
     ) -> list[NDArray[Any]]:
         """The task's one output, for each row of ids."""
         results: list[Any] = [None] * len(rows)
-        for indices, ids in batches(rows, batch_size, progress):
+        for indices, ids in batches(rows, batch_size, progress, tight=True):
             (outputs,) = self._run(ids).values()
             for index, output in zip(indices, outputs, strict=True):
                 results[index] = output
@@ -100,10 +100,10 @@ class TextMethods:
 
 
 def batches(
-    rows: Sequence[list[int]], batch_size: int, progress: Progress
+    rows: Sequence[list[int]], batch_size: int, progress: Progress, tight: bool = False
 ) -> Iterator[tuple[list[int], NDArray[np.int32]]]:
     """Padded batches of like length, each with the indices of its rows."""
-    for indices in longest_first([len(row) for row in rows], batch_size):
+    for indices in longest_first([len(row) for row in rows], batch_size, tight):
         yield indices, pad([rows[i] for i in indices], value=PADDING)
         if progress:
             progress(len(indices))

@@ -1,4 +1,4 @@
-"""Reading a block at a time gives what reading whole does."""
+"""Reading a block at a time gives what reading whole does, and batches for inference."""
 
 import io
 
@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from keras_xformer.data import streams
+from keras_xformer.data.batching import longest_first
 from keras_xformer.data.streams import line_blocks
 
 
@@ -38,3 +39,9 @@ def test_faults_far_into_the_text_give_their_line(monkeypatch):
     monkeypatch.setattr(streams, "MAX_LINE_CHARACTERS", 100_000)
     with pytest.raises(ValueError, match="line 50001, has over 100,000 characters"):
         read(start + b"a" * 300_000)
+
+
+def test_an_encoders_batches_end_where_rows_get_much_shorter():
+    lengths = [10] * 50 + [100] * 5 + [95, 50]
+    sizes = [[*map(len, longest_first(lengths, 32, tight))] for tight in (True, False)]
+    assert sizes == [[6, 7, 32, 12], [32, 25]]

@@ -41,10 +41,11 @@ def forms(name, folder):
         yield kx.load(path)
 
 
-def served(saved, texts, key):
+def served(saved, texts, key, **options):
     import tensorflow as tf
 
-    values = saved.engine.saved_model.serve(tf.constant(texts))[key].numpy()
+    signature = getattr(saved.engine.saved_model, "with_options" if options else "serve")
+    values = signature(tf.constant(texts), **options)[key].numpy()
     return [x.decode() for x in values] if values.dtype == object else values
 
 
@@ -57,7 +58,7 @@ def test_translators(name, tmp_path):
     for form in forms(name, tmp_path):
         assert form.tokenizer.encode_batch(texts) == tokenizer(texts).input_ids
         assert form.translate(texts, max_new_tokens=40) == expected
-    assert served(form, texts[:2], "text") == expected[:2]
+    assert served(form, texts, "text", max_new_tokens=40) == expected
 
 
 @pytest.mark.parametrize("name", ["distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"])
