@@ -35,9 +35,7 @@ def main() -> None:
             results = [predict(model, path) for _ in range(runs)]
             first, last, peak = map(statistics.median, zip(*results, strict=True))
             lines = text.count(b"\n") * copies
-            print(
-                f"{lines:,} lines: first after {first:.2f} s, last after {last:.1f} s, {peak:.0f} MB"
-            )
+            print(f"{lines:,} lines: first at {first:.2f} s, last at {last:.1f} s, {peak:.0f} MB")
 
 
 if __name__ == "__main__":

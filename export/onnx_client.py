@@ -3,6 +3,7 @@
 python export/onnx_client.py MODEL.onnx "The cat got fat." ...
 """
 
+import json
 import sys
 
 import numpy as np
@@ -12,10 +13,12 @@ from tokenizers import Tokenizer
 path, *texts = sys.argv[1:]
 onnxruntime.set_default_logger_severity(3)  # It warns about every input that has a default.
 session = onnxruntime.InferenceSession(path)
-tokenizer = Tokenizer.from_str(session.get_modelmeta().custom_metadata_map["tokenizer.json"])
+metadata = session.get_modelmeta().custom_metadata_map
+tokenizer = Tokenizer.from_str(metadata["tokenizer.json"])
 tokenizer.enable_padding()
 
-batch = tokenizer.encode_batch(texts)
+prefix = json.loads(metadata["keras_xformer.json"]).get("prefix", "")
+batch = tokenizer.encode_batch([prefix + text for text in texts])
 feeds = {
     "input_ids": np.array([row.ids for row in batch], np.int64),
     "attention_mask": np.array([row.attention_mask for row in batch], np.int64),

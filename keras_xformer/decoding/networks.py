@@ -107,7 +107,7 @@ def generate(
             # To empty the cache, take none of its rows. A slice would copy it in every step.
             size = ops.shape(rows.origins)[0]
             cache = keras.tree.map_structure(
-                lambda x: ops.reshape(x, (size, x.shape[1], cached, x.shape[3])),
+                lambda x: ops.reshape(x, (size, x.shape[1], cached, *x.shape[3:])),
                 _take_rows(cache, rows.origins[: size * ops.minimum(cached, 1)]),
             )
             unread = rows.prefixes[:, start + cached : position + 1]

@@ -52,8 +52,10 @@ def _regroup(x: Tensor, heads: int) -> Tensor:
     """Trade heads for length, so that a group of heads meets its shared keys without a copy."""
     if x.shape[1] == heads:
         return x
-    batch, _, _, last = ops.shape(x)
-    return ops.reshape(x, (batch, heads, -1, last))
+    batch, own, length, last = ops.shape(x)
+    if isinstance(last, int):
+        return ops.reshape(x, (batch, heads, -1, last))
+    return ops.reshape(x, (batch, heads, own * length // heads, -1))
 
 
 def _softmax(scores: Tensor) -> Tensor:

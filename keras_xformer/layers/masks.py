@@ -8,10 +8,10 @@ from keras import ops
 from keras_xformer.backend import Tensor
 
 
-def causal_mask(inputs: Tensor, keys: Tensor, position: int | Tensor) -> Tensor:
-    """Let the inputs, of which the first is at `position`, see no key after their own."""
-    rows = ops.arange(ops.shape(inputs)[1], dtype="int32") + position
-    columns = ops.arange(ops.shape(keys)[2], dtype="int32")
+def causal_mask(length: int | Tensor, key_length: int | Tensor, position: int | Tensor) -> Tensor:
+    """Let the queries, of which the first is at `position`, see no key after their own."""
+    rows = ops.arange(length, dtype="int32") + position
+    columns = ops.arange(key_length, dtype="int32")
     return ops.greater_equal(ops.reshape(rows, (1, 1, -1, 1)), ops.reshape(columns, (1, 1, 1, -1)))
 
 

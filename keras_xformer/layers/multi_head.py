@@ -232,11 +232,15 @@ class MultiHeadSelfAttention(WithParts, _MultiHead):
                     "change the outputs of earlier ones."
                 )
             memory = write(cache, memory, position)
+        # Unlike the size of each layer's own cache, this sum lets an export share masks.
+        length = ops.shape(inputs)[1]
+        is_fixed = isinstance(cache, PreallocatedKeyValues)
+        sizes = (length, memory.keys.shape[2] if is_fixed else position + length, position)
         # One new token sees all of a cache that has no room to spare.
         sees_all = type(cache) is KeyValues and inputs.shape[1] == 1
         if self.use_causal_mask and not sees_all:
-            mask = merge_masks(mask, causal_mask(inputs, memory.keys, position))
-        bias = self.positions and self.positions.bias(queries, memory.keys, position)
+            mask = merge_masks(mask, causal_mask(*sizes))
+        bias = self.positions and self.positions.bias(*sizes)
         outputs, weights = self._attend(queries, memory, mask, training, bias)
         return unflatten_tokens(outputs, inputs), weights, memory
 

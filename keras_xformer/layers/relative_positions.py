@@ -24,7 +24,9 @@ class RelativePositions(keras.layers.Layer):
         """New queries or keys, as they enter their product."""
         return x
 
-    def bias(self, queries: Tensor, keys: Tensor, position: int | Tensor) -> Tensor | None:
+    def bias(
+        self, length: int | Tensor, key_length: int | Tensor, position: int | Tensor
+    ) -> Tensor | None:
         """What is added to the scores, `(1, heads, length, key_length)`."""
         return None
 
@@ -101,9 +103,11 @@ class RelativePositionBias(RelativePositions):
     def build(self, input_shape: Shape) -> None:
         self.table = self.add_weight((self.num_buckets, input_shape[1]), "zeros", name="table")
 
-    def bias(self, queries: Tensor, keys: Tensor, position: int | Tensor) -> Tensor:
-        rows = ops.arange(ops.shape(queries)[2], dtype="int32") + position
-        ahead = ops.arange(ops.shape(keys)[2], dtype="int32") - ops.expand_dims(rows, 1)
+    def bias(
+        self, length: int | Tensor, key_length: int | Tensor, position: int | Tensor
+    ) -> Tensor:
+        rows = ops.arange(length, dtype="int32") + position
+        ahead = ops.arange(key_length, dtype="int32") - ops.expand_dims(rows, 1)
         reach = self.max_distance
         by_offset = ops.take(ops.transpose(self.table), self._buckets(), axis=1)
         places = ops.minimum(ops.maximum(ahead + reach, 0), 2 * reach)

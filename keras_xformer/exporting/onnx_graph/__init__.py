@@ -3,7 +3,7 @@
 import onnx_ir as ir
 from onnx_ir.passes import common
 
-from keras_xformer.exporting.onnx_graph import fusions, loops, repairs, selections, shapes
+from keras_xformer.exporting.onnx_graph import fusions, loops, repairs, rows, selections, shapes
 from keras_xformer.exporting.onnx_graph.editing import merge_duplicates
 
 # In this order: each finds its patterns in what the earlier ones leave.
@@ -11,10 +11,11 @@ SPEEDUPS = (
     loops.drop_unchanging_state,
     merge_duplicates,
     selections.restore_where,
-    shapes.simplify_shapes,
-    merge_duplicates,
     fusions.fuse_norms,
     fusions.fuse_gelu,
+    rows.keep_rows,
+    shapes.simplify_shapes,
+    merge_duplicates,
     fusions.fuse_products,
     loops.hoist_invariants,
 )

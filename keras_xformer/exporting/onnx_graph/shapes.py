@@ -22,14 +22,18 @@ from keras_xformer.exporting.onnx_graph.editing import (
     replace,
 )
 
-_KEEP_SHAPE = (
-    "Cast Erf Identity LogSoftmax Neg Not Reciprocal Relu Sigmoid Softmax Sqrt Tanh".split()
-)
+_KEEP_SHAPE = """
+    Cast Erf Gelu Identity LayerNormalization LogSoftmax Neg Not Reciprocal Relu Sigmoid Softmax
+    Sqrt Tanh
+""".split()
 _BROADCAST = "Add And Div Equal Greater GreaterOrEqual Less Max Min Mul Or Pow Sub Where".split()
 _INTEGERS = (ir.DataType.INT32, ir.DataType.INT64)
 
 # `ops.take` counts negative indices from the end, which Gather does by itself.
 _WRAPPED = ("Where", ("Less", ("Cast", "index"), 0), ("Add", "index", "size"), "index")
+
+# In a matrix's `meta`: a tensor of three sizes, whose first two multiply to its rows.
+RESHAPES_TO = "reshapes_to"
 
 
 class Size(NamedTuple):
@@ -47,7 +51,7 @@ def _product(sizes: Iterable[Size]) -> Size:
     return Size(math.prod(factors), tuple(sorted(x for some in unknowns for x in some)))
 
 
-class _Sizes:
+class Sizes:
     """What is known of shapes, and of the small integer tensors that hold sizes."""
 
     def __init__(self) -> None:
@@ -81,6 +85,8 @@ class _Sizes:
         derived = self._derive_shape(node, known) if len(known) == len(shapes) else None
         if node.op_type == "Reshape":
             derived = self._reshaped(shapes[0], self.content(inputs(node)[1]))
+        if (target := node.outputs[0].meta.get(RESHAPES_TO)) and (whole := self.content(target)):
+            derived = None if _REST in whole else [_product(whole[:2]), whole[2]]
         self._settle(node.outputs[0], derived)
         self.contents[node.outputs[0]] = self._derive_content(node)
 
@@ -113,7 +119,8 @@ class _Sizes:
             first, axis = shapes[0], attribute(output, "axis", 0) % len(shapes[0])
             middle: list[Any] = shapes[1] if kind == "Gather" else [None]
             if kind == "Concat":
-                middle = [self._unknown(*(shape[axis] for shape in shapes))]
+                # The last input is the new token, whose sizes all layers share.
+                first, middle = shapes[-1], [self._unknown(*(shape[axis] for shape in shapes))]
             return [*first[:axis], *middle, *first[axis + 1 :]]
         if len(shapes) == 2 and last is not None and last.size == 1:
             first, axis = shapes[0], int(last.item())
@@ -164,7 +171,7 @@ def _broadcast(shapes: list[list[Size]]) -> list[Size | None]:
 
 def simplify_shapes(model: ir.Model) -> None:
     """The pass. It needs each Reshape to have `allowzero`."""
-    sizes = _Sizes()
+    sizes = Sizes()
     for graph in graphs(model):
         computed: dict[Any, ir.Value] = {}
         for node in list(graph):
@@ -186,7 +193,7 @@ def simplify_shapes(model: ir.Model) -> None:
                 replace(output, simpler)
 
 
-def _simpler_reshape(node: ir.Node, sizes: _Sizes) -> ir.Value | None:
+def _simpler_reshape(node: ir.Node, sizes: Sizes) -> ir.Value | None:
     source, output = inputs(node)[0], node.outputs[0]
     old, new = sizes.shape(source), sizes.shape(output)
     if new is None:
@@ -207,7 +214,7 @@ def _simpler_reshape(node: ir.Node, sizes: _Sizes) -> ir.Value | None:
     return None
 
 
-def _unwrap_indices(node: ir.Node, sizes: _Sizes) -> None:
+def _unwrap_indices(node: ir.Node, sizes: Sizes) -> None:
     found, shape = match(_WRAPPED, node.inputs[1]), sizes.shape(inputs(node)[0])
     axis = attribute(node.outputs[0], "axis", 0)
     if found and shape and sizes.content(found["size"]) == [shape[axis]]:
