@@ -81,15 +81,18 @@ def attribute(value: ir.Value, name: str, default: Any = None) -> Any:
 
 
 class Before:
-    """Adds nodes in front of one. `add("Mul", x, np.float32(2))` returns the new output."""
+    """Adds nodes in front of one. `add("Mul", x, np.float32(2))` returns the new output.
 
-    def __init__(self, node: ir.Node) -> None:
-        self._node = node
+    Their names hold `stage`, because a saved graph may be changed again by another process.
+    """
+
+    def __init__(self, node: ir.Node, stage: str = "new") -> None:
+        self._node, self._stage = node, stage
 
     def __call__(self, op_type: str, *given: Any, **attributes: Any) -> ir.Value:
         values = [x if isinstance(x, ir.Value) else self.constant(x) for x in given]
         node = ir.node(op_type, values, attributes)
-        node.outputs[0].name = f"{op_type.lower()}:new{next(_COUNTER)}"
+        node.outputs[0].name = f"{op_type.lower()}:{self._stage}{next(_COUNTER)}"
         assert self._node.graph is not None
         self._node.graph.insert_before(self._node, node)
         return node.outputs[0]

@@ -75,7 +75,7 @@ def add_probes(model: ir.Model) -> Callable[[Sequence[Mapping[str, Array]]], dic
         node.attributes["body"].as_graph(): node for node in model.graph if node.op_type == "Loop"
     }
     for product in _products(model):
-        add, graph = Before(product.node), product.node.graph
+        add, graph = Before(product.node, "probe"), product.node.graph
         rows = add("Reshape", inputs(product.node)[0], np.array([-1, len(product.matrix)]))
         if graph in loops:  # Each step must give the same shape.
             count = add("Mul", add("Shape", rows, end=1), np.arange(_ROWS_PER_STEP))
@@ -180,7 +180,7 @@ def _quantize_product(
     product: _Product, plan: _Plan, store: Callable[[str, Array], ir.Value]
 ) -> tuple[ir.Value, ir.Value]:
     node, matrix, name = product.node, product.matrix, product.weight.name
-    add, (x, _, *biases) = Before(node), inputs(node)
+    add, (x, _, *biases) = Before(node, "quantized"), inputs(node)
     if plan.centre is not None:
         x = add("Sub", x, store(f"{name}/centre", plan.centre))
         shift = store(f"{name}/shift", plan.centre @ matrix)
@@ -211,7 +211,7 @@ def _quantize_lookup(
     store: Callable[[str, Array], ir.Value],
 ) -> None:
     """A table that also gives the logits is stored once, in the form that the product needs."""
-    add, (table, ids) = Before(node), inputs(node)
+    add, (table, ids) = Before(node, "quantized"), inputs(node)
     assert table.const_value is not None
     if tied:
         levels, scales = tied
