@@ -31,6 +31,7 @@ _INTEGERS = (ir.DataType.INT32, ir.DataType.INT64)
 
 # `ops.take` counts negative indices from the end, which Gather does by itself.
 _WRAPPED = ("Where", ("Less", ("Cast", "index"), 0), ("Add", "index", "size"), "index")
+_RANGE = ("Range", "_", "_", "_")
 
 # In a matrix's `meta`: a tensor of three sizes, whose first two multiply to its rows.
 RESHAPES_TO = "reshapes_to"
@@ -217,5 +218,8 @@ def _simpler_reshape(node: ir.Node, sizes: Sizes) -> ir.Value | None:
 def _unwrap_indices(node: ir.Node, sizes: Sizes) -> None:
     found, shape = match(_WRAPPED, node.inputs[1]), sizes.shape(inputs(node)[0])
     axis = attribute(node.outputs[0], "axis", 0)
+    # onnxruntime turns the lookup of a plain range into a slice, which may pass a table's end.
+    if found and any(match(x, found["index"]) for x in (_RANGE, ("Add", _RANGE, 0))):
+        return
     if found and shape and sizes.content(found["size"]) == [shape[axis]]:
         node.replace_input_with(1, found["index"])
