@@ -49,7 +49,7 @@ def onnx(name, work, threads, suffix=""):
 
 def keras(name, work, threads):
     os.environ["TF_ENABLE_ONEDNN_OPTS"] = "1"
-    os.environ["TF_NUM_INTRAOP_THREADS"] = str(threads)
+    os.environ["TF_NUM_INTRAOP_THREADS"] = os.environ["TF_NUM_INTEROP_THREADS"] = str(threads)
     import keras_xformer as kx
 
     return ours(kx.from_pretrained(MODELS[name]))
@@ -59,7 +59,7 @@ def ctranslate2(name, work, threads, compute_type="float32"):
     import ctranslate2
     from tokenizers import Tokenizer
 
-    folder = work / f"{name}.ctranslate2"
+    folder = work / f"{name}.ctranslate2{'-int8' * (compute_type == 'int8')}"
     tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
     kind = ctranslate2.Translator if name == "t5-small" else ctranslate2.Generator
     model = kind(str(folder), compute_type=compute_type, intra_threads=threads)

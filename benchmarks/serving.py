@@ -3,7 +3,8 @@
     python benchmarks/serving.py DATA_FOLDER WORK_FOLDER [MODEL ...]
 
 DATA_FOLDER holds newstest2014/test.{en,de} and stsb/{dev,test}.csv.
-It needs Linux and the `benchmark` extra. Converted models in WORK_FOLDER are used again.
+It needs Linux and the `benchmark` extra. Models in WORK_FOLDER are used again, so delete
+our .onnx files there after a change to the exporter.
 """
 
 import argparse
@@ -52,7 +53,7 @@ def cases(name, data):
                 **{"batch_size": size, "beams": beams, "least": 0, "most": 200},
             }
             for beams in (4, 1)
-            for size, count in ((1, 8), (32, 64))
+            for size, count in ((1, 16), (32, 192))
         }
     greedy = {"texts": spread_over(news, 3), "batch_size": 1, "beams": 1}
     return {
@@ -66,11 +67,12 @@ def convert(name, work, engines):
         path = work / f"{name}{'.int8' * bool(options)}.onnx"
         if engine in engines and not path.exists():
             run("export", MODELS[name], path, *options, *sample_option(name, work, options))
-    folder = work / f"{name}.ctranslate2"
-    if name != "minilm" and not folder.exists():
-        from ctranslate2.converters import TransformersConverter
+    for engine, quantization in (("ctranslate2", None), ("ctranslate2-int8", "int8")):
+        if engine in engines and not (folder := work / f"{name}.{engine}").exists():
+            from ctranslate2.converters import TransformersConverter
 
-        TransformersConverter(MODELS[name], copy_files=["tokenizer.json"]).convert(str(folder))
+            converter = TransformersConverter(MODELS[name], copy_files=["tokenizer.json"])
+            converter.convert(str(folder), quantization=quantization)
 
 
 def sample_option(name, work, quantizing):

@@ -67,6 +67,16 @@ def pick(x: Tensor, indices: Tensor) -> Tensor:
     return ops.take(ops.reshape(x, (-1, *rest)), ops.cast(indices, "int32") + offsets, axis=0)
 
 
+def smaller(a: int | Tensor, b: int | Tensor) -> Any:
+    """The minimum, as a Python integer if both are: XLA needs that of a size."""
+    return min(a, b) if isinstance(a, int) and isinstance(b, int) else ops.minimum(a, b)
+
+
+def larger(a: int | Tensor, b: int | Tensor) -> Any:
+    """The maximum, likewise."""
+    return max(a, b) if isinstance(a, int) and isinstance(b, int) else ops.maximum(a, b)
+
+
 def when(condition: bool | Tensor, change: Callable[[], Tensor], unchanged: Tensor) -> Tensor:
     """`change()` if `condition` holds, and otherwise `unchanged`, without computing the change."""
     if isinstance(condition, bool):

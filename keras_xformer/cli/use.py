@@ -193,7 +193,8 @@ def export(
             quantize=quantize,
             sample=texts,
         )
-    say(f"Exported {output}, and checked it against the model.")
+    checked = "its float32 form" if quantize else "it"
+    say(f"Exported {output}, and checked {checked} against the model.")
 
 
 @click.command()

@@ -3,7 +3,8 @@
 Candidates are ranked, finished and given up on by the rules of transformers' `generate`.
 
 The bookkeeping is small and keeps a row for every sentence. The network's state is large, so a
-finished sentence leaves it, on the backends that let shapes change.
+finished sentence leaves it, on the backends that let shapes change. There, a sentence also has a
+single row in the first step, when its beams are all alike.
 """
 
 from collections.abc import Callable
@@ -24,7 +25,8 @@ class Rows(NamedTuple):
 
     prefixes: Tensor  # (rows, room)
     position: Tensor  # That of the last token to read.
-    sentences: Tensor  # (rows / beams,): those that are not done
+    sentences: Tensor  # Those that are not done. Each has the same number of rows.
+    owners: Tensor  # (rows,): the sentence of each
     origins: Tensor  # (rows,): the row of the last step's cache from which each goes on
 
 
@@ -58,8 +60,9 @@ class _State(NamedTuple):
     active: Tensor  # (batch,)
     running: _Beams
     finished: _Beams
-    rows: Tensor  # (rows,): the sentences that the network still holds
-    slots: Tensor  # (batch,): where in `rows` each active sentence is
+    sentences: Tensor  # Those that the network still holds.
+    members: Tensor  # (rows,): the beam in each of the network's rows, counted through the batch
+    rows: Tensor  # (batch, beams): the row of each beam of an active sentence
     origins: Tensor
     cache: Any
 
@@ -129,15 +132,23 @@ def beam_search(
 
 def _start(cache: Any, prompts: Prompts, beams: Any) -> _State:
     batch, room = ops.shape(prompts.tokens)
-    rows = ops.arange(batch, dtype="int32")
+    sentences = ops.arange(batch, dtype="int32")
     blank, zeros = ops.zeros((batch, beams, room), "int32"), ops.zeros((batch, beams), "float32")
     # All beams start alike, so only the first may count.
     scores = ops.where(ops.equal(ops.arange(beams, dtype="int32"), 0), zeros, IMPOSSIBLE)
     running = _Beams(blank + ops.expand_dims(prompts.tokens, 1), scores)
     finished = _Beams(blank + PADDING, zeros + IMPOSSIBLE)
     active = prompts.limits > 0
-    origins = ops.arange(batch * beams, dtype="int32")
-    return _State(first_position(prompts), active, running, finished, rows, rows, origins, cache)
+    members, rows = sentences * beams, ops.expand_dims(sentences, 1) + ops.cast(zeros, "int32")
+    if backend.FIXED_SHAPES:
+        rows = _beams_of(sentences, beams)
+        members = ops.reshape(rows, (-1,))
+    position = first_position(prompts)
+    return _State(position, active, running, finished, sentences, members, rows, members, cache)
+
+
+def _beams_of(sentences: Tensor, beams: Any) -> Tensor:
+    return ops.expand_dims(sentences * beams, 1) + ops.arange(beams, dtype="int32")
 
 
 def first_position(prompts: Prompts) -> Tensor:
@@ -160,21 +171,19 @@ def _extend(
     Each beam has one more than there are end tokens, so that enough go on whatever ends.
     """
     room, beams = ops.shape(state.running.tokens)[2], options.num_beams
-    prefixes = ops.reshape(ops.take(state.running.tokens, state.rows, axis=0), (-1, room))
-    filled = ops.where(prefixes < 0, rules.filler_id, prefixes)
-    logits, cache = step(Rows(filled, state.position, state.rows, state.origins), state.cache)
+    prefixes = ops.take(ops.reshape(state.running.tokens, (-1, room)), state.members, axis=0)
+    filled, owners = ops.where(prefixes < 0, rules.filler_id, prefixes), state.members // beams
+    rows = Rows(filled, state.position, state.sentences, owners, state.origins)
+    logits, cache = step(rows, state.cache)
 
-    owners = ops.arange(ops.shape(prefixes)[0], dtype="int32") // beams
-    sentences = ops.take(state.rows, owners, axis=0)
-    lengths, limits = (ops.take(x, sentences, axis=0) for x in (lengths, prompts.limits))
-    place = Place(prefixes, state.position, lengths, limits, sentences)
+    lengths, limits = (ops.take(x, owners, axis=0) for x in (lengths, prompts.limits))
+    place = Place(prefixes, state.position, lengths, limits, owners)
     count = (1 + len(rules.end_ids)) * beams
     totals, ids = best_tokens(logits, count, place, options, rules)
     some = ops.shape(ids)[1]
-    totals = totals + ops.reshape(ops.take(state.running.scores, state.rows, axis=0), (-1, 1))
-    totals, ids = (
-        ops.take(ops.reshape(x, (-1, beams * some)), state.slots, axis=0) for x in (totals, ids)
-    )
+    totals, ids = (ops.take(x, state.rows, axis=0) for x in (totals, ids))  # (batch, beams, some)
+    totals = totals + ops.expand_dims(state.running.scores, 2)
+    totals, ids = (ops.reshape(x, (-1, beams * some)) for x in (totals, ids))
     scores, best = ops.top_k(totals, count)  # (batch, count)
     parents, tokens = ops.cast(best, "int32") // some, pick(ids, best)
     here = ops.equal(ops.arange(room, dtype="int32"), state.position + 1)
@@ -197,13 +206,14 @@ def _finish(state: _State, candidates: _Beams, ends: Tensor, penalty: Tensor, be
 
 def _follow(state: _State, parents: Tensor, beams: Any) -> _State:
     """Point each beam at the cache of its parent, and drop the sentences that are done."""
-    rows, slots, previous = state.rows, state.slots, state.slots
-    if not backend.FIXED_SHAPES:
-        rows = ops.cast(ops.nonzero(state.active)[0], "int32")
-        previous = ops.take(slots, rows, axis=0)
-        slots = ops.maximum(ops.cumsum(ops.cast(state.active, "int32"), axis=0) - 1, 0)
-    origins = ops.expand_dims(previous, 1) * beams + ops.take(parents, rows, axis=0)
-    return state._replace(rows=rows, slots=slots, origins=ops.reshape(origins, (-1,)))
+    origins = ops.reshape(pick(state.rows, parents), (-1,))
+    if backend.FIXED_SHAPES:
+        return state._replace(origins=origins)
+    sentences = ops.cast(ops.nonzero(state.active)[0], "int32")
+    members = ops.reshape(_beams_of(sentences, beams), (-1,))
+    slots = ops.maximum(ops.cumsum(ops.cast(state.active, "int32"), axis=0) - 1, 0)
+    rows, origins = _beams_of(slots, beams), ops.take(origins, members, axis=0)
+    return state._replace(sentences=sentences, members=members, rows=rows, origins=origins)
 
 
 def _length_penalty(length: Tensor, options: SearchOptions) -> Tensor:

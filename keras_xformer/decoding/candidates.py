@@ -5,7 +5,7 @@ from typing import Any
 
 from keras import ops
 
-from keras_xformer.backend import IMPOSSIBLE, Tensor, pick
+from keras_xformer.backend import IMPOSSIBLE, Tensor, pick, smaller
 from keras_xformer.decoding.rules import Place, SearchRules, forced_tokens, is_among, restrict
 from keras_xformer.runtime.options import SearchOptions
 
@@ -19,7 +19,6 @@ def best_tokens(
 ) -> tuple[Tensor, Tensor]:
     """Scores and ids, `(rows, some)`, among which are each row's best `count` under `restrict`."""
     logits, size = ops.cast(logits, "float32"), logits.shape[-1]
-    smaller = min if isinstance(count, int) else ops.minimum
     some = smaller(count + len(rules.banned_ids) + len(rules.end_ids), size)
     too_early = ops.expand_dims(place.lengths <= options.min_new_tokens, 1)
 
@@ -54,7 +53,6 @@ def _top(scores: Tensor, count: Any) -> tuple[Tensor, Tensor]:
         filling = ops.zeros((rows, -size % _BLOCK), "float32") + 10 * IMPOSSIBLE
         scores = ops.concatenate([scores, filling], axis=1)
     blocks = ops.reshape(scores, (-1, -(-size // _BLOCK), _BLOCK))
-    smaller = min if isinstance(count, int) else ops.minimum
     chosen = ops.cast(
         ops.top_k(ops.max(blocks, axis=2), smaller(count, blocks.shape[1]))[1], "int32"
     )

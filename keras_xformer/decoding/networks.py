@@ -9,7 +9,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_xformer.backend import FIXED_SHAPES, Tensor, pick
+from keras_xformer.backend import FIXED_SHAPES, Tensor, larger, pick
 from keras_xformer.data.batching import PADDING
 from keras_xformer.decoding.beam_search import Found, Prompts, Rows, beam_search, first_position
 from keras_xformer.decoding.rules import SearchRules, is_among
@@ -49,8 +49,7 @@ def translate(
 
         def step(rows: Rows, cache: Any) -> tuple[Tensor, Any]:
             prefixes, position = rows.prefixes, rows.position
-            owners = ops.arange(ops.shape(prefixes)[0], dtype="int32") // options.num_beams
-            sources = ops.take(source_ids, ops.take(rows.sentences, owners, axis=0), axis=0)
+            sources = ops.take(source_ids, rows.owners, axis=0)
             targets = prefixes[:, :-1] if FIXED_SHAPES else prefixes[:, : position + 1]
             return ops.take(network([sources, targets], training=False), position, axis=1), cache
 
@@ -166,7 +165,6 @@ def _spread(ids: Tensor, options: SearchOptions) -> tuple[Tensor, SearchOptions]
     """Samples are drawn each in a row of its own, with one beam. Beams share a row."""
     count, sampling = options.num_return_sequences, options.do_sample
     copies = sampling * (count - 1) + 1
-    larger = max if isinstance(count, int) else ops.maximum
     beams = (1 - sampling) * (larger(options.num_beams, count) - 1) + 1
     owners = ops.arange(ops.shape(ids)[0] * copies, dtype="int32") // copies
     return ops.take(ids, owners, axis=0), options._replace(

@@ -6,7 +6,7 @@ noise is a hash of the seed, the sentence, the position and the token, in wrappi
 
 from keras import ops
 
-from keras_xformer.backend import IMPOSSIBLE, Tensor, when
+from keras_xformer.backend import IMPOSSIBLE, Tensor, smaller, when
 from keras_xformer.runtime.options import SearchOptions
 
 # Odd, with well-spread bits: the first 31 bits of the fractions of the roots of 2, 3 and 5.
@@ -30,7 +30,7 @@ def sample(scores: Tensor, position: Tensor, sentences: Tensor, options: SearchO
 
 
 def _top_k(scores: Tensor, k: int | Tensor) -> Tensor:
-    k = min(k, scores.shape[-1]) if isinstance(k, int) else ops.minimum(k, scores.shape[-1])
+    k = smaller(k, scores.shape[-1])
     return ops.where(scores < ops.top_k(scores, k)[0][:, -1:], IMPOSSIBLE, scores)
 
 

@@ -35,12 +35,17 @@ What a wonderful surprise!
 """.splitlines()
 
 
+def usable_samples(samples: Sequence[Any]) -> list[Any]:
+    """The first texts that are not blank."""
+    texts = [x for x in samples if not (isinstance(x, str) and is_blank(x))][:MAX_SAMPLES]
+    if not texts:
+        raise ValueError("The `sample` holds no text.")
+    return texts
+
+
 def write_int8(source: Path, path: Path, samples: Sequence[Any] | None) -> None:
     """Quantise the task in the float32 file `source`, and report on standard error."""
-    given = [x for x in samples or () if not (isinstance(x, str) and is_blank(x))][:MAX_SAMPLES]
-    if samples is not None and not given:
-        raise ValueError("The `sample` holds no text.")
-    texts = given or _USUAL_SAMPLES
+    texts = samples or _USUAL_SAMPLES
     inputs = _product_inputs(source, texts[:_CALIBRATION_SAMPLES])
     model = ir.load(source)
     kept = quantize(model, inputs)
@@ -54,7 +59,8 @@ def write_int8(source: Path, path: Path, samples: Sequence[Any] | None) -> None:
     share = _size(path) / _size(source)
     print(
         f"In int8 it is {share:.0%} of the size, with {kept} sensitive matrices left in float32. "
-        f"On {len(texts)} {'of your' if given else 'built-in English'} texts, {verdict}.",
+        f"On {len(texts)} {'of your' if samples else 'built-in English'} texts, {verdict}. "
+        f"It was fitted on the first {len(texts[:_CALIBRATION_SAMPLES])} of them.",
         file=sys.stderr,
     )
 

@@ -72,11 +72,12 @@ def export(
     if backend.NAME != "tensorflow":
         from keras_xformer.exporting.delegate import export_on_tensorflow as write
     if quantize:
-        from keras_xformer.exporting.int8 import write_int8
+        from keras_xformer.exporting.int8 import usable_samples, write_int8
 
+        sample = None if sample is None else usable_samples(sample)
         with staged(filepath) as draft, tempfile.TemporaryDirectory(dir=draft.parent) as folder:
             write(model, Path(folder, "float32.onnx"), format, None, include_tokenizer)
-            write_int8(Path(folder, "float32.onnx"), draft, None if sample is None else [*sample])
+            write_int8(Path(folder, "float32.onnx"), draft, sample)
     else:
         write(model, Path(filepath), format, input_signature, include_tokenizer)
     if verbose:

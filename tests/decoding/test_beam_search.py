@@ -25,7 +25,7 @@ def search(limits, **options):
     def step(rows, hashes):
         hashes = ops.take(hashes, rows.origins, axis=0)
         hashes = (hashes * 7 + ops.take(rows.prefixes, rows.position, axis=1)) % STATES
-        places = ops.repeat(rows.sentences, options.num_beams) * STATES + hashes
+        places = rows.owners * STATES + hashes
         return ops.take(TABLE.reshape(-1, SIZE), places, axis=0), hashes
 
     sentences = ops.arange(len(limits), dtype="int32")

@@ -18,7 +18,11 @@ SOURCES, TARGETS = word_pairs(1000)
 def products(weights, samples):
     """A quantised graph that multiplies `x` by each weight, and how many stayed in float32."""
     body = " ".join(f"y{name} = MatMul(x, {name})" for name in weights)
-    outputs = ", ".join(f"float[n, ?] y{name}" for name in weights)
+    return quantized(body, [f"y{name}" for name in weights], weights, samples)
+
+
+def quantized(body, outputs, weights, samples):
+    outputs = ", ".join(f"float[?, ?] {name}" for name in outputs)
     proto = onnx.parser.parse_model(
         f'<ir_version: 9, opset_import: ["": 18]> g (float[n, 128] x) => ({outputs}) {{ {body} }}'
     )
@@ -40,7 +44,8 @@ def test_a_row_is_not_affected_by_its_batch():
     assert np.array_equal(found[:1], multiply(x[:1])[0])
     assert np.linalg.norm(found[0] - x[0] @ weight) < 0.02 * np.linalg.norm(x[0] @ weight)
     assert not found[2].any()
-    levels = model.graph.initializers["w/int8"].const_value.numpy().astype(int)
+    (stored,) = (x for name, x in model.graph.initializers.items() if name.startswith("w/int8"))
+    levels = stored.const_value.numpy().astype(int)
     assert np.abs(levels[::2] + levels[1::2]).max() * 255 < 2**15  # What AVX2 adds in 16 bits.
 
 
@@ -62,6 +67,29 @@ def test_a_sensitive_matrix_stays_in_float32():
     multiply, kept, _ = products({"a": touchy, "b": normal(128, 512)}, {"a": x, "b": x})
     assert kept == 1
     assert error(multiply(x)[0], x @ touchy) < 1e-3
+
+
+def test_a_table_that_also_gives_the_logits_is_stored_once():
+    table, bias, x = normal(96, 128), normal(96), normal(400, 128)
+    x[:, 5] += 300
+    x[:, 9] *= 40
+    table[:, 9] /= 40
+    body = """logits = Gemm<transB=1>(x, table, bias)
+              ids = Constant<value=int64[3]{95, 0, 7}>() rows = Gather(table, ids)"""
+    weights = {"table": table, "bias": bias}
+    run, kept, model = quantized(body, ["logits", "rows"], weights, {"table": x[:200]})
+    logits, rows = run(x[200:])
+    assert kept == 0
+    assert error(logits, x[200:] @ table.T + bias) < 0.06
+    assert error(rows, table[[95, 0, 7]]) < 0.06
+    large = [x.const_value for x in model.graph.initializers.values() if x.const_value.size > 128]
+    assert [x.nbytes for x in large] == [table.size]
+
+
+def test_a_weight_that_is_used_both_ways_round():
+    weight, x = normal(128, 128), normal(9, 128)
+    run, _, _ = quantized("h = MatMul(x, w) y = Gemm<transB=1>(h, w)", ["y"], {"w": weight}, {})
+    assert error(run(x)[0], x @ weight @ weight.T) < 0.06
 
 
 def test_the_command_writes_a_smaller_translator_that_agrees(tmp_path):

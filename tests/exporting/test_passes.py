@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+import keras
 import numpy as np
 import onnx
 import onnx_ir as ir
@@ -33,8 +34,6 @@ def body_of(proto):
 @pytest.fixture(scope="module")
 def stages(tmp_path_factory):
     """A translator's graph before the passes, and after each."""
-    import keras
-
     gated = kx.GatedFeedForward(20, approximate_gelu)
     parts = {"norm": kx.RMSNorm(), "feed_forward": gated, "positions": kx.RotaryPositions()}
     network = AssembledEncoderDecoder(
@@ -82,7 +81,7 @@ def test_what_is_left(stages):
     assert (outer["LayerNormalization"], outer["Gelu"], outer["Erf"]) == (3, 1, 0)
     inner = Counter(node.op_type for node in last.node)
     assert (inner["Gelu"], inner["Tanh"], inner["Gemm"]) == (1, 0, 7)
-    assert len(last.input) == 2 + 11  # The search's nine tensors, and one block's keys and values.
+    assert len(last.input) == 2 + 12  # The search's ten tensors, and one block's keys and values.
     assert len(last.node) < len(first.node) / 2
 
 
@@ -114,3 +113,25 @@ def test_shapes_that_only_look_alike_are_kept_apart(body):
     shapes.simplify_shapes(model)
     feeds = {"x": normal(3, 7), "row": normal(1, 7)}
     assert_close(run(ir.to_proto(model), **feeds)[0], run(proto, **feeds)[0], 0)
+
+
+class Lookalikes(keras.Model):
+    """A sum that is no bias, and a loop in which one state is set to another that never changes."""
+
+    def build(self, shape):
+        self.kernel, self.steps = self.add_weight((6, 1)), self.add_weight((4,))
+
+    def call(self, x):
+        x = keras.ops.matmul(x, self.kernel) + self.steps
+        state = (keras.ops.zeros((), "int32"), x, x * 2, x * 3)
+        return keras.ops.while_loop(
+            lambda i, *_: i < 3, lambda i, a, b, c: (i + 1, a + c, b, b), state
+        )[1]
+
+
+def test_passes_leave_what_only_resembles_their_patterns(tmp_path):
+    model, x = Lookalikes(), normal(3, 6)
+    expected = model(x)
+    kx.export(model, tmp_path / "m.onnx")
+    proto = onnx.load(tmp_path / "m.onnx")
+    assert_close(run(proto, **{proto.graph.input[0].name: x})[0], expected)

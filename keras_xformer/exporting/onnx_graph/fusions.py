@@ -84,11 +84,17 @@ def fuse_products(model: ir.Model) -> None:
         result, bias = node.outputs[0], []
         readers = result.consumers()
         if len(readers) == 1 and readers[0].op_type == "Add" and readers[0].graph is node.graph:
-            bias = [value for value in inputs(readers[0]) if is_weight(value, 1)]
+            width = _sizes(weight)[0 if options else 1]
+            bias = [x for x in inputs(readers[0]) if is_weight(x, 1) and _sizes(x) == (width,)]
         if bias and not result.is_graph_output():
             replace(readers[0].outputs[0], Before(node)("Gemm", x, weight, *bias, **options))
         elif options:
             replace(result, Before(node)("Gemm", x, weight, **options))
+
+
+def _sizes(weight: ir.Value) -> tuple[Any, ...]:
+    assert weight.const_value is not None
+    return tuple(weight.const_value.shape)
 
 
 def is_weight(value: ir.Value, rank: int) -> bool:

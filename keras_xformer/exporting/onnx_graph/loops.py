@@ -14,7 +14,12 @@ def drop_unchanging_state(model: ir.Model) -> None:
         body = loop.attributes["body"].as_graph()
         # The node and its body take two values before the state. The body returns one before it.
         carried = len(loop.inputs) - 2
-        kept = [i for i in range(carried) if _origin(body.outputs[1 + i]) is not body.inputs[2 + i]]
+        origins = [*map(_origin, body.outputs)]
+        kept = [
+            i
+            for i, state in enumerate(body.inputs[2:])
+            if origins[1 + i] is not state or origins.count(state) > 1  # Another may be set to it.
+        ]
         for i in sorted(set(range(carried)).difference(kept), reverse=True):
             outer = loop.inputs[2 + i]
             assert outer is not None

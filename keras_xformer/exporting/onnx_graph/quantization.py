@@ -4,6 +4,7 @@ Each column of a weight has its own scale, and so has each row of the inputs, wh
 the model runs. So a text's result does not depend on the others in its batch.
 """
 
+import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -18,7 +19,7 @@ from keras_xformer.exporting.onnx_graph.fusions import is_weight
 Array = NDArray[Any]
 
 # A matrix whose outputs are off by more than this share of their size stays in float32, the worst
-# first, while they make up at most this share of all weights. That keeps the file under a third.
+# first, while they make up at most this share of all weights. That keeps them under a third.
 _MAX_ERROR, _MAX_FLOAT_SHARE = 0.02, 0.085
 
 _MIN_SIZE = 4096  # Smaller matrices gain nothing.
@@ -53,12 +54,36 @@ class _Plan(NamedTuple):
     spread: Array | None = None
 
 
+class _Store:
+    """Adds initializers. Equal ones become one, so that q, k and v can share their scaling."""
+
+    def __init__(self, graph: ir.Graph) -> None:
+        self._graph = graph
+        self._known: dict[tuple[Any, ...], ir.Value] = {}
+
+    def __call__(self, name: str, array: Array) -> ir.Value:
+        array = np.ascontiguousarray(array)
+        key = (array.dtype, array.shape, hashlib.sha256(array.data).digest())
+        if key not in self._known:
+            tensor = ir.tensor(array, name=f"{name}:{len(self._known)}")
+            self._known[key] = ir.Value(name=tensor.name, const_value=tensor)
+            self._graph.register_initializer(self._known[key])
+        return self._known[key]
+
+    def transposed(self, value: ir.Value) -> ir.Value:
+        """Outside any loop, so that runtimes do it once, on loading."""
+        return Before(self._graph[0], "quantized")("Transpose", value)
+
+
 def _products(model: ir.Model) -> list[_Product]:
-    return [
+    """Those with a large weight, unless it is multiplied both ways round."""
+    found = [
         _Product(node, weight, bool(attribute(node.outputs[0], "transB")))
         for node in nodes(model, "MatMul", "Gemm")
         if _is_large(weight := inputs(node)[1]) and {*node.attributes} <= {"transB"}
     ]
+    ways = {(x.weight, x.transposed) for x in found}
+    return [x for x in found if (x.weight, not x.transposed) not in ways]
 
 
 def _is_large(value: ir.Value) -> bool:
@@ -114,12 +139,7 @@ def quantize(model: ir.Model, samples: Mapping[str, Array]) -> int:
             kept.add(product.weight)
             room -= product.matrix.size
 
-    def store(name: str, array: Array) -> ir.Value:
-        if name not in model.graph.initializers:
-            tensor = ir.tensor(np.ascontiguousarray(array), name=name)
-            model.graph.register_initializer(ir.Value(name=name, const_value=tensor))
-        return model.graph.initializers[name]
-
+    store = _Store(model.graph)
     tied = {}
     for product in products:
         if product.weight not in kept:
@@ -176,9 +196,7 @@ def _best_plan(product: _Product, rows: Array | None) -> _Plan:
     return best
 
 
-def _quantize_product(
-    product: _Product, plan: _Plan, store: Callable[[str, Array], ir.Value]
-) -> tuple[ir.Value, ir.Value]:
+def _quantize_product(product: _Product, plan: _Plan, store: _Store) -> tuple[ir.Value, ir.Value]:
     node, matrix, name = product.node, product.matrix, product.weight.name
     add, (x, _, *biases) = Before(node, "quantized"), inputs(node)
     if plan.centre is not None:
@@ -188,7 +206,10 @@ def _quantize_product(
     if plan.spread is not None:
         x = add("Mul", x, store(f"{name}/gain", 1 / plan.spread))
         matrix = matrix * plan.spread[:, None]
-    levels, scales = map(store, (f"{name}/int8", f"{name}/scales"), _levels(matrix))
+    levels, steps = _levels(matrix)
+    table = store(f"{name}/int8", levels.T if product.transposed else levels)
+    scales = store(f"{name}/scales", steps)
+    weight = store.transposed(table) if product.transposed else table  # A lookup reads rows.
 
     unsigned = product.is_unsigned and plan.centre is None
     top, zero = (255, np.uint8(0)) if unsigned else (127, np.uint8(128))
@@ -199,31 +220,28 @@ def _quantize_product(
     rounded = add(
         "DequantizeLinear", add("QuantizeLinear", add("Div", x, peak), step, zero), step, zero
     )
-    y = add("Mul", add("MatMul", rounded, add("DequantizeLinear", levels, scales, axis=1)), peak)
+    y = add("Mul", add("MatMul", rounded, add("DequantizeLinear", weight, scales, axis=1)), peak)
     replace(node.outputs[0], add("Add", y, biases[0]) if biases else y)
-    return levels, scales
+    return table, scales
 
 
 def _quantize_lookup(
     node: ir.Node,
     tied: tuple[ir.Value, ir.Value] | None,
     plan: _Plan,
-    store: Callable[[str, Array], ir.Value],
+    store: _Store,
 ) -> None:
-    """A table that also gives the logits is stored once, in the form that the product needs."""
+    """A table that also gives the logits is stored once, with the scales that the product needs."""
     add, (table, ids) = Before(node, "quantized"), inputs(node)
     assert table.const_value is not None
     if tied:
         levels, scales = tied
-        flat = add("Transpose", add("Gather", levels, add("Reshape", ids, np.array([-1])), axis=1))
-        shape = add("Concat", add("Shape", ids), np.array([table.const_value.shape[1]]), axis=0)
-        rows = add("Reshape", flat, shape, allowzero=1)
     else:
         array = table.const_value.numpy()
         steps = np.maximum(np.abs(array).max(axis=1) / 127, _TINY)
         scales = store(f"{table.name}/row_scales", steps)
         levels = store(f"{table.name}/rows", np.rint(array / steps[:, None]).astype(np.int8))
-        rows = add("Gather", levels, ids)
+    rows = add("Gather", levels, ids)
     sizes = add("Unsqueeze", add("Gather", scales, ids), np.array([-1]))
     vectors = add("Mul", add("Cast", rows, to=ir.DataType.FLOAT), sizes)
     if tied and plan.spread is not None:
