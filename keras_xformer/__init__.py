@@ -10,11 +10,12 @@ from keras_xformer._registration import register_with_keras
 
 if TYPE_CHECKING:
     from keras_xformer.attention import attention_maps
+    from keras_xformer.backend.devices import distributed
     from keras_xformer.data.conversations import read_conversations
     from keras_xformer.data.entities import read_entities
     from keras_xformer.data.labelled import read_classes, read_scored_pairs
-    from keras_xformer.data.lines import read_lines, read_text
-    from keras_xformer.data.pairs import read_pairs, read_parallel
+    from keras_xformer.data.lines import TextFile, read_lines, read_text
+    from keras_xformer.data.pairs import read_pairs, read_parallel, stream_pairs, stream_parallel
     from keras_xformer.exporting import export
     from keras_xformer.layers import (
         DecoderBlock,
@@ -47,8 +48,10 @@ if TYPE_CHECKING:
     from keras_xformer.text.tokenizer import Tokenizer
     from keras_xformer.training import (
         Perplexity,
+        TaskScores,
         TokenAccuracy,
         TokenCrossentropy,
+        TrainingRun,
         TransformerSchedule,
     )
 
@@ -76,13 +79,17 @@ __all__ = [
     "RotaryPositions",
     "SentenceEncoder",
     "Tagger",
+    "TaskScores",
+    "TextFile",
     "TokenAccuracy",
     "TokenCrossentropy",
     "Tokenizer",
+    "TrainingRun",
     "TransformerSchedule",
     "Translation",
     "Translator",
     "attention_maps",
+    "distributed",
     "export",
     "from_pretrained",
     "load",
@@ -94,15 +101,18 @@ __all__ = [
     "read_parallel",
     "read_scored_pairs",
     "read_text",
+    "stream_pairs",
+    "stream_parallel",
 ]
 
 _HOMES = {
     "attention": ("attention_maps",),
+    "backend.devices": ("distributed",),
     "data.conversations": ("read_conversations",),
     "data.entities": ("read_entities",),
     "data.labelled": ("read_classes", "read_scored_pairs"),
-    "data.lines": ("read_lines", "read_text"),
-    "data.pairs": ("read_pairs", "read_parallel"),
+    "data.lines": ("TextFile", "read_lines", "read_text"),
+    "data.pairs": ("read_pairs", "read_parallel", "stream_pairs", "stream_parallel"),
     "exporting": ("export",),
     "layers": (
         "DecoderBlock",
@@ -133,7 +143,14 @@ _HOMES = {
     "runtime.tagging": ("Entity",),
     "runtime.translation": ("Translation",),
     "text.tokenizer": ("Tokenizer",),
-    "training": ("Perplexity", "TokenAccuracy", "TokenCrossentropy", "TransformerSchedule"),
+    "training": (
+        "Perplexity",
+        "TaskScores",
+        "TokenAccuracy",
+        "TokenCrossentropy",
+        "TrainingRun",
+        "TransformerSchedule",
+    ),
 }
 
 

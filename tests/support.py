@@ -127,3 +127,29 @@ def run_portable_tests(backend):
     options = ["-q", "-p", "no:cacheprovider"]
     result = run("-m", "pytest", *options, *folders, cwd=ROOT, KERAS_BACKEND=backend, **environment)
     assert result.returncode == 0, result.stdout[-6000:]
+
+
+def gradients(function, *arrays):
+    """Of a fixed mixture of the function's outputs, by each array, on any backend."""
+    import keras
+    from keras import ops
+
+    def mixed(*values):
+        y = function(*values)
+        return ops.sum(y * ops.convert_to_tensor(normal(*y.shape, 1, seed=9)[..., 0]))
+
+    values = [*map(ops.convert_to_tensor, arrays)]
+    if keras.config.backend() == "jax":
+        import jax
+
+        return jax.grad(mixed, range(len(values)))(*values)
+    if keras.config.backend() == "torch":
+        import torch
+
+        return torch.autograd.grad(mixed(*(x.requires_grad_() for x in values)), values)
+    import tensorflow as tf
+
+    with tf.GradientTape() as tape:
+        tape.watch(values)
+        total = mixed(*values)
+    return tape.gradient(total, values)

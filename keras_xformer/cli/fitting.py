@@ -3,26 +3,37 @@
 import contextlib
 import math
 import time
+from collections.abc import Sequence
 from typing import Any
 
 import keras
 
 from keras_xformer.cli.display import bar, say
+from keras_xformer.training import TrainingRun
 
 
-def fit(model: keras.Model, dataset: Any, epochs: int, validation: Any = None) -> None:
+def fit(
+    model: keras.Model,
+    dataset: Any,
+    epochs: int,
+    validation: Any = None,
+    callbacks: Sequence[keras.callbacks.Callback] = (),
+) -> None:
     """Train with a bar during each epoch and a line after it."""
     with contextlib.ExitStack() as bars:
-        callbacks = [_Report(bars)]
+        run = next((x for x in callbacks if isinstance(x, TrainingRun)), None)
+        callbacks = [*callbacks, _Report(bars, run)]
         model.fit(
             dataset, epochs=epochs, validation_data=validation, callbacks=callbacks, verbose=0
         )
 
 
 class _Report(keras.callbacks.Callback):
-    def __init__(self, bars: contextlib.ExitStack) -> None:
+    async_safe = True  # So that the next step does not wait for this one's loss.
+
+    def __init__(self, bars: contextlib.ExitStack, run: TrainingRun | None) -> None:
         super().__init__()
-        self._bars = bars
+        self._bars, self._run = bars, run
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         self._title = f"Epoch {epoch + 1}/{self.params['epochs']}"
@@ -30,12 +41,17 @@ class _Report(keras.callbacks.Callback):
         self._began = time.monotonic()
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
-        loss = float(logs["loss"])
-        if not math.isfinite(loss):
-            raise ValueError(f"The loss became {loss}. Try a lower `learning_rate`.")
-        self._advance(1, f"loss {loss:.3f}")
+        skipped = self._run.first_step if self._run and not batch else 0
+        self._advance(1 + skipped, f"loss {_finite_loss(logs):.3f}")
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         self._bars.close()
+        _finite_loss(logs)
         figures = "  ".join(f"{name} {float(value):.3f}" for name, value in logs.items())
         say(f"{self._title}  {time.monotonic() - self._began:.0f} s  {figures}")
+
+
+def _finite_loss(logs: Any) -> float:
+    if not math.isfinite(loss := float(logs["loss"])):
+        raise ValueError(f"The loss became {loss}. Try a lower `learning_rate`.")
+    return loss

@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 import keras_xformer as kx
+from keras_xformer.cli.hardware import choose_backend
 from keras_xformer.cli.tasks import TASKS
 from keras_xformer.pretrained.files import may_be_checkpoint
 
@@ -24,6 +25,7 @@ def as_checkpoint(name: str) -> dict[str, Any] | None:
 def load_model(name: str, threads: int | None = None) -> Any:
     """A `.keras` file, an export, a checkpoint's folder or a name on the Hub."""
     checkpoint = as_checkpoint(name)
+    choose_backend()
     if checkpoint and threads is None:
         return kx.from_pretrained(**checkpoint)
     if checkpoint:

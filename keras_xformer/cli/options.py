@@ -73,11 +73,11 @@ def read_data(
     **form: bool,
 ) -> "Data":
     """The examples that the options name. `form` comes from the task's `data_form`."""
-    from keras_xformer.data.pairs import read_parallel
+    from keras_xformer.data.pairs import stream_parallel
 
     if data and not (source or target):
         return task.read(data, columns.split(",") if columns else None, encoding, **form)
     if task.name == "translate" and source and target and not data:
-        return read_parallel(source, target, encoding)
+        return stream_parallel(source, target, encoding)
     either = "either --source and --target, or " if task.name == "translate" else ""
     raise click.UsageError(f"Give {either}--data.", click.get_current_context())

@@ -9,7 +9,7 @@ import click
 
 import keras_xformer as kx
 from keras_xformer.cli.options import PATH, POSITIVE, PREFIX_HELP
-from keras_xformer.data.tables import is_json_lines
+from keras_xformer.data.rows import is_json_lines
 from keras_xformer.runtime.options import SearchArguments
 
 Data = tuple[Any, ...]  # The leading arguments of a model's `dataset` and `score`.
@@ -48,8 +48,16 @@ class TaskCommands:
         """A new model."""
         return getattr(kx, self.model_class)(tokenizer, **self.head(data), **arguments)
 
-    def dataset(self, model: Any, data: Data, batch_size: int | None, **options: Any) -> Any:
-        return model.dataset(*data, batch_size=batch_size, **options)
+    def dataset(self, model: Any, data: Data, **options: Any) -> Any:
+        return model.dataset(*data, **options)
+
+    def in_memory(self, data: Data) -> Data:
+        """What `score` takes, where `read` only streams."""
+        return data
+
+    def scores(self, data: Data) -> list[Any]:
+        """The callbacks that score held-out data after each epoch."""
+        return [kx.TaskScores(*data)]
 
     def predict(self, model: Any, lines: list[str], **options: Any) -> list[tuple[str, Any]]:
         """For each line, its result as one line of text and as a JSON value."""
@@ -78,10 +86,16 @@ class Translate(TaskCommands):
     def read(
         self, path: Path, columns: list[str] | None, encoding: str | None, **form: bool
     ) -> Data:
-        return kx.read_pairs(path, columns, encoding)
+        return kx.stream_pairs(path, columns, encoding)
 
     def create(self, tokenizer: Any, data: Data, **arguments: Any) -> Any:
         return kx.Translator(tokenizer, search_options={"num_beams": 4}, **arguments)
+
+    def in_memory(self, data: Data) -> Data:
+        return tuple(map(list, data))
+
+    def scores(self, data: Data) -> list[Any]:
+        return [kx.TaskScores(*self.in_memory(data), num_beams=1, do_sample=False, batch_size=128)]
 
     def predict(self, model: Any, lines: list[str], **options: Any) -> list[tuple[str, Any]]:
         return [
@@ -109,8 +123,8 @@ class Tag(TaskCommands):
     def head(self, data: Data) -> dict[str, Any]:
         return {"labels": {span.label for row in data[1] for span in row}}
 
-    def dataset(self, model: Any, data: Data, batch_size: int | None, **options: Any) -> Any:
-        return super().dataset(model, data[:2], batch_size)
+    def dataset(self, model: Any, data: Data, **options: Any) -> Any:
+        return model.dataset(*data[:2], **options)
 
     def predict(self, model: Any, lines: list[str], **options: Any) -> list[tuple[str, Any]]:
         return [
@@ -195,13 +209,19 @@ class Generate(TaskCommands):
             raise ValueError("A language model reads plain text, which has no `columns`.")
         if form.get("chats") and is_json_lines(path):
             return (kx.read_conversations(path, encoding),)
-        return ([kx.read_text(path, encoding)],)
+        return ([kx.TextFile(path, encoding)],)
 
     def data_form(self, model: Any) -> dict[str, bool]:
         return {"chats": model.tokenizer.settings() is not None}
 
     def texts(self, data: Data) -> Iterable[str]:
-        return list(data[0])
+        return itertools.chain(*data[0])
+
+    def in_memory(self, data: Data) -> Data:
+        return (["".join(x.blocks()) if isinstance(x, kx.TextFile) else x for x in data[0]],)
+
+    def scores(self, data: Data) -> list[Any]:
+        return []  # `fit` reports the perplexity itself.
 
     def predict(self, model: Any, lines: list[str], **options: Any) -> list[tuple[str, Any]]:
         escapes = str.maketrans({"\\": "\\\\", "\n": "\\n", "\r": "\\r"})
@@ -222,6 +242,9 @@ class Embed(TaskCommands):
         self, path: Path, columns: list[str] | None, encoding: str | None, **form: bool
     ) -> Data:
         return kx.read_scored_pairs(path, columns, encoding)
+
+    def scores(self, data: Data) -> list[Any]:
+        return [] if data[2] is None else super().scores(data)
 
     def predict(self, model: Any, lines: list[str], **options: Any) -> list[tuple[str, Any]]:
         rows = model.embed(lines, **options).tolist()

@@ -2,18 +2,21 @@
 
 import functools
 import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import click
 
 import keras_xformer as kx
+from keras_xformer.cli.hardware import HARDWARE_OPTIONS, hardware
 from keras_xformer.cli.models import as_checkpoint, check_not_exported, load_task, set_prefix
 from keras_xformer.cli.options import PATH, POSITIVE, data_options, read_data
+from keras_xformer.cli.runs import FINISHED, RUN_OPTIONS, new_run, run_folder
 from keras_xformer.cli.tasks import TASKS, Data, TaskCommands
 
 _PAPER_VOCABULARY_SIZE = 37000
-_DEFAULT_STEPS = 2000  # For a task that has no usual number of epochs.
+_DEFAULT_LENGTH = {"steps": 2000}  # For a task that has no usual number of epochs.
 _FINE_TUNING_EPOCHS = 3
 
 _START_HELP = "Fine-tune a .keras file, a Hugging Face folder, or NAME[@REVISION] on the Hub."
@@ -36,15 +39,19 @@ def _command(task: TaskCommands) -> click.Command:
     options = [
         click.Option(["--output"], type=PATH, required=True, help="The .keras file to write."),
         *task.train_options,
-        click.Option(["--validation"], type=PATH, help="Held-out data, for each epoch's report."),
+        click.Option(["--validation"], type=PATH, help="Held-out data, scored after each epoch."),
         click.Option(["--from", "start"], metavar="MODEL", help=_START_HELP),
         click.Option(["--lora-rank"], type=POSITIVE, help="Train only LoRA adapters of this rank."),
         click.Option(["--freeze-encoder"], is_flag=True, help="Train only the head or decoder."),
         click.Option(["--epochs"], type=POSITIVE, help=epochs),
         click.Option(["--batch-size"], type=POSITIVE, help="[default: suits task and model]"),
+        click.Option(["--batch-tokens"], type=POSITIVE, help="Size batches by tokens instead."),
+        click.Option(["--gradient-accumulation-steps"], type=POSITIVE, help="Batches an update."),
         click.Option(["--learning-rate"], type=rate, help="The peak rate."),
         click.Option(["--seed"], type=click.IntRange(0, 2**31 - 1), default=0),
         *_SHAPE_OPTIONS,
+        *RUN_OPTIONS,
+        *HARDWARE_OPTIONS,
     ]
     callback = functools.partial(_train, task)
     command = data_options(click.Command(task.name, callback=callback, help=task.__doc__))
@@ -53,81 +60,127 @@ def _command(task: TaskCommands) -> click.Command:
     return command
 
 
-def _train(
-    task: TaskCommands,
-    output: Path,
-    start: str | None,
-    epochs: int | None,
-    batch_size: int | None,
-    learning_rate: float | None,
-    seed: int,
-    steps: int | None = None,
-    **options: Any,
-) -> None:
+def _train(task: TaskCommands, output: Path, start: str | None, seed: int, **options: Any) -> None:
     from keras_xformer.cli.display import say
     from keras_xformer.data.output import check_output
 
-    shape = _taken(options, *(str(option.name) for option in _SHAPE_OPTIONS), "characters")
-    tuning, prefix = _taken(options, "lora_rank", "freeze_encoder"), options.pop("prefix", None)
+    shape = _taken(options, *_names(_SHAPE_OPTIONS), "characters")
+    tuning = _taken(options, "lora_rank", "freeze_encoder", "prefix")
+    machine, keeping = (_taken(options, *_names(x)) for x in (HARDWARE_OPTIONS, RUN_OPTIONS))
+    recipe = _taken(options, "learning_rate", "gradient_accumulation_steps")
+    batching = _taken(options, "batch_size", "batch_tokens")
+    length = _taken(options, "epochs", "steps")
+    held_out = {name: options.pop(f"validation_{name}", None) for name in ("source", "target")}
+    held_out["data"] = options.pop("validation")
     checkpoint = as_checkpoint(start) if start else None
     if start and (unsuited := [x for x in shape if not (checkpoint and x == "max_length")]):
         raise ValueError(f"`{unsuited[0]}` shapes a new model, and cannot go with --from.")
-    if tuning and not start:
-        raise ValueError(f"`{next(iter(tuning))}` is for fine-tuning, and needs --from.")
+    if not start and (unsuited := [x for x in tuning if x != "prefix"]):
+        raise ValueError(f"`{unsuited[0]}` is for fine-tuning, and needs --from.")
+    if "patience" in keeping and not any(held_out.values()):
+        raise ValueError("`patience` needs held-out data: give `validation`.")
     if output.suffix != ".keras":
         raise ValueError(f"--output must be a .keras file, but is {output}.")
-    check_output(output)
-    model = None
+    folder = run_folder(output, keeping.pop("run_folder", None))
+    if "resume" in keeping and (folder / FINISHED).exists() and output.exists():
+        say(f"The run has finished already, and its model is {output}.")
+        return
+    if not machine.get("process_id"):
+        check_output(output)
     if start and not checkpoint:
         check_not_exported(start, "--from")
-        model = load_task(start)
-        if model.task != task.name:
-            raise ValueError(f"{start} is a model for '{model.task}', not for '{task.name}'.")
-        options |= task.data_form(model)
-    elif checkpoint and task.name == "generate":
-        options["chats"] = True
-    held_out = {name: options.pop(f"validation_{name}", None) for name in ("source", "target")}
-    held_out["data"] = options.pop("validation")
-    data = read_data(task, **options)
-    validation = read_data(task, **options | held_out) if any(held_out.values()) else None
 
-    import keras
+    def examples(model: Any = None) -> tuple[Data, Data | None]:
+        form: dict[str, Any] = task.data_form(model) if model else {}
+        form |= {"chats": True} if checkpoint and task.name == "generate" else {}
+        data = read_data(task, **options | form)
+        if not any(held_out.values()):
+            return data, None
+        return data, read_data(task, **options | form | held_out)
 
-    from keras_xformer.cli.fitting import fit
+    early = None if start and not checkpoint else examples()  # Before Keras takes seconds to load.
+    with hardware(**machine) as chosen:
+        import keras
 
-    keras.utils.set_random_seed(seed)
-    if checkpoint:
-        kind = getattr(kx, task.model_class)
-        model = kind.from_pretrained(**checkpoint, **task.head(data), **shape)
-    elif model is None:
-        model = _new_model(task, data, **shape)
-    set_prefix(model, prefix)
-    if "freeze_encoder" in tuning:
-        model.freeze_encoder()
-    if "lora_rank" in tuning and tuning["lora_rank"] != model.lora_rank:
-        model.enable_lora(tuning["lora_rank"])
-    if not (epochs or steps):
-        epochs = _FINE_TUNING_EPOCHS if model.fine_tuning_rate else task.epochs
-    steps = steps or (None if epochs else _DEFAULT_STEPS)
-    dataset = task.dataset(model, data, batch_size, **({"steps": steps} if steps else {}))
-    validation = validation and task.dataset(model, validation, batch_size)
-    if dataset.num_dropped:
-        say(f"Examples left out for being blank on a side: {dataset.num_dropped:,}.")
-    weights = sum(math.prod(weight.shape) for weight in model.trainable_weights)
-    say(
-        f"Training {weights:,} weights on {dataset.num_examples:,} examples, with a vocabulary of "
-        f"{len(model.tokenizer):,}."
-    )
-    model.compile(learning_rate=learning_rate)
-    fit(model, dataset, epochs or 1, validation)
-    model.save(output)
-    say(f"Saved {output}.")
+        from keras_xformer.backend.devices import is_chief
+        from keras_xformer.cli.fitting import fit
+
+        keras.utils.set_random_seed(seed)
+        model = None if early else _saved_model(task, str(start))
+        data, validation = early or examples(model)
+        if checkpoint:
+            kind = getattr(kx, task.model_class)
+            model = kind.from_pretrained(**checkpoint, **task.head(data), **shape)
+        elif model is None:
+            model = _new_model(task, data, **shape)
+        _tune(model, **tuning)
+        epochs = length.pop("epochs", 1 if length else None)
+        epochs = epochs or (_FINE_TUNING_EPOCHS if model.fine_tuning_rate else task.epochs)
+        dataset = task.dataset(model, data, **batching, **length if epochs else _DEFAULT_LENGTH)
+        scores = task.scores(validation) if validation else []
+        validation = validation and task.dataset(model, validation, **batching)
+        _announce(model, dataset, chosen.description)
+
+        usual = model.dtype_policy.name
+        if usual != chosen.policy and model.variable_dtype == "float32":
+            model.set_precision(chosen.policy)
+        model.compile(jit_compile=chosen.jit_compile, **recipe)
+        run = new_run(folder, **keeping)
+        try:
+            fit(model, dataset, epochs or 1, validation, [*scores, run])
+        except KeyboardInterrupt:
+            say("To go on, repeat the command with --resume.")
+            raise
+        if model.dtype_policy.name != usual:  # Half precision is slow on most processors.
+            model.set_precision(usual)
+        model.save(output)
+        if is_chief():
+            (folder / FINISHED).touch()
+            run.remove_checkpoints()
+            best = f" Epoch {run.best_epoch} was the best." if validation else ""
+            say(f"Saved {output}, with logs in {folder}.{best}")
+
+
+def _names(options: Sequence[click.Option]) -> list[str]:
+    return [str(option.name) for option in options]
 
 
 def _taken(options: dict[str, Any], *names: str) -> dict[str, Any]:
     """Remove these options, and return those of them that were given."""
     values = {name: options.pop(name, None) for name in names}
-    return {name: x for name, x in values.items() if x is not None and x is not False}
+    return {k: x for k, x in values.items() if x is not None and (x is not False or k == "xla")}
+
+
+def _saved_model(task: TaskCommands, path: str) -> Any:
+    model = load_task(path)
+    if model.task != task.name:
+        raise ValueError(f"{path} is a model for '{model.task}', not for '{task.name}'.")
+    return model
+
+
+def _tune(
+    model: Any,
+    lora_rank: int | None = None,
+    freeze_encoder: bool = False,
+    prefix: str | None = None,
+) -> None:
+    set_prefix(model, prefix)
+    if freeze_encoder:
+        model.freeze_encoder()
+    if lora_rank and lora_rank != model.lora_rank:
+        model.enable_lora(lora_rank)
+
+
+def _announce(model: Any, dataset: Any, description: str) -> None:
+    from keras_xformer.cli.display import say
+
+    if dataset.num_dropped:
+        say(f"Examples left out for being blank on a side: {dataset.num_dropped:,}.")
+    weights = sum(math.prod(weight.shape) for weight in model.trainable_weights)
+    say(
+        f"Training {weights:,} weights on {dataset.num_examples:,} examples, with a vocabulary of "
+        f"{len(model.tokenizer):,}. Using {description}."
+    )
 
 
 def _new_model(

@@ -5,7 +5,6 @@ import io
 import itertools
 import json
 import os
-import re
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -67,9 +66,10 @@ def predict(
     """
     from keras_xformer.cli.display import bar, emit, say
     from keras_xformer.data.streams import line_blocks
+    from keras_xformer.runtime.methods import counting_from
 
     with path.open("rb") if path else contextlib.nullcontext(sys.stdin.buffer) as file:
-        blocks = line_blocks(cast(io.BufferedIOBase, file), str(path or "The input"), encoding)
+        blocks = line_blocks(cast(io.BufferedReader, file), str(path or "The input"), encoding)
         if path:  # A wrong file is found before a large model is loaded.
             if (first := next(blocks, None)) is None:
                 raise ValueError(f"{path} is empty.")
@@ -83,7 +83,7 @@ def predict(
         with bar("Predicting", shown=not (typed or sys.stdout.isatty())) as advance:
             for lines in _in_growing_parts(blocks, batch_size):
                 numbering = {"first_row": done} if "seed" in task.predict_options else {}
-                with _counting_from(done):
+                with counting_from(done, "Line"):
                     results = task.predict(loaded, lines, **options, **numbering)
                 emit(json.dumps(value) if as_json else text for text, value in results)
                 done += len(lines)
@@ -97,17 +97,6 @@ def _in_growing_parts(blocks: Iterable[list[str]], batch_size: int) -> Iterator[
         while lines:
             yield lines[:size]
             lines, size = lines[size:], min(4 * size, _MAX_BATCHES_SORTED * batch_size)
-
-
-@contextlib.contextmanager
-def _counting_from(earlier: int) -> Iterator[None]:
-    """Make an error about one of the texts at hand give its line in the whole input."""
-    try:
-        yield
-    except ValueError as error:
-        if found := re.match(r"(?:Text|Prompt|Pair|Line) (\d+)( .*)", str(error), re.DOTALL):
-            raise ValueError(f"Line {earlier + int(found[1])}{found[2]}") from error
-        raise
 
 
 @click.command()
@@ -135,7 +124,7 @@ def evaluate(
     translating = task.name == "translate"
     options = _given(options, task.predict_options if translating else frozenset(), task.name)
     files.update(task.data_form(loaded))
-    data = read_data(task, **files)
+    data = task.in_memory(read_data(task, **files))
     if translating and (
         blank := sum(not (a.strip() and b.strip()) for a, b in zip(*data, strict=True))
     ):

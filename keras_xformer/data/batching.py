@@ -1,5 +1,6 @@
 """Grouping sequences of like length, so that batches hold little padding and few shapes."""
 
+import bisect
 from collections.abc import Iterator, Sequence
 from numbers import Integral
 from typing import NamedTuple
@@ -10,6 +11,8 @@ from numpy.typing import NDArray
 # A batch of sequences longer than this has fewer rows, so that its memory stays bounded.
 # Training keeps every layer's outputs, and so has the lower limit.
 TOKENS_PER_ROW, TOKENS_PER_INFERENCE_ROW = 64, 128
+
+MAX_BATCH_SIZE, MAX_BATCH_TOKENS = 1_000_000, 100_000_000
 
 # Stands for no token in the ids that text methods and searches pass around. Any real id can be a
 # token: in GPT-2, 0 is "!".
@@ -39,10 +42,15 @@ def pad(
     return rows
 
 
+def check_batch_size(size: object, name: str = "batch_size", most: int = MAX_BATCH_SIZE) -> None:
+    """Refuse what is no whole number in range."""
+    if not (isinstance(size, Integral) and 0 < int(size) <= most):
+        raise ValueError(f"`{name}` must be a positive integer up to {most:,}, but is {size!r}.")
+
+
 def rows_for(length: int, batch_size: int, usual: int = TOKENS_PER_ROW) -> int:
     """How many sequences of `length` tokens make a batch."""
-    if not (isinstance(batch_size, Integral) and batch_size > 0):
-        raise ValueError(f"`batch_size` must be a positive integer, but is {batch_size!r}.")
+    check_batch_size(batch_size)
     return max(1, min(batch_size, batch_size * usual // max(length, 1)))
 
 
@@ -64,39 +72,60 @@ def longest_first(lengths: Sequence[int], batch_size: int, tight: bool) -> Itera
         start += len(batch)
 
 
+class BatchSize(NamedTuple):
+    """The most rows in a training batch or, if given, the most tokens in each of its fields."""
+
+    rows: int
+    tokens: int | None = None
+
+    def rows_for(self, length: int) -> int:
+        """How many sequences of `length` tokens make a batch."""
+        return max(1, self.tokens // length) if self.tokens else rows_for(length, self.rows)
+
+
 class Slot(NamedTuple):
     """A batch: a range of the examples sorted by bucket, and each field's padded length."""
 
     start: int
-    stop: int
+    rows: int
     lengths: tuple[int, ...]
 
 
 class BucketPlan:
-    """Training batches whose shapes are few and the same in every epoch.
+    """A sequence of training batches whose shapes are few and the same in every epoch.
 
     There is one shape for each bucket, and one more for the last batch: what a bucket leaves over
-    joins the next. Along `slots`, lengths never fall and row counts never rise.
+    joins the next. Along the sequence, lengths never fall and row counts never rise.
 
     Args:
-        lengths: `(examples, fields)`, such as the lengths of each source and its target.
-        batch_size: The most rows in a batch.
+        counts: The examples in each bucket, shortest first.
+        longest: For each bucket, the longest of each field, such as the source and the target.
+        size: How much a batch holds.
     """
 
-    def __init__(self, lengths: NDArray[np.int_], batch_size: int) -> None:
-        self._buckets = np.array([bucket(int(length)) for length in lengths.max(axis=1)])
-        self.slots: list[Slot] = []
+    def __init__(
+        self, counts: Sequence[int], longest: Sequence[NDArray[np.int_]], size: BatchSize
+    ) -> None:
+        self._firsts: list[Slot] = []  # The first batch of each shape.
+        self._steps = [0]  # Their indices, and then the number of all batches.
         start = 0
-        for size in np.unique(self._buckets):
-            members = lengths[self._buckets <= size]
-            padded = tuple(members.max(axis=0).tolist())
-            rows = rows_for(max(padded), batch_size)
-            while start + rows <= len(members):
-                self.slots.append(Slot(start, start + rows, padded))
-                start += rows
-        if start < len(lengths):
-            self.slots.append(Slot(start, len(lengths), padded))
+        for stop, lengths in zip(np.cumsum(counts), np.maximum.accumulate(longest), strict=True):
+            padded = tuple(lengths.tolist())
+            rows = size.rows_for(max(padded))
+            count = (int(stop) - start) // rows
+            self._add(Slot(start, rows, padded), count)
+            start += count * rows
+        self._add(Slot(start, sum(counts) - start, padded), int(start < sum(counts)))
 
-    def shuffled(self, random: np.random.Generator) -> NDArray[np.intp]:
-        """The examples' indices, by bucket and at random within each, for `slots` to index."""
-        return np.lexsort((random.random(len(self._buckets)), self._buckets))
+    def _add(self, first: Slot, count: int) -> None:
+        if count:
+            self._firsts.append(first)
+            self._steps.append(self._steps[-1] + count)
+
+    def __len__(self) -> int:
+        return self._steps[-1]
+
+    def __getitem__(self, index: int) -> Slot:
+        shape = bisect.bisect(self._steps, index) - 1
+        first = self._firsts[shape]
+        return first._replace(start=first.start + (index - self._steps[shape]) * first.rows)

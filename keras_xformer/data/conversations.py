@@ -1,11 +1,11 @@
 """Conversations: lists of messages, each with a role and a content."""
 
-import json
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
-from keras_xformer.data.lines import read_lines
+from keras_xformer.data.lines import TextFile
+from keras_xformer.data.rows import json_values
 
 Message: TypeAlias = Mapping[str, Any]
 
@@ -27,14 +27,10 @@ def read_conversations(
     A line may also be the list alone, or use ShareGPT's names. `encoding` is as for `read_lines`.
     """
     conversations = []
-    for number, line in enumerate(read_lines(path, encoding), 1):
-        if not line.strip():
-            continue
+    for number, record in json_values(TextFile(path, encoding)):
         name = f"{path}, line {number},"
-        try:
-            record = json.loads(line)
-        except json.JSONDecodeError:
-            raise ValueError(f"{name} is not a JSON object on one line.") from None
+        if record is None:
+            raise ValueError(f"{name} is not a JSON object on one line.")
         conversations.append(checked_messages(record, name, with_reply=True))
     return conversations
 

@@ -8,8 +8,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from keras_xformer.data.lines import read_lines
+from keras_xformer.data.rows import Row, is_json_lines
 from keras_xformer.data.spans import OUTSIDE, Span, checked_spans, chunks
-from keras_xformer.data.tables import Row, is_json_lines, read_table
+from keras_xformer.data.tables import read_table, texts_of
 
 _LAYOUT = ("text sentence", "entities spans labels label")
 _TAG = re.compile(r"[OoBI]|[BIESLUbieslu][-_]\S+")
@@ -41,7 +42,7 @@ def read_entities(
     if not is_json_lines(path):
         return _read_conll(path, columns, encoding)
     table = read_table(path, [_LAYOUT], columns, encoding)
-    texts = table.texts(0, path)
+    texts = list(texts_of(table.rows, 0, path))
     entities = [checked_spans(text, row, f"{path}, line {n},") for n, (text, row) in table.rows]
     return TaggedTexts(texts, entities, tokenized=False)
 

@@ -8,7 +8,8 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from keras_xformer.data.tables import Table, read_table
+from keras_xformer.data.rows import Row
+from keras_xformer.data.tables import read_table, texts_of
 
 _LABEL = "label labels category categories class intent tags topic sentiment target gold_label"
 _TEXT = "text sentence utterance query review tweet message content comment question"
@@ -56,14 +57,15 @@ def read_classes(
             JSON list is always read as several labels.
     """
     table = read_table(path, _CLASS_LAYOUTS, columns, encoding, _ends_in_label_name)
+    rows = list(table.rows)
     if not table.has_header:
-        table = _without_header(table if columns else _with_label_last(table))
-    size = len(table.rows[0][1])
-    parts = [table.texts(index, path) for index in range(size - 1)]
-    cells = [_as_list(row[-1]) for _, row in table.rows]
+        rows = _without_header(rows if columns else _with_label_last(rows))
+    size = len(rows[0][1])
+    parts = [list(texts_of(rows, index, path)) for index in range(size - 1)]
+    cells = [_as_list(row[-1]) for _, row in rows]
     multi_label = multi_label or any(isinstance(cell, list) for cell in cells)
     labels: list[Any] = []
-    for (number, _), cell in zip(table.rows, cells, strict=True):
+    for (number, _), cell in zip(rows, cells, strict=True):
         if multi_label:
             names = cell if isinstance(cell, list) else re.split("[,;|]", cell)
             labels.append([str(name).strip() for name in names if str(name).strip()])
@@ -87,23 +89,21 @@ def _as_list(cell: Any) -> Any:
     return cell
 
 
-def _with_label_last(table: Table) -> Table:
+def _with_label_last(rows: list[Row]) -> list[Row]:
     """The first column holds the labels if it both repeats more and is shorter than the last."""
-    first, last = ([cells[i] for _, cells in table.rows] for i in (0, -1))
+    first, last = ([cells[i] for _, cells in rows] for i in (0, -1))
     if len(set(first)) < len(set(last)) and len("".join(first)) <= len("".join(last)):
-        return table._replace(rows=[(n, [*cells[1:], cells[0]]) for n, cells in table.rows])
-    return table
+        return [(n, [*cells[1:], cells[0]]) for n, cells in rows]
+    return rows
 
 
-def _without_header(table: Table) -> Table:
+def _without_header(rows: list[Row]) -> list[Row]:
     """A header of unknown names: a word or two in each cell, and a class that never comes again."""
-    (_, first), *rows = table.rows
-    labels = [cells[-1] for _, cells in rows]
+    (_, first), *rest = rows
+    labels = [cells[-1] for _, cells in rest]
     classes_repeat = 1 < len(set(labels)) < len(labels)
     names = all(re.fullmatch(r"\w+( \w+)?", cell.strip()) for cell in first)
-    return (
-        table._replace(rows=rows) if names and classes_repeat and first[-1] not in labels else table
-    )
+    return rest if names and classes_repeat and first[-1] not in labels else rows
 
 
 def read_scored_pairs(
@@ -114,29 +114,22 @@ def read_scored_pairs(
     The arguments are those of `read_classes`. A score may have a decimal comma.
     """
     table = read_table(path, [(_FIRST, _SECOND, _SCORE), (_FIRST, _SECOND)], columns, encoding)
-    if len(table.rows[0][1]) == 2:
+    rows = list(table.rows)
+    if len(rows[0][1]) == 2:
         for name, cells in table.unused.items():
             if not (columns or name.endswith("id") or any(math.isnan(_number(x)) for x in cells)):
                 raise ValueError(
                     f"{path} has numbers under {name!r}, which may be scores. Name the two texts' "
                     "columns, and that one if they are, in `columns`."
                 )
-        return ScoredPairs(table.texts(0, path), table.texts(1, path), None)
-    scores = [_number(cells[2]) for _, cells in table.rows]
-    if (
-        not table.has_header
-        and len(scores) > 1
-        and math.isnan(scores[0])
-        and table.rows[0][1][2].strip()
-    ):
-        table, scores = (
-            table._replace(rows=table.rows[1:]),
-            scores[1:],
-        )  # A header with unknown names.
-    for score, (number, cells) in zip(scores, table.rows, strict=True):
+        return ScoredPairs([*texts_of(rows, 0, path)], [*texts_of(rows, 1, path)], None)
+    scores = [_number(cells[2]) for _, cells in rows]
+    if not table.has_header and rows[1:] and math.isnan(scores[0]) and rows[0][1][2].strip():
+        rows, scores = rows[1:], scores[1:]  # A header with unknown names.
+    for score, (number, cells) in zip(scores, rows, strict=True):
         if not math.isfinite(score):
             raise ValueError(f"{path}, line {number}, has the score {cells[2]!r}, not a number.")
-    return ScoredPairs(table.texts(0, path), table.texts(1, path), scores)
+    return ScoredPairs([*texts_of(rows, 0, path)], [*texts_of(rows, 1, path)], scores)
 
 
 def _number(cell: Any) -> float:

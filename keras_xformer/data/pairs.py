@@ -1,11 +1,12 @@
 """Sentence pairs, from two aligned files or from one table."""
 
+import itertools
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from keras_xformer.data.lines import read_lines
-from keras_xformer.data.tables import read_table
+from keras_xformer.data.lines import Stream, TextFile
+from keras_xformer.data.tables import read_table, texts_of
 
 _LAYOUT = (
     "source src input text original question",
@@ -32,14 +33,25 @@ def read_parallel(
     source: str | os.PathLike[str], target: str | os.PathLike[str], encoding: str | None = None
 ) -> Pairs:
     """Read two files in which line n of one translates line n of the other."""
-    sources, targets = read_lines(source, encoding), read_lines(target, encoding)
-    shared = min(len(sources), len(targets))
-    if any(line.strip() for line in sources[shared:] + targets[shared:]):
+    return Pairs(*map(list, stream_parallel(source, target, encoding)))
+
+
+def stream_parallel(
+    source: str | os.PathLike[str], target: str | os.PathLike[str], encoding: str | None = None
+) -> tuple[Iterable[str], Iterable[str]]:
+    """`read_parallel` for files larger than memory. Each side is read again on every pass."""
+    files = TextFile(source, encoding), TextFile(target, encoding)
+    counts = [sum(1 for _ in file) for file in files]
+    shared, longer = min(counts), files[counts[0] < counts[1]]
+    if counts[0] != counts[1] and any(x.strip() for x in itertools.islice(longer, shared, None)):
         raise ValueError(
-            f"{source} has {len(sources)} lines, but {target} has {len(targets)}. "
+            f"{source} has {counts[0]} lines, but {target} has {counts[1]}. "
             "Each line needs its translation on the same line of the other file."
         )
-    return Pairs(sources[:shared], targets[:shared])
+    return (
+        Stream(lambda: itertools.islice(files[0], shared)),
+        Stream(lambda: itertools.islice(files[1], shared)),
+    )
 
 
 def read_pairs(
@@ -53,8 +65,15 @@ def read_pairs(
             needed for two columns with no header, or for columns named `source` and `target`.
         encoding: As for `read_lines`.
     """
-    table = read_table(path, [_LAYOUT], columns, encoding, _is_two_languages)
-    return Pairs(table.texts(0, path), table.texts(1, path))
+    return Pairs(*map(list, stream_pairs(path, columns, encoding)))
+
+
+def stream_pairs(
+    path: str | os.PathLike[str], columns: Sequence[str] | None = None, encoding: str | None = None
+) -> tuple[Iterable[str], Iterable[str]]:
+    """`read_pairs` for a file larger than memory. Each side is read again on every pass."""
+    rows = read_table(path, [_LAYOUT], columns, encoding, _is_two_languages).rows
+    return Stream(lambda: texts_of(rows, 0, path)), Stream(lambda: texts_of(rows, 1, path))
 
 
 def _is_two_languages(cells: list[str]) -> bool:

@@ -1,49 +1,108 @@
-"""The lines of a text of any size, a block at a time."""
+"""From bytes to text, a block of whole lines at a time. Every reader of files starts here."""
 
 import codecs
+import gzip
 import io
+import math
+import re
+import zlib
 from collections.abc import Iterator
 
-from keras_xformer.data.lines import check_is_text, guess_encoding, undecodable
+import charset_normalizer
 
-_BLOCK_BYTES = 2**16
 MAX_LINE_CHARACTERS = 20_000_000
 
+_BLOCK_BYTES = 2**16
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
-def line_blocks(file: io.BufferedIOBase, name: str, encoding: str | None) -> Iterator[list[str]]:
-    """What `read_lines` gives, in lists of as many whole lines as have arrived."""
-    decoder, ending, rest, count = None, "", "", 0
-    while True:
-        data = file.read1(_BLOCK_BYTES)
-        if decoder is None and (encoding or not data.isascii()):
-            is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-            if not (encoding or is_wide or data.endswith(b"\n")):
-                data += file.readline(MAX_LINE_CHARACTERS)  # Half a character would mislead.
-            decoder = _decoder(encoding or ("utf_16" if is_wide else guess_encoding(data)))
-        try:
-            text = decoder.decode(data, final=not data) if decoder else data.decode()
-        except UnicodeDecodeError as error:
-            raise undecodable(error, name, count) from None
-        check_is_text(text, name, count)
-        text = rest + text if rest or count else text.removeprefix("\ufeff")
-        # CR ends lines if a whole block, or all of the text, has no LF.
-        if not ending and (
-            "\n" in text or not data or ("\r" in text[:-1] and len(text) > _BLOCK_BYTES)
-        ):
-            ending = "\n" if "\n" in text else "\r"
-        *lines, rest = text.split(ending or "\n")
-        if len(rest) > MAX_LINE_CHARACTERS:
-            raise ValueError(
-                f"{name}, line {count + len(lines) + 1}, has over {MAX_LINE_CHARACTERS:,} "
-                "characters. Split it."
-            )
-        if not data and rest:
-            lines.append(rest)
-        if lines:
-            yield [line.rstrip("\r") for line in lines]
-            count += len(lines)
-        if not data:
-            return
+# Control characters that no text file holds, unlike tabs, line ends, page breaks and escapes.
+_BINARY = re.compile(r"[\x00-\x08]")
+
+# Bytes that are usual in UTF-8, and all but impossible in Windows-1252.
+_LIKE_UTF8 = re.compile(
+    rb"[\xc2\xc3][\x80-\xbf]|[\xe2\xef\xf0][\x80-\xbf]{2}|(?:[\xc4-\xef][\x80-\xbf]{1,2}){2}"
+)
+
+
+def line_blocks(file: io.BufferedReader, name: str, encoding: str | None) -> Iterator[list[str]]:
+    """As many whole lines at a time as have arrived, without their ends."""
+    return (text.removesuffix("\n").split("\n") for text in text_blocks(file, name, encoding))
+
+
+def text_blocks(file: io.BufferedReader, name: str, encoding: str | None) -> Iterator[str]:
+    """The text, with LF for its own line ending and for no other break that Unicode knows."""
+    parts: list[str] = []  # Of a line that has not ended.
+    ending, count = "", 0
+    try:
+        for text in _decoded(file, encoding):
+            parts.append(text)
+            size = sum(map(len, parts))
+            # CR ends lines if a whole block, or all of the text, has no LF.
+            if not ending and "\n" in text:
+                ending = "\n"
+            elif not ending and "\r" in text[:-1] and size > _BLOCK_BYTES:
+                ending = "\r"
+            if found := _BINARY.search(text):
+                line = count + text.count("\n", 0, found.start()) + 1
+                raise ValueError(f"{name} is damaged or not text: line {line} holds binary data.")
+            if ending and ending in text:
+                whole, _, rest = "".join(parts).rpartition(ending)
+                parts, count = [rest], count + whole.count(ending) + 1
+                yield _with_line_feeds(whole + ending, ending)
+            elif size > MAX_LINE_CHARACTERS:
+                raise ValueError(
+                    f"{name}, line {count + 1}, has over {MAX_LINE_CHARACTERS:,} characters. "
+                    "Split it."
+                )
+    except UnicodeDecodeError as error:
+        codec = "latin_1" if error.encoding == "charmap" else error.encoding
+        line = count + error.object[: error.start].decode(codec, "replace").count("\n") + 1
+        raise ValueError(
+            f"{name} is damaged or not text: line {line} is not valid {error.encoding}. "
+            "If it has another encoding, give that in `encoding`."
+        ) from None
+    except (gzip.BadGzipFile, zlib.error, EOFError):
+        raise ValueError(f"{name} is a damaged gzip file: it breaks after line {count}.") from None
+    if rest := "".join(parts):
+        yield _with_line_feeds(rest, ending or "\r").rstrip("\r")
+
+
+def _with_line_feeds(text: str, ending: str) -> str:
+    if ending == "\r":
+        return text.replace("\r", "\n")
+    return re.sub("(?<!\r)\r+\n", "\n", text) if "\r" in text else text
+
+
+def _decoded(file: io.BufferedReader, encoding: str | None) -> Iterator[str]:
+    """ASCII fits every usual encoding, so the first block with other bytes decides."""
+    source = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
+    decoder, chosen, is_first = None, encoding, True
+    while data := source.read1(_BLOCK_BYTES):
+        if not chosen and data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            chosen = "utf_16"
+        elif not chosen and not data.isascii():
+            if not data.endswith(b"\n"):  # Half a character would mislead.
+                data += source.readline(_BLOCK_BYTES)
+            chosen = _guess_encoding(data)
+        if chosen == "cp1252" and not encoding and (found := _LIKE_UTF8.search(data)):
+            raise UnicodeDecodeError("cp1252", data, found.start(), found.end(), "it is UTF-8")
+        decoder = decoder or (_decoder(chosen) if chosen else None)
+        text = decoder.decode(data) if decoder else data.decode()
+        yield text.removeprefix("\ufeff") if is_first else text
+        is_first = False
+    if decoder:
+        yield decoder.decode(b"", final=True)
+
+
+def _guess_encoding(data: bytes) -> str:
+    """The first of the usual encodings that fits."""
+    if _LIKE_UTF8.search(data):  # Damaged UTF-8 would fit Windows-1252, and be misread.
+        return "utf_8"
+    matches = charset_normalizer.from_bytes(
+        data, cp_isolation=_ENCODINGS, preemptive_behaviour=False, threshold=math.inf
+    )
+    fitting = {name for match in matches for name in match.could_be_from_charset}
+    return next((name for name in _ENCODINGS if name in fitting), "utf_8")
 
 
 def _decoder(encoding: str) -> codecs.IncrementalDecoder:

@@ -10,6 +10,7 @@ from typing import Any
 import keras
 
 from keras_xformer import backend
+from keras_xformer.backend.devices import is_chief
 from keras_xformer.data.output import staged
 from keras_xformer.exporting.program import ExportError, as_exported
 from keras_xformer.models.task import Task
@@ -68,6 +69,8 @@ def export(
     if sample is not None and (not quantize or isinstance(sample, str)):
         raise ValueError("`sample` must be a list of texts, and goes with `quantize`.")
 
+    if not is_chief():
+        return
     write = _export
     if backend.NAME != "tensorflow":
         from keras_xformer.exporting.delegate import export_on_tensorflow as write

@@ -1,10 +1,12 @@
-"""Scaled dot-product attention, as a pure function."""
+"""Scaled dot-product attention, as pure functions: step by step, and in a fused kernel."""
 
 from collections.abc import Callable
 
 from keras import ops
 
-from keras_xformer.backend import IMPOSSIBLE, Tensor
+from keras_xformer.backend import IMPOSSIBLE, Tensor, kernels
+
+_LARGE_HALF = 2.0**15  # Within the range of float16.
 
 
 def attend(
@@ -14,6 +16,7 @@ def attend(
     mask: Tensor | None,
     dropout: Callable[[Tensor], Tensor],
     bias: Tensor | None = None,
+    training: bool | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Compute `softmax(queries @ keys.T / sqrt(head_dim) + bias) @ values`.
 
@@ -24,16 +27,19 @@ def attend(
         mask: Booleans that broadcast to `(batch, heads, length, key_length)`.
         dropout: Applied to the weights.
         bias: Numbers that broadcast as `mask` does.
+        training: Whether gradients will be taken, for which another order of steps is quicker.
 
     Returns:
         The outputs, shaped like `queries`, and the weights before dropout. A query that may
         attend to nothing has weights and outputs of zero.
     """
     heads, key_heads, head_dim = queries.shape[1], keys.shape[1], queries.shape[-1]
-    # Scaling first keeps the products within the range of float16.
-    queries = _regroup(queries * head_dim**-0.5, key_heads)
-    scores = _regroup(ops.matmul(queries, ops.transpose(keys, (0, 1, 3, 2))), heads)
-    scores = ops.cast(scores, "float32")  # (batch, heads, length, key_length)
+    queries, scale = _regroup(queries, key_heads), head_dim**-0.5
+    if training and kernels.is_unfused() and queries.dtype == "float32":
+        scores = kernels.scaled_scores(queries, keys, scale)
+    else:  # Scaling first keeps the products within the range of float16.
+        scores = ops.matmul(queries * scale, ops.transpose(keys, (0, 1, 3, 2)))
+    scores = ops.cast(_regroup(scores, heads), "float32")  # (batch, heads, length, key_length)
     if bias is not None:
         scores = scores + ops.cast(bias, "float32")
     if mask is not None:
@@ -46,6 +52,34 @@ def attend(
         return outputs, weights
     attends = ops.max(allowed, axis=3, keepdims=True)
     return outputs * ops.cast(attends, outputs.dtype), weights * attends
+
+
+def flash_attend(
+    queries: Tensor, keys: Tensor, values: Tensor, padding: Tensor | None, causal: bool
+) -> Tensor:
+    """The outputs of `attend`, from the backend's kernel that needs no memory for weights.
+
+    Such kernels take `causal` as a flag. A mask would turn them off, or take quadratic memory. So
+    `padding`, `(batch, 1, 1, key_length)` and false where hidden, goes in as further channels,
+    whose product is 0 for a real key and hugely negative for the others.
+    """
+    head_dim = queries.shape[-1]
+    q, k, v = (ops.transpose(x, (0, 2, 1, 3)) for x in (queries, keys, values))
+    if padding is not None:
+        real = ops.cast(ops.transpose(padding, (0, 3, 1, 2)), q.dtype)  # (batch, key_length, 1, 1)
+        q, k, v = _widened(q, 16.0), _widened(k, (real - 1) * _LARGE_HALF), _widened(v, 0.0)
+    outputs = ops.dot_product_attention(q, k, v, scale=head_dim**-0.5, is_causal=causal)
+    if padding is not None:
+        seen = ops.cast(real, "float32")
+        seen = ops.cumsum(seen, axis=1) if causal else ops.sum(seen, axis=1, keepdims=True)
+        outputs = outputs[..., :head_dim] * ops.cast(seen > 0, outputs.dtype)
+    return ops.transpose(outputs, (0, 2, 1, 3))
+
+
+def _widened(x: Tensor, value: Tensor) -> Tensor:
+    """With channels up to the next multiple of 8, which the kernels ask for."""
+    more = ops.zeros((*ops.shape(x)[:3], 8 - x.shape[-1] % 8), x.dtype) + value
+    return ops.concatenate([x, more], axis=-1)
 
 
 def _regroup(x: Tensor, heads: int) -> Tensor:

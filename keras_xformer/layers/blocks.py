@@ -13,6 +13,8 @@ from keras_xformer.layers.feed_forward import Activation, FeedForward
 from keras_xformer.layers.masks import keras_mask, merge_masks
 from keras_xformer.layers.multi_head import CrossAttention, MultiHeadSelfAttention
 from keras_xformer.layers.parts import WithParts, build_once, check_parts, stored
+from keras_xformer.layers.quick import Dropout, LayerNorm
+from keras_xformer.layers.recording import recording
 from keras_xformer.layers.relative_positions import RelativePositions
 
 
@@ -68,7 +70,7 @@ class _Block(WithParts, keras.layers.Layer):
             feed_forward = FeedForward(intermediate_dim, self.activation, use_bias, **options)
         self.feed_forward: Any = feed_forward
         self.feed_forward_norm = self.new_norm("feed_forward_norm")
-        self.residual_dropout = keras.layers.Dropout(dropout, dtype=self.dtype_policy)
+        self.residual_dropout = Dropout(dropout, dtype=self.dtype_policy)
 
     def _attention(self, kind: type, name: str, **options: Any) -> Any:
         return kind(
@@ -87,7 +89,7 @@ class _Block(WithParts, keras.layers.Layer):
         if (pattern := self._norm_pattern()) is not None:
             own = {"dtype": self.dtype_policy, "name": name}
             return type(pattern).from_config(pattern.get_config() | own)
-        return keras.layers.LayerNormalization(
+        return LayerNorm(
             epsilon=self.layer_norm_epsilon,
             center=self.use_bias,
             dtype=self.dtype_policy,
@@ -201,7 +203,8 @@ class EncoderBlock(_Block):
         if not self.built:
             self.build(inputs.shape)
         mask = merge_masks(keras_mask(inputs), mask, pairs=attention_mask)
-        return self._attend_to_self(inputs, mask, False)[1]
+        with recording():
+            return self._attend_to_self(inputs, mask, False)[1]
 
 
 @register
@@ -267,7 +270,8 @@ class DecoderBlock(_Block):
             self.build(inputs.shape, None if context is None else context.shape)
         mask = merge_masks(keras_mask(inputs), mask, pairs=attention_mask)
         context_mask = merge_masks(keras_mask(context), context_mask)
-        return self._run(inputs, mask, self._remember(inputs, context), context_mask, False)[1]
+        with recording():
+            return self._run(inputs, mask, self._remember(inputs, context), context_mask, False)[1]
 
     def project_context(self, context: Tensor) -> KeyValues:
         """The context's keys and values, computed once for all calls of `step`."""

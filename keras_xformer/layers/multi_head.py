@@ -1,18 +1,21 @@
 """Multi-head attention layers: the projections around `attend`."""
 
+import functools
 from typing import Any
 
 import keras
 from keras import ops
 
 from keras_xformer.backend import Shape, Tensor, register
+from keras_xformer.backend.devices import has_flash_attention
 from keras_xformer.layers.arguments import check_rates, check_sizes, width_of
-from keras_xformer.layers.attention import attend
+from keras_xformer.layers.attention import attend, flash_attend
 from keras_xformer.layers.cache import KeyValues, PreallocatedKeyValues, write
 from keras_xformer.layers.masks import causal_mask, keras_mask, merge_masks
 from keras_xformer.layers.parts import WithParts, build_once, check_parts, stored
 from keras_xformer.layers.projection import Projection
-from keras_xformer.layers.recording import record
+from keras_xformer.layers.quick import Dropout
+from keras_xformer.layers.recording import is_recording, record, recording
 from keras_xformer.layers.relative_positions import RelativePositions
 from keras_xformer.layers.tokens import flatten_tokens, unflatten_tokens
 
@@ -58,7 +61,7 @@ class _MultiHead(keras.layers.Layer):
         self.key_dense = Projection.between(context_width, key_width, self, "key")
         self.value_dense = Projection.between(context_width, key_width, self, "value")
         self.output_dense = Projection.between(query_width, width, self, "output")
-        self.weights_dropout = keras.layers.Dropout(self.dropout, dtype=self.dtype_policy)
+        self.weights_dropout: Any = Dropout(self.dropout, dtype=self.dtype_policy)
 
     def project(self, inputs: Tensor) -> KeyValues:
         """The keys and values of `(batch, length, width)` inputs."""
@@ -88,12 +91,21 @@ class _MultiHead(keras.layers.Layer):
         bias: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
         """The outputs, with a row for each token, and the weights."""
-        heads, weights = attend(
-            queries, *memory, mask, lambda x: self.weights_dropout(x, training=training), bias
-        )
+        dropout = functools.partial(self.weights_dropout, training=training)
+        heads, weights = attend(queries, *memory, mask, dropout, bias, training)
         record(self, weights)
+        return self._join_heads(heads), weights
+
+    def _join_heads(self, heads: Tensor) -> Tensor:
         tokens = ops.reshape(ops.transpose(heads, (0, 2, 1, 3)), (-1, self.query_dense.units))
-        return self.output_dense(tokens), weights
+        return self.output_dense(tokens)
+
+    def _can_flash(self, mask: Tensor | None, training: bool | None) -> bool:
+        """`flash_attend` has no weights to show or to drop, and masks only whole keys."""
+        if is_recording() or (training and self.dropout):
+            return False
+        by_key = mask is None or tuple(mask.shape[1:3]) == (1, 1)
+        return by_key and has_flash_attention(self.compute_dtype)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape
@@ -185,7 +197,8 @@ class MultiHeadSelfAttention(WithParts, _MultiHead):
         """The weights, `(batch, heads, length, length)`. Each row sums to 1."""
         if not self.built:
             self.build(inputs.shape)
-        return self.run(inputs, merge_masks(keras_mask(inputs), mask, pairs=attention_mask))[1]
+        with recording():
+            return self.run(inputs, merge_masks(keras_mask(inputs), mask, pairs=attention_mask))[1]
 
     def empty_cache(self, batch_size: int | Tensor, capacity: int | None = None) -> KeyValues:
         """A cache for `step`: one that grows, or one of fixed shape for `capacity` tokens."""
@@ -219,7 +232,10 @@ class MultiHeadSelfAttention(WithParts, _MultiHead):
         position: int | Tensor = 0,
         training: bool | None = False,
     ) -> tuple[Tensor, Tensor, KeyValues]:
-        """The one forward pass behind the other methods: outputs, weights and cache."""
+        """The one forward pass behind the other methods: outputs, weights and cache.
+
+        The weights may be None unless a `recording` is open.
+        """
         memory = self.project(inputs)
         queries = self._queries(inputs, memory)
         if self.positions is not None:
@@ -236,11 +252,14 @@ class MultiHeadSelfAttention(WithParts, _MultiHead):
         length = ops.shape(inputs)[1]
         is_fixed = isinstance(cache, PreallocatedKeyValues)
         sizes = (length, memory.keys.shape[2] if is_fixed else position + length, position)
+        bias = self.positions and self.positions.bias(*sizes)
+        if cache is None and bias is None and self._can_flash(mask, training):
+            heads = flash_attend(queries, *memory, mask, self.use_causal_mask)
+            return unflatten_tokens(self._join_heads(heads), inputs), None, memory
         # One new token sees all of a cache that has no room to spare.
         sees_all = type(cache) is KeyValues and inputs.shape[1] == 1
         if self.use_causal_mask and not sees_all:
             mask = merge_masks(mask, causal_mask(*sizes))
-        bias = self.positions and self.positions.bias(*sizes)
         outputs, weights = self._attend(queries, memory, mask, training, bias)
         return unflatten_tokens(outputs, inputs), weights, memory
 
@@ -258,6 +277,11 @@ class CrossAttention(_MultiHead):
     def run(
         self, inputs: Tensor, memory: KeyValues, mask: Tensor | None, training: bool | None
     ) -> tuple[Tensor, Tensor]:
-        """The outputs and the weights."""
-        outputs, weights = self._attend(self._queries(inputs, memory), memory, mask, training)
+        """The outputs and, at least while a `recording` is open, the weights."""
+        queries = self._queries(inputs, memory)
+        # Widening the memory for the kernel would cost a step on one token more than it saves.
+        if inputs.shape[1] != 1 and self._can_flash(mask, training):
+            outputs, weights = self._join_heads(flash_attend(queries, *memory, mask, False)), None
+        else:
+            outputs, weights = self._attend(queries, memory, mask, training)
         return unflatten_tokens(outputs, inputs), weights

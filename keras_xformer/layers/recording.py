@@ -24,6 +24,11 @@ def recording() -> Iterator[Records]:
         _records.reset(token)
 
 
+def is_recording() -> bool:
+    """Whether anyone looks at attention weights, so that they must be computed."""
+    return _records.get() is not None
+
+
 def record(layer: keras.layers.Layer, tensor: Tensor) -> None:
     """Add to the open recording, if there is one."""
     if (records := _records.get()) is not None:

@@ -84,6 +84,7 @@ class Classifier(Reader, ClassificationMethods):
         labels: Iterable[Any],
         batch_size: int | None = None,
         *,
+        batch_tokens: int | None = None,
         seed: int | None = None,
     ) -> Batches:
         """Batches of `(ids, class_indices)`, or of `(ids, zeros_and_ones)` if multi-label.
@@ -93,6 +94,7 @@ class Classifier(Reader, ClassificationMethods):
             labels: Each one's label or, if multi-label, its list of labels.
             batch_size: Texts in a batch: 64, or 32 from a checkpoint. Above 64 tokens, longer
                 texts come in smaller batches.
+            batch_tokens: In place of `batch_size`: the most tokens on a side, padding included.
             seed: For the shuffling. By default it follows `keras.utils.set_random_seed`.
         """
         texts, labels = aligned(texts=texts, labels=labels)
@@ -108,7 +110,6 @@ class Classifier(Reader, ClassificationMethods):
                 target = np.array(indices[names.pop()], np.int32)
             sides = [text] if isinstance(text, str) else text
             self.pairs |= len(sides) > 1
-            if not any(map(is_blank, sides)):
-                examples.append((ids, target))
-        dropped, padding = len(texts) - len(examples), [self.tokenizer.filler_id]
-        return Batches(examples, self._batch_size(batch_size), seed, dropped, padding)
+            examples.append(None if any(map(is_blank, sides)) else (ids, target))
+        size = self._batch_size(batch_size, batch_tokens)
+        return Batches(examples, size, seed, [self.tokenizer.filler_id])

@@ -1,6 +1,7 @@
 """The text generation task."""
 
-from collections.abc import Iterable
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, ClassVar
 
 import keras
@@ -9,6 +10,7 @@ from keras import ops
 from numpy.typing import NDArray
 
 from keras_xformer.backend import FIXED_SHAPES, Tensor, register
+from keras_xformer.data.lines import TextFile, in_runs
 from keras_xformer.decoding.networks import generate, has_cache
 from keras_xformer.layers.positional_encoding import position_limit
 from keras_xformer.layers.recording import recording
@@ -57,6 +59,7 @@ class LanguageModel(Writer, GenerationMethods):
         texts: Iterable[Any],
         batch_size: int | None = None,
         *,
+        batch_tokens: int | None = None,
         steps: int | None = None,
         length: int | None = None,
         seed: int | None = None,
@@ -66,15 +69,25 @@ class LanguageModel(Writer, GenerationMethods):
         Conversations give `(ids, next_ids, weights)`, in which only the assistant's replies count.
 
         Args:
-            texts: Documents of any length, which are joined, each followed by the end token. Or
-                conversations, each a list of messages as for `chat`.
+            texts: Documents of any length, which are joined, each followed by the end token. One
+                that is a `TextFile` is not held in memory. Or conversations, each a list of
+                messages as for `chat`.
             batch_size: Windows or conversations in a batch: 12, or 4 from a checkpoint.
             steps: Batches of windows in an epoch. By default, enough to cover the text once.
             length: Tokens in a window: `max_length`, and at most 256 from a checkpoint.
+            batch_tokens: In place of `batch_size`: the most tokens on a side, padding included.
             seed: For the shuffling. By default it follows `keras.utils.set_random_seed`.
         """
-        texts, tokenizer = texts if isinstance(texts, str) else list(texts), self.tokenizer
-        if are_conversations(texts):
+        if isinstance(texts, str):
+            raise TypeError("Expected a list of strings, but got one string. Write `[text]`.")
+        size, tokenizer, rest = (
+            self._batch_size(batch_size, batch_tokens),
+            self.tokenizer,
+            iter(texts),
+        )
+        first = list(itertools.islice(rest, 1))
+        texts = itertools.chain(first, rest)
+        if are_conversations(first):
             if steps or length:
                 raise ValueError("Conversations are read whole: leave out `steps` and `length`.")
             examples = [
@@ -82,15 +95,28 @@ class LanguageModel(Writer, GenerationMethods):
                 for ids, replies in self._turns(texts)
             ]
             padding = (tokenizer.filler_id, tokenizer.filler_id, 0)
-            return Batches(examples, self._batch_size(batch_size), seed, 0, padding)
+            return Batches(examples, size, seed, padding)
         if length is None:
             length = min(self.max_length, _FINE_TUNING_WINDOW if self.fine_tuning_rate else 2**30)
         if not 0 < length <= self.max_length:
             raise ValueError(f"`length` must be from 1 to {self.max_length}, but is {length}.")
-        frame, end = tokenizer.frame, tokenizer.frame.closing or tokenizer.end_ids[:1]
-        documents = (ids for ids in tokenizer.encode_batch(texts) if not frame.is_blank(ids))
-        ids = [token for document in documents for token in (*frame.unclosed(document), *end)]
-        return Windows(ids, length, self._batch_size(batch_size), steps, seed)
+        return Windows(self._joined(texts), length, size, steps, seed)
+
+    def _joined(self, documents: Iterable[str | TextFile]) -> Iterator[Sequence[int]]:
+        """Runs of the documents' ids."""
+        tokenizer, frame = self.tokenizer, self.tokenizer.frame
+        end = frame.closing or tokenizer.end_ids[:1]
+        for are_files, group in itertools.groupby(documents, lambda x: isinstance(x, TextFile)):
+            run: Any
+            for run in group if are_files else in_runs(group, 256):
+                if not are_files:
+                    rows = (ids for ids in tokenizer.encode_batch(run) if not frame.is_blank(ids))
+                    yield [token for ids in rows for token in (*frame.unclosed(ids), *end)]
+                    continue
+                yield frame.opening
+                for text in run.blocks():
+                    yield frame.unclosed(tokenizer.encode(text))[len(frame.opening) :]
+                yield end
 
     def empty_cache(self) -> NDArray[np.float32] | None:
         """The cache to begin with, if each search hands its own on, as an assistant's does.

@@ -8,6 +8,7 @@ from keras import ops
 from keras_xformer.backend import Tensor, register
 from keras_xformer.layers import DecoderBlock, EncoderBlock, PositionalEncoding
 from keras_xformer.layers.arguments import check_rates, check_sizes
+from keras_xformer.layers.quick import Dropout
 from keras_xformer.models.passes import DecoderPasses, EncoderDecoderPasses
 from keras_xformer.models.stacks import Decoder, Encoder
 from keras_xformer.text.subwords import END_ID, PAD_ID
@@ -59,7 +60,7 @@ class Network(keras.Model):
             name="embedding",
         )
         self.embedding_positions = PositionalEncoding(input_scale=width**0.5, dtype=policy)
-        self.embedding_dropout = keras.layers.Dropout(dropout, dtype=policy)
+        self.embedding_dropout = Dropout(dropout, dtype=policy)
         self.embedding.build()
         self.embedding_positions.build((None, None, width))
 

@@ -13,7 +13,7 @@ from keras_xformer.models.reader import Reader, checked_pooling
 from keras_xformer.runtime.embedding import EmbeddingMethods
 from keras_xformer.runtime.methods import aligned
 from keras_xformer.text.tokenizer import Tokenizer
-from keras_xformer.training.datasets import Batches, without_blanks
+from keras_xformer.training.datasets import Batches
 from keras_xformer.training.losses import UNSCORED, PairLoss
 
 
@@ -66,6 +66,7 @@ class SentenceEncoder(Reader, EmbeddingMethods):
         scores: Iterable[float] | None = None,
         batch_size: int | None = None,
         *,
+        batch_tokens: int | None = None,
         seed: int | None = None,
     ) -> Batches:
         """Batches of `((first_ids, second_ids), scores)`. Pairs with a blank side are left out.
@@ -78,6 +79,7 @@ class SentenceEncoder(Reader, EmbeddingMethods):
                 texts of its batch are its negatives.
             batch_size: Pairs in a batch: 64, or 32 from a checkpoint. Above 64 tokens, longer
                 pairs come in smaller batches.
+            batch_tokens: In place of `batch_size`: the most tokens on a side, padding included.
             seed: For the shuffling. By default it follows `keras.utils.set_random_seed`.
         """
         first, second = aligned(first=first, second=second)
@@ -88,6 +90,7 @@ class SentenceEncoder(Reader, EmbeddingMethods):
                 raise ValueError("`scores` must be finite numbers, and not all the same.")
             targets = (targets - targets.min()) / (targets.max() - targets.min())
         rows = zip(self._encode(first), self._encode(second), targets, strict=True)
-        examples = [((a, b), y) for a, b, y in without_blanks(rows, self.tokenizer.frame)]
-        dropped, padding = len(first) - len(examples), [self.tokenizer.filler_id] * 2
-        return Batches(examples, self._batch_size(batch_size), seed, dropped, padding)
+        blank = self.tokenizer.frame.is_blank
+        examples = [None if blank(a) or blank(b) else ((a, b), y) for a, b, y in rows]
+        size = self._batch_size(batch_size, batch_tokens)
+        return Batches(examples, size, seed, [self.tokenizer.filler_id] * 2)

@@ -7,7 +7,7 @@ from typing import Any, Unpack
 import keras
 from keras import ops
 
-from keras_xformer.backend import FIXED_SHAPES, Tensor, pick, register
+from keras_xformer.backend import Tensor, larger, pick, register, smaller
 from keras_xformer.data.spans import OUTSIDE, as_spans, word_tags
 from keras_xformer.models.presets import TaskArguments
 from keras_xformer.models.reader import Reader, distinct_labels
@@ -64,7 +64,6 @@ class Tagger(Reader, TaggingMethods):
         if isinstance(length, int) and length <= size:
             return self.head(self.network(ids, training=training))
         stride = max(size // 2, 1)
-        smaller, larger = (min, max) if FIXED_SHAPES else (ops.minimum, ops.maximum)
         width, count = smaller(length, size), larger(length - size + stride - 1, 0) // stride + 1
         columns = ops.expand_dims(ops.arange(count, dtype="int32") * stride, 1)
         columns = columns + ops.arange(width, dtype="int32")  # (count, width)
@@ -112,6 +111,7 @@ class Tagger(Reader, TaggingMethods):
         entities: Iterable[Iterable[Any]],
         batch_size: int | None = None,
         *,
+        batch_tokens: int | None = None,
         seed: int | None = None,
     ) -> Batches:
         """Batches of `(ids, tag_indices, weights)`, in which only a word's first subword counts.
@@ -121,6 +121,7 @@ class Tagger(Reader, TaggingMethods):
             entities: Each text's spans, as `(start, end, label)` or dictionaries with those keys.
             batch_size: Texts in a batch: 64, or 32 from a checkpoint. Above 64 tokens, longer
                 texts come in smaller batches.
+            batch_tokens: In place of `batch_size`: the most tokens on a side, padding included.
             seed: For the shuffling. By default it follows `keras.utils.set_random_seed`.
         """
         texts, entities = aligned(texts=texts, entities=entities)
@@ -135,10 +136,9 @@ class Tagger(Reader, TaggingMethods):
                     name = tag if tag[2:] in (*self.kinds, "") else tag[2:]
                     raise ValueError(f"The label {name!r} is not among the model's labels.")
                 targets[first], weights[first] = indices[tag], 1
-            if words.firsts:
-                examples.append((words.ids, targets, weights))
-        dropped, padding = len(texts) - len(examples), (self.tokenizer.filler_id, 0, 0)
-        return Batches(examples, self._batch_size(batch_size), seed, dropped, padding)
+            examples.append((words.ids, targets, weights) if words.firsts else None)
+        size = self._batch_size(batch_size, batch_tokens)
+        return Batches(examples, size, seed, (self.tokenizer.filler_id, 0, 0))
 
 
 def iob2_tags(labels: Iterable[str]) -> list[str]:

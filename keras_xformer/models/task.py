@@ -1,8 +1,8 @@
-"""What every task has: a tokenizer and a network, a training recipe, saving and exporting."""
+"""What every task has: a tokenizer and a network, inference, saving and exporting."""
 
 import functools
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -13,29 +13,27 @@ from numpy.typing import NDArray
 
 from keras_xformer import backend
 from keras_xformer.backend import Tensor, checked
+from keras_xformer.backend.devices import alone, is_chief
 from keras_xformer.data.batching import PADDING, bucket
 from keras_xformer.data.output import staged
 from keras_xformer.layers.arguments import check_sizes
-from keras_xformer.models.fine_tuning import FineTuning
 from keras_xformer.models.presets import SIZES, preset_settings
+from keras_xformer.models.trainable import Trainable
 from keras_xformer.runtime.manifest import FORMAT_VERSION, check_version
-from keras_xformer.runtime.methods import Arrays, TextMethods
+from keras_xformer.runtime.methods import Arrays
 from keras_xformer.runtime.options import SearchOptions
 from keras_xformer.text.tokenizer import Tokenizer, restore
-from keras_xformer.training.logits import loss_on_logits, metric_on_logits
-from keras_xformer.training.recipe import PlanSchedule, default_optimizer, default_peak_rate
 
 
-class Task(keras.Model, TextMethods, FineTuning):
+class Task(Trainable):
     """A network on token ids, together with the tokenizer that turns text into them.
 
-    A subclass supplies the methods that raise `NotImplementedError` here, a `dataset`, and a mixin
-    of text methods from `runtime`. It ends its constructor with `self.build()`.
+    A subclass supplies the methods that raise `NotImplementedError`, a `dataset`, and a mixin of
+    text methods from `runtime`. It ends its constructor with `self.build()`.
     """
 
     _default_max_length: ClassVar[int] = 1024
     _tiny: ClassVar[dict[str, Any]] = {}  # The task's own changes to that preset.
-    _batch_sizes: ClassVar[tuple[int, int]] = (64, 32)  # From scratch, and from a checkpoint.
     _model_settings: ClassVar[tuple[str, ...]] = ()  # Stored, but of no use to an export.
 
     def __init__(
@@ -89,12 +87,6 @@ class Task(keras.Model, TextMethods, FineTuning):
         """Build the network by calling it, check its output, and return any limit on positions."""
         raise NotImplementedError
 
-    def _default_loss(self) -> keras.Loss:
-        raise NotImplementedError
-
-    def _default_metrics(self) -> list[Any]:
-        return []
-
     def infer(self, ids: Tensor, options: Any) -> dict[str, Tensor]:
         """What the text methods compile and what exports hold: from int32 ids to `output_axes`.
 
@@ -140,131 +132,22 @@ class Task(keras.Model, TextMethods, FineTuning):
             for name, x in outputs.items()
         }
 
-    def _batch_size(self, given: int | None) -> int:
-        return self._batch_sizes[self.fine_tuning_rate is not None] if given is None else given
-
-    def _check_arrays(self, x: Any, y: Any = None) -> None:
-        """Check ids before they reach a compiled step, which may be unable to raise an error."""
-        for ids in keras.tree.flatten(x):
-            if isinstance(ids, np.ndarray):
-                self._check_vocabulary(ids)
-
-    def compile(
-        self,
-        optimizer: Any = None,
-        loss: Any = None,
-        *,
-        learning_rate: float | None = None,
-        metrics: Sequence[Any] | None = None,
-        weighted_metrics: Sequence[Any] | None = None,
-        **kwargs: Any,
-    ) -> None:
-        """Keras's `compile`, with a default for everything. Losses and metrics skip padding.
-
-        Args:
-            optimizer: By default AdamW, whose rate warms up over the first tenth of each `fit` and
-                then falls to 0 on a cosine.
-            loss: By default the task's own. It is given the outputs of `call`, such as logits.
-            learning_rate: The default optimizer's peak rate, which otherwise follows the width, or
-                the checkpoint and how it is fine-tuned.
-            metrics: By default the task's own.
-            weighted_metrics: The same as `metrics`: all are weighted, so as to skip padding.
-            **kwargs: Keras's other arguments, such as `jit_compile`.
-        """
-        if optimizer is None:
-            if learning_rate is None:
-                learning_rate = self._tuning_rate() or default_peak_rate(self._width())
-            optimizer = default_optimizer(learning_rate, self._head_boost())
-        elif learning_rate is not None:
-            raise ValueError("`learning_rate` is for the default optimizer. Set yours on its own.")
-        loss = self._default_loss() if loss is None else loss_on_logits(loss)
-        if metrics is None and weighted_metrics is None:
-            metrics = self._default_metrics()
-        weighted = [*map(metric_on_logits, [*(metrics or ()), *(weighted_metrics or ())])]
-        loss, *weighted = map(self._fitted, (loss, *weighted))
-        super().compile(optimizer, loss, weighted_metrics=weighted or None, **kwargs)
-
-    def _fitted(self, measure: Any) -> Any:
-        """A loss or a metric, as this task needs it."""
-        return measure
-
-    def _width(self) -> int:
-        """The width of the network's embedding."""
-        tables = (w.shape[1] for w in self.network.weights if w.name == "embeddings")
-        return int(next(tables, 512))
-
-    def compile_from_config(self, config: dict[str, Any]) -> None:
-        config = keras.saving.deserialize_keras_object(config)
-        super().compile(**config)
-        self.optimizer.build(self.trainable_variables)
-
-    def _token_weights(self, y: Tensor, sample_weight: Tensor | None) -> Tensor | None:
-        """If there is a label for each token: weights, which are 0 where it does not count."""
-        return None
-
-    def compute_loss(
-        self,
-        x: Any = None,
-        y: Tensor = None,
-        y_pred: Tensor = None,
-        sample_weight: Tensor | None = None,
-        training: bool = True,
-    ) -> Tensor:
-        weights = self._token_weights(y, sample_weight)
-        reduction = getattr(self.loss, "reduction", "mean")
-        if weights is not None and reduction != "mean_with_sample_weight":
-            # Such a loss divides by all positions, padding included. A Keras mask would correct
-            # that, but is lost on JAX. So the weights do, and the copy sheds any mask.
-            weights = ops.cast(weights, "float32")
-            if reduction in ("mean", "sum_over_batch_size"):
-                weights = ops.divide_no_nan(weights, ops.mean(ops.cast(weights > 0, "float32")))
-            y_pred = y_pred * 1
-        weights = sample_weight if weights is None else weights
-        return super().compute_loss(x, y, y_pred, weights, training)
-
-    def compute_metrics(
-        self, x: Any, y: Tensor, y_pred: Tensor, sample_weight: Tensor | None = None
-    ) -> Any:
-        weights = self._token_weights(y, sample_weight)
-        return super().compute_metrics(x, y, y_pred, sample_weight if weights is None else weights)
-
-    def fit(
-        self,
-        x: Any = None,
-        y: Any = None,
-        batch_size: int | None = None,
-        epochs: int = 1,
-        verbose: Any = "auto",
-        callbacks: Any = None,
-        *args: Any,
-        **kwargs: Any,
-    ) -> Any:
-        """Keras's `fit`. It also fits the default learning-rate schedule to the run."""
-        self._check_arrays(x, y)
-        if not isinstance(callbacks, keras.callbacks.CallbackList):
-            callbacks = [PlanSchedule(), *keras.tree.flatten(callbacks or [])]
-        return super().fit(x, y, batch_size, epochs, verbose, callbacks, *args, **kwargs)
-
-    def evaluate(self, x: Any = None, y: Any = None, *args: Any, **kwargs: Any) -> Any:
-        """Keras's `evaluate`."""
-        self._check_arrays(x, y)
-        return super().evaluate(x, y, *args, **kwargs)
-
-    def predict(self, x: Any, *args: Any, **kwargs: Any) -> Any:
-        """Keras's `predict`, on token ids."""
-        self._check_arrays(x)
-        return super().predict(x, *args, **kwargs)
-
     def save(
         self, filepath: Any, overwrite: bool = True, zipped: Any = None, **kwargs: Any
     ) -> None:
-        """Keras's `save`, with the tokenizer included. A local file is replaced whole."""
+        """Keras's `save`, with the tokenizer included. A local file is replaced whole.
+
+        Of several processes that train together, only the first writes.
+        """
+        if not is_chief():
+            return
         if zipped is False or "://" in str(filepath) or not overwrite:
-            super().save(filepath, overwrite, zipped, **kwargs)
+            with alone():
+                super().save(filepath, overwrite, zipped, **kwargs)
             return
         if Path(filepath).suffix != ".keras":
             raise ValueError(f"A model's file name must end in .keras, but is {filepath}.")
-        with staged(filepath) as draft:
+        with staged(filepath) as draft, alone():
             super().save(draft, **kwargs)
 
     def export(

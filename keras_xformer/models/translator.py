@@ -1,6 +1,6 @@
 """The translation task."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import keras
@@ -12,13 +12,13 @@ from keras_xformer.layers.positional_encoding import position_limit
 from keras_xformer.layers.recording import recording
 from keras_xformer.models.networks import EncoderDecoder
 from keras_xformer.models.writer import Writer
-from keras_xformer.runtime.methods import aligned
+from keras_xformer.runtime.methods import aligned_runs, counting_from
 from keras_xformer.runtime.options import SearchOptions
 from keras_xformer.runtime.translation import TranslationMethods
 from keras_xformer.text.subwords import is_blank
 from keras_xformer.text.tokenizer import Tokenizer, as_texts
 from keras_xformer.training import TokenCrossentropy
-from keras_xformer.training.datasets import Batches, without_blanks
+from keras_xformer.training.datasets import Batches, Example
 
 
 @register
@@ -69,6 +69,7 @@ class Translator(Writer, TranslationMethods):
         targets: Iterable[str],
         batch_size: int | None = None,
         *,
+        batch_tokens: int | None = None,
         seed: int | None = None,
     ) -> Batches:
         """Batches of `((source_ids, target_ids), labels)` for `fit` and `evaluate`.
@@ -76,23 +77,29 @@ class Translator(Writer, TranslationMethods):
         A pair that is blank on a side is left out and counted in the result's `num_dropped`.
 
         Args:
-            sources: The texts to translate from.
+            sources: The texts to translate from. They are read once and not kept in memory.
             targets: Their translations.
             batch_size: Pairs in a batch: 64, or 16 from a checkpoint. Above 64 tokens, longer
                 pairs come in smaller batches.
+            batch_tokens: In place of `batch_size`: the most tokens on a side, padding included.
             seed: For the shuffling. By default it follows `keras.utils.set_random_seed`.
         """
-        sources, targets = aligned(sources=sources, targets=targets)
-        tokenizer, targets = self.tokenizer, as_texts(targets)
-        self._check_characters(targets, "Target")
-        written = tokenizer.for_targets().encode_batch("" if is_blank(x) else x for x in targets)
-        rows = self._encode_sources(sources, "Source"), self._check_lengths(written, "Target")
-        examples = [
-            ((source, [tokenizer.start_id, *target[:-1]]), target)
-            for source, target in without_blanks(zip(*rows, strict=True), tokenizer.frame)
-        ]
-        dropped, padding = len(sources) - len(examples), [tokenizer.filler_id] * 3
-        return Batches(examples, self._batch_size(batch_size), seed, dropped, padding)
+        size, padding = self._batch_size(batch_size, batch_tokens), [self.tokenizer.filler_id] * 3
+        return Batches(self._examples(sources, targets), size, seed, padding)
+
+    def _examples(self, sources: Iterable[str], targets: Iterable[str]) -> Iterator[Example | None]:
+        tokenizer, done = self.tokenizer, 0
+        for texts, translations in aligned_runs(sources=sources, targets=targets):
+            with counting_from(done):
+                rows = self._encode_sources(texts, "Source")
+                self._check_characters(as_texts(translations), "Target")
+                translations = ["" if is_blank(text) else text for text in translations]
+                written = tokenizer.for_targets().encode_batch(translations)
+                self._check_lengths(written, "Target")
+            for source, target in zip(rows, written, strict=True):
+                blank = any(map(tokenizer.frame.is_blank, (source, target)))
+                yield None if blank else ((source, [tokenizer.start_id, *target[:-1]]), target)
+            done += len(texts)
 
     def infer(self, ids: Tensor, options: SearchOptions) -> dict[str, Tensor]:
         limit = self._target_limit or self.max_length

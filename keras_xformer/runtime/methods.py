@@ -4,6 +4,9 @@ Each task's methods are one mixin, used by its Keras model and by both of its ex
 only in `_run`.
 """
 
+import contextlib
+import itertools
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, ClassVar
 
@@ -11,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from keras_xformer.data.batching import PADDING, longest_first, pad
+from keras_xformer.data.lines import in_runs
 from keras_xformer.runtime.options import SearchOptions
 from keras_xformer.text.tokenizer import Tokenizer, as_texts
 
@@ -111,14 +115,35 @@ def batches(
 
 def aligned(**columns: Iterable[Any]) -> list[list[Any]]:
     """The named columns as lists, checked to be equally long and not empty."""
+    runs = zip(*aligned_runs(**columns), strict=True)
+    return [list(itertools.chain.from_iterable(column)) for column in runs]
+
+
+def aligned_runs(**columns: Iterable[Any]) -> Iterator[tuple[list[Any], ...]]:
+    """The same, a few thousand rows at a time."""
     for name, column in columns.items():
         if isinstance(column, str | bytes):
             raise TypeError(f"`{name}` must be a list, but is one string.")
-    lists = [list(column) for column in columns.values()]
-    if len(set(map(len, lists))) > 1 or not lists[0]:
-        counts = " and ".join(f"{len(x)} {name}" for name, x in zip(columns, lists, strict=True))
-        raise ValueError(f"There are {counts}, but there must be equally many, and at least one.")
-    return lists
+    counts = [0] * len(columns)
+    for runs in itertools.zip_longest(*map(in_runs, columns.values()), fillvalue=[]):
+        counts = [count + len(run) for count, run in zip(counts, runs, strict=True)]
+        if len(set(counts)) == 1:
+            yield runs
+    if len(set(counts)) > 1 or not counts[0]:
+        told = " and ".join(f"{n} {name}" for name, n in zip(columns, counts, strict=True))
+        raise ValueError(f"There are {told}, but there must be equally many, and at least one.")
+
+
+@contextlib.contextmanager
+def counting_from(earlier: int, noun: str | None = None) -> Iterator[None]:
+    """Make an error about one of the texts at hand count so many earlier ones too."""
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        pattern = r"(Text|Prompt|Pair|Line|Source|Target) (\d+)( .*)"
+        if found := re.match(pattern, str(error), re.DOTALL):
+            raise type(error)(f"{noun or found[1]} {earlier + int(found[2])}{found[3]}") from None
+        raise
 
 
 def softmax(logits: NDArray[Any]) -> NDArray[Any]:

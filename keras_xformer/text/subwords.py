@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -23,6 +24,11 @@ _SPACE_CHARACTERS = (
     r"\x{2581}\x{3000}\x{feff}"
 )
 SPACES = f"[{_SPACE_CHARACTERS}]+"
+_SPACE_TEXT = "".join(
+    chr(code)
+    for first, last in re.findall(r"{(\w+)}(?:-\\x{(\w+)})?", _SPACE_CHARACTERS)
+    for code in range(int(first, 16), int(last or first, 16) + 1)
+)
 
 # A word, for tagging: a run of letters and digits, or any other character with the marks on it.
 # In scripts that put no spaces between words, each character is one.
@@ -35,7 +41,8 @@ WORD = rf"{_LETTER}(?:{_LETTER}|[\p{{M}}{_JOINERS}])*|[^{_SPACE_CHARACTERS}][\p{
 MIN_SIZE_WITH_BYTES = 512
 
 _RESERVED = frozenset({*SPECIAL_PIECES, *BYTE_PIECES})
-_TRAINING_LINE_CHARACTERS = 4000
+_MAX_WORD_CHARACTERS = 4000  # sentencepiece skips what is too long, so longer words are cut up.
+_MAX_WORDS = 2_000_000
 _WORD_SPLITTER = pre_tokenizers.Split(Regex(WORD), "removed", invert=True)
 
 
@@ -61,17 +68,17 @@ def train_pieces(
     """Learn at most `vocabulary_size` byte-pair pieces, or single characters."""
     import sentencepiece
 
-    normalizer = _normalizer(style._replace(keep_spaces=False))
-    lines = [line for text in texts if (line := normalizer.normalize_str(text))]
-    # sentencepiece would take this for the unknown token, and not count its characters.
-    lines = [line.replace("<unk>", "< unk >") for line in lines]
+    words = _count_words(texts, style)
     layout = ["\n", "\t"] if style.keep_spaces else []
-    if not lines:
+    if not words:
         raise ValueError("There is no text to learn a vocabulary from.")
     with_bytes = vocabulary_size >= MIN_SIZE_WITH_BYTES
     room = vocabulary_size - len(SPECIAL_PIECES) - with_bytes * len(BYTE_PIECES) - len(layout) - 1
-    counts = Counter("".join(lines))
-    del counts[" "]
+    counts: Counter[str] = Counter()
+    for word, count in words.items():
+        for character in word:
+            counts[character] += count
+    rare = {}
     if len(counts) > room:
         if not with_bytes:
             raise ValueError(
@@ -80,13 +87,13 @@ def train_pieces(
             )
         # The rarest characters are left to be spelled in bytes.
         rare = {ord(character): " " for character, _ in counts.most_common()[room * 3 // 4 :]}
-        lines = [line.translate(rare) for line in lines]
 
-    step = _TRAINING_LINE_CHARACTERS  # sentencepiece skips longer lines.
+    parts = ((part, n) for word, n in words.items() for part in word.translate(rare).split(" "))
     model = io.BytesIO()
     sentencepiece.SentencePieceTrainer.train(
-        sentence_iterator=(line[i : i + step] for line in lines for i in range(0, len(line), step)),
-        max_sentence_length=4 * step,
+        sentence_iterator=(f"{part}\t{count}" for part, count in parts if part),
+        input_format="tsv",
+        max_sentence_length=4 * _MAX_WORD_CHARACTERS,
         model_writer=model,
         model_type="char" if characters else "bpe",
         vocab_size=vocabulary_size - len(layout),
@@ -103,6 +110,18 @@ def train_pieces(
     )
     trained = sentencepiece.SentencePieceProcessor(model_proto=model.getvalue())
     return [*(trained.id_to_piece(i) for i in range(len(trained))), *layout]
+
+
+def _count_words(texts: Iterable[str], style: Style) -> Counter[str]:
+    """Pieces stay within words, so this is all that they depend on. The rarest may be forgotten."""
+    normalizer, words = _normalizer(style._replace(keep_spaces=False)), Counter[str]()
+    word = re.compile(f"[^ ]{{1,{_MAX_WORD_CHARACTERS}}}")
+    for text in texts:
+        # sentencepiece would take this for the unknown token, and not count its characters.
+        words.update(word.findall(normalizer.normalize_str(text).replace("<unk>", "< unk >")))
+        if len(words) > _MAX_WORDS:
+            words = Counter(dict(words.most_common(_MAX_WORDS // 2)))
+    return words
 
 
 def assemble(pieces: list[str], style: Style) -> tokenizers.Tokenizer:
@@ -170,7 +189,7 @@ def character_size(piece: str) -> int:
 
 def is_blank(text: str) -> bool:
     """Whether `text` holds nothing but `SPACES`."""
-    return not _normalizer(Style()).normalize_str(text)
+    return not text.strip(_SPACE_TEXT)
 
 
 def _normalizer(style: Style) -> normalizers.Normalizer:

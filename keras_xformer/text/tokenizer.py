@@ -3,13 +3,13 @@
 import itertools
 import json
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import tokenizers
 
-from keras_xformer.data.lines import read_lines
+from keras_xformer.data.lines import TextFile
 from keras_xformer.data.output import staged
 from keras_xformer.text import subwords
 
@@ -87,7 +87,7 @@ class Tokenizer:
         """Learn a vocabulary from `texts` and the lines of `files`.
 
         Args:
-            texts: Sentences or documents.
+            texts: Sentences or documents, which are read once and not kept.
             vocabulary_size: The number of entries, unless the text has fewer to offer.
             files: Text files.
             lowercase: Whether letter case is ignored.
@@ -101,7 +101,7 @@ class Tokenizer:
                 f"{vocabulary_size!r}."
             )
         paths = [files] if isinstance(files, str | os.PathLike) else files
-        lines = itertools.chain(as_texts(texts), *map(read_lines, paths))
+        lines = itertools.chain(checked_texts(texts), *map(TextFile, paths))
         style = subwords.Style(lowercase, keep_spaces or characters)
         pieces = subwords.train_pieces(lines, vocabulary_size, style, characters)
         return cls(subwords.assemble(pieces, style).to_str())
@@ -222,10 +222,14 @@ def parse(definition: str) -> Any:
 
 
 def as_texts(texts: Iterable[str]) -> list[str]:
-    """`texts` as a list, checked to hold nothing but valid text."""
+    """`checked_texts`, as a list."""
+    return list(checked_texts(texts))
+
+
+def checked_texts(texts: Iterable[str]) -> Iterator[str]:
+    """`texts`, checked to be nothing but valid text."""
     if isinstance(texts, str | bytes):
         raise TypeError("Expected a list of strings, but got one string. Write `[text]`.")
-    texts = list(texts)
     for number, text in enumerate(texts, 1):
         if not isinstance(text, str):
             raise TypeError(f"Text {number} must be a string, but is {text!r:.60}.")
@@ -233,4 +237,4 @@ def as_texts(texts: Iterable[str]) -> list[str]:
             text.encode()
         except UnicodeEncodeError as error:
             raise ValueError(f"Text {number} is not valid Unicode: {error.reason}.") from None
-    return texts
+        yield text

@@ -1,122 +1,216 @@
-"""Batches for `fit` and `evaluate`."""
+"""Batches for `fit` and `evaluate`.
 
+Examples are kept on disk, and a batch follows from the seed, the epoch's order and the step alone.
+So any corpus is shuffled whole, a run resumes anywhere, and a process reads only its own rows.
+"""
+
+import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import keras
 import numpy as np
 from numpy.typing import NDArray
 
-from keras_xformer.data.batching import BucketPlan, pad
-from keras_xformer.text.tokenizer import Frame
+from keras_xformer.backend.devices import Spread
+from keras_xformer.data.batching import BatchSize, BucketPlan, bucket, pad
+from keras_xformer.data.lines import in_runs
+from keras_xformer.data.scratch import ScratchArray
+from keras_xformer.data.shuffling import permuted
+
+Example = tuple[Any, ...]
 
 
-def _generator(seed: int | None) -> np.random.Generator:
-    # NumPy's global generator is the one that `keras.utils.set_random_seed` sets.
-    return np.random.default_rng(np.random.randint(2**31 - 1) if seed is None else seed)
+class TaskDataset(keras.utils.PyDataset):
+    """What a task's `dataset` returns.
+
+    Attributes:
+        num_examples: How many examples it has.
+        num_dropped: How many were left out for being blank.
+        checksum: Of the examples' ids and labels.
+        steps: The batches in a whole epoch.
+        order: The number that stands for this epoch's shuffling.
+        spread: The devices that share each batch. A task's `fit` and `evaluate` set it.
+    """
+
+    num_examples: int
+    num_dropped = 0
+    checksum: int
+    steps: int
+
+    def __init__(self, seed: int | None) -> None:
+        super().__init__()
+        # NumPy's global generator is the one that `keras.utils.set_random_seed` sets.
+        self.seed = int(np.random.randint(2**31 - 1)) if seed is None else seed
+        self.spread = Spread()
+        self.seek(0)
+
+    def seek(self, order: int, step: int = 0) -> None:
+        """Make the next epoch that of `order`, from `step` on."""
+        self.order, self._first_step = order, step
+
+    def on_epoch_end(self) -> None:
+        self.seek(self.order + 1)
+
+    def __len__(self) -> int:
+        return (self.steps - self._first_step) * self.spread.processes
+
+    def __getitem__(self, index: int) -> Any:
+        """Keras deals the indices to the processes in turn, so each gets a part of a step."""
+        replicas, processes = self.spread
+        step, process = divmod(range(len(self))[index], processes)
+        step += self._first_step
+        count = self._count_rows(step)
+        rows = np.arange(-(-count // replicas) * replicas).reshape(processes, -1)[process]
+        batch = self._read(step, np.minimum(rows, count - 1))
+        if replicas == 1:
+            return batch
+        # Each device needs as many rows. Those that fill up have no weight.
+        weights = (rows < count).astype(np.float32)
+        return *batch[:2], batch[2] * weights[:, None] if batch[2:] else weights
+
+    def _count_rows(self, step: int) -> int:
+        raise NotImplementedError
+
+    def _read(self, step: int, rows: NDArray[np.int_]) -> Any:
+        raise NotImplementedError
 
 
-def without_blanks(pairs: Iterable[tuple[Any, ...]], frame: Frame) -> list[tuple[Any, ...]]:
-    """Those in which neither of the first two is a blank text."""
-    return [pair for pair in pairs if not any(map(frame.is_blank, pair[:2]))]
-
-
-class Batches(keras.utils.PyDataset):
+class Batches(TaskDataset):
     """Examples, bucketed by length and remixed every epoch.
 
     Args:
         examples: Tuples, which may be nested, and are stacked field by field. Lists are padded.
-        batch_size: The most examples in a batch.
+            None stands for an example that is left out.
+        size: How much a batch holds.
         seed: For the shuffling.
-        num_dropped: Kept as an attribute, beside `num_examples`: how many were left out as blank.
         padding: What each of an example's lists is padded with, in their order.
     """
 
     def __init__(
         self,
-        examples: Sequence[tuple[Any, ...]],
-        batch_size: int,
+        examples: Iterable[Example | None],
+        size: BatchSize,
         seed: int | None,
-        num_dropped: int,
         padding: Sequence[int],
     ) -> None:
-        super().__init__()
-        if not examples:
-            raise ValueError("Every example is blank, or has a blank side.")
-        self._examples = examples
+        super().__init__(seed)
         self._padding = padding
-        self.num_examples = len(examples)
-        self.num_dropped = num_dropped
-        self._plan = BucketPlan(np.array([_lengths(example) for example in examples]), batch_size)
-        self._random = _generator(seed)
-        self.on_epoch_end()
+        self._buckets: dict[int, ScratchArray] = {}
+        self._longest: dict[int, NDArray[np.int_]] = {}  # Of each list.
+        for run in in_runs(examples):
+            self._store([example for example in run if example is not None])
+            self.num_dropped += sum(example is None for example in run)
+        if not self._buckets:
+            raise ValueError("Every example is blank, or has a blank side.")
+        self._buckets = dict(sorted(self._buckets.items()))
+        counts = [len(rows) for rows in self._buckets.values()]
+        self._plan = BucketPlan(counts, [self._longest[key] for key in self._buckets], size)
+        self.num_examples, self.steps = sum(counts), len(self._plan)
+        self.checksum = sum(rows.checksum for rows in self._buckets.values())
 
-    def on_epoch_end(self) -> None:
+    def _store(self, examples: list[Example]) -> None:
+        groups = defaultdict(list)
+        for example in examples:
+            self._form, fields = example, list(_fields(example))
+            groups[bucket(max(len(x) for x in fields if isinstance(x, list)))].append(fields)
+        for room, group in groups.items():
+            padding = iter(self._padding)
+            columns = [
+                pad(column, room, next(padding))
+                if isinstance(column[0], list)
+                else np.array(column)
+                for column in zip(*group, strict=True)
+            ]
+            dtype = np.dtype([("", column.dtype, column.shape[1:]) for column in columns])
+            self._buckets.setdefault(room, ScratchArray(dtype)).extend(
+                np.rec.fromarrays(columns, dtype)
+            )
+            lengths = np.max([[len(x) for x in row if isinstance(x, list)] for row in group], 0)
+            self._longest[room] = np.maximum(self._longest.get(room, 0), lengths)
+
+    def _slot(self, step: int) -> Any:
         # On TensorFlow, Keras fixes each axis on which the first two batches agree. The plan's two
         # ends differ on every axis that varies at all, so they come first.
-        slots = self._plan.slots
-        middle = [slots[1 + i] for i in self._random.permutation(max(len(slots) - 2, 0))]
-        self._slots = slots[:1] + slots[1:][-1:] + middle
-        self._order = self._plan.shuffled(self._random)
+        if step < 2:
+            return self._plan[step * (self.steps - 1)]
+        return self._plan[1 + int(permuted(step - 2, self.steps - 2, (self.seed, self.order))[0])]
 
-    def __len__(self) -> int:
-        return len(self._slots)
+    def _count_rows(self, step: int) -> int:
+        return int(self._slot(step).rows)
 
-    def __getitem__(self, index: int) -> Any:
-        start, stop, padded = self._slots[index]
-        shapes = zip(padded, self._padding, strict=True)
+    def _read(self, step: int, rows: NDArray[np.int_]) -> Any:
+        slot = self._slot(step)
+        places, parts = slot.start + rows, []
+        for room, stored in self._buckets.items():
+            if len(own := places[(places >= 0) & (places < len(stored))]):
+                chosen = permuted(own, len(stored), (self.seed, self.order, room))
+                parts.append(list(self._resized(stored.runs(chosen.tolist())[:, 0], slot.lengths)))
+            places = places - len(stored)
+        return _like(self._form, map(np.concatenate, zip(*parts, strict=True)))
 
-        def stack(fields: Sequence[Any]) -> Any:
-            if isinstance(fields[0], tuple):
-                return tuple(map(stack, zip(*fields, strict=True)))
-            return pad(fields, *next(shapes)) if isinstance(fields[0], list) else np.stack(fields)
-
-        return stack([self._examples[i] for i in self._order[start:stop]])
-
-
-def _lengths(field: Any) -> list[int]:
-    if isinstance(field, tuple):
-        return [length for part in field for length in _lengths(part)]
-    return [len(field)] if isinstance(field, list) else []
+    def _resized(self, records: NDArray[Any], lengths: Sequence[int]) -> Iterator[NDArray[Any]]:
+        shapes = zip(lengths, self._padding, strict=True)
+        for name, field in zip(records.dtype.names or (), _fields(self._form), strict=True):
+            column = records[name]
+            if isinstance(field, list):
+                length, padding = next(shapes)
+                more = ((0, 0), (0, max(length - column.shape[1], 0)))
+                column = np.pad(column[:, :length], more, constant_values=padding)
+            yield column
 
 
-class Windows(keras.utils.PyDataset):
+def _fields(example: Any) -> Iterator[Any]:
+    if isinstance(example, tuple):
+        return itertools.chain.from_iterable(map(_fields, example))
+    return iter([example])
+
+
+def _like(form: Any, fields: Iterator[Any]) -> Any:
+    return tuple(_like(part, fields) for part in form) if isinstance(form, tuple) else next(fields)
+
+
+class Windows(TaskDataset):
     """Windows of one long run of ids, each with the same moved on by one. All have one shape.
 
     Each pass over the ids cuts them at a new offset and takes the windows in a new order.
     """
 
-    num_dropped = 0
-
     def __init__(
-        self, ids: Sequence[int], length: int, batch_size: int, steps: int | None, seed: int | None
+        self,
+        runs: Iterable[Sequence[int]],
+        length: int,
+        size: BatchSize,
+        steps: int | None,
+        seed: int | None,
     ) -> None:
-        super().__init__()
-        if len(ids) < 2:
+        super().__init__(seed)
+        if steps is not None and steps < 1:
+            raise ValueError(f"`steps` must be positive, but is {steps}.")
+        self._ids = ScratchArray(np.int32)
+        for run in runs:
+            self._ids.extend(run)
+        if len(self._ids) < 2:
             raise ValueError("There is no text to learn from.")
-        if batch_size < 1 or (steps is not None and steps < 1):
-            raise ValueError(
-                f"`batch_size` and `steps` must be positive, not {batch_size}, {steps}."
-            )
-        self._ids = np.array(ids, np.int32)
-        self._length = min(length, len(ids) - 1)
-        self.num_examples = (len(ids) - 1) // self._length
-        self._shape = (steps or math.ceil(self.num_examples / batch_size), batch_size)
-        self._random = _generator(seed)
-        self.on_epoch_end()
+        self.checksum = self._ids.checksum
+        self._length = min(length, len(self._ids) - 1)
+        self._rows = size.rows_for(self._length) if size.tokens else size.rows
+        self.num_examples = (len(self._ids) - 1) // self._length
+        self.steps = steps or math.ceil(self.num_examples / self._rows)
 
-    def on_epoch_end(self) -> None:
-        starts: list[int] = []
-        stop = len(self._ids) - self._length
-        while len(starts) < math.prod(self._shape):
-            offset = self._random.integers(min(self._length, stop))
-            starts.extend(self._random.permutation(np.arange(offset, stop, self._length)))
-        self._starts = np.resize(starts, self._shape)
+    def _count_rows(self, step: int) -> int:
+        return self._rows
 
-    def __len__(self) -> int:
-        return self._shape[0]
-
-    def __getitem__(self, index: int) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
-        windows = self._ids[self._starts[index][:, None] + np.arange(self._length + 1)]
+    def _read(self, step: int, rows: NDArray[np.int_]) -> Any:
+        choices = len(self._ids) - self._length
+        count = max(choices // self._length, 1)
+        passes, places = np.divmod(step * self._rows + rows, count)
+        starts = np.empty_like(places)
+        for number in np.unique(passes).tolist():
+            key, own = (self.seed, self.order, number), passes == number
+            offset = np.random.default_rng(key).integers(choices - (count - 1) * self._length)
+            starts[own] = offset + permuted(places[own], count, key) * self._length
+        windows = self._ids.runs(starts.tolist(), self._length + 1)
         return windows[:, :-1], windows[:, 1:]

@@ -5,7 +5,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_xformer.backend import Tensor, register
+from keras_xformer.backend import Tensor, kernels, register
 
 UNSCORED = -1.0  # The target of a pair that is a match but has no score.
 
@@ -80,15 +80,35 @@ class PairLoss(keras.losses.Loss):
 
 
 def crossentropy(labels: Tensor, logits: Tensor, label_smoothing: float = 0.0) -> Tensor:
-    """For each label, in float32."""
-    logits = ops.cast(logits, "float32")
-    log_probabilities = ops.log_softmax(logits)
-    flat = ops.reshape(log_probabilities, (-1, logits.shape[-1]))
-    picked = ops.take_along_axis(flat, ops.reshape(ops.cast(labels, "int32"), (-1, 1)), axis=1)
-    loss = -ops.reshape(picked, ops.shape(logits)[:-1])
-    if label_smoothing:
-        loss = (1 - label_smoothing) * loss - label_smoothing * ops.mean(log_probabilities, axis=-1)
-    return loss
+    """For each label, in float32. Its gradient is written out, to keep no copies of the logits."""
+    compute = kernels.crossentropy if kernels.is_unfused() else _fused_crossentropy
+    rows, flat_labels = ops.reshape(logits, (-1, logits.shape[-1])), ops.reshape(labels, (-1,))
+    losses = compute(ops.cast(flat_labels, "int32"), rows, label_smoothing)
+    return ops.reshape(losses, ops.shape(logits)[:-1])
+
+
+def _fused_crossentropy(labels: Tensor, logits: Tensor, smoothing: float) -> Tensor:
+    """A compiler fuses all that has the logits' size, so it holds only them and their gradient."""
+    size = logits.shape[-1]
+
+    def targets() -> Tensor:
+        is_label = ops.equal(ops.expand_dims(labels, 1), ops.arange(size, dtype="int32"))
+        return ops.cast(is_label, "float32") * (1 - smoothing) + smoothing / size
+
+    @ops.custom_gradient
+    def losses(given: Tensor) -> Any:
+        x = ops.cast(given, "float32")
+        log_sum = ops.logsumexp(x, axis=1, keepdims=True)
+
+        def gradient(*arguments: Tensor, upstream: Tensor | None = None) -> Tensor:
+            upstream = arguments[0] if upstream is None else upstream  # As the backend passes it.
+            errors = ops.exp(ops.cast(given, "float32") - log_sum) - targets()
+            return ops.cast(errors * ops.expand_dims(upstream, 1), given.dtype)
+
+        weights = targets()  # A logit of minus infinity must not meet a weight of 0.
+        return log_sum[:, 0] - ops.sum(ops.where(weights > 0, x, 0) * weights, axis=1), gradient
+
+    return losses(logits)
 
 
 def token_weights(labels: Tensor, pad_id: int | None, sample_weight: Tensor | None) -> Tensor:

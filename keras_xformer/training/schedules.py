@@ -46,9 +46,10 @@ class PlannedSchedule(keras.optimizers.schedules.LearningRateSchedule):
         self.peak = peak
         self.start = start
         self.steps = steps
+        self.batches_per_step = 1  # Keras counts batches, also when it accumulates them.
 
     def __call__(self, step: Tensor) -> Tensor:
-        done = ops.maximum(ops.cast(step, "float32") - self.start, 0.0)
+        done = ops.maximum(ops.cast(step // self.batches_per_step, "float32") - self.start, 0.0)
         if self.steps is None:
             return self.peak * _inverse_root(done + 1, _UNPLANNED_WARMUP_STEPS)
         warmup = math.ceil(self.steps * _WARMUP_SHARE)

@@ -50,10 +50,10 @@ def test_training_reports_progress_and_nothing_else(folder):
     dropped, start, *epochs, saved = (folder / "log").read_text().splitlines()
     assert dropped.endswith("blank on a side: 1.")
     assert "on 1,024 examples" in start
-    assert [re.match(r"Epoch (\d+)/10 .* val_loss", line)[1] for line in epochs] == [
+    assert [re.match(r"Epoch (\d+)/10 .* val_loss .* val_bleu", line)[1] for line in epochs] == [
         str(epoch) for epoch in range(1, 11)
     ]
-    assert saved == "Saved m.keras."
+    assert re.fullmatch(r"Saved m.keras, with logs in m.run. Epoch \d+ was the best.", saved)
 
 
 def test_predict_writes_a_line_for_each_line(folder):

@@ -22,6 +22,13 @@ IMPOSSIBLE = -1e9
 register = keras.saving.register_keras_serializable(package="keras_xformer")
 
 
+def under_xla() -> bool:
+    """Whether TensorFlow is tracing for XLA."""
+    import tensorflow as tf
+
+    return tf.__internal__.get_enclosing_xla_context() is not None
+
+
 def checked(
     condition: Tensor, message: str, compute: Callable[[], Tensor], *, on_shapes: bool = False
 ) -> Tensor:
@@ -34,7 +41,7 @@ def checked(
     if NAME == "tensorflow":
         import tensorflow as tf
 
-        if tf.__internal__.get_enclosing_xla_context() is not None:
+        if under_xla():
             result = compute()
             if not on_shapes:
                 return ops.where(condition, result, float("nan"))

@@ -1,0 +1,183 @@
+"""Us and our peers, each training the same shape of model. `training.py` runs each in a process.
+
+    python benchmarks/trainers.py ENGINE JOB_FILE
+
+For each line that it reads, it trains on the job's batches once, and answers with the time.
+"""
+
+import json
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+
+DROPOUT = 0.1
+
+
+class Rounds:
+    """Waits for each turn, and reports on it."""
+
+    def begin(self):
+        if not sys.stdin.readline():
+            sys.exit()
+        self._began = time.perf_counter()
+
+    def end(self, loss, peak):
+        seconds = time.perf_counter() - self._began
+        if peak is None:  # There is no GPU, so it is the process's.
+            status = Path("/proc/self/status").read_text()
+            peak = 1024 * int(status.partition("VmHWM:")[2].split()[0])
+        print(json.dumps({"seconds": seconds, "loss": loss, "peak": peak}), flush=True)
+
+
+def in_keras(model, batches):
+    """Plain `model.fit`, on batches that are ready, with an epoch for each round."""
+    import keras
+
+    class Ready(keras.utils.PyDataset):
+        def __len__(self):
+            return len(batches)
+
+        def __getitem__(self, index):
+            source, target, labels = batches[index]
+            return (source, target), labels
+
+    def peak():
+        if keras.config.backend() == "jax":
+            import jax
+
+            return (jax.local_devices()[0].memory_stats() or {}).get("peak_bytes_in_use")
+        import tensorflow as tf
+
+        gpus = tf.config.list_physical_devices("GPU")
+        return tf.config.experimental.get_memory_info("GPU:0")["peak"] if gpus else None
+
+    rounds = Rounds()
+    turns = keras.callbacks.LambdaCallback(
+        on_epoch_begin=lambda *_: rounds.begin(),
+        on_epoch_end=lambda _, logs: rounds.end(logs["loss"], peak()),
+    )
+    model.fit(Ready(), epochs=100, shuffle=False, verbose=0, callbacks=[turns])
+
+
+def own_model(job, batches, position, encoder, decoder):
+    """What a user writes: Keras's embedding, head, Adam and loss, around someone's blocks."""
+    import keras
+
+    keras.config.set_dtype_policy(job["policy"])
+    ids = [keras.Input((None,), dtype="int32") for _ in range(2)]
+    embedding = keras.layers.Embedding(job["vocabulary"], job["width"], mask_zero=True)
+    context, x = (position(embedding(side)) for side in ids)
+    for _ in range(job["layers"]):
+        context = encoder()(context)
+    for _ in range(job["layers"]):
+        x = decoder()(x, context)
+    model = keras.Model(tuple(ids), keras.layers.Dense(job["vocabulary"])(x))
+    loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+    model.compile(keras.optimizers.Adam(3e-4), loss)
+    in_keras(model, batches)
+
+
+def blocks(job, batches):
+    import keras_xformer as kx
+
+    # KerasHub's `dropout` also drops attention weights.
+    sizes = {"num_heads": job["heads"], "intermediate_dim": job["inner"]}
+    sizes |= {"dropout": DROPOUT, "attention_dropout": DROPOUT}
+    encoder, decoder = (lambda: kx.EncoderBlock(**sizes)), (lambda: kx.DecoderBlock(**sizes))
+    own_model(job, batches, lambda x: kx.PositionalEncoding()(x), encoder, decoder)
+
+
+def kerashub(job, batches):
+    import keras
+    from keras_hub.layers import SinePositionEncoding, TransformerDecoder, TransformerEncoder
+
+    def position(x):
+        waves = SinePositionEncoding()
+        waves.supports_masking = True
+        return keras.layers.Add()([x, waves(x)])
+
+    sizes = {"num_heads": job["heads"], "intermediate_dim": job["inner"], "dropout": DROPOUT}
+    encoder, decoder = (lambda: TransformerEncoder(**sizes)), (lambda: TransformerDecoder(**sizes))
+    own_model(job, batches, position, encoder, decoder)
+
+
+def translator(job, batches):
+    """A preset with its whole default recipe, metrics included."""
+    import keras_xformer as kx
+    from keras_xformer.text.subwords import SPECIAL_PIECES, Style, assemble
+
+    # Only the vocabulary's size matters.
+    pieces = [*SPECIAL_PIECES, *map(str, range(job["vocabulary"] - len(SPECIAL_PIECES)))]
+    tokenizer = kx.Tokenizer(assemble(pieces, Style()).to_str())
+    sizes = {"num_layers": job["layers"], "width": job["width"], "intermediate_dim": job["inner"]}
+    model = kx.Translator(tokenizer, job["preset"], **sizes, dtype=job["policy"])
+    model.compile()
+    in_keras(model, batches)
+
+
+def pytorch(job, batches, compiled=False):
+    """`torch.nn.Transformer`, with the presets' tied embedding, dropout, loss and optimizer."""
+    import torch
+    from torch import nn
+    from torch.nn import functional
+
+    device, width = "cuda" if torch.cuda.is_available() else "cpu", job["width"]
+    sizes = (width, job["heads"], job["layers"], job["layers"], job["inner"], DROPOUT)
+    network = nn.Transformer(*sizes, batch_first=True, norm_first=job["preset"] == "tiny")
+    for module in list(network.modules()):  # The paper drops only each sublayer's output.
+        if isinstance(module, nn.MultiheadAttention):
+            module.dropout = 0.0
+        elif hasattr(module, "linear1"):
+            module.dropout = nn.Identity()
+    embedding = nn.Embedding(job["vocabulary"], width)
+    nn.init.normal_(embedding.weight, std=width**-0.5)
+    weights = list(nn.ModuleList([network, embedding]).to(device).parameters())
+    optimizer = torch.optim.AdamW(weights, 3e-4, (0.9, 0.98), weight_decay=0.05, fused=True)
+    longest = max(x.shape[1] for batch in batches for x in batch)
+    angles = torch.arange(longest)[:, None] * 1e4 ** (-torch.arange(0, width, 2) / width)
+    positions = torch.stack([angles.sin(), angles.cos()], dim=2).flatten(1).to(device)
+
+    def embed(ids):
+        return functional.dropout(embedding(ids) * width**0.5 + positions[: ids.shape[1]], DROPOUT)
+
+    def loss_of(source, target, labels):
+        future = torch.ones(target.shape[1], target.shape[1], dtype=bool, device=device).triu(1)
+        masks = {"src_key_padding_mask": source == 0, "memory_key_padding_mask": source == 0}
+        with torch.autocast(device, torch.bfloat16, enabled=job["policy"] != "float32"):
+            x = network(embed(source), embed(target), tgt_mask=future, tgt_is_causal=True, **masks)
+            logits = x.flatten(0, 1) @ embedding.weight.T
+            options = {"ignore_index": 0, "label_smoothing": 0.1}
+            return functional.cross_entropy(logits, labels.flatten(), **options)
+
+    step = torch.compile(loss_of, dynamic=len(batches) > 1 or None) if compiled else loss_of
+
+    rounds = Rounds()
+    while True:
+        rounds.begin()
+        total = 0
+        for batch in batches:
+            loss = step(*(torch.from_numpy(x).to(device, torch.long) for x in batch))
+            optimizer.zero_grad()
+            loss.backward()
+            nn.utils.clip_grad_norm_(weights, 1.0)
+            optimizer.step()
+            total += loss.detach()
+        peak = torch.cuda.max_memory_allocated() if device == "cuda" else None
+        rounds.end(float(total) / len(batches), peak)
+
+
+ENGINES = {
+    "blocks": blocks,
+    "kerashub": kerashub,
+    "translator": translator,
+    "torch": pytorch,
+    "torch-compiled": lambda *arguments: pytorch(*arguments, compiled=True),
+}
+
+if __name__ == "__main__":
+    with np.load(sys.argv[2]) as file:
+        job = json.loads(str(file["job"]))
+        arrays = [file[f"arr_{i}"] for i in range(len(file) - 1)]
+    ENGINES[sys.argv[1]](job, [arrays[i : i + 3] for i in range(0, len(arrays), 3)])

@@ -1,0 +1,46 @@
+"""The small Multi30k translator of 2.6M weights. It is meant for a GPU.
+
+python examples/multi30k.py MULTI30K_FOLDER OUTPUT_FOLDER
+
+The folder holds {train,val,test_2016_flickr}.lc.norm.tok.{en,de}, from
+https://github.com/multi30k/dataset. A run that was stopped goes on.
+"""
+
+import argparse
+from pathlib import Path
+
+import keras
+import sacrebleu
+
+import keras_xformer as kx
+
+parser = argparse.ArgumentParser()
+parser.add_argument("data", type=Path)
+parser.add_argument("output", type=Path)
+parser.add_argument("--epochs", type=int, default=100)
+parser.add_argument("--num-layers", type=int, default=4)
+arguments = parser.parse_args()
+train, validation, test = (
+    kx.read_parallel(*(arguments.data / f"{part}.lc.norm.tok.{side}" for side in ("en", "de")))
+    for part in ("train", "val", "test_2016_flickr")
+)
+
+keras.utils.set_random_seed(0)
+tokenizer = kx.Tokenizer.train(train.sources + train.targets, vocabulary_size=10_000)
+sizes = {"num_layers": arguments.num_layers, "width": 128, "num_heads": 4, "intermediate_dim": 256}
+model = kx.Translator(tokenizer, "base", **sizes, dropout=0.3, search_options={"num_beams": 5})
+model.compile(learning_rate=0.003)
+model.fit(
+    model.dataset(*train, batch_size=256),
+    validation_data=model.dataset(*validation, batch_size=256),
+    epochs=arguments.epochs,
+    callbacks=[kx.TrainingRun(arguments.output / "run", resume=True, average=10)],
+    verbose=2,
+)
+model.save(arguments.output / "multi30k.keras")
+
+# To check an export made elsewhere, compare `keras-xformer predict` with this file.
+translations = model.translate(test.sources, batch_size=256)
+(arguments.output / "test.de").write_text("".join(f"{x}\n" for x in translations), "utf-8")
+bleu = sacrebleu.corpus_bleu(translations, [test.targets], tokenize="none", force=True)
+print(f"{model.network.count_params():,} weights, BLEU {bleu.score:.2f}")

@@ -1,0 +1,107 @@
+"""Training on TensorFlow without XLA, where each operator is a pass of its own over memory."""
+
+from collections.abc import Callable
+from typing import Any
+
+import keras
+
+from keras_xformer.backend import NAME, Tensor, under_xla
+
+_LEVELS = 2**16
+
+
+def is_unfused() -> bool:
+    """Whether the functions here apply."""
+    return NAME == "tensorflow" and not under_xla()
+
+
+def layer_norm(x: Tensor, gamma: Tensor, beta: Tensor, epsilon: float) -> Tensor:
+    """Over the last axis, with a gradient in half as many operators as the automatic one."""
+    import tensorflow as tf
+
+    width = x.shape[-1]
+
+    @tf.custom_gradient
+    def normalize(x: Tensor, gamma: Tensor, beta: Tensor) -> Any:
+        centred = x - tf.reduce_mean(x, 1, keepdims=True)
+        scale = tf.math.rsqrt(tf.reduce_mean(tf.square(centred), 1, keepdims=True) + epsilon)
+        unit = centred * scale
+
+        def gradient(upstream: Tensor) -> Any:
+            along, mean = upstream * unit, tf.expand_dims(gamma / width, 1)
+            inward = upstream * gamma - tf.matmul(upstream, mean) - unit * tf.matmul(along, mean)
+            return inward * scale, tf.reduce_sum(along, 0), tf.reduce_sum(upstream, 0)
+
+        return tf.nn.bias_add(unit * gamma, beta), gradient
+
+    given = (tf.cast(tf.convert_to_tensor(v), "float32") for v in (x, gamma, beta))
+    rows = normalize(tf.reshape(next(given), (-1, width)), *given)
+    return tf.reshape(tf.cast(rows, x.dtype), keras.ops.shape(x))
+
+
+def scaled_scores(queries: Tensor, keys: Tensor, scale: float) -> Tensor:
+    """`queries @ keys.T * scale` in float32, in the form that oneDNN makes one operator of."""
+    import tensorflow as tf
+
+    return tf.matmul(queries, keys, transpose_b=True) * scale
+
+
+def dropout(x: Tensor, rate: float, seeds: keras.random.SeedGenerator) -> Tensor:
+    """With 16 random bits for each number and not 32, and a product in place of a choice."""
+    import tensorflow as tf
+
+    size, dropped = tf.size(x), min(round(rate * _LEVELS), _LEVELS - 1)
+    words = tf.random.stateless_uniform([(size + 3) // 4], seeds.next(), None, None, "int64")
+    bits = tf.reshape(tf.reshape(tf.bitcast(words, "int16"), [-1])[:size], keras.ops.shape(x))
+    kept = tf.cast(bits >= dropped - _LEVELS // 2, x.dtype)
+    return x * (kept * (_LEVELS / (_LEVELS - dropped)))
+
+
+def crossentropy(labels: Tensor, logits: Tensor, smoothing: float) -> Tensor:
+    """Of rows of logits. One softmax serves both directions, and labels touch single numbers."""
+    import tensorflow as tf
+
+    places = tf.stack([tf.range(tf.size(labels)), labels], axis=1)
+
+    @tf.custom_gradient
+    def losses(x: Tensor) -> Any:
+        found = tf.nn.softmax(x)
+        log_sum = tf.reduce_max(x, 1) - tf.math.log(tf.reduce_max(found, 1))
+        wanted = tf.gather_nd(x, places)
+        if smoothing:
+            wanted = (1 - smoothing) * wanted + smoothing * tf.reduce_mean(x, 1)
+
+        def gradient(upstream: Tensor) -> Tensor:
+            errors = (found - smoothing / x.shape[1] if smoothing else found) * upstream[:, None]
+            return tf.tensor_scatter_nd_sub(errors, places, (1 - smoothing) * upstream)
+
+        return log_sum - wanted, gradient
+
+    return losses(tf.cast(logits, "float32"))
+
+
+def train_function(model: keras.Model, usual: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """One that is traced once. Keras's `usual` one takes three or four traces to fit all shapes."""
+    plain = NAME == "tensorflow" and not (model.jit_compile or model.run_eagerly)
+    if not plain or model.steps_per_execution > 1:
+        return usual
+    import tensorflow as tf
+
+    if tf.distribute.has_strategy() or model.distribute_strategy != tf.distribute.get_strategy():
+        return usual
+    traced, steps = tf.function(lambda data: model.train_step(data)), {}
+
+    def train(iterator: Any) -> Any:
+        specs = tf.nest.flatten(getattr(iterator, "element_spec", None))
+        if not all(isinstance(spec, tf.TensorSpec) for spec in specs):
+            return usual(iterator)
+        data, key = next(iterator), repr(iterator.element_spec)
+        if key not in steps:
+            if not model.optimizer.built:  # A trace that makes variables is done twice.
+                model.test_step(data)
+                model.reset_metrics()
+                model.optimizer.build(model.trainable_variables)
+            steps[key] = traced.get_concrete_function(iterator.element_spec)
+        return steps[key](data)
+
+    return train

@@ -1,0 +1,76 @@
+"""What a run has measured so far, as a table, for TensorBoard, and as a picture."""
+
+import csv
+import shutil
+from pathlib import Path
+from typing import Any
+
+from keras_xformer.data.output import staged
+
+Epochs = list[dict[str, float]]  # Keras's logs, with each one's `epoch` and `step`.
+Losses = list[tuple[int, float]]  # Steps, and the mean training loss since the one before.
+
+
+class Curves:
+    """The logs in a run's folder. It begins them anew, so no step of a lost stretch stays."""
+
+    def __init__(self, folder: Path, epochs: Epochs, losses: Losses) -> None:
+        from tensorboardX import SummaryWriter
+
+        shutil.rmtree(folder / "tensorboard", ignore_errors=True)
+        self._folder, self._writer = folder, SummaryWriter(str(folder / "tensorboard"))
+        for step, loss in losses:
+            self.add_loss(step, loss)
+        for logs in epochs:
+            self._add_scalars(logs)
+
+    def add_loss(self, step: int, loss: float) -> None:
+        """Within an epoch."""
+        self._writer.add_scalar("step/loss", loss, step)
+
+    def add_epoch(self, epochs: Epochs, losses: Losses) -> None:
+        """The last of `epochs` is new."""
+        self._add_scalars(epochs[-1])
+        self._writer.flush()
+        with staged(self._folder / "history.csv") as draft, draft.open("w", newline="") as file:
+            table = csv.DictWriter(file, _names(epochs))
+            table.writeheader()
+            table.writerows(epochs)
+        with staged(self._folder / "curves.png") as draft:
+            _figure(epochs, losses).savefig(draft)
+
+    def close(self) -> None:
+        """Write what is left."""
+        self._writer.close()
+
+    def _add_scalars(self, logs: dict[str, float]) -> None:
+        for name, value in logs.items():
+            if name not in ("epoch", "step"):
+                self._writer.add_scalar(f"epoch/{name}", value, int(logs["step"]))
+
+
+def _names(epochs: Epochs) -> list[str]:
+    return list(dict.fromkeys(name for logs in epochs for name in logs))
+
+
+def _figure(epochs: Epochs, losses: Losses) -> Any:
+    from matplotlib.figure import Figure
+
+    measures = list(dict.fromkeys(name.removeprefix("val_") for name in _names(epochs)[2:]))
+    figure = Figure(figsize=(3.6 * len(measures), 3))
+    panels = figure.subplots(1, len(measures), squeeze=False)[0]
+    figure.subplots_adjust(0.14 / len(measures), 0.16, 0.99, 0.9, wspace=0.25)
+    for panel, measure in zip(panels, measures, strict=True):
+        if measure == "loss" and losses:
+            panel.plot(*zip(*losses, strict=True), color="C0", alpha=0.35)
+        for name, label, colour in (
+            (measure, "training", "C0"),
+            (f"val_{measure}", "held out", "C1"),
+        ):
+            if points := [(logs["step"], logs[name]) for logs in epochs if name in logs]:
+                panel.plot(*zip(*points, strict=True), ".-", color=colour, label=label)
+        panel.set(
+            title=measure, xlabel="step", yscale="log" if measure == "perplexity" else "linear"
+        )
+        panel.legend(frameon=False)
+    return figure

@@ -1,0 +1,250 @@
+"""A long `fit` that keeps checkpoints and logs in a folder, and can be stopped and resumed."""
+
+import dataclasses
+import hashlib
+import json
+import math
+import os
+import shutil
+import time
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_xformer.backend.devices import from_chief, is_chief, scope_of
+from keras_xformer.data.output import check_output
+from keras_xformer.training.curves import Curves, Epochs, Losses
+from keras_xformer.training.datasets import TaskDataset
+from keras_xformer.training.interrupts import Interrupts
+from keras_xformer.training.recipe import inner_optimizer, plan_schedule
+from keras_xformer.training.selection import best_epoch
+from keras_xformer.training.snapshots import Snapshot
+
+CHECKPOINT = "checkpoint.npz"
+BEST_MODEL = "best.keras"
+
+_STEPS_PER_LOSS = 100
+
+
+@dataclasses.dataclass
+class _Progress:
+    """All that a checkpoint holds beside the variables."""
+
+    settings: dict[str, Any]  # What a resumed run must share with this one.
+    seed: int  # The dataset's.
+    epoch: int  # How many are done, and how many steps of the next, in which order.
+    step: int = 0
+    order: int = 0
+    schedule: tuple[int, int | None] | None = None
+    stopped: bool = False
+    epochs: Epochs = dataclasses.field(default_factory=list)
+    losses: Losses = dataclasses.field(default_factory=list)
+
+
+class TrainingRun(keras.callbacks.Callback):
+    """A callback for a task's `fit` on its `dataset`: checkpoints, logs and early stopping.
+
+    A run that is resumed ends as it would have without the break. Ctrl-C and SIGTERM save a
+    checkpoint before they end it. Of several processes, only the first uses the folder.
+
+    Args:
+        folder: Gets `checkpoint.npz`, `history.csv`, `curves.png`, `tensorboard/` and, if anything
+            is validated, `best.keras`.
+        resume: Whether to go on from the folder's checkpoint, if it has one.
+        monitor: The figure that picks the best epoch. By default the first there is of `val_bleu`,
+            `val_spearman`, `val_f1`, `val_perplexity` and `val_loss`.
+        patience: Stop after so many epochs without a new best, and end with the best one's weights.
+        average: End with the mean of the weights of so many epochs: the last or, with `patience`,
+            those that lead up to the best.
+        save_minutes: The time between checkpoints within an epoch. Each epoch also ends in one.
+    """
+
+    def __init__(
+        self,
+        folder: str | os.PathLike[str],
+        *,
+        resume: bool = False,
+        monitor: str | None = None,
+        patience: int | None = None,
+        average: int = 1,
+        save_minutes: float = 10.0,
+    ) -> None:
+        super().__init__()
+        if min(average, 1 if patience is None else patience) < 1 or not save_minutes >= 0:
+            raise ValueError("`patience`, `average` and `save_minutes` must be positive.")
+        self.folder = Path(folder)
+        self.resume = resume
+        self.monitor = monitor
+        self.patience = patience
+        self.average = average
+        self.save_minutes = save_minutes
+        self.first_step = 0  # Where this epoch was taken up.
+        self._curves: Curves | None = None
+        self._interrupts = Interrupts()
+
+    @property
+    def best_epoch(self) -> int | None:
+        """Its number, from 1."""
+        return best_epoch(self._progress.epochs, self.monitor)
+
+    def open(self, model: keras.Model, dataset: TaskDataset | None, epochs: range) -> int:
+        """Restore any checkpoint, and return the epoch to begin with. A task's `fit` calls it."""
+        if dataset is None:
+            raise ValueError(
+                "A `TrainingRun` needs the task's `dataset`, and no `steps_per_epoch`."
+            )
+        self.set_model(model)
+        self._dataset, path = dataset, self.folder / CHECKPOINT
+        self._progress = _Progress(self._settings(epochs.stop), dataset.seed, epochs.start)
+        if is_chief():
+            check_output(path)
+        if data := from_chief(path.read_bytes() if is_chief() and path.exists() else b""):
+            if not self.resume:
+                raise FileExistsError(
+                    f"{self.folder} holds a run. Resume it, or delete the folder."
+                )
+            self._restore(Snapshot.parse(data, path))
+        progress = self._progress
+        if is_chief():
+            for draft in self.folder.glob(".staging-*"):  # Left by a save that was killed.
+                shutil.rmtree(draft)
+            self._curves = Curves(self.folder, progress.epochs, progress.losses)
+        self._saved_at = time.monotonic()
+        self._interrupts.hold()
+        return epochs.stop if progress.stopped else progress.epoch
+
+    def close(self) -> None:
+        """However `fit` ends."""
+        self._interrupts.release()
+        if self._curves:
+            self._curves.close()
+        self._curves = None
+
+    def remove_checkpoints(self) -> None:
+        """Once the finished model is saved. The logs and the best model stay."""
+        if is_chief():
+            for path in (self.folder / CHECKPOINT, *self.folder.glob("epoch-*.npz")):
+                path.unlink(missing_ok=True)
+
+    def _settings(self, epochs: int) -> dict[str, Any]:
+        model, optimizer = self.model, inner_optimizer(self.model)
+        shapes = json.dumps([[[*x.shape], x.trainable] for x in model.weights])
+        return {
+            "data": [self._dataset.num_examples, self._dataset.checksum],
+            "vocabulary": hashlib.sha256(model.tokenizer.to_json().encode()).hexdigest(),
+            "network": hashlib.sha256(shapes.encode()).hexdigest(),
+            "batch size": [self._dataset.steps, optimizer.gradient_accumulation_steps],
+            "number of epochs": epochs,
+            "optimizer or precision": type(model.optimizer).__name__,
+            "learning rate": getattr(getattr(optimizer, "schedule", None), "peak", None),
+            "patience or averaging": [self.patience, self.average, self.monitor],
+        }
+
+    def _variables(self) -> list[keras.Variable]:
+        model = self.model
+        if not model.optimizer.built:
+            with scope_of(model):
+                model.optimizer.build(model.trainable_variables)
+        return [*model.weights, *model.random_states(), *model.optimizer.variables]
+
+    def _restore(self, snapshot: Snapshot) -> None:
+        stored = _Progress(**snapshot.notes)
+        for name, value in self._progress.settings.items():
+            if stored.settings.get(name, value) != value:
+                raise ValueError(
+                    f"The run in {self.folder} had another {name}. Resume it as it was started."
+                )
+        snapshot.assign_to(self._variables())
+        self._progress, self._dataset.seed = stored, stored.seed
+
+    def _save(self) -> None:
+        self._saved_at = time.monotonic()
+        if not is_chief():
+            return
+        if schedule := getattr(inner_optimizer(self.model), "schedule", None):
+            self._progress.schedule = (schedule.start, schedule.steps)
+        snapshot = Snapshot.of(self._variables(), **dataclasses.asdict(self._progress))
+        if not all(np.isfinite(x).all() for x in snapshot.arrays[: len(self.model.weights)]):
+            raise ValueError("The weights are no longer finite. Try a lower `learning_rate`.")
+        snapshot.write(self.folder / CHECKPOINT)
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        if not self._interrupts.is_holding:
+            raise ValueError("A `TrainingRun` works only in the `fit` of a task.")
+
+    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        progress, self._loss_sums = self._progress, (0.0, 0.0)
+        if progress.schedule:
+            plan_schedule(self.model, *progress.schedule)
+        if progress.step:
+            self._dataset.seek(progress.order, progress.step)
+        self.first_step, progress.order = progress.step, self._dataset.order
+
+    def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
+        # Unlike the end of a batch, its beginning does not wait for the device to report a loss.
+        progress = self._progress
+        if not batch or self.first_step + batch >= self._dataset.steps:
+            return
+        progress.step = self.first_step + batch
+        if progress.step % _STEPS_PER_LOSS == 0:
+            self._note_loss()
+        is_due = time.monotonic() - self._saved_at >= 60 * self.save_minutes
+        if is_due or self._interrupts.is_pending:
+            self._save()
+            self._interrupts.deliver()
+
+    def _note_loss(self) -> None:
+        (mean,) = (metric for metric in self.model.metrics if metric.name == "loss")
+        total, count = (float(ops.convert_to_numpy(x)) for x in (mean.total, mean.count))
+        loss = (total - self._loss_sums[0]) / (count - self._loss_sums[1])
+        step = self._progress.epoch * self._dataset.steps + self._progress.step
+        self._loss_sums = (total, count)
+        self._progress.losses.append((step, loss))
+        if self._curves:
+            self._curves.add_loss(step, loss)
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        progress, number = self._progress, epoch + 1
+        figures = {name: float(x) for name, x in logs.items() if np.ndim(x) == 0}
+        figures = json.loads(from_chief(json.dumps(figures).encode()))  # All must decide alike.
+        progress.epochs.append({"epoch": number, "step": number * self._dataset.steps, **figures})
+        progress.epoch, progress.step, best = number, 0, self.best_epoch
+        progress.stopped = self.model.stop_training or (
+            best is not None and number - best >= (self.patience or math.inf)
+        )
+        self.model.stop_training = progress.stopped
+        if best == number:
+            self.model.save(self.folder / BEST_MODEL)
+        if self._curves:
+            if self.patience or self.average > 1:
+                Snapshot.of(self.model.trainable_weights).write(self._weights_of(number))
+            self._save()
+            self._curves.add_epoch(progress.epochs, progress.losses)
+            wanted = {*self._up_to(number), *self._final_paths()}
+            for path in set(self.folder.glob("epoch-*.npz")) - wanted:
+                path.unlink()
+        self._interrupts.deliver()
+
+    def _weights_of(self, epoch: int) -> Path:
+        return self.folder / f"epoch-{epoch}.npz"
+
+    def _up_to(self, last: int) -> list[Path]:
+        numbers = [int(logs["epoch"]) for logs in self._progress.epochs if logs["epoch"] <= last]
+        return [*map(self._weights_of, numbers[-self.average :])]
+
+    def _final_paths(self) -> list[Path]:
+        """The weights of which the finished model is the mean."""
+        return self._up_to((self.patience and self.best_epoch) or self._progress.epoch)
+
+    def on_train_end(self, logs: Any = None) -> None:
+        if not ((self.patience or self.average > 1) and (paths := self._final_paths())):
+            return
+        sums: list[Any] = [0.0] * len(self.model.trainable_weights)
+        for path in paths:
+            snapshot = Snapshot.parse(from_chief(path.read_bytes() if is_chief() else b""), path)
+            sums = [a + b.astype(np.float64) for a, b in zip(sums, snapshot.arrays, strict=True)]
+        means = [(total / len(paths)).astype(np.float32) for total in sums]
+        Snapshot(means, {}).assign_to(self.model.trainable_weights)

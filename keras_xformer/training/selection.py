@@ -1,0 +1,17 @@
+"""Which of a run's epochs is the best, and when to give up on a better one."""
+
+from keras_xformer.training.curves import Epochs
+
+# In the order in which they are preferred.
+_MEASURES = ("val_bleu", "val_spearman", "val_f1", "val_perplexity", "val_loss")
+
+
+def best_epoch(epochs: Epochs, monitor: str | None) -> int | None:
+    """The number of the first of the best, or None while nothing held out has been measured."""
+    names = {name for logs in epochs for name in logs}
+    if monitor and monitor not in names and any(name.startswith("val_") for name in names):
+        raise ValueError(f"`monitor` is {monitor!r}, but the logs hold {', '.join(sorted(names))}.")
+    name = monitor or next(filter(names.__contains__, _MEASURES), "")
+    sign = 1 if name.endswith(("loss", "perplexity", "error")) else -1
+    ranked = [(sign * logs[name], int(logs["epoch"])) for logs in epochs if name in logs]
+    return min(ranked)[1] if ranked else None

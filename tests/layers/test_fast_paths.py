@@ -1,0 +1,117 @@
+"""The shorter ways of training give what the plain ones do."""
+
+import keras
+import numpy as np
+import pytest
+from keras import ops
+from support import array, assert_close, gradients, normal, randomize
+
+import keras_xformer as kx
+from keras_xformer.layers import multi_head
+from keras_xformer.layers.quick import Dropout, LayerNorm
+
+# Padding on the right, on the left, in the middle, and throughout.
+MASK = np.array([[1, 1, 1, 0, 0], [0, 0, 1, 1, 1], [1, 0, 1, 0, 1], [0, 0, 0, 0, 0]], bool)
+
+
+@pytest.fixture
+def flash(monkeypatch):
+    """Turns the fused path on or off, on any backend, and lists the calls of the kernel."""
+    calls, kernel = [], ops.dot_product_attention
+
+    def watched(*arguments, **options):
+        calls.append((arguments[0].shape[-1], options))
+        return kernel(*arguments, **options)
+
+    def switch(on):
+        monkeypatch.setattr(multi_head, "has_flash_attention", lambda dtype: on)
+        return calls
+
+    monkeypatch.setattr(ops, "dot_product_attention", watched)
+    return switch
+
+
+@pytest.mark.parametrize("masked", [True, False])
+@pytest.mark.parametrize("options", [{}, {"num_key_value_heads": 2, "head_dim": 8}])
+def test_flash_attention_equals_the_explicit_path(flash, masked, options):
+    block = kx.DecoderBlock(4, 7, dropout=0.0, positions=kx.RotaryPositions(), **options)
+    x, context = normal(4, 5, 24), normal(4, 3, 11)
+    masks = {"inputs_mask": MASK, "context_mask": MASK[:, :3]} if masked else {}
+    block.build(x.shape, context.shape)
+    randomize(block)
+
+    def run(x, context):
+        return block(x, context, **masks, training=True)
+
+    results = []
+    for on in (False, True):
+        calls = flash(on)
+        results.append([run(x, context), *gradients(run, x, context)])
+        assert bool(calls) == on
+    for fused, explicit in zip(*results, strict=True):
+        assert_close(fused, explicit, 2e-5)
+    # A mask would turn the kernel off, and so would an odd size.
+    assert [given["is_causal"] for _, given in calls[:2]] == [True, False]
+    assert all("mask" not in given and (size % 8 == 0 or not masked) for size, given in calls)
+
+
+def test_flash_attention_hides_padding_in_half_precision(flash):
+    layer = kx.MultiHeadSelfAttention(2, dtype="mixed_bfloat16")
+    x = normal(4, 5, 16)
+    flash(True)
+    loud = np.where(MASK[..., None], x, 100 * x)
+    assert_close(*(array(layer(v, mask=MASK)).astype(float)[MASK] for v in (x, loud)), 0)
+
+
+def test_what_the_kernel_cannot_do_takes_the_explicit_path(flash):
+    calls, x = flash(True), normal(4, 5, 8)
+    kx.MultiHeadSelfAttention(2, dropout=0.5)(x, training=True)
+    kx.MultiHeadSelfAttention(2, positions=kx.RelativePositionBias())(x)
+    kx.MultiHeadSelfAttention(2)(x, attention_mask=np.eye(5, dtype=bool))
+    assert kx.EncoderBlock(2, 4).attention_weights(x).shape == (4, 2, 5, 5)
+    assert not calls
+
+
+@pytest.mark.parametrize("center", [True, False])
+def test_the_norm_in_training_is_that_of_keras(center):
+    x, layers = (
+        normal(3, 5, 7),
+        [LayerNorm(center=center), keras.layers.LayerNormalization(center=center)],
+    )
+    results = []
+    for layer in layers:
+        layer.build(x.shape)
+        randomize(layer)
+
+        def run(x, *weights, layer=layer):
+            return layer.stateless_call(list(weights), [], x, training=True)[0]
+
+        results.append([run(x, *layer.get_weights()), *gradients(run, x, *layer.get_weights())])
+    for ours, theirs in zip(*results, strict=True):
+        assert_close(ours, theirs)
+
+
+def test_dropout_drops_its_share_and_keeps_the_mean():
+    layer, x = Dropout(0.3), np.ones((3, 333, 101), "float32")
+    first, second = (array(layer(x, training=True)) for _ in range(2))
+    assert np.unique(first) == pytest.approx([0, 1 / 0.7], rel=1e-4)
+    assert (first == 0).mean() == pytest.approx(0.3, abs=0.006)
+    for other in (second, np.roll(first, 1)):
+        assert ((first == 0) & (other == 0)).mean() == pytest.approx(0.09, abs=0.004)
+    assert_close(layer(x), x, 0)
+
+
+@pytest.mark.parametrize("smoothing", [0.0, 0.2])
+def test_the_written_out_gradient_of_the_loss(smoothing):
+    logits, labels = 3 * normal(2, 3, 7), np.array([[1, 6, 0], [2, 2, 3]])
+    real = np.float32(labels > 0)
+
+    def theirs(x):
+        each = keras.losses.categorical_crossentropy(np.eye(7)[labels], x, True, smoothing)
+        return ops.sum(each * real) / 5
+
+    def ours(x):
+        return kx.TokenCrossentropy(smoothing)(labels, x)
+
+    assert_close(ours(logits), theirs(logits))
+    assert_close(*gradients(ours, logits), *gradients(theirs, logits))

@@ -1,0 +1,74 @@
+"""Several devices, and several processes on loopback, make the updates of one device."""
+
+import socket
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from support import run, word_pairs
+
+import keras_xformer as kx
+
+# An odd batch size, unequal padding, and a last batch of one row.
+TRAIN = (
+    "train translate --data ../pairs.tsv --validation ../pairs.tsv --epochs 2 --num-layers 1 "
+    "--width 16 --batch-size 7 --output m.keras"
+).split()
+
+# Runs the command, and prints the rows that this process reads.
+WATCHED = """
+import sys
+from keras_xformer.cli import main
+from keras_xformer.training.datasets import Batches
+
+read, rows = Batches._read, set()
+Batches._read = lambda self, step, own: rows.update(own.tolist()) or read(self, step, own)
+main(sys.argv[1:])
+print("\\nrows", *sorted(rows))
+"""
+
+
+@pytest.fixture(scope="module")
+def train(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("devices")
+    pairs = zip(*word_pairs(22), strict=True)
+    (folder / "pairs.tsv").write_text("\n".join(map("\t".join, pairs)), encoding="utf-8")
+
+    def train(name, backend, *options):
+        (folder / name).mkdir()
+        environment = {"KERAS_BACKEND": backend, "JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
+        result = run("-c", WATCHED, *TRAIN, *options, cwd=folder / name, **environment)
+        assert result.returncode == 0, result.stderr
+        return folder / name, result
+
+    return train
+
+
+def assert_same_model(*folders):
+    ids = np.arange(4, 28).reshape(4, 6)
+    found, expected = (kx.load(x / "m.keras", compile=False)([ids, ids]) for x in folders)
+    np.testing.assert_allclose(found, expected, atol=2e-4)
+
+
+def test_two_devices_on_tensorflow(train):
+    one, _ = train("tf1", "tensorflow", "--dropout", 0)  # Each device draws its own dropout.
+    two, result = train("tf2", "tensorflow", "--dropout", 0, "--devices", 2)
+    assert "Using 2 x " in result.stderr
+    assert_same_model(two, one)
+
+
+def test_two_devices_and_two_processes_on_jax(train):
+    one, _ = train("jax1", "jax")
+    two, result = train("jax2", "jax", "--devices", 2)
+    assert "Using 2 x " in result.stderr
+    assert_same_model(two, one)
+
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        cluster = ["--coordinator", f"127.0.0.1:{probe.getsockname()[1]}", "--num-processes", 2]
+    with ThreadPoolExecutor(2) as pool:
+        jobs = [pool.submit(train, f"p{i}", "jax", *cluster, "--process-id", i) for i in range(2)]
+    (chief, first), (worker, second) = (job.result() for job in jobs)
+    assert_same_model(chief, one)
+    assert not list(worker.iterdir())
+    # The last batch has one row, which the second process repeats with no weight.
+    assert [x.stdout.splitlines()[-1] for x in (first, second)] == ["rows 0 1 2 3", "rows 0 4 5 6"]

@@ -1,0 +1,82 @@
+"""A run's folder, stopping early, averaging, and going on from a saved model."""
+
+import csv
+
+import keras
+import numpy as np
+import pytest
+from support import small_translator, word_pairs
+
+import keras_xformer as kx
+
+PAIRS = word_pairs(24)
+
+
+def compiled(**options):
+    keras.utils.set_random_seed(0)
+    model = small_translator(dropout=0.2, **options)
+    model.compile(learning_rate=0.01)
+    return model
+
+
+def fit(model, *callbacks, epochs=6, rows=8, **options):
+    dataset = model.dataset(*PAIRS, rows, seed=1)
+    model.fit(dataset, epochs=epochs, callbacks=callbacks, verbose=0, **options)
+    return model
+
+
+class Scripted(keras.callbacks.Callback):
+    """Reports given scores, and keeps each epoch's weights."""
+
+    def __init__(self, *scores):
+        super().__init__()
+        self.scores, self.weights = scores, {}
+
+    def on_epoch_end(self, epoch, logs):
+        logs["val_bleu"] = self.scores[epoch]
+        self.weights[epoch + 1] = self.model.get_weights()
+
+
+def test_patience_stops_and_averages_the_epochs_up_to_the_best(tmp_path):
+    scripted, run = Scripted(1, 2, 5, 4, 5, 9), kx.TrainingRun(tmp_path, patience=2, average=2)
+    model = fit(compiled(), run, scripted)
+    assert (run.best_epoch, max(scripted.weights)) == (3, 5)
+    np.testing.assert_equal(kx.load(tmp_path / "best.keras").get_weights(), scripted.weights[3])
+    again = fit(compiled(), kx.TrainingRun(tmp_path, resume=True, patience=2, average=2))
+    for weight, a, b in zip(model.get_weights(), *map(scripted.weights.get, (2, 3)), strict=True):
+        np.testing.assert_allclose(weight, (a + b) / 2, atol=1e-7)
+    np.testing.assert_equal(again.get_weights(), model.get_weights())
+
+    with pytest.raises(FileExistsError, match="holds a run"):
+        fit(again, kx.TrainingRun(tmp_path))
+    with pytest.raises(ValueError, match="another batch size"):
+        fit(again, kx.TrainingRun(tmp_path, resume=True), rows=4)
+    (tmp_path / "checkpoint.npz").write_bytes((tmp_path / "checkpoint.npz").read_bytes()[:999])
+    with pytest.raises(ValueError, match=r"checkpoint\.npz is damaged"):
+        fit(again, kx.TrainingRun(tmp_path, resume=True))
+
+
+def test_the_logs_hold_the_tasks_own_metric(tmp_path):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    scores = kx.TaskScores(*PAIRS, max_new_tokens=5)
+    model = fit(compiled(), scores, kx.TrainingRun(tmp_path), epochs=3, rows=2)
+    with (tmp_path / "history.csv").open() as file:
+        rows = list(csv.DictReader(file))
+    assert float(rows[-1]["val_chrf"]) == model.score(*PAIRS, max_new_tokens=5)["chrf"] > 0
+    events = EventAccumulator(str(tmp_path / "tensorboard")).Reload()
+    assert [x.step for x in events.Scalars("epoch/val_bleu")] == [12, 24, 36]
+    losses = [x.value for x in events.Scalars("epoch/loss")]
+    assert losses == pytest.approx(model.history.history["loss"])
+    assert (tmp_path / "curves.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_saved_model_goes_on_as_if_it_had_not_stopped(tmp_path):
+    def halfway(epoch, logs):
+        if epoch == 1:
+            whole.save(tmp_path / "half.keras")
+
+    whole = compiled()
+    fit(whole, keras.callbacks.LambdaCallback(on_epoch_end=halfway), epochs=4)
+    resumed = fit(kx.load(tmp_path / "half.keras"), epochs=4, initial_epoch=2)
+    np.testing.assert_equal(resumed.get_weights(), whole.get_weights())
