@@ -33,4 +33,7 @@ for copies in (1, 10):
         if not arguments.whole:
             time.sleep(arguments.seconds)
             process.send_signal(signal.SIGINT)
-        print(f"Peak: {os.wait4(process.pid, 0)[2].ru_maxrss / 1000:,.0f} MB", flush=True)
+        _, status, usage = os.wait4(process.pid, 0)
+        if os.waitstatus_to_exitcode(status) != (0 if arguments.whole else 130):
+            sys.exit(process.stderr.read().decode())
+        print(f"Peak: {usage.ru_maxrss / 1000:,.0f} MB", flush=True)

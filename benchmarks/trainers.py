@@ -31,11 +31,11 @@ class Rounds:
         print(json.dumps({"seconds": seconds, "loss": loss, "peak": peak}), flush=True)
 
 
-def in_keras(model, batches):
+def in_keras(model, batches, base=None):
     """Plain `model.fit`, on batches that are ready, with an epoch for each round."""
     import keras
 
-    class Ready(keras.utils.PyDataset):
+    class Ready(base or keras.utils.PyDataset):
         def __len__(self):
             return len(batches)
 
@@ -58,7 +58,8 @@ def in_keras(model, batches):
         on_epoch_begin=lambda *_: rounds.begin(),
         on_epoch_end=lambda _, logs: rounds.end(logs["loss"], peak()),
     )
-    model.fit(Ready(), epochs=100, shuffle=False, verbose=0, callbacks=[turns])
+    dataset = Ready(None, 0) if base else Ready()
+    model.fit(dataset, epochs=100, shuffle=False, verbose=0, callbacks=[turns])
 
 
 def own_model(job, batches, position, encoder, decoder):
@@ -107,6 +108,7 @@ def translator(job, batches):
     """A preset with its whole default recipe, metrics included."""
     import keras_xformer as kx
     from keras_xformer.text.subwords import SPECIAL_PIECES, Style, assemble
+    from keras_xformer.training.datasets import TaskDataset
 
     # Only the vocabulary's size matters.
     pieces = [*SPECIAL_PIECES, *map(str, range(job["vocabulary"] - len(SPECIAL_PIECES)))]
@@ -114,7 +116,7 @@ def translator(job, batches):
     sizes = {"num_layers": job["layers"], "width": job["width"], "intermediate_dim": job["inner"]}
     model = kx.Translator(tokenizer, job["preset"], **sizes, dtype=job["policy"])
     model.compile()
-    in_keras(model, batches)
+    in_keras(model, batches, TaskDataset)
 
 
 def pytorch(job, batches, compiled=False):
@@ -151,14 +153,15 @@ def pytorch(job, batches, compiled=False):
             options = {"ignore_index": 0, "label_smoothing": 0.1}
             return functional.cross_entropy(logits, labels.flatten(), **options)
 
-    step = torch.compile(loss_of, dynamic=len(batches) > 1 or None) if compiled else loss_of
+    step = torch.compile(loss_of, dynamic=False) if compiled else loss_of
 
+    ready = [[torch.from_numpy(x).to(device, torch.long) for x in batch] for batch in batches]
     rounds = Rounds()
     while True:
         rounds.begin()
         total = 0
-        for batch in batches:
-            loss = step(*(torch.from_numpy(x).to(device, torch.long) for x in batch))
+        for batch in ready:
+            loss = step(*batch)
             optimizer.zero_grad()
             loss.backward()
             nn.utils.clip_grad_norm_(weights, 1.0)

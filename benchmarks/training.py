@@ -65,7 +65,7 @@ def long_batches(vocabulary, length, rows):
 def measure(job, batches, engines, arguments):
     """Each engine's answers, without the first, which includes compiling."""
     environment = {"TF_ENABLE_ONEDNN_OPTS": "1", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
-    environment |= {"PYTHONWARNINGS": "ignore"}
+    environment |= {"PYTHONWARNINGS": "ignore", "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
         path, processes = Path(folder, "job.npz"), {}

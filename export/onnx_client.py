@@ -18,7 +18,7 @@ tokenizer = Tokenizer.from_str(metadata["tokenizer.json"])
 tokenizer.enable_padding()
 
 prefix = json.loads(metadata["keras_xformer.json"]).get("prefix", "")
-batch = tokenizer.encode_batch([prefix + text for text in texts])
+batch = tokenizer.encode_batch([prefix + text if text.strip() else "" for text in texts])
 feeds = {
     "input_ids": np.array([row.ids for row in batch], np.int64),
     "attention_mask": np.array([row.attention_mask for row in batch], np.int64),

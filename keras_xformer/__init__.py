@@ -45,6 +45,7 @@ if TYPE_CHECKING:
     from keras_xformer.runtime.generation import Continuation
     from keras_xformer.runtime.tagging import Entity
     from keras_xformer.runtime.translation import Translation
+    from keras_xformer.runtime.truncation import truncating
     from keras_xformer.text.tokenizer import Tokenizer
     from keras_xformer.training import (
         Perplexity,
@@ -103,6 +104,7 @@ __all__ = [
     "read_text",
     "stream_pairs",
     "stream_parallel",
+    "truncating",
 ]
 
 _HOMES = {
@@ -142,6 +144,7 @@ _HOMES = {
     "runtime.generation": ("Continuation",),
     "runtime.tagging": ("Entity",),
     "runtime.translation": ("Translation",),
+    "runtime.truncation": ("truncating",),
     "text.tokenizer": ("Tokenizer",),
     "training": (
         "Perplexity",

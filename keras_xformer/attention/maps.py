@@ -85,7 +85,7 @@ def _shown(tokenizer: Tokenizer, ids: list[int]) -> list[str]:
         piece = tokenizer.piece(ids[len(names)])
         group = ids[len(names) :][: max(character_size(piece), 1)]
         name = tokenizer.decode(group) if piece in BYTE_PIECES else piece
-        if tokenizer.settings() and piece not in BYTE_PIECES:  # Its pieces may be in a code.
+        if tokenizer.is_pretrained and piece not in BYTE_PIECES:  # Its pieces may be in a code.
             name = tokenizer.continuation(group) or piece
         names += [name.replace(WORD_MARK, " ").replace("\n", "\\n").replace("\t", "\\t")] * len(
             group

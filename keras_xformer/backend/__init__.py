@@ -22,6 +22,11 @@ IMPOSSIBLE = -1e9
 register = keras.saving.register_keras_serializable(package="keras_xformer")
 
 
+def layers_of(model: keras.Layer) -> list[Any]:
+    """The model and all layers inside it, in a fixed order. Keras has no public way to them."""
+    return list(model._flatten_layers())
+
+
 def under_xla() -> bool:
     """Whether TensorFlow is tracing for XLA."""
     import tensorflow as tf

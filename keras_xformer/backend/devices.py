@@ -1,7 +1,8 @@
 """Several devices and several processes, on Keras's own engines."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import keras
@@ -10,6 +11,7 @@ import numpy as np
 from keras_xformer.backend import NAME, Tensor
 
 _AMPERE = (8, 0)  # The first of NVIDIA's generations with bfloat16 and flash attention.
+_BLOCK_BYTES = 2**26
 
 
 class Spread(NamedTuple):
@@ -43,14 +45,15 @@ def scope_of(model: keras.Model) -> Any:
     return model.distribute_strategy.scope() if NAME == "tensorflow" else contextlib.nullcontext()
 
 
-def _in_cluster() -> bool:
+def in_cluster() -> bool:
+    """Whether several processes train together."""
     distribution = keras.distribution.distribution()
     return NAME == "jax" and distribution is not None and distribution.num_processes > 1
 
 
 def is_chief() -> bool:
     """Whether this is the process that writes files."""
-    if not _in_cluster():
+    if not in_cluster():
         return True
     import jax
 
@@ -70,13 +73,27 @@ def alone() -> Iterator[None]:
 
 def from_chief(data: bytes) -> bytes:
     """The chief's `data`, on every process. All must call it."""
-    if not _in_cluster():
+    if not in_cluster():
         return data
     from jax.experimental.multihost_utils import broadcast_one_to_all as broadcast
 
-    size = int(broadcast(np.uint32(len(data))))
-    padded = np.frombuffer(data[:size].ljust(size + 4 - size % 4, b"\0"), np.uint32)
-    return bytes(broadcast(padded).tobytes()[:size])
+    blocks = []
+    for start in itertools.count(0, _BLOCK_BYTES):  # Each passes through a device's memory.
+        block = data[start : start + _BLOCK_BYTES]
+        if not (size := int(broadcast(np.int32(len(block))))):
+            break
+        words = np.frombuffer(block[:size].ljust(size + -size % 4, b"\0"), np.uint32)
+        blocks.append(broadcast(words).tobytes()[:size])
+    return b"".join(blocks)
+
+
+def highest_of_all(number: int) -> int:
+    """The highest that any process gives. All must call it."""
+    if not in_cluster():
+        return number
+    from jax.experimental.multihost_utils import process_allgather
+
+    return int(process_allgather(np.int32(number)).max())
 
 
 def replicas_in_step() -> int:
@@ -94,6 +111,17 @@ def mean_over_replicas(tensors: Sequence[Tensor]) -> list[Tensor]:
 
     dense = [*map(tf.convert_to_tensor, tensors)]
     return list(tf.distribute.get_replica_context().all_reduce("MEAN", dense))
+
+
+def over_whole_batch(compute: Callable[..., Tensor], *tensors: Tensor) -> Tensor:
+    """Inside a step: this replica's rows of what `compute` gives for the rows of all replicas."""
+    if replicas_in_step() == 1:
+        return compute(*tensors)
+    import tensorflow as tf
+
+    context, rows = tf.distribute.get_replica_context(), tf.shape(tensors[0])[0]
+    start = rows * context.replica_id_in_sync_group
+    return compute(*(context.all_gather(x, axis=0) for x in tensors))[start : start + rows]
 
 
 def has_flash_attention(dtype: str) -> bool:

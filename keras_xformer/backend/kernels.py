@@ -1,4 +1,4 @@
-"""Training on TensorFlow without XLA, where each operator is a pass of its own over memory."""
+"""Training where no compiler fuses operators, so that each is a pass of its own over memory."""
 
 from collections.abc import Callable
 from typing import Any
@@ -11,8 +11,13 @@ _LEVELS = 2**16
 
 
 def is_unfused() -> bool:
-    """Whether the functions here apply."""
+    """Whether this is TensorFlow without XLA, which most functions here are for."""
     return NAME == "tensorflow" and not under_xla()
+
+
+def is_compiled() -> bool:
+    """Whether XLA will fuse what is being traced."""
+    return NAME != "torch" and not is_unfused()
 
 
 def layer_norm(x: Tensor, gamma: Tensor, beta: Tensor, epsilon: float) -> Tensor:
@@ -59,6 +64,12 @@ def dropout(x: Tensor, rate: float, seeds: keras.random.SeedGenerator) -> Tensor
 
 def crossentropy(labels: Tensor, logits: Tensor, smoothing: float) -> Tensor:
     """Of rows of logits. One softmax serves both directions, and labels touch single numbers."""
+    labels = keras.ops.maximum(labels, 0)  # A negative one marks a row that has no weight.
+    if NAME == "torch":
+        from torch.nn.functional import cross_entropy
+
+        given = keras.ops.cast(logits, "float32"), labels.long()
+        return cross_entropy(*given, reduction="none", label_smoothing=smoothing)
     import tensorflow as tf
 
     places = tf.stack([tf.range(tf.size(labels)), labels], axis=1)

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import re
 import sys
 from collections.abc import Iterator, Sequence
 from typing import NoReturn
@@ -12,18 +11,12 @@ import click
 from keras_xformer import __version__
 from keras_xformer.cli.chat import chat
 from keras_xformer.cli.demo import demo
+from keras_xformer.cli.options import with_flags
+from keras_xformer.cli.predict import predict
 from keras_xformer.cli.train import train
-from keras_xformer.cli.use import attention, evaluate, export, predict
+from keras_xformer.cli.use import attention, evaluate, export
 
 _DEBUG = "KERAS_XFORMER_DEBUG"
-
-# Where a message names a Python argument, the command line has this flag.
-_FLAGS = {
-    parameter.name: parameter.opts[0]
-    for command in (*train.commands.values(), evaluate, export, predict)
-    for parameter in command.params
-    if isinstance(parameter, click.Option)
-}
 
 
 @click.group(
@@ -63,7 +56,9 @@ def _explain(error: Exception) -> str:
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
     if isinstance(error, OSError | ValueError):
-        return re.sub(r"`(\w+)`", lambda name: _FLAGS.get(name[1], name[0]), str(error))
+        return with_flags(str(error))
+    if isinstance(error, MemoryError) or type(error).__name__ == "ResourceExhaustedError":
+        return f"Out of memory or of disk space. Try a smaller --batch-size. ({error!s:.200})"
     return f"{type(error).__name__}: {error!s:.300} (Set {_DEBUG}=1 for the details.)"
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import click
 
+from keras_xformer.cli.hardware import choose_backend
 from keras_xformer.cli.options import PATH
 
 _TRAINING, _HELD_OUT, _SHOWN = 12_800, 500, 8
@@ -28,6 +29,7 @@ def demo(output: Path | None) -> None:
     questions, expected = written[_TRAINING:], iso[_TRAINING:]
     say(f"Teaching a new transformer {_TRAINING:,} dates, such as {sources[0]} -> {targets[0]}.")
 
+    choose_backend()
     import keras
 
     import keras_xformer as kx

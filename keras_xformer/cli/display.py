@@ -40,6 +40,12 @@ def say(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
 
 
+def say_truncated(count: int) -> None:
+    """If any text was."""
+    if count:
+        say(f"Texts cut to the model's length: {count:,}.")
+
+
 @contextlib.contextmanager
 def bar(
     description: str, total: int | None = None, shown: bool = True

@@ -59,8 +59,9 @@ def hardware(
     with devices.distributed(**cluster) as count:
         gpus = devices.gpus()
         half = "bfloat16" if all(gpu.has_bfloat16 for gpu in gpus) else "float16"
-        precision = precision or (half if gpus else "float32")
         can_compile = NAME == "jax" or (NAME == "tensorflow" and count == 1)
+        is_safe = half == "bfloat16" or NAME == "jax" or count == 1
+        precision = precision or (half if gpus and is_safe else "float32")
         if xla and not can_compile:
             raise ValueError("`xla` needs JAX, or TensorFlow on one device.")
         xla = can_compile and (NAME == "jax" or bool(gpus)) if xla is None else xla
@@ -68,7 +69,7 @@ def hardware(
         features = {
             "XLA": xla,
             "oneDNN": uses_onednn and not (gpus or xla),
-            "flash attention": devices.has_flash_attention(precision),
+            "flash attention where it applies": devices.has_flash_attention(precision),
         }
         device = gpus[0].name if gpus else f"{platform.machine()} CPU"
         parts = [f"{count} x {device}" if count > 1 else device, NAME, precision]

@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -56,11 +57,33 @@ threads_option = click.option(
 PREFIX_HELP = "Goes before each source, like T5's 'translate English to German: '."
 prefix_option = click.option("--prefix", help=PREFIX_HELP)
 
+TRUNCATE_HELP = "Cut texts that are too long for the model, and count them."
+
 run_options = _together(
+    click.option("--truncate", is_flag=True, help=TRUNCATE_HELP),
     click.option("--batch-size", type=POSITIVE, default=32, help="Texts run at once."),
     threads_option,
     prefix_option,
 )
+
+
+def with_flags(message: str) -> str:
+    """Where a message names a Python argument, the command line has a flag."""
+    from keras_xformer.cli.app import app
+
+    groups = (getattr(x, "commands", {"": x}).values() for x in app.commands.values())
+    options = (x for group in groups for command in group for x in command.params)
+    flags = {x.name: x.opts[0] for x in options if isinstance(x, click.Option)}
+    flags["truncating"] = "--truncate"
+    return re.sub(r"`(?:kx\.)?(\w+)`", lambda name: flags.get(name[1], name[0]), message)
+
+
+def given(options: dict[str, Any], allowed: frozenset[str], task: str) -> dict[str, Any]:
+    """The options that the user gave, which must suit the task."""
+    chosen = {name: value for name, value in options.items() if value not in (None, ())}
+    if unsuited := chosen.keys() - allowed:
+        raise ValueError(f"`{min(unsuited)}` does not apply here to a model for '{task}'.")
+    return chosen
 
 
 def read_data(

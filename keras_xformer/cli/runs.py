@@ -1,6 +1,6 @@
 """The folder in which `train` keeps its checkpoints and logs."""
 
-import shutil
+import json
 from pathlib import Path
 from typing import Any
 
@@ -18,37 +18,68 @@ RUN_OPTIONS = [
     ),
 ]
 
-FINISHED = "finished"
+_FINISHED, _ASIDE = "finished", "stopped"
+
+# They may change when a run is resumed.
+_FREE = "resume run_folder save_minutes xla devices coordinator num_processes process_id".split()
 
 
-def run_folder(output: Path, given: Path | None) -> Path:
+def run_folder(output: Path, given: Path | None, start: str | None) -> Path:
     """Where the run goes: a new or empty folder, or one that a run has used."""
+    from keras_xformer.data.run_files import BEST_MODEL, event_files
+
     folder = given or output.with_suffix(".run")
-    if folder.exists() and not (folder.is_dir() and _holds_only_a_run(folder)):
+    is_free = not folder.exists() or (folder.is_dir() and not any(folder.glob("[!.]*")))
+    if not (is_free or event_files(folder)):
         raise FileExistsError(f"{folder} exists, and is not a run's. Choose another `run_folder`.")
+    if start and Path(start).resolve() == (folder / BEST_MODEL).resolve():
+        raise ValueError(f"This run would replace {start}. Choose another `run_folder`.")
     return folder
 
 
-def _holds_only_a_run(folder: Path) -> bool:
-    return (folder / "tensorboard").is_dir() or not any(folder.iterdir())
+def _command() -> str:
+    given = click.get_current_context().params.items()
+    return json.dumps({k: str(x) for k, x in sorted(given) if x and k not in _FREE})
+
+
+def has_finished(folder: Path, output: Path) -> bool:
+    """Whether this very command has run to its end."""
+    from keras_xformer.backend.devices import from_chief
+
+    path = folder / _FINISHED
+    command = from_chief(path.read_bytes() if path.exists() and output.exists() else b"").decode()
+    if command and command != _command():
+        raise ValueError(
+            f"The run in {folder} has finished, and had other options. To train its model further, "
+            "give that in --from."
+        )
+    return bool(command)
 
 
 def new_run(folder: Path, resume: bool = False, **options: Any) -> Any:
     """The callback. A stopped run that is not resumed is moved aside, and not lost."""
     from keras_xformer.backend.devices import is_chief
     from keras_xformer.cli.display import say
-    from keras_xformer.training.runs import BEST_MODEL, CHECKPOINT, TrainingRun
+    from keras_xformer.data.run_files import BEST_MODEL, CHECKPOINT, run_files
+    from keras_xformer.training.runs import TrainingRun
 
-    if is_chief():
-        if not (folder / CHECKPOINT).exists():
-            for name in (FINISHED, BEST_MODEL):
-                (folder / name).unlink(missing_ok=True)
-            if resume:
-                say(f"{folder} has no checkpoint yet, so the run starts from the beginning.")
-        elif not resume:
-            aside = folder.with_name(f"{folder.name}.old")
-            if aside.is_dir() and _holds_only_a_run(aside):
-                shutil.rmtree(aside)
-            folder.rename(aside)
-            say(f"Starting over, as --resume was not given. The stopped run is now in {aside}.")
+    if is_chief() and not (folder / CHECKPOINT).exists():
+        for name in (_FINISHED, BEST_MODEL):
+            (folder / name).unlink(missing_ok=True)
+        if resume:
+            say(f"{folder} has no checkpoint yet, so the run starts from the beginning.")
+    elif is_chief() and not resume:
+        aside = folder / _ASIDE
+        for path in run_files(aside):
+            path.unlink()
+        for path in run_files(folder):
+            (moved := aside / path.relative_to(folder)).parent.mkdir(parents=True, exist_ok=True)
+            path.rename(moved)
+        say(f"Starting over, as --resume was not given. The stopped run is now in {aside}.")
     return TrainingRun(folder, resume=resume, **options)
+
+
+def finish(run: Any) -> None:
+    """Once the model is saved."""
+    (run.folder / _FINISHED).write_text(_command())
+    run.remove_checkpoints()

@@ -212,7 +212,7 @@ class Generate(TaskCommands):
         return ([kx.TextFile(path, encoding)],)
 
     def data_form(self, model: Any) -> dict[str, bool]:
-        return {"chats": model.tokenizer.settings() is not None}
+        return {"chats": model.tokenizer.is_pretrained}
 
     def texts(self, data: Data) -> Iterable[str]:
         return itertools.chain(*data[0])

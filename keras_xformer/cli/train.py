@@ -11,8 +11,8 @@ import click
 import keras_xformer as kx
 from keras_xformer.cli.hardware import HARDWARE_OPTIONS, hardware
 from keras_xformer.cli.models import as_checkpoint, check_not_exported, load_task, set_prefix
-from keras_xformer.cli.options import PATH, POSITIVE, data_options, read_data
-from keras_xformer.cli.runs import FINISHED, RUN_OPTIONS, new_run, run_folder
+from keras_xformer.cli.options import PATH, POSITIVE, TRUNCATE_HELP, data_options, read_data
+from keras_xformer.cli.runs import RUN_OPTIONS, finish, has_finished, new_run, run_folder
 from keras_xformer.cli.tasks import TASKS, Data, TaskCommands
 
 _PAPER_VOCABULARY_SIZE = 37000
@@ -48,6 +48,7 @@ def _command(task: TaskCommands) -> click.Command:
         click.Option(["--batch-tokens"], type=POSITIVE, help="Size batches by tokens instead."),
         click.Option(["--gradient-accumulation-steps"], type=POSITIVE, help="Batches an update."),
         click.Option(["--learning-rate"], type=rate, help="The peak rate."),
+        click.Option(["--truncate"], is_flag=True, help=TRUNCATE_HELP),
         click.Option(["--seed"], type=click.IntRange(0, 2**31 - 1), default=0),
         *_SHAPE_OPTIONS,
         *RUN_OPTIONS,
@@ -61,84 +62,96 @@ def _command(task: TaskCommands) -> click.Command:
 
 
 def _train(task: TaskCommands, output: Path, start: str | None, seed: int, **options: Any) -> None:
-    from keras_xformer.cli.display import say
-    from keras_xformer.data.output import check_output
+    from keras_xformer.cli.display import say, say_truncated
+    from keras_xformer.data.output import check_folder, check_output
 
     shape = _taken(options, *_names(_SHAPE_OPTIONS), "characters")
     tuning = _taken(options, "lora_rank", "freeze_encoder", "prefix")
     machine, keeping = (_taken(options, *_names(x)) for x in (HARDWARE_OPTIONS, RUN_OPTIONS))
     recipe = _taken(options, "learning_rate", "gradient_accumulation_steps")
     batching = _taken(options, "batch_size", "batch_tokens")
-    length = _taken(options, "epochs", "steps")
+    length, truncate = _taken(options, "epochs", "steps"), options.pop("truncate")
     held_out = {name: options.pop(f"validation_{name}", None) for name in ("source", "target")}
     held_out["data"] = options.pop("validation")
     checkpoint = as_checkpoint(start) if start else None
-    if start and (unsuited := [x for x in shape if not (checkpoint and x == "max_length")]):
-        raise ValueError(f"`{unsuited[0]}` shapes a new model, and cannot go with --from.")
-    if not start and (unsuited := [x for x in tuning if x != "prefix"]):
-        raise ValueError(f"`{unsuited[0]}` is for fine-tuning, and needs --from.")
+    _check_start(start, checkpoint, shape, tuning)
     if "patience" in keeping and not any(held_out.values()):
         raise ValueError("`patience` needs held-out data: give `validation`.")
     if output.suffix != ".keras":
         raise ValueError(f"--output must be a .keras file, but is {output}.")
-    folder = run_folder(output, keeping.pop("run_folder", None))
-    if "resume" in keeping and (folder / FINISHED).exists() and output.exists():
-        say(f"The run has finished already, and its model is {output}.")
-        return
+    folder = run_folder(output, keeping.pop("run_folder", None), start)
     if not machine.get("process_id"):
         check_output(output)
+        check_folder(folder)
+
+    # Files are read before Keras takes seconds to load, unless a saved model says how.
+    form = {"chats": True} if checkpoint and task.name == "generate" else {}
+    examples = None if start and not checkpoint else _examples(task, options | form, held_out)
+    with hardware(**machine) as chosen, kx.truncating(truncate) as truncation:
+        import keras
+
+        if "resume" in keeping and has_finished(folder, output):
+            say(f"The run has finished already, and its model is {output}.")
+            return
+        keras.utils.set_random_seed(seed)
+        if examples is None:
+            model = _saved_model(task, str(start))
+            examples = _examples(task, options | task.data_form(model), held_out)
+        elif checkpoint:
+            kind = getattr(kx, task.model_class)
+            model = kind.from_pretrained(**checkpoint, **task.head(examples[0]), **shape)
+        else:
+            model = _new_model(task, examples[0], **shape)
+        _tune(model, **tuning)
+
+        (data, held), epochs = examples, length.pop("epochs", 1 if length else None)
+        epochs = epochs or (_FINE_TUNING_EPOCHS if model.fine_tuning_rate else task.epochs)
+        dataset = task.dataset(model, data, **batching, **length if epochs else _DEFAULT_LENGTH)
+        validation = held and task.dataset(model, held, **batching)
+        say_truncated(truncation.count)
+        _announce(model, dataset, chosen.description)
+        if model.variable_dtype == "float32":
+            model.set_precision(chosen.policy)
+        model.compile(jit_compile=chosen.jit_compile, **recipe)
+        callbacks = [*(task.scores(held) if held else ()), new_run(folder, **keeping)]
+        _fit_and_save(model, output, dataset, epochs or 1, validation, callbacks)
+
+
+def _check_start(start: str | None, checkpoint: Any, shape: Any, tuning: Any) -> None:
+    if start and (unsuited := [x for x in shape if not (checkpoint and x == "max_length")]):
+        raise ValueError(f"`{unsuited[0]}` shapes a new model, and cannot go with --from.")
+    if not start and (unsuited := [x for x in tuning if x != "prefix"]):
+        raise ValueError(f"`{unsuited[0]}` is for fine-tuning, and needs --from.")
     if start and not checkpoint:
         check_not_exported(start, "--from")
 
-    def examples(model: Any = None) -> tuple[Data, Data | None]:
-        form: dict[str, Any] = task.data_form(model) if model else {}
-        form |= {"chats": True} if checkpoint and task.name == "generate" else {}
-        data = read_data(task, **options | form)
-        if not any(held_out.values()):
-            return data, None
-        return data, read_data(task, **options | form | held_out)
 
-    early = None if start and not checkpoint else examples()  # Before Keras takes seconds to load.
-    with hardware(**machine) as chosen:
-        import keras
+def _examples(
+    task: TaskCommands, files: dict[str, Any], held_out: dict[str, Any]
+) -> tuple[Data, Data | None]:
+    data = read_data(task, **files)
+    return data, read_data(task, **files | held_out) if any(held_out.values()) else None
 
-        from keras_xformer.backend.devices import is_chief
-        from keras_xformer.cli.fitting import fit
 
-        keras.utils.set_random_seed(seed)
-        model = None if early else _saved_model(task, str(start))
-        data, validation = early or examples(model)
-        if checkpoint:
-            kind = getattr(kx, task.model_class)
-            model = kind.from_pretrained(**checkpoint, **task.head(data), **shape)
-        elif model is None:
-            model = _new_model(task, data, **shape)
-        _tune(model, **tuning)
-        epochs = length.pop("epochs", 1 if length else None)
-        epochs = epochs or (_FINE_TUNING_EPOCHS if model.fine_tuning_rate else task.epochs)
-        dataset = task.dataset(model, data, **batching, **length if epochs else _DEFAULT_LENGTH)
-        scores = task.scores(validation) if validation else []
-        validation = validation and task.dataset(model, validation, **batching)
-        _announce(model, dataset, chosen.description)
+def _fit_and_save(
+    model: Any, output: Path, dataset: Any, epochs: int, validation: Any, callbacks: list[Any]
+) -> None:
+    from keras_xformer.backend.devices import is_chief
+    from keras_xformer.cli.display import say
+    from keras_xformer.cli.fitting import fit
+    from keras_xformer.training.precision import computing_in_float32
 
-        usual = model.dtype_policy.name
-        if usual != chosen.policy and model.variable_dtype == "float32":
-            model.set_precision(chosen.policy)
-        model.compile(jit_compile=chosen.jit_compile, **recipe)
-        run = new_run(folder, **keeping)
-        try:
-            fit(model, dataset, epochs or 1, validation, [*scores, run])
-        except KeyboardInterrupt:
-            say("To go on, repeat the command with --resume.")
-            raise
-        if model.dtype_policy.name != usual:  # Half precision is slow on most processors.
-            model.set_precision(usual)
+    try:
+        fit(model, dataset, epochs, validation, callbacks)
+    except KeyboardInterrupt:
+        say("To go on, repeat the command with --resume.")
+        raise
+    with computing_in_float32(model):
         model.save(output)
-        if is_chief():
-            (folder / FINISHED).touch()
-            run.remove_checkpoints()
-            best = f" Epoch {run.best_epoch} was the best." if validation else ""
-            say(f"Saved {output}, with logs in {folder}.{best}")
+    if is_chief():
+        finish(run := callbacks[-1])
+        best = f" Epoch {run.best_epoch} was the best." if validation else ""
+        say(f"Saved {output}, with logs in {run.folder}.{best}")
 
 
 def _names(options: Sequence[click.Option]) -> list[str]:

@@ -1,14 +1,10 @@
-"""The commands that use a trained model: `predict`, `evaluate`, `export` and `attention`."""
+"""The commands that look at a trained model or convert it: `evaluate`, `export` and `attention`."""
 
-import contextlib
-import io
-import itertools
+import importlib.util
 import json
 import os
-import sys
-from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import click
 
@@ -23,7 +19,7 @@ from keras_xformer.cli.models import (
 from keras_xformer.cli.options import (
     PATH,
     data_options,
-    encoding_option,
+    given,
     prefix_option,
     read_data,
     run_options,
@@ -31,72 +27,6 @@ from keras_xformer.cli.options import (
 )
 from keras_xformer.cli.tasks import TASKS
 from keras_xformer.runtime.manifest import FORMATS, format_of
-
-_MAX_BATCHES_SORTED = 32
-
-
-def _given(options: dict[str, Any], allowed: frozenset[str], task: str) -> dict[str, Any]:
-    """The options that the user gave, which must suit the task."""
-    given = {name: value for name, value in options.items() if value not in (None, ())}
-    if unsuited := given.keys() - allowed:
-        raise ValueError(f"`{min(unsuited)}` does not apply here to a model for '{task}'.")
-    return given
-
-
-@click.command()
-@model_argument
-@click.option("--input", "path", type=PATH, help="[default: standard input]")
-@click.option("--json", "as_json", is_flag=True, help="Write JSON Lines, with scores.")
-@encoding_option
-@click.option("--stop", multiple=True, help="Cut generated text before this. May be repeated.")
-@search_options
-@run_options
-def predict(
-    model: str,
-    path: Path | None,
-    as_json: bool,
-    encoding: str | None,
-    batch_size: int,
-    threads: int | None,
-    **options: Any,
-) -> None:
-    """Write one line of results for each line of text.
-
-    MODEL is a .keras file, an export, a Hugging Face folder or a name on the Hub.
-    """
-    from keras_xformer.cli.display import bar, emit, say
-    from keras_xformer.data.streams import line_blocks
-    from keras_xformer.runtime.methods import counting_from
-
-    with path.open("rb") if path else contextlib.nullcontext(sys.stdin.buffer) as file:
-        blocks = line_blocks(cast(io.BufferedReader, file), str(path or "The input"), encoding)
-        if path:  # A wrong file is found before a large model is loaded.
-            if (first := next(blocks, None)) is None:
-                raise ValueError(f"{path} is empty.")
-            blocks = itertools.chain([first], blocks)
-        loaded = load_task(model, threads, options.pop("prefix"))
-        task = TASKS[loaded.task]
-        options = _given(options, task.predict_options, task.name) | {"batch_size": batch_size}
-        if typed := not path and sys.stdin.isatty():
-            say("Type a text and press Enter. End with Ctrl-D.")
-        done = 0
-        with bar("Predicting", shown=not (typed or sys.stdout.isatty())) as advance:
-            for lines in _in_growing_parts(blocks, batch_size):
-                numbering = {"first_row": done} if "seed" in task.predict_options else {}
-                with counting_from(done, "Line"):
-                    results = task.predict(loaded, lines, **options, **numbering)
-                emit(json.dumps(value) if as_json else text for text, value in results)
-                done += len(lines)
-                advance(len(lines), f"{done:,} lines")
-
-
-def _in_growing_parts(blocks: Iterable[list[str]], batch_size: int) -> Iterator[list[str]]:
-    """One batch first, for a quick first line. Then more at once, to be sorted by length."""
-    size = batch_size
-    for lines in blocks:
-        while lines:
-            yield lines[:size]
-            lines, size = lines[size:], min(4 * size, _MAX_BATCHES_SORTED * batch_size)
 
 
 @click.command()
@@ -114,23 +44,25 @@ def evaluate(
 
     MODEL is a .keras file, an export, a Hugging Face folder or a name on the Hub.
     """
-    from keras_xformer.cli.display import bar, emit, report, say
+    from keras_xformer.cli.display import bar, emit, report, say, say_truncated
 
     files = {
         name: options.pop(name) for name in ("data", "source", "target", "columns", "encoding")
     }
     loaded = load_task(model, threads, options.pop("prefix"))
-    task = TASKS[loaded.task]
+    task, truncate = TASKS[loaded.task], options.pop("truncate")
     translating = task.name == "translate"
-    options = _given(options, task.predict_options if translating else frozenset(), task.name)
+    options = given(options, task.predict_options if translating else frozenset(), task.name)
     files.update(task.data_form(loaded))
     data = task.in_memory(read_data(task, **files))
     if translating and (
         blank := sum(not (a.strip() and b.strip()) for a, b in zip(*data, strict=True))
     ):
         say(f"Examples left out for being blank on a side: {blank:,}.")
-    with bar("Evaluating", len(data[0]) if translating else None) as advance:
+    total = len(data[0]) if translating else None
+    with bar("Evaluating", total) as advance, kx.truncating(truncate) as truncation:
         scores = loaded.score(*data, batch_size=batch_size, progress=advance, **options)
+    say_truncated(truncation.count)
     emit([json.dumps(scores)] if as_json else report(scores))
 
 
@@ -164,13 +96,15 @@ def export(
     check_not_exported(model)
     check_output(output, saved_model=(format or format_of(output)) != "onnx")
     texts: list[Any] | None = kx.read_lines(sample) if sample else None
+    if not importlib.util.find_spec("tensorflow"):
+        raise ValueError("Exporting needs TensorFlow. Install it, or export where it is.")
     os.environ["KERAS_BACKEND"] = "tensorflow"  # It traces both formats.
     loaded = load_model(model)
     set_prefix(loaded, search.pop("prefix"))
     if hasattr(loaded, "set_search_options"):
         loaded.set_search_options(**search)
     else:
-        _given(search, frozenset(), getattr(loaded, "task", "no task"))
+        given(search, frozenset(), getattr(loaded, "task", "no task"))
     if texts and getattr(loaded, "pairs", False):
         texts = [line.split("\t") if "\t" in line else line for line in texts]
     with bar("Exporting"):

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 from keras_xformer.data.lines import TextFile
-from keras_xformer.data.rows import json_values
+from keras_xformer.data.rows import json_values, not_an_object
 
 Message: TypeAlias = Mapping[str, Any]
 
@@ -27,10 +27,11 @@ def read_conversations(
     A line may also be the list alone, or use ShareGPT's names. `encoding` is as for `read_lines`.
     """
     conversations = []
-    for number, record in json_values(TextFile(path, encoding)):
+    file = TextFile(path, encoding)
+    for number, record in json_values(file):
         name = f"{path}, line {number},"
         if record is None:
-            raise ValueError(f"{name} is not a JSON object on one line.")
+            raise not_an_object(file, number)
         conversations.append(checked_messages(record, name, with_reply=True))
     return conversations
 

@@ -1,5 +1,7 @@
 """Texts with their entities, from CoNLL files and from JSON Lines."""
 
+import contextlib
+import csv
 import itertools
 import os
 import re
@@ -15,7 +17,9 @@ from keras_xformer.data.tables import read_table, texts_of
 _LAYOUT = ("text sentence", "entities spans labels label")
 _TAG = re.compile(r"[OoBI]|[BIESLUbieslu][-_]\S+")
 _PHRASE_TAG = re.compile(r"[BIES]-(NP|VP|PP|ADJP|ADVP|SBAR)")
-_TOKEN_NAMES = frozenset({"token", "tokens", "word", "words", "form"})
+_TOKEN_NAMES = ("token", "tokens", "word", "words", "form")
+_TAG_NAMES = ("ner", "ner_tag", "ner_tags", "entity", "label", "labels", "tag", "tags")
+_SAMPLE_LINES = 200
 
 
 class TaggedTexts(NamedTuple):
@@ -34,9 +38,9 @@ def read_entities(
     Args:
         path: JSON Lines if the name ends in `.jsonl`. Otherwise a token on each line, with tabs or
             spaces between columns and a blank line between sentences.
-        columns: For CoNLL, the numbers from 1 of the token's and the tag's column. By default the
-            first that is not a running number, and the one with the most entity tags. For JSON
-            Lines, the two keys.
+        columns: For CoNLL, the numbers from 1 of the token's and the tag's column. By default those
+            that a header names, or else the first that is not a running number and the one with the
+            most entity tags. For JSON Lines, the two keys.
         encoding: As for `read_lines`.
     """
     if not is_json_lines(path):
@@ -50,7 +54,7 @@ def read_entities(
 def _read_conll(
     path: str | os.PathLike[str], columns: Sequence[str] | None, encoding: str | None
 ) -> TaggedTexts:
-    lines = read_lines(path, encoding)
+    lines = _below_header(_with_tabs(read_lines(path, encoding)), reorder=columns is None)
     rows = [(number, _cells(line)) for number, line in enumerate(lines, 1)]
     plain = [cells for _, cells in rows if _is_plain(cells)]
     token, tag = _choose_columns(plain, columns, path)
@@ -67,7 +71,7 @@ def _read_conll(
             continue  # A comment: it is not laid out as the tokens are.
         elif tagged:
             sentences[-1].append((number, cells))
-        elif not (number == 1 and _is_header(cells)):
+        else:
             raise ValueError(
                 f"{path}, line {number}, has no tag such as O or B-PER in column {tag + 1}."
             )
@@ -94,8 +98,47 @@ def _is_plain(cells: list[str]) -> bool:
     return bool(cells) and not cells[0].startswith(("#", "-DOCSTART-"))
 
 
-def _is_header(cells: list[str]) -> bool:
-    return any(cell.lower() in _TOKEN_NAMES for cell in cells)
+def _with_tabs(lines: list[str]) -> list[str]:
+    """A spreadsheet's rows, which have quotes, or commas or semicolons, as plain CoNLL lines."""
+
+    def has_tags(lines: list[str]) -> bool:
+        rows = [cells for cells in map(_cells, lines[:_SAMPLE_LINES]) if _is_plain(cells)]
+        return 2 * sum(any(map(_TAG.fullmatch, cells)) for cells in rows) > len(rows)
+
+    def parsed(lines: list[str], separator: str) -> list[str]:
+        rows = (next(csv.reader([line], delimiter=separator), []) for line in lines)
+        return [*map("\t".join, rows)]
+
+    with contextlib.suppress(csv.Error):
+        for separator in () if has_tags(lines) else "\t;,":
+            if has_tags(parsed(lines[:_SAMPLE_LINES], separator)):
+                return parsed(lines, separator)
+    return lines
+
+
+def _below_header(lines: list[str], reorder: bool) -> list[str]:
+    """With any header and its title blanked, and with the token and the tag that it names first."""
+    for index, line in enumerate(lines[:_SAMPLE_LINES]):
+        if any(map(_TAG.fullmatch, _cells(line)[1:])) or line.startswith("#"):
+            break
+        names = [cell.lower() for cell in _cells(line)]
+        if len(names) > 1 and {*_TOKEN_NAMES} & {*names}:
+            body = lines[index + 1 :]
+            return [""] * (index + 1) + (_reordered(body, names) if reorder else body)
+    return lines
+
+
+def _reordered(lines: list[str], names: list[str]) -> list[str]:
+    token, tag = (
+        [names.index(x) for x in wanted if x in names] for wanted in (_TOKEN_NAMES, _TAG_NAMES)
+    )
+    if not tag:
+        return lines
+    places = (token[0], tag[0])
+    return [
+        "\t".join(cells[i] for i in places) if len(cells := _cells(line)) > max(places) else line
+        for line in lines
+    ]
 
 
 def _choose_columns(

@@ -98,12 +98,15 @@ def _with_label_last(rows: list[Row]) -> list[Row]:
 
 
 def _without_header(rows: list[Row]) -> list[Row]:
-    """A header of unknown names: a word or two in each cell, and a class that never comes again."""
+    """A header of unknown names: a name in each cell, and a class that never comes again."""
     (_, first), *rest = rows
     labels = [cells[-1] for _, cells in rest]
     classes_repeat = 1 < len(set(labels)) < len(labels)
-    names = all(re.fullmatch(r"\w+( \w+)?", cell.strip()) for cell in first)
-    return rest if names and classes_repeat and first[-1] not in labels else rows
+    return rest if _are_names(first) and classes_repeat and first[-1] not in labels else rows
+
+
+def _are_names(cells: list[str]) -> bool:
+    return all(re.fullmatch(r"\w+([ -]\w+)?( ?\(.*\))?", cell.strip()) for cell in cells)
 
 
 def read_scored_pairs(
@@ -124,7 +127,7 @@ def read_scored_pairs(
                 )
         return ScoredPairs([*texts_of(rows, 0, path)], [*texts_of(rows, 1, path)], None)
     scores = [_number(cells[2]) for _, cells in rows]
-    if not table.has_header and rows[1:] and math.isnan(scores[0]) and rows[0][1][2].strip():
+    if not table.has_header and rows[1:] and math.isnan(scores[0]) and _are_names(rows[0][1]):
         rows, scores = rows[1:], scores[1:]  # A header with unknown names.
     for score, (number, cells) in zip(scores, rows, strict=True):
         if not math.isfinite(score):

@@ -1,16 +1,28 @@
 """Writing a file or a folder so that what was there is replaced whole or not at all."""
 
 import contextlib
+import errno
 import os
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_PROBE_BYTES = 4096
+
 
 def check_output(path: str | os.PathLike[str], *, saved_model: bool = False) -> None:
     """Fail now if `staged` could not write `path` later."""
-    with staged(path, saved_model=saved_model):
-        pass
+    with staged(path, saved_model=saved_model) as draft:
+        draft.write_bytes(bytes(_PROBE_BYTES))  # A full disk may still take an empty folder.
+        draft.unlink()
+
+
+def check_folder(path: Path) -> None:
+    """Fail now if files could not be written in this folder later. It is not made yet."""
+    nearest = next(x for x in (path, *path.resolve().parents) if x.exists())
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise OSError(f"Cannot write {path}: {nearest} is not a folder that you may write in.")
 
 
 @contextlib.contextmanager
@@ -31,11 +43,16 @@ def staged(path: str | os.PathLike[str], *, saved_model: bool = False) -> Iterat
         raise OSError(f"Cannot write {path}: {error.strerror}.") from error
     with stage as folder:
         draft = Path(folder, "new", target.name)
-        draft.parent.mkdir()
-        yield draft
-        # Companions go first, so that the main file never appears without them.
-        for written in sorted(draft.parent.iterdir(), key=draft.__eq__):
-            _replace(written, target.with_name(written.name), aside=Path(folder, "old"))
+        try:
+            draft.parent.mkdir()
+            yield draft
+            # Companions go first, so that the main file never appears without them.
+            for written in sorted(draft.parent.iterdir(), key=draft.__eq__):
+                _replace(written, target.with_name(written.name), aside=Path(folder, "old"))
+        except OSError as error:
+            if error.errno not in _NO_ROOM:
+                raise
+            raise OSError(f"Cannot write {path}: {os.strerror(error.errno)}.") from error
 
 
 def _check_replaceable(path: object, target: Path, saved_model: bool) -> None:

@@ -1,6 +1,7 @@
 """A file's rows of cells, whatever sets them apart. Nothing here holds more than a row."""
 
 import csv
+import io
 import json
 import os
 import re
@@ -30,13 +31,21 @@ def json_values(file: TextFile) -> Iterator[tuple[int, Any]]:
                 yield number, None
 
 
+def not_an_object(file: TextFile, number: int) -> ValueError:
+    """The error for that line."""
+    return ValueError(
+        f"{file.path}, line {number}, is not a JSON object on one line. The file must be JSON "
+        "Lines, with no array around the objects and no commas between them."
+    )
+
+
 def json_rows(file: TextFile) -> Stream[Row]:
     """The objects as a table, with their keys as its header."""
 
     def records() -> Iterator[tuple[int, dict[str, Any]]]:
         for number, record in json_values(file):
             if not isinstance(record, dict):
-                raise ValueError(f"{file.path}, line {number}, is not a JSON object on one line.")
+                raise not_an_object(file, number)
             yield number, {key.lower(): value for key, value in record.items()}
 
     def rows() -> Iterator[Row]:
@@ -112,13 +121,15 @@ def _are_quoted(cells: Iterable[str], marked: Iterable[str]) -> bool:
 def _quoted_parse(file: TextFile, separator: str) -> _Parse:
     def rows() -> Iterator[Row]:
         csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
-        # `csv` would end a row at a lone CR. No text holds the NUL that stands in for it.
-        lines = (line.replace("\r", "\0") + "\n" for line in file)
-        reader, line = csv.reader(lines, delimiter=separator, strict=True), 1
+        # A spreadsheet may end its rows in CR, and the lines within a cell in LF.
+        lines = (line for text in file.blocks() for line in io.StringIO(text, newline=""))
+        spaced, line = separator != "\t", 1
+        reader = csv.reader(lines, delimiter=separator, skipinitialspace=spaced, strict=True)
         try:
             for cells in reader:
-                if "".join(cells).strip():
-                    yield line, [cell.replace("\0", "\r") for cell in cells]
+                is_hint = line == 1 and separator.join(cells).lower() == f"sep={separator}"
+                if "".join(cells).strip() and not is_hint:
+                    yield line, cells
                 line = reader.line_num + 1
         except csv.Error:
             raise _BrokenQuoting(line) from None

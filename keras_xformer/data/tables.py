@@ -66,7 +66,7 @@ def read_table(
     if header is not None:
         titles, rows = next(iter(_after(rows, header)))[1], _after(rows, header + 1)
         width = len(titles)
-    elif named or is_json_lines(path):
+    elif named or is_json_lines(path) or (not numbered and _is_other_header(rows, wanted)):
         usual = " and ".join(choices[0] for choices in wanted[-1])
         raise ValueError(
             f"{path} has no columns named {usual}. It starts with {next(iter(rows))[1]!r:.100}. "
@@ -91,7 +91,8 @@ def read_table(
         raise ValueError(f"{path} has a header but no rows.")
     for number, cells in rows:
         if len(cells) <= max(found) or "".join(cells[width:]).strip():
-            raise ValueError(f"{path}, line {number}, has {len(cells)} columns, not {width}.")
+            hint = " A title needs a header below it." * (header is None and number == 1)
+            raise ValueError(f"{path}, line {number}, has {len(cells)} columns, not {width}.{hint}")
     chosen = Stream(lambda: ((number, [cells[i] for i in found]) for number, cells in rows))
     unused = {
         str(title).strip().lower(): _column(rows, i)
@@ -101,6 +102,12 @@ def read_table(
     if is_json_lines(path) and not names:
         _check_one_spelling(titles, rows, found, [x for layout in wanted for x in layout], path)
     return Table(chosen, header is not None, unused)
+
+
+def _is_other_header(rows: Stream[Row], wanted: list[list[list[str]]]) -> bool:
+    """Whether the first row holds nothing but names of columns, though not the ones needed."""
+    known = {name for layout in wanted for names in layout for name in names}
+    return all(cell.strip().lower() in known for cell in next(iter(rows))[1])
 
 
 def _after(rows: Stream[Row], count: int) -> Stream[Row]:

@@ -17,6 +17,7 @@ from typing import Any
 
 import keras
 
+from keras_xformer.backend import layers_of
 from keras_xformer.exporting.program import ExportError
 
 
@@ -26,7 +27,7 @@ def export_on_tensorflow(
     """`export`, in a process whose backend is TensorFlow."""
     if importlib.util.find_spec("tensorflow") is None:
         raise ExportError("Exporting needs TensorFlow. Save the model and export it where that is.")
-    classes = {type(layer) for layer in model._flatten_layers()}
+    classes = {type(layer) for layer in layers_of(model)}
     own = [kind for kind in classes if not kind.__module__.startswith(("keras.", "keras_xformer."))]
     for kind in own:
         if kind.__module__ == "__main__" or "<locals>" in kind.__qualname__:

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from keras_xformer.backend import Tensor
 from keras_xformer.models.fine_tuning import projections
+from keras_xformer.training.precision import HALF, computing_in_float32
 
-_HALF = ("float16", "bfloat16")
 _TOLERANCE = 1e-3
 
 
@@ -57,7 +57,7 @@ class Program:
         """The model's weights, with half precision widened."""
         for weight in self.weights:
             value: NDArray[Any] = weight.numpy()
-            yield value.astype(np.float32) if weight.dtype in _HALF else value
+            yield value.astype(np.float32) if weight.dtype in HALF else value
 
     def run(self, inputs: dict[str, Tensor], weights: Sequence[Tensor]) -> dict[str, Tensor]:
         """`function`, with `weights` standing in for those of the model."""
@@ -78,26 +78,16 @@ def _reading(weights: Sequence[keras.Variable], values: Sequence[Tensor]) -> Ite
 @contextlib.contextmanager
 def as_exported(model: keras.Model) -> Iterator[None]:
     """Merge any LoRA adapters, and compute in float32, which every CPU runtime supports."""
-    # Keras has no public way to reach the layers inside a layer.
-    policies = {
-        layer: layer.dtype_policy
-        for layer in model._flatten_layers()
-        if layer.compute_dtype in _HALF
-    }
     adapted = [layer for layer in projections(model) if layer.lora_enabled]
-    changed = {id(w): keras.ops.cast(w.value, "float32") for w in model.weights if w.dtype in _HALF}
+    changed = {id(w): keras.ops.cast(w.value, "float32") for w in model.weights if w.dtype in HALF}
     changed |= {id(layer.base_kernel): layer.merged_kernel() for layer in adapted}
     values = [changed.get(id(weight), weight.value) for weight in model.weights]
     try:
-        for layer in policies:
-            layer.dtype_policy = "float32"
         for layer in adapted:
             layer.lora_enabled = False
-        with _reading(model.weights, values):
+        with computing_in_float32(model), _reading(model.weights, values):
             yield
     finally:
-        for layer, policy in policies.items():
-            layer.dtype_policy = policy
         for layer in adapted:
             layer.lora_enabled = True
 

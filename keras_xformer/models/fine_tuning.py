@@ -5,6 +5,7 @@ from typing import Any
 
 import keras
 
+from keras_xformer.backend import layers_of
 from keras_xformer.layers.arguments import check_sizes
 from keras_xformer.layers.projection import Projection
 
@@ -118,5 +119,4 @@ class FineTuning:
 
 def projections(model: keras.Layer) -> Iterator[Projection]:
     """The dense layers inside our layers, in a fixed order."""
-    # Keras has no public way to reach the layers inside a layer.
-    return (layer for layer in model._flatten_layers() if isinstance(layer, Projection))
+    return (layer for layer in layers_of(model) if isinstance(layer, Projection))

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, TypedDict
 
+from keras_xformer.layers.arguments import check_sizes
+
 _BASE = {"num_layers": 6, "width": 512, "num_heads": 8, "intermediate_dim": 2048, "dropout": 0.1}
 _TINY = {"num_layers": 4, "width": 128, "num_heads": 4, "intermediate_dim": 256, "dropout": 0.1}
 
@@ -13,6 +15,8 @@ PRESETS: dict[str, dict[str, Any]] = {
 }
 
 SIZES = tuple(_BASE)
+
+MAX_LAYERS, MAX_STACK_WEIGHTS = 1000, 20 * 10**9
 
 
 class TaskArguments(TypedDict, total=False):
@@ -44,8 +48,18 @@ class TaskArguments(TypedDict, total=False):
     trainable: bool
 
 
-def preset_settings(preset: str, tiny: Mapping[str, Any]) -> dict[str, Any]:
-    """A preset's settings. `tiny` holds the task's own changes to the preset of that name."""
+def preset_settings(
+    preset: str, tiny: Mapping[str, Any], sizes: Mapping[str, Any]
+) -> dict[str, Any]:
+    """A preset's settings, with `sizes`. `tiny` holds the task's changes to the preset so named."""
     if preset not in PRESETS:
         raise ValueError(f"`preset` must be one of {', '.join(PRESETS)}, not {preset!r}.")
-    return {**PRESETS[preset], **(tiny if preset == "tiny" else {})}
+    settings = {**PRESETS[preset], **(tiny if preset == "tiny" else {}), **sizes}
+    layers, width, inner = (settings[x] for x in ("num_layers", "width", "intermediate_dim"))
+    check_sizes(num_layers=layers, width=width, intermediate_dim=inner)
+    if layers > MAX_LAYERS or layers * width * (4 * width + 2 * inner) > MAX_STACK_WEIGHTS:
+        raise ValueError(
+            f"A stack may have {MAX_LAYERS:,} layers and {MAX_STACK_WEIGHTS:,} weights. Lower "
+            "`num_layers`, `width` or `intermediate_dim`."
+        )
+    return settings

@@ -83,14 +83,15 @@ class SentenceEncoder(Reader, EmbeddingMethods):
             seed: For the shuffling. By default it follows `keras.utils.set_random_seed`.
         """
         first, second = aligned(first=first, second=second)
-        targets = np.full(len(first), UNSCORED, np.float32)
-        if scores is not None:
+        rows = list(zip(self._encode(first), self._encode(second), strict=True))
+        kept = np.array([not any(map(self.tokenizer.frame.is_blank, pair)) for pair in rows])
+        targets = np.full(len(rows), UNSCORED, np.float32)
+        if scores is not None and kept.any():
             targets = np.array(aligned(pairs=first, scores=scores)[1], np.float32)
-            if not (np.isfinite(targets).all() and targets.min() < targets.max()):
+            low, high = targets[kept].min(), targets[kept].max()
+            if not (np.isfinite(targets).all() and low < high):
                 raise ValueError("`scores` must be finite numbers, and not all the same.")
-            targets = (targets - targets.min()) / (targets.max() - targets.min())
-        rows = zip(self._encode(first), self._encode(second), targets, strict=True)
-        blank = self.tokenizer.frame.is_blank
-        examples = [None if blank(a) or blank(b) else ((a, b), y) for a, b, y in rows]
+            targets = (targets - low) / (high - low)
+        examples = [(x, y) if k else None for x, y, k in zip(rows, targets, kept, strict=True)]
         size = self._batch_size(batch_size, batch_tokens)
         return Batches(examples, size, seed, [self.tokenizer.filler_id] * 2)

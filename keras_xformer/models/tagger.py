@@ -1,6 +1,5 @@
 """The named entity task."""
 
-import re
 from collections.abc import Iterable
 from typing import Any, Unpack
 
@@ -13,7 +12,7 @@ from keras_xformer.models.presets import TaskArguments
 from keras_xformer.models.reader import Reader, distinct_labels
 from keras_xformer.models.word_encoder import WordEncoder
 from keras_xformer.runtime.methods import aligned
-from keras_xformer.runtime.tagging import TaggingMethods
+from keras_xformer.runtime.tagging import PREFIXED_TAG, TaggingMethods
 from keras_xformer.text.tokenizer import Tokenizer, as_texts
 from keras_xformer.training.datasets import Batches
 
@@ -144,7 +143,7 @@ class Tagger(Reader, TaggingMethods):
 def iob2_tags(labels: Iterable[str]) -> list[str]:
     """O, and then B and I for each kind of entity that `labels` name or tag."""
     names = [name for name in distinct_labels(labels) if name != OUTSIDE]
-    if all(re.match("[BIESLU]-.", name) for name in names):
+    if all(map(PREFIXED_TAG.match, names)):
         names = list(dict.fromkeys(name[2:] for name in names))
     if not names:
         raise ValueError("`labels` must hold at least one kind of entity.")

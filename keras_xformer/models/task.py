@@ -53,9 +53,9 @@ class Task(Trainable):
             raise TypeError(f"`tokenizer` must be a `kx.Tokenizer`, but is {tokenizer!r:.60}.")
         self.tokenizer = tokenizer
         if network is None:
-            if tokenizer.settings():
+            if tokenizer.is_pretrained:
                 raise ValueError("A preset needs a tokenizer that `Tokenizer.train` made.")
-            settings = preset_settings(preset or "tiny", self._tiny) | sizes
+            settings = preset_settings(preset or "tiny", self._tiny, sizes)
             network = self._new_network(**settings, dtype=self.dtype_policy)
         elif preset or sizes:
             raise ValueError("Pass either `network`, or a preset and its sizes, but not both.")
@@ -102,11 +102,13 @@ class Task(Trainable):
         """A task is built when it is created."""
 
     def call(self, inputs: Any, training: bool | None = None) -> Tensor:
+        inputs = list(inputs) if isinstance(inputs, tuple) else inputs
+        if training and self._fits_checked_ids:
+            return self._compute(inputs, training)
         valid = [
             ops.all(ops.logical_and(ids >= 0, ids < len(self.tokenizer)))
             for ids in keras.tree.flatten(inputs)
         ]
-        inputs = list(inputs) if isinstance(inputs, tuple) else inputs
         return checked(
             functools.reduce(ops.logical_and, valid),
             self._outside_vocabulary(),

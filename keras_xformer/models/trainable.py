@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -10,7 +10,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_xformer.backend import Tensor, kernels
+from keras_xformer.backend import NAME, Tensor, kernels, layers_of
 from keras_xformer.backend.devices import mean_over_replicas, replicas_in_step, spread_of
 from keras_xformer.data.batching import MAX_BATCH_TOKENS, BatchSize, check_batch_size
 from keras_xformer.layers.arguments import check_sizes
@@ -28,6 +28,9 @@ class Trainable(keras.Model, TextMethods, FineTuning):
     """Keras's training, with a default recipe, and with padding left out of losses and metrics."""
 
     _batch_sizes: ClassVar[tuple[int, int]] = (64, 32)  # From scratch, and from a checkpoint.
+    _fits_checked_ids = False  # If so, a training step need not stop the device to check them.
+    _step_trusts_ids = False  # Whether the compiled step was made then.
+    train_function: Any
 
     def _default_loss(self) -> keras.Loss:
         raise NotImplementedError
@@ -49,6 +52,8 @@ class Trainable(keras.Model, TextMethods, FineTuning):
         for ids in keras.tree.flatten(x):
             if isinstance(ids, np.ndarray):
                 self._check_vocabulary(ids)
+            elif isinstance(ids, TaskDataset):
+                self._check_vocabulary(np.array(ids.highest))
 
     def compile(
         self,
@@ -84,6 +89,14 @@ class Trainable(keras.Model, TextMethods, FineTuning):
         elif learning_rate is not None or gradient_accumulation_steps:
             name = "gradient_accumulation_steps" if learning_rate is None else "learning_rate"
             raise ValueError(f"`{name}` is for the default optimizer. Set yours on its own.")
+        mirrored = NAME == "tensorflow" and spread_of(self).replicas > 1
+        accumulates = getattr(optimizer, "gradient_accumulation_steps", None)
+        if mirrored and (accumulates or self.compute_dtype == "float16"):
+            # The first fails in Keras. For the second, it looks for overflows on one device only.
+            raise ValueError(
+                "On several TensorFlow devices, Keras can neither accumulate gradients nor train "
+                "safely in float16. Use KERAS_BACKEND=jax, or set `devices` to 1."
+            )
         loss = self._default_loss() if loss is None else loss_on_logits(loss)
         if metrics is None and weighted_metrics is None:
             metrics = self._default_metrics()
@@ -101,7 +114,7 @@ class Trainable(keras.Model, TextMethods, FineTuning):
             raise ValueError(
                 f"The weights are {self.variable_dtype}, which {policy} does not keep."
             )
-        for layer in self._flatten_layers():  # Keras has no public way to reach them all.
+        for layer in layers_of(self):
             layer.dtype_policy = policy
         self.__dict__.pop("_compiled_infer", None)
 
@@ -177,7 +190,7 @@ class Trainable(keras.Model, TextMethods, FineTuning):
             self._share(dataset)
         whole = x if isinstance(x, TaskDataset) and steps_per_epoch is None else None
         shuffle = shuffle and not isinstance(x, TaskDataset)  # It has its own order.
-        with contextlib.ExitStack() as open_runs:
+        with self._trusting(isinstance(x, TaskDataset)), contextlib.ExitStack() as open_runs:
             if not isinstance(callbacks, keras.callbacks.CallbackList):
                 given = keras.tree.flatten(callbacks or [])
                 runs = [callback for callback in given if isinstance(callback, TrainingRun)]
@@ -190,11 +203,21 @@ class Trainable(keras.Model, TextMethods, FineTuning):
             more = (validation_data, shuffle, class_weight, sample_weight, initial_epoch)
             return super().fit(*leading, *more, steps_per_epoch, *args, **kwargs)
 
+    @contextlib.contextmanager
+    def _trusting(self, checked: bool) -> Iterator[None]:
+        if checked != self._step_trusts_ids:
+            self._step_trusts_ids, self.train_function = checked, None
+        self._fits_checked_ids = checked
+        try:
+            yield
+        finally:
+            self._fits_checked_ids = False
+
     def make_train_function(self, force: bool = False) -> None:
         before: Any = self.train_function
         super().make_train_function(force)
         if self.train_function is not before:
-            self.train_function: Any = kernels.train_function(self, self.train_function)
+            self.train_function = kernels.train_function(self, self.train_function)
 
     def _share(self, dataset: Any) -> None:
         if isinstance(dataset, TaskDataset):

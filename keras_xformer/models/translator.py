@@ -92,10 +92,8 @@ class Translator(Writer, TranslationMethods):
         for texts, translations in aligned_runs(sources=sources, targets=targets):
             with counting_from(done):
                 rows = self._encode_sources(texts, "Source")
-                self._check_characters(as_texts(translations), "Target")
-                translations = ["" if is_blank(text) else text for text in translations]
-                written = tokenizer.for_targets().encode_batch(translations)
-                self._check_lengths(written, "Target")
+                translations = ["" if is_blank(text) else text for text in as_texts(translations)]
+                written = self._encode(translations, "Target", tokenizer.for_targets())
             for source, target in zip(rows, written, strict=True):
                 blank = any(map(tokenizer.frame.is_blank, (source, target)))
                 yield None if blank else ((source, [tokenizer.start_id, *target[:-1]]), target)

@@ -39,7 +39,7 @@ class Writer(Task, SearchMethods):
         """The tokenizer's special ids, with `search_rules`."""
         tokenizer = self.tokenizer
         rules = SearchRules(tokenizer.end_ids, tokenizer.filler_id)
-        if tokenizer.settings():
+        if tokenizer.is_pretrained:
             rules = rules._replace(banned_ids=())  # As in transformers.
         return rules._replace(**self.search_rules)
 

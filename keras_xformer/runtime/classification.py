@@ -6,6 +6,7 @@ from typing import Any, ClassVar, NamedTuple, TypeAlias
 import numpy as np
 
 from keras_xformer.runtime.methods import Progress, TextMethods, aligned, softmax
+from keras_xformer.runtime.truncation import Truncation, current_truncation, truncating
 from keras_xformer.text.metrics import class_report
 
 Text: TypeAlias = str | Sequence[str]  # A text, or a pair of them.
@@ -97,10 +98,26 @@ class ClassificationMethods(TextMethods):
         for number, part in enumerate(parts, 1):
             if len(part) not in (1, 2):
                 raise ValueError(f"Text {number} must be a string or a pair, but has {len(part)}.")
+        truncation, frame = current_truncation(), self.tokenizer.frame
+        if truncation and any(len(part) == 2 for part in parts):
+            return [self._cut_pair(part, truncation) for part in parts]
         firsts = self._encode(part[0] for part in parts)
         seconds = self._encode(part[1] if len(part) == 2 else "" for part in parts)
         rows = [
-            self.tokenizer.frame.join(first, second) if len(part) == 2 else first
+            frame.join(first, second) if len(part) == 2 else first
             for first, second, part in zip(firsts, seconds, parts, strict=True)
         ]
         return self._check_lengths(rows, "Pair")
+
+    def _cut_pair(self, texts: Iterable[str], truncation: Truncation) -> list[int]:
+        """The longer text gives way first. A pair is counted once."""
+        frame = self.tokenizer.frame
+        with truncating() as own:
+            first, *rest = self._encode(texts)
+        for second in rest:
+            room = len(first) + len(second) + self.max_length - len(frame.join(first, second))
+            own.count += room < len(first) + len(second)
+            first = frame.cut(first, max(room - len(second), room // 2))
+            first = frame.join(first, frame.cut(second, room - len(first)))
+        truncation.count += own.count > 0
+        return first

@@ -42,7 +42,10 @@ class EmbeddingMethods(TextMethods):
         scores: Iterable[float] | None,
         **options: Any,
     ) -> dict[str, float]:
-        """`spearman`, the rank correlation of the pairs' cosines with their true `scores`."""
+        """`spearman`, the rank correlation of the pairs' cosines with their true `scores`.
+
+        Pairs that are blank on a side are left out.
+        """
         if scores is None:
             raise ValueError("Evaluating needs a score for each pair, in a third column.")
         first, second, scores = aligned(first=first, second=second, scores=scores)
@@ -50,4 +53,7 @@ class EmbeddingMethods(TextMethods):
         cosines = (a * b).sum(axis=1)
         if not self.normalize:
             cosines /= np.maximum(np.linalg.norm(a, axis=1) * np.linalg.norm(b, axis=1), 1e-12)
-        return {"spearman": spearman(cosines.tolist(), scores)}
+        kept = [
+            i for i, pair in enumerate(zip(first, second, strict=True)) if all(map(str.strip, pair))
+        ]
+        return {"spearman": spearman(cosines[kept].tolist(), [scores[i] for i in kept])}

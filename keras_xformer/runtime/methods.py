@@ -16,13 +16,17 @@ from numpy.typing import NDArray
 from keras_xformer.data.batching import PADDING, longest_first, pad
 from keras_xformer.data.lines import in_runs
 from keras_xformer.runtime.options import SearchOptions
+from keras_xformer.runtime.truncation import current_truncation
 from keras_xformer.text.tokenizer import Tokenizer, as_texts
 
 Arrays = dict[str, NDArray[Any]]
 Progress = Callable[[int], None] | None
 
 # No token spells more characters than this, so a longer text need not be tokenized to be refused.
-_MAX_CHARACTERS_PER_TOKEN = 64
+_MAX_CHARACTERS_PER_TOKEN, _MAX_CHARACTERS = 64, 4_000_000
+
+# An error about one of several texts: its noun, its number, and what is wrong with it.
+ABOUT_A_TEXT = re.compile(r"(Text|Prompt|Pair|Line|Source|Target) (\d+)( .*)", re.DOTALL)
 
 
 class TextMethods:
@@ -49,15 +53,27 @@ class TextMethods:
         """The most tokens in a text."""
         return self.max_length
 
-    def _encode(self, texts: Iterable[str], noun: str = "Text") -> list[list[int]]:
-        texts = as_texts(texts)
-        self._check_characters(texts, noun)
-        return self._check_lengths(self.tokenizer.encode_batch(texts), noun)
+    @property
+    def _max_characters(self) -> int:
+        return min(self.max_input_length * _MAX_CHARACTERS_PER_TOKEN, _MAX_CHARACTERS)
+
+    def _encode(
+        self, texts: Iterable[str], noun: str = "Text", tokenizer: Tokenizer | None = None
+    ) -> list[list[int]]:
+        texts, tokenizer = as_texts(texts), tokenizer or self.tokenizer
+        if not (truncation := current_truncation()):
+            self._check_characters(texts, noun)
+            return self._check_lengths(tokenizer.encode_batch(texts), noun)
+        most, keeps_end = self._max_characters, noun == "Prompt"
+        rows = tokenizer.encode_batch(x[-most:] if keeps_end else x[:most] for x in texts)
+        pairs = zip(texts, rows, strict=True)
+        truncation.count += sum(len(x) > most or len(y) > self.max_input_length for x, y in pairs)
+        return [tokenizer.frame.cut(row, self.max_input_length, keeps_end) for row in rows]
 
     def _check_characters(self, texts: list[str], noun: str) -> None:
         for number, text in enumerate(texts, 1):
-            if len(text) > self.max_input_length * _MAX_CHARACTERS_PER_TOKEN:
-                raise ValueError(self._too_long(f"{noun} {number}", f"{len(text):,} characters"))
+            if len(text) > (most := self._max_characters):
+                raise ValueError(self._too_long(f"{noun} {number}", f"over {most:,} characters"))
 
     def _check_lengths(self, rows: list[list[int]], noun: str) -> list[list[int]]:
         for number, row in enumerate(rows, 1):
@@ -69,7 +85,8 @@ class TextMethods:
         fixable = self.max_input_length == self.max_length
         return (
             f"{name} has {size}, but the model takes at most {self.max_input_length:,} tokens. "
-            "Split it" + (", or make the model with a larger `max_length`." if fixable else ".")
+            f"Split it, {'make the model with a larger `max_length`, ' * fixable}"
+            "or cut it with `kx.truncating`."
         )
 
     def _checked_ids(self, input_ids: Any) -> NDArray[np.int32]:
@@ -135,14 +152,13 @@ def aligned_runs(**columns: Iterable[Any]) -> Iterator[tuple[list[Any], ...]]:
 
 
 @contextlib.contextmanager
-def counting_from(earlier: int, noun: str | None = None) -> Iterator[None]:
+def counting_from(earlier: int) -> Iterator[None]:
     """Make an error about one of the texts at hand count so many earlier ones too."""
     try:
         yield
     except (TypeError, ValueError) as error:
-        pattern = r"(Text|Prompt|Pair|Line|Source|Target) (\d+)( .*)"
-        if found := re.match(pattern, str(error), re.DOTALL):
-            raise type(error)(f"{noun or found[1]} {earlier + int(found[2])}{found[3]}") from None
+        if found := ABOUT_A_TEXT.match(str(error)):
+            raise type(error)(f"{found[1]} {earlier + int(found[2])}{found[3]}") from None
         raise
 
 

@@ -1,5 +1,6 @@
 """The text methods of a tagger."""
 
+import bisect
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple
@@ -9,10 +10,12 @@ from numpy.typing import NDArray
 
 from keras_xformer.data.spans import OUTSIDE, Span, as_spans
 from keras_xformer.runtime.methods import Progress, TextMethods, aligned, softmax
+from keras_xformer.runtime.truncation import Truncation, current_truncation
 from keras_xformer.text.metrics import entity_report
 from keras_xformer.text.tokenizer import Words, as_texts
 
 MAX_TEXT_LENGTH = 250_000
+PREFIXED_TAG = re.compile("[BIESLU]-.")
 
 # A word is in an entity unless O is this probable. Models overrate O for names that they have not
 # met, and on validation data this gave a better F1 than 0.5.
@@ -40,7 +43,7 @@ class TagScheme(NamedTuple):
     @classmethod
     def of(cls, tags: Sequence[str]) -> "TagScheme":
         """From tags in IOB, BIOES or BILOU form. One without a prefix counts as an I."""
-        parts = [tag.split("-", 1) if re.match("[BIESLU]-.", tag) else ("I", tag) for tag in tags]
+        parts = [tag.split("-", 1) if PREFIXED_TAG.match(tag) else ("I", tag) for tag in tags]
         kinds = list(dict.fromkeys(kind for _, kind in parts if kind != OUTSIDE))
         return cls(
             kinds,
@@ -121,10 +124,22 @@ class TaggingMethods(TextMethods):
         return entity_report(as_spans(texts, entities), found)
 
     def _split(self, texts: list[str]) -> list[Words]:
+        if truncation := current_truncation():
+            return [self._cut_words(text, truncation) for text in texts]
         self._check_characters(texts, "Text")
         split = self.tokenizer.split_words(texts)
         self._check_lengths([words.ids for words in split], "Text")
         return split
+
+    def _cut_words(self, text: str, truncation: Truncation) -> Words:
+        (words,), frame = (
+            self.tokenizer.split_words([text[: self._max_characters]]),
+            self.tokenizer.frame,
+        )
+        ids = frame.cut(words.ids, self.max_input_length)
+        truncation.count += len(text) > self._max_characters or len(ids) < len(words.ids)
+        count = bisect.bisect_left(words.firsts, len(frame.unclosed(ids)))
+        return Words(ids, words.spans[:count], words.firsts[:count])
 
 
 def _find_entities(probabilities: NDArray[Any]) -> Iterator[tuple[int, int, int, float]]:

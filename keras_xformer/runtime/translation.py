@@ -87,5 +87,4 @@ class TranslationMethods(SearchMethods):
 
     def _encode_sources(self, texts: Iterable[str], noun: str = "Text") -> list[list[int]]:
         texts = as_texts(texts)
-        self._check_characters(texts, noun)
         return self._encode(("" if is_blank(text) else self.prefix + text for text in texts), noun)

@@ -24,6 +24,8 @@ class CheckpointTokenizer(Tokenizer):
         target_definition: For a translator whose targets are split otherwise, into the same ids.
     """
 
+    is_pretrained = True
+
     def __init__(
         self,
         definition: str,

@@ -33,6 +33,13 @@ class Frame(NamedTuple):
         """The ids of a pair, from those of its texts."""
         return [*self.unclosed(first), *self.middle, *second[len(self.opening) :]]
 
+    def cut(self, ids: list[int], length: int, keeps_end: bool = False) -> list[int]:
+        """At most so many of the ids of a text, still in their frame."""
+        if (excess := len(ids) - length) <= 0:
+            return ids
+        start = len(self.opening) if keeps_end else max(length - len(self.closing), 0)
+        return ids[:start] + ids[start + excess :]
+
     def is_blank(self, ids: list[int]) -> bool:
         """Whether these are the ids of a text without tokens."""
         return len(ids) <= len(self.opening) + len(self.closing)
@@ -63,6 +70,7 @@ class Tokenizer:
     unknown_id = subwords.UNKNOWN_ID
     frame = Frame((), end_ids, end_ids)
     chat_template: str | None = None
+    is_pretrained = False  # Whether it came with a checkpoint.
 
     def __init__(self, definition: str) -> None:
         self._engine = parse(definition)
@@ -236,5 +244,8 @@ def checked_texts(texts: Iterable[str]) -> Iterator[str]:
         try:
             text.encode()
         except UnicodeEncodeError as error:
-            raise ValueError(f"Text {number} is not valid Unicode: {error.reason}.") from None
+            raise ValueError(
+                f"Text {number} is not valid Unicode at character {error.start + 1}. It is "
+                "damaged, or was read in the wrong `encoding`."
+            ) from None
         yield text

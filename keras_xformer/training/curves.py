@@ -1,11 +1,12 @@
 """What a run has measured so far, as a table, for TensorBoard, and as a picture."""
 
 import csv
-import shutil
+import secrets
 from pathlib import Path
 from typing import Any
 
 from keras_xformer.data.output import staged
+from keras_xformer.data.run_files import CURVES, EVENTS_FOLDER, EVENTS_SUFFIX, HISTORY, event_files
 
 Epochs = list[dict[str, float]]  # Keras's logs, with each one's `epoch` and `step`.
 Losses = list[tuple[int, float]]  # Steps, and the mean training loss since the one before.
@@ -17,8 +18,11 @@ class Curves:
     def __init__(self, folder: Path, epochs: Epochs, losses: Losses) -> None:
         from tensorboardX import SummaryWriter
 
-        shutil.rmtree(folder / "tensorboard", ignore_errors=True)
-        self._folder, self._writer = folder, SummaryWriter(str(folder / "tensorboard"))
+        earlier, self._folder = event_files(folder), folder
+        suffix = f".{secrets.token_hex(4)}{EVENTS_SUFFIX}"
+        self._writer = SummaryWriter(str(folder / EVENTS_FOLDER), filename_suffix=suffix)
+        for path in earlier:
+            path.unlink()
         for step, loss in losses:
             self.add_loss(step, loss)
         for logs in epochs:
@@ -32,11 +36,11 @@ class Curves:
         """The last of `epochs` is new."""
         self._add_scalars(epochs[-1])
         self._writer.flush()
-        with staged(self._folder / "history.csv") as draft, draft.open("w", newline="") as file:
+        with staged(self._folder / HISTORY) as draft, draft.open("w", newline="") as file:
             table = csv.DictWriter(file, _names(epochs))
             table.writeheader()
             table.writerows(epochs)
-        with staged(self._folder / "curves.png") as draft:
+        with staged(self._folder / CURVES) as draft:
             _figure(epochs, losses).savefig(draft)
 
     def close(self) -> None:

@@ -30,6 +30,8 @@ class TaskDataset(keras.utils.PyDataset):
         num_examples: How many examples it has.
         num_dropped: How many were left out for being blank.
         checksum: Of the examples' ids and labels.
+        highest: The highest of the ids.
+        size: How much a batch holds.
         steps: The batches in a whole epoch.
         order: The number that stands for this epoch's shuffling.
         spread: The devices that share each batch. A task's `fit` and `evaluate` set it.
@@ -38,10 +40,12 @@ class TaskDataset(keras.utils.PyDataset):
     num_examples: int
     num_dropped = 0
     checksum: int
+    highest = 0
     steps: int
 
-    def __init__(self, seed: int | None) -> None:
+    def __init__(self, size: BatchSize, seed: int | None) -> None:
         super().__init__()
+        self.size = size
         # NumPy's global generator is the one that `keras.utils.set_random_seed` sets.
         self.seed = int(np.random.randint(2**31 - 1)) if seed is None else seed
         self.spread = Spread()
@@ -96,7 +100,7 @@ class Batches(TaskDataset):
         seed: int | None,
         padding: Sequence[int],
     ) -> None:
-        super().__init__(seed)
+        super().__init__(size, seed)
         self._padding = padding
         self._buckets: dict[int, ScratchArray] = {}
         self._longest: dict[int, NDArray[np.int_]] = {}  # Of each list.
@@ -124,6 +128,8 @@ class Batches(TaskDataset):
                 else np.array(column)
                 for column in zip(*group, strict=True)
             ]
+            inputs = columns[: len(list(_fields(self._form[0])))]
+            self.highest = max(self.highest, *(int(column.max()) for column in inputs))
             dtype = np.dtype([("", column.dtype, column.shape[1:]) for column in columns])
             self._buckets.setdefault(room, ScratchArray(dtype)).extend(
                 np.rec.fromarrays(columns, dtype)
@@ -186,12 +192,13 @@ class Windows(TaskDataset):
         steps: int | None,
         seed: int | None,
     ) -> None:
-        super().__init__(seed)
+        super().__init__(size, seed)
         if steps is not None and steps < 1:
             raise ValueError(f"`steps` must be positive, but is {steps}.")
         self._ids = ScratchArray(np.int32)
         for run in runs:
             self._ids.extend(run)
+            self.highest = max([self.highest, *run])
         if len(self._ids) < 2:
             raise ValueError("There is no text to learn from.")
         self.checksum = self._ids.checksum

@@ -10,13 +10,8 @@ class Interrupts:
 
     def __init__(self) -> None:
         self.is_holding = False
+        self.pending = 0  # The number of a signal that is waiting.
         self._handlers: dict[int, Any] = {}
-        self._pending: int | None = None
-
-    @property
-    def is_pending(self) -> bool:
-        """Whether a signal is waiting."""
-        return self._pending is not None
 
     def hold(self) -> None:
         """From now on. Only the main thread gets signals."""
@@ -32,15 +27,16 @@ class Interrupts:
         while self._handlers:
             signal.signal(*self._handlers.popitem())
 
-    def deliver(self) -> None:
-        """Let a waiting signal do what it would have done."""
-        number, self._pending = self._pending, None
-        if number is not None:
+    def deliver(self, number: int) -> None:
+        """Let this signal, unless it is 0, do what it would have done."""
+        if number:
+            self.pending = 0
             self.release()
             signal.raise_signal(number)
             self.hold()  # The program's own handler chose to go on.
 
     def _note(self, number: int, frame: object) -> None:
-        is_second, self._pending = self.is_pending, number
-        if is_second:
-            self.deliver()
+        if self.pending:
+            self.deliver(number)
+        else:
+            self.pending = number

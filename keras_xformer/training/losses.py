@@ -5,9 +5,11 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_xformer.backend import Tensor, kernels, register
+from keras_xformer.backend import IMPOSSIBLE, Tensor, kernels, register
+from keras_xformer.backend.devices import over_whole_batch
 
 UNSCORED = -1.0  # The target of a pair that is a match but has no score.
+_LEFT_OUT = -2.0  # That of a pair with no weight, which is no rival to the others either.
 
 
 @register
@@ -67,12 +69,21 @@ class PairLoss(keras.losses.Loss):
         super().__init__(name=name, dtype="float32")
         self.scale = scale
 
+    def __call__(self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor = None) -> Tensor:
+        if sample_weight is not None:
+            counts = ops.reshape(sample_weight, (-1,)) > 0
+            y_true = ops.where(counts, ops.cast(ops.reshape(y_true, (-1,)), "float32"), _LEFT_OUT)
+        return super().__call__(y_true, y_pred, sample_weight)
+
     def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
-        first, second = y_pred[:, 0], y_pred[:, 1]
+        return over_whole_batch(self._each, ops.reshape(y_true, (-1,)), y_pred)
+
+    def _each(self, scores: Tensor, vectors: Tensor) -> Tensor:
+        first, second = vectors[:, 0], vectors[:, 1]
         cosines = ops.sum(first * second, axis=1)
         logits = self.scale * ops.matmul(first, ops.transpose(second))
-        rivals = (ops.logsumexp(logits, axis=0) + ops.logsumexp(logits, axis=1)) / 2
-        scores = ops.reshape(y_true, (-1,))
+        absent = ops.cast(ops.equal(scores, _LEFT_OUT), "float32") * IMPOSSIBLE
+        rivals = sum(ops.logsumexp(x + absent, axis=1) for x in (logits, ops.transpose(logits))) / 2
         return ops.where(scores < 0, rivals - self.scale * cosines, ops.square(cosines - scores))
 
     def get_config(self) -> dict[str, Any]:
@@ -81,7 +92,7 @@ class PairLoss(keras.losses.Loss):
 
 def crossentropy(labels: Tensor, logits: Tensor, label_smoothing: float = 0.0) -> Tensor:
     """For each label, in float32. Its gradient is written out, to keep no copies of the logits."""
-    compute = kernels.crossentropy if kernels.is_unfused() else _fused_crossentropy
+    compute = _fused_crossentropy if kernels.is_compiled() else kernels.crossentropy
     rows, flat_labels = ops.reshape(logits, (-1, logits.shape[-1])), ops.reshape(labels, (-1,))
     losses = compute(ops.cast(flat_labels, "int32"), rows, label_smoothing)
     return ops.reshape(losses, ops.shape(logits)[:-1])
@@ -100,8 +111,7 @@ def _fused_crossentropy(labels: Tensor, logits: Tensor, smoothing: float) -> Ten
         x = ops.cast(given, "float32")
         log_sum = ops.logsumexp(x, axis=1, keepdims=True)
 
-        def gradient(*arguments: Tensor, upstream: Tensor | None = None) -> Tensor:
-            upstream = arguments[0] if upstream is None else upstream  # As the backend passes it.
+        def gradient(upstream: Tensor) -> Tensor:
             errors = ops.exp(ops.cast(given, "float32") - log_sum) - targets()
             return ops.cast(errors * ops.expand_dims(upstream, 1), given.dtype)
 

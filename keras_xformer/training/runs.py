@@ -14,17 +14,17 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_xformer.backend.devices import from_chief, is_chief, scope_of
+from keras_xformer.backend import layers_of
+from keras_xformer.backend.devices import from_chief, highest_of_all, in_cluster, is_chief, scope_of
 from keras_xformer.data.output import check_output
+from keras_xformer.data.run_files import BEST_MODEL, CHECKPOINT, EPOCH_WEIGHTS
 from keras_xformer.training.curves import Curves, Epochs, Losses
 from keras_xformer.training.datasets import TaskDataset
 from keras_xformer.training.interrupts import Interrupts
+from keras_xformer.training.precision import computing_in_float32
 from keras_xformer.training.recipe import inner_optimizer, plan_schedule
 from keras_xformer.training.selection import best_epoch
 from keras_xformer.training.snapshots import Snapshot
-
-CHECKPOINT = "checkpoint.npz"
-BEST_MODEL = "best.keras"
 
 _STEPS_PER_LOSS = 100
 
@@ -126,7 +126,7 @@ class TrainingRun(keras.callbacks.Callback):
     def remove_checkpoints(self) -> None:
         """Once the finished model is saved. The logs and the best model stay."""
         if is_chief():
-            for path in (self.folder / CHECKPOINT, *self.folder.glob("epoch-*.npz")):
+            for path in (self.folder / CHECKPOINT, *self.folder.glob(EPOCH_WEIGHTS)):
                 path.unlink(missing_ok=True)
 
     def _settings(self, epochs: int) -> dict[str, Any]:
@@ -134,11 +134,12 @@ class TrainingRun(keras.callbacks.Callback):
         shapes = json.dumps([[[*x.shape], x.trainable] for x in model.weights])
         return {
             "data": [self._dataset.num_examples, self._dataset.checksum],
-            "vocabulary": hashlib.sha256(model.tokenizer.to_json().encode()).hexdigest(),
+            "vocabulary": hashlib.sha256(json.dumps(model.tokenizer.pieces).encode()).hexdigest(),
             "network": hashlib.sha256(shapes.encode()).hexdigest(),
-            "batch size": [self._dataset.steps, optimizer.gradient_accumulation_steps],
-            "number of epochs": epochs,
-            "optimizer or precision": type(model.optimizer).__name__,
+            "batch size": [*self._dataset.size, optimizer.gradient_accumulation_steps],
+            "number of epochs or steps": [epochs, self._dataset.steps],
+            "dropout": [x.rate for x in layers_of(model) if isinstance(x, keras.layers.Dropout)],
+            "optimizer or precision": [type(model.optimizer).__name__, model.dtype_policy.name],
             "learning rate": getattr(getattr(optimizer, "schedule", None), "peak", None),
             "patience or averaging": [self.patience, self.average, self.monitor],
         }
@@ -191,10 +192,12 @@ class TrainingRun(keras.callbacks.Callback):
         progress.step = self.first_step + batch
         if progress.step % _STEPS_PER_LOSS == 0:
             self._note_loss()
-        is_due = time.monotonic() - self._saved_at >= 60 * self.save_minutes
-        if is_due or self._interrupts.is_pending:
+        # Processes must stop at the same step, and asking them all is too slow for every one.
+        can_stop = not in_cluster() or progress.step % _STEPS_PER_LOSS == 0
+        signal = highest_of_all(self._interrupts.pending) if can_stop else 0
+        if signal or time.monotonic() - self._saved_at >= 60 * self.save_minutes:
             self._save()
-            self._interrupts.deliver()
+            self._interrupts.deliver(signal)
 
     def _note_loss(self) -> None:
         (mean,) = (metric for metric in self.model.metrics if metric.name == "loss")
@@ -217,19 +220,20 @@ class TrainingRun(keras.callbacks.Callback):
         )
         self.model.stop_training = progress.stopped
         if best == number:
-            self.model.save(self.folder / BEST_MODEL)
+            with computing_in_float32(self.model):
+                self.model.save(self.folder / BEST_MODEL)
         if self._curves:
             if self.patience or self.average > 1:
                 Snapshot.of(self.model.trainable_weights).write(self._weights_of(number))
             self._save()
             self._curves.add_epoch(progress.epochs, progress.losses)
             wanted = {*self._up_to(number), *self._final_paths()}
-            for path in set(self.folder.glob("epoch-*.npz")) - wanted:
+            for path in set(self.folder.glob(EPOCH_WEIGHTS)) - wanted:
                 path.unlink()
-        self._interrupts.deliver()
+        self._interrupts.deliver(highest_of_all(self._interrupts.pending))
 
     def _weights_of(self, epoch: int) -> Path:
-        return self.folder / f"epoch-{epoch}.npz"
+        return self.folder / EPOCH_WEIGHTS.replace("*", str(epoch))
 
     def _up_to(self, last: int) -> list[Path]:
         numbers = [int(logs["epoch"]) for logs in self._progress.epochs if logs["epoch"] <= last]

@@ -1,5 +1,7 @@
 """Which of a run's epochs is the best, and when to give up on a better one."""
 
+import math
+
 from keras_xformer.training.curves import Epochs
 
 # In the order in which they are preferred.
@@ -13,5 +15,6 @@ def best_epoch(epochs: Epochs, monitor: str | None) -> int | None:
         raise ValueError(f"`monitor` is {monitor!r}, but the logs hold {', '.join(sorted(names))}.")
     name = monitor or next(filter(names.__contains__, _MEASURES), "")
     sign = 1 if name.endswith(("loss", "perplexity", "error")) else -1
-    ranked = [(sign * logs[name], int(logs["epoch"])) for logs in epochs if name in logs]
+    measured = (logs for logs in epochs if math.isfinite(logs.get(name, math.nan)))
+    ranked = [(sign * logs[name], int(logs["epoch"])) for logs in measured]
     return min(ranked)[1] if ranked else None

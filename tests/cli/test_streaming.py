@@ -1,8 +1,10 @@
-"""`predict` answers as its input comes."""
+"""`predict` answers as its input comes, with one line for each line."""
 
+import json
 import subprocess
 import sys
 
+import pytest
 from support import TESTS, run
 
 import keras_xformer as kx
@@ -33,3 +35,46 @@ def test_equal_lines_in_different_parts_are_sampled_apart():
     options = ["--batch-size", 1, "--temperature", 1000, "--seed", 0, "--min-new-tokens", 9]
     result = run("-m", "keras_xformer", "predict", WRITER, *options, stdin="cat\n" * 6)
     assert len(set(result.stdout.splitlines())) == 6
+
+
+PREDICT = [sys.executable, "-m", "keras_xformer", "predict"]
+ODD_LINES = [b"", b"\t ", b"a\x00b\x07", b"\x1b[1m", "a\u2028b\x85c\x0b\x0c".encode(), b"a\rb"]
+ODD_LINES += ["\ufeff\N{CAT}é".encode(), b"</s><pad>", b'{"a": "\\', b"red cat"]
+
+
+@pytest.mark.parametrize(
+    "name", ["translator", "tagger", "classifier", "language_model", "sentence_encoder"]
+)
+def test_one_line_for_each_line_whatever_it_holds(name):
+    lines = [*ODD_LINES, b"bad \xff\xfe", b"cat" * 2_000_000, *ODD_LINES]
+    command, given = [*PREDICT, TESTS / f"golden/1/{name}.onnx"], b"\n".join(lines)
+    text, as_json = (
+        subprocess.run([*command, *more], input=given, capture_output=True)
+        for more in ([], ["--json"])
+    )
+    results = text.stdout.decode().splitlines()
+    assert (len(results), text.returncode) == (22, 1)
+    assert results[:10] == results[12:] or name == "sentence_encoder"  # Its last digits vary.
+    values = [json.loads(line) for line in as_json.stdout.splitlines()]
+    faults = [f"Error: {value['error']}" for value in values if "error" in value]
+    assert [fault[:15] for fault in faults] == ["Error: Line 11 ", "Error: Line 12 "]
+    assert text.stderr.decode().splitlines() == faults
+
+
+def test_truncation_is_asked_for_and_counted():
+    lines = "\n".join(["red cat", "cat " * 2000, "dog " * 100_000])
+    options = ["--truncate", "--max-new-tokens", 2]
+    result = run("-m", "keras_xformer", "predict", TRANSLATOR, *options, stdin=lines)
+    assert (result.returncode, result.stderr) == (0, "Texts cut to the model's length: 2.\n")
+    assert [bool(line) for line in result.stdout.splitlines()] == [True] * 3
+
+
+def test_a_closed_pipe_ends_it_quietly(tmp_path):
+    (tmp_path / "input").write_text("red cat\n" * 100_000)
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(
+        [*PREDICT, TRANSLATOR, "--input", tmp_path / "input"], **pipes
+    ) as process:
+        assert process.stdout.readline() == b"rot Katze\n"
+        process.stdout.close()
+        assert process.stderr.read() == b""

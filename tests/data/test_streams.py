@@ -8,12 +8,12 @@ from hypothesis import strategies as st
 
 from keras_xformer.data import streams
 from keras_xformer.data.batching import longest_first
-from keras_xformer.data.streams import line_blocks
+from keras_xformer.data.streams import text_blocks
 
 
 def read(data, encoding=None):
     file = io.BufferedReader(io.BytesIO(data))
-    return [line for block in line_blocks(file, "The input", encoding) for line in block]
+    return "".join(text_blocks(file, "The input", encoding)).removesuffix("\n").split("\n")
 
 
 @given(

@@ -38,6 +38,8 @@ def conll(line, scheme="IOB2", top="", gap="\n\n"):
         conll("{token}  {tag}").replace("\n", "\r\n") + "\r\n\r\n",
         conll("{token}\t{tag}", gap="\n\t\n"),
         conll("{token}\t{tag}", top="Token\tTag\n"),
+        conll("{tag};NN;{token}", top="My names;;\n\nLabel;POS;Word\n", gap="\n;;\n"),
+        conll('"{token}","{tag}"', gap='\n"",""\n'),
         conll("{token} {tag}", top="# id = 1\n# text = O Ann\n", gap="\n\n# a comment\n"),
         conll("{token} NN B-NP {tag}", top="-DOCSTART- -X- -X- O\n\n"),
         conll(
@@ -92,6 +94,8 @@ CLASSES = (["a, b", "c\nd", "e", "f"], ["x", "y", "x", "y"])
         'text,source,answer,label\n"a, b",s,t,x\n"c\nd",s,t,y\ne,s,t,x\nf,s,t,y',
         'Review Text,Rating\n"a, b",x\n"c\nd",y\ne,x\nf,y',
         'frage,art\n"a, b",x\n"c\nd",y\ne,x\nf,y',
+        'text,label\r"a, b",x\r"c\nd",y\re,x\rf,y',
+        'sep=;\na, b; x\n "c\nd"; y\ne; x\nf; y',
         'text\tlabel\r\na, b\tx\r\n"c\nd"\ty\r\ne\tx\r\nf\ty',
     ],
 )
@@ -153,6 +157,9 @@ def test_scored_pairs(tmp_path, text):
         (kx.read_classes, "a", 'text,label\na,x\n"Hi" he said,x\n', "line 3, has a stray"),
         (kx.read_scored_pairs, "a", "question1,question2,same\na,b,1\nc,d,0", "under 'same'"),
         (kx.read_classes, "a", "text,label\na,x\nb,\n", "line 3, has no label"),
+        (kx.read_scored_pairs, "a", "It is.,So it is.,n/a\nc,d,1", "line 1, has the score 'n/a'"),
+        (kx.read_scored_pairs, "a", "sentence2,score\nb,1\nd,2", "no columns named text1 and"),
+        (kx.read_classes, "a.json", '[\n{"text": "a", "label": "b"}\n]', "no array around"),
         (kx.read_scored_pairs, "a", "a,b,1\nc,d,high\n", "line 2, has the score 'high'"),
     ],
 )

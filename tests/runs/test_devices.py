@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from support import run, word_pairs
+from support import run, run_code, word_pairs
 
 import keras_xformer as kx
 
@@ -72,3 +72,23 @@ def test_two_devices_and_two_processes_on_jax(train):
     assert not list(worker.iterdir())
     # The last batch has one row, which the second process repeats with no weight.
     assert [x.stdout.splitlines()[-1] for x in (first, second)] == ["rows 0 1 2 3", "rows 0 4 5 6"]
+
+
+def test_pairs_meet_the_rivals_on_other_devices_and_unsafe_recipes_are_refused():
+    code = """
+        import keras, pytest, keras_xformer as kx
+        from support import SMALL, tokenizer, word_pairs
+
+        def loss(**options):
+            keras.utils.set_random_seed(0)
+            model = kx.SentenceEncoder(tokenizer(), **SMALL)
+            model.compile(**options)
+            return model.evaluate(model.dataset(*word_pairs(7)), verbose=0)
+
+        with kx.distributed(2):
+            two = loss()
+            with pytest.raises(ValueError, match="KERAS_BACKEND=jax"):
+                loss(gradient_accumulation_steps=2)
+        assert two == pytest.approx(loss(), abs=1e-5)
+    """
+    run_code(code)

@@ -8,6 +8,8 @@ import pytest
 from support import small_translator, word_pairs
 
 import keras_xformer as kx
+from keras_xformer.cli import main
+from keras_xformer.cli.fitting import _Report
 
 PAIRS = word_pairs(24)
 
@@ -80,3 +82,43 @@ def test_a_saved_model_goes_on_as_if_it_had_not_stopped(tmp_path):
     fit(whole, keras.callbacks.LambdaCallback(on_epoch_end=halfway), epochs=4)
     resumed = fit(kx.load(tmp_path / "half.keras"), epochs=4, initial_epoch=2)
     np.testing.assert_equal(resumed.get_weights(), whole.get_weights())
+
+
+@pytest.mark.parametrize("precision", ["bfloat16", "float16"])
+def test_the_command_keeps_other_files_and_saves_float32(tmp_path, monkeypatch, capsys, precision):
+    def train(more=""):
+        line = "train translate --data a.tsv --validation a.tsv --output m.keras --epochs 2 "
+        main((line + f"--num-layers 1 --width 8 --precision {precision} {more}").split())
+
+    def refused(more, message):
+        with pytest.raises(SystemExit):
+            train(more)
+        assert message in capsys.readouterr().err
+
+    def interrupt(self, epoch, logs=None, begin=_Report.on_epoch_begin):
+        begin(self, epoch)
+        if epoch:
+            raise KeyboardInterrupt
+
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "a.tsv").write_text("red cat\trot Katze\nbig dog\tdick Hund")
+    mine = tmp_path / "m.run/tensorboard/events.out.tfevents.1"
+    if precision == "bfloat16":
+        mine.parent.mkdir(parents=True)
+        mine.write_text("mine")
+        refused("", "is not a run's")
+        mine.rename("aside")
+        mine.parent.rmdir()
+        with monkeypatch.context() as patch:
+            patch.setattr(_Report, "on_epoch_begin", interrupt)
+            refused("", "--resume")
+        (tmp_path / "aside").rename(mine)
+        refused("--resume --dropout 0.3", "another dropout")
+    train()
+    assert f"{precision}, oneDNN" in capsys.readouterr().err
+    for name in ("m.keras", "m.run/best.keras"):
+        assert kx.load(name).network.embedding.compute_dtype == "float32"
+    if precision == "bfloat16":
+        assert mine.read_text() == "mine"
+        assert (tmp_path / "m.run/stopped/checkpoint.npz").exists()
+        refused("--resume --seed 1", "had other options")

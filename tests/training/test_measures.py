@@ -104,3 +104,8 @@ def test_a_keras_crossentropy_by_name_reads_logits(name):
     pair, labels = [np.array([[5, 2]]), np.array([[1, 6]])], np.array([[6, 2]])
     expected = value(kx.TokenCrossentropy()(labels, model(pair)))
     assert model.test_on_batch(pair, labels) == pytest.approx([expected] * 2, rel=1e-5)
+
+
+def test_a_negative_label_can_stand_for_padding():
+    loss = kx.TokenCrossentropy(pad_id=-100)(np.array([[3, -100]]), np.zeros((1, 2, 10), "float32"))
+    assert float(array(loss)) == pytest.approx(np.log(10))

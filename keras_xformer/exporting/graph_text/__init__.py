@@ -13,7 +13,7 @@ __all__ = ["GraphTokenizer", "NotReproducibleError", "graph_tokenizer"]
 
 def graph_tokenizer(tokenizer: Tokenizer, task: str) -> GraphTokenizer:
     """The operators for what this task asks of its tokenizer, or `NotReproducibleError`."""
-    if tokenizer.settings() is None:
+    if not tokenizer.is_pretrained:
         return GraphBytePairs(tokenizer)
     fields = json.loads(tokenizer.to_json())
     kind = fields["model"]["type"]
