@@ -1,29 +1,97 @@
-"""The Python snippets of each page run, in order, and its links lead somewhere."""
+"""The snippets of each page run, in order, and its links lead somewhere."""
 
+import io
+import json
+import os
 import re
+import shlex
 import shutil
+import subprocess
+import sys
+from pathlib import Path
 
+import keras
 import pytest
-from support import ROOT
+from support import ROOT, TESTS, task_files, word_pairs
+
+from keras_xformer.cli import main
+
+pytestmark = pytest.mark.filterwarnings("ignore:Limiting|Your input ran out")
 
 STAND_INS = {
     "google-t5/t5-small": "t5",
     "sentence-transformers/all-MiniLM-L6-v2": "bert",
+    "distilbert/distilroberta-base": "roberta",
     "HuggingFaceTB/SmolLM2-135M-Instruct": "llama",
 }
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
+RESULTS = {}  # The files that a command wrote, for other pages that have the same command.
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    """The files that the pages name, and training cut to two steps."""
+    monkeypatch.chdir(task_files(tmp_path, 8))
+    sources, targets = word_pairs(8)
+    reply = [{"role": "user", "content": "red"}, {"role": "assistant", "content": "rot"}]
+    files = {
+        ("train.en", "test.en"): "\n".join(sources),
+        ("train.de", "test.de"): "\n".join(targets),
+        ("pairs.tsv", "held-out.tsv"): "\n".join(map("\t".join, zip(sources, targets, strict=True))),
+        ("train.conll", "test.conll"): "We O\nlike O\nParis B-LOC\n\nNASA B-ORG\n",
+        ("plays.txt", "held-out.txt"): "ROMEO: The cat got fat.\n" * 9,
+        ("chats.jsonl",): json.dumps({"messages": reply}),
+    }
+    for names, text in files.items():
+        for name in names:
+            Path(name).write_text(text, encoding="utf-8")
+    for name in ("train.csv", "test.csv"):
+        shutil.copy("classes.csv", name)
+    for name in ("pairs.csv", "held-out.csv"):
+        shutil.copy("scored.csv", name)
+    for suffix in ("keras", "onnx"):
+        shutil.copy(TESTS / f"golden/1/translator.{suffix}", f"en-de.{suffix}")
+    shutil.copytree(ROOT / "export", "export", ignore=shutil.ignore_patterns("node_modules"))
+    keras.config.set_max_epochs(1)
+    keras.config.set_max_steps_per_epoch(2)
+    yield
+    keras.config.set_max_epochs(None)
+    keras.config.set_max_steps_per_epoch(None)
+
+
+def run_line(line, monkeypatch):
+    """Our own command runs in this process, which has loaded Keras already."""
+    if line.startswith("python3 -m venv"):
+        return  # `.ci/run` runs these two, and one of them started this test.
+    if not (found := re.fullmatch(r"(?:echo (.*) \| )?keras-xformer (.*)", line)):
+        if shutil.which("npm") or "export/web" not in line:
+            path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+            subprocess.run(["bash", "-ec", line], check=True, env=os.environ | {"PATH": path})
+    elif line in RESULTS:
+        shutil.copy(RESULTS[line], ".")
+    else:
+        typed = io.BytesIO(shlex.split(found[1] or "Hello")[0].encode() + b"\n")
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BufferedReader(typed)))
+        main(arguments := shlex.split(found[2]))
+        if arguments[0] == "export" or "--resume" not in line and arguments[0] == "train":
+            RESULTS[line] = Path(arguments[-1]).resolve()
+
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_page(page, tmp_path, monkeypatch):
+def test_page(page, monkeypatch):
     text = page.read_text(encoding="utf-8")
     for link in re.findall(r"\]\((?!https?:)([^)#]+)", text):
         assert (page.parent / link).exists(), link
-    monkeypatch.chdir(tmp_path)
+    blocks, names = re.findall(r"```(python|sh)\n(.*?)```", text, re.DOTALL), {"__name__": "page"}
     for name, family in STAND_INS.items():
-        if f'("{name}"' in text:  # A folder of that name goes before the Hub.
+        if any(name in code for _, code in blocks):  # A folder of that name goes before the Hub.
             from checkpoints import checkpoint
 
             shutil.copytree(checkpoint(family)[0], name)
-    exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), {"__name__": "snippets"})
+    for language, code in blocks:
+        if language == "python":
+            exec(code, names)
+        for line in code.splitlines() * (language == "sh"):
+            run_line(line, monkeypatch)
