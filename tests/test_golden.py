@@ -1,7 +1,9 @@
 """Files written at each format version still open and give their answers."""
 
+import shutil
+
 import pytest
-from support import TESTS
+from support import SMALL, TESTS, word_pairs
 
 import keras_xformer as kx
 
@@ -51,3 +53,31 @@ def test_checkpoints_of_version_2(suffix):
         bart = kx.load(TESTS / "golden/2/bart.keras")
         ((_, score),) = bart.translate(["cat"], max_new_tokens=5, return_scores=True)
         assert score == pytest.approx(-1.989895, abs=1e-4)
+
+
+ANSWERS = [
+    ("rot Katze", pytest.approx(-0.390213, abs=1e-3)),
+    ("groß Hund", pytest.approx(-0.430707, abs=1e-3)),
+]
+
+
+@pytest.mark.parametrize("suffix", [".keras", ".onnx", ""])
+def test_a_translator_of_version_2(suffix):
+    model = kx.load(TESTS / f"golden/2/translator{suffix}")
+    assert model.translate(["red cat", "big dog"], return_scores=True) == ANSWERS
+    if not suffix:
+        texts = model.engine.saved_model.serve(["red cat"])["text"]
+        assert texts.numpy().tolist() == [b"rot Katze"]
+
+
+def test_a_run_of_version_2_resumes(tmp_path):
+    """It was stopped four steps before it became that translator."""
+    shutil.copy(TESTS / "golden/2/checkpoint.npz", tmp_path)
+    tokenizer = kx.Tokenizer.load(TESTS / "golden/2/tokenizer.json")
+    sizes = SMALL | {"width": 16, "intermediate_dim": 16, "dropout": 0.1}
+    model = kx.Translator(tokenizer, **sizes, search_options={"num_beams": 2})
+    model.compile(learning_rate=0.02)
+    run = kx.TrainingRun(tmp_path, resume=True)
+    model.fit(model.dataset(*word_pairs(800), 32), epochs=8, callbacks=[run], verbose=0)
+    assert (model.history.epoch, model.optimizer.iterations.numpy()) == ([7], 200)
+    assert model.translate(["red cat", "big dog"], return_scores=True) == ANSWERS
