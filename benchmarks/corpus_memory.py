@@ -3,7 +3,7 @@
     python benchmarks/corpus_memory.py PAIRS.tsv
 
 Each run reads the corpus, learns its vocabulary, tokenizes all of it, and trains until it is
-interrupted after some seconds. With `--whole`, it trains for an epoch. It needs Linux.
+stopped after some seconds. With `--whole`, it trains for an epoch. It needs Linux.
 """
 
 import argparse
@@ -32,8 +32,8 @@ for copies in (1, 10):
         print(process.stderr.readline().decode().strip(), f"({time.monotonic() - began:.0f} s)")
         if not arguments.whole:
             time.sleep(arguments.seconds)
-            process.send_signal(signal.SIGINT)
+            process.send_signal(signal.SIGTERM)
         _, status, usage = os.wait4(process.pid, 0)
-        if os.waitstatus_to_exitcode(status) != (0 if arguments.whole else 130):
+        if os.waitstatus_to_exitcode(status) != (0 if arguments.whole else -signal.SIGTERM):
             sys.exit(process.stderr.read().decode())
         print(f"Peak: {usage.ru_maxrss / 1000:,.0f} MB", flush=True)

@@ -25,7 +25,7 @@ def signature(name, function):
 
 def is_ours(member):
     function = getattr(member, "fget", member)
-    return getattr(function, "__module__", "").startswith("keras_xformer")
+    return str(getattr(function, "__module__", "")).startswith("keras_xformer")
 
 
 def python_lines():

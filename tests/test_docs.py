@@ -39,7 +39,9 @@ def folder(tmp_path, monkeypatch):
     files = {
         ("train.en", "test.en"): "\n".join(sources),
         ("train.de", "test.de"): "\n".join(targets),
-        ("pairs.tsv", "held-out.tsv"): "\n".join(map("\t".join, zip(sources, targets, strict=True))),
+        ("pairs.tsv", "held-out.tsv"): "\n".join(
+            map("\t".join, zip(sources, targets, strict=True))
+        ),
         ("train.conll", "test.conll"): "We O\nlike O\nParis B-LOC\n\nNASA B-ORG\n",
         ("plays.txt", "held-out.txt"): "ROMEO: The cat got fat.\n" * 9,
         ("chats.jsonl",): json.dumps({"messages": reply}),
@@ -75,7 +77,7 @@ def run_line(line, monkeypatch):
         typed = io.BytesIO(shlex.split(found[1] or "Hello")[0].encode() + b"\n")
         monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BufferedReader(typed)))
         main(arguments := shlex.split(found[2]))
-        if arguments[0] == "export" or "--resume" not in line and arguments[0] == "train":
+        if arguments[0] in ("train", "export") and Path(arguments[-1]).is_file():
             RESULTS[line] = Path(arguments[-1]).resolve()
 
 

@@ -101,6 +101,8 @@ def read_data(
     if data and not (source or target):
         return task.read(data, columns.split(",") if columns else None, encoding, **form)
     if task.name == "translate" and source and target and not data:
+        if columns:
+            raise ValueError("`columns` goes with `data`. Two files of lines have none.")
         return stream_parallel(source, target, encoding)
     either = "either --source and --target, or " if task.name == "translate" else ""
     raise click.UsageError(f"Give {either}--data.", click.get_current_context())

@@ -55,6 +55,10 @@ class TaskCommands:
         """What `score` takes, where `read` only streams."""
         return data
 
+    def count_blank(self, data: Data) -> int:
+        """The examples that `score` leaves out."""
+        return sum(not (a.strip() and b.strip()) for a, b in zip(*data[:2], strict=True))
+
     def scores(self, data: Data) -> list[Any]:
         """The callbacks that score held-out data after each epoch."""
         return [kx.TaskScores(*data)]
@@ -120,6 +124,9 @@ class Tag(TaskCommands):
     def texts(self, data: Data) -> Iterable[str]:
         return list(data[0])
 
+    def count_blank(self, data: Data) -> int:
+        return 0
+
     def head(self, data: Data) -> dict[str, Any]:
         return {"labels": {span.label for row in data[1] for span in row}}
 
@@ -161,6 +168,11 @@ class Classify(TaskCommands):
 
     def texts(self, data: Data) -> Iterable[str]:
         return (text if isinstance(text, str) else " ".join(text) for text in data[0])
+
+    def count_blank(self, data: Data) -> int:
+        from keras_xformer.runtime.classification import has_blank_side
+
+        return sum(map(has_blank_side, data[0]))
 
     def head(self, data: Data) -> dict[str, Any]:
         multi_label = isinstance(data[1][0], list)
@@ -219,6 +231,9 @@ class Generate(TaskCommands):
 
     def in_memory(self, data: Data) -> Data:
         return (["".join(x.blocks()) if isinstance(x, kx.TextFile) else x for x in data[0]],)
+
+    def count_blank(self, data: Data) -> int:
+        return 0
 
     def scores(self, data: Data) -> list[Any]:
         return []  # `fit` reports the perplexity itself.

@@ -19,6 +19,7 @@ from keras_xformer.cli.models import (
 from keras_xformer.cli.options import (
     PATH,
     data_options,
+    encoding_option,
     given,
     prefix_option,
     read_data,
@@ -55,9 +56,7 @@ def evaluate(
     options = given(options, task.predict_options if translating else frozenset(), task.name)
     files.update(task.data_form(loaded))
     data = task.in_memory(read_data(task, **files))
-    if translating and (
-        blank := sum(not (a.strip() and b.strip()) for a, b in zip(*data, strict=True))
-    ):
+    if blank := task.count_blank(data):
         say(f"Examples left out for being blank on a side: {blank:,}.")
     total = len(data[0]) if translating else None
     with bar("Evaluating", total) as advance, kx.truncating(truncate) as truncation:
@@ -75,6 +74,7 @@ def evaluate(
 @click.option("--no-tokenizer", is_flag=True, help="A SavedModel of ids, for plain TensorFlow.")
 @click.option("--quantize", type=click.Choice(["int8"]), help="For a smaller, faster ONNX file.")
 @click.option("--sample", type=PATH, help="Lines like its real input, to fit and check int8 on.")
+@encoding_option
 @prefix_option
 @search_options
 def export(
@@ -84,6 +84,7 @@ def export(
     no_tokenizer: bool,
     quantize: str | None,
     sample: Path | None,
+    encoding: str | None,
     **search: Any,
 ) -> None:
     """Write a .keras MODEL or a checkpoint as an ONNX file or a SavedModel, and verify it.
@@ -95,7 +96,7 @@ def export(
 
     check_not_exported(model)
     check_output(output, saved_model=(format or format_of(output)) != "onnx")
-    texts: list[Any] | None = kx.read_lines(sample) if sample else None
+    texts: list[Any] | None = kx.read_lines(sample, encoding) if sample else None
     if not importlib.util.find_spec("tensorflow"):
         raise ValueError("Exporting needs TensorFlow. Install it, or export where it is.")
     os.environ["KERAS_BACKEND"] = "tensorflow"  # It traces both formats.

@@ -10,14 +10,14 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from keras_xformer.data.lines import read_lines
-from keras_xformer.data.rows import Row, is_json_lines
+from keras_xformer.data.rows import Row, are_quoted, is_json_lines
 from keras_xformer.data.spans import OUTSIDE, Span, checked_spans, chunks
 from keras_xformer.data.tables import read_table, texts_of
 
 _LAYOUT = ("text sentence", "entities spans labels label")
 _TAG = re.compile(r"[OoBI]|[BIESLUbieslu][-_]\S+")
 _PHRASE_TAG = re.compile(r"[BIES]-(NP|VP|PP|ADJP|ADVP|SBAR)")
-_TOKEN_NAMES = ("token", "tokens", "word", "words", "form")
+_TOKEN_NAMES = ("token", "tokens", "word", "words", "form", "text")
 _TAG_NAMES = ("ner", "ner_tag", "ner_tags", "entity", "label", "labels", "tag", "tags")
 _SAMPLE_LINES = 200
 
@@ -38,9 +38,9 @@ def read_entities(
     Args:
         path: JSON Lines if the name ends in `.jsonl`. Otherwise a token on each line, with tabs or
             spaces between columns and a blank line between sentences.
-        columns: For CoNLL, the numbers from 1 of the token's and the tag's column. By default those
-            that a header names, or else the first that is not a running number and the one with the
-            most entity tags. For JSON Lines, the two keys.
+        columns: For CoNLL, the token's and the tag's column, by name or by number from 1. By
+            default those that a header names, or else the first that is not a running number and
+            the one with the most entity tags. For JSON Lines, the two keys.
         encoding: As for `read_lines`.
     """
     if not is_json_lines(path):
@@ -54,14 +54,17 @@ def read_entities(
 def _read_conll(
     path: str | os.PathLike[str], columns: Sequence[str] | None, encoding: str | None
 ) -> TaggedTexts:
-    lines = _below_header(_with_tabs(read_lines(path, encoding)), reorder=columns is None)
-    rows = [(number, _cells(line)) for number, line in enumerate(lines, 1)]
-    plain = [cells for _, cells in rows if _is_plain(cells)]
-    token, tag = _choose_columns(plain, columns, path)
+    lines = _with_tabs(read_lines(path, encoding))
+    top, header = _find_header(lines)
+    rows = [(number, _cells(line), line) for number, line in enumerate(lines, 1) if number > top]
+    plain = [cells for _, cells, _ in rows if _is_plain(cells)]
+    token, tag = _named_columns(header, columns, path) or _usual_columns(plain, path)
     widths, tabbed = set(map(len, plain)), sum("\t" in line for line in lines) > len(plain) / 2
+    counter = next((i for i, name in enumerate(header) if name.startswith("sent")), None)
 
     sentences: list[list[Row]] = [[]]
-    for (number, cells), line in zip(rows, lines, strict=True):
+    current = ""  # In the column that numbers the sentences, which may be filled only at a start.
+    for number, cells, line in rows:
         tagged = len(cells) > max(token, tag) and _TAG.fullmatch(cells[tag])
         if not cells or cells[0].startswith("-DOCSTART-"):
             sentences.append([])
@@ -70,6 +73,9 @@ def _read_conll(
         ):
             continue  # A comment: it is not laid out as the tokens are.
         elif tagged:
+            if counter is not None and "".join(cells[counter:][:1]) not in ("", current):
+                current = cells[counter]
+                sentences.append([])
             sentences[-1].append((number, cells))
         else:
             raise ValueError(
@@ -109,46 +115,50 @@ def _with_tabs(lines: list[str]) -> list[str]:
         rows = (next(csv.reader([line], delimiter=separator), []) for line in lines)
         return [*map("\t".join, rows)]
 
+    cells = [cell for line in lines for cell in line.split("\t") if cell]
+    marked = [cell for cell in cells if '"' in cell]
     with contextlib.suppress(csv.Error):
-        for separator in () if has_tags(lines) else "\t;,":
+        if marked and any("\t" in line for line in lines) and are_quoted(cells, marked):
+            return parsed(lines, "\t")
+        for separator in () if has_tags(lines) else ";,":
             if has_tags(parsed(lines[:_SAMPLE_LINES], separator)):
                 return parsed(lines, separator)
     return lines
 
 
-def _below_header(lines: list[str], reorder: bool) -> list[str]:
-    """With any header and its title blanked, and with the token and the tag that it names first."""
-    for index, line in enumerate(lines[:_SAMPLE_LINES]):
-        if any(map(_TAG.fullmatch, _cells(line)[1:])) or line.startswith("#"):
+def _find_header(lines: list[str]) -> tuple[int, list[str]]:
+    """The number and the names of the last line above any tag that names the tokens' column."""
+    found: tuple[int, list[str]] = (0, [])
+    for number, line in enumerate(lines[:_SAMPLE_LINES], 1):
+        if line.startswith("#"):
+            continue
+        if any(map(_TAG.fullmatch, cells := _cells(line))):
             break
-        names = [cell.lower() for cell in _cells(line)]
-        if len(names) > 1 and {*_TOKEN_NAMES} & {*names}:
-            body = lines[index + 1 :]
-            return [""] * (index + 1) + (_reordered(body, names) if reorder else body)
-    return lines
+        if len(cells) > 1 and {*_TOKEN_NAMES} & {*(names := [cell.lower() for cell in cells])}:
+            found = (number, names)
+    return found
 
 
-def _reordered(lines: list[str], names: list[str]) -> list[str]:
-    token, tag = (
-        [names.index(x) for x in wanted if x in names] for wanted in (_TOKEN_NAMES, _TAG_NAMES)
-    )
-    if not tag:
-        return lines
-    places = (token[0], tag[0])
-    return [
-        "\t".join(cells[i] for i in places) if len(cells := _cells(line)) > max(places) else line
-        for line in lines
-    ]
+def _named_columns(
+    header: list[str], columns: Sequence[str] | None, path: object
+) -> tuple[int, int] | None:
+    """Those of the token and the tag, if the caller or the header says which."""
+    if columns is None:
+        token, tag = (
+            [header.index(x) for x in y if x in header] for y in (_TOKEN_NAMES, _TAG_NAMES)
+        )
+        return (token[0], tag[0]) if token and tag else None
+    names = [str(column).strip().lower() for column in columns]
+    places = [header.index(x) if x in header else int(x) - 1 if x.isdigit() else -1 for x in names]
+    if len(places) != 2 or min(places) < 0:
+        raise ValueError(
+            f"`columns` must be two numbers from 1, or two names in the header of {path}, but is "
+            f"{columns!r}."
+        )
+    return places[0], places[1]
 
 
-def _choose_columns(
-    rows: list[list[str]], columns: Sequence[str] | None, path: object
-) -> tuple[int, int]:
-    if columns is not None:
-        numbers = [str(column).strip() for column in columns]
-        if len(numbers) != 2 or not all(number.isdigit() and int(number) for number in numbers):
-            raise ValueError(f"`columns` must be two numbers from 1 for CoNLL, but is {columns!r}.")
-        return int(numbers[0]) - 1, int(numbers[1]) - 1
+def _usual_columns(rows: list[list[str]], path: object) -> tuple[int, int]:
     tags = Counter(i for row in rows for i, cell in enumerate(row) if i and _TAG.fullmatch(cell))
     candidates = [i for i, count in tags.items() if 2 * count >= len(rows)]
     if not candidates:

@@ -5,6 +5,7 @@ import contextlib
 import math
 import os
 import re
+import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -59,7 +60,7 @@ def read_classes(
     table = read_table(path, _CLASS_LAYOUTS, columns, encoding, _ends_in_label_name)
     rows = list(table.rows)
     if not table.has_header:
-        rows = _without_header(rows if columns else _with_label_last(rows))
+        rows = _without_header(rows if columns else _with_label_last(rows), path)
     size = len(rows[0][1])
     parts = [list(texts_of(rows, index, path)) for index in range(size - 1)]
     cells = [_as_list(row[-1]) for _, row in rows]
@@ -76,8 +77,9 @@ def read_classes(
     return LabelledTexts(parts[0] if size == 2 else list(zip(*parts, strict=True)), labels)
 
 
-def _ends_in_label_name(cells: list[str]) -> bool:
-    return len(cells) > 1 and cells[-1] in ("label", "labels", "category", "class")
+def _ends_in_label_name(cells: list[str]) -> list[int]:
+    is_header = len(cells) > 1 and cells[-1] in ("label", "labels", "category", "class")
+    return list(range(len(cells))) if is_header else []
 
 
 def _as_list(cell: Any) -> Any:
@@ -97,16 +99,24 @@ def _with_label_last(rows: list[Row]) -> list[Row]:
     return rows
 
 
-def _without_header(rows: list[Row]) -> list[Row]:
+def _without_header(rows: list[Row], path: object) -> list[Row]:
     """A header of unknown names: a name in each cell, and a class that never comes again."""
     (_, first), *rest = rows
     labels = [cells[-1] for _, cells in rest]
     classes_repeat = 1 < len(set(labels)) < len(labels)
-    return rest if _are_names(first) and classes_repeat and first[-1] not in labels else rows
+    named = _are_names(first) or first[-1].strip().lower() in _LABEL.split()
+    return (
+        _below_guess(rows, path) if named and classes_repeat and first[-1] not in labels else rows
+    )
+
+
+def _below_guess(rows: list[Row], path: object) -> list[Row]:
+    print(f"Line {rows[0][0]} of {path} is taken for a header: {rows[0][1]}.", file=sys.stderr)
+    return rows[1:]
 
 
 def _are_names(cells: list[str]) -> bool:
-    return all(re.fullmatch(r"\w+([ -]\w+)?( ?\(.*\))?", cell.strip()) for cell in cells)
+    return all(re.fullmatch(r"\w+([ -]\w+){0,2}( ?\(.*\))?", cell.strip()) for cell in cells)
 
 
 def read_scored_pairs(
@@ -128,7 +138,7 @@ def read_scored_pairs(
         return ScoredPairs([*texts_of(rows, 0, path)], [*texts_of(rows, 1, path)], None)
     scores = [_number(cells[2]) for _, cells in rows]
     if not table.has_header and rows[1:] and math.isnan(scores[0]) and _are_names(rows[0][1]):
-        rows, scores = rows[1:], scores[1:]  # A header with unknown names.
+        rows, scores = _below_guess(rows, path), scores[1:]
     for score, (number, cells) in zip(scores, rows, strict=True):
         if not math.isfinite(score):
             raise ValueError(f"{path}, line {number}, has the score {cells[2]!r}, not a number.")

@@ -9,8 +9,8 @@ from keras_xformer.data.lines import Stream, TextFile
 from keras_xformer.data.tables import read_table, texts_of
 
 _LAYOUT = (
-    "source src input text original question",
-    "target tgt trg output translation reference answer",
+    "source src input text original question source_text input_text",
+    "target tgt trg output translation reference answer target_text output_text",
 )
 
 # A header of two languages names the source and then the target.
@@ -72,9 +72,10 @@ def stream_pairs(
     path: str | os.PathLike[str], columns: Sequence[str] | None = None, encoding: str | None = None
 ) -> tuple[Iterable[str], Iterable[str]]:
     """`read_pairs` for a file larger than memory. Each side is read again on every pass."""
-    rows = read_table(path, [_LAYOUT], columns, encoding, _is_two_languages).rows
+    rows = read_table(path, [_LAYOUT], columns, encoding, _two_languages).rows
     return Stream(lambda: texts_of(rows, 0, path)), Stream(lambda: texts_of(rows, 1, path))
 
 
-def _is_two_languages(cells: list[str]) -> bool:
-    return len(cells) == len(_LANGUAGES.intersection(cells)) == 2
+def _two_languages(cells: list[str]) -> list[int]:
+    found = [index for index, cell in enumerate(cells) if cell in _LANGUAGES]
+    return found if len(found) == len({cells[i] for i in found}) == 2 else []

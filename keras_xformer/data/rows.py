@@ -58,7 +58,9 @@ def json_rows(file: TextFile) -> Stream[Row]:
 
 
 def _cell(value: Any) -> Any:
-    """Lists stay lists, and all else becomes text as it would be in a table."""
+    """Lists stay lists, and so are no text, like objects. All else is as it would be in a table."""
+    if isinstance(value, dict):
+        return [value]
     return value if isinstance(value, list) else "" if value is None else str(value)
 
 
@@ -85,7 +87,13 @@ def table_rows(file: TextFile) -> Stream[Row]:
         raise ValueError(f"{file.path}, line {broken}, has a stray or unclosed quotation mark.")
     if not other.evenness:
         raise ValueError(f"{file.path} is not a table: it has no tabs, semicolons or commas.")
+    if parses[0].evenness == parses[1].evenness == 1 and not _has_decimal_commas(parses[0].rows):
+        raise ValueError(f"Both commas and semicolons split {file.path} evenly. Give it a header.")
     return other.rows
+
+
+def _has_decimal_commas(rows: Stream[Row]) -> bool:
+    return any(re.fullmatch(r"\s*-?\d+,\d+\s*", cell) for _, cells in rows for cell in cells)
 
 
 def _measured(rows: Stream[Row]) -> _Parse:
@@ -107,12 +115,13 @@ def _tab_parse(file: TextFile) -> _Parse:
     if not any('"' in text for text in file.blocks()):
         return plain
     quoted = _quoted_parse(file, "\t")
-    if quoted.broken or not (quoted.evenness > plain.evenness or _are_quoted(cells, marked)):
+    if quoted.broken or not (quoted.evenness > plain.evenness or are_quoted(cells, marked)):
         return plain
     return quoted
 
 
-def _are_quoted(cells: Iterable[str], marked: Iterable[str]) -> bool:
+def are_quoted(cells: Iterable[str], marked: Iterable[str]) -> bool:
+    """Whether the `marked` of the cells, which hold quotation marks, are a spreadsheet's."""
     if not all(x[0] == x[1:][-1:] == '"' and '"' not in x[1:-1].replace('""', "") for x in marked):
         return False
     return all('"' in x for x in cells) or all(re.search('[",;]', x[1:-1]) for x in marked)

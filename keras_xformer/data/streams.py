@@ -18,11 +18,6 @@ _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 # Control characters that no text file holds, unlike tabs, line ends, page breaks and escapes.
 _BINARY = re.compile(r"[\x00-\x08]")
 
-# Bytes that are usual in UTF-8, and all but impossible in Windows-1252.
-_LIKE_UTF8 = re.compile(
-    rb"[\xc2\xc3][\x80-\xbf]|[\xe2\xef\xf0][\x80-\xbf]{2}|(?:[\xc4-\xef][\x80-\xbf]{1,2}){2}"
-)
-
 
 def line_blocks(file: io.BufferedReader, name: str, encoding: str | None) -> Iterator[list[str]]:
     """As many whole lines at a time as have arrived, without their ends.
@@ -79,7 +74,7 @@ def text_blocks(
 
 def _is_binary(text: str) -> bool:
     """Whether there are more such characters than a few stray ones."""
-    return len(_BINARY.findall(text)) > max(8, len(text) // 100)
+    return len(_BINARY.findall(text)) > max(32, len(text) // 100)
 
 
 def _with_line_feeds(text: str, ending: str) -> str:
@@ -99,24 +94,24 @@ def _decoded(file: io.BufferedReader, encoding: str | None, strict: bool) -> Ite
             if not data.endswith(b"\n"):  # Half a character would mislead.
                 data += source.readline(_BLOCK_BYTES)
             chosen = _guess_encoding(data)
-        if chosen == "cp1252" and not encoding and (found := _LIKE_UTF8.search(data)):
-            raise UnicodeDecodeError("cp1252", data, found.start(), found.end(), "it is UTF-8")
         decoder = decoder or (_decoder(chosen, strict) if chosen else None)
         text = decoder.decode(data) if decoder else data.decode()
         yield text.removeprefix("\ufeff") if is_first else text
         is_first = False
-    if decoder:
-        yield decoder.decode(b"", final=True)
+    if decoder and decoder.getstate()[0]:  # It ends within a character.
+        yield decoder.decode(b"", final=True) if strict else "\udcff"
 
 
 def _guess_encoding(data: bytes) -> str:
     """The first of the usual encodings that fits."""
-    if _LIKE_UTF8.search(data):  # Damaged UTF-8 would fit Windows-1252, and be misread.
-        return "utf_8"
     matches = charset_normalizer.from_bytes(
         data, cp_isolation=_ENCODINGS, preemptive_behaviour=False, threshold=math.inf
     )
     fitting = {name for match in matches for name in match.could_be_from_charset}
+    # Damaged UTF-8 fits Windows-1252 too, and must be refused and not misread.
+    text = data.decode(errors="replace")
+    if len(re.findall("[^\0-\x7f]", text)) > 2 * text.count("\ufffd"):
+        return "utf_8"
     return next((name for name in _ENCODINGS if name in fitting), "utf_8")
 
 

@@ -12,6 +12,13 @@ from keras_xformer.data.rows import Row, is_json_lines, json_rows, table_rows
 # For each column, the names that a header may give it, separated by spaces. The first is the usual.
 Layout = Sequence[str]
 
+_MAX_TITLE_ROWS, _SAMPLE_ROWS = 3, 1000
+
+# Names of columns that a list of words could also hold as a pair.
+_MAY_BE_EXAMPLES = frozenset(
+    "text input original question output translation reference answer first second es it".split()
+)
+
 
 class Table(NamedTuple):
     """The wanted cells of each row. They are read from the file on each pass.
@@ -31,7 +38,7 @@ def texts_of(rows: Iterable[Row], index: int, path: object) -> Iterator[str]:
     """A column that must hold text."""
     for number, cells in rows:
         if not isinstance(cells[index], str):
-            raise ValueError(f"{path}, line {number}, has a list where text must be.")
+            raise ValueError(f"{path}, line {number}, has a list or an object where text must be.")
         yield cells[index]
 
 
@@ -40,7 +47,7 @@ def read_table(
     layouts: Sequence[Layout],
     columns: Sequence[str] | None,
     encoding: str | None,
-    is_header: Callable[[list[str]], bool] = lambda cells: False,
+    other_header: Callable[[list[str]], list[int]] = lambda cells: [],
 ) -> Table:
     """Read the columns of the first layout that the file has.
 
@@ -49,7 +56,7 @@ def read_table(
         layouts: The alternatives. A file with no header must have as many columns as one of them.
         columns: The caller's own choice, as header names or as numbers from 1.
         encoding: As for `read_lines`.
-        is_header: Recognises, in lower case, a header that names no layout but has one's order.
+        other_header: The columns of a header, in lower case, that names no layout, or none.
     """
     sizes = sorted({len(layout) for layout in layouts})
     how_many = " or ".join(map(str, sizes))
@@ -61,7 +68,7 @@ def read_table(
     numbered = bool(names) and all(name.isdigit() for name in names)
     named = bool(names) and not numbered
     wanted = [[[name] for name in names]] if named else [[*map(str.split, x)] for x in layouts]
-    header, found = _find_header(rows, wanted, (lambda cells: False) if named else is_header)
+    header, found = _find_header(rows, wanted, (lambda cells: []) if named else other_header)
     titles: list[Any] = []
     if header is not None:
         titles, rows = next(iter(_after(rows, header)))[1], _after(rows, header + 1)
@@ -78,8 +85,9 @@ def read_table(
             width -= 1  # Spreadsheets save empty columns on the right.
         found = list(range(width))
     counters = {i for i in range(width) if _is_counter(_after(rows, header is None), i)}
-    if len(found) == width > sizes[0] and found[0] in counters and not names:
-        found = found[1:]
+    unnamed = not (names or (titles and _is_known(titles[found[0]], wanted)))
+    if len(found) == width > sizes[0] and unnamed and not _has_words(rows, header, found[0]):
+        found = found[1:]  # Running numbers, ids or dates.
     if numbered:
         found = [int(name) - 1 for name in names]
         if not all(0 <= index < width for index in found):
@@ -106,8 +114,11 @@ def read_table(
 
 def _is_other_header(rows: Stream[Row], wanted: list[list[list[str]]]) -> bool:
     """Whether the first row holds nothing but names of columns, though not the ones needed."""
-    known = {name for layout in wanted for names in layout for name in names}
-    return all(cell.strip().lower() in known for cell in next(iter(rows))[1])
+    return all(_is_known(cell, wanted) for cell in next(iter(rows))[1])
+
+
+def _is_known(title: str, wanted: list[list[list[str]]]) -> bool:
+    return any(title.strip().lower() in names for layout in wanted for names in layout)
 
 
 def _after(rows: Stream[Row], count: int) -> Stream[Row]:
@@ -132,6 +143,12 @@ def _check_one_spelling(
                 )
 
 
+def _has_words(rows: Stream[Row], header: int | None, index: int) -> bool:
+    """Whether any cell of the column, below what may be a header, holds a letter."""
+    cells = [*itertools.islice(_column(_after(rows, header is None), index), _SAMPLE_ROWS)]
+    return not cells or any(character.isalpha() for cell in cells for character in str(cell))
+
+
 def _is_counter(rows: Stream[Row], index: int) -> bool:
     """Whether the column holds whole numbers that rise from row to row."""
     last, count = -1, 0
@@ -144,18 +161,24 @@ def _is_counter(rows: Stream[Row], index: int) -> bool:
 
 
 def _find_header(
-    rows: Stream[Row], wanted: list[list[list[str]]], is_header: Callable[[list[str]], bool]
+    rows: Stream[Row],
+    wanted: list[list[list[str]]],
+    other_header: Callable[[list[str]], list[int]],
 ) -> tuple[int | None, list[int]]:
     """The header's index in `rows`, and the indices of the wanted columns."""
+    wide = 0  # Rows so far with several cells, which may be a title's or already examples.
     for index, (_, cells) in enumerate(rows):
         header = [str(cell).strip().lower() for cell in cells]
+        may_be_header = not (wide and _MAY_BE_EXAMPLES.issuperset(header))
         for layout in wanted:
             # Of several columns that fit, the one with the more usual name is taken.
             hits = [[header.index(name) for name in names if name in header] for names in layout]
-            if all(hits):
+            if all(hits) and may_be_header:
                 return index, [hit[0] for hit in hits]
-        if is_header(header):
+        if header == [*map(str, range(max(len(header), 2)))] and not wide:  # As pandas writes.
             return index, list(range(len(header)))
-        if sum(map(bool, header)) > 1:
-            break  # Only a title may stand above the header, and this row is none.
+        if may_be_header and (found := other_header(header)):
+            return index, found
+        if (wide := wide + (sum(map(bool, header)) > 1)) > _MAX_TITLE_ROWS:
+            break
     return None, []

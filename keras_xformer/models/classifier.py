@@ -9,9 +9,8 @@ import numpy as np
 from keras_xformer.backend import Tensor, register
 from keras_xformer.models.presets import TaskArguments
 from keras_xformer.models.reader import Reader, checked_pooling, distinct_labels
-from keras_xformer.runtime.classification import ClassificationMethods, Text
+from keras_xformer.runtime.classification import ClassificationMethods, Text, has_blank_side
 from keras_xformer.runtime.methods import aligned
-from keras_xformer.text.subwords import is_blank
 from keras_xformer.text.tokenizer import Tokenizer
 from keras_xformer.training.datasets import Batches
 from keras_xformer.training.losses import ClassCrossentropy
@@ -108,8 +107,7 @@ class Classifier(Reader, ClassificationMethods):
                 target = np.array([label in names for label in self.labels], np.float32)
             else:
                 target = np.array(indices[names.pop()], np.int32)
-            sides = [text] if isinstance(text, str) else text
-            self.pairs |= len(sides) > 1
-            examples.append(None if any(map(is_blank, sides)) else (ids, target))
+            self.pairs |= not isinstance(text, str) and len(text) > 1
+            examples.append(None if has_blank_side(text) else (ids, target))
         size = self._batch_size(batch_size, batch_tokens)
         return Batches(examples, size, seed, [self.tokenizer.filler_id])

@@ -8,6 +8,7 @@ import numpy as np
 from keras_xformer.runtime.methods import Progress, TextMethods, aligned, softmax
 from keras_xformer.runtime.truncation import Truncation, current_truncation, truncating
 from keras_xformer.text.metrics import class_report
+from keras_xformer.text.subwords import is_blank
 
 Text: TypeAlias = str | Sequence[str]  # A text, or a pair of them.
 
@@ -20,6 +21,11 @@ class Prediction(NamedTuple):
 
     label: str
     score: float
+
+
+def has_blank_side(text: Text) -> bool:
+    """Whether the text, or one of the pair, is blank."""
+    return any(map(is_blank, [text] if isinstance(text, str) else text))
 
 
 class ClassificationMethods(TextMethods):
@@ -71,13 +77,18 @@ class ClassificationMethods(TextMethods):
 
         Returns `accuracy` (the share of texts with exactly the right labels), `f1` (the mean over
         the classes), and `classes`, which holds each one's precision, recall, F1 and support.
+        Blank texts are left out.
         """
         texts, labels = aligned(texts=texts, labels=labels)
         found = [
             {p.label for p in result} if self.multi_label else {result.label}
             for result in self.classify(texts, **options)
         ]
-        return class_report(self._label_sets(labels), found)
+        kept = [i for i, text in enumerate(texts) if not has_blank_side(text)]
+        if not kept:
+            raise ValueError("Every example is blank, or has a blank side.")
+        true = self._label_sets(labels)
+        return class_report([true[i] for i in kept], [found[i] for i in kept])
 
     def _label_sets(self, labels: Iterable[Any]) -> list[set[str]]:
         sets = [

@@ -63,7 +63,7 @@ class TextMethods:
         texts, tokenizer = as_texts(texts), tokenizer or self.tokenizer
         if not (truncation := current_truncation()):
             self._check_characters(texts, noun)
-            return self._check_lengths(tokenizer.encode_batch(texts), noun)
+            return self._check_lengths(tokenizer.encode_batch(texts), noun, texts)
         most, keeps_end = self._max_characters, noun == "Prompt"
         rows = tokenizer.encode_batch(x[-most:] if keeps_end else x[:most] for x in texts)
         pairs = zip(texts, rows, strict=True)
@@ -75,10 +75,14 @@ class TextMethods:
             if len(text) > (most := self._max_characters):
                 raise ValueError(self._too_long(f"{noun} {number}", f"over {most:,} characters"))
 
-    def _check_lengths(self, rows: list[list[int]], noun: str) -> list[list[int]]:
+    def _check_lengths(
+        self, rows: list[list[int]], noun: str, texts: Sequence[str] = ()
+    ) -> list[list[int]]:
         for number, row in enumerate(rows, 1):
             if len(row) > self.max_input_length:
-                raise ValueError(self._too_long(f"{noun} {number}", f"{len(row):,} tokens"))
+                message = self._too_long(f"{noun} {number}", f"{len(row):,} tokens")
+                start = f" It begins {texts[number - 1][:40]!r}." if texts else ""
+                raise ValueError(message + start)
         return rows
 
     def _too_long(self, name: str, size: str) -> str:

@@ -30,7 +30,8 @@ def written(folder, content, name="file.txt"):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
 @pytest.mark.parametrize(
-    "lines", [[PAIRS[0][1], "", PAIRS[2][1]], ["für"], ["ab"], ["é", "b"], ["£5"], ["€"]]
+    "lines",
+    [[PAIRS[0][1], "", PAIRS[2][1]], ["für"], ["ab"], ["é", "b"], ["£5"], ["€"], ["“AMANHÃ” sim"]],
 )
 def test_encodings_and_line_ends(tmp_path, encoding, end, lines):
     for text in (end.join(lines), end.join(lines) + end):
@@ -81,6 +82,9 @@ def test_parallel_files(tmp_path):
         ("a.csv", table(";", ["SOURCE", " Target"], [], ["", ""]), None),
         ("a.csv", table(",", ["My sentences"], [], ["source", "target"]), None),
         ("a.csv", table(",", ["English", "German"]), None),
+        ("a.csv", table(",", ["Exported on", "1 May"], ["source_text", "target_text"]), None),
+        ("a.csv", table(",", ["", "en", "de"], rows=[(7, *pair) for pair in PAIRS]), None),
+        ("a.csv", table(",", [0, 1]), None),
         ("a.csv", table(",", ["My sentences"], ["en", "de"]), None),
         ("a.csv", table(",", ["tgt", "id", "src"], rows=[(t, 1, s) for s, t in PAIRS]), None),
         ("a.csv", table(",", ["B", "id", "A"], rows=[(t, 1, s) for s, t in PAIRS]), ["a", "b"]),
@@ -112,6 +116,8 @@ def test_a_corpus_keeps_its_quotation_marks(tmp_path):
         ("a.tsv", "a\tb\nc\td\ne\tf\tg\n", "line 3, has 3 columns, not 2"),
         ("a.tsv", "a\tb\nc\nd\te\n", "line 2, has 1 columns, not 2"),
         ("a.csv", "source,target\n", "no rows"),
+        ("a.csv", "a; b,c\nd; e,f", "Both commas and semicolons"),
+        ("a.jsonl", '{"source": "a", "target": {"de": "b"}}', "an object where text"),
         ("a.jsonl", '{"source": "a", "target": "b"}\n{"sou', "line 2, is not a JSON object"),
         ("a.jsonl", '{"x": "a", "y": "b"}', "no columns named source and target"),
     ],

@@ -39,6 +39,8 @@ def conll(line, scheme="IOB2", top="", gap="\n\n"):
         conll("{token}\t{tag}", gap="\n\t\n"),
         conll("{token}\t{tag}", top="Token\tTag\n"),
         conll("{tag};NN;{token}", top="My names;;\n\nLabel;POS;Word\n", gap="\n;;\n"),
+        conll("{i}\t{token}\t{tag}", top="Word list\nid\ttoken\tner\n# a b c\n"),
+        conll('"{token}"\t"{tag}"'),
         conll('"{token}","{tag}"', gap='\n"",""\n'),
         conll("{token} {tag}", top="# id = 1\n# text = O Ann\n", gap="\n\n# a comment\n"),
         conll("{token} NN B-NP {tag}", top="-DOCSTART- -X- -X- O\n\n"),
@@ -57,6 +59,13 @@ def test_conll(tmp_path, text):
 def test_phrases_are_not_entities_and_bare_tags_are(tmp_path):
     assert read(kx.read_entities, tmp_path, "the DT B-NP O\ncat NN I-NP O").entities == [[]]
     assert read(kx.read_entities, tmp_path, "a B\nb I\nc O").entities == [[(0, 3, "ENTITY")]]
+
+
+def test_a_column_can_number_the_sentences(tmp_path):
+    for numbers in (("1", "1", "2", "2"), ("Sentence: 1", "", "Sentence: 2", "")):
+        text = "Sentence #,Word,Tag\n{},in,O\n{},Oslo,B-LOC\n{},no,O\n{},way,O".format(*numbers)
+        found = read(kx.read_entities, tmp_path, text, columns=["word", "tag"])
+        assert found[:2] == (["in Oslo", "no way"], [[(3, 7, "LOC")], []])
 
 
 def test_conll_columns_can_be_chosen(tmp_path):
@@ -94,6 +103,8 @@ CLASSES = (["a, b", "c\nd", "e", "f"], ["x", "y", "x", "y"])
         'text,source,answer,label\n"a, b",s,t,x\n"c\nd",s,t,y\ne,s,t,x\nf,s,t,y',
         'Review Text,Rating\n"a, b",x\n"c\nd",y\ne,x\nf,y',
         'frage,art\n"a, b",x\n"c\nd",y\ne,x\nf,y',
+        'Intents, test split\ntext,category\n"a, b",x\n"c\nd",y\ne,x\nf,y',
+        'id,review_text,label\n17,"a, b",x\n4,"c\nd",y\n9,e,x\n1,f,y',
         'text,label\r"a, b",x\r"c\nd",y\re,x\rf,y',
         'sep=;\na, b; x\n "c\nd"; y\ne; x\nf; y',
         'text\tlabel\r\na, b\tx\r\n"c\nd"\ty\r\ne\tx\r\nf\ty',

@@ -108,7 +108,7 @@ def test_the_written_out_gradient_of_the_loss(smoothing):
 
     def theirs(x):
         each = keras.losses.categorical_crossentropy(np.eye(7)[labels], x, True, smoothing)
-        return ops.sum(each * real) / 5
+        return ops.sum(ops.multiply(each, real)) / 5
 
     def ours(x):
         return kx.TokenCrossentropy(smoothing)(labels, x)
