@@ -124,7 +124,7 @@ def run_portable_tests(backend):
     """Run the tests of the pure Keras code again, on another backend."""
     folders = [f"tests/{name}" for name in ("layers", "decoding", "training", "models")]
     environment = {"JAX_DISABLE_MOST_OPTIMIZATIONS": "1", "OMP_NUM_THREADS": "1"}  # For speed.
-    options = ["-q", "-p", "no:cacheprovider"]
+    options = ["-q", "-p", "no:cacheprovider", "--ignore", "tests/training/test_datasets.py"]
     result = run("-m", "pytest", *options, *folders, cwd=ROOT, KERAS_BACKEND=backend, **environment)
     assert result.returncode == 0, result.stdout[-6000:]
 

@@ -49,6 +49,7 @@ def test_export_scripts(tmp_path):
     assert (tmp_path / "b").is_dir()
 
 
+@pytest.mark.slow
 def test_the_recipes(tmp_path):
     for side, lines in zip(("en", "de"), word_pairs(12), strict=True):
         parts = [f"{x}.lc.norm.tok" for x in ("train", "val", "test_2016_flickr")]

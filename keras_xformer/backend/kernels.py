@@ -94,7 +94,8 @@ def crossentropy(labels: Tensor, logits: Tensor, smoothing: float) -> Tensor:
 def train_function(model: keras.Model, usual: Callable[[Any], Any]) -> Callable[[Any], Any]:
     """One that is traced once. Keras's `usual` one takes three or four traces to fit all shapes."""
     plain = NAME == "tensorflow" and not (model.jit_compile or model.run_eagerly)
-    if not plain or model.steps_per_execution > 1:
+    is_stock = type(model).train_step is keras.Model.train_step
+    if not (plain and is_stock) or model.steps_per_execution > 1:
         return usual
     import tensorflow as tf
 

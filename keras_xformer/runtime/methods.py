@@ -72,8 +72,10 @@ class TextMethods:
 
     def _check_characters(self, texts: list[str], noun: str) -> None:
         for number, text in enumerate(texts, 1):
-            if len(text) > (most := self._max_characters):
-                raise ValueError(self._too_long(f"{noun} {number}", f"over {most:,} characters"))
+            if len(text) > self._max_characters:
+                # A far longer line reaches `predict` without its end.
+                size = f"{len(text):,}" if len(text) <= 10**7 else f"over {10**7:,}"
+                raise ValueError(self._too_long(f"{noun} {number}", f"{size} characters"))
 
     def _check_lengths(
         self, rows: list[list[int]], noun: str, texts: Sequence[str] = ()

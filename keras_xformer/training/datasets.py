@@ -181,7 +181,8 @@ def _like(form: Any, fields: Iterator[Any]) -> Any:
 class Windows(TaskDataset):
     """Windows of one long run of ids, each with the same moved on by one. All have one shape.
 
-    Each pass over the ids cuts them at a new offset and takes the windows in a new order.
+    An epoch's first pass cuts all ids at one new offset, and later passes each window at its own.
+    Each pass takes the windows in a new order.
     """
 
     def __init__(
@@ -217,7 +218,12 @@ class Windows(TaskDataset):
         starts = np.empty_like(places)
         for number in np.unique(passes).tolist():
             key, own = (self.seed, self.order, number), passes == number
-            offset = np.random.default_rng(key).integers(choices - (count - 1) * self._length)
+            room = choices - (count - 1) * self._length
+            offset: Any = np.random.default_rng(key).integers(room)
+            if number:  # In a short text, one offset for a whole pass would show few alignments.
+                offset = np.random.default_rng((*key, step)).integers(room, size=self._rows)[
+                    rows[own]
+                ]
             starts[own] = offset + permuted(places[own], count, key) * self._length
         windows = self._ids.runs(starts.tolist(), self._length + 1)
         return windows[:, :-1], windows[:, 1:]

@@ -143,6 +143,7 @@ def test_help_imports_nothing_heavy():
     assert "--preset" in run_code(code)
 
 
+@pytest.mark.slow  # `.ci/run` checks the demo's accuracy on a plain install.
 def test_the_demo(tmp_path):
     *shown, _, accuracy = command("demo", tmp_path).stdout.splitlines()
     assert all(re.search(r"->  \d{4}-\d\d-\d\d", line) for line in shown)

@@ -46,7 +46,7 @@ TRAIN = "train translate --num-layers 1 --width 8 --epochs 1 --output m.keras --
         ("predict foreign.onnx", None, "not exported by keras_xformer"),
         ("predict newer.onnx", None, "format version 99, but this keras_xformer reads up to"),
         ("predict m.onnx --input m.onnx", None, "m.onnx is damaged or not text"),
-        ("predict m.onnx --input long", None, "Line 1 has over 65,536 characters"),
+        ("predict m.onnx --input long", None, "Line 1 has over 10,000,000 characters"),
         ("predict m.onnx --input pairs.tsv --num-beams 5000", None, "from 1 to 1,024"),
         ("predict m.onnx --input pairs.tsv --batch-size 9999999", None, "up to 1,000,000"),
         (f"{TRAIN} long", None, "long, line 1, has over 20,000,000 characters"),

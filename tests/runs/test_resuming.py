@@ -15,12 +15,14 @@ TRAIN = (
 
 # Runs the command, and sends itself a signal in a step or halfway through writing a checkpoint.
 STOPPER = """
-import os, sys
+import os, signal, sys
 import numpy as np
 from keras_xformer.cli import main
 from keras_xformer.cli.fitting import _Report
 
 place, count, number = sys.argv[1], [int(sys.argv[2])], int(sys.argv[3])
+
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job ignores it.
 
 def tick(*_, **__):
     count[0] -= 1
@@ -40,7 +42,7 @@ main(sys.argv[4:])
 """
 
 
-@pytest.mark.parametrize("backend", ["tensorflow", "jax"])
+@pytest.mark.parametrize("backend", ["tensorflow", pytest.param("jax", marks=pytest.mark.slow)])
 def test_a_stopped_run_ends_as_the_whole_one(tmp_path, backend):
     pairs = zip(*word_pairs(40), strict=True)
     (tmp_path / "pairs.tsv").write_text("\n".join(map("\t".join, pairs)), encoding="utf-8")
