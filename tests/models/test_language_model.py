@@ -144,6 +144,6 @@ def test_it_learns_saves_and_keeps_line_ends(tmp_path):
     tokenizer = kx.Tokenizer.train([text], characters=True)
     model = kx.LanguageModel(tokenizer, num_layers=1, width=32, intermediate_dim=32, max_length=16)
     model.compile(learning_rate=0.02)
-    model.fit(model.dataset([text], steps=150), verbose=0)
+    model.fit(model.dataset([text], steps=300), verbose=0)
     model.save(tmp_path / "m.keras")
     assert kx.load(tmp_path / "m.keras").generate(["the"], max_new_tokens=31) == [text[3:34]]
