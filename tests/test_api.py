@@ -1,5 +1,6 @@
 """What users' programs call must stay. `python tests/test_api.py` adds to the snapshot."""
 
+import functools
 import inspect
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import click
 import keras_xformer as kx
 from keras_xformer.cli.app import app
 from keras_xformer.models.presets import TaskArguments
+from keras_xformer.runtime import exported
 from keras_xformer.runtime.options import SearchArguments
 
 SNAPSHOT = Path(__file__).with_name("api.txt")
@@ -28,6 +30,26 @@ def is_ours(member):
     return str(getattr(function, "__module__", "")).startswith("keras_xformer")
 
 
+def member_lines(name, kind):
+    for key, member in inspect.getmembers(kind, is_ours):
+        if not key.startswith("_") or (key == "__call__" and name.startswith("Exported")):
+            path = f"{name}.{key}"
+            yield from signature(path, member) if callable(member) else [path]
+
+
+def loaded_lines():
+    """The classes that `kx.load` returns for exports, and the attributes of some instances."""
+    for name, kind in inspect.getmembers(exported, inspect.isclass):
+        if issubclass(kind, exported.Exported):
+            yield name
+            yield from member_lines(name, kind)
+    for path in SNAPSHOT.parent.glob("golden/*/*.onnx"):
+        model = kx.load(path)
+        name = type(model).__name__
+        yield f"load gives {name} for {model.task!r}"
+        yield from (f"{name}.{key}" for key in vars(model) if not key.startswith("_"))
+
+
 def python_lines():
     for name in kx.__all__:
         public = getattr(kx, name)
@@ -37,10 +59,7 @@ def python_lines():
             yield from (f"{name}.{field} at {i}" for i, field in enumerate(public._fields))
         else:
             yield from signature(name, public.__init__)
-            for key, member in inspect.getmembers(public, is_ours):
-                if not key.startswith("_"):
-                    path = f"{name}.{key}"
-                    yield from signature(path, member) if callable(member) else [path]
+            yield from member_lines(name, public)
     for kind in (TaskArguments, SearchArguments):
         yield from (f"{kind.__name__}.{key}" for key in kind.__annotations__)
 
@@ -57,8 +76,9 @@ def command_lines(path, command):
         yield from command_lines(f"{path} {name}", inner)
 
 
+@functools.cache
 def current():
-    return {*python_lines(), *command_lines("keras-xformer", app)}
+    return {*python_lines(), *loaded_lines(), *command_lines("keras-xformer", app)}
 
 
 def stored():

@@ -55,6 +55,20 @@ def test_checkpoints_of_version_2(suffix):
         assert score == pytest.approx(-1.989895, abs=1e-4)
 
 
+@pytest.mark.parametrize("suffix", [".keras", ".onnx"])
+def test_a_gpt2_and_a_checkpoints_tagger_of_version_2(suffix):
+    """They are small random checkpoints, and transformers gave the same ids and entities."""
+    gpt2, tagger = (kx.load(TESTS / f"golden/2/{x}{suffix}") for x in ("gpt2", "bert_tagger"))
+    ids, scores = gpt2.generate_ids([gpt2.tokenizer.encode("red cat")], max_new_tokens=5)
+    assert ids.tolist() == [[148, 111, 230, 230, 111]]
+    assert scores == pytest.approx([-2.678633], abs=1e-4)
+    assert tagger.tag(["The big cat and the red dog"])[0] == [
+        (4, 7, "big", "LOC", pytest.approx(0.390143, abs=1e-4)),
+        (12, 15, "and", "PER", pytest.approx(0.259194, abs=1e-4)),
+        (16, 19, "the", "PER", pytest.approx(0.218860, abs=1e-4)),
+    ]
+
+
 ANSWERS = [
     ("rot Katze", pytest.approx(-0.390213, abs=1e-3)),
     ("groß Hund", pytest.approx(-0.430707, abs=1e-3)),
