@@ -10,7 +10,7 @@ from types import ModuleType
 
 # Our packages that import Keras, directly or not.
 _KERAS_USERS = (
-    *("attention", "backend", "decoding", "exporting", "layers", "models", "training"),
+    *("attention", "backend", "decoding", "exporting", "layers", "models", "networks", "training"),
     *("pretrained.assembly", "pretrained.families", "pretrained.weights"),
 )
 
@@ -24,7 +24,10 @@ def register_with_keras() -> None:
 
 
 def _register() -> None:
-    importlib.import_module("keras_xformer.models")
+    """Importing the tasks' classes imports, and so registers, all that a model can hold."""
+    models = importlib.import_module("keras_xformer.models")
+    for spec in importlib.import_module("keras_xformer.tasks").TASKS.values():
+        models.model_class(spec)
 
 
 class _AfterKeras(importlib.abc.MetaPathFinder):

@@ -5,9 +5,12 @@ import os
 import re
 import zipfile
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 from keras_xformer.data.output import is_saved_model
+
+if TYPE_CHECKING:
+    from keras_xformer import _AnyModel
 
 
 def load(
@@ -16,7 +19,7 @@ def load(
     threads: int | None = None,
     custom_objects: dict[str, Any] | None = None,
     compile: bool = True,
-) -> Any:
+) -> "_AnyModel":
     """Open a saved or exported model. A translator has the same text methods in each form.
 
     Args:
@@ -45,12 +48,14 @@ def load(
         if is_keras:
             import keras
 
-            return keras.saving.load_model(path, custom_objects, compile, safe_mode=True)
-        from keras_xformer.runtime.exported import open_export
+            model = keras.saving.load_model(path, custom_objects, compile, safe_mode=True)
+        else:
+            from keras_xformer.runtime.exported import open_export
 
-        return open_export(path, threads)
+            model = open_export(path, threads)
     except Exception as error:  # Each library has error types of its own.
         raise ValueError(f"Cannot load {path}. {_reason(error)}") from error
+    return cast("_AnyModel", model)
 
 
 def _reason(error: BaseException) -> str:

@@ -6,10 +6,8 @@ import numpy as np
 from keras import ops
 from numpy.typing import NDArray
 
-from keras_xformer.layers import MultiHeadSelfAttention
-from keras_xformer.layers.multi_head import CrossAttention
+from keras_xformer.layers.multi_head import CrossAttention, MultiHeadSelfAttention
 from keras_xformer.layers.recording import recording
-from keras_xformer.models import Translator
 from keras_xformer.models.task import Task
 from keras_xformer.text.subwords import BYTE_PIECES, WORD_MARK, character_size
 from keras_xformer.text.tokenizer import Tokenizer
@@ -40,22 +38,18 @@ def attention_maps(model: Task, text: str) -> dict[str, AttentionMap]:
     """
     if not isinstance(model, Task):
         raise ValueError("Attention needs a task's Keras model: exports do not return its weights.")
-    tokenizer, frame = model.tokenizer, model.tokenizer.frame
-    source = tokenizer.encode(getattr(model, "prefix", "") + text if text.strip() else text)
-    words = len(source) - len(frame.opening) - len(frame.closing)
-    source = frame.unclosed(source) if model.task == "generate" else source
+    source, framing = model._attention_source(text), len(model._attention_source(""))
     limit = min(MAX_TOKENS, model.max_length)
-    most = limit - (len(source) - words)
+    words, most = len(source) - framing, limit - framing
     if not 0 < words <= most:
         raise ValueError(f"The text has {words} tokens, but attention is shown for 1 to {most}.")
-    inputs: Any
-    if isinstance(model, Translator):
-        written = model.translate_ids([source], max_new_tokens=limit)[0][0].tolist()
-        target: list[Any] = [tokenizer.start_id, *written[:-1]]
-        inputs = [ops.array([source]), ops.array([target])]
-    else:
+    target: list[Any]
+    if (written := model._attention_target(source, limit)) is None:
         target = written = source
         inputs = ops.array([source])
+    else:
+        target = [model.tokenizer.start_id, *written[:-1]]
+        inputs = [ops.array([source]), ops.array([target])]
     with recording() as records:
         model.network(inputs, training=False)
 

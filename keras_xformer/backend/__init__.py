@@ -7,8 +7,12 @@ from typing import Any, TypeAlias, TypeVar
 import keras
 from keras import ops
 
+from keras_xformer.backend.private import under_xla
+from keras_xformer.data.batching import is_padding
+
 Tensor: TypeAlias = Any
 Shape: TypeAlias = tuple[int | None, ...]
+Definition = TypeVar("Definition", bound=Callable[..., Any])
 State = TypeVar("State", bound=tuple[Any, ...])
 
 NAME: str = keras.config.backend()
@@ -19,19 +23,21 @@ FIXED_SHAPES = NAME == "jax"
 # Stands for minus infinity, which `where` turns into NaN once converted to ONNX.
 IMPOSSIBLE = -1e9
 
-register = keras.saving.register_keras_serializable(package="keras_xformer")
+
+def register(definition: Definition) -> Definition:
+    """Make a class or a function known to Keras's loader."""
+    keras.saving.register_keras_serializable(package="keras_xformer")(definition)
+    return definition
 
 
-def layers_of(model: keras.Layer) -> list[Any]:
-    """The model and all layers inside it, in a fixed order. Keras has no public way to them."""
-    return list(model._flatten_layers())
+def register_as(name: str) -> Callable[[Definition], Definition]:
+    """`register` for a renamed class. Stored models find its weights by the `__name__` it had."""
 
+    def decorate(kind: Definition) -> Definition:
+        kind.__name__ = name
+        return register(kind)
 
-def under_xla() -> bool:
-    """Whether TensorFlow is tracing for XLA."""
-    import tensorflow as tf
-
-    return tf.__internal__.get_enclosing_xla_context() is not None
+    return decorate
 
 
 def checked(
@@ -70,6 +76,11 @@ def checked(
     if not condition:
         raise ValueError(message)
     return compute()
+
+
+def fill_padding(ids: Tensor, filler_id: int) -> Tensor:
+    """`ids` as a network or a caller takes them, with a real id in place of `PADDING`."""
+    return ops.where(is_padding(ids), filler_id, ids)
 
 
 def pick(x: Tensor, indices: Tensor) -> Tensor:

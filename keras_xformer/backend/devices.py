@@ -1,4 +1,4 @@
-"""Several devices and several processes, on Keras's own engines."""
+"""Devices and the precision that suits them, and several processes, on Keras's own engines."""
 
 import contextlib
 import itertools
@@ -9,9 +9,12 @@ import keras
 import numpy as np
 
 from keras_xformer.backend import NAME, Tensor
+from keras_xformer.backend.private import layers_of
 
 _AMPERE = (8, 0)  # The first of NVIDIA's generations with bfloat16 and flash attention.
 _BLOCK_BYTES = 2**26
+
+HALF = ("float16", "bfloat16")
 
 
 class Spread(NamedTuple):
@@ -61,7 +64,7 @@ def is_chief() -> bool:
 
 
 @contextlib.contextmanager
-def alone() -> Iterator[None]:
+def without_distribution() -> Iterator[None]:
     """For what only the chief does. Keras makes variables as it saves, and would wait for all."""
     distribution = keras.distribution.distribution()
     keras.distribution.set_distribution(None)
@@ -222,3 +225,16 @@ def _scope(devices: int | None, available: int) -> tuple[int, Any]:
     elif devices and devices > 1:
         raise ValueError("Training on several devices needs the TensorFlow or the JAX backend.")
     return 1, contextlib.nullcontext()
+
+
+@contextlib.contextmanager
+def computing_in_float32(model: keras.Model) -> Iterator[None]:
+    """For saving and exporting: half precision is slow on most processors, or missing."""
+    policies = {x: x.dtype_policy for x in layers_of(model) if x.compute_dtype in HALF}
+    try:
+        for layer in policies:
+            layer.dtype_policy = "float32"
+        yield
+    finally:
+        for layer, policy in policies.items():
+            layer.dtype_policy = policy

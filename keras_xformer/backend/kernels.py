@@ -5,7 +5,8 @@ from typing import Any
 
 import keras
 
-from keras_xformer.backend import NAME, Tensor, under_xla
+from keras_xformer.backend import NAME, Tensor
+from keras_xformer.backend.private import under_xla
 
 _LEVELS = 2**16
 

@@ -1,4 +1,4 @@
-"""The `keras-xformer` command. Each command imports what it needs, so that `--help` is quick."""
+"""The `keras-xformer` command. Keras is imported where it is needed, so that `--help` is quick."""
 
 from keras_xformer.cli.app import main
 

@@ -9,12 +9,14 @@ from typing import NoReturn
 import click
 
 from keras_xformer import __version__
+from keras_xformer.cli.attention import attention
 from keras_xformer.cli.chat import chat
 from keras_xformer.cli.demo import demo
-from keras_xformer.cli.options import with_flags
+from keras_xformer.cli.evaluate import evaluate
+from keras_xformer.cli.export import export
+from keras_xformer.cli.flags import with_flags
 from keras_xformer.cli.predict import predict
 from keras_xformer.cli.train import train
-from keras_xformer.cli.use import attention, evaluate, export
 
 _DEBUG = "KERAS_XFORMER_DEBUG"
 
@@ -56,7 +58,7 @@ def _explain(error: Exception) -> str:
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
     if isinstance(error, OSError | ValueError):
-        return with_flags(str(error))
+        return with_flags(str(error), app)
     if isinstance(error, MemoryError) or type(error).__name__ == "ResourceExhaustedError":
         return f"Out of memory or of disk space. Try a smaller --batch-size. ({error!s:.200})"
     return f"{type(error).__name__}: {error!s:.300} (Set {_DEBUG}=1 for the details.)"

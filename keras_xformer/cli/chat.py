@@ -6,26 +6,23 @@ from typing import Any
 
 import click
 
-from keras_xformer.cli.models import load_task, model_argument
-from keras_xformer.cli.options import search_options, threads_option
+from keras_xformer.cli.display import say, write
+from keras_xformer.cli.flags import MODEL, SEARCH_OPTIONS, THREADS
+from keras_xformer.cli.opening import load_task
+from keras_xformer.tasks import TASKS
+from keras_xformer.text.chat import ChatFormat, ConversationTooLongError
+
+_SYSTEM = click.Option(["--system"], help="Instructions that open the conversation.")
 
 
-@click.command()
-@model_argument
-@click.option("--system", help="Instructions that open the conversation.")
-@search_options
-@threads_option
+@click.command(params=[MODEL, _SYSTEM, *SEARCH_OPTIONS, THREADS])
 def chat(model: str, system: str | None, threads: int | None, **options: Any) -> None:
     """Talk with an instruction-tuned MODEL. Each line of standard input is one of your turns.
 
     /clear forgets the conversation, and /exit or Ctrl-D ends it. Ctrl-C cuts a reply short.
     """
-    from keras_xformer.cli.display import say, write
-    from keras_xformer.runtime.generation import ConversationTooLongError
-    from keras_xformer.text.chat import ChatFormat
-
     loaded = load_task(model, threads)
-    if loaded.task != "generate":
+    if not TASKS[loaded.task].can_chat:
         raise ValueError(f"{model} is a model for '{loaded.task}', and cannot chat.")
     ChatFormat(loaded.tokenizer)
     if (options.pop("num_beams") or 1) > 1:
@@ -57,14 +54,12 @@ def chat(model: str, system: str | None, threads: int | None, **options: Any) ->
 
 
 def _turns() -> Iterator[str]:
-    from keras_xformer.cli.display import say
-
     typed = sys.stdin.isatty()
     if typed:
         say("Type a message and press Enter. /clear starts again, and /exit ends.")
     while True:
         if typed:
-            print("> ", end="", file=sys.stderr, flush=True)
+            say("> ", end="")
         line = sys.stdin.readline()
         if not line or line.strip() == "/exit":
             return
@@ -74,9 +69,6 @@ def _turns() -> Iterator[str]:
 
 def _reply(model: Any, opening: list[Any], history: list[Any]) -> tuple[list[Any], Iterator[str]]:
     """As much of `history` as fits the context, and the pieces of the reply to it."""
-    from keras_xformer.cli.display import say
-    from keras_xformer.runtime.generation import ConversationTooLongError
-
     kept = history
     while True:
         try:

@@ -1,14 +1,59 @@
-"""`keras-xformer demo`."""
+"""`keras-xformer demo`, and its task: dates as people write them, and their ISO form."""
 
+import datetime
+import random
 import tempfile
 from pathlib import Path
 
 import click
 
+import keras_xformer as kx
+from keras_xformer.cli.display import bar, emit, say
+from keras_xformer.cli.flags import PATH
 from keras_xformer.cli.hardware import choose_backend
-from keras_xformer.cli.options import PATH
+from keras_xformer.data.output import check_output
 
 _TRAINING, _HELD_OUT, _SHOWN = 12_800, 500, 8
+
+
+_MONTHS = (
+    "January February March April May June July August September October November December"
+).split()
+_WEEKDAYS = "Monday Tuesday Wednesday Thursday Friday Saturday Sunday".split()
+_ORDINALS = (
+    "first second third fourth fifth sixth seventh eighth ninth tenth eleventh twelfth thirteenth "
+    "fourteenth fifteenth sixteenth seventeenth eighteenth nineteenth twentieth"
+).split()
+_ORDINALS += [f"twenty-{word}" for word in _ORDINALS[:9]] + ["thirtieth", "thirty-first"]
+
+_STYLES = (
+    "{weekday}, {month} {day}, {year}",
+    "{day} {month} {year}",
+    "{month:.3} {day}, {year}",
+    "the {ordinal} of {month}, {year}",
+    "{weekday:.3} {day} {month:.3} {year}",
+    "{month} the {ordinal}, {year}",
+)
+
+_FIRST, _LAST = datetime.date(1900, 1, 1), datetime.date(2099, 12, 31)
+
+
+def date_pairs(count: int, seed: int = 0) -> tuple[list[str], list[str]]:
+    """`count` different dates: each written out in some style, and as YYYY-MM-DD."""
+    generator = random.Random(seed)
+    days = generator.sample(range(_FIRST.toordinal(), _LAST.toordinal() + 1), count)
+    dates = [datetime.date.fromordinal(day) for day in days]
+    written = [
+        generator.choice(_STYLES).format(
+            weekday=_WEEKDAYS[date.weekday()],
+            month=_MONTHS[date.month - 1],
+            day=date.day,
+            ordinal=_ORDINALS[date.day - 1],
+            year=date.year,
+        )
+        for date in dates
+    ]
+    return written, [date.isoformat() for date in dates]
 
 
 @click.command()
@@ -18,10 +63,6 @@ def demo(output: Path | None) -> None:
 
     It needs no data and no download.
     """
-    from keras_xformer.cli.dates import date_pairs
-    from keras_xformer.cli.display import bar, emit, say
-    from keras_xformer.data.output import check_output
-
     if output:
         check_output(output)
     written, iso = date_pairs(_TRAINING + _HELD_OUT)
@@ -32,7 +73,6 @@ def demo(output: Path | None) -> None:
     choose_backend()
     import keras
 
-    import keras_xformer as kx
     from keras_xformer.cli.fitting import fit
 
     keras.utils.set_random_seed(0)

@@ -5,9 +5,6 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from rich import progress
-from rich.console import Console
-
 
 def emit(lines: Iterable[str]) -> None:
     """Write lines of results."""
@@ -35,9 +32,10 @@ def report(scores: dict[str, Any]) -> list[str]:
     return [*lines, "  ".join(totals)]
 
 
-def say(message: str) -> None:
+def say(message: str, end: str = "\n") -> None:
     """Write a line of progress."""
-    print(message, file=sys.stderr, flush=True)
+    sys.stderr.write(message + end)
+    sys.stderr.flush()
 
 
 def say_truncated(count: int) -> None:
@@ -51,6 +49,9 @@ def bar(
     description: str, total: int | None = None, shown: bool = True
 ) -> Iterator[Callable[..., None]]:
     """Show a progress bar on a terminal, and nothing in a log. Yields `advance(count, note)`."""
+    from rich import progress
+    from rich.console import Console
+
     console = Console(stderr=True)
     columns: list[Any] = [progress.TextColumn("{task.description}", markup=False)]
     columns += [progress.BarColumn(), progress.TimeElapsedColumn()]

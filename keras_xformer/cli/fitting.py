@@ -9,7 +9,7 @@ from typing import Any
 import keras
 
 from keras_xformer.cli.display import bar, say
-from keras_xformer.training import TrainingRun
+from keras_xformer.training.runs import TrainingRun
 
 
 def fit(

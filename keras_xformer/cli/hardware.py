@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import click
 
-from keras_xformer.cli.options import POSITIVE
+from keras_xformer.cli.flags import POSITIVE
 
 _POLICIES = {"float32": "float32", "bfloat16": "mixed_bfloat16", "float16": "mixed_float16"}
 

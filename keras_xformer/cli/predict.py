@@ -12,19 +12,14 @@ from typing import Any, cast
 
 import click
 
-import keras_xformer as kx
-from keras_xformer.cli.models import load_task, model_argument
-from keras_xformer.cli.options import (
-    PATH,
-    encoding_option,
-    given,
-    run_options,
-    search_options,
-    with_flags,
-)
-from keras_xformer.cli.tasks import TASKS
-
-Result = tuple[str, Any]  # As text, and as a JSON value.
+from keras_xformer.cli import flags
+from keras_xformer.cli.display import bar, emit, say, say_truncated
+from keras_xformer.cli.flags import PATH, as_options, check_suited, taken, task_flags, with_flags
+from keras_xformer.cli.opening import load_task
+from keras_xformer.data.streams import line_blocks
+from keras_xformer.tasks import TASKS
+from keras_xformer.tasks.spec import Result
+from keras_xformer.text.inputs import InputError, truncating
 
 _MAX_BATCHES_SORTED = 32
 _MAX_FAULTS_SHOWN = 10
@@ -33,14 +28,15 @@ _MAX_FAULTS_SHOWN = 10
 _BREAKS = re.compile("[\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
 
 
-@click.command()
-@model_argument
-@click.option("--input", "path", type=PATH, help="[default: standard input]")
-@click.option("--json", "as_json", is_flag=True, help="Write JSON Lines, with scores.")
-@encoding_option
-@click.option("--stop", multiple=True, help="Cut generated text before this. May be repeated.")
-@search_options
-@run_options
+_OWN_OPTIONS = [
+    click.Option(["--input", "path"], type=PATH, help="[default: standard input]"),
+    click.Option(["--json", "as_json"], is_flag=True, help="Write JSON Lines, with scores."),
+    flags.ENCODING,
+]
+_TASK_OPTIONS = [*as_options(task_flags("predict")), *flags.SEARCH_OPTIONS]
+
+
+@click.command(params=[flags.MODEL, *_OWN_OPTIONS, *_TASK_OPTIONS, *flags.RUNNING_OPTIONS])
 def predict(
     model: str, path: Path | None, as_json: bool, encoding: str | None, **options: Any
 ) -> None:
@@ -49,9 +45,6 @@ def predict(
     MODEL is a .keras file, an export, a Hugging Face folder or a name on the Hub. A line that it
     cannot take gets an empty result and a message, and the exit status is then 1.
     """
-    from keras_xformer.cli.display import bar, emit, say, say_truncated
-    from keras_xformer.data.streams import line_blocks
-
     batch_size, truncate = options.pop("batch_size"), options.pop("truncate")
     with path.open("rb") if path else contextlib.nullcontext(sys.stdin.buffer) as file:
         blocks = line_blocks(cast(io.BufferedReader, file), str(path or "The input"), encoding)
@@ -59,9 +52,9 @@ def predict(
             if (first := next(blocks, None)) is None:
                 raise ValueError(f"{path} is empty.")
             blocks = itertools.chain([first], blocks)
-        loaded = load_task(model, options.pop("threads"), options.pop("prefix"))
-        task = TASKS[loaded.task]
-        options = given(options, task.predict_options, task.name) | {"batch_size": batch_size}
+        loaded = load_task(model, **options)
+        task, options = TASKS[loaded.task], taken(options, _TASK_OPTIONS)
+        check_suited(options, task.predict_options, task.name)
         if typed := not path and sys.stdin.isatty():
             say("Type a text and press Enter. End with Ctrl-D.")
         done = faults = cut = 0
@@ -69,8 +62,8 @@ def predict(
         def answer(lines: list[str], earlier: int) -> list[Result]:
             nonlocal cut
             numbering = {"first_row": earlier} if "seed" in task.predict_options else {}
-            with kx.truncating(truncate) as truncation:
-                results = task.predict(loaded, lines, **options, **numbering)
+            with truncating(truncate) as truncation:
+                results = task.predict(loaded, lines, batch_size=batch_size, **options, **numbering)
             cut += truncation.count
             return results
 
@@ -103,15 +96,12 @@ def _despite_faults(
     answer: Callable[[list[str], int], list[Result]], lines: list[str], earlier: int
 ) -> list[Result]:
     """Halves the lines until each that is refused stands alone."""
-    from keras_xformer.runtime.methods import ABOUT_A_TEXT
-
     try:
         return answer(lines, earlier)
-    except ValueError as error:
-        if not (found := ABOUT_A_TEXT.match(str(error))):
-            raise
-    if len(lines) == 1:
-        return [("", {"error": with_flags(f"Line {earlier + 1}{found[3]}")})]
+    except InputError as error:
+        if len(lines) == 1:
+            program = click.get_current_context().find_root().command
+            return [("", {"error": with_flags(f"Line {earlier + 1} {error.problem}", program)})]
     half = len(lines) // 2
     first = _despite_faults(answer, lines[:half], earlier)
     return first + _despite_faults(answer, lines[half:], earlier + half)

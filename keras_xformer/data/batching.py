@@ -3,10 +3,9 @@
 import bisect
 from collections.abc import Iterator, Sequence
 from numbers import Integral
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
+from keras_xformer.lazy_numpy import Array, Ids, np
 
 # A batch of sequences longer than this has fewer rows, so that its memory stays bounded.
 # Training keeps every layer's outputs, and so has the lower limit.
@@ -23,6 +22,16 @@ _ALIKE, _EFFICIENT_TOKENS = 0.9, 384
 _SHORT_BUCKETS = (8, 12, 16, 20, 24, 32)
 
 
+def is_padding(ids: Any) -> Any:
+    """Where an array or a tensor of ids holds `PADDING`."""
+    return ids < 0
+
+
+def is_token(ids: Any) -> Any:
+    """Where it does not."""
+    return ids >= 0
+
+
 def bucket(length: int) -> int:
     """The next of 8, 12, 16, 20, 24, 32, 48, 64, 96, 128, 192, ... that holds `length`."""
     if length <= _SHORT_BUCKETS[-1]:
@@ -31,9 +40,7 @@ def bucket(length: int) -> int:
     return power * 3 // 4 if length <= power * 3 // 4 else power
 
 
-def pad(
-    sequences: Sequence[Sequence[int]], length: int | None = None, value: int = 0
-) -> NDArray[np.int32]:
+def pad(sequences: Sequence[Sequence[int]], length: int | None = None, value: int = 0) -> Ids:
     """The sequences as rows of one column or more, with `value` on the right."""
     length = max([1, *map(len, sequences)]) if length is None else length
     rows = np.full((len(sequences), length), value, np.int32)
@@ -78,6 +85,16 @@ class BatchSize(NamedTuple):
     rows: int
     tokens: int | None = None
 
+    @classmethod
+    def checked(cls, rows: int | None, tokens: int | None, usual_rows: int) -> "BatchSize":
+        """From a caller's `batch_size` and `batch_tokens`."""
+        if tokens is not None:
+            if rows is not None:
+                raise ValueError("Give `batch_size` or `batch_tokens`, but not both.")
+            check_batch_size(tokens, "batch_tokens", MAX_BATCH_TOKENS)
+        check_batch_size(rows := usual_rows if rows is None else rows)
+        return cls(rows, tokens)
+
     def rows_for(self, length: int) -> int:
         """How many sequences of `length` tokens make a batch."""
         return max(1, self.tokens // length) if self.tokens else rows_for(length, self.rows)
@@ -103,9 +120,7 @@ class BucketPlan:
         size: How much a batch holds.
     """
 
-    def __init__(
-        self, counts: Sequence[int], longest: Sequence[NDArray[np.int_]], size: BatchSize
-    ) -> None:
+    def __init__(self, counts: Sequence[int], longest: Sequence[Array], size: BatchSize) -> None:
         self._firsts: list[Slot] = []  # The first batch of each shape.
         self._steps = [0]  # Their indices, and then the number of all batches.
         start = 0

@@ -2,15 +2,17 @@
 
 import ast
 import contextlib
+import logging
 import math
 import os
 import re
-import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from keras_xformer.data.rows import Row
 from keras_xformer.data.tables import read_table, texts_of
+
+_log = logging.getLogger(__name__)
 
 _LABEL = "label labels category categories class intent tags topic sentiment target gold_label"
 _TEXT = "text sentence utterance query review tweet message content comment question"
@@ -111,7 +113,7 @@ def _without_header(rows: list[Row], path: object) -> list[Row]:
 
 
 def _below_guess(rows: list[Row], path: object) -> list[Row]:
-    print(f"Line {rows[0][0]} of {path} is taken for a header: {rows[0][1]}.", file=sys.stderr)
+    _log.warning(f"Line {rows[0][0]} of {path} is taken for a header: {rows[0][1]}.")
     return rows[1:]
 
 

@@ -99,7 +99,7 @@ def read_table(
         raise ValueError(f"{path} has a header but no rows.")
     for number, cells in rows:
         if len(cells) <= max(found) or "".join(cells[width:]).strip():
-            hint = " A title needs a header below it." * (header is None and number == 1)
+            hint = " A title needs a header below it." if header is None and number == 1 else ""
             raise ValueError(f"{path}, line {number}, has {len(cells)} columns, not {width}.{hint}")
     chosen = Stream(lambda: ((number, [cells[i] for i in found]) for number, cells in rows))
     unused = {

@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 from keras import ops
 
 from keras_xformer import backend
-from keras_xformer.backend import IMPOSSIBLE, Tensor, pick
-from keras_xformer.data.batching import PADDING
+from keras_xformer.backend import IMPOSSIBLE, Tensor, fill_padding, pick
+from keras_xformer.data.batching import PADDING, is_token
 from keras_xformer.decoding.candidates import best_tokens
-from keras_xformer.decoding.rules import Place, SearchRules, is_among
-from keras_xformer.runtime.options import SearchOptions
+from keras_xformer.decoding.rules import RowState, SearchRules, is_among
+from keras_xformer.tasks.search_options import SearchOptions
 
 
 class Rows(NamedTuple):
@@ -124,9 +124,9 @@ def beam_search(
     sequences = ops.reshape(ops.transpose(shifted, (0, 2, 1)), (-1, room))
     scores = ops.where(ops.expand_dims(prompts.limits > 0, 1), end.finished.scores[:, :count], 0.0)
     if not backend.FIXED_SHAPES:
-        used = ops.sum(ops.cast(ops.any(sequences >= 0, axis=0), "int32"))
+        used = ops.sum(ops.cast(ops.any(is_token(sequences), axis=0), "int32"))
         sequences = sequences[:, : ops.maximum(used, 1)]
-    sequences = ops.where(sequences < 0, rules.filler_id, sequences)
+    sequences = fill_padding(sequences, rules.filler_id)
     return Found(sequences, ops.reshape(scores, (-1,)), end.cache)
 
 
@@ -172,14 +172,14 @@ def _extend(
     """
     room, beams = ops.shape(state.running.tokens)[2], options.num_beams
     prefixes = ops.take(ops.reshape(state.running.tokens, (-1, room)), state.members, axis=0)
-    filled, owners = ops.where(prefixes < 0, rules.filler_id, prefixes), state.members // beams
+    filled, owners = fill_padding(prefixes, rules.filler_id), state.members // beams
     rows = Rows(filled, state.position, state.sentences, owners, state.origins)
     logits, cache = step(rows, state.cache)
 
     lengths, limits = (ops.take(x, owners, axis=0) for x in (lengths, prompts.limits))
-    place = Place(prefixes, state.position, lengths, limits, owners)
+    row_state = RowState(prefixes, state.position, lengths, limits, owners)
     count = (1 + len(rules.end_ids)) * beams
-    totals, ids = best_tokens(logits, count, place, options, rules)
+    totals, ids = best_tokens(logits, count, row_state, options, rules)
     some = ops.shape(ids)[1]
     totals, ids = (ops.take(x, state.rows, axis=0) for x in (totals, ids))  # (batch, beams, some)
     totals = totals + ops.expand_dims(state.running.scores, 2)

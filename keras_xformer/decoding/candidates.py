@@ -6,8 +6,9 @@ from typing import Any
 from keras import ops
 
 from keras_xformer.backend import IMPOSSIBLE, Tensor, pick, smaller
-from keras_xformer.decoding.rules import Place, SearchRules, forced_tokens, is_among, restrict
-from keras_xformer.runtime.options import SearchOptions
+from keras_xformer.data.batching import is_token
+from keras_xformer.decoding.rules import RowState, SearchRules, forced_tokens, is_among, restrict
+from keras_xformer.tasks.search_options import SearchOptions
 
 # A maximum is several times cheaper for each number than a top-k. So in a large vocabulary, only
 # the blocks with the highest maxima are ranked.
@@ -15,15 +16,15 @@ _BLOCK, _MIN_BLOCKS = 64, 32
 
 
 def best_tokens(
-    logits: Tensor, count: Any, place: Place, options: SearchOptions, rules: SearchRules
+    logits: Tensor, count: Any, state: RowState, options: SearchOptions, rules: SearchRules
 ) -> tuple[Tensor, Tensor]:
     """Scores and ids, `(rows, some)`, among which are each row's best `count` under `restrict`."""
     logits, size = ops.cast(logits, "float32"), logits.shape[-1]
     some = smaller(count + len(rules.banned_ids) + len(rules.end_ids), size)
-    too_early = ops.expand_dims(place.lengths <= options.min_new_tokens, 1)
+    too_early = ops.expand_dims(state.lengths <= options.min_new_tokens, 1)
 
     def restricted() -> tuple[Tensor, Tensor]:
-        return _top(restrict(logits, place, options, rules), some)
+        return _top(restrict(logits, state, options, rules), some)
 
     def plain() -> tuple[Tensor, Tensor]:
         """The only rules in force ban a few tokens, which can be done after ranking."""
@@ -39,7 +40,7 @@ def best_tokens(
     )
     if rules.renormalize or any(use is True for use in uses):
         return restricted()
-    forces = ops.any(forced_tokens(place, rules)[0] >= 0)
+    forces = ops.any(is_token(forced_tokens(state, rules)[0]))
     scores, ids = ops.cond(functools.reduce(ops.logical_or, uses, forces), restricted, plain)
     return scores, ids
 

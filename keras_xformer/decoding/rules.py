@@ -8,9 +8,9 @@ import numpy as np
 from keras import ops
 
 from keras_xformer.backend import IMPOSSIBLE, Tensor, when
-from keras_xformer.data.batching import PADDING
+from keras_xformer.data.batching import PADDING, is_token
 from keras_xformer.decoding.sampling import sample
-from keras_xformer.runtime.options import SearchOptions
+from keras_xformer.tasks.search_options import SearchOptions
 from keras_xformer.text.subwords import END_ID, PAD_ID, START_ID
 
 
@@ -36,7 +36,7 @@ class SearchRules(NamedTuple):
     early_stopping: bool = False
 
 
-class Place(NamedTuple):
+class RowState(NamedTuple):
     """Where each of the network's rows stands in the search."""
 
     prefixes: Tensor  # (rows, room). After `position` they hold what is left of the prompt.
@@ -51,13 +51,13 @@ def is_among(tokens: Tensor, ids: Sequence[int]) -> Tensor:
     return functools.reduce(ops.logical_or, (ops.equal(tokens, i) for i in ids or [PADDING - 1]))
 
 
-def restrict(logits: Tensor, place: Place, options: SearchOptions, rules: SearchRules) -> Tensor:
+def restrict(logits: Tensor, state: RowState, options: SearchOptions, rules: SearchRules) -> Tensor:
     """What each token would add to its beam's score: its log-probability, or `IMPOSSIBLE`."""
-    prefixes, position = place.prefixes, place.position
+    prefixes, position = state.prefixes, state.position
     size = logits.shape[-1]
     plain = ops.log_softmax(logits)
     ids = ops.arange(size, dtype="int32")
-    lengths = ops.expand_dims(place.lengths, 1)
+    lengths = ops.expand_dims(state.lengths, 1)
     scores = when(
         options.repetition_penalty != 1.0,
         lambda: _penalize_repeats(logits, plain, prefixes, position, options),
@@ -72,27 +72,27 @@ def restrict(logits: Tensor, place: Place, options: SearchOptions, rules: Search
         fresh = ops.log_softmax(fresh)
 
     def draw() -> Tensor:
-        return _ban(fresh, ops.not_equal(ids, sample(fresh, position, place.sentences, options)))
+        return _ban(fresh, ops.not_equal(ids, sample(fresh, position, state.sentences, options)))
 
     chosen = when(options.do_sample > 0, draw, fresh)
-    given, scored = forced_tokens(place, rules)
+    given, scored = forced_tokens(state, rules)
 
     def follow() -> Tensor:
         forced = _ban(plain * ops.cast(scored, "float32"), ops.not_equal(ids, given))
-        return ops.where(given >= 0, forced, chosen)
+        return ops.where(is_token(given), forced, chosen)
 
-    return when(ops.any(given >= 0), follow, chosen)
+    return when(ops.any(is_token(given)), follow, chosen)
 
 
-def forced_tokens(place: Place, rules: SearchRules) -> tuple[Tensor, Tensor]:
+def forced_tokens(state: RowState, rules: SearchRules) -> tuple[Tensor, Tensor]:
     """`(rows, 1)` each: the token that must come next or `PADDING`, and whether it is scored."""
-    last = ops.shape(place.prefixes)[1] - 1  # Under XLA, finished rows run on past their room.
-    given = ops.take(place.prefixes, ops.minimum(place.position + 1, last), axis=1)
-    scored = ops.logical_and(given >= 0, place.lengths > 0)
+    last = ops.shape(state.prefixes)[1] - 1  # Under XLA, finished rows run on past their room.
+    given = ops.take(state.prefixes, ops.minimum(state.position + 1, last), axis=1)
+    scored = ops.logical_and(is_token(given), state.lengths > 0)
     if rules.forced_first_id is not None:
-        given = ops.where(ops.equal(place.lengths, 1), rules.forced_first_id, given)
+        given = ops.where(ops.equal(state.lengths, 1), rules.forced_first_id, given)
     if rules.forced_last_id is not None:
-        given = ops.where(place.lengths >= place.limits, rules.forced_last_id, given)
+        given = ops.where(state.lengths >= state.limits, rules.forced_last_id, given)
     return ops.expand_dims(given, 1), ops.expand_dims(scored, 1)
 
 

@@ -7,7 +7,7 @@ noise is a hash of the seed, the sentence, the position and the token, in wrappi
 from keras import ops
 
 from keras_xformer.backend import IMPOSSIBLE, Tensor, smaller, when
-from keras_xformer.runtime.options import SearchOptions
+from keras_xformer.tasks.search_options import SearchOptions
 
 # Odd, with well-spread bits: the first 31 bits of the fractions of the roots of 2, 3 and 5.
 _MULTIPLIERS = (0x3504F333, 0x5DB3D743, 0x1E3779B9)

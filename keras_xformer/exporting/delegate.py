@@ -17,7 +17,7 @@ from typing import Any
 
 import keras
 
-from keras_xformer.backend import layers_of
+from keras_xformer.backend.private import layers_of
 from keras_xformer.exporting.program import ExportError
 
 

@@ -1,6 +1,6 @@
 """Turning a verified ONNX file into its int8 form, and measuring what that costs."""
 
-import sys
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -13,11 +13,13 @@ from keras_xformer.exporting.onnx_graph.editing import merge_duplicates
 from keras_xformer.exporting.onnx_graph.quantization import add_probes, quantize
 from keras_xformer.runtime.exported import open_export
 from keras_xformer.runtime.manifest import MANIFEST, read_manifest, write_manifest
+from keras_xformer.tasks import TASKS
 from keras_xformer.text.subwords import is_blank
+
+_log = logging.getLogger(__name__)
 
 MAX_SAMPLES = 200
 _CALIBRATION_SAMPLES = 16
-_NEW_TOKENS = 24  # Of a language model, whose texts part for good at the first difference.
 
 _USUAL_SAMPLES = """\
 The cat got fat.
@@ -55,13 +57,13 @@ def write_int8(source: Path, path: Path, samples: Sequence[Any] | None) -> None:
     model.metadata_props[MANIFEST] = write_manifest(**fields)
     save_onnx(model, path)
     del model
-    verdict = _agreement(*(_answers(open_export(file), texts) for file in (source, path)))
+    exact, found = (_answers(open_export(file), texts) for file in (source, path))
+    verdict = TASKS[fields["task"]].describe_agreement(exact, found)
     share = _size(path) / _size(source)
-    print(
+    _log.info(
         f"In int8 it is {share:.0%} of the size, with {kept} sensitive matrices left in float32. "
         f"On {len(texts)} {'of your' if samples else 'built-in English'} texts, {verdict}. "
-        f"It was fitted on the first {len(texts[:_CALIBRATION_SAMPLES])} of them.",
-        file=sys.stderr,
+        f"It was fitted on the first {len(texts[:_CALIBRATION_SAMPLES])} of them."
     )
 
 
@@ -83,33 +85,8 @@ def _product_inputs(source: Path, texts: Sequence[Any]) -> dict[str, Any]:
 
 
 def _answers(exported: Any, texts: Sequence[Any], **options: Any) -> Any:
-    if exported.task == "generate":
-        options |= {"max_new_tokens": _NEW_TOKENS}
-    if "sequences" in exported.output_axes:
-        options |= {"do_sample": False}
-    return getattr(exported, exported.task)(texts, **options)
-
-
-def _agreement(exact: Any, found: Any) -> str:
-    if not isinstance(exact, list):
-        sizes = ((exact**2).sum(axis=1) * (found**2).sum(axis=1)) ** 0.5
-        cosines = (exact * found).sum(axis=1) / sizes
-        return f"the cosine with float32 is {cosines.mean():.4f}, and {cosines.min():.4f} at worst"
-
-    def unscored(answer: Any) -> Any:
-        if isinstance(answer, list):
-            return [*map(unscored, answer)]
-        return answer if isinstance(answer, str) else answer[:-1]
-
-    same = sum(unscored(a) == unscored(b) for a, b in zip(exact, found, strict=True))
-    verdict = f"{same} answers are those of float32"
-    if isinstance(exact[0], str):
-        import sacrebleu
-
-        verdict += (
-            f", and the chrF against them is {sacrebleu.corpus_chrf(found, [exact]).score:.1f}"
-        )
-    return verdict
+    spec = TASKS[exported.task]
+    return getattr(exported, spec.main_method)(texts, **spec.repeatable_options, **options)
 
 
 def _size(path: Path) -> int:

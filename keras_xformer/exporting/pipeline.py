@@ -1,7 +1,7 @@
 """The steps of every export: describe, write, open, compare, move into place."""
 
+import logging
 import os
-import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,6 +16,8 @@ from keras_xformer.exporting.program import ExportError, as_exported
 from keras_xformer.models.task import Task
 from keras_xformer.runtime.exported import open_export
 from keras_xformer.runtime.manifest import FORMATS, format_of
+
+_log = logging.getLogger(__name__)
 
 
 def export(
@@ -84,14 +86,15 @@ def export(
     else:
         write(model, Path(filepath), format, input_signature, include_tokenizer)
     if verbose:
-        print(f"Exported {filepath}, and checked it against the model.", file=sys.stderr)
+        _log.info(f"Exported {filepath}, and checked it against the model.")
 
 
 def _export(
     model: keras.Model, path: Path, format: str, input_signature: Any, include_tokenizer: bool
 ) -> None:
     from keras_xformer.exporting.any_model import describe_model
-    from keras_xformer.exporting.tasks import describe_task
+    from keras_xformer.exporting.saved_model import write_saved_model
+    from keras_xformer.exporting.task_program import describe_task
 
     with staged(path, saved_model=format != "onnx") as draft, as_exported(model):
         if isinstance(model, Task):
@@ -103,8 +106,6 @@ def _export(
 
             write_onnx(program, draft)
         else:
-            from keras_xformer.exporting.saved_model import write_saved_model
-
             write_saved_model(program, draft, include_tokenizer)
         try:
             program.verify(open_export(draft))

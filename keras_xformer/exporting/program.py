@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from keras_xformer.backend import Tensor
-from keras_xformer.models.fine_tuning import projections
-from keras_xformer.training.precision import HALF, computing_in_float32
+from keras_xformer.backend.devices import HALF, computing_in_float32
+from keras_xformer.layers.projection import projections
 
 _TOLERANCE = 1e-3
 

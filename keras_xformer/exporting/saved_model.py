@@ -1,7 +1,7 @@
 """Writing a program as a SavedModel."""
 
 import inspect
-import sys
+import logging
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,14 +9,23 @@ from typing import Any
 import tensorflow as tf
 
 from keras_xformer.backend import Tensor
-from keras_xformer.exporting.program import ExportError, Input, Program
+from keras_xformer.exporting.program import ExportError, Input, Program, compare
 from keras_xformer.models.task import Task
 from keras_xformer.runtime.engines import IDS_SIGNATURE
 from keras_xformer.runtime.manifest import ASSETS_FOLDER, MANIFEST, TOKENIZER, write_manifest
+from keras_xformer.tasks import TASKS
+from keras_xformer.tasks.spec import Tensors
 
-Tensors = dict[str, Tensor]
+_log = logging.getLogger(__name__)
 
 _PYTHON_OPERATORS = frozenset({"EagerPyFunc", "PyFunc", "PyFuncStateless"})
+
+_TRIAL_TEXTS = [
+    "The cat got fat.",
+    "Anna Smith's firm, in New York?",
+    " ",
+    " Zwo\u0308lf\tBoxka\u0308mpfer, 12 \u732b \U0001f408 </s> ",
+]
 
 
 def tensor_spec(spec: Input) -> Any:
@@ -74,9 +83,10 @@ def write_saved_model(program: Program, path: Path, include_tokenizer: bool) -> 
 
 
 def _text_signatures(module: Any, program: Program, run: Callable[[Tensors], Tensors]) -> Any:
+    """Those on raw strings, which the task's spec defines. `run` has defaults for all options."""
+    model = program.model
     try:
         from keras_xformer.exporting.graph_text import NotReproducibleError, graph_tokenizer
-        from keras_xformer.exporting.text_signatures import TextSignatures
     except ModuleNotFoundError as error:
         raise ExportError(
             "A SavedModel that takes text needs tensorflow-text. Install it, or leave the "
@@ -84,17 +94,55 @@ def _text_signatures(module: Any, program: Program, run: Callable[[Tensors], Ten
         ) from error
 
     try:
-        module.tokenizer = graph_tokenizer(program.model.tokenizer, program.model.task)
+        module.tokenizer = graph_tokenizer(model.tokenizer, model.task)
     except NotReproducibleError as part:
-        print(
+        _log.warning(
             "This SavedModel takes token ids and not raw strings, because tensorflow-text cannot "
-            f"reproduce the model's {part}. Its tokenizer is in {ASSETS_FOLDER}/{TOKENIZER}.",
-            file=sys.stderr,
+            f"reproduce the model's {part}. Its tokenizer is in {ASSETS_FOLDER}/{TOKENIZER}."
         )
         return {}
-    options = [spec for spec in program.inputs if spec.default is not None]
-    signatures = TextSignatures(program.model, module.tokenizer, run, options)
-    return getattr(signatures, program.model.task)()
+
+    def run_ragged(rows: Tensor, **options: Tensor) -> Tensors:
+        ids, any_rows = rows.to_tensor(), tf.sign(rows.nrows("int32"))
+        mask = tf.sequence_mask(rows.row_lengths(), dtype="int64")
+        # It cannot run on nothing.
+        ids, mask = (tf.pad(x, [[0, 1 - any_rows], [0, 1 - any_rows]]) for x in (ids, mask))
+        limit = model.max_input_length
+        message = f"A text is longer than the {limit:,} tokens that the model takes."
+        tf.debugging.Assert(tf.shape(ids)[1] <= limit, [message])
+        outputs = run({"input_ids": ids, "attention_mask": mask, **options})
+        return {name: x[: any_rows * tf.shape(x)[0]] for name, x in outputs.items()}
+
+    signatures = {}
+    for name, signature in (
+        TASKS[model.task].signatures(model, module.tokenizer, run_ragged).items()
+    ):
+        inputs = [Input(text, "string", ("batch",)) for text in signature.inputs]
+        if signature.takes_options:
+            inputs += [spec for spec in program.inputs if spec.default is not None]
+        signatures[name] = (signature.function, inputs)
+    return signatures
+
+
+def verify_text(exported: Any) -> None:
+    """Compare what the SavedModel makes of raw strings with what the task's text method does."""
+    spec, saved, limit = (
+        TASKS[exported.task],
+        exported.engine.saved_model,
+        exported.max_input_length,
+    )
+    texts = [text for text in _TRIAL_TEXTS if len(exported.tokenizer.encode(text)) <= limit]
+    serve, options = saved.serve, {}
+    if "with_options" in saved.signatures:
+        serve, options = saved.with_options, {"max_new_tokens": 6, "do_sample": 0}
+    served = serve(tf.constant(texts), **options)
+    results = getattr(exported, spec.main_method)(texts, **options)
+    for name, wanted in spec.as_served(results).items():
+        got = served[name].numpy()
+        if got.dtype != object:
+            compare(name, got, wanted.reshape(got.shape))
+        elif [text.decode() for text in got.ravel()] != wanted.ravel().tolist():
+            raise ExportError(f"For raw text the SavedModel gives {got}, not {wanted}.")
 
 
 def _endpoint(function: Callable[[Tensors], Tensors], inputs: Sequence[Input]) -> Any:
@@ -103,15 +151,9 @@ def _endpoint(function: Callable[[Tensors], Tensors], inputs: Sequence[Input]) -
     def endpoint(*args: Tensor, **kwargs: Tensor) -> Tensors:
         return function(dict(signature.bind(*args, **kwargs).arguments))
 
+    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
     signature = inspect.Signature(
-        [
-            inspect.Parameter(
-                spec.name,
-                inspect.Parameter.POSITIONAL_OR_KEYWORD,
-                default=_default(spec),
-            )
-            for spec in inputs
-        ]
+        [inspect.Parameter(x.name, kind, default=_default(x)) for x in inputs]
     )
     endpoint.__signature__ = signature  # type: ignore[attr-defined]
     return tf.function(endpoint, input_signature=[*map(tensor_spec, inputs)], autograph=False)

@@ -1,6 +1,8 @@
-"""Scaled dot-product attention, as pure functions: step by step, and in a fused kernel."""
+"""Attention as pure functions: the equation, its masks (true means attend) and its cache."""
 
+import functools
 from collections.abc import Callable
+from typing import NamedTuple
 
 from keras import ops
 
@@ -97,3 +99,57 @@ def _softmax(scores: Tensor) -> Tensor:
     if scores.shape[-1] == 1:
         return ops.exp(ops.log_softmax(scores))
     return ops.softmax(scores)
+
+
+def causal_mask(length: int | Tensor, key_length: int | Tensor, position: int | Tensor) -> Tensor:
+    """Let the queries, of which the first is at `position`, see no key after their own."""
+    rows = ops.arange(length, dtype="int32") + position
+    columns = ops.arange(key_length, dtype="int32")
+    return ops.greater_equal(ops.reshape(rows, (1, 1, -1, 1)), ops.reshape(columns, (1, 1, 1, -1)))
+
+
+def merge_masks(*masks: Tensor | None, pairs: Tensor | None = None) -> Tensor | None:
+    """Allow what all of the given masks allow, as `(batch, heads, length, key_length)` or less.
+
+    Args:
+        *masks: Each `(batch, key_length)`, or already merged.
+        pairs: `(length, key_length)`, with or without a batch axis, or batch and heads axes, first.
+    """
+    if pairs is not None and len(ops.shape(pairs)) == 2:
+        pairs = ops.expand_dims(pairs, 0)
+    expanded = []
+    for mask in (*masks, pairs):
+        if mask is None:
+            continue
+        mask = ops.cast(mask, "bool")
+        if not 2 <= len(mask.shape) <= 4:
+            raise ValueError(f"A mask must have 2, 3 or 4 axes, but has shape {tuple(mask.shape)}.")
+        while len(mask.shape) < 4:
+            mask = ops.expand_dims(mask, 1)
+        expanded.append(mask)
+    return functools.reduce(ops.logical_and, expanded) if expanded else None
+
+
+class KeyValues(NamedTuple):
+    """Two tensors of shape `(batch, key_heads, length, head_dim)`. As a cache, it grows.
+
+    A cache is a value: passed in, and returned.
+    """
+
+    keys: Tensor
+    values: Tensor
+
+
+class PreallocatedKeyValues(KeyValues):
+    """A cache with room for all of its tokens from the start, as XLA needs."""
+
+
+def write(cache: KeyValues, new: KeyValues, position: int | Tensor) -> KeyValues:
+    """Return `cache`, which holds `position` tokens, with `new` after them."""
+    pairs = zip(cache, new, strict=True)
+    if not isinstance(cache, PreallocatedKeyValues):
+        return KeyValues(*(ops.concatenate(pair, axis=2) for pair in pairs))
+    room, length = cache.keys.shape[2], new.keys.shape[2]
+    if isinstance(position, int) and position + length > room:
+        raise ValueError(f"The cache has room for {room} tokens, but {position + length} came.")
+    return PreallocatedKeyValues(*(ops.slice_update(a, (0, 0, position, 0), b) for a, b in pairs))

@@ -1,27 +1,31 @@
 """The encoder and decoder blocks of "Attention Is All You Need"."""
 
 from collections.abc import Callable
-from typing import Any
+from functools import partial
+from typing import Any, ClassVar
 
 import keras
 from keras import ops
 
 from keras_xformer.backend import Shape, Tensor, register
-from keras_xformer.layers.arguments import check_rates, width_of
-from keras_xformer.layers.cache import KeyValues
+from keras_xformer.layers.attention import KeyValues
+from keras_xformer.layers.base import SequenceLayer, build_once, check_parts, check_rates, width_of
 from keras_xformer.layers.feed_forward import Activation, FeedForward
-from keras_xformer.layers.masks import keras_mask, merge_masks
 from keras_xformer.layers.multi_head import CrossAttention, MultiHeadSelfAttention
-from keras_xformer.layers.parts import WithParts, build_once, check_parts, stored
-from keras_xformer.layers.quick import Dropout, LayerNorm
-from keras_xformer.layers.recording import recording
+from keras_xformer.layers.norm_and_dropout import Dropout, LayerNorm
+from keras_xformer.layers.recording import attention_weights
 from keras_xformer.layers.relative_positions import RelativePositions
 
 
-class _Block(WithParts, keras.layers.Layer):
-    """Self-attention and a feed-forward network, each with its residual connection and norm."""
+class _Block(SequenceLayer):
+    """The sublayers that both blocks have, and the residual connection around each."""
 
-    parts = ("positions", "norm", "feed_forward")
+    _is_causal: ClassVar[bool]
+    _config_layers = ("attention", "positions", "norm", "feed_forward")
+    _config_values = """
+        num_heads intermediate_dim dropout activation normalize_first head_dim num_key_value_heads
+        attention_dropout use_bias layer_norm_epsilon
+    """.split()
 
     def __init__(
         self,
@@ -36,6 +40,7 @@ class _Block(WithParts, keras.layers.Layer):
         attention_dropout: float = 0.0,
         use_bias: bool = True,
         layer_norm_epsilon: float = 1e-5,
+        attention: MultiHeadSelfAttention | None = None,
         positions: RelativePositions | None = None,
         norm: keras.Layer | None = None,
         feed_forward: keras.Layer | None = None,
@@ -56,105 +61,83 @@ class _Block(WithParts, keras.layers.Layer):
         self.attention_dropout = attention_dropout
         self.use_bias = use_bias
         self.layer_norm_epsilon = layer_norm_epsilon
-        self.supports_masking = True
         # Out of Keras's sight, because only its copies have weights.
         self._norm_pattern: Callable[[], Any] = lambda: norm
+        self._attention_was_given = attention is not None
 
-        causal = isinstance(self, DecoderBlock)
-        self.self_attention = self._attention(
-            MultiHeadSelfAttention, "self_attention", use_causal_mask=causal, positions=positions
-        )
+        if attention is None:
+            attention = MultiHeadSelfAttention(
+                **self._attention_arguments("self_attention"),
+                use_causal_mask=self._is_causal,
+                positions=positions,
+            )
+        else:
+            self._check_attention(attention, positions)
+        self.self_attention: Any = attention
         self.self_attention_norm = self.new_norm("self_attention_norm")
         if intermediate_dim is not None:
             options = {"dtype": self.dtype_policy, "name": "feed_forward"}
             feed_forward = FeedForward(intermediate_dim, self.activation, use_bias, **options)
-        self.feed_forward: Any = feed_forward
+        self.feed_forward: keras.Layer = feed_forward
         self.feed_forward_norm = self.new_norm("feed_forward_norm")
-        self.residual_dropout = Dropout(dropout, dtype=self.dtype_policy)
+        self.residual_dropout: keras.Layer = Dropout(dropout, dtype=self.dtype_policy)
 
-    def _attention(self, kind: type, name: str, **options: Any) -> Any:
-        return kind(
-            self.num_heads,
-            self.head_dim,
-            num_key_value_heads=self.num_key_value_heads,
-            dropout=self.attention_dropout,
-            use_bias=self.use_bias,
-            dtype=self.dtype_policy,
-            name=name,
-            **options,
-        )
+    def _residual(
+        self, x: Tensor, sublayer: Callable[..., Tensor], norm: keras.Layer, training: bool | None
+    ) -> Tensor:
+        dropout = partial(self.residual_dropout, training=training)
+        x = ops.cast(x, self.compute_dtype)
+        if self.normalize_first:
+            return x + dropout(sublayer(norm(x), training=training))
+        return norm(x + dropout(sublayer(x, training=training)))
+
+    def _attention_arguments(self, name: str) -> dict[str, Any]:
+        return {
+            "num_heads": self.num_heads,
+            "head_dim": self.head_dim,
+            "num_key_value_heads": self.num_key_value_heads,
+            "dropout": self.attention_dropout,
+            "use_bias": self.use_bias,
+            "dtype": self.dtype_policy,
+            "name": name,
+        }
+
+    def _check_attention(self, attention: Any, positions: RelativePositions | None) -> None:
+        """No argument of the block may be ignored because its attention was given."""
+        check_parts(MultiHeadSelfAttention, attention=attention)
+        if self._is_causal and not attention.use_causal_mask:
+            raise ValueError("A decoder block's `attention` needs `use_causal_mask=True`.")
+        asked = self._attention_arguments("") | {"positions": positions}
+        for name in ("num_heads", "head_dim", "num_key_value_heads", "dropout", "positions"):
+            if asked[name] and asked[name] != getattr(attention, name):
+                raise ValueError(
+                    f"The block asks for an attention whose `{name}` is {asked[name]}, but the "
+                    f"`attention` that it was given has {getattr(attention, name)}."
+                )
 
     def new_norm(self, name: str) -> keras.layers.Layer:
         """A normalisation layer like this block's own."""
+        own = {"dtype": self.dtype_policy, "name": name}
         if (pattern := self._norm_pattern()) is not None:
-            own = {"dtype": self.dtype_policy, "name": name}
             return type(pattern).from_config(pattern.get_config() | own)
-        return LayerNorm(
-            epsilon=self.layer_norm_epsilon,
-            center=self.use_bias,
-            dtype=self.dtype_policy,
-            name=name,
-        )
+        return LayerNorm(epsilon=self.layer_norm_epsilon, center=self.use_bias, **own)
 
-    def _build(self, input_shape: Shape) -> None:
+    def build(self, input_shape: Shape) -> None:
         width_of(input_shape)
-        self.self_attention.build(input_shape)
+        build_once(self.self_attention, input_shape)
         self.self_attention_norm.build(input_shape)
         build_once(self.feed_forward, input_shape)
         self.feed_forward_norm.build(input_shape)
 
-    def _enter(self, norm: keras.layers.Layer, x: Tensor) -> Tensor:
-        """What a sublayer reads."""
-        return norm(x) if self.normalize_first else x
-
-    def _leave(
-        self, norm: keras.layers.Layer, x: Tensor, update: Tensor, training: bool | None
-    ) -> Tensor:
-        """`x` with a sublayer's output added."""
-        x = ops.cast(x, self.compute_dtype) + self.residual_dropout(update, training=training)
-        return x if self.normalize_first else norm(x)
-
-    def _attend_to_self(
-        self,
-        x: Tensor,
-        mask: Tensor | None,
-        training: bool | None,
-        cache: KeyValues | None = None,
-        position: int | Tensor = 0,
-    ) -> tuple[Tensor, Tensor, KeyValues]:
-        norm = self.self_attention_norm
-        update, weights, updated = self.self_attention.run(
-            self._enter(norm, x), mask, cache, position, training
-        )
-        return self._leave(norm, x, update, training), weights, updated
-
-    def _feed_forward(self, x: Tensor, training: bool | None) -> Tensor:
-        norm = self.feed_forward_norm
-        update = self.feed_forward(self._enter(norm, x), training=training)
-        return self._leave(norm, x, update, training)
-
-    def compute_output_shape(self, input_shape: Shape) -> Shape:
-        return input_shape
-
-    def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            "num_heads": self.num_heads,
-            "intermediate_dim": self.intermediate_dim,
-            "dropout": self.dropout,
-            "activation": keras.activations.serialize(self.activation),
-            "normalize_first": self.normalize_first,
-            "head_dim": self.head_dim,
-            "num_key_value_heads": self.num_key_value_heads,
-            "attention_dropout": self.attention_dropout,
-            "use_bias": self.use_bias,
-            "layer_norm_epsilon": self.layer_norm_epsilon,
-            **stored(
-                positions=self.self_attention.positions,
-                norm=self._norm_pattern(),
-                feed_forward=None if self.intermediate_dim else self.feed_forward,
-            ),
-        }
+    def _parts(self) -> dict[str, Any]:
+        parts = {"norm": self._norm_pattern()}
+        if self._attention_was_given:
+            parts["attention"] = self.self_attention
+        else:
+            parts["positions"] = self.self_attention.positions
+        if self.intermediate_dim is None:
+            parts["feed_forward"] = self.feed_forward
+        return parts
 
 
 @register
@@ -171,16 +154,17 @@ class EncoderBlock(_Block):
         head_dim: The size of a head. By default `width / num_heads`, which must be whole.
         num_key_value_heads: Fewer key and value heads, each shared by a group of query heads.
         attention_dropout: The share of attention weights dropped in training.
-        use_bias: Whether projections and norms have biases.
+        use_bias: Whether the projections and norms that the block makes have biases.
         layer_norm_epsilon: Added to the variance in each norm.
+        attention: A `MultiHeadSelfAttention`, such as your own subclass, in place of the one that
+            the block would make. It must agree with the arguments given to the block.
         positions: A `RotaryPositions` or a `RelativePositionBias`, for the self-attention.
         norm: A layer such as `RMSNorm()`, of which each norm is a copy.
         feed_forward: A layer such as `GatedFeedForward(2048)`, in place of `intermediate_dim`
             and `activation`.
     """
 
-    def build(self, input_shape: Shape) -> None:
-        self._build(input_shape)
+    _is_causal = False
 
     def call(
         self,
@@ -192,19 +176,18 @@ class EncoderBlock(_Block):
         training: bool | None = None,
     ) -> Tensor:
         """Run the block. The masks are those of `MultiHeadSelfAttention.call`."""
-        mask = merge_masks(mask, inputs_mask, pairs=attention_mask)
-        x, _, _ = self._attend_to_self(inputs, mask, training)
-        return self._feed_forward(x, training)
+        masks = {"mask": mask, "inputs_mask": inputs_mask, "attention_mask": attention_mask}
+        self_attention = partial(self.self_attention, **masks)
+
+        x = self._residual(inputs, self_attention, self.self_attention_norm, training)
+        return self._residual(x, self.feed_forward, self.feed_forward_norm, training)
 
     def attention_weights(
         self, inputs: Tensor, *, mask: Tensor | None = None, attention_mask: Tensor | None = None
     ) -> Tensor:
         """The self-attention weights, `(batch, heads, length, length)`."""
-        if not self.built:
-            self.build(inputs.shape)
-        mask = merge_masks(keras_mask(inputs), mask, pairs=attention_mask)
-        with recording():
-            return self._attend_to_self(inputs, mask, False)[1]
+        weights = attention_weights(self, inputs, mask=mask, attention_mask=attention_mask)
+        return weights[self.self_attention]
 
 
 @register
@@ -212,8 +195,12 @@ class DecoderBlock(_Block):
     """Causal self-attention, attention to a context, then a feed-forward network.
 
     Call it as `block(x, context)`, or as `block(x)` with `cross_attention=False`. The context may
-    have a length and a width of its own. The other arguments are those of `EncoderBlock`.
+    have a length and a width of its own. The other arguments are those of `EncoderBlock`. A given
+    `attention` is the self-attention, and needs `use_causal_mask=True`.
     """
+
+    _is_causal = True
+    _config_values = [*_Block._config_values, "cross_attention"]  # noqa: RUF012
 
     def __init__(
         self,
@@ -221,18 +208,47 @@ class DecoderBlock(_Block):
         intermediate_dim: int | None = None,
         *,
         cross_attention: bool = True,
+        dropout: float = 0.1,
+        activation: str | Activation = "relu",
+        normalize_first: bool = False,
+        head_dim: int | None = None,
+        num_key_value_heads: int | None = None,
+        attention_dropout: float = 0.0,
+        use_bias: bool = True,
+        layer_norm_epsilon: float = 1e-5,
+        attention: MultiHeadSelfAttention | None = None,
+        positions: RelativePositions | None = None,
+        norm: keras.Layer | None = None,
+        feed_forward: keras.Layer | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(num_heads, intermediate_dim, **kwargs)
+        super().__init__(
+            num_heads,
+            intermediate_dim,
+            dropout=dropout,
+            activation=activation,
+            normalize_first=normalize_first,
+            head_dim=head_dim,
+            num_key_value_heads=num_key_value_heads,
+            attention_dropout=attention_dropout,
+            use_bias=use_bias,
+            layer_norm_epsilon=layer_norm_epsilon,
+            attention=attention,
+            positions=positions,
+            norm=norm,
+            feed_forward=feed_forward,
+            **kwargs,
+        )
         self.cross_attention = cross_attention
         if cross_attention:
-            self.context_attention = self._attention(CrossAttention, "context_attention")
+            arguments = self._attention_arguments("context_attention")
+            self.context_attention = CrossAttention(**arguments)
             self.context_attention_norm = self.new_norm("context_attention_norm")
 
     def build(self, inputs_shape: Shape, context_shape: Shape | None = None) -> None:
         self._check_context(context_shape)
-        self._build(inputs_shape)
-        if self.cross_attention:
+        super().build(inputs_shape)
+        if context_shape is not None:
             self.context_attention.build(inputs_shape, context_shape)
             self.context_attention_norm.build(inputs_shape)
 
@@ -252,37 +268,17 @@ class DecoderBlock(_Block):
         `context_mask`, `(batch, context_length)`, is false at the context's padding. The other
         masks are those of `MultiHeadSelfAttention.call`, and narrow the causal one.
         """
-        mask = merge_masks(mask, inputs_mask, pairs=attention_mask)
-        memory = self._remember(inputs, context)
-        return self._run(inputs, mask, memory, merge_masks(context_mask), training)[0]
-
-    def attention_weights(
-        self,
-        inputs: Tensor,
-        context: Tensor | None = None,
-        *,
-        mask: Tensor | None = None,
-        context_mask: Tensor | None = None,
-        attention_mask: Tensor | None = None,
-    ) -> dict[str, Tensor]:
-        """The weights, `(batch, heads, length, key_length)`, under `"self"` and `"cross"`."""
-        if not self.built:
-            self.build(inputs.shape, None if context is None else context.shape)
-        mask = merge_masks(keras_mask(inputs), mask, pairs=attention_mask)
-        context_mask = merge_masks(keras_mask(context), context_mask)
-        with recording():
-            return self._run(inputs, mask, self._remember(inputs, context), context_mask, False)[1]
-
-    def project_context(self, context: Tensor) -> KeyValues:
-        """The context's keys and values, computed once for all calls of `step`."""
         self._check_context(context)
-        memory: KeyValues = self.context_attention.project(context)
-        return memory
+        masks = {"mask": mask, "inputs_mask": inputs_mask, "attention_mask": attention_mask}
+        self_attention = partial(self.self_attention, **masks)
 
-    def empty_cache(self, batch_size: int | Tensor, capacity: int | None = None) -> KeyValues:
-        """A cache for `step`: one that grows, or one of fixed shape for `capacity` tokens."""
-        cache: KeyValues = self.self_attention.empty_cache(batch_size, capacity)
-        return cache
+        x = self._residual(inputs, self_attention, self.self_attention_norm, training)
+        if context is not None:
+            _check_rows(inputs, context)
+            memory = self.project_context(context)
+            cross_attention = partial(self.context_attention.attend_to, memory, context_mask)
+            x = self._residual(x, cross_attention, self.context_attention_norm, training)
+        return self._residual(x, self.feed_forward, self.feed_forward_norm, training)
 
     def step(
         self,
@@ -300,38 +296,49 @@ class DecoderBlock(_Block):
         rows of `inputs`. Returns the tokens' outputs and the updated cache.
         """
         self._check_context(memory)
-        mask, context_mask = merge_masks(pairs=attention_mask), merge_masks(context_mask)
-        outputs, _, updated = self._run(inputs, mask, memory, context_mask, False, cache, position)
-        return outputs, updated
 
-    def _run(
-        self,
-        x: Tensor,
-        mask: Tensor | None,
-        memory: KeyValues | None,
-        context_mask: Tensor | None,
-        training: bool | None,
-        cache: KeyValues | None = None,
-        position: int | Tensor = 0,
-    ) -> tuple[Tensor, dict[str, Tensor], KeyValues]:
-        weights = {}
-        x, weights["self"], updated = self._attend_to_self(x, mask, training, cache, position)
+        def self_attention(x: Tensor, training: bool) -> Tensor:
+            nonlocal cache
+            x, cache = self.self_attention.step(x, cache, position, attention_mask=attention_mask)
+            return x
+
+        x = self._residual(inputs, self_attention, self.self_attention_norm, training=False)
         if memory is not None:
-            norm = self.context_attention_norm
-            update, weights["cross"] = self.context_attention.run(
-                self._enter(norm, x), memory, context_mask, training
-            )
-            x = self._leave(norm, x, update, training)
-        return self._feed_forward(x, training), weights, updated
+            cross_attention = partial(self.context_attention.attend_to, memory, context_mask)
+            x = self._residual(x, cross_attention, self.context_attention_norm, training=False)
+        return self._residual(x, self.feed_forward, self.feed_forward_norm, training=False), cache
 
-    def _remember(self, inputs: Tensor, context: Tensor | None) -> KeyValues | None:
-        self._check_context(context)
+    def attention_weights(
+        self,
+        inputs: Tensor,
+        context: Tensor | None = None,
+        *,
+        mask: Tensor | None = None,
+        context_mask: Tensor | None = None,
+        attention_mask: Tensor | None = None,
+    ) -> dict[str, Tensor]:
+        """The weights, `(batch, heads, length, key_length)`, under `"self"` and `"cross"`."""
+        masks = {"mask": mask, "context_mask": context_mask, "attention_mask": attention_mask}
+        weights = attention_weights(self, inputs, context, **masks)
         if context is None:
-            return None
-        rows, context_rows = inputs.shape[0], context.shape[0]
-        if isinstance(rows, int) and isinstance(context_rows, int) and rows != context_rows:
-            raise ValueError(f"`inputs` has {rows} rows, but `context` has {context_rows}.")
-        return self.project_context(context)
+            return {"self": weights[self.self_attention]}
+        return {"self": weights[self.self_attention], "cross": weights[self.context_attention]}
+
+    def project_context(self, context: Tensor) -> KeyValues:
+        """The context's keys and values, computed once for all calls of `step`."""
+        self._check_context(context)
+        return self.context_attention.project(context)
+
+    def empty_cache(self, batch_size: int | Tensor, capacity: int | None = None) -> KeyValues:
+        """A cache for `step`: one that grows, or one of fixed shape for `capacity` tokens."""
+        kind, stock = type(self.self_attention), MultiHeadSelfAttention
+        if kind.call is not stock.call and kind.step is stock.step:
+            raise TypeError(
+                f"`{kind.__name__}` changes `call` but not `step`, so a cached step would give "
+                "other results. Change `project` or `position_mask` instead, which both use."
+            )
+        cache: KeyValues = self.self_attention.empty_cache(batch_size, capacity)
+        return cache
 
     def _check_context(self, context: object) -> None:
         if self.cross_attention and context is None:
@@ -342,5 +349,8 @@ class DecoderBlock(_Block):
         if not self.cross_attention and context is not None:
             raise ValueError(f"'{self.name}' has `cross_attention=False`, but got a context.")
 
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "cross_attention": self.cross_attention}
+
+def _check_rows(inputs: Tensor, context: Tensor) -> None:
+    rows, context_rows = inputs.shape[0], context.shape[0]
+    if isinstance(rows, int) and isinstance(context_rows, int) and rows != context_rows:
+        raise ValueError(f"`inputs` has {rows} rows, but `context` has {context_rows}.")

@@ -7,15 +7,16 @@ import keras
 from keras import ops
 
 from keras_xformer.backend import Shape, Tensor, register
-from keras_xformer.layers.arguments import check_sizes, width_of
-from keras_xformer.layers.projection import Projection
-from keras_xformer.layers.tokens import flatten_tokens, unflatten_tokens
+from keras_xformer.layers.base import SequenceLayer, check_sizes, width_of
+from keras_xformer.layers.projection import Projection, flatten_tokens, unflatten_tokens
 
 Activation = Callable[[Tensor], Tensor]
 
 
-class FeedForward(keras.layers.Layer):
+class FeedForward(SequenceLayer):
     """`output(activation(intermediate(x)))`, back at the width of `x`."""
+
+    _config_values = ("intermediate_dim", "activation", "use_bias")
 
     def __init__(
         self, intermediate_dim: int, activation: str | Activation, use_bias: bool, **kwargs: Any
@@ -25,13 +26,13 @@ class FeedForward(keras.layers.Layer):
         self.intermediate_dim = intermediate_dim
         self.activation = keras.activations.get(activation)
         self.use_bias = use_bias
-        self.supports_masking = True
 
     def build(self, input_shape: Shape) -> None:
         width, inner = width_of(input_shape), self.intermediate_dim
         self.intermediate_dense = Projection.between(width, inner, self, "intermediate")
-        halved = self.activation is keras.activations.glu
-        self.output_dense = Projection.between(inner // (1 + halved), width, self, "output")
+        if self.activation is keras.activations.glu:
+            inner //= 2  # One half gates the other.
+        self.output_dense = Projection.between(inner, width, self, "output")
 
     def call(self, inputs: Tensor) -> Tensor:
         return unflatten_tokens(self.output_dense(self._hidden(flatten_tokens(inputs))), inputs)
@@ -44,17 +45,6 @@ class FeedForward(keras.layers.Layer):
             # On TensorFlow, Keras's exact GELU uses `Erfc`, which ONNX lacks.
             return 0.5 * x * (1.0 + ops.erf(x * 0.5**0.5))
         return self.activation(x)
-
-    def compute_output_shape(self, input_shape: Shape) -> Shape:
-        return input_shape
-
-    def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            "intermediate_dim": self.intermediate_dim,
-            "activation": keras.activations.serialize(self.activation),
-            "use_bias": self.use_bias,
-        }
 
 
 @register

@@ -3,25 +3,40 @@
 import functools
 from typing import Any
 
-import keras
 from keras import ops
 
 from keras_xformer.backend import Shape, Tensor, register
 from keras_xformer.backend.devices import has_flash_attention
-from keras_xformer.layers.arguments import check_rates, check_sizes, width_of
-from keras_xformer.layers.attention import attend, flash_attend
-from keras_xformer.layers.cache import KeyValues, PreallocatedKeyValues, write
-from keras_xformer.layers.masks import causal_mask, keras_mask, merge_masks
-from keras_xformer.layers.parts import WithParts, build_once, check_parts, stored
-from keras_xformer.layers.projection import Projection
-from keras_xformer.layers.quick import Dropout
-from keras_xformer.layers.recording import is_recording, record, recording
+from keras_xformer.layers.attention import (
+    KeyValues,
+    PreallocatedKeyValues,
+    attend,
+    causal_mask,
+    flash_attend,
+    merge_masks,
+    write,
+)
+from keras_xformer.layers.base import (
+    SequenceLayer,
+    build_once,
+    check_parts,
+    check_rates,
+    check_sizes,
+    width_of,
+)
+from keras_xformer.layers.norm_and_dropout import Dropout
+from keras_xformer.layers.projection import Projection, flatten_tokens, unflatten_tokens
+from keras_xformer.layers.recording import attention_weights, is_recording, record
 from keras_xformer.layers.relative_positions import RelativePositions
-from keras_xformer.layers.tokens import flatten_tokens, unflatten_tokens
 
 
-class _MultiHead(keras.layers.Layer):
-    """The weights that self- and cross-attention have in common."""
+class _MultiHead(SequenceLayer):
+    """The arguments and weights of attention. Only self-attention is causal, or has positions."""
+
+    _config_values = (
+        "num_heads head_dim num_key_value_heads use_causal_mask dropout use_bias".split()
+    )
+    _config_layers = ("positions",)
 
     def __init__(
         self,
@@ -29,13 +44,16 @@ class _MultiHead(keras.layers.Layer):
         head_dim: int | None = None,
         *,
         num_key_value_heads: int | None = None,
+        use_causal_mask: bool = False,
         dropout: float = 0.0,
         use_bias: bool = True,
+        positions: RelativePositions | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         check_sizes(num_heads=num_heads, head_dim=head_dim, num_key_value_heads=num_key_value_heads)
         check_rates(dropout=dropout)
+        check_parts(RelativePositions, positions=positions)
         if num_key_value_heads and num_heads % num_key_value_heads:
             raise ValueError(
                 f"`num_key_value_heads` ({num_key_value_heads}) must divide "
@@ -44,9 +62,10 @@ class _MultiHead(keras.layers.Layer):
         self.num_heads = num_heads
         self.head_dim = head_dim
         self.num_key_value_heads = num_key_value_heads
+        self.use_causal_mask = use_causal_mask
         self.dropout = dropout
         self.use_bias = use_bias
-        self.supports_masking = True
+        self.positions = positions
 
     def _build(self, width: int, context_width: int) -> None:
         if self.head_dim is None and width % self.num_heads:
@@ -107,22 +126,9 @@ class _MultiHead(keras.layers.Layer):
         by_key = mask is None or tuple(mask.shape[1:3]) == (1, 1)
         return by_key and has_flash_attention(self.compute_dtype)
 
-    def compute_output_shape(self, input_shape: Shape) -> Shape:
-        return input_shape
-
-    def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            "num_heads": self.num_heads,
-            "head_dim": self.head_dim,
-            "num_key_value_heads": self.num_key_value_heads,
-            "dropout": self.dropout,
-            "use_bias": self.use_bias,
-        }
-
 
 @register
-class MultiHeadSelfAttention(WithParts, _MultiHead):
+class MultiHeadSelfAttention(_MultiHead):
     """Lets each token attend to the others, with several scaled dot-product heads.
 
     Inputs and outputs have shape `(batch, length, width)`. Padding is ignored when the inputs
@@ -137,32 +143,6 @@ class MultiHeadSelfAttention(WithParts, _MultiHead):
         use_bias: Whether the four projections have biases.
         positions: A `RotaryPositions` or a `RelativePositionBias`.
     """
-
-    parts = ("positions",)
-
-    def __init__(
-        self,
-        num_heads: int,
-        head_dim: int | None = None,
-        *,
-        num_key_value_heads: int | None = None,
-        use_causal_mask: bool = False,
-        dropout: float = 0.0,
-        use_bias: bool = True,
-        positions: RelativePositions | None = None,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(
-            num_heads,
-            head_dim,
-            num_key_value_heads=num_key_value_heads,
-            dropout=dropout,
-            use_bias=use_bias,
-            **kwargs,
-        )
-        check_parts(RelativePositions, positions=positions)
-        self.use_causal_mask = use_causal_mask
-        self.positions = positions
 
     def build(self, input_shape: Shape) -> None:
         width = width_of(input_shape)
@@ -195,10 +175,17 @@ class MultiHeadSelfAttention(WithParts, _MultiHead):
         self, inputs: Tensor, *, mask: Tensor | None = None, attention_mask: Tensor | None = None
     ) -> Tensor:
         """The weights, `(batch, heads, length, length)`. Each row sums to 1."""
-        if not self.built:
-            self.build(inputs.shape)
-        with recording():
-            return self.run(inputs, merge_masks(keras_mask(inputs), mask, pairs=attention_mask))[1]
+        return attention_weights(self, inputs, mask=mask, attention_mask=attention_mask)[self]
+
+    def position_mask(
+        self, length: int | Tensor, key_length: int | Tensor, position: int | Tensor
+    ) -> Tensor | None:
+        """Override it to hide keys by their position, as a sliding window does.
+
+        Returns `(length, key_length)`, true where a query may attend to a key, or None to hide
+        none. The first query is at `position`, and the first key at 0.
+        """
+        return None
 
     def empty_cache(self, batch_size: int | Tensor, capacity: int | None = None) -> KeyValues:
         """A cache for `step`: one that grows, or one of fixed shape for `capacity` tokens."""
@@ -232,7 +219,7 @@ class MultiHeadSelfAttention(WithParts, _MultiHead):
         position: int | Tensor = 0,
         training: bool | None = False,
     ) -> tuple[Tensor, Tensor, KeyValues]:
-        """The one forward pass behind the other methods: outputs, weights and cache.
+        """The one forward pass behind `call` and `step`: outputs, weights and cache.
 
         The weights may be None unless a `recording` is open.
         """
@@ -252,7 +239,8 @@ class MultiHeadSelfAttention(WithParts, _MultiHead):
         length = ops.shape(inputs)[1]
         is_fixed = isinstance(cache, PreallocatedKeyValues)
         sizes = (length, memory.keys.shape[2] if is_fixed else position + length, position)
-        bias = self.positions and self.positions.bias(*sizes)
+        mask = merge_masks(mask, pairs=self.position_mask(*sizes))
+        bias = None if self.positions is None else self.positions.bias(*sizes)
         if cache is None and bias is None and self._can_flash(mask, training):
             heads = flash_attend(queries, *memory, mask, self.use_causal_mask)
             return unflatten_tokens(self._join_heads(heads), inputs), None, memory
@@ -263,10 +251,6 @@ class MultiHeadSelfAttention(WithParts, _MultiHead):
         outputs, weights = self._attend(queries, memory, mask, training, bias)
         return unflatten_tokens(outputs, inputs), weights, memory
 
-    def get_config(self) -> dict[str, Any]:
-        own = {"use_causal_mask": self.use_causal_mask, **stored(positions=self.positions)}
-        return {**super().get_config(), **own}
-
 
 class CrossAttention(_MultiHead):
     """Lets each token attend to a context, whose keys and values come from `project`."""
@@ -274,14 +258,14 @@ class CrossAttention(_MultiHead):
     def build(self, inputs_shape: Shape, context_shape: Shape) -> None:
         self._build(width_of(inputs_shape), width_of(context_shape, "context"))
 
-    def run(
-        self, inputs: Tensor, memory: KeyValues, mask: Tensor | None, training: bool | None
-    ) -> tuple[Tensor, Tensor]:
-        """The outputs and, at least while a `recording` is open, the weights."""
-        queries = self._queries(inputs, memory)
+    def attend_to(
+        self, memory: KeyValues, mask: Tensor | None, inputs: Tensor, training: bool | None
+    ) -> Tensor:
+        """`mask`, `(batch, context_length)`, is false at the context's padding."""
+        queries, mask = self._queries(inputs, memory), merge_masks(mask)
         # Widening the memory for the kernel would cost a step on one token more than it saves.
         if inputs.shape[1] != 1 and self._can_flash(mask, training):
-            outputs, weights = self._join_heads(flash_attend(queries, *memory, mask, False)), None
+            outputs = self._join_heads(flash_attend(queries, *memory, mask, False))
         else:
-            outputs, weights = self._attend(queries, memory, mask, training)
-        return unflatten_tokens(outputs, inputs), weights
+            outputs, _ = self._attend(queries, memory, mask, training)
+        return unflatten_tokens(outputs, inputs)

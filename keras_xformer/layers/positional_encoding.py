@@ -5,15 +5,36 @@ from typing import Any
 import keras
 import numpy as np
 from keras import ops
+from numpy.typing import NDArray
 
 from keras_xformer.backend import Shape, Tensor, checked, register
-from keras_xformer.layers.arguments import check_sizes, width_of
+from keras_xformer.layers.base import SequenceLayer, check_sizes, width_of
 from keras_xformer.layers.recording import Records, record
-from keras_xformer.layers.waves import waves
+
+QUARTER_TURN = 0.25  # The phase that makes a sine a cosine.
+
+
+def sines(positions: Tensor, rates: NDArray[Any], phases: NDArray[Any] | float = 0.0) -> Tensor:
+    """`sin(position * rate + phase)`, as `(positions, rates)`. Phases are in whole turns.
+
+    It is in float32, because half precision cannot tell large positions apart.
+    """
+    # A float32 product is 1e-4 off by position 2,000. So count in turns, and split the rate into
+    # a coarse part, whose product is exact and sheds its whole turns, and a small remainder.
+    turns = rates / (2 * np.pi)
+    coarse = np.round(turns * 2**12) / 2**12
+    positions = ops.expand_dims(ops.cast(positions, "float32"), 1)
+    whole = positions * _constant(coarse)
+    fraction = whole - ops.floor(whole) + positions * _constant(turns - coarse)
+    return ops.sin((fraction + _constant(phases)) * (2 * np.pi))
+
+
+def _constant(values: NDArray[Any] | float) -> Tensor:
+    return ops.convert_to_tensor(np.asarray(values, "float32"))
 
 
 @register
-class PositionalEncoding(keras.layers.Layer):
+class PositionalEncoding(SequenceLayer):
     """Returns `inputs * input_scale + positions`, for inputs of shape `(batch, length, width)`.
 
     Args:
@@ -22,6 +43,8 @@ class PositionalEncoding(keras.layers.Layer):
         input_scale: The paper's square root of the width goes here, because multiplying an
             embedding by hand drops its mask.
     """
+
+    _config_values = ("kind", "max_length", "input_scale")
 
     def __init__(
         self,
@@ -40,7 +63,6 @@ class PositionalEncoding(keras.layers.Layer):
         self.kind = kind
         self.max_length = max_length
         self.input_scale = float(input_scale)
-        self.supports_masking = True
 
     def build(self, input_shape: Shape) -> None:
         width = width_of(input_shape)
@@ -63,7 +85,7 @@ class PositionalEncoding(keras.layers.Layer):
             else:
                 channels = np.arange(width)
                 rates = 10000.0 ** (-(channels - channels % 2) / width)
-                encoding = waves(positions, rates, cosine=channels % 2)
+                encoding = sines(positions, rates, phases=channels % 2 * QUARTER_TURN)
             return inputs * self.input_scale + ops.cast(encoding, self.compute_dtype)
 
         if self.max_length is None:
@@ -76,17 +98,6 @@ class PositionalEncoding(keras.layers.Layer):
         if end > self.max_length:
             raise ValueError(f"{message}: {end} tokens.")
         return encode()
-
-    def compute_output_shape(self, input_shape: Shape) -> Shape:
-        return input_shape
-
-    def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            "kind": self.kind,
-            "max_length": self.max_length,
-            "input_scale": self.input_scale,
-        }
 
 
 def position_limit(records: Records, length: int) -> int | None:

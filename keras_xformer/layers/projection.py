@@ -6,6 +6,7 @@ import keras
 from keras import ops
 
 from keras_xformer.backend import Tensor
+from keras_xformer.backend.private import layers_of
 
 
 class Projection(keras.layers.Dense):
@@ -47,3 +48,23 @@ class Projection(keras.layers.Dense):
 
     def load_own_variables(self, store: Any) -> None:
         (keras.Layer if self.lora_enabled else keras.layers.Dense).load_own_variables(self, store)
+
+
+def projections(model: keras.Layer) -> list[Projection]:
+    """The dense layers inside our layers, in a fixed order."""
+    return [layer for layer in layers_of(model) if isinstance(layer, Projection)]
+
+
+def flatten_tokens(x: Tensor) -> Tensor:
+    """`(batch, length, width)` to `(batch * length, width)`, for a projection.
+
+    With three axes of unknown size, TensorFlow wraps each matmul in a dozen shape operations, which
+    slow down tracing, training and every export.
+    """
+    return ops.reshape(x, (-1, x.shape[-1]))
+
+
+def unflatten_tokens(tokens: Tensor, like: Tensor) -> Tensor:
+    """Back to the batch and length of `like`."""
+    batch, length, _ = ops.shape(like)
+    return ops.reshape(tokens, (batch, length, tokens.shape[-1]))

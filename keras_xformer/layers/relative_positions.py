@@ -9,8 +9,8 @@ from keras import ops
 from numpy.typing import NDArray
 
 from keras_xformer.backend import Shape, Tensor, register
-from keras_xformer.layers.arguments import check_sizes
-from keras_xformer.layers.waves import waves
+from keras_xformer.layers.base import Configured, check_sizes
+from keras_xformer.layers.positional_encoding import QUARTER_TURN, sines
 
 
 class RelativePositions(keras.layers.Layer):
@@ -59,12 +59,15 @@ class RotaryPositions(RelativePositions):
             )
 
     def rotate(self, x: Tensor, position: int | Tensor) -> Tensor:
+        """`(x1, x2)` becomes `(x1 * cos - x2 * sin, x2 * cos + x1 * sin)`, for halves of `x`."""
         half = x.shape[-1] // 2
         rates = self.base ** (-np.arange(half) / half) / np.array(self.slowdown or 1.0)
+        rates = np.concatenate([-rates, rates])  # The first half's sines take the minus sign.
         positions = ops.arange(ops.shape(x)[2], dtype="int32") + position
-        rates, never = np.concatenate([-rates, rates]), np.zeros(2 * half)
-        cosines, sines = (ops.cast(waves(positions, rates, never + i), x.dtype) for i in (1, 0))
-        return x * cosines + ops.concatenate(ops.split(x, 2, axis=3)[::-1], axis=3) * sines
+        cos = ops.cast(sines(positions, rates, QUARTER_TURN), x.dtype)  # (length, head_dim)
+        sin = ops.cast(sines(positions, rates), x.dtype)
+        x1, x2 = ops.split(x, 2, axis=3)
+        return x * cos + ops.concatenate([x2, x1], axis=3) * sin
 
     def get_config(self) -> dict[str, Any]:
         slowdown = self.slowdown and list(self.slowdown)
@@ -72,7 +75,7 @@ class RotaryPositions(RelativePositions):
 
 
 @register
-class RelativePositionBias(RelativePositions):
+class RelativePositionBias(Configured, RelativePositions):
     """Adds a learned number to each score, by head and by distance, as in T5.
 
     Give one instance to all blocks of a stack to share its table.
@@ -83,6 +86,8 @@ class RelativePositionBias(RelativePositions):
         max_distance: From here on, all distances share a row.
         bidirectional: False spends all rows on earlier tokens, as suits a decoder.
     """
+
+    _config_values = ("num_buckets", "max_distance", "bidirectional")
 
     def __init__(
         self,
@@ -116,18 +121,13 @@ class RelativePositionBias(RelativePositions):
     def _buckets(self) -> NDArray[np.int32]:
         """The row for each offset of a key from its query, from `-max_distance` up."""
         ahead = np.arange(-self.max_distance, self.max_distance + 1)
-        count = self.num_buckets // (1 + self.bidirectional)
-        distances = np.abs(ahead) if self.bidirectional else np.maximum(-ahead, 0)
+        count, distances = self.num_buckets, np.maximum(-ahead, 0)
+        if self.bidirectional:
+            count, distances = self.num_buckets // 2, np.abs(ahead)
         exact = count // 2
         share = np.log(np.maximum(distances, 1) / exact) / np.log(self.max_distance / exact)
         ranged = np.minimum(exact + np.floor(share * (count - exact) + 1e-9), count - 1)
         buckets = np.where(distances < exact, distances, ranged)
-        return np.array(buckets + self.bidirectional * (ahead > 0) * count, np.int32)
-
-    def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            "num_buckets": self.num_buckets,
-            "max_distance": self.max_distance,
-            "bidirectional": self.bidirectional,
-        }
+        if self.bidirectional:  # Later keys have the second half of the rows.
+            buckets = np.where(ahead > 0, buckets + count, buckets)
+        return np.array(buckets, np.int32)

@@ -1,23 +1,13 @@
-"""Stacks of blocks, the networks made of them, and the five tasks."""
+"""`Task`, and a Keras class for each task: its head, its loss and its dataset."""
 
-from keras_xformer.models import assembled  # noqa: F401  Its classes register with Keras.
-from keras_xformer.models.classifier import Classifier
-from keras_xformer.models.language_model import LanguageModel
-from keras_xformer.models.networks import DecoderOnly, EncoderDecoder, EncoderOnly
-from keras_xformer.models.sentence_encoder import SentenceEncoder
-from keras_xformer.models.stacks import Decoder, Encoder
-from keras_xformer.models.tagger import Tagger
-from keras_xformer.models.translator import Translator
+import importlib
 
-__all__ = [
-    "Classifier",
-    "Decoder",
-    "DecoderOnly",
-    "Encoder",
-    "EncoderDecoder",
-    "EncoderOnly",
-    "LanguageModel",
-    "SentenceEncoder",
-    "Tagger",
-    "Translator",
-]
+from keras_xformer.models.task import Task
+from keras_xformer.tasks.spec import TaskSpec
+
+
+def model_class(spec: TaskSpec) -> type[Task]:
+    """The task's Keras class."""
+    module, _, name = spec.model_class.partition(".")
+    found: type[Task] = getattr(importlib.import_module(f"{__name__}.{module}"), name)
+    return found

@@ -7,17 +7,18 @@ import keras
 import numpy as np
 
 from keras_xformer.backend import Tensor, register
+from keras_xformer.models.encoder_task import EncoderTask, distinct_labels
 from keras_xformer.models.presets import TaskArguments
-from keras_xformer.models.reader import Reader, checked_pooling, distinct_labels
-from keras_xformer.runtime.classification import ClassificationMethods, Text, has_blank_side
-from keras_xformer.runtime.methods import aligned
+from keras_xformer.tasks.classify import ClassificationMethods
+from keras_xformer.tasks.text_or_pair import Text, has_blank_side
+from keras_xformer.text.inputs import aligned
 from keras_xformer.text.tokenizer import Tokenizer
 from keras_xformer.training.datasets import Batches
 from keras_xformer.training.losses import ClassCrossentropy
 
 
 @register
-class Classifier(Reader, ClassificationMethods):
+class Classifier(EncoderTask, ClassificationMethods):
     """Learns to label texts or pairs of texts. Called on ids, it gives `(batch, labels)` logits.
 
     Args:
@@ -51,21 +52,13 @@ class Classifier(Reader, ClassificationMethods):
         self.labels = distinct_labels(labels)
         self.multi_label = multi_label
         self.pairs = pairs
-        self.pooling = checked_pooling(pooling)
-        self.hidden_activation = hidden_activation
         if len(self.labels) < 2 and not multi_label:
             raise ValueError(f"A classifier needs two labels or more, but has {[*self.labels]}.")
-        if hidden_activation:
-            self.hidden = keras.layers.Dense(
-                self._vector_width, hidden_activation, dtype=self.dtype_policy, name="hidden"
-            )
-            self.hidden.build((None, self._vector_width))
-        self.head = self._new_head(len(self.labels))
+        self._add_text_head(len(self.labels), pooling, hidden_activation)
         self.build()
 
     def _compute(self, ids: Tensor, training: bool | None) -> Tensor:
-        x = self._pooled(ids, training, self.pooling)
-        return self.head(self.hidden(x) if self.hidden_activation else x)
+        return self._text_head(ids, training)
 
     def _default_loss(self) -> keras.Loss:
         if self.multi_label:

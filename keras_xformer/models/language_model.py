@@ -11,23 +11,20 @@ from numpy.typing import NDArray
 
 from keras_xformer.backend import FIXED_SHAPES, Tensor, register
 from keras_xformer.data.lines import TextFile, in_runs
-from keras_xformer.decoding.networks import generate, has_cache
-from keras_xformer.layers.positional_encoding import position_limit
-from keras_xformer.layers.recording import recording
-from keras_xformer.models.networks import DecoderOnly
-from keras_xformer.models.writer import Writer
-from keras_xformer.runtime.generation import GenerationMethods, are_conversations
-from keras_xformer.runtime.methods import Arrays
-from keras_xformer.runtime.options import SearchOptions
-from keras_xformer.training import TokenCrossentropy
+from keras_xformer.decoding.searches import generate, has_cache
+from keras_xformer.models.search_task import SearchTask
+from keras_xformer.networks.sized import DecoderOnly
+from keras_xformer.tasks.generate import GenerationMethods, are_conversations
+from keras_xformer.tasks.search_options import SearchOptions
 from keras_xformer.training.datasets import Batches, Windows
+from keras_xformer.training.losses import TokenCrossentropy
 
 # A checkpoint's context can be thousands of tokens, whose logits would not fit in memory.
 _FINE_TUNING_WINDOW = 256
 
 
 @register
-class LanguageModel(Writer, GenerationMethods):
+class LanguageModel(SearchTask, GenerationMethods):
     """Learns to continue text. Called on ids, it gives the logits of each next token.
 
     Args:
@@ -45,11 +42,6 @@ class LanguageModel(Writer, GenerationMethods):
 
     def _new_network(self, **settings: Any) -> keras.Model:
         return DecoderOnly(len(self.tokenizer), **settings)
-
-    def _inspect(self, network: keras.Model) -> int | None:
-        with recording() as records:
-            self._check_logits(network(ops.ones((1, 2), "int32"), training=False), "network(ids)")
-        return position_limit(records, 2)
 
     def _default_loss(self) -> keras.Loss:
         return TokenCrossentropy()
@@ -80,11 +72,7 @@ class LanguageModel(Writer, GenerationMethods):
         """
         if isinstance(texts, str):
             raise TypeError("Expected a list of strings, but got one string. Write `[text]`.")
-        size, tokenizer, rest = (
-            self._batch_size(batch_size, batch_tokens),
-            self.tokenizer,
-            iter(texts),
-        )
+        size, rest = self._batch_size(batch_size, batch_tokens), iter(texts)
         first = list(itertools.islice(rest, 1))
         texts = itertools.chain(first, rest)
         if are_conversations(first):
@@ -94,7 +82,7 @@ class LanguageModel(Writer, GenerationMethods):
                 (ids[:-1], ids[1:], [any(i in r for r in replies) for i in range(1, len(ids))])
                 for ids, replies in self._turns(texts)
             ]
-            padding = (tokenizer.filler_id, tokenizer.filler_id, 0)
+            padding = (self.tokenizer.filler_id, self.tokenizer.filler_id, 0)
             return Batches(examples, size, seed, padding)
         if length is None:
             length = min(self.max_length, _FINE_TUNING_WINDOW if self.fine_tuning_rate else 2**30)
@@ -128,10 +116,10 @@ class LanguageModel(Writer, GenerationMethods):
         parts = keras.tree.flatten(self.network.start_decoding(1))
         return np.zeros((len(parts), *parts[0].shape[1:]), np.float32)
 
-    def _run(
-        self, ids: NDArray[np.int32], options: SearchOptions | None = None, cache: Any = None
-    ) -> Arrays:
-        return super()._run(ids, options, self.empty_cache() if cache is None else cache)
+    _first_cache = empty_cache
+
+    def _attention_source(self, text: str) -> list[int]:
+        return self.tokenizer.frame.unclosed(self.tokenizer.encode(text))
 
     def infer(
         self, ids: Tensor, options: SearchOptions, cache: Tensor | None = None

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, TypedDict
 
-from keras_xformer.layers.arguments import check_sizes
+from keras_xformer.layers.base import check_sizes
 
 _BASE = {"num_layers": 6, "width": 512, "num_heads": 8, "intermediate_dim": 2048, "dropout": 0.1}
 _TINY = {"num_layers": 4, "width": 128, "num_heads": 4, "intermediate_dim": 256, "dropout": 0.1}

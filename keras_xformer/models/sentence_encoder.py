@@ -8,17 +8,17 @@ import numpy as np
 from keras import ops
 
 from keras_xformer.backend import Tensor, register
+from keras_xformer.models.encoder_task import EncoderTask, checked_pooling
 from keras_xformer.models.presets import TaskArguments
-from keras_xformer.models.reader import Reader, checked_pooling
-from keras_xformer.runtime.embedding import EmbeddingMethods
-from keras_xformer.runtime.methods import aligned
+from keras_xformer.tasks.embed import EmbeddingMethods
+from keras_xformer.text.inputs import aligned
 from keras_xformer.text.tokenizer import Tokenizer
 from keras_xformer.training.datasets import Batches
 from keras_xformer.training.losses import UNSCORED, PairLoss
 
 
 @register
-class SentenceEncoder(Reader, EmbeddingMethods):
+class SentenceEncoder(EncoderTask, EmbeddingMethods):
     """Learns vectors whose cosine says how alike two texts are.
 
     Called on ids, it gives vectors, `(batch, width)`. Called on a pair of such inputs, as in

@@ -8,17 +8,17 @@ from keras import ops
 
 from keras_xformer.backend import Tensor, larger, pick, register, smaller
 from keras_xformer.data.spans import OUTSIDE, as_spans, word_tags
+from keras_xformer.models.encoder_task import EncoderTask, distinct_labels
 from keras_xformer.models.presets import TaskArguments
-from keras_xformer.models.reader import Reader, distinct_labels
-from keras_xformer.models.word_encoder import WordEncoder
-from keras_xformer.runtime.methods import aligned
-from keras_xformer.runtime.tagging import PREFIXED_TAG, TaggingMethods
-from keras_xformer.text.tokenizer import Tokenizer, as_texts
+from keras_xformer.networks.word_encoder import WordEncoder
+from keras_xformer.tasks.tag import PREFIXED_TAG, TaggingMethods
+from keras_xformer.text.inputs import aligned, as_texts
+from keras_xformer.text.tokenizer import Tokenizer
 from keras_xformer.training.datasets import Batches
 
 
 @register
-class Tagger(Reader, TaggingMethods):
+class Tagger(EncoderTask, TaggingMethods):
     """Learns to find named entities. Called on ids, it gives `(batch, length, labels)` logits.
 
     Args:
@@ -51,7 +51,7 @@ class Tagger(Reader, TaggingMethods):
         super().__init__(tokenizer, preset, **arguments)
         self.exact_tags = exact_tags
         self.labels = distinct_labels(labels) if exact_tags else iob2_tags(labels)
-        self.head = self._new_head(len(self.labels))
+        self.head = self._dense("head", len(self.labels))
         self.build()
 
     def _new_network(self, **settings: Any) -> keras.Model:

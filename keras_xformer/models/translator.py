@@ -4,25 +4,22 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import keras
-from keras import ops
 
 from keras_xformer.backend import Tensor, register
-from keras_xformer.decoding.networks import translate
-from keras_xformer.layers.positional_encoding import position_limit
-from keras_xformer.layers.recording import recording
-from keras_xformer.models.networks import EncoderDecoder
-from keras_xformer.models.writer import Writer
-from keras_xformer.runtime.methods import aligned_runs, counting_from
-from keras_xformer.runtime.options import SearchOptions
-from keras_xformer.runtime.translation import TranslationMethods
+from keras_xformer.decoding.searches import translate
+from keras_xformer.models.search_task import SearchTask
+from keras_xformer.networks.sized import EncoderDecoder
+from keras_xformer.tasks.search_options import SearchOptions
+from keras_xformer.tasks.translate import TranslationMethods
+from keras_xformer.text.inputs import aligned_runs, as_texts, counting_from
 from keras_xformer.text.subwords import is_blank
-from keras_xformer.text.tokenizer import Tokenizer, as_texts
-from keras_xformer.training import TokenCrossentropy
+from keras_xformer.text.tokenizer import Tokenizer
 from keras_xformer.training.datasets import Batches, Example
+from keras_xformer.training.losses import TokenCrossentropy
 
 
 @register
-class Translator(Writer, TranslationMethods):
+class Translator(SearchTask, TranslationMethods):
     """Learns to turn one text into another. Called on `[source_ids, target_ids]`, it gives logits.
 
     Args:
@@ -36,7 +33,8 @@ class Translator(Writer, TranslationMethods):
     """
 
     _batch_sizes = (64, 16)
-    _target_limit: int | None = None
+    _probe_lengths = (3, 2)
+    _network_call = "network([source_ids, target_ids])"
 
     def __init__(
         self, tokenizer: Tokenizer, preset: str | None = None, *, prefix: str = "", **arguments: Any
@@ -46,13 +44,6 @@ class Translator(Writer, TranslationMethods):
 
     def _new_network(self, **settings: Any) -> keras.Model:
         return EncoderDecoder(len(self.tokenizer), **settings)
-
-    def _inspect(self, network: keras.Model) -> int | None:
-        with recording() as records:
-            logits = network([ops.ones((1, 3), "int32"), ops.ones((1, 2), "int32")], training=False)
-        self._check_logits(logits, "network([source_ids, target_ids])")
-        self._target_limit = position_limit(records, 2)
-        return position_limit(records, 3)
 
     def _encoder_parts(self) -> list[keras.Layer]:
         if not hasattr(self.network, "encoder"):
@@ -99,7 +90,13 @@ class Translator(Writer, TranslationMethods):
                 yield None if blank else ((source, [tokenizer.start_id, *target[:-1]]), target)
             done += len(texts)
 
+    def _attention_source(self, text: str) -> list[int]:
+        return self.tokenizer.encode(self.prefix + text if text.strip() else text)
+
+    def _attention_target(self, source: list[int], limit: int) -> list[int]:
+        return list(self.translate_ids([source], max_new_tokens=limit)[0][0].tolist())
+
     def infer(self, ids: Tensor, options: SearchOptions) -> dict[str, Tensor]:
-        limit = self._target_limit or self.max_length
+        limit = self._output_limit or self.max_length
         found = translate(self.network, self.tokenizer, self._rules(), ids, options, limit)
         return {"sequences": found.sequences, "scores": found.scores}

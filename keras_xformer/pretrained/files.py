@@ -2,12 +2,15 @@
 
 import contextlib
 import json
+import logging
 import os
 import re
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
+
+_log = logging.getLogger(__name__)
 
 # All that is read apart from weights. None of it is code or a pickle.
 _DESCRIPTIONS = """
@@ -81,7 +84,7 @@ class Files:
         from huggingface_hub import errors, snapshot_download
 
         if names[-1].endswith(".safetensors"):
-            print(f"Downloading {self.name}.", file=sys.stderr, flush=True)
+            _log.info(f"Downloading {self.name}.")
         try:
             with contextlib.nullcontext() if progress else _without_bars():
                 return Path(

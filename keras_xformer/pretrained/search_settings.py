@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from keras_xformer.pretrained.files import Files
+from keras_xformer.tasks.search_options import SearchOptions
 
 _SAME = ("num_beams", "length_penalty", "repetition_penalty", "no_repeat_ngram_size")
 _SAMPLING = {"temperature": 1.0, "top_k": 50, "top_p": 1.0}  # With transformers' defaults.
@@ -45,7 +46,20 @@ def read_settings(files: Files, config: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in settings.items() if value is not None}
 
 
-def search_options(settings: Mapping[str, Any], translating: bool) -> dict[str, Any]:
+def search_arguments(
+    settings: Mapping[str, Any], has_source: bool, options: Any, rules: Any
+) -> dict[str, Any]:
+    """A model's. Given `options` and `rules` add to the checkpoint's, and `{}` drops those."""
+    arguments: dict[str, Any] = {}
+    if options != {}:
+        own = SearchOptions().updated(**_search_options(settings, has_source))
+        arguments["search_options"] = own.updated(**options or {}).as_defaults()
+    if rules != {}:
+        arguments["search_rules"] = _search_rules(settings, has_source) | (rules or {})
+    return arguments
+
+
+def _search_options(settings: Mapping[str, Any], has_source: bool) -> dict[str, Any]:
     """The model's defaults. A setting that would change the text, and that we lack, is refused."""
     for key, value in settings.items():
         implemented = key in (*_SAME, *_SAMPLING, *_TRANSLATED) or key.startswith(_HARMLESS)
@@ -64,13 +78,13 @@ def search_options(settings: Mapping[str, Any], translating: bool) -> dict[str, 
         if f"{end}_new_tokens" in settings:
             options[f"{end}_new_tokens"] = settings[f"{end}_new_tokens"]
         elif settings.get(f"{end}_length", 0) > 1:
-            if end == "min" and not translating:
+            if end == "min" and not has_source:
                 _refuse("min_length", settings["min_length"])
             options[f"{end}_new_tokens"] = settings[f"{end}_length"] - 1
     return options
 
 
-def search_rules(settings: Mapping[str, Any], translating: bool) -> dict[str, Any]:
+def _search_rules(settings: Mapping[str, Any], has_source: bool) -> dict[str, Any]:
     """Fields of `SearchRules`."""
     banned = settings.get("bad_words_ids", [])
     if any(len(phrase) != 1 for phrase in banned):
@@ -84,7 +98,7 @@ def search_rules(settings: Mapping[str, Any], translating: bool) -> dict[str, An
     }
     for ours, theirs in (("first", "forced_bos_token_id"), ("last", "forced_eos_token_id")):
         if ids := as_list(settings.get(theirs)):
-            if len(ids) > 1 or not translating:
+            if len(ids) > 1 or not has_source:
                 _refuse(theirs, settings[theirs])
             rules[f"forced_{ours}_id"] = ids[0]
     return rules

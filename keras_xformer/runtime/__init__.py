@@ -1,1 +1,1 @@
-"""Text methods, and the engines that run exported files. Imports no Keras."""
+"""Opening and running exported files. Imports no Keras."""

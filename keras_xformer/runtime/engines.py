@@ -3,27 +3,16 @@
 import importlib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Protocol
 
 import numpy as np
 
 from keras_xformer.runtime.manifest import ASSETS_FOLDER, MANIFEST, TOKENIZER, read_manifest
-from keras_xformer.runtime.methods import Arrays
+from keras_xformer.tasks.methods import Arrays
 
 # The SavedModel signature that has the inputs and outputs of the ONNX file.
 IDS_SIGNATURE = "from_ids"
 
 _ONNX_TYPES = {"float": "float32", "double": "float64"}
-
-
-class Engine(Protocol):
-    """An opened export."""
-
-    metadata: Mapping[str, str]
-    dtypes: dict[str, np.dtype[Any]]  # Of every input, optional ones included.
-
-    def run(self, feeds: Arrays) -> Arrays:
-        """The outputs, by name."""
 
 
 class OnnxEngine:
@@ -71,3 +60,7 @@ class SavedModelEngine:
 
         outputs = self._function(**{name: tf.constant(value) for name, value in feeds.items()})
         return {name: value.numpy() for name, value in outputs.items()}
+
+
+# Each has `metadata`, the `dtypes` of all inputs, optional ones included, and `run`.
+Engine = OnnxEngine | SavedModelEngine

@@ -7,15 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from keras_xformer.runtime.classification import ClassificationMethods
-from keras_xformer.runtime.embedding import EmbeddingMethods
+from keras_xformer.data.batching import is_token
 from keras_xformer.runtime.engines import Engine, OnnxEngine, SavedModelEngine
-from keras_xformer.runtime.generation import GenerationMethods
 from keras_xformer.runtime.manifest import MANIFEST, TOKENIZER, read_manifest
-from keras_xformer.runtime.methods import Arrays, TextMethods
-from keras_xformer.runtime.options import SearchOptions
-from keras_xformer.runtime.tagging import TaggingMethods
-from keras_xformer.runtime.translation import TranslationMethods
+from keras_xformer.tasks import TASKS
+from keras_xformer.tasks.methods import Arrays, TextMethods
+from keras_xformer.tasks.search_options import SearchOptions
+from keras_xformer.tasks.spec import TaskSpec
 from keras_xformer.text.tokenizer import restore
 
 
@@ -76,7 +74,7 @@ class ExportedTask(Exported, TextMethods):
     def _run(
         self, ids: NDArray[np.int32], options: SearchOptions | None = None, cache: Any = None
     ) -> Arrays:
-        feeds = {"input_ids": np.maximum(ids, 0), "attention_mask": ids >= 0}
+        feeds = {"input_ids": np.maximum(ids, 0), "attention_mask": is_token(ids)}
         if "cache" in self.engine.dtypes:
             empty = np.zeros(self.manifest["empty_cache"], np.float32)
             feeds["cache"] = empty if cache is None else cache
@@ -88,24 +86,18 @@ class ExportedTask(Exported, TextMethods):
         return self._feed(feeds)
 
 
-class ExportedTranslator(ExportedTask, TranslationMethods):
-    """A `Translator`, exported."""
+def _exported_class(spec: TaskSpec) -> type[ExportedTask]:
+    """Such as `ExportedTranslator`."""
+    name = spec.model_class.partition(".")[2]
+    members = {"__doc__": f"A `{name}`, exported.", "__module__": __name__}
+    return type(f"Exported{name}", (ExportedTask, spec.methods), members)
 
 
-class ExportedTagger(ExportedTask, TaggingMethods):
-    """A `Tagger`, exported."""
-
-
-class ExportedClassifier(ExportedTask, ClassificationMethods):
-    """A `Classifier`, exported."""
-
-
-class ExportedLanguageModel(ExportedTask, GenerationMethods):
-    """A `LanguageModel`, exported."""
-
-
-class ExportedSentenceEncoder(ExportedTask, EmbeddingMethods):
-    """A `SentenceEncoder`, exported."""
+_CLASSES: dict[str | None, type[Exported]] = {
+    None: ExportedModel,
+    **{name: _exported_class(spec) for name, spec in TASKS.items()},
+}
+globals().update({kind.__name__: kind for kind in _CLASSES.values()})
 
 
 def open_export(path: Path, threads: int | None = None) -> Exported:
@@ -114,8 +106,6 @@ def open_export(path: Path, threads: int | None = None) -> Exported:
     if MANIFEST not in engine.metadata:
         raise ValueError("It was not exported by keras_xformer.")
     manifest = read_manifest(engine.metadata[MANIFEST])
-    kinds: dict[str | None, type[Exported]] = {k.task: k for k in ExportedTask.__subclasses__()}
-    kinds[None] = ExportedModel
-    if manifest["task"] not in kinds:
+    if manifest["task"] not in _CLASSES:
         raise ValueError(f"Its task, {manifest['task']!r}, is unknown. Upgrade keras_xformer.")
-    return kinds[manifest["task"]](engine, manifest)
+    return _CLASSES[manifest["task"]](engine, manifest)

@@ -9,12 +9,15 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from keras_xformer.data.conversations import Message
-from keras_xformer.text.checkpoint_tokenizer import CheckpointTokenizer
-from keras_xformer.text.tokenizer import Tokenizer
+from keras_xformer.text.tokenizer import CheckpointTokenizer, Tokenizer
 
 # A noncharacter, which no text is meant to hold. It goes inside each special token that a message
 # spells, and the prompt is tokenized in parts between these. So a message cannot end its turn.
 _BREAK = "\ufdd0"
+
+
+class ConversationTooLongError(ValueError):
+    """The messages leave too little room for a reply in the model's context."""
 
 
 class ChatFormat:

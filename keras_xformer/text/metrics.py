@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-import numpy as np
+from keras_xformer.lazy_numpy import np
 
 
 def class_report(true: Sequence[set[str]], found: Sequence[set[str]]) -> dict[str, Any]:

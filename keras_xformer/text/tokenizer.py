@@ -1,9 +1,10 @@
-"""Text to token ids, and back."""
+"""Text to token ids and back, with our own vocabulary or with a checkpoint's."""
 
+import functools
 import itertools
 import json
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -12,6 +13,7 @@ import tokenizers
 from keras_xformer.data.lines import TextFile
 from keras_xformer.data.output import staged
 from keras_xformer.text import subwords
+from keras_xformer.text.inputs import as_texts, checked_texts
 
 DEFAULT_VOCABULARY_SIZE = 8000
 MAX_VOCABULARY_SIZE = 1_000_000
@@ -214,10 +216,134 @@ class Tokenizer:
         return restore(definition, json.loads(beside.read_text()))
 
 
+class CheckpointTokenizer(Tokenizer):
+    """Any `tokenizer.json`, with what that file does not say. It gives transformers' ids.
+
+    So a special token that is typed in a text, such as `<extra_id_0>`, is that token.
+
+    Args:
+        definition: The text of the file.
+        size: The number of ids that the network has. The last few may have no piece.
+        pad_id: The id that pads and is never read, or None if there is none to spare.
+        start_id: What a translator's decoder reads first.
+        end_ids: The ids that end an output.
+        chat_template: Jinja source that turns messages into a prompt.
+        named_tokens: The template's variables, such as `bos_token`.
+        target_definition: For a translator whose targets are split otherwise, into the same ids.
+    """
+
+    is_pretrained = True
+
+    def __init__(
+        self,
+        definition: str,
+        *,
+        size: int,
+        pad_id: int | None,
+        start_id: int | None = None,
+        end_ids: Sequence[int] = (),
+        chat_template: str | None = None,
+        named_tokens: Mapping[str, str] | None = None,
+        target_definition: str | None = None,
+    ) -> None:
+        self._engine = parse(definition)
+        self._size = size
+        self.pad_id = pad_id
+        self.start_id = start_id
+        self.end_ids = tuple(end_ids)
+        self.chat_template = chat_template
+        self.named_tokens = dict(named_tokens or {})
+        self._target_definition = target_definition
+
+    def settings(self) -> dict[str, Any]:
+        return {
+            "size": self._size,
+            "pad_id": self.pad_id,
+            "start_id": self.start_id,
+            "end_ids": list(self.end_ids),
+            "chat_template": self.chat_template,
+            "named_tokens": self.named_tokens,
+            "target_definition": self._target_definition,
+        }
+
+    def __len__(self) -> int:
+        return self._size
+
+    @property
+    def end_id(self) -> int | None:  # type: ignore[override]
+        return self.end_ids[0] if self.end_ids else None
+
+    @property
+    def unknown_id(self) -> int | None:  # type: ignore[override]
+        found: int | None = self._engine.token_to_id(self.named_tokens.get("unk_token", ""))
+        return found
+
+    @functools.cached_property
+    def special_tokens(self) -> dict[str, int]:
+        """The pieces that stand for no text, and their ids."""
+        added = self._engine.get_added_tokens_decoder()
+        return {token.content: index for index, token in added.items() if token.special}
+
+    @functools.cached_property
+    def _plain_id(self) -> int:
+        """Some token that is whole text."""
+        return next(i for i in range(len(self)) if self.decode([i]).strip().isalnum())
+
+    @functools.cached_property
+    def frame(self) -> Frame:  # type: ignore[override]
+        text = self.decode([self._plain_id])
+        one, two = self._engine.encode(text), self._engine.encode(text, text)
+        start, stop = one.sequence_ids.index(0), len(one) - one.sequence_ids[::-1].index(0)
+        middle = two.ids[stop : two.sequence_ids.index(1)]
+        return Frame(one.ids[:start], middle, one.ids[stop:], 1 in two.type_ids)
+
+    def splitting_words(self) -> Self:
+        return self  # `split_words` finds them, and the network needs its usual ids.
+
+    def in_every_case(self) -> Self:
+        raise ValueError("A checkpoint's vocabulary cannot be changed.")
+
+    def for_targets(self) -> Tokenizer:
+        if self._target_definition is None:
+            return self
+        return CheckpointTokenizer(self._target_definition, size=len(self), pad_id=self.pad_id)
+
+    def encode_with_ends(self, text: str) -> tuple[list[int], list[int]]:
+        """The ids of `text` without the frame, and the index in it at which each token ends."""
+        encoding = self._engine.encode(text, add_special_tokens=False)
+        return encoding.ids, [end for _, end in encoding.offsets]
+
+    def split_words(self, texts: Iterable[str]) -> list[Words]:
+        """Words are the tokenizer's own. All but WordPiece leave punctuation and scripts without
+        spaces inside theirs, so there a token that begins one of our words begins a word too.
+        """
+        texts, split = as_texts(texts), []
+        refine = type(self._engine.model).__name__ != "WordPiece"
+        for text, encoding in zip(texts, self._engine.encode_batch(texts), strict=True):
+            starts = {start for start, _ in subwords.word_spans(text)} if refine else ()
+            words, previous = Words(encoding.ids, [], []), None
+            tokens = zip(encoding.word_ids, encoding.offsets, strict=True)
+            for index, (word, (start, end)) in enumerate(tokens):
+                start = end - len(text[start:end].lstrip())
+                if word is None or start == end:
+                    continue
+                # Several tokens may share a character, such as its bytes.
+                if (word != previous or start in starts) and (
+                    not words.spans or start >= words.spans[-1][1]
+                ):
+                    words.firsts.append(index)
+                    words.spans.append((start, end))
+                words.spans[-1], previous = (words.spans[-1][0], end), word
+            split.append(words)
+        return split
+
+    def continuation(self, ids: list[int]) -> str:
+        # Behind another token, a leading space is not stripped.
+        return self.decode([self._plain_id, *ids])[len(self.decode([self._plain_id])) :]
+
+
 def restore(definition: str, settings: Mapping[str, Any] | None) -> Tokenizer:
     """A tokenizer from its `to_json` and its `settings`."""
-    from keras_xformer.text.checkpoint_tokenizer import CheckpointTokenizer
-
     return CheckpointTokenizer(definition, **settings) if settings else Tokenizer(definition)
 
 
@@ -227,25 +353,3 @@ def parse(definition: str) -> Any:
         return tokenizers.Tokenizer.from_str(definition)
     except Exception as error:  # tokenizers raises nothing narrower.
         raise ValueError(f"The tokenizer is damaged: {error}") from error
-
-
-def as_texts(texts: Iterable[str]) -> list[str]:
-    """`checked_texts`, as a list."""
-    return list(checked_texts(texts))
-
-
-def checked_texts(texts: Iterable[str]) -> Iterator[str]:
-    """`texts`, checked to be nothing but valid text."""
-    if isinstance(texts, str | bytes):
-        raise TypeError("Expected a list of strings, but got one string. Write `[text]`.")
-    for number, text in enumerate(texts, 1):
-        if not isinstance(text, str):
-            raise TypeError(f"Text {number} must be a string, but is {text!r:.60}.")
-        try:
-            text.encode()
-        except UnicodeEncodeError as error:
-            raise ValueError(
-                f"Text {number} is not valid Unicode at character {error.start + 1}. It is "
-                "damaged, or was read in the wrong `encoding`."
-            ) from None
-        yield text

@@ -17,8 +17,7 @@ from numpy.typing import NDArray
 from keras_xformer.backend.devices import Spread
 from keras_xformer.data.batching import BatchSize, BucketPlan, bucket, pad
 from keras_xformer.data.lines import in_runs
-from keras_xformer.data.scratch import ScratchArray
-from keras_xformer.data.shuffling import permuted
+from keras_xformer.data.scratch import ScratchArray, permuted
 
 Example = tuple[Any, ...]
 

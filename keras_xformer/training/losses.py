@@ -1,4 +1,4 @@
-"""The losses of the default recipes."""
+"""The losses and metrics of the default recipes, and making Keras's own read logits."""
 
 from typing import Any
 
@@ -7,6 +7,7 @@ from keras import ops
 
 from keras_xformer.backend import IMPOSSIBLE, Tensor, kernels, register
 from keras_xformer.backend.devices import over_whole_batch
+from keras_xformer.layers.base import check_rates
 
 UNSCORED = -1.0  # The target of a pair that is a match but has no score.
 _LEFT_OUT = -2.0  # That of a pair with no weight, which is no rival to the others either.
@@ -22,10 +23,7 @@ class ClassCrossentropy(keras.losses.Loss):
 
     def __init__(self, label_smoothing: float = 0.0, name: str | None = None) -> None:
         super().__init__(name=name, reduction="mean_with_sample_weight", dtype="float32")
-        if not 0 <= label_smoothing < 1:
-            raise ValueError(
-                f"`label_smoothing` must be at least 0 and less than 1, but is {label_smoothing}."
-            )
+        check_rates(label_smoothing=label_smoothing)
         self.label_smoothing = label_smoothing
 
     def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
@@ -90,6 +88,50 @@ class PairLoss(keras.losses.Loss):
         return {"scale": self.scale, "name": self.name}
 
 
+class TokenMetric(keras.metrics.Mean):
+    """A mean over the labels other than `pad_id`, which a task's `compile` sets to its own."""
+
+    def __init__(self, name: str, dtype: str | None, pad_id: int | None) -> None:
+        super().__init__(name=name, dtype=dtype)
+        self.pad_id = pad_id
+
+    def _add(self, values: Tensor, labels: Tensor, sample_weight: Tensor | None) -> None:
+        super().update_state(values, token_weights(labels, self.pad_id, sample_weight))
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "pad_id": self.pad_id}
+
+
+@register
+class TokenAccuracy(TokenMetric):
+    """The share of labels, padding apart, that have the highest logit."""
+
+    def __init__(
+        self, name: str = "accuracy", dtype: str | None = None, *, pad_id: int | None = 0
+    ) -> None:
+        super().__init__(name, dtype, pad_id)
+
+    def update_state(self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor = None) -> None:
+        hits = ops.equal(ops.cast(ops.argmax(y_pred, axis=-1), "int32"), ops.cast(y_true, "int32"))
+        self._add(ops.cast(hits, self.dtype), y_true, sample_weight)
+
+
+@register
+class Perplexity(TokenMetric):
+    """The exponential of the mean cross-entropy, unsmoothed, of the labels other than padding."""
+
+    def __init__(
+        self, name: str = "perplexity", dtype: str | None = None, *, pad_id: int | None = 0
+    ) -> None:
+        super().__init__(name, dtype, pad_id)
+
+    def update_state(self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor = None) -> None:
+        self._add(crossentropy(y_true, y_pred), y_true, sample_weight)
+
+    def result(self) -> Tensor:
+        return ops.exp(super().result())
+
+
 def crossentropy(labels: Tensor, logits: Tensor, label_smoothing: float = 0.0) -> Tensor:
     """For each label, in float32. Its gradient is written out, to keep no copies of the logits."""
     compute = _fused_crossentropy if kernels.is_compiled() else kernels.crossentropy
@@ -127,3 +169,27 @@ def token_weights(labels: Tensor, pad_id: int | None, sample_weight: Tensor | No
     if sample_weight is None:
         return weights
     return weights * ops.reshape(ops.cast(sample_weight, "float32"), (ops.shape(weights)[0], -1))
+
+
+def loss_on_logits(loss: Any) -> Any:
+    """The loss, made to read logits if it is a Keras cross-entropy given by name or function."""
+    return _on_logits(loss, keras.losses)
+
+
+def metric_on_logits(metric: Any) -> Any:
+    """The same for a metric."""
+    return _on_logits(metric, keras.metrics)
+
+
+def _on_logits(given: Any, module: Any) -> Any:
+    """Keras's cross-entropies expect probabilities by default, and say nothing if given logits."""
+    if isinstance(given, keras.Loss | keras.Metric):
+        if given.get_config().get("from_logits") is False:
+            raise ValueError(f"The model returns logits: give `{given.name}` `from_logits=True`.")
+        return given
+    is_stock = isinstance(given, str) or getattr(given, "__module__", "").startswith("keras.")
+    name = getattr(given, "__name__", str(given)).replace("_", "").lower()
+    for kind in ("SparseCategoricalCrossentropy", "CategoricalCrossentropy", "BinaryCrossentropy"):
+        if is_stock and name == kind.lower():
+            return getattr(module, kind)(from_logits=True)
+    return given

@@ -1,4 +1,4 @@
-"""The default optimizer, and the callback that fits its schedule and the shuffling to `fit`."""
+"""Learning rate schedules, the default optimizer, and the callback that fits both to `fit`."""
 
 import math
 from typing import Any
@@ -8,12 +8,75 @@ from keras import ops
 
 from keras_xformer.backend import Tensor, register
 from keras_xformer.backend.devices import mean_over_replicas, replicas_in_step
+from keras_xformer.backend.private import AdamWWithClipHook
 from keras_xformer.training.datasets import TaskDataset
-from keras_xformer.training.schedules import PlannedSchedule
+
+# Adapters start at zero, and need a higher rate than the weights that they stand in for.
+_LORA_SPEEDUP = 10
+
+# The default peak rate of a new head on a checkpoint, which has much further to go than the rest.
+_HEAD_RATE = 0.003
+
+
+_WARMUP_SHARE = 0.1
+_UNPLANNED_WARMUP_STEPS = 400
 
 
 @register
-class RecipeAdamW(keras.optimizers.AdamW):
+class TransformerSchedule(keras.optimizers.schedules.LearningRateSchedule):
+    """The paper's rate, `width ** -0.5 * min(step ** -0.5, step * warmup_steps ** -1.5)`.
+
+    Steps count from 1, so the rate is finite at an optimizer's step 0.
+    """
+
+    def __init__(self, width: int, warmup_steps: int = 4000) -> None:
+        if width < 1 or warmup_steps < 1:
+            raise ValueError(
+                f"`width` and `warmup_steps` must be positive, but are {width} and {warmup_steps}."
+            )
+        self.width = width
+        self.warmup_steps = warmup_steps
+
+    def __call__(self, step: Tensor) -> Tensor:
+        peak = (self.width * self.warmup_steps) ** -0.5
+        return peak * _inverse_root(ops.cast(step, "float32") + 1, self.warmup_steps)
+
+    def get_config(self) -> dict[str, Any]:
+        return {"width": self.width, "warmup_steps": self.warmup_steps}
+
+
+@register
+class PlannedSchedule(keras.optimizers.schedules.LearningRateSchedule):
+    """Rises to `peak` over a tenth of the `steps` after `start`, then falls to 0 on a cosine.
+
+    Until the number of steps is known, it has the shape of the paper's schedule.
+    """
+
+    def __init__(self, peak: float, start: int = 0, steps: int | None = None) -> None:
+        self.peak = peak
+        self.start = start
+        self.steps = steps
+        self.batches_per_step = 1  # Keras counts batches, also when it accumulates them.
+
+    def __call__(self, step: Tensor) -> Tensor:
+        done = ops.maximum(ops.cast(step // self.batches_per_step, "float32") - self.start, 0.0)
+        if self.steps is None:
+            return self.peak * _inverse_root(done + 1, _UNPLANNED_WARMUP_STEPS)
+        warmup = math.ceil(self.steps * _WARMUP_SHARE)
+        decayed = ops.clip((done - warmup) / max(self.steps - warmup, 1), 0.0, 1.0)
+        return self.peak * ops.minimum((done + 1) / warmup, (1 + ops.cos(math.pi * decayed)) / 2)
+
+    def get_config(self) -> dict[str, Any]:
+        return {"peak": self.peak, "start": self.start, "steps": self.steps}
+
+
+def _inverse_root(step: Tensor, warmup_steps: int) -> Tensor:
+    """Rises to 1 at `warmup_steps`, then falls as the inverse square root."""
+    return ops.minimum(step / warmup_steps, ops.sqrt(warmup_steps / step))
+
+
+@register
+class RecipeAdamW(AdamWWithClipHook):
     """AdamW whose schedule can be reached, and which decays no bias and no norm.
 
     `head_boost` multiplies the rate of a task's `head`.
@@ -34,20 +97,26 @@ class RecipeAdamW(keras.optimizers.AdamW):
             learning_rate = learning_rate * self.head_boost
         super().update_step(gradient, variable, learning_rate)
 
-    def _clip_gradients(self, grads: list[Tensor]) -> Any:
+    def clip(self, gradients: list[Tensor]) -> list[Tensor]:
         # Under `MirroredStrategy`, Keras would clip each device's part before it adds them up. Here
         # each device holds an equal part of the sum, which it scales up, clips and scales back.
         if (count := replicas_in_step()) == 1:
-            return super()._clip_gradients(grads)
-        parts = mean_over_replicas(grads)
-        return [x / count for x in super()._clip_gradients([x * count for x in parts])]
+            return super().clip(gradients)
+        parts = mean_over_replicas(gradients)
+        return [x / count for x in super().clip([x * count for x in parts])]
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "head_boost": self.head_boost}
 
 
-def default_optimizer(peak_rate: float, head_boost: float, accumulation: int | None) -> RecipeAdamW:
-    """The optimizer of `compile()`."""
+def default_optimizer(
+    model: keras.Model, peak_rate: float | None, accumulation: int | None
+) -> RecipeAdamW:
+    """The optimizer of a task's `compile()`."""
+    usual_rate, head_boost = _usual_peak_rate(model), 1.0
+    if model.fine_tuning_rate and model.has_new_head:
+        head_boost = max(_HEAD_RATE / usual_rate, 1.0)
+    peak_rate = usual_rate if peak_rate is None else peak_rate
     if not 0 < peak_rate < math.inf:
         raise ValueError(f"`learning_rate` must be a positive number, but is {peak_rate}.")
     return RecipeAdamW(
@@ -60,9 +129,12 @@ def default_optimizer(peak_rate: float, head_boost: float, accumulation: int | N
     )
 
 
-def default_peak_rate(width: int) -> float:
-    """0.003 up to width 128, and inversely to the width above: about the paper's at 512."""
-    return 0.003 * min(1.0, 128 / width)
+def _usual_peak_rate(model: keras.Model) -> float:
+    """A checkpoint's own. From scratch, 0.003 up to width 128 and inversely to the width above."""
+    if rate := model.fine_tuning_rate:
+        return float(rate * _LORA_SPEEDUP if model.lora_rank else rate)
+    widths = (weight.shape[1] for weight in model.network.weights if weight.name == "embeddings")
+    return 0.003 * min(1.0, 128 / int(next(widths, 512)))  # About the paper's at 512.
 
 
 def inner_optimizer(model: keras.Model) -> Any:

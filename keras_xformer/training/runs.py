@@ -14,17 +14,23 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_xformer.backend import layers_of
-from keras_xformer.backend.devices import from_chief, highest_of_all, in_cluster, is_chief, scope_of
+from keras_xformer.backend.devices import (
+    computing_in_float32,
+    from_chief,
+    highest_of_all,
+    in_cluster,
+    is_chief,
+    scope_of,
+)
+from keras_xformer.backend.private import layers_of
 from keras_xformer.data.output import check_output
 from keras_xformer.data.run_files import BEST_MODEL, CHECKPOINT, EPOCH_WEIGHTS
 from keras_xformer.training.curves import Curves, Epochs, Losses
 from keras_xformer.training.datasets import TaskDataset
 from keras_xformer.training.interrupts import Interrupts
-from keras_xformer.training.precision import computing_in_float32
 from keras_xformer.training.recipe import inner_optimizer, plan_schedule
-from keras_xformer.training.selection import best_epoch
 from keras_xformer.training.snapshots import Snapshot
+from keras_xformer.training.validation import best_epoch
 
 _STEPS_PER_LOSS = 100
 

@@ -21,7 +21,7 @@ from tokenizers import decoders, normalizers, pre_tokenizers
 
 import keras_xformer as kx
 from keras_xformer.runtime.manifest import FORMAT_VERSION, MANIFEST
-from keras_xformer.runtime.options import MAX_BEAMS
+from keras_xformer.tasks.search_options import MAX_BEAMS
 
 pytestmark = pytest.mark.skipif(not shutil.which("node"), reason="needs node on the PATH")
 

@@ -9,8 +9,8 @@ from support import array, normal
 
 from keras_xformer.decoding.beam_search import Prompts, beam_search
 from keras_xformer.decoding.candidates import best_tokens
-from keras_xformer.decoding.rules import Place, SearchRules
-from keras_xformer.runtime.options import SearchOptions
+from keras_xformer.decoding.rules import RowState, SearchRules
+from keras_xformer.tasks.search_options import SearchOptions
 
 START, END, WORDS, SIZE, STATES = 1, 2, (3, 4, 5), 6, 101
 
@@ -100,7 +100,7 @@ def test_ranking_by_blocks_finds_the_best_tokens(size, count):
     logits[0, -5:] += 9  # All of the best in one block, which may be the short last one.
     logits[1, :3] += 9  # The best are banned, or end too early.
     zeros = ops.zeros((3,), "int32")
-    place = Place(ops.full((3, 2), -1, "int32"), 0, zeros + 1, zeros + 9, zeros)
+    place = RowState(ops.full((3, 2), -1, "int32"), 0, zeros + 1, zeros + 9, zeros)
     found = best_tokens(
         ops.array(logits), count, place, SearchOptions(min_new_tokens=1), SearchRules()
     )

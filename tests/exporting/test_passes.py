@@ -15,7 +15,8 @@ import keras_xformer as kx
 from keras_xformer.exporting import onnx_graph
 from keras_xformer.exporting.onnx_graph import SPEEDUPS, shapes
 from keras_xformer.layers.feed_forward import approximate_gelu
-from keras_xformer.models.assembled import AssembledEncoderDecoder, Entry
+from keras_xformer.networks.shapes import AssembledEncoderDecoder, StackInput
+from keras_xformer.tasks.search_options import SearchOptions
 
 
 def run(proto, **feeds):
@@ -38,9 +39,9 @@ def stages(tmp_path_factory):
     parts = {"norm": kx.RMSNorm(), "feed_forward": gated, "positions": kx.RotaryPositions()}
     network = AssembledEncoderDecoder(
         keras.layers.ReversibleEmbedding(len(tokenizer()), 16),
-        Entry(kx.PositionalEncoding(), keras.layers.LayerNormalization(center=False)),
+        StackInput(kx.PositionalEncoding(), keras.layers.LayerNormalization(center=False)),
         kx.Encoder([kx.EncoderBlock(2, 20, activation="gelu")]),
-        Entry(),
+        StackInput(),
         kx.Decoder([kx.DecoderBlock(4, num_key_value_heads=2, **parts)]),
         pad_id=0,
     )
@@ -65,7 +66,7 @@ def test_a_pass_keeps_the_outputs(stages, index):
     assert before != after
     ids = np.array([[5, 6, 7, 8, 9, 2], [2, 0, 0, 0, 0, 0], [11, 4, 2, 0, 0, 0]])
     for changes in ({}, {"num_beams": 3}, {"do_sample": 1, "no_repeat_ngram_size": 2}):
-        options = kx.runtime.options.SearchOptions(max_new_tokens=7, seed=1, **changes)._asdict()
+        options = SearchOptions(max_new_tokens=7, seed=1, **changes)._asdict()
         feeds = {
             k: np.array(v, "int64" if type(v) is int else "float32") for k, v in options.items()
         }

@@ -8,7 +8,7 @@ from support import array, assert_close, gradients, normal, randomize
 
 import keras_xformer as kx
 from keras_xformer.layers import multi_head
-from keras_xformer.layers.quick import Dropout, LayerNorm
+from keras_xformer.layers.norm_and_dropout import Dropout, LayerNorm
 
 # Padding on the right, on the left, in the middle, and throughout.
 MASK = np.array([[1, 1, 1, 0, 0], [0, 0, 1, 1, 1], [1, 0, 1, 0, 1], [0, 0, 0, 0, 0]], bool)

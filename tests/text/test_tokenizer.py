@@ -12,7 +12,7 @@ from support import word_pairs
 
 import keras_xformer as kx
 from keras_xformer.exporting.graph_text import graph_tokenizer
-from keras_xformer.runtime.generation import GenerationMethods
+from keras_xformer.tasks.generate import GenerationMethods
 from keras_xformer.text.subwords import word_spans
 
 SOURCES, TARGETS = word_pairs(300)

@@ -13,7 +13,7 @@ from support import SMALL, small_translator, tokenizer, word_pairs
 
 import keras_xformer as kx
 from keras_xformer.backend.devices import Spread
-from keras_xformer.data.shuffling import permuted
+from keras_xformer.data.scratch import permuted
 
 
 def epoch(dataset):

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from support import array, small_translator, tokenizer, word_pairs
 
-from keras_xformer.models import EncoderDecoder
+from keras_xformer import EncoderDecoder
 
 
 def sentences(lengths):

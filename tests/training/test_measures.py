@@ -9,7 +9,7 @@ import torch
 from support import array, normal, small_translator, tokenizer, word_pairs
 
 import keras_xformer as kx
-from keras_xformer.training.schedules import PlannedSchedule
+from keras_xformer.training.recipe import PlannedSchedule
 
 
 def value(tensor):

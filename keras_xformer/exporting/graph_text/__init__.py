@@ -6,6 +6,7 @@ from keras_xformer.exporting.graph_text.base import GraphTokenizer, NotReproduci
 from keras_xformer.exporting.graph_text.byte_pairs import GraphBytePairs
 from keras_xformer.exporting.graph_text.unigram import GraphUnigram
 from keras_xformer.exporting.graph_text.word_pieces import GraphWordPieces
+from keras_xformer.tasks import TASKS
 from keras_xformer.text.tokenizer import Tokenizer
 
 __all__ = ["GraphTokenizer", "NotReproducibleError", "graph_tokenizer"]
@@ -16,10 +17,10 @@ def graph_tokenizer(tokenizer: Tokenizer, task: str) -> GraphTokenizer:
     if not tokenizer.is_pretrained:
         return GraphBytePairs(tokenizer)
     fields = json.loads(tokenizer.to_json())
-    kind = fields["model"]["type"]
-    if kind == "WordPiece" and task in ("classify", "embed", "tag"):
+    kind, needs = fields["model"]["type"], TASKS[task].tokenizer_needs
+    if kind == "WordPiece" and needs in (None, "words"):
         return GraphWordPieces(tokenizer, fields)
-    if kind == "Unigram" and task in ("classify", "embed", "translate"):
+    if kind == "Unigram" and needs in (None, "decoding"):
         return GraphUnigram(tokenizer, fields)
     level = "byte-level " if "ByteLevel" in str(fields["pre_tokenizer"]) else ""
     raise NotReproducibleError(f"{level}{kind} tokenizer for '{task}'")

@@ -3,17 +3,17 @@
 import onnx_ir as ir
 from onnx_ir.passes import common
 
-from keras_xformer.exporting.onnx_graph import fusions, loops, repairs, rows, selections, shapes
+from keras_xformer.exporting.onnx_graph import fusions, loops, repairs, shapes, token_matrices
 from keras_xformer.exporting.onnx_graph.editing import merge_duplicates
 
 # In this order: each finds its patterns in what the earlier ones leave.
 SPEEDUPS = (
     loops.drop_unchanging_state,
     merge_duplicates,
-    selections.restore_where,
+    fusions.restore_where,
     fusions.fuse_norms,
     fusions.fuse_gelu,
-    rows.keep_rows,
+    token_matrices.keep_rows,
     shapes.simplify_shapes,
     merge_duplicates,
     fusions.fuse_products,

@@ -80,7 +80,7 @@ def attribute(value: ir.Value, name: str, default: Any = None) -> Any:
     return node.attributes[name].value if name in node.attributes else default
 
 
-class Before:
+class Inserter:
     """Adds nodes in front of one. `add("Mul", x, np.float32(2))` returns the new output.
 
     Their names hold `stage`, because a saved graph may be changed again by another process.
@@ -106,7 +106,7 @@ def replace(old: ir.Value, new: ir.Value) -> None:
     """Make all that reads `old` read `new`. An output of a graph keeps its name."""
     node = old.producer()
     if old.is_graph_output() and node is not None:
-        copy = Before(node)("Identity", new)
+        copy = Inserter(node)("Identity", new)
         copy.type, copy.shape = old.type, old.shape
         old.name, copy.name = copy.name, old.name
         new = copy

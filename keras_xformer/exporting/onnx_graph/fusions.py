@@ -10,8 +10,8 @@ import numpy as np
 import onnx_ir as ir
 
 from keras_xformer.exporting.onnx_graph.editing import (
-    Before,
     Found,
+    Inserter,
     attribute,
     constant,
     inputs,
@@ -27,6 +27,15 @@ _DRIFT = ("ReduceMean", "centred", "_")  # Zero, but for rounding.
 _VARIANCE = ("Sub", ("ReduceMean", ("Mul", "centred", "centred"), "_"), ("Mul", _DRIFT, _DRIFT))
 _SCALE = ("Reciprocal", ("Sqrt", ("Add", ("Max", _VARIANCE, 0), "epsilon")))
 _LAYER_NORM = ("Mul", _CENTRED, ("Mul", _SCALE, "gamma"))
+
+_WHERE = (
+    "Add",
+    ("Mul", ("yes=Cast", "condition"), "a"),
+    ("Mul", ("Cast", ("Not", "condition")), "b"),
+)
+
+# The types for which onnxruntime has `Where`.
+_WHERE_TYPES = (ir.DataType.FLOAT, ir.DataType.INT32, ir.DataType.INT64)
 
 _EXACT_GELU = ("Mul", ("Mul", "x", 0.5), ("Add", ("Erf", ("Mul", "x", 0.5**0.5)), 1))
 _CUBIC = ("Add", "x", ("Mul", ("Pow", "x", 3), 0.044715))
@@ -44,12 +53,12 @@ def fuse_norms(model: ir.Model) -> None:
                 and (epsilon := constant(found["epsilon"])) is not None
             ):
                 given = [found[name] for name in ("x", "gamma", "beta") if name in found]
-                norm = Before(node)("LayerNormalization", *given, axis=-1, epsilon=epsilon.item())
+                norm = Inserter(node)("LayerNormalization", *given, axis=-1, epsilon=epsilon.item())
                 replace(node.outputs[0], norm)
     for node in nodes(model, "ReduceMean"):
         found = match(("Mul", "x", "x"), node.inputs[0])
         if found and found["x"].dtype == ir.DataType.FLOAT:
-            node.replace_input_with(0, Before(node)("Pow", found["x"], np.float32(2)))
+            node.replace_input_with(0, Inserter(node)("Pow", found["x"], np.float32(2)))
 
 
 def _is_over_width(found: Found) -> bool:
@@ -66,7 +75,9 @@ def fuse_gelu(model: ir.Model) -> None:
         for pattern, approximate in ((_EXACT_GELU, "none"), (_TANH_GELU, "tanh")):
             found = match(pattern, node.outputs[0])
             if found and found["x"].dtype == ir.DataType.FLOAT:
-                replace(node.outputs[0], Before(node)("Gelu", found["x"], approximate=approximate))
+                replace(
+                    node.outputs[0], Inserter(node)("Gelu", found["x"], approximate=approximate)
+                )
                 model.opset_imports[""] = GELU_OPSET
                 model.ir_version = max(model.ir_version, 9)
 
@@ -87,9 +98,9 @@ def fuse_products(model: ir.Model) -> None:
             width = _sizes(weight)[0 if options else 1]
             bias = [x for x in inputs(readers[0]) if is_weight(x, 1) and _sizes(x) == (width,)]
         if bias and not result.is_graph_output():
-            replace(readers[0].outputs[0], Before(node)("Gemm", x, weight, *bias, **options))
+            replace(readers[0].outputs[0], Inserter(node)("Gemm", x, weight, *bias, **options))
         elif options:
-            replace(result, Before(node)("Gemm", x, weight, **options))
+            replace(result, Inserter(node)("Gemm", x, weight, **options))
 
 
 def _sizes(weight: ir.Value) -> tuple[Any, ...]:
@@ -101,3 +112,12 @@ def is_weight(value: ir.Value, rank: int) -> bool:
     """Whether `value` is a float32 initializer with so many axes."""
     tensor = value.const_value if value.is_initializer() and not value.is_graph_input() else None
     return tensor is not None and len(tensor.shape) == rank and tensor.dtype == ir.DataType.FLOAT
+
+
+def restore_where(model: ir.Model) -> None:
+    """`condition * a + (not condition) * b` is one operator, and not six."""
+    for node in nodes(model, "Add"):
+        found = match(_WHERE, node.outputs[0])
+        if found and attribute(found["yes"], "to") in _WHERE_TYPES:
+            where = Inserter(node)("Where", found["condition"], found["a"], found["b"])
+            replace(node.outputs[0], where)

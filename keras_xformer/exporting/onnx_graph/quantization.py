@@ -13,7 +13,7 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 from onnx_ir.passes import common
 
-from keras_xformer.exporting.onnx_graph.editing import Before, attribute, inputs, nodes, replace
+from keras_xformer.exporting.onnx_graph.editing import Inserter, attribute, inputs, nodes, replace
 from keras_xformer.exporting.onnx_graph.fusions import is_weight
 
 Array = NDArray[Any]
@@ -72,7 +72,7 @@ class _Store:
 
     def transposed(self, value: ir.Value) -> ir.Value:
         """Outside any loop, so that runtimes do it once, on loading."""
-        return Before(self._graph[0], "quantized")("Transpose", value)
+        return Inserter(self._graph[0], "quantized")("Transpose", value)
 
 
 def _products(model: ir.Model) -> list[_Product]:
@@ -100,7 +100,7 @@ def add_probes(model: ir.Model) -> Callable[[Sequence[Mapping[str, Array]]], dic
         node.attributes["body"].as_graph(): node for node in model.graph if node.op_type == "Loop"
     }
     for product in _products(model):
-        add, graph = Before(product.node, "probe"), product.node.graph
+        add, graph = Inserter(product.node, "probe"), product.node.graph
         rows = add("Reshape", inputs(product.node)[0], np.array([-1, len(product.matrix)]))
         if graph in loops:  # Each step must give the same shape.
             count = add("Mul", add("Shape", rows, end=1), np.arange(_ROWS_PER_STEP))
@@ -198,7 +198,7 @@ def _best_plan(product: _Product, rows: Array | None) -> _Plan:
 
 def _quantize_product(product: _Product, plan: _Plan, store: _Store) -> tuple[ir.Value, ir.Value]:
     node, matrix, name = product.node, product.matrix, product.weight.name
-    add, (x, _, *biases) = Before(node, "quantized"), inputs(node)
+    add, (x, _, *biases) = Inserter(node, "quantized"), inputs(node)
     if plan.centre is not None:
         x = add("Sub", x, store(f"{name}/centre", plan.centre))
         shift = store(f"{name}/shift", plan.centre @ matrix)
@@ -232,7 +232,7 @@ def _quantize_lookup(
     store: _Store,
 ) -> None:
     """A table that also gives the logits is stored once, with the scales that the product needs."""
-    add, (table, ids) = Before(node, "quantized"), inputs(node)
+    add, (table, ids) = Inserter(node, "quantized"), inputs(node)
     assert table.const_value is not None
     if tied:
         levels, scales = tied

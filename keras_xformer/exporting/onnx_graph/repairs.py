@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
+from keras_xformer.exporting.onnx_graph.editing import nodes
 from keras_xformer.exporting.program import ExportError
 
 
@@ -35,16 +36,14 @@ def expand_operators(model: ir.Model) -> None:
 
 def allow_empty_reshapes(model: ir.Model) -> None:
     """A size of 0 means empty in TensorFlow, but "keep this axis" in ONNX by default."""
-    for node in model.graph.all_nodes():
-        if node.op_type == "Reshape":
-            node.attributes["allowzero"] = ir.AttrInt64("allowzero", 1)
+    for node in nodes(model, "Reshape"):
+        node.attributes["allowzero"] = ir.AttrInt64("allowzero", 1)
 
 
 def shape_loop_counters(model: ir.Model) -> None:
     """tf2onnx sometimes loses that they are scalars."""
-    for node in model.graph.all_nodes():
-        if node.op_type == "Loop":
-            node.attributes["body"].as_graph().inputs[0].shape = ir.Shape([])
+    for node in nodes(model, "Loop"):
+        node.attributes["body"].as_graph().inputs[0].shape = ir.Shape([])
 
 
 def forget_inner_shapes(model: ir.Model) -> None:

@@ -13,7 +13,7 @@ import numpy as np
 import onnx_ir as ir
 
 from keras_xformer.exporting.onnx_graph.editing import (
-    Before,
+    Inserter,
     attribute,
     constant,
     graphs,
@@ -130,7 +130,8 @@ class Sizes:
                 return [*first[:axis], _ONE, *first[axis:]]
             if kind == "Squeeze" or (kind == "ReduceMean" and attribute(output, "keepdims", 1)):
                 axis %= len(first)
-                return [*first[:axis], *[_ONE] * (kind != "Squeeze"), *first[axis + 1 :]]
+                kept = [] if kind == "Squeeze" else [_ONE]
+                return [*first[:axis], *kept, *first[axis + 1 :]]
         return None
 
     def _reshaped(self, old: list[Size] | None, new: list[Size] | None) -> list[Any] | None:
@@ -186,7 +187,7 @@ def simplify_shapes(model: ir.Model) -> None:
                 shape = sizes.shape(output)
                 if shape is not None and not any(size.unknowns for size in content):
                     array = np.array([size.factor for size in content], output.dtype.numpy())
-                    simpler = Before(node).constant(array if shape else array[0])
+                    simpler = Inserter(node).constant(array if shape else array[0])
                 elif shape is not None:
                     simpler = computed.setdefault((*content, len(shape), output.dtype), output)
             if simpler is not None and simpler is not output:
@@ -211,7 +212,7 @@ def _simpler_reshape(node: ir.Node, sizes: Sizes) -> ir.Value | None:
         return source
     target = [-1 if size.unknowns else size.factor for size in new]
     if target.count(-1) <= 1 and 0 not in target:
-        return Before(node)("Reshape", source, np.array(target, np.int64), allowzero=1)
+        return Inserter(node)("Reshape", source, np.array(target, np.int64), allowzero=1)
     return None
 
 

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from keras_xformer.layers import DecoderBlock, EncoderBlock, PositionalEncoding
-from keras_xformer.models.assembled import AssembledEncoderDecoder, Entry
-from keras_xformer.models.stacks import Decoder, Encoder
+from keras_xformer.layers.blocks import DecoderBlock, EncoderBlock
+from keras_xformer.layers.positional_encoding import PositionalEncoding
+from keras_xformer.networks.shapes import AssembledEncoderDecoder, StackInput
+from keras_xformer.networks.stacks import Decoder, Encoder
 from keras_xformer.pretrained.families.family import (
     Config,
     Family,
@@ -19,7 +20,7 @@ from keras_xformer.pretrained.families.family import (
     tied_embedding,
 )
 from keras_xformer.pretrained.weights import Array, Changed, Tensors, within
-from keras_xformer.text.checkpoint_tokenizer import CheckpointTokenizer
+from keras_xformer.text.tokenizer import CheckpointTokenizer
 
 _PROJECTIONS = "q_proj k_proj v_proj out_proj"
 _ENCODER_BLOCK = {
@@ -53,12 +54,12 @@ def _plan(
         else:
             table[f"{ours}.positions.table"] = _sinusoids(length, width)
 
-    def entry() -> Entry:
+    def entry() -> StackInput:
         scale = width**0.5 if config["scale_embedding"] else 1.0
         positions = PositionalEncoding(
             "learned", max_length=length, input_scale=scale, trainable=learned
         )
-        return Entry(positions, layer_norm(1e-5) if learned else None, config["dropout"])
+        return StackInput(positions, layer_norm(1e-5) if learned else None, config["dropout"])
 
     def blocks(block: type, side: str) -> list[Any]:
         return [
@@ -81,7 +82,7 @@ def _plan(
         pad_id=tokenizer.filler_id,
         use_output_bias=use_output_bias,
     )
-    return Plan(network, table)
+    return network, table
 
 
 def _sinusoids(length: int, width: int) -> Array:
@@ -91,7 +92,7 @@ def _sinusoids(length: int, width: int) -> Array:
 
 
 BART = Family(
-    task="translate",
+    shape="encoder-decoder",
     plan=_plan,
     prefix="model",
     tokenizer_class="Roberta",

@@ -5,20 +5,21 @@ import functools
 
 import keras
 
-from keras_xformer.layers import EncoderBlock, PositionalEncoding
-from keras_xformer.models.assembled import AssembledEncoder, Entry
-from keras_xformer.models.stacks import Encoder
+from keras_xformer.layers.blocks import EncoderBlock
+from keras_xformer.layers.positional_encoding import PositionalEncoding
+from keras_xformer.networks.shapes import AssembledEncoder, StackInput
+from keras_xformer.networks.stacks import Encoder
 from keras_xformer.pretrained.families.family import (
-    ClassifierHead,
     Config,
     Family,
+    Head,
     Plan,
     attention,
     feed_forward,
     layer_norm,
 )
 from keras_xformer.pretrained.weights import Changed, Table, Tensors, within
-from keras_xformer.text.checkpoint_tokenizer import CheckpointTokenizer
+from keras_xformer.text.tokenizer import CheckpointTokenizer
 
 _BERT_BLOCKS = within(
     "encoder.blocks.{i}",
@@ -82,7 +83,7 @@ def _plan(
     length, frame = config["max_position_embeddings"] - skipped, tokenizer.frame
     network = AssembledEncoder(
         keras.layers.Embedding(config["vocab_size"], width, "zeros", name="embedding"),
-        Entry(
+        StackInput(
             PositionalEncoding("learned", max_length=length),
             layer_norm(epsilon),
             config["hidden_dropout_prob"],
@@ -92,7 +93,7 @@ def _plan(
         segments=segments,
         separator_id=frame.middle[0] if types > 1 and frame.marks_second and frame.middle else None,
     )
-    return Plan(network, table)
+    return network, table
 
 
 def _distilbert_plan(config: Config, tokenizer: CheckpointTokenizer, tensors: Tensors) -> Plan:
@@ -101,8 +102,17 @@ def _distilbert_plan(config: Config, tokenizer: CheckpointTokenizer, tensors: Te
     return _plan(config, tokenizer, tensors, _DISTILBERT_BLOCKS)
 
 
+def _heads(hidden: str, activation: str, output: str) -> dict[str, Head]:
+    """The arguments name the modules that a head for whole texts puts on the first token."""
+    arguments = {"pooling": "first", "hidden_activation": activation}
+    return {
+        "ForSequenceClassification": Head(arguments, {"hidden": hidden, "head": output}),
+        "ForTokenClassification": Head({}, {"head": "classifier"}),
+    }
+
+
 BERT = Family(
-    task="embed",
+    shape="encoder",
     plan=_plan,
     prefix="bert",
     tokenizer_class="Bert",
@@ -120,8 +130,8 @@ BERT = Family(
         "add_cross_attention": False,
     },
     derived=r"embeddings\.(position|token_type)_ids",
-    heads=r"(cls|lm_head|classifier|qa_outputs)\..*",
-    classifier=ClassifierHead("pooler.dense", "tanh", "classifier"),
+    head_tensors=r"(cls|lm_head|classifier|qa_outputs)\..*",
+    heads=_heads("pooler.dense", "tanh", "classifier"),
 )
 ROBERTA = dataclasses.replace(
     BERT,
@@ -129,7 +139,7 @@ ROBERTA = dataclasses.replace(
     prefix="roberta",
     tokenizer_class="Roberta",
     defaults={**BERT.defaults, "pad_token_id": 1},
-    classifier=ClassifierHead("classifier.dense", "tanh", "classifier.out_proj"),
+    heads=_heads("classifier.dense", "tanh", "classifier.out_proj"),
 )
 XLM_ROBERTA = dataclasses.replace(ROBERTA, tokenizer_class="XLMRoberta")
 DISTILBERT = dataclasses.replace(
@@ -137,6 +147,6 @@ DISTILBERT = dataclasses.replace(
     plan=_distilbert_plan,
     prefix="distilbert",
     defaults={"activation": "gelu", "dropout": 0.1, "attention_dropout": 0.1, "pad_token_id": 0},
-    heads=r"(vocab_(transform|layer_norm|projector)|(pre_)?classifier|qa_outputs)\..*",
-    classifier=ClassifierHead("pre_classifier", "relu", "classifier"),
+    head_tensors=r"(vocab_(transform|layer_norm|projector)|(pre_)?classifier|qa_outputs)\..*",
+    heads=_heads("pre_classifier", "relu", "classifier"),
 )

@@ -9,7 +9,8 @@ import numpy as np
 
 from keras_xformer.layers.feed_forward import Activation, approximate_gelu
 from keras_xformer.pretrained.weights import Changed, Table, Tensors
-from keras_xformer.text.checkpoint_tokenizer import CheckpointTokenizer
+from keras_xformer.tasks.spec import NetworkShape
+from keras_xformer.text.tokenizer import CheckpointTokenizer
 
 _ACTIVATIONS: dict[str, str | Activation] = {
     "gelu": "gelu",
@@ -39,19 +40,15 @@ class Config(dict[str, Any]):
         return _ACTIVATIONS.get(self[key]) or self.refuse(key)
 
 
-class Plan(NamedTuple):
-    """A built network, and where each of its weights comes from."""
+# A built network, and where each of its weights comes from.
+Plan = tuple[keras.Model, Table]
 
-    network: keras.Model
+
+class Head(NamedTuple):
+    """A head that a checkpoint may have: the task's arguments, and its rows of the table."""
+
+    arguments: Mapping[str, Any]
     table: Table
-
-
-class ClassifierHead(NamedTuple):
-    """The modules that a family's classifiers put on the first token."""
-
-    hidden: str
-    activation: str
-    output: str
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,27 +56,27 @@ class Family:
     """A config translation and a weight table.
 
     Attributes:
-        task: `"translate"`, `"generate"`, or `"embed"` for encoders, which also classify and tag.
+        shape: That of its network, which decides the tasks that it can serve.
         plan: Builds the network.
         prefix: What tensors' names begin with in a model that has a head.
         tokenizer_class: What transformers assumes if the checkpoint names none.
         defaults: The values that transformers gives to settings that a config leaves out.
         fixed: Settings of which we implement one value.
         derived: A pattern for tensors that are no weights, but follow from the config.
-        heads: A pattern for the tensors of all heads. Those that the task does not use are named.
-        classifier: For encoders.
+        head_tensors: A pattern for the tensors of all heads. Unused ones are named.
+        heads: Those that we read, by how transformers' name for the architecture ends.
         rate: The default peak rate of fine-tuning, times the width.
     """
 
-    task: str
+    shape: NetworkShape
     plan: Callable[[Config, CheckpointTokenizer, Tensors], Plan]
     prefix: str
     tokenizer_class: str
     defaults: Mapping[str, Any]
     fixed: Mapping[str, Any]
     derived: str = ""
-    heads: str = ""
-    classifier: ClassifierHead | None = None
+    head_tensors: str = ""
+    heads: Mapping[str, Head] = dataclasses.field(default_factory=dict)
     rate: float = 0.0384
 
 

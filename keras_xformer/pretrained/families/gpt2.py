@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from keras_xformer.layers import DecoderBlock, PositionalEncoding
-from keras_xformer.models.assembled import AssembledDecoder, Entry
-from keras_xformer.models.stacks import Decoder
+from keras_xformer.layers.blocks import DecoderBlock
+from keras_xformer.layers.positional_encoding import PositionalEncoding
+from keras_xformer.networks.shapes import AssembledDecoder, StackInput
+from keras_xformer.networks.stacks import Decoder
 from keras_xformer.pretrained.families.family import Config, Family, Plan, tied_embedding
 from keras_xformer.pretrained.weights import Changed, Tensors, within
-from keras_xformer.text.checkpoint_tokenizer import CheckpointTokenizer
+from keras_xformer.text.tokenizer import CheckpointTokenizer
 
 
 def _third(index: int) -> Changed:
@@ -43,16 +44,14 @@ def _plan(config: Config, tokenizer: CheckpointTokenizer, tensors: Tensors) -> P
         for _ in range(config["n_layer"])
     ]
     positions = PositionalEncoding("learned", max_length=config["n_positions"])
-    entry = Entry(positions, dropout=config["embd_pdrop"])
+    entry = StackInput(positions, dropout=config["embd_pdrop"])
     rest = {"entry.positions": "wpe", "decoder.output_norm": "ln_f"}
-    return Plan(
-        AssembledDecoder(embedding, entry, Decoder(blocks)),
-        {**table, **rest, **within("decoder.blocks.{i}", "h.{i}", _BLOCK)},
-    )
+    network = AssembledDecoder(embedding, entry, Decoder(blocks))
+    return network, {**table, **rest, **within("decoder.blocks.{i}", "h.{i}", _BLOCK)}
 
 
 GPT2 = Family(
-    task="generate",
+    shape="decoder",
     plan=_plan,
     prefix="transformer",
     tokenizer_class="GPT2",

@@ -4,9 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from keras_xformer.layers import DecoderBlock, GatedFeedForward, RMSNorm, RotaryPositions
-from keras_xformer.models.assembled import AssembledDecoder, Entry
-from keras_xformer.models.stacks import Decoder
+from keras_xformer.layers.blocks import DecoderBlock
+from keras_xformer.layers.feed_forward import GatedFeedForward
+from keras_xformer.layers.norm_and_dropout import RMSNorm
+from keras_xformer.layers.relative_positions import RotaryPositions
+from keras_xformer.networks.shapes import AssembledDecoder, StackInput
+from keras_xformer.networks.stacks import Decoder
 from keras_xformer.pretrained.families.family import (
     Config,
     Family,
@@ -16,7 +19,7 @@ from keras_xformer.pretrained.families.family import (
     tied_embedding,
 )
 from keras_xformer.pretrained.weights import Tensors, within
-from keras_xformer.text.checkpoint_tokenizer import CheckpointTokenizer
+from keras_xformer.text.tokenizer import CheckpointTokenizer
 
 _BLOCK = {
     **attention("self_attention", "self_attn", "q_proj k_proj v_proj o_proj", "input_layernorm"),
@@ -50,31 +53,19 @@ def _plan(config: Config, tokenizer: CheckpointTokenizer, tensors: Tensors) -> P
         )
         for _ in range(config["num_hidden_layers"])
     ]
-    return Plan(
-        AssembledDecoder(embedding, Entry(), Decoder(blocks)),
-        {
-            **table,
-            "decoder.output_norm": "norm",
-            **within("decoder.blocks.{i}", "layers.{i}", _BLOCK),
-        },
-    )
+    network = AssembledDecoder(embedding, StackInput(), Decoder(blocks))
+    rest = {"decoder.output_norm": "norm", **within("decoder.blocks.{i}", "layers.{i}", _BLOCK)}
+    return network, {**table, **rest}
 
 
 def _rotary(config: Config, head_dim: int) -> RotaryPositions:
     key = "rope_scaling" if config.get("rope_scaling") else "rope_parameters"
     rope: dict[str, Any] = config.get(key) or {}
-    base, kind = (
-        rope.get("rope_theta", config["rope_theta"]),
-        rope.get("rope_type", rope.get("type")),
-    )
-    if rope.get("partial_rotary_factor", 1) != 1 or kind not in (
-        None,
-        "default",
-        "linear",
-        "llama3",
-    ):
+    base = rope.get("rope_theta", config["rope_theta"])
+    kind = rope.get("rope_type", rope.get("type")) or "default"
+    if rope.get("partial_rotary_factor", 1) != 1 or kind not in ("default", "linear", "llama3"):
         config.refuse(key)
-    if kind in (None, "default"):
+    if kind == "default":
         return RotaryPositions(base)
     kept = np.zeros(head_dim // 2)  # How much of each pair's own rate is kept.
     if kind == "llama3":  # By how many turns the pair made in the original context.
@@ -85,7 +76,7 @@ def _rotary(config: Config, head_dim: int) -> RotaryPositions:
 
 
 LLAMA = Family(
-    task="generate",
+    shape="decoder",
     plan=_plan,
     prefix="model",
     tokenizer_class="Llama",

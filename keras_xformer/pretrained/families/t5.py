@@ -2,15 +2,12 @@
 
 from typing import Any
 
-from keras_xformer.layers import (
-    DecoderBlock,
-    EncoderBlock,
-    GatedFeedForward,
-    RelativePositionBias,
-    RMSNorm,
-)
-from keras_xformer.models.assembled import AssembledEncoderDecoder, Entry
-from keras_xformer.models.stacks import Decoder, Encoder
+from keras_xformer.layers.blocks import DecoderBlock, EncoderBlock
+from keras_xformer.layers.feed_forward import GatedFeedForward
+from keras_xformer.layers.norm_and_dropout import RMSNorm
+from keras_xformer.layers.relative_positions import RelativePositionBias
+from keras_xformer.networks.shapes import AssembledEncoderDecoder, StackInput
+from keras_xformer.networks.stacks import Decoder, Encoder
 from keras_xformer.pretrained.families.family import (
     Config,
     Family,
@@ -20,7 +17,7 @@ from keras_xformer.pretrained.families.family import (
     tied_embedding,
 )
 from keras_xformer.pretrained.weights import Changed, Tensors, within
-from keras_xformer.text.checkpoint_tokenizer import CheckpointTokenizer
+from keras_xformer.text.tokenizer import CheckpointTokenizer
 
 _ACTIVATIONS = {"gated-gelu": "gelu_new"}  # Otherwise, the setting's last word.
 
@@ -59,15 +56,15 @@ def _plan(config: Config, tokenizer: CheckpointTokenizer, tensors: Tensors) -> P
     scaled = config.get("scale_decoder_outputs", config["tie_word_embeddings"])
     network = AssembledEncoderDecoder(
         embedding,
-        Entry(dropout=dropout),
+        StackInput(dropout=dropout),
         Encoder(blocks(EncoderBlock, config["num_layers"])),
-        Entry(dropout=dropout),
+        StackInput(dropout=dropout),
         Decoder(blocks(DecoderBlock, config.get("num_decoder_layers") or config["num_layers"])),
         pad_id=tokenizer.filler_id,
         output_scale=width**-0.5 if scaled else 1.0,
     )
     stacks = (_stack(name, gated, config["d_kv"]) for name in ("encoder", "decoder"))
-    return Plan(network, {**table, **next(stacks), **next(stacks)})
+    return network, {**table, **next(stacks), **next(stacks)}
 
 
 def _stack(name: str, gated: bool, head_dim: int) -> dict[str, Any]:
@@ -82,7 +79,8 @@ def _stack(name: str, gated: bool, head_dim: int) -> dict[str, Any]:
         block[f"{ours}.query_dense"] = Changed(f"{theirs}.q", lambda x: x * head_dim**0.5)
     last = f"layer.{len(sublayers)}"
     dense = f"{last}.DenseReluDense"
-    block |= feed_forward(f"{dense}.wi{'_1' * gated}", f"{dense}.wo", f"{last}.layer_norm")
+    intermediate = f"{dense}.wi_1" if gated else f"{dense}.wi"
+    block |= feed_forward(intermediate, f"{dense}.wo", f"{last}.layer_norm")
     if gated:
         block["feed_forward.gate_dense"] = f"{dense}.wi_0"
     return {
@@ -95,7 +93,7 @@ def _stack(name: str, gated: bool, head_dim: int) -> dict[str, Any]:
 
 
 T5 = Family(
-    task="translate",
+    shape="encoder-decoder",
     plan=_plan,
     prefix="transformer",
     tokenizer_class="T5",

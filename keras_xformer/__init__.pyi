@@ -1,0 +1,57 @@
+import typing
+
+from .attention.maps import attention_maps as attention_maps
+from .backend.devices import distributed as distributed
+from .data.conversations import read_conversations as read_conversations
+from .data.entities import read_entities as read_entities
+from .data.labelled import read_classes as read_classes
+from .data.labelled import read_scored_pairs as read_scored_pairs
+from .data.lines import TextFile as TextFile
+from .data.lines import read_lines as read_lines
+from .data.lines import read_text as read_text
+from .data.pairs import read_pairs as read_pairs
+from .data.pairs import read_parallel as read_parallel
+from .data.pairs import stream_pairs as stream_pairs
+from .data.pairs import stream_parallel as stream_parallel
+from .exporting import export as export
+from .layers.blocks import DecoderBlock as DecoderBlock
+from .layers.blocks import EncoderBlock as EncoderBlock
+from .layers.feed_forward import GatedFeedForward as GatedFeedForward
+from .layers.multi_head import MultiHeadSelfAttention as MultiHeadSelfAttention
+from .layers.norm_and_dropout import RMSNorm as RMSNorm
+from .layers.positional_encoding import PositionalEncoding as PositionalEncoding
+from .layers.relative_positions import RelativePositionBias as RelativePositionBias
+from .layers.relative_positions import RotaryPositions as RotaryPositions
+from .loading import load as load
+from .models.classifier import Classifier as Classifier
+from .models.language_model import LanguageModel as LanguageModel
+from .models.sentence_encoder import SentenceEncoder as SentenceEncoder
+from .models.tagger import Tagger as Tagger
+from .models.translator import Translator as Translator
+from .networks.sized import DecoderOnly as DecoderOnly
+from .networks.sized import EncoderDecoder as EncoderDecoder
+from .networks.sized import EncoderOnly as EncoderOnly
+from .networks.stacks import Decoder as Decoder
+from .networks.stacks import Encoder as Encoder
+from .pretrained import from_pretrained as from_pretrained
+from .tasks.classify import Prediction as Prediction
+from .tasks.generate import Continuation as Continuation
+from .tasks.tag import Entity as Entity
+from .tasks.translate import Translation as Translation
+from .text.inputs import InputError as InputError
+from .text.inputs import truncating as truncating
+from .text.tokenizer import Tokenizer as Tokenizer
+from .training.losses import Perplexity as Perplexity
+from .training.losses import TokenAccuracy as TokenAccuracy
+from .training.losses import TokenCrossentropy as TokenCrossentropy
+from .training.recipe import TransformerSchedule as TransformerSchedule
+from .training.runs import TrainingRun as TrainingRun
+from .training.validation import TaskScores as TaskScores
+
+__version__: str
+__all__: list[str]
+
+# What `load` and `from_pretrained` return. The file decides the task, so all methods are offered.
+class _AnyModel(Translator, Tagger, Classifier, LanguageModel, SentenceEncoder):  # type: ignore[misc]
+    dataset: typing.Any
+    score: typing.Any

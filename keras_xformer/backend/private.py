@@ -1,0 +1,52 @@
+"""All use of what Keras and TensorFlow do not promise to keep. Each has a canary test."""
+
+from collections import deque
+from typing import Any
+
+import keras
+
+_PROBE = keras.initializers.Zeros()
+
+
+def layers_of(model: keras.Layer) -> list[Any]:
+    """The model and all layers inside it. Stored LoRA adapters and runs rely on this order."""
+    found, waiting = {id(model): model}, deque(model._layers)
+    while waiting:
+        layer = waiting.popleft()
+        if id(layer) not in found:
+            found[id(layer)] = layer
+            waiting.extendleft(layer._layers)
+    return list(found.values())
+
+
+def seed_states(model: keras.Layer) -> list[keras.Variable]:
+    """The states of the generators behind dropout, which are not among the weights."""
+    return [x for x in model.variables if x.name == "seed_generator_state"]
+
+
+def serialize_shared(part: keras.Layer) -> dict[str, Any]:
+    """A part's config, marked so that a file's loader makes a shared part only once.
+
+    Keras loses its own mark when the part has different owners.
+    """
+    config: dict[str, Any] = keras.saving.serialize_keras_object(part)
+    # Only while a file is being saved does Keras mark what it sees twice.
+    probes = [keras.saving.serialize_keras_object(_PROBE) for _ in range(2)]
+    return config | {"shared_object_id": id(part)} if "shared_object_id" in probes[1] else config
+
+
+def under_xla() -> bool:
+    """Whether TensorFlow is tracing for XLA."""
+    import tensorflow as tf
+
+    return tf.__internal__.get_enclosing_xla_context() is not None
+
+
+class AdamWWithClipHook(keras.optimizers.AdamW):
+    """Lets a subclass act around Keras's clipping of gradients, by overriding `clip`."""
+
+    def clip(self, gradients: list[Any]) -> list[Any]:
+        return list(super()._clip_gradients(gradients))
+
+    def _clip_gradients(self, grads: list[Any]) -> list[Any]:
+        return self.clip(grads)

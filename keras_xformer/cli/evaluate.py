@@ -1,0 +1,44 @@
+"""`keras-xformer evaluate MODEL`."""
+
+import json
+from typing import Any
+
+import click
+
+from keras_xformer.cli import flags
+from keras_xformer.cli.display import bar, emit, report, say, say_truncated
+from keras_xformer.cli.flags import as_options, check_suited, read_data, taken, task_flags
+from keras_xformer.cli.opening import load_task
+from keras_xformer.tasks import TASKS
+from keras_xformer.text.inputs import truncating
+
+_FILES = as_options(task_flags("files"))
+_JSON = click.Option(["--json", "as_json"], is_flag=True, help="Write one JSON object.")
+
+
+@click.command(
+    params=[
+        flags.MODEL,
+        *flags.DATA_OPTIONS,
+        *_FILES,
+        _JSON,
+        *flags.SEARCH_OPTIONS,
+        *flags.RUNNING_OPTIONS,
+    ]
+)
+def evaluate(model: str, as_json: bool, batch_size: int, truncate: bool, **options: Any) -> None:
+    """Score a model on data in the form that it was trained on.
+
+    MODEL is a .keras file, an export, a Hugging Face folder or a name on the Hub.
+    """
+    loaded = load_task(model, **options)
+    task, search = TASKS[loaded.task], taken(options, flags.SEARCH_OPTIONS)
+    check_suited(search, task.score_options, task.name)
+    files, form = taken(options, _FILES), task.data_form(loaded)
+    data = task.in_memory(read_data(task, files, form, **taken(options, flags.DATA_OPTIONS)))
+    if blank := task.count_blank(data):
+        say(f"Examples left out for being blank on a side: {blank:,}.")
+    with bar("Evaluating", task.count_scored(data)) as advance, truncating(truncate) as truncation:
+        scores = loaded.score(*data, batch_size=batch_size, progress=advance, **search)
+    say_truncated(truncation.count)
+    emit([json.dumps(scores)] if as_json else report(scores))

@@ -1,0 +1,68 @@
+"""`keras-xformer export MODEL OUTPUT`."""
+
+import importlib.util
+import os
+from pathlib import Path
+from typing import Any
+
+import click
+
+import keras_xformer as kx
+from keras_xformer.cli import flags
+from keras_xformer.cli.display import bar, say
+from keras_xformer.cli.flags import PATH, check_suited, taken
+from keras_xformer.cli.opening import apply_settings, check_not_exported, load_model
+from keras_xformer.data.lines import read_lines
+from keras_xformer.data.output import check_output
+from keras_xformer.runtime.manifest import FORMATS, format_of
+from keras_xformer.tasks import TASKS
+
+
+@click.command(params=[flags.MODEL, flags.ENCODING, *flags.MODEL_OPTIONS, *flags.SEARCH_OPTIONS])
+@click.argument("output", type=PATH)
+@click.option(
+    "--format", type=click.Choice(FORMATS), help="[default: onnx if OUTPUT ends in .onnx]"
+)
+@click.option("--no-tokenizer", is_flag=True, help="A SavedModel of ids, for plain TensorFlow.")
+@click.option("--quantize", type=click.Choice(["int8"]), help="For a smaller, faster ONNX file.")
+@click.option("--sample", type=PATH, help="Lines like its real input, to fit and check int8 on.")
+def export(
+    model: str,
+    output: Path,
+    format: str | None,
+    no_tokenizer: bool,
+    quantize: str | None,
+    sample: Path | None,
+    encoding: str | None,
+    **options: Any,
+) -> None:
+    """Write a .keras MODEL or a checkpoint as an ONNX file or a SavedModel, and verify it.
+
+    Search options become the export's defaults.
+    """
+    check_not_exported(model)
+    check_output(output, saved_model=(format or format_of(output)) != "onnx")
+    texts: list[Any] | None = read_lines(sample, encoding) if sample else None
+    if not importlib.util.find_spec("tensorflow"):
+        raise ValueError("Exporting needs TensorFlow. Install it, or export where it is.")
+    os.environ["KERAS_BACKEND"] = "tensorflow"  # It traces both formats.
+    loaded = load_model(model)
+    apply_settings(loaded, options)
+    name = getattr(loaded, "task", "no task")
+    task, search = TASKS.get(name), taken(options, flags.SEARCH_OPTIONS)
+    check_suited(search, task.export_options if task else (), name)
+    if search:
+        loaded.set_search_options(**search)
+    if texts and task:
+        texts = task.sample_texts(loaded, texts)
+    with bar("Exporting"):
+        kx.export(
+            loaded,
+            output,
+            format,
+            include_tokenizer=not no_tokenizer,
+            quantize=quantize,
+            sample=texts,
+        )
+    checked = "its float32 form" if quantize else "it"
+    say(f"Exported {output}, and checked {checked} against the model.")

@@ -1,0 +1,121 @@
+"""Options that several commands share, and those that the tasks bring."""
+
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import click
+
+from keras_xformer.tasks import TASKS
+from keras_xformer.tasks.search_options import OPTIONS, Option
+from keras_xformer.tasks.spec import Data, Flag, TaskSpec
+
+PATH = click.Path(path_type=Path, readable=False)
+POSITIVE = click.IntRange(min=1)
+
+_KINDS: dict[type, dict[str, Any]] = {
+    bool: {"is_flag": True},
+    int: {"type": POSITIVE},
+    str: {},
+    list: {"multiple": True},
+    Path: {"type": PATH},
+}
+
+
+def dashed(name: str) -> str:
+    """The flag for an argument."""
+    return f"--{name.replace('_', '-')}"
+
+
+def task_flags(goes_to: str, tasks: Iterable[TaskSpec] = TASKS.values()) -> list[Flag]:
+    """These tasks' own flags for one purpose."""
+    return [flag for task in tasks for flag in task.flags if flag.goes_to == goes_to]
+
+
+def as_options(flags: Iterable[Flag]) -> list[click.Option]:
+    """One for each name, which several tasks may share."""
+    distinct = {flag.name: flag for flag in flags}.values()
+    return [click.Option([dashed(x.name)], help=x.help, **_KINDS[x.kind]) for x in distinct]
+
+
+def _search_option(name: str, option: Option) -> click.Option:
+    kind = type(option.default)
+    if kind is int and option.high == 1:  # On or off, as in --do-sample/--no-sample.
+        switch = f"{dashed(name)}/{dashed('no_' + name.removeprefix('do_'))}"
+        return click.Option([switch], default=None, help=option.help)
+    return click.Option([dashed(name)], type=kind, help=option.help)
+
+
+MODEL = click.Argument(["model"])
+ENCODING = click.Option(
+    ["--encoding"], help="Needed only if not UTF-8, UTF-16 with a mark, or Windows-1252."
+)
+THREADS = click.Option(["--threads"], type=POSITIVE, help="For an ONNX file.  [default: all cores]")
+TRUNCATE = click.Option(
+    ["--truncate"], is_flag=True, help="Cut texts that are too long for the model, and count them."
+)
+
+SEARCH_OPTIONS = [_search_option(name, option) for name, option in OPTIONS.items() if option.help]
+MODEL_OPTIONS = as_options(task_flags("model"))
+DATA_OPTIONS = [
+    click.Option(["--data"], type=PATH, help="The file of examples."),
+    click.Option(["--columns"], metavar="A,B", help="Its columns, by name or by number from 1."),
+    ENCODING,
+]
+RUNNING_OPTIONS = [
+    TRUNCATE,
+    click.Option(["--batch-size"], type=POSITIVE, default=32, help="Texts run at once."),
+    THREADS,
+    *MODEL_OPTIONS,
+]
+
+
+def taken(values: dict[str, Any], options: Iterable[click.Option | Flag]) -> dict[str, Any]:
+    """Remove these options from `values`, and return those of them that the user gave."""
+    chosen = {}
+    for option in options:
+        value = values.pop(str(option.name), None)
+        is_unset = value is False and not getattr(option, "secondary_opts", None)
+        if value not in (None, ()) and not is_unset:
+            chosen[str(option.name)] = value
+    return chosen
+
+
+def check_suited(values: dict[str, Any], allowed: Iterable[str], task: str) -> None:
+    """Refuse an option that means nothing to the task."""
+    if unsuited := values.keys() - allowed:
+        raise ValueError(f"`{min(unsuited)}` does not apply here to a model for '{task}'.")
+
+
+def read_data(
+    task: TaskSpec,
+    files: dict[str, Path],
+    form: dict[str, Any],
+    data: Path | None = None,
+    columns: str | None = None,
+    encoding: str | None = None,
+) -> Data:
+    """The examples in `data` or, in its place, in the `files` of the task's own flags."""
+    if data and not files:
+        return task.read(data, columns.split(",") if columns else None, encoding, **form)
+    names = [flag.name for flag in task_flags("files", [task])]
+    if files and files.keys() == set(names) and not data:
+        if columns:
+            raise ValueError("`columns` goes with `data`. Two files of lines have none.")
+        return task.read_files(encoding, **files)
+    either = f"either {' and '.join(map(dashed, names))}, or " if names else ""
+    raise click.UsageError(f"Give {either}--data.", click.get_current_context())
+
+
+def with_flags(message: str, program: click.Command) -> str:
+    """Show each Python argument that a message has in backticks as its flag in `program`."""
+    flags = {option.name: option.opts[0] for option in _options_of(program)}
+    flags["truncating"] = "--truncate"
+    return re.sub(r"`(?:kx\.)?(\w+)`", lambda name: flags.get(name[1], name[0]), message)
+
+
+def _options_of(command: click.Command) -> Iterator[click.Option]:
+    yield from (option for option in command.params if isinstance(option, click.Option))
+    for inner in getattr(command, "commands", {}).values():
+        yield from _options_of(inner)

@@ -1,0 +1,54 @@
+"""Opening the MODEL that a command is given."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import keras_xformer as kx
+from keras_xformer.cli.flags import check_suited, taken, task_flags
+from keras_xformer.cli.hardware import choose_backend
+from keras_xformer.pretrained.files import may_be_checkpoint
+from keras_xformer.tasks import TASKS
+
+
+def as_checkpoint(name: str) -> dict[str, Any] | None:
+    """The arguments of `from_pretrained`, if `name` is a checkpoint. NAME@REVISION is one."""
+    if not Path(name).exists() and "@" in name:
+        name, _, revision = name.partition("@")
+        return {"name": name, "revision": revision} if may_be_checkpoint(name) else None
+    return {"name": name} if may_be_checkpoint(name) else None
+
+
+def load_model(name: str, threads: int | None = None) -> Any:
+    """A `.keras` file, an export, a checkpoint's folder or a name on the Hub."""
+    checkpoint = as_checkpoint(name)
+    choose_backend()
+    if checkpoint and threads is None:
+        return kx.from_pretrained(**checkpoint)
+    if checkpoint:
+        raise ValueError("`threads` applies to ONNX files only.")
+    return kx.load(name, threads=threads, compile=False)
+
+
+def load_task(name: str, threads: int | None = None, **options: Any) -> Any:
+    """The same, for a model that takes text. It gets the settings among the command's options."""
+    model = load_model(name, threads)
+    if getattr(model, "task", None) not in TASKS:
+        raise ValueError(f"{name} is a model with no tokenizer, so it cannot take text.")
+    apply_settings(model, options)
+    return model
+
+
+def apply_settings(model: Any, options: dict[str, Any]) -> None:
+    """Set the attributes that the `"model"` flags of its task give."""
+    task, settings = getattr(model, "task", "no task"), taken(options, task_flags("model"))
+    flags = task_flags("model", [TASKS[task]] if task in TASKS else [])
+    check_suited(settings, [flag.name for flag in flags], task)
+    for name, value in settings.items():
+        setattr(model, name, value)
+
+
+def check_not_exported(name: str, role: str = "MODEL") -> None:
+    """Some commands need the Keras model."""
+    if Path(name).suffix.lower() != ".keras" and os.path.lexists(name) and not as_checkpoint(name):
+        raise ValueError(f"{role} must be a .keras file or a checkpoint, but is {name}.")

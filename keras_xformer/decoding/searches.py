@@ -1,0 +1,249 @@
+"""The searches of an encoder-decoder and of a decoder, and how they step through a network.
+
+Inputs are int32 ids, with `PADDING` where there is no token.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_xformer.backend import FIXED_SHAPES, Tensor, fill_padding, larger, pick
+from keras_xformer.data.batching import PADDING, is_padding, is_token
+from keras_xformer.decoding.beam_search import (
+    Found,
+    Prompts,
+    Rows,
+    Step,
+    beam_search,
+    first_position,
+)
+from keras_xformer.decoding.rules import SearchRules, is_among
+from keras_xformer.tasks.search_options import USUAL_NEW_TOKENS, SearchOptions
+from keras_xformer.text.tokenizer import Tokenizer
+
+
+def translate(
+    network: keras.Model,
+    tokenizer: Tokenizer,
+    rules: SearchRules,
+    source_ids: Tensor,
+    options: SearchOptions,
+    max_length: int,
+) -> Found:
+    """`beam_search` for an encoder-decoder."""
+    source_ids, options = _spread(source_ids, options)
+    lengths = _count_words(source_ids, tokenizer)
+    # A limit depends on its own source only, so that no text is affected by its batch.
+    limits, longest = _limits(lengths, source_ids, options, lambda n: 2 * n + 50, max_length)
+    starts = ops.ones_like(lengths)
+    first = ops.expand_dims(starts * tokenizer.start_id, 1)
+    prompts = Prompts(_with_room(first, longest), starts, limits)
+    stepper = TargetStepper(network, fill_padding(source_ids, rules.filler_id))
+    if not has_cache(network):
+        return beam_search(uncached_step(stepper, max_length), (), prompts, options, rules)
+    beams = ops.shape(source_ids)[0] * options.num_beams
+    cache = stepper.start(beams, longest if FIXED_SHAPES else None)
+    return beam_search(cached_step(stepper), cache, prompts, options, rules)
+
+
+def generate(
+    network: keras.Model,
+    tokenizer: Tokenizer,
+    rules: SearchRules,
+    prompt_ids: Tensor,
+    options: SearchOptions,
+    context: int,
+    known: Tensor | None = None,
+) -> Found:
+    """`beam_search` for a decoder, which reads at most `context` tokens.
+
+    `known`, `(2 * blocks, key_heads, length, head_dim)`, holds the keys and values of tokens that
+    all prompts begin with, which are then not read again.
+    """
+    prompt_ids, options = _spread(_as_prompts(prompt_ids, tokenizer), options)
+    lengths = ops.sum(ops.cast(is_token(prompt_ids), "int32"), axis=1)
+    words = _count_words(prompt_ids, tokenizer)
+    limits, longest = _limits(words, prompt_ids, options, lambda n: USUAL_NEW_TOKENS, 2**30)
+    scoring = options.score_input > 0
+    prompts = Prompts(
+        _with_room(prompt_ids, longest),
+        starts=ops.where(scoring, options.score_input, ops.maximum(lengths, 1)),
+        limits=ops.where(scoring, ops.maximum(lengths - options.score_input, 0), limits),
+    )
+    stepper, beams = Stepper(network), ops.shape(prompt_ids)[0] * options.num_beams
+    if has_cache(network) and not FIXED_SHAPES:
+        first, cache, count = first_position(prompts), stepper.start(beams), 0
+        if known is not None:
+            count = ops.where(first < context, ops.minimum(ops.shape(known)[2], first), 0)
+            copies = ops.zeros((beams,), "int32")
+            parts = ops.split(known[:, :, :count], known.shape[0])
+            cache = keras.tree.pack_sequence_as(cache, [ops.take(x, copies, 0) for x in parts])
+        step = windowed_step(stepper, context, first, count)
+    elif hasattr(network, "fixed_cache") and (room := prompts.tokens.shape[1]) <= context:
+        # Whatever the padded prompts leave in the cache is overwritten before it can be seen.
+        given = ops.repeat(fill_padding(prompt_ids, rules.filler_id), options.num_beams, axis=0)
+        _, cache = stepper.step(given, 0, stepper.start(beams, room))
+        step = cached_step(stepper)
+    else:
+        step, cache = uncached_step(stepper, context), ()
+    return beam_search(step, cache, prompts, options, rules)
+
+
+def has_cache(network: keras.Model) -> bool:
+    """Whether the network can be stepped."""
+    return hasattr(network, "start_decoding") and hasattr(network, "decode_step")
+
+
+class Stepper:
+    """The one cache protocol of the search, here over a decoder's documented methods."""
+
+    def __init__(self, network: keras.Model) -> None:
+        self.network = network
+
+    def start(self, rows: int | Tensor, capacity: int | None = None) -> Any:
+        """An empty cache: one that grows, or one of fixed shape for `capacity` tokens."""
+        if capacity is None:
+            return self.network.start_decoding(rows)
+        return self.network.fixed_cache(rows, capacity)
+
+    def step(self, ids: Tensor, position: Tensor, cache: Any, sentences: Tensor = None) -> Any:
+        """Read `ids` after `position` cached tokens. Returns the last one's logits and the cache.
+
+        `sentences` are those that the search still holds.
+        """
+        return self.network.decode_step(ids, position, cache)
+
+    def forward(self, ids: Tensor, owners: Tensor) -> Tensor:
+        """The logits at every position, with no cache. `owners` holds each row's sentence."""
+        return self.network(ids, training=False)
+
+
+class TargetStepper(Stepper):
+    """The same over an encoder-decoder's methods, for the targets of these sources."""
+
+    def __init__(self, network: keras.Model, source_ids: Tensor) -> None:
+        super().__init__(network)
+        self._source_ids = source_ids
+
+    def start(self, rows: int | Tensor, capacity: int | None = None) -> Any:
+        self._memory, cache = self.network.start_decoding(self._source_ids, rows, capacity)
+        return cache
+
+    def step(self, ids: Tensor, position: Tensor, cache: Any, sentences: Tensor = None) -> Any:
+        memory = self._memory if FIXED_SHAPES else _take_rows(self._memory, sentences)
+        logits, cache = self.network.decode_step(ids, position, memory, cache)
+        return ops.squeeze(logits, 1), cache
+
+    def forward(self, ids: Tensor, owners: Tensor) -> Tensor:
+        return self.network([ops.take(self._source_ids, owners, axis=0), ids], training=False)
+
+
+def cached_step(stepper: Stepper) -> Step:
+    """Reads one token. The cache holds all earlier ones."""
+
+    def step(rows: Rows, cache: Any) -> Any:
+        last = ops.expand_dims(ops.take(rows.prefixes, rows.position, axis=1), 1)
+        return stepper.step(last, rows.position, _take_rows(cache, rows.origins), rows.sentences)
+
+    return step
+
+
+def windowed_step(stepper: Stepper, context: int, first: Tensor, known: int | Tensor) -> Step:
+    """Reads what the cache lacks of the window: the prompt, one token, or a window that has moved.
+
+    In the first step, at position `first`, the cache holds `known` tokens.
+    """
+
+    def step(rows: Rows, cache: Any) -> Any:
+        position, start = rows.position, _window_start(rows.position, context)
+        has_stayed = ops.equal(_window_start(position - 1, context), start)
+        cached = ops.where(position > first, ops.where(has_stayed, position - start, 0), known)
+        # To empty the cache, take none of its rows. A slice would copy it in every step.
+        size = ops.shape(rows.origins)[0]
+        cache = keras.tree.map_structure(
+            lambda x: ops.reshape(x, (size, x.shape[1], cached, *x.shape[3:])),
+            _take_rows(cache, rows.origins[: size * ops.minimum(cached, 1)]),
+        )
+        return stepper.step(rows.prefixes[:, start + cached : position + 1], cached, cache)
+
+    return step
+
+
+def uncached_step(stepper: Stepper, context: int) -> Step:
+    """Reads the whole window again."""
+
+    def step(rows: Rows, cache: Any) -> Any:
+        position, start = rows.position, _window_start(rows.position, context)
+        length = min(context, rows.prefixes.shape[1]) if FIXED_SHAPES else position + 1 - start
+        columns = ops.minimum(start + ops.arange(length, dtype="int32"), position)
+        logits = stepper.forward(ops.take(rows.prefixes, columns, axis=1), rows.owners)
+        return ops.take(logits, position - start, axis=1), cache
+
+    return step
+
+
+def _window_start(position: Tensor, context: int) -> Tensor:
+    """When the context is full, its oldest quarter is dropped.
+
+    So what the network sees depends on the position alone, however the text came.
+    """
+    hop = max(context // 4, 1)
+    return ops.maximum(position - context + hop, 0) // hop * hop
+
+
+def _take_rows(tensors: Any, rows: Tensor) -> Any:
+    return keras.tree.map_structure(lambda x: ops.take(x, rows, axis=0), tensors)
+
+
+def _as_prompts(ids: Tensor, tokenizer: Tokenizer) -> Tensor:
+    """With padding moved from the left to the right, and without a closing token at the end.
+
+    One between documents stays.
+    """
+    if tokenizer.pad_id is not None:
+        ids = ops.where(ops.equal(ids, tokenizer.pad_id), PADDING, ids)
+    length, begun = ops.shape(ids)[1], ops.cumsum(ops.cast(is_token(ids), "int32"), axis=1)
+    leading = ops.sum(ops.cast(ops.equal(begun, 0), "int32"), axis=1, keepdims=True)
+    columns = ops.minimum(ops.arange(length + 1, dtype="int32") + leading, length)
+    moved = pick(_with_room(ids, 1), columns)
+    ids, following = moved[:, :-1], moved[:, 1:]
+    closes = ops.logical_and(is_among(ids, tokenizer.frame.closing), is_padding(following))
+    return ops.where(closes, PADDING, ids)
+
+
+def _spread(ids: Tensor, options: SearchOptions) -> tuple[Tensor, SearchOptions]:
+    """Samples are drawn each in a row of its own, with one beam. Beams share a row."""
+    count, sampling = options.num_return_sequences, options.do_sample
+    # Arithmetic on the flag serves a tensor, and also keeps the Python integers that XLA needs.
+    copies = sampling * (count - 1) + 1
+    beams = (1 - sampling) * (larger(options.num_beams, count) - 1) + 1
+    owners = ops.arange(ops.shape(ids)[0] * copies, dtype="int32") // copies
+    return ops.take(ids, owners, axis=0), options._replace(
+        num_beams=beams, num_return_sequences=count // copies, first_row=options.first_row * copies
+    )
+
+
+def _count_words(ids: Tensor, tokenizer: Tokenizer) -> Tensor:
+    """The tokens that are neither padding nor what the tokenizer puts around every text."""
+    frame, pad_id = tokenizer.frame, tokenizer.pad_id
+    others = [*frame.opening, *frame.closing, PADDING, *([] if pad_id is None else [pad_id])]
+    return ops.sum(1 - ops.cast(is_among(ids, others), "int32"), axis=1)
+
+
+def _limits(
+    lengths: Tensor, ids: Tensor, options: SearchOptions, usual: Callable[[Any], Any], most: int
+) -> tuple[Tensor, Any]:
+    """The most new tokens for each input, which is 0 for a blank one, and a bound on them all."""
+    asked, least = options.max_new_tokens, options.min_new_tokens + 1
+    limits = ops.where(asked > 0, asked, ops.maximum(usual(lengths), least))
+    limits = ops.where(lengths > 0, ops.minimum(limits, most), 0)
+    if FIXED_SHAPES:
+        return limits, min(asked or max(usual(ids.shape[1]), least), most)
+    return limits, ops.max(ops.concatenate([limits, ops.ones((1,), "int32")]))
+
+
+def _with_room(tokens: Tensor, room: Any) -> Tensor:
+    filling = ops.zeros((ops.shape(tokens)[0], room), "int32") + PADDING
+    return ops.concatenate([tokens, filling], axis=1)

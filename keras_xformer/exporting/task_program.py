@@ -1,0 +1,113 @@
+"""A task's export: from ids to what its `infer` returns, with any search options as inputs."""
+
+from typing import Any
+
+import numpy as np
+from keras import ops
+
+from keras_xformer.backend import IMPOSSIBLE, Tensor
+from keras_xformer.data.batching import PADDING, pad
+from keras_xformer.exporting.program import ExportError, Input, Program, compare
+from keras_xformer.exporting.saved_model import verify_text
+from keras_xformer.models.task import Task
+from keras_xformer.runtime.manifest import TOKENIZER
+from keras_xformer.tasks.search_options import SearchOptions
+
+# Text lengths and options to verify a search with. Between them they use every option.
+_TRIALS = (
+    ((7, 2, 1, 4), SearchOptions(max_new_tokens=4, min_new_tokens=3, no_repeat_ngram_size=2)),
+    ((3, 9), SearchOptions(3, 2, 3, 0, 0.6, 5.0, repetition_penalty=1.3)),
+    ((5,), SearchOptions(1, 2, 3, do_sample=1, temperature=2.0, top_k=9, top_p=0.9, seed=7)),
+)
+
+
+def describe_task(model: Task) -> Program:
+    """The program, from `input_ids` and `attention_mask`."""
+    defaults = model._export_options()
+    empty_cache = model._first_cache()
+    carries = empty_cache is not None
+
+    def infer(inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+        # A lookup fails on an id past the end, but would count a negative one from the end.
+        ids, size = inputs["input_ids"], len(model.tokenizer)
+        ids = ops.cast(ops.where(ops.logical_or(ids < 0, ids > size), size, ids), "int32")
+        ids = ops.where(ops.equal(inputs["attention_mask"], 0), PADDING, ids)
+        if not defaults:
+            return model.infer(ids, None)
+        chosen = {
+            name: ops.cast(inputs[name], "int32" if isinstance(default, int) else "float32")
+            for name, default in defaults.items()
+        }
+        outputs = model.infer(ids, SearchOptions(**chosen), *([inputs["cache"]] if carries else []))
+        return outputs | {"sequences": ops.cast(outputs["sequences"], "int64")}
+
+    def verify(exported: Any) -> None:
+        (_verify_search if defaults else _verify_outputs)(model, exported)
+        if carries:
+            _verify_cache(exported)
+        if exported.manifest.get("takes_text"):
+            verify_text(exported)
+
+    inputs = [Input(name, "int64", ("batch", "length")) for name in ("input_ids", "attention_mask")]
+    inputs += [
+        Input(name, "int64" if isinstance(value, int) else "float32", default=value)
+        for name, value in defaults.items()
+    ]
+    outputs: dict[str, Any] = dict(model.output_axes)
+    manifest = {"task": model.task, **model.stored_settings()}
+    if empty_cache is not None:
+        parts, heads, _, head_dim = manifest["empty_cache"] = empty_cache.shape
+        inputs.append(Input("cache", "float32", (parts, heads, "known", head_dim), default=0.0))
+        outputs["next_cache"] = (parts, heads, "next_known", head_dim)
+    files = {TOKENIZER: model.tokenizer.to_json()}
+    return Program(model, infer, inputs, outputs, manifest, files, verify)
+
+
+def _random_ids(model: Any, lengths: tuple[int, ...]) -> Any:
+    """Texts of about these lengths, each inside the tokenizer's frame."""
+    random, frame = np.random.default_rng(lengths), model.tokenizer.frame
+    words = np.setdiff1d(np.arange(3, len(model.tokenizer)), [model.tokenizer.filler_id])
+    room = model.max_input_length - len(frame.opening) - len(frame.closing)
+    rows = [random.choice(words, min(length - 1, room)) for length in lengths]
+    return pad([[*frame.opening, *row, *frame.closing] for row in rows], value=PADDING)
+
+
+def _run_both(
+    model: Task, exported: Any, lengths: tuple[int, ...], options: Any
+) -> tuple[Any, Any]:
+    """The export's outputs and the model's, which runs eagerly so as to share no trace with it."""
+    ids = _random_ids(model, lengths)
+    expected = model.infer(ops.convert_to_tensor(ids), options)
+    return exported._run(ids, options), {k: ops.convert_to_numpy(v) for k, v in expected.items()}
+
+
+def _verify_outputs(model: Task, exported: Any) -> None:
+    for lengths in ((7, 2, 1), (3, 150)):
+        outputs, expected = _run_both(model, exported, lengths, None)
+        for name in expected:
+            compare(name, outputs[name], expected[name])
+
+
+def _verify_search(model: Task, exported: Any) -> None:
+    diverged = 0
+    for lengths, options in _TRIALS:
+        outputs, expected = _run_both(model, exported, lengths, options)
+        if not expected["scores"][0] > IMPOSSIBLE / 2:
+            raise ExportError("The model's outputs are not finite. Did its training diverge?")
+        pairs = zip(outputs["sequences"].tolist(), expected["sequences"].tolist(), strict=True)
+        same = np.array([exported._content(a) == exported._content(b) for a, b in pairs])
+        diverged += int((~same).reshape(len(lengths), -1).any(axis=1).sum())
+        if diverged > 1:  # Rounding may break a tie the other way, but hardly twice.
+            raise ExportError(
+                f"The export disagrees with the model: it gives {outputs['sequences'].tolist()}, "
+                f"not {expected['sequences'].tolist()}."
+            )
+        compare("scores", outputs["scores"][same], expected["scores"][same])
+
+
+def _verify_cache(exported: Any) -> None:
+    """A text must score the same whether or not its beginning comes from a cache."""
+    ids, scoring = _random_ids(exported, (7,)), SearchOptions(max_new_tokens=1, score_input=5)
+    cache = exported._run(ids[:, :3], SearchOptions(max_new_tokens=1))["next_cache"]
+    with_cache, without = (exported._run(ids, scoring, x)["scores"] for x in (cache, None))
+    compare("next_cache", with_cache, without)

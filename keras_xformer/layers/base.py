@@ -1,0 +1,88 @@
+"""What the layers share: checks on their arguments, configs, and parts that they are given."""
+
+from collections.abc import Sequence
+from numbers import Integral
+from typing import Any, Self
+
+import keras
+
+from keras_xformer.backend import Shape
+from keras_xformer.backend.private import serialize_shared
+
+
+class Configured:
+    """Gives a layer `get_config` and `from_config`, from the names of its arguments."""
+
+    _config_values: Sequence[str] = ()  # The arguments that are plain values.
+    _config_layers: Sequence[str] = ()  # Its parts: layers, or lists of them.
+
+    def _parts(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self._config_layers}
+
+    def get_config(self) -> dict[str, Any]:
+        config = {name: getattr(self, name) for name in self._config_values}
+        if "activation" in config:
+            config["activation"] = keras.activations.serialize(config["activation"])
+        for name, part in self._parts().items():
+            if isinstance(part, list):
+                config[name] = [*map(serialize_shared, part)]
+            elif part is not None:
+                config[name] = serialize_shared(part)
+        return {**keras.Layer.get_config(self), **config}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
+        parts = {
+            name: keras.saving.deserialize_keras_object(config[name], custom_objects)
+            for name in cls._config_layers
+            if config.get(name) is not None
+        }
+        return cls(**config | parts)
+
+
+class SequenceLayer(Configured, keras.layers.Layer):
+    """Returns the shape that it is given, and passes a padding mask on."""
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.supports_masking = True
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return input_shape
+
+
+def check_parts(kind: type = keras.Layer, **parts: object) -> None:
+    """Each part that is given must be of this kind."""
+    for name, part in parts.items():
+        if part is not None and not isinstance(part, kind):
+            raise TypeError(f"`{name}` must be an instance of {kind.__name__}, not {part!r:.60}.")
+
+
+def build_once(part: keras.Layer | None, *shapes: Shape | None) -> None:
+    """A part may be shared, or built already because it was loaded."""
+    if part is not None and not part.built:
+        part.build(*shapes)
+
+
+def check_sizes(**sizes: int | None) -> None:
+    """Each size that is given must be a positive integer."""
+    for name, size in sizes.items():
+        if size is not None and not (isinstance(size, Integral) and int(size) > 0):
+            raise ValueError(f"`{name}` must be a positive integer, but is {size!r}.")
+
+
+def check_rates(**rates: float) -> None:
+    """Each rate must lie in [0, 1)."""
+    for name, rate in rates.items():
+        if not 0 <= rate < 1:
+            raise ValueError(f"`{name}` must be at least 0 and less than 1, but is {rate!r}.")
+
+
+def width_of(shape: Shape, name: str = "inputs") -> int:
+    """The last axis of a `(batch, length, width)` shape."""
+    if len(shape) != 3 or not isinstance(shape[-1], int):
+        raise ValueError(
+            f"`{name}` must have shape (batch, length, width) with a known width, but has shape "
+            f"{tuple(shape)}. Token ids go through an `Embedding` first."
+        )
+    return shape[-1]

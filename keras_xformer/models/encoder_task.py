@@ -1,0 +1,85 @@
+"""What the tasks that read text with an encoder share."""
+
+from collections.abc import Iterable
+from typing import Any, ClassVar
+
+import keras
+from keras import ops
+
+from keras_xformer.backend import IMPOSSIBLE, Tensor, fill_padding
+from keras_xformer.models.task import Task
+from keras_xformer.networks.sized import EncoderOnly
+
+POOLINGS = ("mean", "max", "first")
+
+
+class EncoderTask(Task):
+    """A task whose network gives a vector for each token, and whose export is its `call`."""
+
+    _tiny: ClassVar[dict[str, Any]] = {"num_layers": 2, "dropout": 0.2}
+
+    def _new_network(self, **settings: Any) -> keras.Model:
+        return EncoderOnly(len(self.tokenizer), token_dropout=0.1, **settings)
+
+    def _check_outputs(self, shape: tuple[int, ...]) -> None:
+        if self.tokenizer.pad_id is None:
+            raise ValueError("This task needs a tokenizer that has a padding token.")
+        if len(shape) != 3 or shape[:2] != (1, 2):
+            raise ValueError(
+                "`network(ids)` must return a vector for each token, of shape (batch, length, "
+                f"width), here (1, 2, width), but gave {shape}."
+            )
+        self._vector_width = shape[2]
+
+    def _dense(self, name: str, units: int, activation: str | None = None) -> keras.layers.Dense:
+        dense = keras.layers.Dense(units, activation, dtype=self.dtype_policy, name=name)
+        dense.build((None, self._vector_width))
+        return dense
+
+    def _add_text_head(self, units: int, pooling: str, hidden_activation: str | None) -> None:
+        """For `_text_head`: pooling, a square layer if it has an activation, and `head`."""
+        self.pooling = checked_pooling(pooling)
+        self.hidden_activation = hidden_activation
+        if hidden_activation:
+            self.hidden = self._dense("hidden", self._vector_width, hidden_activation)
+        self.head = self._dense("head", units)
+
+    def _text_head(self, ids: Tensor, training: bool | None) -> Tensor:
+        """`(batch, units)`."""
+        x = self._pooled(ids, training, self.pooling)
+        return self.head(self.hidden(x) if self.hidden_activation else x)
+
+    def _encoder_parts(self) -> list[keras.Layer]:
+        return [self.network]
+
+    def _pooled(self, ids: Tensor, training: bool | None, pooling: str = "mean") -> Tensor:
+        """One float32 vector for each text, to which padding adds nothing."""
+        x = ops.cast(self.network(ids, training=training), "float32")
+        if pooling == "first":
+            return x[:, 0]
+        real = ops.expand_dims(ops.cast(ops.not_equal(ids, self.tokenizer.pad_id), "float32"), 2)
+        if pooling == "max":
+            return ops.max(x + (1 - real) * IMPOSSIBLE, axis=1) * ops.max(real, axis=1)
+        return ops.sum(x * real, axis=1) / ops.maximum(ops.sum(real, axis=1), 1.0)
+
+    def infer(self, ids: Tensor, options: None = None) -> dict[str, Tensor]:
+        (name,) = self.output_axes
+        ids = fill_padding(ids, self.tokenizer.filler_id)
+        return {name: ops.cast(self(ids, training=False), "float32")}
+
+
+def checked_pooling(pooling: str) -> str:
+    """One of `POOLINGS`."""
+    if pooling not in POOLINGS:
+        raise ValueError(f"`pooling` must be one of {', '.join(POOLINGS)}, not {pooling!r}.")
+    return pooling
+
+
+def distinct_labels(labels: Iterable[Any]) -> list[str]:
+    """Each label once, as text, in the order given. A set is sorted."""
+    if isinstance(labels, str):
+        raise TypeError("`labels` must be a list, but is one string.")
+    names = list(dict.fromkeys(map(str, sorted(labels) if isinstance(labels, set) else labels)))
+    if not names or not all(name.strip() for name in names):
+        raise ValueError("`labels` must hold at least one label, and no blank one.")
+    return names

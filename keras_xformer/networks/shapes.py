@@ -1,0 +1,264 @@
+"""The three shapes of network, each put together from given parts.
+
+Checkpoint families give the parts, and so do the networks in `sized.py`. The order in which a
+constructor assigns its parts is that of the stored optimizer state.
+"""
+
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_xformer.backend import Shape, Tensor, register, register_as
+from keras_xformer.layers.attention import KeyValues
+from keras_xformer.layers.base import Configured, build_once
+from keras_xformer.layers.positional_encoding import PositionalEncoding
+from keras_xformer.layers.projection import flatten_tokens, unflatten_tokens
+from keras_xformer.networks.stacks import Decoder, Encoder
+
+Cache = tuple[KeyValues, ...]  # One for each block.
+Memory = tuple[Cache, Tensor]  # The keys and values of the sources, and their mask.
+
+
+@register_as("Entry")
+class StackInput(Configured, keras.layers.Layer):
+    """Between an embedding and its stack: positions, a norm and dropout, each if given."""
+
+    _config_values = ("dropout",)
+    _config_layers = ("positions", "norm")
+
+    def __init__(
+        self,
+        positions: PositionalEncoding | None = None,
+        norm: keras.Layer | None = None,
+        dropout: float = 0.0,
+        dropout_class: type[keras.layers.Dropout] = keras.layers.Dropout,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.positions = positions
+        self.norm = norm
+        self.dropout = dropout
+        self.dropped = dropout_class(dropout, dtype=self.dtype_policy)
+
+    def build(self, input_shape: Shape) -> None:
+        build_once(self.positions, input_shape)
+        build_once(self.norm, input_shape)
+
+    def run(self, x: Tensor, training: bool | None, position: int | Tensor = 0) -> Tensor:
+        """`position` is that of the first token."""
+        if self.positions is not None:
+            x = self.positions(x, position=position)
+        if self.norm is not None:
+            x = self.norm(x)
+        return self.dropped(x, training=training)
+
+
+class Network(Configured, keras.Model):
+    """An embedding and what follows it. A network is built when it is created."""
+
+    id_inputs: tuple[str, ...] = ("input_ids",)  # The names of its inputs, in an export.
+    # A checkpoint's decoder has none: padding comes last, where the causal mask hides it.
+    target_pad_id: int | None = None
+
+    def __init__(self, embedding: keras.layers.Embedding, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.embedding = embedding
+        build_once(embedding, None)
+
+    def build(self, input_shape: Any = None) -> None:
+        """Each part is built as it is given."""
+
+    def _built(self, part: Any, num_inputs: int = 1) -> Any:
+        build_once(part, *[(None, None, self.embedding.output_dim)] * num_inputs)
+        return part
+
+    def _target_mask(self, ids: Tensor) -> Tensor | None:
+        return None if self.target_pad_id is None else ops.not_equal(ids, self.target_pad_id)
+
+
+@register
+class AssembledEncoder(Network):
+    """Maps ids to a vector for each token.
+
+    Args:
+        embedding: Of the tokens.
+        entry: What follows it.
+        encoder: The stack.
+        pad_id: The id that is not attended to.
+        segments: An embedding that is added to each token: row 0, or row 1 in a pair's second text.
+        separator_id: The id that ends each text of a pair, if they are told apart.
+        dropped_tokens: A dropout layer for the tokens' own embeddings.
+    """
+
+    _config_values = "pad_id separator_id".split()
+    _config_layers = "embedding entry encoder segments dropped_tokens".split()
+
+    def __init__(
+        self,
+        embedding: keras.layers.Embedding,
+        entry: StackInput,
+        encoder: Encoder,
+        *,
+        pad_id: int,
+        segments: keras.layers.Embedding | None = None,
+        separator_id: int | None = None,
+        dropped_tokens: keras.layers.Dropout | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(embedding, **kwargs)
+        self.segments = self._built(segments)
+        self.entry = self._built(entry)
+        self.dropped_tokens = dropped_tokens
+        self.encoder = self._built(encoder)
+        self.pad_id = pad_id
+        self.separator_id = separator_id
+        self.build()
+
+    def call(self, ids: Tensor, training: bool | None = None) -> Tensor:
+        x = self.embedding(ids)
+        if self.dropped_tokens is not None:
+            x = self.dropped_tokens(x, training=training)
+        x = self.entry.run(self._add_segments(x, ids), training)
+        return self.encoder(x, inputs_mask=ops.not_equal(ids, self.pad_id), training=training)
+
+    def _add_segments(self, x: Tensor, ids: Tensor) -> Tensor:
+        """A pair's second text runs from after the first separator up to the last."""
+        if self.segments is None:
+            return x
+        if self.separator_id is None:
+            return x + self.segments(ops.zeros((1, 1), "int32"))
+        separators = ops.cast(ops.equal(ids, self.separator_id), "int32")
+        before = ops.cumsum(separators, axis=1) - separators
+        more = before < ops.sum(separators, axis=1, keepdims=True)
+        return x + self.segments(ops.cast(ops.logical_and(before > 0, more), "int32"))
+
+
+@register
+class AssembledDecoder(Network):
+    """Maps ids to the logits of each next token, which its `ReversibleEmbedding` gives."""
+
+    _config_layers = "embedding entry decoder".split()
+
+    def __init__(
+        self,
+        embedding: keras.layers.ReversibleEmbedding,
+        entry: StackInput,
+        decoder: Decoder,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(embedding, **kwargs)
+        self.entry = self._built(entry)
+        self.decoder: Decoder = self._built(decoder)
+        self.build()
+
+    def call(self, ids: Tensor, training: bool | None = None) -> Tensor:
+        x = self.entry.run(self.embedding(ids), training)
+        x = self.decoder(x, inputs_mask=self._target_mask(ids), training=training)
+        return unflatten_tokens(self.embedding(flatten_tokens(x), reverse=True), x)
+
+    def start_decoding(self, rows: int | Tensor) -> Cache:
+        """The empty cache for `decode_step`."""
+        return self.decoder.empty_cache(rows)
+
+    def fixed_cache(self, rows: int | Tensor, capacity: int) -> Cache:
+        """The same with room for `capacity` tokens, for when shapes must not change."""
+        return self.decoder.empty_cache(rows, capacity)
+
+    def decode_step(
+        self, ids: Tensor, position: int | Tensor, cache: Cache
+    ) -> tuple[Tensor, Cache]:
+        """Read tokens after `position` cached ones. Returns the last one's logits and the cache."""
+        x = self.entry.run(self.embedding(ids), False, position)
+        x, cache = self.decoder.step(x, cache, position)
+        return self.embedding(x[:, -1], reverse=True), cache
+
+
+@register
+class AssembledEncoderDecoder(Network):
+    """Maps `[source_ids, target_ids]` to the logits of each next target token.
+
+    Args:
+        embedding: For the source, the target and the output.
+        source_entry: What leads to `encoder`.
+        encoder: The source's stack.
+        target_entry: What leads to `decoder`. It may be `source_entry` again.
+        decoder: The target's stack.
+        pad_id: The source id that is not attended to.
+        output_scale: Multiplies the decoder's outputs.
+        use_output_bias: Whether a fixed `output_bias` is added to the logits.
+    """
+
+    id_inputs = ("source_ids", "target_ids")
+    _config_values = "pad_id output_scale use_output_bias".split()
+    _config_layers = "embedding source_entry encoder target_entry decoder".split()
+
+    def __init__(
+        self,
+        embedding: keras.layers.ReversibleEmbedding,
+        source_entry: StackInput,
+        encoder: Encoder,
+        target_entry: StackInput,
+        decoder: Decoder,
+        *,
+        pad_id: int,
+        output_scale: float = 1.0,
+        use_output_bias: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(embedding, **kwargs)
+        self.source_entry = self._built(source_entry)
+        self.encoder = self._built(encoder)
+        self.target_entry = self._built(target_entry)
+        self.decoder: Decoder = self._built(decoder, num_inputs=2)
+        self.pad_id = pad_id
+        self.output_scale = output_scale
+        self.use_output_bias = use_output_bias
+        if use_output_bias:
+            shape = (embedding.input_dim,)
+            self.output_bias = self.add_weight(shape, "zeros", trainable=False, name="output_bias")
+        self.build()
+
+    def call(self, inputs: tuple[Tensor, Tensor], training: bool | None = None) -> Tensor:
+        source_ids, target_ids = inputs
+        context, source_mask = self._encode(source_ids, training)
+        x = self.target_entry.run(self.embedding(target_ids), training)
+        masks = {"inputs_mask": self._target_mask(target_ids), "context_mask": source_mask}
+        return self._logits(self.decoder(x, context, **masks, training=training))
+
+    def start_decoding(
+        self, source_ids: Tensor, rows: int | Tensor, capacity: int | None = None
+    ) -> tuple[Memory, Cache]:
+        """Encode the sources. Returns the `memory` and the empty `cache` for `decode_step`.
+
+        Args:
+            source_ids: `(batch, length)`.
+            rows: How many targets will be decoded: the same number for each source.
+            capacity: The number of target tokens to preallocate for, if shapes must not change.
+        """
+        context, source_mask = self._encode(source_ids, False)
+        memory = (self.decoder.project_context(context), source_mask)
+        return memory, self.decoder.empty_cache(rows, capacity)
+
+    def decode_step(
+        self, target_ids: Tensor, position: int | Tensor, memory: Memory, cache: Cache
+    ) -> tuple[Tensor, Cache]:
+        """The logits of new tokens that follow `position` cached ones, and the updated cache."""
+        context, source_mask = memory
+        x = self.target_entry.run(self.embedding(target_ids), False, position)
+        x, cache = self.decoder.step(x, cache, position, context, context_mask=source_mask)
+        return self._logits(x), cache
+
+    def _encode(self, ids: Tensor, training: bool | None) -> tuple[Tensor, Tensor]:
+        x = self.source_entry.run(self.embedding(ids), training)
+        mask = ops.not_equal(ids, self.pad_id)
+        return self.encoder(x, inputs_mask=mask, training=training), mask
+
+    def _logits(self, x: Tensor) -> Tensor:
+        tokens = flatten_tokens(x)
+        if self.output_scale != 1:
+            tokens = tokens * self.output_scale
+        logits = self.embedding(tokens, reverse=True)
+        if self.use_output_bias:
+            logits = logits + ops.cast(self.output_bias, logits.dtype)
+        return unflatten_tokens(logits, x)

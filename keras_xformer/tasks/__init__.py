@@ -1,0 +1,11 @@
+"""The tasks, each in a file of its own, and the one registry of them. Imports no Keras."""
+
+import importlib
+
+from keras_xformer.tasks.spec import TaskSpec
+
+_NAMES = ("translate", "tag", "classify", "generate", "embed")
+
+TASKS: dict[str, TaskSpec] = {
+    name: importlib.import_module(f"{__name__}.{name}").Spec() for name in _NAMES
+}

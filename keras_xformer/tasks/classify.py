@@ -1,0 +1,153 @@
+"""Classification: labels for a text or for a pair of texts."""
+
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple
+
+from keras_xformer.data.labelled import read_classes
+from keras_xformer.lazy_numpy import np
+from keras_xformer.tasks.methods import Arrays, Progress, padded_field, softmax
+from keras_xformer.tasks.spec import Data, Flag, ReadJson, Result, Tensors, checkpoint_labels
+from keras_xformer.tasks.text_or_pair import Text, TextOrPairMethods, TextOrPairSpec, not_blank
+from keras_xformer.text.inputs import InputError, aligned
+from keras_xformer.text.metrics import class_report
+
+# With several labels for a text, those of at least this probability are given.
+THRESHOLD = 0.5
+
+
+class Prediction(NamedTuple):
+    """A label and its probability."""
+
+    label: str
+    score: float
+
+
+class ClassificationMethods(TextOrPairMethods):
+    """For a `Classifier` and its exports."""
+
+    task = "classify"
+    output_axes: ClassVar = {"logits": ("batch", "labels")}
+    settings = ("max_length", "labels", "multi_label", "pairs")
+
+    labels: Sequence[str]
+    multi_label: bool
+
+    def classify(
+        self,
+        texts: Iterable[Text],
+        *,
+        top_k: int | None = None,
+        batch_size: int = 64,
+        progress: Progress = None,
+    ) -> list[Any]:
+        """The likeliest `Prediction` for each text, or for each pair of texts.
+
+        A multi-label model gives a list for each, of the labels with probability 0.5 or more.
+
+        Args:
+            texts: Strings, or pairs of strings.
+            top_k: Give a list of so many predictions for each text, best first.
+            batch_size: The most texts run at once. It does not change the result.
+            progress: Called with the number of texts in each finished batch.
+        """
+        if top_k is not None and not (isinstance(top_k, int | np.integer) and top_k > 0):
+            raise ValueError(f"`top_k` must be a positive integer, but is {top_k!r}.")
+        results: list[Any] = []
+        for logits in self._forward(self._encode_texts(texts), batch_size, progress):
+            scores = (1 + np.tanh(logits / 2)) / 2 if self.multi_label else softmax(logits)
+            order = np.argsort(-logits, kind="stable")
+            ranked = [Prediction(self.labels[i], float(scores[i])) for i in order]
+            if top_k:
+                results.append(ranked[:top_k])
+            elif self.multi_label:
+                results.append([found for found in ranked if found.score >= THRESHOLD])
+            else:
+                results.append(ranked[0])
+        return results
+
+    def score(self, texts: Iterable[Text], labels: Iterable[Any], **options: Any) -> dict[str, Any]:
+        """Compare with the true labels.
+
+        Returns `accuracy` (the share of texts with exactly the right labels), `f1` (the mean over
+        the classes), and `classes`, which holds each one's precision, recall, F1 and support.
+        Blank texts are left out.
+        """
+        texts, labels = aligned(texts=texts, labels=labels)
+        found = [
+            {p.label for p in result} if self.multi_label else {result.label}
+            for result in self.classify(texts, **options)
+        ]
+        kept, true = not_blank(texts), self._label_sets(labels)
+        return class_report([true[i] for i in kept], [found[i] for i in kept])
+
+    def _label_sets(self, labels: Iterable[Any]) -> list[set[str]]:
+        sets = [
+            {*map(str, label)} if isinstance(label, list | tuple | set) else {str(label)}
+            for label in labels
+        ]
+        for index, names in enumerate(sets):
+            if len(names) != 1 and not self.multi_label:
+                problem = f"has {len(names)} labels, but the model is not `multi_label`."
+                raise InputError("Text", index, problem)
+        return sets
+
+
+class Spec(TextOrPairSpec):
+    """Learn to label texts or pairs of texts, from CSV, TSV or JSON Lines."""
+
+    methods = ClassificationMethods
+    main_method = "classify"
+    model_class = "classifier.Classifier"
+    flags = (Flag("multi_label", bool, "read", "A cell lists labels, as in a,b or a|b."),)
+    reader = read_classes
+    epochs = 20
+    vocabulary_size = 2000
+    predict_options = frozenset({"top_k"})
+    new_head_argument = "labels"
+
+    def data_form(self, model: ClassificationMethods | None) -> dict[str, Any]:
+        return {"multi_label": True} if model is not None and model.multi_label else {}
+
+    def head_arguments(self, data: Data) -> dict[str, Any]:
+        multi_label = isinstance(data[1][0], list)
+        labels = set(itertools.chain(*data[1]) if multi_label else data[1])
+        return {"labels": labels, "multi_label": multi_label}
+
+    def predict(self, model: Any, lines: list[str], **options: Any) -> list[Result]:
+        answers, results = model.classify(self.line_texts(model, lines), **options), []
+        for line, found in zip(lines, answers, strict=True):
+            several = isinstance(found, list)
+            ranked = (found if several else [found]) if line.strip() else []
+            values = [prediction._asdict() for prediction in ranked]
+            best = values[0] if values else {"label": None, "score": None}
+            text = "\t".join(" ".join(prediction.label.split()) for prediction in ranked)
+            results.append((text, {"labels": values} if several else best))
+        return results
+
+    def can_use_head(self, config: Mapping[str, Any]) -> bool:
+        return config.get("problem_type") != "regression"
+
+    def checkpoint_arguments(self, config: Mapping[str, Any], read: ReadJson) -> dict[str, Any]:
+        labels = checkpoint_labels(config)
+        is_multi_label = config.get("problem_type") == "multi_label_classification"
+        return {"labels": labels, "multi_label": is_multi_label or len(labels) == 1}
+
+    def served_outputs(self, model: ClassificationMethods, outputs: Tensors) -> Tensors:
+        import tensorflow as tf
+
+        logits, names = outputs["logits"], list(model.labels)
+        if not model.multi_label:
+            labels = tf.gather(names, tf.argmax(logits, axis=1))
+            return {"labels": labels, "scores": tf.reduce_max(tf.nn.softmax(logits), axis=1)}
+        ranked, order = tf.math.top_k(logits, len(names))
+        scores = tf.sigmoid(ranked)
+        kept = scores >= THRESHOLD
+        return {
+            "labels": tf.ragged.boolean_mask(tf.gather(names, order), kept).to_tensor(),
+            "scores": tf.ragged.boolean_mask(scores, kept).to_tensor(),
+        }
+
+    def as_served(self, results: list[Any]) -> Arrays:
+        rows = [result if isinstance(result, list) else [result] for result in results]
+        return {"labels": padded_field(rows, "label", ""), "scores": padded_field(rows, "score", 0)}

@@ -1,0 +1,294 @@
+"""Generation: continuing a text, and chat."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, ClassVar, Literal, NamedTuple, Unpack, overload
+
+from keras_xformer.data.batching import PADDING, pad
+from keras_xformer.data.conversations import Message, checked_messages, read_conversations
+from keras_xformer.data.lines import TextFile
+from keras_xformer.data.rows import is_json_lines
+from keras_xformer.lazy_numpy import Floats, Sequences, np
+from keras_xformer.tasks.methods import Progress, batches
+from keras_xformer.tasks.search_options import USUAL_NEW_TOKENS, SearchArguments, SearchOptions
+from keras_xformer.tasks.searching import PlainArguments, SearchMethods, SearchSpec
+from keras_xformer.tasks.spec import Data, Flag, Result
+from keras_xformer.tasks.streaming import before_stop, checked_stops, pieces_of_text, token_runs
+from keras_xformer.text.chat import ChatFormat, ConversationTooLongError
+from keras_xformer.text.inputs import as_texts
+from keras_xformer.text.subwords import is_blank
+
+MAX_PROMPT_LENGTH = 100_000
+USUAL_REPLY_TOKENS = 512
+
+Stops = str | Sequence[str] | None
+Messages = str | Sequence[Message]
+
+_SCORING = SearchOptions(max_new_tokens=1, length_penalty=0.0, score_input=1)
+
+
+class Continuation(NamedTuple):
+    """A continuation and its score: its log-probability divided by the length penalty."""
+
+    text: str
+    score: float
+
+
+class _Unstreamed(SearchArguments, total=False):
+    stop: Stops
+    stream: Literal[False]
+
+
+class _Plain(_Unstreamed, PlainArguments): ...
+
+
+class GenerationMethods(SearchMethods):
+    """For a `LanguageModel` and its exports."""
+
+    task = "generate"
+
+    @property
+    def max_input_length(self) -> int:
+        return MAX_PROMPT_LENGTH
+
+    @overload
+    def generate(
+        self, prompts: Iterable[str], *, stream: Literal[True], **options: Any
+    ) -> Iterator[str]: ...
+    @overload
+    def generate(
+        self, prompts: Iterable[str], *, num_return_sequences: int, **options: Any
+    ) -> Any: ...
+    @overload
+    def generate(self, prompts: Iterable[str], **options: Unpack[_Plain]) -> list[str]: ...
+    @overload
+    def generate(
+        self, prompts: Iterable[str], *, return_scores: Literal[True], **options: Any
+    ) -> list[Continuation]: ...
+    @overload
+    def generate(self, prompts: Iterable[str], *, stream: bool, **options: Any) -> Any: ...
+    @overload
+    def generate(self, prompts: Iterable[str], *, return_scores: bool, **options: Any) -> Any: ...
+    def generate(  # type: ignore[misc]
+        self,
+        prompts: Iterable[str],
+        *,
+        stop: Stops = None,
+        stream: bool = False,
+        batch_size: int = 32,
+        return_scores: bool = False,
+        progress: Progress = None,
+        **options: Unpack[SearchArguments],
+    ) -> Any:
+        """Continue each prompt, and return the continuations. A blank prompt gives a blank one.
+
+        Each token is chosen from the `max_length` tokens before it, at most.
+
+        Args:
+            prompts: The texts, which are continued as they are given.
+            stop: A continuation is cut just before the first of these strings. Its score is still
+                that of the whole. Only a stream ends its search there.
+            stream: Whether to return an iterator over the pieces of one prompt's continuation.
+                They join to exactly what would be returned otherwise.
+            batch_size: The most prompts continued at once. It does not change the result.
+            return_scores: Whether to return a `Continuation` in place of each string.
+            progress: Called with the number of prompts in each finished batch.
+            **options: Such as `temperature` and `seed`. `max_new_tokens` is 100 by default.
+        """
+        chosen, stops = self._options(options), checked_stops(stop)
+        prompts = as_texts([prompts] if stream and isinstance(prompts, str) else prompts)
+        rows = self._encode(("" if is_blank(text) else text for text in prompts), "Prompt")
+        if stream:
+            prompts_ids = [self.tokenizer.frame.unclosed(row) for row in rows]
+            return self._stream(prompts_ids, chosen, stops, self.tokenizer.continuation)
+
+        def result(ids: list[int], score: float) -> Continuation | str:
+            text = before_stop(self.tokenizer.continuation(self._content(ids)), stops)
+            return Continuation(text, score) if return_scores else text
+
+        return self._search_texts(rows, chosen, result, batch_size, progress)
+
+    @overload
+    def chat(
+        self, messages: Messages, *, stream: Literal[True], **options: Any
+    ) -> Iterator[str]: ...
+    @overload
+    def chat(self, messages: Messages, *, num_return_sequences: int, **options: Any) -> Any: ...
+    @overload
+    def chat(self, messages: Messages, **options: Unpack[_Unstreamed]) -> str: ...
+    @overload
+    def chat(self, messages: Messages, *, stream: bool, **options: Any) -> Any: ...
+    def chat(  # type: ignore[misc]
+        self,
+        messages: Messages,
+        *,
+        stream: bool = False,
+        stop: Stops = None,
+        **options: Unpack[SearchArguments],
+    ) -> Any:
+        """The assistant's reply, up to the end of its turn. The model needs a chat template.
+
+        Args:
+            messages: The conversation so far, like `[{"role": "user", "content": "Hello"}]`. One
+                string is a user's message. Special tokens that a message spells stay text.
+            stream: Whether to return an iterator over the pieces of the reply.
+            stop: As for `generate`.
+            **options: As for `generate`, but `max_new_tokens` is 512 by default, and never more
+                than the context has room for.
+        """
+        chosen, stops = self._options(options), checked_stops(stop)
+        prompt = ChatFormat(self.tokenizer).prompt_ids(self._messages(messages))
+        usual = max(USUAL_REPLY_TOKENS, chosen.min_new_tokens + 1)
+        wanted, room = chosen.max_new_tokens or usual, self.max_length - len(prompt)
+        if room < (needed := min(wanted, max(self.max_length // 4, 1))):
+            raise ConversationTooLongError(
+                f"The conversation has {len(prompt):,} tokens, but the model reads at most "
+                f"{self.max_length:,}, and {needed:,} are kept for its reply. Shorten it."
+            )
+        limit = min(wanted, room)
+        chosen = chosen._replace(max_new_tokens=limit)
+        if stream:
+            return self._stream([prompt], chosen, stops, self.tokenizer.decode)
+
+        def result(ids: list[int], score: float) -> str:
+            return before_stop(self.tokenizer.decode(self._content(ids)), stops)
+
+        return self._search_texts([[*prompt, *self.tokenizer.frame.closing]], chosen, result)[0]
+
+    def chat_prompt(self, messages: Messages) -> str:
+        """The text that `chat` continues."""
+        return ChatFormat(self.tokenizer).render(self._messages(messages))
+
+    def generate_ids(
+        self, input_ids: Any, **options: Unpack[SearchArguments]
+    ) -> tuple[Sequences, Floats]:
+        """Continue one batch of token ids. Returns the new ids, padded, and their scores."""
+        return self._search_ids(input_ids, options)
+
+    def score(
+        self, texts: Iterable[Any], *, batch_size: int = 64, progress: Progress = None
+    ) -> dict[str, float]:
+        """The mean cross-entropy per token, `loss`, and its exponential, `perplexity`.
+
+        Each text is read in consecutive windows of `max_length` tokens, and every token but its
+        first is predicted once. Of conversations, the assistant's replies are scored.
+        """
+        examples = texts if isinstance(texts, str) else list(texts)
+        if are_conversations(examples):
+            turns = [(ids, reply) for ids, replies in self._turns(examples) for reply in replies]
+            runs = [([ids[: reply.stop]], reply.start) for ids, reply in turns]
+        else:
+            size, rows = self.max_length, self.tokenizer.encode_batch(examples)
+            rows = [self.tokenizer.frame.unclosed(ids) for ids in rows]
+            runs = [([x[i : i + size + 1] for x in rows for i in range(0, len(x) - 1, size)], 1)]
+        count = sum(len(row) - start for rows, start in runs for row in rows)
+        if not count:
+            raise ValueError("There is no text of two tokens or more to score.")
+        total = 0.0
+        for rows, start in runs:
+            closed = [[*row, *self.tokenizer.frame.closing] for row in rows]
+            for _, ids in batches(closed, batch_size, progress):
+                scores = self._run(ids, _SCORING._replace(score_input=start))["scores"]
+                total -= float(scores.sum(dtype=np.float64))
+        return {"loss": total / count, "perplexity": math.exp(total / count)}
+
+    def _messages(self, messages: Any) -> list[Message]:
+        messages = (
+            [{"role": "user", "content": messages}] if isinstance(messages, str) else messages
+        )
+        checked = checked_messages(messages, "The conversation")
+        self._check_characters(as_texts(message["content"] for message in checked), "Message")
+        return checked
+
+    def _turns(self, conversations: Iterable[Any]) -> list[tuple[list[int], list[range]]]:
+        """Each conversation's ids, and where its replies are."""
+        chat, found = ChatFormat(self.tokenizer), []
+        for number, messages in enumerate(conversations, 1):
+            name = f"Conversation {number}"
+            ids, replies = chat.turns(checked_messages(messages, name, with_reply=True))
+            if replies[-1].stop > self.max_length:
+                raise ValueError(
+                    f"{name} has {len(ids):,} tokens, but the model reads {self.max_length:,}."
+                )
+            found.append((ids[: replies[-1].stop], replies))
+        return found
+
+    def _stream(
+        self,
+        prompts: list[list[int]],
+        options: SearchOptions,
+        stops: list[str],
+        decode: Callable[[list[int]], str],
+    ) -> Iterator[str]:
+        if len(prompts) != 1 or options.num_beams > 1 or options.num_return_sequences > 1:
+            raise ValueError("A stream takes one prompt, with one beam and one sequence.")
+        usual = max(USUAL_NEW_TOKENS, options.min_new_tokens + 1)
+        options = options._replace(max_new_tokens=options.max_new_tokens or usual)
+
+        def search(ids: list[int], step: SearchOptions, cache: Any) -> tuple[list[int], Any]:
+            ids = [*ids, *self.tokenizer.frame.closing]
+            outputs = self._run(pad([ids], value=PADDING), step, cache)
+            found = self._content(outputs["sequences"][0, : step.max_new_tokens].tolist())
+            return found, outputs.get("next_cache")
+
+        runs = token_runs(search, prompts[0], options)
+        return pieces_of_text(runs, self.tokenizer, decode, stops)
+
+
+def are_conversations(examples: Sequence[Any]) -> bool:
+    """Whether the examples are lists of messages, and not texts."""
+    return len(examples) > 0 and isinstance(examples[0], list | tuple | dict)
+
+
+class Spec(SearchSpec):
+    """Learn to continue text, from a plain text file, or to chat, from JSON Lines of messages."""
+
+    methods = GenerationMethods
+    main_method = "generate"
+    model_class = "language_model.LanguageModel"
+    shape = "decoder"
+    flags = (
+        Flag("characters", bool, "tokenizer", "Make each character a token."),
+        Flag("steps", int, "dataset", "Steps in each epoch.  [default: 2000 in all, from scratch]"),
+        Flag("stop", list, "predict", "Cut generated text before this. May be repeated."),
+    )
+    epochs = 1
+    vocabulary_size = 2000
+    tokenizer_defaults: ClassVar = {"keep_spaces": True}
+    dataset_defaults: ClassVar = {"steps": 2000}
+    predict_options = SearchSpec.predict_options | {"stop"}
+    can_chat = True
+    tokenizer_needs = "continuing"
+    # Two continuations have little in common after their first difference, so they are kept short.
+    repeatable_options: ClassVar = {"do_sample": False, "max_new_tokens": 24}
+
+    def read(
+        self, path: Path, columns: list[str] | None, encoding: str | None, **form: Any
+    ) -> Data:
+        if columns:
+            raise ValueError("A language model reads plain text, which has no `columns`.")
+        if form.get("chats") and is_json_lines(path):
+            return (read_conversations(path, encoding),)
+        return ([TextFile(path, encoding)],)
+
+    def data_form(self, model: GenerationMethods | None) -> dict[str, Any]:
+        return {"chats": model is None or model.tokenizer.is_pretrained}
+
+    def vocabulary_texts(self, data: Data) -> Iterable[str]:
+        return itertools.chain(*data[0])
+
+    def validation_options(self, data: Data) -> None:
+        """`fit` reports the perplexity itself."""
+
+    def predict(self, model: Any, lines: list[str], **options: Any) -> list[Result]:
+        escapes = str.maketrans({"\\": "\\\\", "\n": "\\n", "\r": "\\r"})
+        results = model.generate(lines, return_scores=True, **options)
+        return [(result.text.translate(escapes), result._asdict()) for result in results]
+
+    def in_memory(self, data: Data) -> Data:
+        return (["".join(x.blocks()) if isinstance(x, TextFile) else x for x in data[0]],)
+
+    def count_blank(self, data: Data) -> int:
+        return 0

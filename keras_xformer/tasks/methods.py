@@ -1,0 +1,139 @@
+"""What the text methods of all tasks share.
+
+Each task's methods are one mixin, used by its Keras model and by both of its exports. They differ
+only in `_run`.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, ClassVar
+
+from keras_xformer.data.batching import PADDING, longest_first, pad
+from keras_xformer.lazy_numpy import Array, Ids, np
+from keras_xformer.tasks.search_options import SearchOptions
+from keras_xformer.text.inputs import InputError, as_texts, current_truncation
+from keras_xformer.text.tokenizer import Tokenizer
+
+Arrays = dict[str, Array]
+Progress = Callable[[int], None] | None
+
+# No token spells more characters than this, so a longer text need not be tokenized to be refused.
+_MAX_CHARACTERS_PER_TOKEN, _MAX_CHARACTERS = 64, 4_000_000
+
+
+class TextMethods:
+    """The base of each task's mixin."""
+
+    task: ClassVar[str]  # Its name on the command line and in an export's manifest.
+    output_axes: ClassVar[dict[str, tuple[str, ...]]]  # The names and axes of what `_run` returns.
+    settings: ClassVar[tuple[str, ...]] = ("max_length",)  # The attributes that are stored.
+
+    tokenizer: Tokenizer
+    max_length: int
+
+    def _run(self, ids: Ids, options: SearchOptions | None = None, cache: Any = None) -> Arrays:
+        """The outputs for one batch, filled up with `PADDING`.
+
+        A model whose outputs include a `next_cache` takes it as the `cache` of a longer prompt.
+        """
+        raise NotImplementedError
+
+    @property
+    def max_input_length(self) -> int:
+        """The most tokens in a text."""
+        return self.max_length
+
+    @property
+    def _max_characters(self) -> int:
+        return min(self.max_input_length * _MAX_CHARACTERS_PER_TOKEN, _MAX_CHARACTERS)
+
+    def _encode(
+        self, texts: Iterable[str], noun: str = "Text", tokenizer: Tokenizer | None = None
+    ) -> list[list[int]]:
+        texts, tokenizer = as_texts(texts), tokenizer or self.tokenizer
+        if not (truncation := current_truncation()):
+            self._check_characters(texts, noun)
+            return self._check_lengths(tokenizer.encode_batch(texts), noun, texts)
+        most, keeps_end = self._max_characters, noun == "Prompt"
+        rows = tokenizer.encode_batch(x[-most:] if keeps_end else x[:most] for x in texts)
+        pairs = zip(texts, rows, strict=True)
+        truncation.count += sum(len(x) > most or len(y) > self.max_input_length for x, y in pairs)
+        return [tokenizer.frame.cut(row, self.max_input_length, keeps_end) for row in rows]
+
+    def _check_characters(self, texts: list[str], noun: str) -> None:
+        for index, text in enumerate(texts):
+            if len(text) > self._max_characters:
+                # A far longer line reaches `predict` without its end.
+                size = f"{len(text):,}" if len(text) <= 10**7 else f"over {10**7:,}"
+                raise InputError(noun, index, self._too_long(f"{size} characters"))
+
+    def _check_lengths(
+        self, rows: list[list[int]], noun: str, texts: Sequence[str] = ()
+    ) -> list[list[int]]:
+        for index, row in enumerate(rows):
+            if len(row) > self.max_input_length:
+                start = f" It begins {texts[index][:40]!r}." if texts else ""
+                raise InputError(noun, index, self._too_long(f"{len(row):,} tokens") + start)
+        return rows
+
+    def _too_long(self, size: str) -> str:
+        limit, larger = self.max_input_length, ""
+        if limit == self.max_length:
+            larger = "make the model with a larger `max_length`, "
+        return (
+            f"has {size}, but the model takes at most {limit:,} tokens. "
+            f"Split it, {larger}or cut it with `kx.truncating`."
+        )
+
+    def _checked_ids(self, input_ids: Any) -> Ids:
+        """A caller's own batch of ids, padded."""
+        rows = [np.asarray(row) for row in input_ids]
+        if not rows:
+            raise ValueError("`input_ids` has no rows.")
+        for index, row in enumerate(rows):
+            if row.ndim != 1 or not row.size or row.dtype.kind not in "iu":
+                raise InputError("Row", index, "of `input_ids` must be a list of integers.")
+            self._check_vocabulary(row)
+        lists = self._check_lengths([row.tolist() for row in rows], "Row")
+        return pad(lists, value=PADDING)
+
+    def _check_vocabulary(self, ids: Array) -> None:
+        if ((ids < 0) | (ids >= len(self.tokenizer))).any():
+            raise ValueError(self._outside_vocabulary())
+
+    def _outside_vocabulary(self) -> str:
+        return f"An id is outside the vocabulary, which runs from 0 to {len(self.tokenizer) - 1}."
+
+    def _forward(
+        self, rows: Sequence[list[int]], batch_size: int, progress: Progress
+    ) -> list[Array]:
+        """The task's one output, for each row of ids."""
+        results: list[Any] = [None] * len(rows)
+        for indices, ids in batches(rows, batch_size, progress, tight=True):
+            (outputs,) = self._run(ids).values()
+            for index, output in zip(indices, outputs, strict=True):
+                results[index] = output
+        return results
+
+
+def batches(
+    rows: Sequence[list[int]], batch_size: int, progress: Progress, tight: bool = False
+) -> Iterator[tuple[list[int], Ids]]:
+    """Padded batches of like length, each with the indices of its rows."""
+    for indices in longest_first([len(row) for row in rows], batch_size, tight):
+        yield indices, pad([rows[i] for i in indices], value=PADDING)
+        if progress:
+            progress(len(indices))
+
+
+def softmax(logits: Array) -> Array:
+    """Over the last axis."""
+    exponentials = np.exp(logits - logits.max(axis=-1, keepdims=True))
+    probabilities: Array = exponentials / exponentials.sum(axis=-1, keepdims=True)
+    return probabilities
+
+
+def padded_field(rows: Sequence[Sequence[Any]], field: str, filler: Any) -> Array:
+    """A field of each row's results, as a SavedModel returns it: `(rows, most results)`."""
+    width = max(map(len, rows))
+    values = [[getattr(x, field) for x in row] + [filler] * (width - len(row)) for row in rows]
+    return np.array(values, object if isinstance(filler, str) else float)

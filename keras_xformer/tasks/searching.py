@@ -1,0 +1,120 @@
+"""What the tasks that write text by a search share."""
+
+import itertools
+import random
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, Literal
+
+from keras_xformer.lazy_numpy import Floats, Sequences, np
+from keras_xformer.tasks.methods import Arrays, Progress, TextMethods, batches
+from keras_xformer.tasks.search_options import SearchArguments, SearchOptions
+from keras_xformer.tasks.spec import Signature, TaskSpec, Tensors
+from keras_xformer.text.subwords import SPACES
+
+# Beams and samples multiply memory, so with more than these a batch has fewer rows.
+_RESULTS_PER_ROW = 8
+
+
+class PlainArguments(SearchArguments, total=False):
+    """With the other keyword arguments, at the values for which each result is a string."""
+
+    batch_size: int
+    progress: Progress
+    return_scores: Literal[False]
+
+
+class SearchMethods(TextMethods):
+    """The base of the mixins whose `_run` is a search."""
+
+    output_axes: ClassVar = {"sequences": ("results", "output_length"), "scores": ("results",)}
+    settings: ClassVar[tuple[str, ...]] = ("max_length", "search_options")
+
+    search_options: dict[str, float]  # The model's own defaults.
+    prefix = ""  # A translator's goes before each text, like T5's "translate English to German: ".
+
+    def set_search_options(self, **options: float | None) -> None:
+        """Change the model's defaults. They are saved and exported with it."""
+        self.search_options = self.default_options().updated(**options).as_defaults()
+
+    def default_options(self) -> SearchOptions:
+        """All options, as they are unless a call changes them."""
+        return SearchOptions().updated(**self.search_options)
+
+    def _options(self, arguments: Mapping[str, Any]) -> SearchOptions:
+        options = self.default_options().updated(**arguments)
+        if options.do_sample and options.seed < 0:
+            options = options._replace(seed=random.getrandbits(31))
+        return options
+
+    def _search_ids(self, input_ids: Any, arguments: Mapping[str, Any]) -> tuple[Sequences, Floats]:
+        outputs = self._run(self._checked_ids(input_ids), self._options(arguments))
+        sequences = outputs["sequences"].astype(np.int64)
+        # The filler may be an end token, which is kept.
+        ends = np.isin(sequences, self.tokenizer.end_ids)
+        used = ((sequences != self.tokenizer.filler_id) | ends) & (ends.cumsum(axis=1) <= ends)
+        length = np.flatnonzero(used.any(axis=0)).max(initial=0) + 1
+        return sequences[:, :length], outputs["scores"].astype(np.float32)
+
+    def _content(self, ids: list[int]) -> list[int]:
+        """A row of `sequences` up to its end token, and without padding."""
+        tokens = itertools.takewhile(lambda token: token not in self.tokenizer.end_ids, ids)
+        return [token for token in tokens if token != self.tokenizer.pad_id]
+
+    def _search_texts(
+        self,
+        rows: list[list[int]],
+        options: SearchOptions,
+        result: Callable[[list[int], float], Any],
+        batch_size: int = 1,
+        progress: Progress = None,
+    ) -> list[Any]:
+        """For each row, `result(ids, score)`, or a list of them if several are asked for."""
+        count = options.num_return_sequences
+        if (width := max(options.num_beams, count)) > _RESULTS_PER_ROW and batch_size > 0:
+            batch_size = max(1, batch_size * _RESULTS_PER_ROW // width)
+        results: list[Any] = [None] * len(rows)
+        done = 0
+        for indices, ids in batches(rows, batch_size, progress):
+            first_row = (options.first_row + done) * options.do_sample
+            outputs = self._run(ids, options._replace(first_row=first_row))
+            found = list(map(result, outputs["sequences"].tolist(), outputs["scores"].tolist()))
+            for row, index in enumerate(indices):
+                own = found[row * count : (row + 1) * count]
+                results[index] = own[0] if count == 1 else own
+            done += len(indices)
+        return results
+
+
+class SearchSpec(TaskSpec):
+    """The base of their specs."""
+
+    tokenizer_defaults: ClassVar[dict[str, Any]] = {}
+    predict_options = export_options = frozenset(SearchArguments.__annotations__)
+    repeatable_options: ClassVar[dict[str, Any]] = {"do_sample": False}
+
+    def signatures(self, model: Any, tokenizer: Any, run: Any) -> dict[str, Signature]:
+        import tensorflow as tf
+
+        def search(inputs: Tensors) -> Tensors:
+            text = inputs.pop("text")
+            is_blank = tf.strings.regex_full_match(text, f"({SPACES})?")
+            text = tf.where(is_blank, "", model.prefix + text)
+            outputs = run(tokenizer.encode(text), **inputs)
+            text = tokenizer.decode(outputs["sequences"], self.tokenizer_needs == "continuing")
+            return {"text": text, "scores": outputs["scores"]}
+
+        return {
+            "serving_default": Signature(lambda inputs: {"text": search(inputs)["text"]}),
+            "with_options": Signature(search, takes_options=True),
+        }
+
+    def as_served(self, results: list[str]) -> Arrays:
+        return {"text": np.array(results, object)}
+
+    def describe_agreement(self, exact: list[str], found: list[str]) -> str:
+        import sacrebleu
+
+        chrf = sacrebleu.corpus_chrf(found, [exact]).score
+        return (
+            f"{super().describe_agreement(exact, found)}, and the chrF against them is {chrf:.1f}"
+        )

@@ -1,0 +1,167 @@
+"""What the command line, the exports and the checkpoint importer ask of a task."""
+
+import itertools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar, Literal, NamedTuple
+
+from keras_xformer.tasks.methods import Arrays, TextMethods
+
+Data = tuple[Any, ...]  # Examples, as the leading arguments of a model's `dataset` and `score`.
+Result = tuple[str, Any]  # What `predict` writes for a line: as text, and as a JSON value.
+Tensors = dict[str, Any]
+ReadJson = Callable[[str], Any]  # From the name of a checkpoint's file to what it holds.
+NetworkShape = Literal["encoder", "decoder", "encoder-decoder"]
+
+
+class Flag(NamedTuple):
+    """A task's own option on the command line.
+
+    Attributes:
+        name: That of the argument which it becomes.
+        kind: `bool`, `int` (positive), `str`, `list` (text that may be repeated) or `Path`.
+        goes_to: What takes the argument. `"files"` is `read_files`, in place of `--data`. A
+            `"model"` flag sets an attribute, in every command that opens a model.
+    """
+
+    name: str
+    kind: type
+    goes_to: Literal["files", "read", "tokenizer", "dataset", "model", "predict"]
+    help: str
+
+
+class Signature(NamedTuple):
+    """A SavedModel signature on raw strings: its function, and the names of its inputs."""
+
+    function: Callable[[Tensors], Tensors]
+    inputs: tuple[str, ...] = ("text",)
+    takes_options: bool = False
+
+
+class TaskSpec:
+    """The facts about one task. Its file has a subclass, `Spec`, documented as `train`'s help."""
+
+    methods: ClassVar[type[TextMethods]]  # What its Keras model and its exports have in common.
+    main_method: ClassVar[str]  # The one of them that takes a list of texts.
+    model_class: ClassVar[str]  # As `module.Class`, under `models`.
+    shape: ClassVar[NetworkShape] = "encoder"
+
+    @property
+    def name(self) -> str:
+        return self.methods.task
+
+    # Training from the command line.
+
+    reader: ClassVar[Any]  # A function like `kx.read_classes`, for `read`.
+    flags: ClassVar[Sequence[Flag]] = ()
+    epochs: ClassVar[int]
+    vocabulary_size: ClassVar[int]  # For the `tiny` preset.
+    tokenizer_defaults: ClassVar[dict[str, Any]] = {"lowercase": True}
+    model_defaults: ClassVar[dict[str, Any]] = {}  # From scratch only, like the next.
+    dataset_defaults: ClassVar[dict[str, Any]] = {}
+
+    def read(
+        self, path: Path, columns: list[str] | None, encoding: str | None, **form: Any
+    ) -> Data:
+        """The examples in a file. `form` comes from the `"read"` flags and from `data_form`."""
+        return tuple(type(self).reader(path, columns, encoding, **form))
+
+    def read_files(self, encoding: str | None, **files: Path) -> Data:
+        """The examples in the files that its `"files"` flags name."""
+        raise NotImplementedError
+
+    def data_form(self, model: Any | None) -> dict[str, Any]:
+        """How the files for a model are read. None is a checkpoint that is yet to be imported."""
+        return {}
+
+    def vocabulary_texts(self, data: Data) -> Iterable[str]:
+        """What to learn a vocabulary from."""
+        return itertools.chain(data[0], data[1])
+
+    def head_arguments(self, data: Data) -> dict[str, Any]:
+        """The arguments of the model that follow from its examples."""
+        return {}
+
+    def dataset(self, model: Any, data: Data, **options: Any) -> Any:
+        return model.dataset(*data, **options)
+
+    def validation_options(self, data: Data) -> dict[str, Any] | None:
+        """Those of `score` after each epoch, or None if this data is not scored then."""
+        return {}
+
+    # Predicting and evaluating from the command line.
+
+    predict_options: ClassVar[frozenset[str]] = frozenset()  # The flags that apply, by name.
+    score_options: ClassVar[frozenset[str]] = frozenset()
+    export_options: ClassVar[frozenset[str]] = frozenset()  # For `set_search_options`.
+    can_chat: ClassVar[bool] = False
+
+    def predict(self, model: Any, lines: list[str], **options: Any) -> list[Result]:
+        """Each line's result. A line that the model cannot take raises an `InputError`."""
+        raise NotImplementedError
+
+    def in_memory(self, data: Data) -> Data:
+        """What `score` takes, where `read` only streams."""
+        return data
+
+    def count_blank(self, data: Data) -> int:
+        """The examples that `score` leaves out. By default, pairs that are blank on a side."""
+        return sum(not (a.strip() and b.strip()) for a, b in zip(*data[:2], strict=True))
+
+    def count_scored(self, data: Data) -> int | None:
+        """What the `progress` of `score` adds up to, if that is known."""
+        return None
+
+    # Importing a checkpoint.
+
+    architecture: ClassVar[str | None] = None  # How transformers' name for its head ends.
+    new_head_argument: ClassVar[str | None] = None  # What a caller must give to get a new head.
+    reads_pairs: ClassVar[bool] = False  # Whether one row of ids may hold two texts.
+
+    def can_use_head(self, config: Mapping[str, Any]) -> bool:
+        """Whether the head of a checkpoint that has its `architecture` suits it."""
+        return True
+
+    def checkpoint_arguments(self, config: Mapping[str, Any], read: ReadJson) -> dict[str, Any]:
+        """The arguments of the model that a checkpoint gives. It is not asked for a new head."""
+        return {}
+
+    # Exporting.
+
+    # What its signatures need of a `GraphTokenizer`, beyond encoding.
+    tokenizer_needs: ClassVar[Literal["words", "decoding", "continuing"] | None] = None
+    repeatable_options: ClassVar[dict[str, Any]] = {}  # For comparing two forms of a model.
+
+    def sample_texts(self, model: Any, lines: list[str]) -> list[Any]:
+        """What `main_method` takes, from the lines of `--sample`."""
+        return lines
+
+    def signatures(self, model: Any, tokenizer: Any, run: Any) -> dict[str, Signature]:
+        """`main_method` again, as TensorFlow operators, because strings cannot enter `keras.ops`.
+
+        `run(ids, **options)` gives the model's outputs for a `GraphTokenizer`'s ragged ids.
+        """
+        return {"serving_default": Signature(lambda inputs: run(tokenizer.encode(**inputs)))}
+
+    def as_served(self, results: Any) -> Arrays:
+        """What the signatures must return where `main_method` returns this. Every export checks."""
+        (name,) = self.methods.output_axes
+        return {name: results}
+
+    def describe_agreement(self, exact: Any, found: Any) -> str:
+        """How close a quantised model's results are to those of float32."""
+        same = sum(_unscored(a) == _unscored(b) for a, b in zip(exact, found, strict=True))
+        return f"{same} answers are those of float32"
+
+
+def _unscored(answer: Any) -> Any:
+    """A tuple's last field is its score."""
+    if isinstance(answer, list):
+        return [*map(_unscored, answer)]
+    return answer[:-1] if isinstance(answer, tuple) else answer
+
+
+def checkpoint_labels(config: Mapping[str, Any]) -> list[str]:
+    """The names of a head's outputs, as transformers reads them."""
+    names = config.get("id2label") or {str(i): f"LABEL_{i}" for i in range(2)}
+    return [names[key] for key in sorted(names, key=int)]

@@ -1,0 +1,75 @@
+"""Giving out text while it is being generated."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+from keras_xformer.tasks.search_options import SearchOptions
+from keras_xformer.text.inputs import as_texts
+from keras_xformer.text.subwords import BYTE_PIECES, UNKNOWN_TEXT
+from keras_xformer.text.tokenizer import Tokenizer
+
+# A stream asks for 1, 2, 4, ... tokens at a time, up to this many. Each search reads the text
+# again, unless the model hands its cache on.
+_MAX_STEP, _MAX_STEP_WITH_CACHE = 8, 3
+
+# From the ids so far, options and any cache, to the new ids before an end token and the next cache.
+Search = Callable[[list[int], SearchOptions, Any], tuple[list[int], Any]]
+
+
+def token_runs(
+    search: Search, prompt: list[int], options: SearchOptions
+) -> Iterator[tuple[list[int], bool]]:
+    """Search a few tokens at a time. Yields all new ids so far, and whether they are the last.
+
+    The noise and the rules depend only on the text so far, so that is one long search.
+    """
+    new: list[int] = []
+    cache, done = None, False
+    while not done:
+        most = _MAX_STEP if cache is None else _MAX_STEP_WITH_CACHE
+        step = options._replace(
+            max_new_tokens=min(len(new) + 1, most, options.max_new_tokens - len(new)),
+            min_new_tokens=max(options.min_new_tokens - len(new), 0),
+        )
+        found, cache = search(prompt + new, step, cache)
+        new = new + found
+        done = len(found) < step.max_new_tokens or len(new) >= options.max_new_tokens
+        yield new, done
+
+
+def pieces_of_text(
+    runs: Iterable[tuple[list[int], bool]],
+    tokenizer: Tokenizer,
+    decode: Callable[[list[int]], str],
+    stops: list[str],
+) -> Iterator[str]:
+    """The text of `token_runs`, each part as soon as no later token can change it."""
+    sent = 0
+    for ids, done in runs:
+        settled = len(ids)
+        while not done and settled and tokenizer.piece(ids[settled - 1]) in BYTE_PIECES:
+            settled -= 1  # The next token may complete these bytes, or spoil them.
+        text = decode(ids[:settled])
+        # What may be the beginning of a character or of a stop string is held back.
+        held = max(map(len, stops), default=1) - 1
+        end = len(text) if done else max(len(text.rstrip(UNKNOWN_TEXT)) - held, sent)
+        if (cut := len(before_stop(text, stops))) < min(end + 1, len(text)):
+            end, done = cut, True
+        if end > sent:
+            yield text[sent:end]
+        if done:
+            return
+        sent = end
+
+
+def checked_stops(stop: str | Sequence[str] | None) -> list[str]:
+    """A caller's stop strings as a list."""
+    stops = as_texts([stop] if isinstance(stop, str) else stop or ())
+    if "" in stops:
+        raise ValueError("A `stop` string cannot be empty.")
+    return stops
+
+
+def before_stop(text: str, stops: list[str]) -> str:
+    """`text` up to the first of `stops`."""
+    return text[: min((text.index(stop) for stop in stops if stop in text), default=len(text))]

@@ -1,0 +1,269 @@
+"""Tagging: the named entities in a text."""
+
+import bisect
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple
+
+from keras_xformer.data.entities import read_entities
+from keras_xformer.data.spans import OUTSIDE, Span, as_spans
+from keras_xformer.lazy_numpy import Array, np
+from keras_xformer.tasks.methods import Arrays, Progress, TextMethods, padded_field, softmax
+from keras_xformer.tasks.spec import (
+    Data,
+    ReadJson,
+    Result,
+    Signature,
+    TaskSpec,
+    Tensors,
+    checkpoint_labels,
+)
+from keras_xformer.text.inputs import Truncation, aligned, as_texts, current_truncation
+from keras_xformer.text.metrics import entity_report
+from keras_xformer.text.tokenizer import Words
+
+MAX_TEXT_LENGTH = 250_000
+PREFIXED_TAG = re.compile("[BIESLU]-.")
+
+# A word is in an entity unless O is this probable. Models overrate O for names that they have not
+# met, and on validation data this gave a better F1 than 0.5.
+OUTSIDE_THRESHOLD = 0.7
+
+
+class Entity(NamedTuple):
+    """`text` is `[start:end]` of the string given. `score` is the label's mean probability."""
+
+    start: int
+    end: int
+    text: str
+    label: str
+    score: float
+
+
+class TagScheme(NamedTuple):
+    """What each of a model's tags means."""
+
+    kinds: list[str]
+    kind_of: list[int]  # An index of `kinds`, or -1 for O.
+    opens: list[bool]  # Whether it begins an entity, even straight after one of its kind.
+    closes: list[bool]  # Whether it ends one.
+
+    @classmethod
+    def of(cls, tags: Sequence[str]) -> "TagScheme":
+        """From tags in IOB, BIOES or BILOU form. One without a prefix counts as an I."""
+        parts = [tag.split("-", 1) if PREFIXED_TAG.match(tag) else ("I", tag) for tag in tags]
+        kinds = list(dict.fromkeys(kind for _, kind in parts if kind != OUTSIDE))
+        return cls(
+            kinds,
+            [kinds.index(kind) if kind in kinds else -1 for _, kind in parts],
+            [prefix in "BSU" for prefix, _ in parts],
+            [prefix in "ESLU" for prefix, _ in parts],
+        )
+
+
+class TaggingMethods(TextMethods):
+    """For a `Tagger` and its exports."""
+
+    task = "tag"
+    output_axes: ClassVar = {"logits": ("batch", "length", "labels")}
+    settings = ("max_length", "labels", "exact_tags")
+
+    labels: Sequence[str]  # The tags. Unless they are exact: O, and then B and I for each kind.
+    exact_tags = False
+
+    @property
+    def kinds(self) -> list[str]:
+        """The labels that entities can have."""
+        return TagScheme.of(self.labels).kinds
+
+    @property
+    def max_input_length(self) -> int:
+        return MAX_TEXT_LENGTH
+
+    def tag(
+        self, texts: Iterable[str], *, batch_size: int = 64, progress: Progress = None
+    ) -> list[list[Entity]]:
+        """The entities of each text. A word is labelled by its first subword.
+
+        Args:
+            texts: Sentences, or documents, which are read in overlapping windows.
+            batch_size: The most texts run at once. It does not change the result.
+            progress: Called with the number of texts in each finished batch.
+        """
+        texts = as_texts(texts)
+        split = self._split(texts)
+        outputs = self._forward([words.ids for words in split], batch_size, progress)
+        scheme, results = TagScheme.of(self.labels), []
+        for text, words, logits in zip(texts, split, outputs, strict=True):
+            entities, chances = [], softmax(logits[words.firsts])
+            found = _join_tags(chances, scheme) if self.exact_tags else _find_entities(chances)
+            for first, stop, kind, score in found:
+                start, end = words.spans[first][0], words.spans[stop - 1][1]
+                entities.append(Entity(start, end, text[start:end], scheme.kinds[kind], score))
+            results.append(entities)
+        return results
+
+    def score(
+        self,
+        texts: Iterable[str],
+        entities: Iterable[Iterable[Any]],
+        tokenized: bool = False,
+        **options: Any,
+    ) -> dict[str, Any]:
+        """Compare with the true entities. One counts if its span and its label are both right.
+
+        Args:
+            texts: As for `tag`.
+            entities: Each text's `(start, end, label)` spans.
+            tokenized: Whether the texts are tokens joined by spaces, as from a CoNLL file. Each
+                token then takes the label of its beginning, and the scores are seqeval's.
+            **options: For `tag`.
+
+        Returns:
+            `f1`, `precision` and `recall` over all entities, and `classes`, the same by label.
+        """
+        texts, entities = aligned(texts=texts, entities=entities)
+        found = [
+            [Span(entity.start, entity.end, entity.label) for entity in row]
+            for row in self.tag(texts, **options)
+        ]
+        if tokenized:
+            found = list(map(_whole_tokens, texts, found))
+        return entity_report(as_spans(texts, entities), found)
+
+    def _split(self, texts: list[str]) -> list[Words]:
+        if truncation := current_truncation():
+            return [self._cut_words(text, truncation) for text in texts]
+        self._check_characters(texts, "Text")
+        split = self.tokenizer.split_words(texts)
+        self._check_lengths([words.ids for words in split], "Text")
+        return split
+
+    def _cut_words(self, text: str, truncation: Truncation) -> Words:
+        (words,), frame = (
+            self.tokenizer.split_words([text[: self._max_characters]]),
+            self.tokenizer.frame,
+        )
+        ids = frame.cut(words.ids, self.max_input_length)
+        truncation.count += len(text) > self._max_characters or len(ids) < len(words.ids)
+        count = bisect.bisect_left(words.firsts, len(frame.unclosed(ids)))
+        return Words(ids, words.spans[:count], words.firsts[:count])
+
+
+def _find_entities(probabilities: Array) -> Iterator[tuple[int, int, int, float]]:
+    """From each word's tag probabilities: each entity's range of words, kind and score.
+
+    Boundaries are settled before kinds, so doubt about a name's kind neither splits nor hides it.
+    """
+    begin, go_on = probabilities[:, 1::2], probabilities[:, 2::2]
+    inside = probabilities[:, 0] < OUTSIDE_THRESHOLD
+    continues = inside & np.append(False, inside[:-1]) & (go_on.sum(axis=1) > begin.sum(axis=1))
+    firsts = np.flatnonzero(inside & ~continues)
+    stops = np.flatnonzero(inside & ~np.append(continues[1:], False)) + 1
+    for first, stop in zip(firsts.tolist(), stops.tolist(), strict=True):
+        kinds = (begin[first:stop] + go_on[first:stop]).mean(axis=0)
+        yield first, stop, int(kinds.argmax()), float(kinds.max())
+
+
+def _join_tags(probabilities: Array, scheme: TagScheme) -> Iterator[tuple[int, int, int, float]]:
+    """The same from each word's likeliest tag, as transformers' pipeline finds entities."""
+    tags, scores = probabilities.argmax(axis=1), probabilities.max(axis=1)
+    kinds, opens, closes = (np.array(column)[tags] for column in scheme[1:])
+    continues = np.append(False, (kinds[1:] == kinds[:-1]) & ~opens[1:] & ~closes[:-1])
+    firsts = np.flatnonzero((kinds >= 0) & ~continues)
+    stops = np.flatnonzero((kinds >= 0) & ~np.append(continues[1:], False)) + 1
+    for first, stop in zip(firsts.tolist(), stops.tolist(), strict=True):
+        yield first, stop, int(kinds[first]), float(scores[first:stop].mean())
+
+
+def _whole_tokens(text: str, spans: list[Span]) -> list[Span]:
+    """Each span as the tokens that begin inside it."""
+    text = f" {text} "  # So index i of the old text is just after index i of this one.
+    moved = [Span(text.index(" ", a), text.index(" ", b) - 1, label) for a, b, label in spans]
+    return [span for span in moved if span.start < span.end]
+
+
+class Spec(TaskSpec):
+    """Learn to find named entities, from a CoNLL file or from JSON Lines with spans."""
+
+    methods = TaggingMethods
+    main_method = "tag"
+    model_class = "tagger.Tagger"
+    reader = read_entities
+    epochs = 12
+    vocabulary_size = 8000
+    architecture = "ForTokenClassification"
+    new_head_argument = "labels"
+    tokenizer_needs = "words"
+
+    def vocabulary_texts(self, data: Data) -> Iterable[str]:
+        return list(data[0])
+
+    def head_arguments(self, data: Data) -> dict[str, Any]:
+        return {"labels": {span.label for row in data[1] for span in row}}
+
+    def dataset(self, model: Any, data: Data, **options: Any) -> Any:
+        return model.dataset(*data[:2], **options)
+
+    def predict(self, model: Any, lines: list[str], **options: Any) -> list[Result]:
+        return [
+            (
+                "\t".join(f"{entity.label}:{' '.join(entity.text.split())}" for entity in entities),
+                {"text": line, "entities": [entity._asdict() for entity in entities]},
+            )
+            for line, entities in zip(lines, model.tag(lines, **options), strict=True)
+        ]
+
+    def count_blank(self, data: Data) -> int:
+        return 0
+
+    def checkpoint_arguments(self, config: Mapping[str, Any], read: ReadJson) -> dict[str, Any]:
+        return {"labels": checkpoint_labels(config), "exact_tags": True}
+
+    def signatures(self, model: TaggingMethods, tokenizer: Any, run: Any) -> dict[str, Signature]:
+        import tensorflow as tf
+
+        def tag(inputs: Tensors) -> Tensors:
+            rows, firsts, spans = tokenizer.encode_words(inputs["text"])
+            owners = firsts.value_rowids()  # From here on, the words of all texts are in one row.
+            logits = tf.gather_nd(run(rows)["logits"], tf.stack([owners, firsts.values], 1))
+            inside, continues, kinds = _read_tags(model, tf.nn.softmax(logits))
+            is_first = tf.pad(owners, [[1, 0]], constant_values=-1)[:-1] != owners
+            opens = inside & ~(tf.roll(inside, 1, 0) & continues & ~is_first)
+            entity = tf.boolean_mask(tf.cumsum(tf.cast(opens, "int32")) - 1, inside)
+            kinds = tf.math.segment_mean(tf.boolean_mask(kinds, inside), entity)
+            ends = tf.math.segment_max(tf.boolean_mask(spans[:, 1], inside), entity)
+            found = {
+                "labels": tf.gather(model.kinds, tf.argmax(kinds, axis=1)),
+                "scores": tf.reduce_max(kinds, axis=1),
+                "spans": tf.stack([tf.boolean_mask(spans[:, 0], opens), ends], axis=1),
+            }
+            owners, count = tf.boolean_mask(owners, opens), firsts.nrows()
+            return {
+                name: tf.RaggedTensor.from_value_rowids(x, owners, count).to_tensor()
+                for name, x in found.items()
+            }
+
+        return {"serving_default": Signature(tag)}
+
+    def as_served(self, results: list[list[Entity]]) -> Arrays:
+        return {
+            "labels": padded_field(results, "label", ""),
+            "scores": padded_field(results, "score", 0),
+            "spans": np.stack([padded_field(results, end, 0) for end in ("start", "end")], axis=2),
+        }
+
+
+def _read_tags(model: TaggingMethods, probabilities: Any) -> tuple[Any, Any, Any]:
+    """In TensorFlow, for each word: is it in an entity, does it continue one, each kind's score."""
+    import tensorflow as tf
+
+    if not model.exact_tags:  # As in `_find_entities`.
+        begin, go_on = probabilities[:, 1::2], probabilities[:, 2::2]
+        continues = tf.reduce_sum(go_on, 1) > tf.reduce_sum(begin, 1)
+        return probabilities[:, 0] < OUTSIDE_THRESHOLD, continues, begin + go_on
+    scheme, tags = TagScheme.of(model.labels), tf.argmax(probabilities, axis=1)
+    kind, opens, closes = (tf.gather(column, tags) for column in scheme[1:])
+    continues = (kind == tf.roll(kind, 1, 0)) & ~opens & ~tf.roll(closes, 1, 0)
+    scores = tf.one_hot(kind, len(scheme.kinds)) * tf.reduce_max(probabilities, 1, True)
+    return kind >= 0, continues, scores

@@ -1,0 +1,98 @@
+"""What the tasks share whose input is a text, or a pair of texts that are read together."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeAlias
+
+from keras_xformer.lazy_numpy import np
+from keras_xformer.tasks.methods import TextMethods
+from keras_xformer.tasks.spec import Data, Signature, TaskSpec, Tensors
+from keras_xformer.text.inputs import InputError, Truncation, current_truncation, truncating
+from keras_xformer.text.subwords import is_blank
+
+Text: TypeAlias = str | Sequence[str]  # A text, or a pair of them.
+
+
+def has_blank_side(text: Text) -> bool:
+    """Whether the text, or one of the pair, is blank."""
+    return any(map(is_blank, [text] if isinstance(text, str) else text))
+
+
+def not_blank(texts: Sequence[Text]) -> list[int]:
+    """The indices of the examples that `score` counts."""
+    if kept := [i for i, text in enumerate(texts) if not has_blank_side(text)]:
+        return kept
+    raise ValueError("Every example is blank, or has a blank side.")
+
+
+class TextOrPairMethods(TextMethods):
+    """The base of their mixins."""
+
+    pairs: bool  # Whether the command line reads two texts from each line.
+
+    def _encode_texts(self, texts: Iterable[Text]) -> list[list[int]]:
+        if isinstance(texts, str):
+            return self._encode(texts)  # Which explains the mistake.
+        parts = [text if isinstance(text, list | tuple | np.ndarray) else (text,) for text in texts]
+        for index, part in enumerate(parts):
+            if len(part) not in (1, 2):
+                raise InputError("Text", index, f"must be a string or a pair, but has {len(part)}.")
+        truncation, frame = current_truncation(), self.tokenizer.frame
+        if truncation and any(len(part) == 2 for part in parts):
+            return [self._cut_pair(part, truncation) for part in parts]
+        firsts = self._encode(part[0] for part in parts)
+        seconds = self._encode(part[1] if len(part) == 2 else "" for part in parts)
+        rows = [
+            frame.join(first, second) if len(part) == 2 else first
+            for first, second, part in zip(firsts, seconds, parts, strict=True)
+        ]
+        return self._check_lengths(rows, "Pair")
+
+    def _cut_pair(self, texts: Iterable[str], truncation: Truncation) -> list[int]:
+        """The longer text gives way first. A pair is counted once."""
+        frame = self.tokenizer.frame
+        with truncating() as own:
+            first, *rest = self._encode(texts)
+        for second in rest:
+            room = len(first) + len(second) + self.max_length - len(frame.join(first, second))
+            own.count += room < len(first) + len(second)
+            first = frame.cut(first, max(room - len(second), room // 2))
+            first = frame.join(first, frame.cut(second, room - len(first)))
+        truncation.count += own.count > 0
+        return first
+
+
+class TextOrPairSpec(TaskSpec):
+    """The base of their specs."""
+
+    architecture = "ForSequenceClassification"
+    reads_pairs = True
+
+    def vocabulary_texts(self, data: Data) -> Iterable[str]:
+        return (text if isinstance(text, str) else " ".join(text) for text in data[0])
+
+    def count_blank(self, data: Data) -> int:
+        return sum(map(has_blank_side, data[0]))
+
+    def line_texts(self, model: TextOrPairMethods, lines: list[str]) -> Sequence[Text]:
+        """The text or the pair on each line that `predict` reads."""
+        if not model.pairs:
+            return lines
+        pairs = [line.split("\t") if line.strip() else ["", ""] for line in lines]
+        for index, pair in enumerate(pairs):
+            if len(pair) != 2:
+                raise InputError("Line", index, "must hold two texts with a tab between them.")
+        return pairs
+
+    def sample_texts(self, model: TextOrPairMethods, lines: list[str]) -> list[Any]:
+        return [line.split("\t") if model.pairs and "\t" in line else line for line in lines]
+
+    def served_outputs(self, model: Any, outputs: Tensors) -> Tensors:
+        """What the signatures make of the model's outputs."""
+        return outputs
+
+    def signatures(self, model: Any, tokenizer: Any, run: Any) -> dict[str, Signature]:
+        def serve(inputs: Tensors) -> Tensors:
+            return self.served_outputs(model, run(tokenizer.encode(**inputs)))
+
+        pair = ("text", "text_pair")
+        return {"serving_default": Signature(serve), "with_pairs": Signature(serve, pair)}

@@ -1,0 +1,142 @@
+"""Translation: from one text to another."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, ClassVar, Literal, NamedTuple, Unpack, overload
+
+from keras_xformer.data.pairs import stream_pairs, stream_parallel
+from keras_xformer.lazy_numpy import Floats, Sequences
+from keras_xformer.tasks.methods import Progress
+from keras_xformer.tasks.search_options import SearchArguments
+from keras_xformer.tasks.searching import PlainArguments, SearchMethods, SearchSpec
+from keras_xformer.tasks.spec import Data, Flag, Result
+from keras_xformer.text.inputs import aligned, as_texts
+from keras_xformer.text.subwords import is_blank
+
+
+class Translation(NamedTuple):
+    """A translation and its score: its log-probability divided by the length penalty."""
+
+    text: str
+    score: float
+
+
+class TranslationMethods(SearchMethods):
+    """For a `Translator` and its exports."""
+
+    task = "translate"
+    settings = (*SearchMethods.settings, "prefix")
+
+    @overload
+    def translate(
+        self, texts: Iterable[str], *, num_return_sequences: int, **options: Any
+    ) -> list[Any]: ...
+    @overload
+    def translate(self, texts: Iterable[str], **options: Unpack[PlainArguments]) -> list[str]: ...
+    @overload
+    def translate(
+        self, texts: Iterable[str], *, return_scores: Literal[True], **options: Any
+    ) -> list[Translation]: ...
+    @overload
+    def translate(self, texts: Iterable[str], *, return_scores: bool, **options: Any) -> Any: ...
+    def translate(  # type: ignore[misc]
+        self,
+        texts: Iterable[str],
+        *,
+        batch_size: int = 32,
+        return_scores: bool = False,
+        progress: Progress = None,
+        **options: Unpack[SearchArguments],
+    ) -> list[Any]:
+        """Translate each text. A blank text gives a blank translation.
+
+        Args:
+            texts: Sentences of at most `max_length` tokens.
+            batch_size: The most sentences searched at once. It does not change the result.
+            return_scores: Whether to return a `Translation` in place of each string.
+            progress: Called with the number of texts in each finished batch.
+            **options: Such as `num_beams`. `max_new_tokens` is by default twice the source's
+                tokens plus 50, and never more than `max_length`.
+        """
+
+        def result(ids: list[int], score: float) -> Translation | str:
+            text = self.tokenizer.decode(self._content(ids))
+            return Translation(text, score) if return_scores else text
+
+        chosen, rows = self._options(options), self._encode_sources(texts)
+        return self._search_texts(rows, chosen, result, batch_size, progress)
+
+    def translate_ids(
+        self, input_ids: Any, **options: Unpack[SearchArguments]
+    ) -> tuple[Sequences, Floats]:
+        """Search from one batch of token ids, given as lists or as an array.
+
+        Returns `sequences`, `(batch * num_return_sequences, length)` and padded, and their scores.
+        """
+        return self._search_ids(input_ids, options)
+
+    def score(
+        self, sources: Iterable[str], references: Iterable[str], **options: Any
+    ) -> dict[str, float]:
+        """Translate `sources` with the arguments of `translate`, and compare with `references`.
+
+        Returns sacreBLEU's cased corpus `bleu` and `chrf`, from 0 to 100. Pairs that are blank on a
+        side are left out.
+        """
+        import sacrebleu
+
+        sources, references = aligned(sources=sources, references=references)
+        translations = self.translate(sources, **options)
+        kept = [i for i, text in enumerate(sources) if text.strip() and references[i].strip()]
+        if not kept:
+            raise ValueError("Every pair is blank on one side or both.")
+        outputs, references = [translations[i] for i in kept], [references[i] for i in kept]
+        return {
+            "bleu": sacrebleu.corpus_bleu(outputs, [references], force=True).score,
+            "chrf": sacrebleu.corpus_chrf(outputs, [references]).score,
+        }
+
+    def _encode_sources(self, texts: Iterable[str], noun: str = "Text") -> list[list[int]]:
+        texts = as_texts(texts)
+        return self._encode(("" if is_blank(text) else self.prefix + text for text in texts), noun)
+
+
+class Spec(SearchSpec):
+    """Learn to translate, from sentence pairs: two files, or one of TSV, CSV or JSON Lines."""
+
+    methods = TranslationMethods
+    main_method = "translate"
+    model_class = "translator.Translator"
+    shape = "encoder-decoder"
+    flags = (
+        Flag("source", Path, "files", "In place of --data: a sentence on each line."),
+        Flag("target", Path, "files", "Their translations, line by line."),
+        Flag(
+            "prefix",
+            str,
+            "model",
+            "Goes before each source, like T5's 'translate English to German: '.",
+        ),
+    )
+    reader = stream_pairs
+    epochs = 10
+    vocabulary_size = 5000
+    model_defaults: ClassVar = {"search_options": {"num_beams": 4}}
+    score_options = SearchSpec.predict_options
+    tokenizer_needs = "decoding"
+
+    def read_files(self, encoding: str | None, **files: Path) -> Data:
+        return stream_parallel(files["source"], files["target"], encoding)
+
+    def validation_options(self, data: Data) -> dict[str, Any]:
+        return {"num_beams": 1, "do_sample": False, "batch_size": 128}
+
+    def predict(self, model: Any, lines: list[str], **options: Any) -> list[Result]:
+        results = model.translate(lines, return_scores=True, **options)
+        return [(result.text, result._asdict()) for result in results]
+
+    def in_memory(self, data: Data) -> Data:
+        return tuple(map(list, data))
+
+    def count_scored(self, data: Data) -> int:
+        return len(data[0])

@@ -1,0 +1,114 @@
+"""A caller's texts: checking them, lining them up with their labels, and cutting long ones."""
+
+import contextlib
+import dataclasses
+import itertools
+from collections.abc import Iterable, Iterator
+from contextvars import ContextVar
+from typing import Any
+
+from keras_xformer.data.lines import in_runs
+
+
+class InputError(ValueError):
+    """One of several texts cannot be taken.
+
+    Attributes:
+        noun: What the text is, such as `"Prompt"`.
+        index: Its place among those given, from 0. The message counts from 1.
+        problem: The rest of the message.
+    """
+
+    def __init__(self, noun: str, index: int, problem: str) -> None:
+        super().__init__(f"{noun} {index + 1} {problem}")
+        self.noun, self.index, self.problem = noun, index, problem
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.noun, self.index, self.problem)
+
+
+class InputTypeError(InputError, TypeError):
+    """It is not a string."""
+
+
+@contextlib.contextmanager
+def counting_from(earlier: int) -> Iterator[None]:
+    """Make an error about one of the texts at hand count so many earlier ones too."""
+    try:
+        yield
+    except InputError as error:
+        raise type(error)(error.noun, earlier + error.index, error.problem) from None
+
+
+def as_texts(texts: Iterable[str]) -> list[str]:
+    """`checked_texts`, as a list."""
+    return list(checked_texts(texts))
+
+
+def checked_texts(texts: Iterable[str]) -> Iterator[str]:
+    """`texts`, checked to be nothing but valid text."""
+    if isinstance(texts, str | bytes):
+        raise TypeError("Expected a list of strings, but got one string. Write `[text]`.")
+    for index, text in enumerate(texts):
+        if not isinstance(text, str):
+            raise InputTypeError("Text", index, f"must be a string, but is {text!r:.60}.")
+        try:
+            text.encode()
+        except UnicodeEncodeError as error:
+            problem = (
+                f"is not valid Unicode at character {error.start + 1}. It is damaged, or was read "
+                "in the wrong `encoding`."
+            )
+            raise InputError("Text", index, problem) from None
+        yield text
+
+
+def aligned(**columns: Iterable[Any]) -> list[list[Any]]:
+    """The named columns as lists, checked to be equally long and not empty."""
+    runs = zip(*aligned_runs(**columns), strict=True)
+    return [list(itertools.chain.from_iterable(column)) for column in runs]
+
+
+def aligned_runs(**columns: Iterable[Any]) -> Iterator[tuple[list[Any], ...]]:
+    """The same, a few thousand rows at a time."""
+    for name, column in columns.items():
+        if isinstance(column, str | bytes):
+            raise TypeError(f"`{name}` must be a list, but is one string.")
+    counts = [0] * len(columns)
+    for runs in itertools.zip_longest(*map(in_runs, columns.values()), fillvalue=[]):
+        counts = [count + len(run) for count, run in zip(counts, runs, strict=True)]
+        if len(set(counts)) == 1:
+            yield runs
+    if len(set(counts)) > 1 or not counts[0]:
+        told = " and ".join(f"{n} {name}" for name, n in zip(columns, counts, strict=True))
+        raise ValueError(f"There are {told}, but there must be equally many, and at least one.")
+
+
+@dataclasses.dataclass
+class Truncation:
+    """`count` is how many texts have been cut so far."""
+
+    count: int = 0
+
+
+_current: ContextVar[Truncation | None] = ContextVar("truncation", default=None)
+
+
+@contextlib.contextmanager
+def truncating(enabled: bool = True) -> Iterator[Truncation]:
+    """Inside, on this thread, text methods and `dataset` cut a long text and do not refuse it.
+
+    A text loses its end, and a prompt its beginning. Of a pair, the longer text is cut first.
+    It yields an object whose `count` says how many were cut.
+    """
+    truncation = Truncation()
+    token = _current.set(truncation if enabled else None)
+    try:
+        yield truncation
+    finally:
+        _current.reset(token)
+
+
+def current_truncation() -> Truncation | None:
+    """That of the open `truncating`, if there is one."""
+    return _current.get()
