@@ -15,16 +15,16 @@ from keras_xformer.data.tables import read_table, texts_of
 _log = logging.getLogger(__name__)
 
 _LABEL = "label labels category categories class intent tags topic sentiment target gold_label"
-_TEXT = "text sentence utterance query review tweet message content comment question"
-_FIRST = "text1 text_a sentence1 sentence_a premise question1 first anchor query question"
-_SECOND = "text2 text_b sentence2 sentence_b hypothesis question2 second positive answer sentence"
-_SCORE = "score similarity similarity_score relatedness relatedness_score label"
+TEXT = "text sentence utterance query review tweet message content comment question"
+FIRST = "text1 text_a sentence1 sentence_a premise question1 first anchor query question"
+SECOND = "text2 text_b sentence2 sentence_b hypothesis question2 second positive answer sentence"
+SCORE = "score similarity similarity_score relatedness relatedness_score label"
 
 _CLASS_LAYOUTS = [
     ("text", "text_pair text2 text_b", _LABEL),
     ("text", _LABEL),
-    (_FIRST, _SECOND, _LABEL),
-    (_TEXT, _LABEL),
+    (FIRST, SECOND, _LABEL),
+    (TEXT, _LABEL),
 ]
 
 
@@ -128,26 +128,32 @@ def read_scored_pairs(
 
     The arguments are those of `read_classes`. A score may have a decimal comma.
     """
-    table = read_table(path, [(_FIRST, _SECOND, _SCORE), (_FIRST, _SECOND)], columns, encoding)
+    table = read_table(path, [(FIRST, SECOND, SCORE), (FIRST, SECOND)], columns, encoding)
     rows = list(table.rows)
     if len(rows[0][1]) == 2:
         for name, cells in table.unused.items():
-            if not (columns or name.endswith("id") or any(math.isnan(_number(x)) for x in cells)):
+            if not (columns or name.endswith("id") or any(math.isnan(as_number(x)) for x in cells)):
                 raise ValueError(
                     f"{path} has numbers under {name!r}, which may be scores. Name the two texts' "
                     "columns, and that one if they are, in `columns`."
                 )
         return ScoredPairs([*texts_of(rows, 0, path)], [*texts_of(rows, 1, path)], None)
-    scores = [_number(cells[2]) for _, cells in rows]
-    if not table.has_header and rows[1:] and math.isnan(scores[0]) and _are_names(rows[0][1]):
-        rows, scores = _below_guess(rows, path), scores[1:]
-    for score, (number, cells) in zip(scores, rows, strict=True):
-        if not math.isfinite(score):
-            raise ValueError(f"{path}, line {number}, has the score {cells[2]!r}, not a number.")
+    rows, scores = scored_rows(rows, table.has_header, path)
     return ScoredPairs([*texts_of(rows, 0, path)], [*texts_of(rows, 1, path)], scores)
 
 
-def _number(cell: Any) -> float:
+def scored_rows(rows: list[Row], has_header: bool, path: object) -> tuple[list[Row], list[float]]:
+    """The rows below any header of unknown names, and the number that each ends in."""
+    scores = [as_number(cells[-1]) for _, cells in rows]
+    if not has_header and rows[1:] and math.isnan(scores[0]) and _are_names(rows[0][1]):
+        rows, scores = _below_guess(rows, path), scores[1:]
+    for score, (number, cells) in zip(scores, rows, strict=True):
+        if not math.isfinite(score):
+            raise ValueError(f"{path}, line {number}, has the score {cells[-1]!r}, not a number.")
+    return rows, scores
+
+
+def as_number(cell: Any) -> float:
     try:
         return float(str(cell).replace(",", "."))
     except ValueError:

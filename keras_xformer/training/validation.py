@@ -32,7 +32,7 @@ def best_epoch(epochs: Epochs, monitor: str | None) -> int | None:
     if monitor and monitor not in names and any(name.startswith("val_") for name in names):
         raise ValueError(f"`monitor` is {monitor!r}, but the logs hold {', '.join(sorted(names))}.")
     name = monitor or next(filter(names.__contains__, _MEASURES), "")
-    sign = 1 if name.endswith(("loss", "perplexity", "error")) else -1
+    sign = 1 if name.endswith(("loss", "perplexity", "error", "mse", "mae")) else -1
     measured = (logs for logs in epochs if math.isfinite(logs.get(name, math.nan)))
     ranked = [(sign * logs[name], int(logs["epoch"])) for logs in measured]
     return min(ranked)[1] if ranked else None
