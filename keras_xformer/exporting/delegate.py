@@ -12,6 +12,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,8 @@ import keras
 
 from keras_xformer.backend.private import layers_of
 from keras_xformer.exporting.program import ExportError
+
+_WORKER = "from keras_xformer.exporting import delegate, export; delegate.work(export)"
 
 
 def export_on_tensorflow(
@@ -63,7 +66,7 @@ def export_on_tensorflow(
         }
         environment = {"KERAS_BACKEND": "tensorflow", "PYTHONPATH": os.pathsep.join(sys.path)}
         result = subprocess.run(
-            [sys.executable, "-m", __name__, json.dumps(job)],
+            [sys.executable, "-c", _WORKER, json.dumps(job)],
             env={**os.environ, **environment},
             capture_output=True,
             text=True,
@@ -73,9 +76,9 @@ def export_on_tensorflow(
         sys.stderr.write(result.stdout)
 
 
-def _work(job: dict[str, Any]) -> None:
-    from keras_xformer.exporting.pipeline import export
-
+def work(export: Callable[..., None]) -> None:
+    """What the second process does."""
+    job = json.loads(sys.argv[1])
     classes = {name: getattr(importlib.import_module(home), name) for home, name in job["classes"]}
     specs = [keras.InputSpec(**spec) for spec in job["specs"]]
     signature = keras.tree.map_structure(specs.__getitem__, job["order"]) if specs else None
@@ -86,7 +89,3 @@ def _work(job: dict[str, Any]) -> None:
     except (OSError, ValueError) as error:
         Path(job["failure"]).write_text(str(error))
         raise
-
-
-if __name__ == "__main__":
-    _work(json.loads(sys.argv[1]))

@@ -14,6 +14,7 @@ from tf2onnx import optimizer, tf_loader, tfonnx
 from keras_xformer import __version__
 from keras_xformer.exporting import onnx_graph
 from keras_xformer.exporting.onnx_graph import repairs
+from keras_xformer.exporting.onnx_graph.editing import inputs as inputs_of
 from keras_xformer.exporting.program import ExportError, Program
 from keras_xformer.exporting.saved_model import all_nodes, tensor_spec
 from keras_xformer.runtime.manifest import MANIFEST, write_manifest
@@ -120,11 +121,12 @@ def _note_shapes(graph: ir.Graph, converted: Any) -> None:
     for node in graph:
         for value in node.outputs:
             shape, dtype = converted.get_shape(value.name), converted.get_dtype(value.name)
+            if node.op_type == "Split" and len(shape or ()) != len(inputs_of(node)[0].shape or ()):
+                shape = None  # For an `unstack`, it has the shape after the squeeze that follows.
             if dtype and not value.is_graph_output():
                 value.dtype = ir.DataType(dtype)
-                value.shape = (
-                    None if shape is None else ir.Shape([x if x >= 0 else None for x in shape])
-                )
+                sizes = [size if size >= 0 else None for size in shape or ()]
+                value.shape = None if shape is None else ir.Shape(sizes)
         for name, body in converted.contained_graphs.get(node.name, {}).items():
             _note_shapes(node.attributes[name].as_graph(), body)
 

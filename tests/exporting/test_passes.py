@@ -136,3 +136,16 @@ def test_passes_leave_what_only_resembles_their_patterns(tmp_path):
     kx.export(model, tmp_path / "m.onnx")
     proto = onnx.load(tmp_path / "m.onnx")
     assert_close(run(proto, **{proto.graph.input[0].name: x})[0], expected)
+
+
+def test_a_model_that_unstacks_a_weight(tmp_path):
+    class Line(keras.Layer):
+        def build(self, shape):
+            self.terms = self.add_weight((2,), keras.initializers.Constant([2.0, 3.0]))
+
+        def call(self, x):
+            slope, offset = keras.ops.unstack(self.terms.value)
+            return slope * x + offset
+
+    kx.export(keras.Sequential([keras.Input((3,)), Line()]), tmp_path / "m.onnx")
+    assert_close(kx.load(tmp_path / "m.onnx").predict(normal(4, 3)), 2 * normal(4, 3) + 3)
