@@ -1,0 +1,62 @@
+"""Canaries: each fails first when Keras changes something that `backend/private.py` relies on."""
+
+import json
+import zipfile
+
+import keras
+import numpy as np
+import pytest
+from keras import ops
+from support import array
+
+import keras_xformer as kx
+from keras_xformer.backend import private
+
+
+def test_the_order_of_layers_which_stored_lora_adapters_index():
+    block = kx.EncoderBlock(2, 4, name="block")
+    block.build((None, None, 4))
+    names = [layer.name for layer in private.layers_of(block) if "dropout" not in layer.name]
+    assert (
+        names
+        == """
+        block self_attention output value key query self_attention_norm
+        feed_forward output intermediate feed_forward_norm
+    """.split()
+    )
+
+
+def test_the_states_of_dropout_are_found():
+    layer = keras.layers.Dropout(0.5, seed=7)
+    (state,) = private.seed_states(layer)
+    layer(np.ones(4, "float32"), training=True)
+    assert array(state).tolist() == [7, 1]
+
+
+def test_parts_are_marked_in_a_file_and_not_in_a_config(tmp_path):
+    block = kx.EncoderBlock(2, 4, positions=kx.RotaryPositions())
+    assert "shared_object_id" not in block.get_config()["positions"]
+    keras.Sequential([keras.Input((3, 4)), block]).save(tmp_path / "m.keras")
+    stored = json.loads(zipfile.ZipFile(tmp_path / "m.keras").read("config.json"))
+    assert "shared_object_id" in stored["config"]["layers"][1]["config"]["positions"]
+
+
+def test_keras_clips_through_the_hook():
+    seen = []
+
+    class Watched(private.AdamWWithClipHook):
+        def clip(self, gradients):
+            seen.extend(clipped := super().clip(gradients))
+            return clipped
+
+    Watched(global_clipnorm=1.0).apply([ops.array([3.0, 4.0])], [keras.Variable([0.0, 0.0])])
+    assert array(seen[0]) == pytest.approx([0.6, 0.8])
+
+
+@pytest.mark.skipif(keras.config.backend() != "tensorflow", reason="It asks TensorFlow.")
+def test_tracing_for_xla_is_noticed():
+    import tensorflow as tf
+
+    for compiled in (False, True):
+        traced = tf.function(lambda: tf.constant(private.under_xla()), jit_compile=compiled)
+        assert bool(traced()) == compiled
