@@ -17,6 +17,7 @@ nav:
       - generation.md
       - chat.md
       - embedding.md
+      - regression.md
   - How to:
       - own-networks.md
       - pretrained.md

@@ -26,6 +26,7 @@ SETS = {
     "stsb": ("embed", "train.csv", "test.csv"),
     "banking77.tuned": ("classify", "train.csv", "test.csv", "--from", MINILM, "--epochs", "5"),
     "uner_en_ewt.tuned": ("tag", "train.iob2", "test.iob2", "--from", DISTILROBERTA),
+    "stsb.tuned": ("regress", "train.csv", "test.csv", "--from", MINILM),
 }
 
 

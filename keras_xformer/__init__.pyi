@@ -25,6 +25,7 @@ from .layers.relative_positions import RotaryPositions as RotaryPositions
 from .loading import load as load
 from .models.classifier import Classifier as Classifier
 from .models.language_model import LanguageModel as LanguageModel
+from .models.regressor import Regressor as Regressor
 from .models.sentence_encoder import SentenceEncoder as SentenceEncoder
 from .models.tagger import Tagger as Tagger
 from .models.translator import Translator as Translator
@@ -52,6 +53,6 @@ __version__: str
 __all__: list[str]
 
 # What `load` and `from_pretrained` return. The file decides the task, so all methods are offered.
-class _AnyModel(Translator, Tagger, Classifier, LanguageModel, SentenceEncoder):  # type: ignore[misc]
+class _AnyModel(Translator, Tagger, Classifier, LanguageModel, SentenceEncoder, Regressor):  # type: ignore[misc]
     dataset: typing.Any
     score: typing.Any

@@ -1,0 +1,148 @@
+"""The regression task."""
+
+from collections.abc import Iterable
+from typing import Any, Unpack
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_xformer.backend import Tensor, register
+from keras_xformer.lazy_numpy import Floats
+from keras_xformer.models.encoder_task import EncoderTask
+from keras_xformer.models.presets import TaskArguments
+from keras_xformer.tasks.regress import RegressionMethods, checked_values
+from keras_xformer.tasks.text_or_pair import Text, has_blank_side
+from keras_xformer.text.inputs import aligned
+from keras_xformer.text.tokenizer import Tokenizer
+from keras_xformer.training.datasets import Batches
+
+
+class ValueBatches(Batches):
+    """With what a `Regressor` learns from its examples before the first step."""
+
+    values: Floats
+    has_pairs: bool
+
+
+@register
+class StandardizedError(keras.losses.MeanSquaredError):
+    """A `Regressor` gives this loss its values in standard deviations, so any unit trains alike."""
+
+
+@register
+class Regressor(EncoderTask, RegressionMethods):
+    """Learns a number for a text or a pair of texts. Called on ids, it gives `(batch, 1)` values.
+
+    Args:
+        tokenizer: One trained with `lowercase=True` usually does best.
+        preset: `"tiny"` (the default), `"base"` or `"big"`.
+        standardize: Whether the head's output is scaled by the standard deviation of the values
+            of the first `fit`, and shifted by their mean. A checkpoint's own head is not.
+        pairs: Whether the command line reads two texts from each line. `fit` sets it from its
+            dataset. While it is None, a line with a tab is a pair.
+        pooling: How the vectors of the real tokens become one: `"mean"`, `"max"` or `"first"`.
+        hidden_activation: That of a square layer, `hidden`, before the head. By default none.
+        **arguments: See `TaskArguments`. A `network` maps ids to a vector for each token.
+            `max_length` is 1,024 by default.
+    """
+
+    _model_settings = ("standardize", "pooling", "hidden_activation")
+
+    def __init__(
+        self,
+        tokenizer: Tokenizer,
+        preset: str | None = None,
+        *,
+        standardize: bool = True,
+        pairs: bool | None = None,
+        pooling: str = "mean",
+        hidden_activation: str | None = None,
+        **arguments: Unpack[TaskArguments],
+    ) -> None:
+        super().__init__(tokenizer, preset, **arguments)
+        self.standardize = standardize
+        self.pairs: Any = pairs
+        self._add_text_head(1, pooling, hidden_activation)
+        if standardize:  # The mean and the standard deviation, which is 0 until they are set.
+            self.moments = self.add_weight(
+                (2,), "zeros", "float32", trainable=False, autocast=False, name="moments"
+            )
+        self.build()
+
+    def _mean_and_deviation(self) -> tuple[Tensor, Tensor]:
+        if not self.standardize:
+            return 0.0, 1.0
+        mean, deviation = ops.unstack(ops.convert_to_tensor(self.moments))
+        return mean, ops.where(deviation > 0, deviation, 1.0)
+
+    def _compute(self, ids: Tensor, training: bool | None) -> Tensor:
+        mean, deviation = self._mean_and_deviation()
+        return mean + deviation * ops.cast(self._text_head(ids, training), "float32")
+
+    def infer(self, ids: Tensor, options: None = None) -> dict[str, Tensor]:
+        return {"values": ops.squeeze(super().infer(ids)["values"], 1)}
+
+    def _default_loss(self) -> keras.Loss:
+        return StandardizedError("mean_with_sample_weight", dtype="float32")
+
+    def _default_metrics(self) -> list[Any]:
+        return [keras.metrics.RootMeanSquaredError("rmse", dtype="float32")]
+
+    def compute_loss(
+        self,
+        x: Any = None,
+        y: Tensor = None,
+        y_pred: Tensor = None,
+        sample_weight: Tensor | None = None,
+        training: bool = True,
+    ) -> Tensor:
+        if isinstance(self.loss, StandardizedError):
+            _, deviation = self._mean_and_deviation()
+            y, y_pred = ops.cast(y, "float32") / deviation, y_pred / deviation
+        return super().compute_loss(x, y, y_pred, sample_weight, training)
+
+    def fit(self, x: Any = None, y: Any = None, *args: Any, **kwargs: Any) -> Any:
+        """Keras's `fit`. The first one takes the mean and the standard deviation of its values.
+
+        It cannot see those of a `tf.data` pipeline or a generator, and then takes 0 and 1.
+        """
+        if isinstance(x, ValueBatches):
+            self.pairs = x.has_pairs
+        if self.standardize and ops.convert_to_numpy(self.moments)[1] == 0:
+            values = x.values if isinstance(x, ValueBatches) else y
+            if values is None:
+                self.moments.assign([0.0, 1.0])
+            else:
+                values = checked_values(np.ravel(values).tolist()).astype(float)
+                self.moments.assign([values.mean(), values.std() or 1.0])
+        return super().fit(x, y, *args, **kwargs)
+
+    def dataset(
+        self,
+        texts: Iterable[Text],
+        values: Iterable[float],
+        batch_size: int | None = None,
+        *,
+        batch_tokens: int | None = None,
+        seed: int | None = None,
+    ) -> Batches:
+        """Batches of `(ids, values)`.
+
+        Args:
+            texts: Strings, or pairs of strings. Those with a blank side are left out, and counted.
+            values: Each one's number, in any unit.
+            batch_size: Texts in a batch: 64, or 32 from a checkpoint. Above 64 tokens, longer
+                texts come in smaller batches.
+            batch_tokens: In place of `batch_size`: the most tokens on a side, padding included.
+            seed: For the shuffling. By default it follows `keras.utils.set_random_seed`.
+        """
+        texts, values = aligned(texts=texts, values=values)
+        numbers, rows = checked_values(values), self._encode_texts(texts)
+        kept = [not has_blank_side(text) for text in texts]
+        examples = [(rows[i], numbers[i]) if kept[i] else None for i in range(len(rows))]
+        size = self._batch_size(batch_size, batch_tokens)
+        batches = ValueBatches(examples, size, seed, [self.tokenizer.filler_id])
+        batches.values = numbers[kept]
+        batches.has_pairs = any(not isinstance(text, str) and len(text) > 1 for text in texts)
+        return batches
