@@ -1,0 +1,116 @@
+"""The rules of docs/architecture.md that `lint-imports` cannot check, and what users' tools see."""
+
+import ast
+import graphlib
+import logging
+import pickle
+import re
+from pathlib import Path
+
+import pytest
+from support import ROOT, TESTS, run
+
+import keras_xformer as kx
+from keras_xformer.tasks import TASKS
+
+PACKAGE = Path(kx.__file__).parent
+SOURCES = {
+    ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(
+        ".__init__"
+    ): path.read_text(encoding="utf-8")
+    for path in PACKAGE.rglob("*.py")
+}
+
+
+def imports(source):
+    """Of our own modules, at any depth, so the lazy ones too."""
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names if alias.name in SOURCES)
+        elif isinstance(node, ast.ImportFrom) and node.module in SOURCES:
+            names = (f"{node.module}.{alias.name}" for alias in node.names)
+            yield from (name if name in SOURCES else node.module for name in names)
+
+
+def test_the_only_import_circle_is_the_way_up_from_task():
+    graph = {name: set(imports(source)) for name, source in SOURCES.items()}
+    with pytest.raises(graphlib.CycleError):
+        graphlib.TopologicalSorter(graph).prepare()
+    graph["keras_xformer.models.task"] -= {"keras_xformer.exporting", "keras_xformer.pretrained"}
+    graphlib.TopologicalSorter(graph).prepare()
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_no_other_file_tests_for_a_task(task):
+    module, name = TASKS[task].model_class.split(".")
+    own = {f"keras_xformer.tasks.{task}", f"keras_xformer.models.{module}"}
+    marks = re.compile(rf"'{task}'|\b(Exported)?{name}\b")
+    for home, source in SOURCES.items():
+        if home not in own:
+            assert not own & {*imports(source)}, home
+            for node in ast.walk(ast.parse(source)):
+                is_check = isinstance(node, ast.Call) and ast.unparse(node.func) in (
+                    "isinstance",
+                    "issubclass",
+                    "hasattr",
+                )
+                if is_check or isinstance(node, ast.Compare):
+                    assert not marks.search(ast.unparse(node)), (home, node.lineno)
+
+
+def test_an_error_about_a_text_carries_its_index():
+    model = kx.load(TESTS / "golden/1/translator.onnx")
+    with pytest.raises(kx.InputError, match=r"^Text 3 has") as caught:
+        model.translate(["red", "cat", "dog " * 2000])
+    error = pickle.loads(pickle.dumps(caught.value))
+    assert (error.index, str(error)) == (2, str(caught.value))
+    with pytest.raises(TypeError, match="Text 2 must be a string"):
+        model.translate(["red", None])
+
+
+def test_notices_go_to_standard_error_through_the_logger(tmp_path, capsys):
+    (path := tmp_path / "a.csv").write_text("one,two,three\nred,cat,1\nbig,dog,2")
+    kx.read_scored_pairs(path)
+    assert capsys.readouterr().err.startswith(f"Line 1 of {path} is taken for a header")
+    logger = logging.getLogger("keras_xformer")
+    logger.setLevel(logging.ERROR)
+    try:
+        kx.read_scored_pairs(path)
+    finally:
+        logger.setLevel(logging.INFO)
+    assert capsys.readouterr().err == ""
+
+
+PROGRAM = """
+from collections.abc import Iterator
+from typing import assert_type
+import numpy as np
+from numpy.typing import NDArray
+import keras_xformer as kx
+
+def use(translator: kx.Translator, assistant: kx.LanguageModel, texts: list[str], on: bool) -> None:
+    assert_type(translator.translate(texts), list[str])
+    assert_type(translator.translate(texts, num_beams=4, batch_size=8), list[str])
+    assert_type(translator.translate(texts, return_scores=True), list[kx.Translation])
+    assert_type(assistant.generate(texts, stop="."), list[str])
+    assert_type(assistant.generate(texts, return_scores=True), list[kx.Continuation])
+    assert_type(assistant.generate("Once", stream=True), Iterator[str])
+    assert_type(assistant.chat("Hello", temperature=0.5), str)
+    assert_type(assistant.chat([{"role": "user", "content": "Hi"}], stream=True), Iterator[str])
+    assert_type(kx.load("m.onnx").translate(texts), list[str])
+    assert_type(kx.load("m.onnx").estimate(texts), NDArray[np.float32])
+    assert_type(kx.from_pretrained("name").chat("Hello", stream=True), Iterator[str])
+    assert_type(kx.Tagger.from_pretrained("name").tag(texts), list[list[kx.Entity]])
+    translator.translate(texts, num_return_sequences=2)[0].append("")
+    translator.translate(texts, return_scores=on)
+    assistant.chat("Hello", stream=on)
+    kx.load("m.keras").fit(kx.load("m.keras").dataset(texts, [1.5]))
+    translator.translate(texts, num_beam=4)  # type: ignore[call-overload]
+"""
+
+
+@pytest.mark.slow
+def test_the_types_that_mypy_infers(tmp_path):
+    (tmp_path / "program.py").write_text(PROGRAM)
+    result = run("-m", "mypy", "--cache-dir", tmp_path, tmp_path / "program.py", cwd=ROOT)
+    assert result.returncode == 0, result.stdout
