@@ -1,5 +1,9 @@
+import gc
 import os
 import sys
+from contextlib import nullcontext
+from pathlib import Path
+from unittest import mock
 
 import pytest
 from hypothesis import settings
@@ -7,13 +11,59 @@ from hypothesis import settings
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
+# Each worker has one core, on which more threads only wait for each other. Subprocesses inherit it.
+for name in ("OMP_NUM_THREADS", "TF_NUM_INTEROP_THREADS", "TF_NUM_INTRAOP_THREADS"):
+    os.environ.setdefault(name, "1")
+
+# The frameworks hold millions of objects, which the collector would walk over every few seconds.
+gc.set_threshold(50_000, 20, 20)
+
 if os.environ.get("KERAS_BACKEND", "tensorflow") != "tensorflow":
     sys.modules["tensorflow"] = None  # The other backends must work with TensorFlow absent.
 
 
+# Workers take whole files in this order, and then the rest, so that they end together.
+LONGEST = [
+    "backends/test_jax.py",
+    "backends/test_torch.py",
+    "test_docs.py",
+    "test_examples.py",
+    "exporting/test_translator_exports.py",
+    "cli/test_commands.py",
+    "exporting/test_task_exports.py",
+    "pretrained/test_writers.py",
+    "runs/test_resuming.py",
+    "runs/test_devices.py",
+    "test_golden.py",
+    "cli/test_tasks.py",
+    "models/test_readers.py",
+    "models/test_translator.py",
+    "models/test_language_model.py",
+    "layers/test_traps.py",
+    "layers/test_contract.py",
+    "training/test_fit.py",
+    "runs/test_runs.py",
+]
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    ranks = {Path(__file__).parent / name: rank for rank, name in enumerate(LONGEST)}
+    items.sort(key=lambda item: ranks.get(item.path, len(ranks)))
+
+
+def pytest_collection_finish():
+    gc.freeze()
+
+
 @pytest.fixture(autouse=True)
 def _seeded():
-    if "keras" in sys.modules:
+    if "keras" not in sys.modules:
+        return
+    # Keras draws nothing from TensorFlow's own seed but the order of arrays in `fit`. Setting it
+    # drops every kernel and optimised graph, which each test would then make again.
+    tensorflow = sys.modules.get("tensorflow")
+    with mock.patch.object(tensorflow.random, "set_seed") if tensorflow else nullcontext():
         sys.modules["keras"].utils.set_random_seed(0)
 
 

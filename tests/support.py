@@ -1,6 +1,8 @@
 """What many tests share."""
 
+import contextlib
 import functools
+import io
 import json
 import os
 import random
@@ -8,11 +10,14 @@ import re
 import subprocess
 import sys
 import textwrap
+import warnings
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
 import keras_xformer as kx
+from keras_xformer.cli import main
 
 TESTS = Path(__file__).parent
 ROOT = TESTS.parent
@@ -81,6 +86,36 @@ def run(*command, cwd=None, stdin=None, **environment):
     )
 
 
+def command(*arguments, cwd=".", stdin=""):
+    """Run `keras-xformer` in this process, where Keras is loaded. It returns what `run` does.
+
+    What native code writes is not seen, so a test of the command's silence needs `spawned`.
+    """
+    given = io.BytesIO(stdin if isinstance(stdin, bytes) else stdin.encode())
+    buffers = {"stdin": io.BufferedReader(given), "stdout": io.BytesIO(), "stderr": io.BytesIO()}
+    streams = {k: io.TextIOWrapper(x, "utf-8", write_through=True) for k, x in buffers.items()}
+    status = 0
+    with (
+        contextlib.chdir(cwd),
+        mock.patch.dict(os.environ),
+        mock.patch.multiple(sys, **streams),
+        warnings.catch_warnings(),
+    ):
+        warnings.simplefilter("ignore", DeprecationWarning)  # As Python does outside pytest.
+        warnings.showwarning = lambda message, *_: print(message, file=sys.stderr)
+        try:
+            main([*map(str, arguments)])
+        except SystemExit as error:
+            status = error.code
+    written = (buffers[name].getvalue().decode() for name in ("stdout", "stderr"))
+    return subprocess.CompletedProcess(arguments, status, *written)
+
+
+def spawned(*arguments, **options):
+    """Run `keras-xformer` in a new process. Loading Keras there takes seconds."""
+    return run("-m", "keras_xformer", *arguments, **options)
+
+
 def run_code(code, *arguments, **options):
     result = run("-c", textwrap.dedent(code), *arguments, **options)
     assert result.returncode == 0, result.stderr[-4000:]
@@ -123,8 +158,9 @@ def task_files(folder, count):
 def run_portable_tests(backend):
     """Run the tests of the pure Keras code again, on another backend."""
     folders = [f"tests/{name}" for name in ("layers", "decoding", "training", "models")]
-    environment = {"JAX_DISABLE_MOST_OPTIMIZATIONS": "1", "OMP_NUM_THREADS": "1"}  # For speed.
+    environment = {"JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}  # For speed.
     options = ["-q", "-p", "no:cacheprovider", "--ignore", "tests/training/test_datasets.py"]
+    options += ["-m", "not hub"]  # The slow ones too.
     result = run("-m", "pytest", *options, *folders, cwd=ROOT, KERAS_BACKEND=backend, **environment)
     assert result.returncode == 0, result.stdout[-6000:]
 

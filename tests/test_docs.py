@@ -16,7 +16,7 @@ from support import ROOT, TESTS, task_files, word_pairs
 
 from keras_xformer.cli import main
 
-pytestmark = pytest.mark.filterwarnings("ignore:Limiting|Your input ran out")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:Limiting|Your input ran out")]
 
 STAND_INS = {
     "google-t5/t5-small": "t5",

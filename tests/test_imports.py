@@ -6,6 +6,7 @@ from support import run_code
 import keras_xformer as kx
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("imports", "backend"),
     [

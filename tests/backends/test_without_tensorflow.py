@@ -1,5 +1,6 @@
 """The command line finds JAX by itself where TensorFlow is absent."""
 
+import pytest
 from support import run
 
 import keras_xformer as kx
@@ -13,6 +14,7 @@ main(sys.argv[1:])
 """
 
 
+@pytest.mark.slow
 def test_train_predict_and_export(tmp_path):
     def command(line, **options):
         quick = {"JAX_DISABLE_MOST_OPTIMIZATIONS": "1", "KERAS_HOME": str(tmp_path)}

@@ -2,25 +2,25 @@
 
 import json
 import re
+import shutil
 
 import pytest
 import sacrebleu
-from support import run, run_code, word_pairs
+from marks import slow
+from support import TESTS, command, run_code, spawned, word_pairs
 
 from keras_xformer.cli import main
 
 SOURCES, TARGETS = word_pairs(20, seed=1)
 
 
-def command(line, cwd, stdin=None):
-    result = run("-m", "keras_xformer", *line.split(), cwd=cwd, stdin=stdin)
+def succeed(runner, line, cwd, stdin=""):
+    result = runner(*line.split(), cwd=cwd, stdin=stdin)
     assert result.returncode == 0, result.stderr
     return result
 
 
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("cli")
+def with_data(folder):
     sources, targets = word_pairs(1024)
     files = {
         "train.en": [*sources, ""],
@@ -32,15 +32,39 @@ def folder(tmp_path_factory):
     }
     for name, lines in files.items():
         (folder / name).write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
-    result = command(
+    return folder
+
+
+@pytest.fixture(scope="module", params=[command, slow(spawned)])
+def runner(request):
+    """Only a process of its own shows that TensorFlow's logs are kept off the terminal."""
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def folder(runner, tmp_path_factory):
+    folder = with_data(tmp_path_factory.mktemp("cli"))
+    result = succeed(
+        runner,
         "train translate --source train.en --target train.de --output m.keras --num-layers 1 "
         "--width 32 --dropout 0 --batch-size 32 --learning-rate 0.01 "
         "--validation-source test.en --validation-target test.de",
         folder,
     )
     (folder / "log").write_text(result.stdout + result.stderr)
-    assert command("export m.keras m.onnx", folder).stderr.count("\n") == 1
-    for name in ("m.keras", "m.onnx"):
+    if runner is spawned:
+        assert succeed(runner, "export m.keras m.onnx", folder).stderr.count("\n") == 1
+    else:  # It has learned the same words.
+        shutil.copy(TESTS / "golden/1/translator.onnx", folder / "m.onnx")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def pitfalls(tmp_path_factory):
+    folder = with_data(tmp_path_factory.mktemp("pitfalls"))
+    for suffix in ("keras", "onnx"):
+        name = f"m.{suffix}"
+        shutil.copy(TESTS / f"golden/2/translator.{suffix}", folder / name)
         (folder / f"cut.{name}").write_bytes((folder / name).read_bytes()[:5000])
     (folder / "binary").write_bytes(bytes(range(256)))
     return folder
@@ -56,26 +80,27 @@ def test_training_reports_progress_and_nothing_else(folder):
     assert re.fullmatch(r"Saved m.keras, with logs in m.run. Epoch \d+ was the best.", saved)
 
 
-def test_predict_writes_a_line_for_each_line(folder):
-    result = command("predict m.keras --input test.en --num-beams 1", folder)
+def test_predict_writes_a_line_for_each_line(runner, folder):
+    result = succeed(runner, "predict m.keras --input test.en --num-beams 1", folder)
     assert (result.stdout.splitlines(), result.stderr) == (TARGETS, "")
-    result = command("predict m.onnx --json", folder, stdin="green\u2028cat\r\n\nbig")
+    result = succeed(runner, "predict m.onnx --json", folder, stdin="green\u2028cat\r\n\nbig")
     lines = [json.loads(line) for line in result.stdout.splitlines()]
     assert [line["text"] for line in lines] == ["grün Katze", "", "groß"]
     assert -1 < lines[0]["score"] < 0
 
 
-def test_evaluate_equals_sacrebleu(folder):
+def test_evaluate_equals_sacrebleu(runner, folder):
     references = [["ein Hund", *TARGETS[1:]]]
-    assert json.loads(command("evaluate m.onnx --data test.tsv --json", folder).stdout) == {
+    result = succeed(runner, "evaluate m.onnx --data test.tsv --json", folder)
+    assert json.loads(result.stdout) == {
         "bleu": sacrebleu.corpus_bleu(TARGETS, references).score,
         "chrf": sacrebleu.corpus_chrf(TARGETS, references).score,
     }
 
 
-def test_training_goes_on_from_a_model(folder):
+def test_training_goes_on_from_a_model(runner, folder):
     line = "train translate --data test.tsv --from m.keras --epochs 1 --output new/m.keras"
-    assert float(re.search(r"accuracy ([\d.]+)", command(line, folder).stderr)[1]) > 0.8
+    assert float(re.search(r"accuracy ([\d.]+)", succeed(runner, line, folder).stderr)[1]) > 0.8
     assert (folder / "new/m.keras").exists()
 
 
@@ -111,11 +136,11 @@ TRAIN = "train translate --output m.keras"
         ("export m.keras .", "is not a SavedModel"),
     ],
 )
-def test_a_mistake_is_one_line_and_changes_no_file(folder, monkeypatch, capsys, line, message):
+def test_a_mistake_is_one_line_and_changes_no_file(pitfalls, monkeypatch, capsys, line, message):
     def contents():
-        return {path: path.is_file() and path.read_bytes() for path in folder.iterdir()}
+        return {path: path.is_file() and path.read_bytes() for path in pitfalls.iterdir()}
 
-    monkeypatch.chdir(folder)
+    monkeypatch.chdir(pitfalls)
     before = contents()
     with pytest.raises(SystemExit) as exit_info:
         main(line.split())
@@ -126,9 +151,9 @@ def test_a_mistake_is_one_line_and_changes_no_file(folder, monkeypatch, capsys, 
     assert contents() == before
 
 
-def test_an_error_after_tensorflow_has_loaded_is_one_line(folder):
+def test_an_error_after_tensorflow_has_loaded_is_one_line(runner, pitfalls):
     line = f"{TRAIN} --data test.tsv --max-length 2"
-    result = run("-m", "keras_xformer", *line.split(), cwd=folder)
+    result = runner(*line.split(), cwd=pitfalls)
     assert result.returncode == 1
     assert re.fullmatch(r"Error: Source \d+ has \d tokens.*\n", result.stderr)
 
@@ -145,7 +170,7 @@ def test_help_imports_nothing_heavy():
 
 @pytest.mark.slow  # `.ci/run` checks the demo's accuracy on a plain install.
 def test_the_demo(tmp_path):
-    *shown, _, accuracy = command("demo", tmp_path).stdout.splitlines()
+    *shown, _, accuracy = succeed(spawned, "demo", tmp_path).stdout.splitlines()
     assert all(re.search(r"->  \d{4}-\d\d-\d\d", line) for line in shown)
     assert float(re.fullmatch(r"Accuracy on 500 held-out dates: (.*)%", accuracy)[1]) >= 95
     assert not list(tmp_path.iterdir())

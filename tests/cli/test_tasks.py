@@ -30,6 +30,7 @@ def trained(command, task, data, options=""):
     return json.loads(line)
 
 
+@pytest.mark.slow
 def test_tag(command):
     scores = trained(command, "tag", "entities.jsonl", "--dropout 0")
     assert scores["f1"] == scores["precision"] == scores["recall"] == 1
@@ -69,6 +70,7 @@ def test_classify(command, capfd):
         assert message in capfd.readouterr().err
 
 
+@pytest.mark.slow
 def test_classify_with_several_labels(command):
     assert trained(command, "classify", "topics.tsv", "--multi-label --epochs 8")["accuracy"] == 1
     lines = command("predict m.onnx", ["red cat", "house"])
@@ -87,6 +89,7 @@ def test_generate(command):
     )
 
 
+@pytest.mark.slow
 def test_embed(command):
     assert trained(command, "embed", "scored.csv")["spearman"] > 0.7
     vector = [float(x) for x in command("predict m.onnx", ["cat"])[0].split()]

@@ -3,6 +3,7 @@
 import json
 import re
 
+import pytest
 import tensorflow as tf
 from support import ROOT, randomize, small_translator
 
@@ -20,6 +21,7 @@ def answer(saved, request):
     return {name: value.numpy().tolist() for name, value in signature(**feeds).items()}
 
 
+@pytest.mark.slow
 def test_the_requests(tmp_path):
     model = randomize(small_translator(max_length=30))
     model.export(tmp_path / "1", format="tf_saved_model")

@@ -23,7 +23,10 @@ import keras_xformer as kx
 from keras_xformer.runtime.manifest import FORMAT_VERSION, MANIFEST
 from keras_xformer.tasks.search_options import MAX_BEAMS
 
-pytestmark = pytest.mark.skipif(not shutil.which("node"), reason="needs node on the PATH")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not shutil.which("node"), reason="needs node on the PATH"),
+]
 
 NODE = ["node", "--liftoff-only"]  # Optimizing the WebAssembly takes longer than these runs do.
 GOLDEN = TESTS / "golden"

@@ -33,6 +33,7 @@ def every_option():
     ]
 
 
+@pytest.mark.slow
 def test_keras_own_onnx_export_runs_at_other_shapes(tmp_path):
     model = randomize(keras.Sequential([keras.Input((None,), dtype="int64"), *every_option()]))
     model(np.ones((4, 5), "int64"))
@@ -59,6 +60,7 @@ def test_a_sequential_model_gets_integer_ids_and_a_dynamic_length(tmp_path, form
         exported.predict([[1.5]])
 
 
+@pytest.mark.slow
 @each_form
 def test_a_subclassed_model_gets_a_length_for_each_input(tmp_path, form):
     model = PlainNetwork(10)
@@ -105,6 +107,7 @@ def test_a_mask_input_and_few_positions_leave_the_length_dynamic(tmp_path):
     assert_close(outputs, model({"token-ids": ids, "mask": ids > 0}))
 
 
+@pytest.mark.slow
 def test_a_presets_network_exports_alone(tmp_path):
     network = kx.EncoderDecoder(10, 1, 8, 2, 8)
     kx.export(network, tmp_path / "m.onnx")
@@ -112,6 +115,7 @@ def test_a_presets_network_exports_alone(tmp_path):
     assert_close(kx.load(tmp_path / "m.onnx").predict(pair), network(pair))
 
 
+@pytest.mark.slow
 def test_every_activation_exports(tmp_path):
     x = keras.Input((None, 4))
     blocks = {name: kx.EncoderBlock(1, 6, activation=name) for name in ACTIVATIONS}

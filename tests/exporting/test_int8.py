@@ -7,7 +7,7 @@ import onnx
 import onnx_ir as ir
 import onnxruntime
 import pytest
-from support import normal, run, tokenizer, word_pairs
+from support import command, normal, tokenizer, word_pairs
 
 import keras_xformer as kx
 from keras_xformer.exporting.onnx_graph.quantization import quantize
@@ -92,6 +92,7 @@ def test_a_weight_that_is_used_both_ways_round():
     assert error(run(x)[0], x @ weight @ weight.T) < 0.06
 
 
+@pytest.mark.slow
 def test_the_command_writes_a_smaller_translator_that_agrees(tmp_path):
     sizes = {"num_layers": 1, "width": 128, "intermediate_dim": 1024, "dropout": 0.0}
     model = kx.Translator(tokenizer(), **sizes)
@@ -100,7 +101,7 @@ def test_the_command_writes_a_smaller_translator_that_agrees(tmp_path):
     model.save(tmp_path / "m.keras")
     (tmp_path / "sample.txt").write_text("\n\n".join(SOURCES[:40]))
     options = ["--quantize", "int8", "--sample", "sample.txt"]
-    result = run("-m", "keras_xformer", "export", "m.keras", "m.onnx", *options, cwd=tmp_path)
+    result = command("export", "m.keras", "m.onnx", *options, cwd=tmp_path)
     assert result.returncode == 0, result.stderr
     assert sorted(path.name for path in tmp_path.iterdir()) == ["m.keras", "m.onnx", "sample.txt"]
 

@@ -19,12 +19,16 @@ from keras_xformer.networks.shapes import AssembledEncoderDecoder, StackInput
 from keras_xformer.tasks.search_options import SearchOptions
 
 
-def run(proto, **feeds):
+def opened(proto):
     """With onnxruntime's own passes off, so that the graph runs as it is written."""
     settings = onnxruntime.SessionOptions()
     settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     settings.log_severity_level = 3
-    return onnxruntime.InferenceSession(proto.SerializeToString(), settings).run(None, feeds)
+    return onnxruntime.InferenceSession(proto.SerializeToString(), settings)
+
+
+def run(proto, **feeds):
+    return opened(proto).run(None, feeds)
 
 
 def body_of(proto):
@@ -60,22 +64,31 @@ def stages(tmp_path_factory):
     return found
 
 
-@pytest.mark.parametrize("index", range(len(SPEEDUPS)), ids=[one.__name__ for one in SPEEDUPS])
-def test_a_pass_keeps_the_outputs(stages, index):
-    before, after = stages[index : index + 2]
-    assert before != after
+@pytest.fixture(scope="module")
+def outputs(stages):
+    """Those of each stage, for each of three searches."""
     ids = np.array([[5, 6, 7, 8, 9, 2], [2, 0, 0, 0, 0, 0], [11, 4, 2, 0, 0, 0]])
+    searches = []
     for changes in ({}, {"num_beams": 3}, {"do_sample": 1, "no_repeat_ngram_size": 2}):
         options = SearchOptions(max_new_tokens=7, seed=1, **changes)._asdict()
         feeds = {
             k: np.array(v, "int64" if type(v) is int else "float32") for k, v in options.items()
         }
-        feeds |= {"input_ids": ids, "attention_mask": np.sign(ids)}
-        (sequences, scores), expected = run(after, **feeds), run(before, **feeds)
+        searches.append(feeds | {"input_ids": ids, "attention_mask": np.sign(ids)})
+    return [[session.run(None, feeds) for feeds in searches] for session in map(opened, stages)]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("index", range(len(SPEEDUPS)), ids=[one.__name__ for one in SPEEDUPS])
+def test_a_pass_keeps_the_outputs(stages, outputs, index):
+    before, after = stages[index : index + 2]
+    assert before != after
+    for expected, (sequences, scores) in zip(*outputs[index : index + 2], strict=True):
         assert sequences.tolist() == expected[0].tolist()
         assert_close(scores, expected[1])
 
 
+@pytest.mark.slow
 def test_what_is_left(stages):
     first, last = body_of(stages[0]), body_of(stages[-1])
     outer = Counter(node.op_type for node in stages[-1].graph.node)

@@ -5,6 +5,8 @@ import pytest
 
 import keras_xformer as kx
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def tokenizer():

@@ -48,7 +48,6 @@ def folder(tmp_path_factory):
     model = kx.load(made / "m.keras")
     model.export(made / "m.onnx", format="onnx")
     model.export(made / "m", format="tf_saved_model")
-    model.export(made / "ids", include_tokenizer=False)
     (made / "text").unlink()
     return made.rename(made.with_name("moved é"))
 
@@ -58,9 +57,14 @@ def model(folder):
     return kx.load(folder / "m.keras")
 
 
+@pytest.fixture(scope="module")
+def exports(folder):
+    return {form: kx.load(folder / form) for form in FORMS}
+
+
 @pytest.mark.parametrize("form", FORMS)
-def test_exports_translate_as_the_model_does(folder, model, form):
-    exported = kx.load(folder / form)
+def test_exports_translate_as_the_model_does(exports, model, form):
+    exported = exports[form]
     for options in OPTIONS:
         assert exported.translate(TEXTS, **options) == model.translate(TEXTS, **options)
     assert exported.translate(TEXTS, batch_size=1) == model.translate(TEXTS)
@@ -131,13 +135,14 @@ def test_our_loader_runs_the_onnx_file_without_keras(folder, model):
     assert run_code(code, folder / "m.onnx").splitlines() == model.translate(["red cat"])
 
 
+@pytest.mark.slow
 def test_the_saved_model_takes_raw_strings_without_us(folder, model):
     result = run(ROOT / "export/saved_model_client.py", folder / "m", *TEXTS)
     assert result.stdout.splitlines() == model.translate(TEXTS), result.stderr
 
 
-def test_the_saved_model_interface(folder, model):
-    saved = kx.load(folder / "m").engine.saved_model
+def test_the_saved_model_interface(exports, model):
+    saved = exports["m"].engine.saved_model
     assert set(saved.signatures) == {"serving_default", "with_options", "from_ids"}
     default = saved.signatures["serving_default"]
     assert [*default.structured_input_signature[1]] == [*default.structured_outputs] == ["text"]
@@ -154,7 +159,10 @@ def test_the_saved_model_interface(folder, model):
         saved.serve(["cat " * 2000])
 
 
-def test_plain_tensorflow_loads_a_saved_model_without_the_tokenizer(folder, model):
+@pytest.mark.slow
+def test_plain_tensorflow_loads_a_saved_model_without_the_tokenizer(tmp_path, model):
+    model.export(tmp_path / "made", include_tokenizer=False)
+    moved = (tmp_path / "made").rename(tmp_path / "moved é")
     code = """
         import sys
         sys.modules["tensorflow_text"] = sys.modules["keras_xformer"] = None
@@ -164,19 +172,22 @@ def test_plain_tensorflow_loads_a_saved_model_without_the_tokenizer(folder, mode
         print(serve(input_ids=ids, attention_mask=tf.ones_like(ids))["sequences"].numpy().tolist())
     """
     expected = model.translate_ids([[300, 301, 2]])[0].tolist()
-    assert json.loads(run_code(code, folder / "ids")) == expected
+    assert json.loads(run_code(code, moved)) == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", FORMS)
 def test_a_plain_network_exports(tmp_path, form):
     network = PlainNetwork(len(small_tokenizer()))
     model = randomize(kx.Translator(small_tokenizer(), network=network))
     model.export(tmp_path / form)
+    exported = kx.load(tmp_path / form)
     for beams in (1, 3):
         expected = model.translate(TEXTS[:7], num_beams=beams)
-        assert kx.load(tmp_path / form).translate(TEXTS[:7], num_beams=beams) == expected
+        assert exported.translate(TEXTS[:7], num_beams=beams) == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "form"), [("mixed_bfloat16", "m.onnx"), ("bfloat16", "m"), ("float16", "m.onnx")]
 )
@@ -192,6 +203,7 @@ def test_half_precision_exports_in_float32(tmp_path, name, form):
         assert_close(ours, expected)
 
 
+@pytest.mark.slow
 def test_large_weights_go_to_external_data(tmp_path, model, monkeypatch):
     monkeypatch.setattr(onnx_file, "MAX_EMBEDDED_BYTES", 1000)
     model.export(tmp_path / "a/m.onnx")
@@ -201,6 +213,7 @@ def test_large_weights_go_to_external_data(tmp_path, model, monkeypatch):
     assert kx.load(moved / "m.onnx").translate(TEXTS) == model.translate(TEXTS)
 
 
+@pytest.mark.slow
 def test_a_wrong_conversion_is_caught_and_replaces_nothing(tmp_path, folder, model, monkeypatch):
     def sabotage(graph):
         next(node for node in graph.graph.all_nodes() if node.op_type == "Relu").op_type = "Tanh"
@@ -212,6 +225,7 @@ def test_a_wrong_conversion_is_caught_and_replaces_nothing(tmp_path, folder, mod
     assert [p.read_bytes() for p in tmp_path.iterdir()] == [(folder / "m.onnx").read_bytes()]
 
 
+@pytest.mark.slow
 def test_another_backend_exports_through_tensorflow(tmp_path):
     code = """
         import keras_xformer as kx

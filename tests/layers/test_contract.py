@@ -1,5 +1,6 @@
 """The one contract that every layer keeps."""
 
+import itertools
 import json
 
 import keras
@@ -77,8 +78,10 @@ def test_fit_moves_every_weight(case):
     model = randomize(around(CASES[case](), case))
     before = model.get_weights()
     model.compile(keras.optimizers.SGD(0.05), "mse")
-    targets = np.ones((3, 5, 6), "float32")
-    losses = model.fit(IDS, targets, epochs=20, verbose=0).history["loss"]
+    # Unlike arrays, a generator needs no new iterator for each epoch.
+    batches = ((IDS, np.ones((3, 5, 6), "float32")) for _ in itertools.count())
+    history = model.fit(batches, epochs=20, steps_per_epoch=1, shuffle=False, verbose=0).history
+    losses = history["loss"]
     assert np.mean(losses[-3:]) < np.mean(losses[:3])
     for weight, old in zip(model.weights, before, strict=True):
         # Softmax cancels a bias on the keys.
@@ -97,6 +100,7 @@ def test_mixed_precision(case, name, policy):
     assert_close(keras.ops.cast(outputs, "float32"), expected, 0.02 if "bf" not in name else 0.2)
 
 
+@pytest.mark.slow
 def test_save_and_load_in_a_new_process(tmp_path):
     np.save(tmp_path / "ids.npy", IDS)
     expected = {}

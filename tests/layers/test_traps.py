@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import reference
 from keras import ops
+from marks import slow
 from support import array, assert_close, normal, randomize
 
 import keras_xformer as kx
@@ -39,7 +40,7 @@ def translator():
 
 
 @pytest.mark.parametrize("compiled", [False, True])
-@pytest.mark.parametrize(("width", "heads"), [(12, 3), (15, 5), (7, 1)])
+@pytest.mark.parametrize(("width", "heads"), [(12, 3), slow(15, 5), slow(7, 1)])
 def test_padding_changes_nothing(compiled, width, heads):
     def run(model, x):
         return array(model.predict_on_batch(x) if compiled else model(x))
@@ -103,7 +104,7 @@ def test_half_precision_keeps_ids_positions_and_the_tied_output(name, policy):
     assert_close(positions[0], reference.sinusoids(3000, 4), 2**-8)
 
 
-@pytest.mark.parametrize("jit_compile", [False, "auto", True])
+@pytest.mark.parametrize("jit_compile", [False, "auto", slow(True)])
 def test_a_position_past_the_table_is_an_error(jit_compile):
     if jit_compile is True and keras.config.backend() == "torch":
         pytest.skip("torch.compile needs a C++ compiler")

@@ -5,6 +5,7 @@ import math
 
 import numpy as np
 import pytest
+from marks import slow
 from networks import Lookup, PlainDecoder, WithoutCache
 from scipy import stats
 from support import array, randomize
@@ -122,7 +123,7 @@ def greedy(model, ids, count):
     return ids[-count:]
 
 
-@pytest.mark.parametrize("own", [False, True])
+@pytest.mark.parametrize("own", [False, slow(True)])
 def test_long_and_mixed_prompts_equal_a_plain_loop(own):
     sizes = {"num_layers": 2, "width": 8, "intermediate_dim": 8, "max_length": 8}
     model = kx.LanguageModel(
@@ -139,6 +140,7 @@ def test_long_and_mixed_prompts_equal_a_plain_loop(own):
         assert beams[0] == plain.generate_ids(prompts[:1], num_beams=3, **lengths)[0][0].tolist()
 
 
+@pytest.mark.slow
 def test_it_learns_saves_and_keeps_line_ends(tmp_path):
     text = "the cat\ngot fat\n\n" * 40
     tokenizer = kx.Tokenizer.train([text], characters=True)

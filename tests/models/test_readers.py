@@ -1,5 +1,6 @@
 """The classifier, the sentence encoder and the tagger."""
 
+import keras
 import numpy as np
 import pytest
 from networks import Lookup, PlainEncoder
@@ -27,6 +28,7 @@ def reloaded(model, folder):
     return kx.load(folder / "m.keras")
 
 
+@pytest.mark.slow
 def test_a_classifier_of_pairs_tells_the_two_texts_apart(tmp_path):
     def labelled(texts):
         pairs = list(zip(texts, texts[::-1], strict=True))
@@ -84,6 +86,7 @@ def test_plain_pairs_learn_to_find_their_partners(tmp_path):
     assert [{*TEST[i].split()} for i in nearest] == [{*text.split()} for text in TEST]
 
 
+@pytest.mark.slow
 def test_scored_pairs_learn_their_scores_and_spearman_equals_scipys():
     def scored(texts):
         pairs = zip(texts, texts[::-1], strict=True)
@@ -99,6 +102,7 @@ def test_scored_pairs_learn_their_scores_and_spearman_equals_scipys():
 
 @pytest.fixture(scope="module")
 def tagger(tmp_path_factory):
+    keras.utils.set_random_seed(0)
     model = kx.Tagger(kx.Tokenizer.train(TRAIN, 600), ["ANIMAL", "PLACE"], max_length=16, **SMALL)
     fitted(model, TRAIN, [*map(entities, TRAIN)], epochs=10)
     return reloaded(model, tmp_path_factory.mktemp("tagger"))

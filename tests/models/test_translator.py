@@ -70,6 +70,7 @@ def test_scores_are_the_networks_own(trained):
     assert trained.translate(["red house"], **options) == [[*map(tokenizer().decode, sequences)]]
 
 
+@pytest.mark.slow
 def test_the_cached_search_equals_rerunning_the_prefix():
     cached = randomize(small_translator(num_layers=2))
     plain = kx.Translator(tokenizer(), network=WithoutCache(cached.network))
@@ -91,6 +92,7 @@ def test_twelve_tokens_give_the_same_logits_however_they_are_fed():
             assert_close(logits, whole[:, start:stop])
 
 
+@pytest.mark.slow
 def test_save_and_load_in_a_new_process(trained, tmp_path):
     trained.save(tmp_path / "m.keras")
     code = """
@@ -140,6 +142,7 @@ def test_a_newer_format_is_refused(trained, tmp_path):
         kx.load(tmp_path / "new.keras")
 
 
+@pytest.mark.slow
 def test_a_plain_network_trains_searches_and_loads(tmp_path):
     model = kx.Translator(tokenizer(), network=PlainNetwork(len(tokenizer())))
     assert model.max_length == 24

@@ -7,7 +7,7 @@ import onnx
 import pytest
 import torch
 from checkpoints import TEMPLATE, checkpoint, edited_copy
-from support import run
+from support import command
 
 import keras_xformer as kx
 from keras_xformer.text.chat import ChatFormat
@@ -129,6 +129,7 @@ def test_conversation_files(tmp_path):
         kx.read_conversations(path)
 
 
+@pytest.mark.slow
 def test_lora_teaches_an_assistant_that_chats_from_its_onnx_file(tmp_path):
     """The last reply depends on the first turn, so the command must keep the history."""
     chats = [
@@ -139,15 +140,15 @@ def test_lora_teaches_an_assistant_that_chats_from_its_onnx_file(tmp_path):
     data.write_text("\n".join(json.dumps({"messages": x}) for x in chats * 100))
     folder = checkpoint("llama")[0]
     options = ["--from", folder, "--lora-rank", 8, "--learning-rate", 0.02, "--epochs", 6]
-    for command in (
+    for arguments in (
         ["train", "generate", "--data", data, "--output", taught, *options],
         ["export", taught, exported],
     ):
-        result = run("-m", "keras_xformer", *command)
+        result = command(*arguments)
         assert result.returncode == 0, result.stderr
 
     turns = "red cat\nand\n\nsmall\n/clear\nbig dog\nand\nsmall\n/exit\nred\n"
-    result = run("-m", "keras_xformer", "chat", exported, stdin=turns)
+    result = command("chat", exported, stdin=turns)
     assert result.stdout.splitlines() == [m["content"] for chat in chats for m in chat[1::2]]
 
     stored = [x for x in onnx.load(exported).graph.initializer if len(x.dims) == 2]
@@ -155,15 +156,16 @@ def test_lora_teaches_an_assistant_that_chats_from_its_onnx_file(tmp_path):
     assert sorted(tuple(x.dims) for x in stored) == sorted(tuple(x.shape) for x in plain)
     expected = kx.load(taught).score(chats)["loss"]
     assert kx.load(exported).score(chats)["loss"] == pytest.approx(expected, abs=1e-4)
-    result = run("-m", "keras_xformer", "evaluate", exported, "--data", data, "--json")
+    result = command("evaluate", exported, "--data", data, "--json")
     assert json.loads(result.stdout)["loss"] == pytest.approx(expected, abs=1e-4)
 
-    result = run("-m", "keras_xformer", "chat", exported, stdin="red cat\n" * 12 + "dog " * 200)
+    result = command("chat", exported, stdin="red cat\n" * 12 + "dog " * 200)
     assert len(result.stdout.splitlines()) >= 12
     assert "oldest turns are forgotten" in result.stderr
     assert (result.returncode, "32 are kept for its reply" in result.stderr) == (0, True)
 
 
+@pytest.mark.slow
 def test_an_assistant_streams_from_a_saved_model(assistant, tmp_path):
     assistant.export(tmp_path / "saved")
     options = {"max_new_tokens": 12, "temperature": 2.0, "seed": 3}

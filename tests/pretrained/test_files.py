@@ -13,7 +13,8 @@ import torch
 from checkpoints import TEXTS, checkpoint, edited_copy, unigram_model
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import assert_close, run, run_code
+from marks import slow
+from support import assert_close, run_code, spawned
 
 import keras_xformer as kx
 
@@ -151,7 +152,7 @@ def test_vocabulary_files_without_a_tokenizer_json(tmp_path, kind):
     assert (again.encode_batch(texts), again.pad_id) == (expected, tokenizer.pad_token_id)
 
 
-@pytest.mark.parametrize("kind", ["bert", "distilbert", "t5"])
+@pytest.mark.parametrize("kind", [slow("bert"), slow("distilbert"), "t5"])
 def test_the_graph_tokenizer_equals_the_checkpoints(kind):
     import tensorflow as tf
 
@@ -241,6 +242,7 @@ def closed_port():
         return f"http://127.0.0.1:{unused.getsockname()[1]}"
 
 
+@pytest.mark.slow
 def test_a_download_needs_no_torch_and_then_no_network(hub):
     server, environment = hub
     code = """
@@ -268,7 +270,7 @@ def test_a_download_needs_no_torch_and_then_no_network(hub):
 )
 def test_the_hub_fails_in_one_line(hub, name, online, message):
     environment = hub[1] | ({} if online else {"HF_ENDPOINT": closed_port()})
-    result = run("-m", "keras_xformer", "predict", name, stdin="a\n", **environment)
+    result = spawned("predict", name, stdin="a\n", **environment)
     assert (result.returncode, result.stdout) == (1, "")
     (line,) = result.stderr.splitlines()
     assert message in line

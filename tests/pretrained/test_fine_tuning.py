@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 from checkpoints import checkpoint
-from support import array, assert_close, entities, run, task_files, word_pairs
+from support import array, assert_close, command, entities, task_files, word_pairs
 
 import keras_xformer as kx
 
@@ -74,6 +74,7 @@ def test_a_translators_frozen_encoder_leaves_the_decoder():
         kx.from_pretrained(checkpoint("gpt2")[0]).freeze_encoder()
 
 
+@pytest.mark.slow
 def test_lora_goes_on_after_loading_as_if_it_had_not_stopped(tmp_path):
     folder = checkpoint("t5", dropout_rate=0.0)[0]
     model, ids = kx.from_pretrained(folder), [np.array([[5, 6, 1]]), np.array([[0, 7]])]
@@ -98,17 +99,18 @@ def test_lora_goes_on_after_loading_as_if_it_had_not_stopped(tmp_path):
     assert not any(moved(base, before))
 
 
+@pytest.mark.slow
 def test_the_command_fine_tunes_and_uses_a_folder(tmp_path):
     data, output = task_files(tmp_path, 200) / "classes.csv", tmp_path / "m.keras"
     options = ["--data", data, "--from", checkpoint("distilbert")[0], "--output", output]
-    result = run("-m", "keras_xformer", "train", "classify", *options, "--epochs", 30)
+    result = command("train", "classify", *options, "--epochs", 30)
     assert result.returncode == 0, result.stderr
     assert "Newly initialised" in result.stderr
     assert kx.load(output).score(SOURCES, LABELS)["accuracy"] == 1
 
     folder = checkpoint("t5")[0]
     options = ["--prefix", "red ", "--max-new-tokens", 4, "--json"]
-    result = run("-m", "keras_xformer", "predict", folder, *options, stdin="cat\n")
+    result = command("predict", folder, *options, stdin="cat\n")
     (expected,) = kx.from_pretrained(folder).translate(
         ["red cat"], max_new_tokens=4, return_scores=True
     )

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from checkpoints import TEXTS, checkpoint, edited_copy, pipeline_entities
+from marks import slow_except
 from support import array, assert_close
 
 import keras_xformer as kx
@@ -24,7 +25,7 @@ def reloaded_and_exported(model, folder):
     return kx.load(folder / "m.keras"), kx.load(folder / "m.onnx")
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", slow_except(["bert"], KINDS))
 def test_classifiers(kind, tmp_path, capsys):
     folder, theirs, tokenizer = checkpoint(kind, "ForSequenceClassification", **labelled("abc"))
     model = kx.from_pretrained(folder)
@@ -52,6 +53,7 @@ def test_one_label_is_a_sigmoid():
     assert found == ("fit", pytest.approx(expected, abs=1e-5))
 
 
+@pytest.mark.slow
 def test_a_tagger_finds_the_entities_of_the_pipeline(tmp_path):
     import tensorflow as tf
 
@@ -118,6 +120,7 @@ def with_modules(folder, destination, pooling, *kinds):
     return destination
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("pooling", "more", "expect"),
     [
@@ -153,6 +156,7 @@ def test_other_modules_are_named(tmp_path, pooling, more, named):
         kx.from_pretrained(with_modules(checkpoint("bert")[0], tmp_path, pooling, *more))
 
 
+@pytest.mark.slow
 def test_byte_level_gives_a_saved_model_of_ids_and_says_so(tmp_path, capsys):
     model = kx.from_pretrained(checkpoint("roberta")[0])
     model.export(tmp_path / "saved")

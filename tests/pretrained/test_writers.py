@@ -78,18 +78,20 @@ def test_logits_whole_padded_and_cached(case):
             assert_close(logits[:, -1] if translating else logits, expected[:, stop - 1], 1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES)
 def test_search_in_keras_reloaded_and_as_onnx(case, tmp_path):
     folder, theirs, tokenizer = CASES[case]()
     kx.from_pretrained(folder).save(tmp_path / "m.keras")
     model = kx.load(tmp_path / "m.keras")
     model.export(tmp_path / "m.onnx")
+    exported = kx.load(tmp_path / "m.onnx")
     trials = [{"num_beams": 1}, {"num_beams": 4, "repetition_penalty": 1.3}, {}]
     for options in trials:
         options = options if case == "bart" else options | {"max_new_tokens": 9}
         expected = generated(theirs, tokenizer, TEXTS, **options)
         texts = tokenizer.batch_decode(expected, skip_special_tokens=True)
-        for form in (model, kx.load(tmp_path / "m.onnx")):
+        for form in (model, exported):
             found, _ = getattr(form, f"{form.task}_ids")(tokenizer(TEXTS).input_ids, **options)
             assert found.tolist() == padded(expected, form.tokenizer.filler_id).tolist()
             assert getattr(form, form.task)([*TEXTS, " "], **options) == [*texts, ""]
@@ -140,6 +142,7 @@ def test_a_language_model_scores_and_learns_id_zero():
     )
 
 
+@pytest.mark.slow
 def test_a_saved_model_takes_raw_strings_with_the_prefix(tmp_path):
     import tensorflow as tf
 
@@ -159,6 +162,7 @@ def test_marian_reads_a_language_code_and_spells_foreign_words():
     assert kx.from_pretrained(folder).tokenizer.encode(text) == tokenizer(text).input_ids
 
 
+@pytest.mark.slow
 def test_attention_is_shown_with_readable_tokens():
     maps = kx.attention_maps(kx.from_pretrained(CASES["bart"]()[0]), "red cat")
     assert "".join(maps["cross"].keys) == "<s>red cat</s>"

@@ -9,6 +9,8 @@ from support import run, run_code, word_pairs
 
 import keras_xformer as kx
 
+pytestmark = pytest.mark.slow
+
 # An odd batch size, unequal padding, and a last batch of one row.
 TRAIN = (
     "train translate --data ../pairs.tsv --validation ../pairs.tsv --epochs 2 --num-layers 1 "

@@ -4,9 +4,11 @@ import signal
 
 import numpy as np
 import pytest
-from support import run, word_pairs
+from support import run, spawned, word_pairs
 
 import keras_xformer as kx
+
+pytestmark = pytest.mark.slow
 
 TRAIN = (
     "train translate --data pairs.tsv --validation pairs.tsv --epochs 3 --average 2 --num-layers 1 "
@@ -42,7 +44,7 @@ main(sys.argv[4:])
 """
 
 
-@pytest.mark.parametrize("backend", ["tensorflow", pytest.param("jax", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("backend", ["tensorflow", "jax"])
 def test_a_stopped_run_ends_as_the_whole_one(tmp_path, backend):
     pairs = zip(*word_pairs(40), strict=True)
     (tmp_path / "pairs.tsv").write_text("\n".join(map("\t".join, pairs)), encoding="utf-8")
@@ -68,5 +70,5 @@ def test_a_stopped_run_ends_as_the_whole_one(tmp_path, backend):
     np.testing.assert_equal(found.get_weights(), expected.get_weights())
     names = sorted(path.name for path in (tmp_path / "m.run").iterdir())
     assert names == ["best.keras", "curves.png", "finished", "history.csv", "tensorboard"]
-    again = run("-m", "keras_xformer", *TRAIN, "--output", "m.keras", "--resume", **options)
+    again = spawned(*TRAIN, "--output", "m.keras", "--resume", **options)
     assert "finished already" in again.stderr

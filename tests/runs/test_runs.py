@@ -58,6 +58,7 @@ def test_patience_stops_and_averages_the_epochs_up_to_the_best(tmp_path):
         fit(again, kx.TrainingRun(tmp_path, resume=True))
 
 
+@pytest.mark.slow
 def test_the_logs_hold_the_tasks_own_metric(tmp_path):
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -73,6 +74,7 @@ def test_the_logs_hold_the_tasks_own_metric(tmp_path):
     assert (tmp_path / "curves.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.slow
 def test_a_saved_model_goes_on_as_if_it_had_not_stopped(tmp_path):
     def halfway(epoch, logs):
         if epoch == 1:
@@ -84,6 +86,7 @@ def test_a_saved_model_goes_on_as_if_it_had_not_stopped(tmp_path):
     np.testing.assert_equal(resumed.get_weights(), whole.get_weights())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("precision", ["bfloat16", "float16"])
 def test_the_command_keeps_other_files_and_saves_float32(tmp_path, monkeypatch, capsys, precision):
     def train(more=""):

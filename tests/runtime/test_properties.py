@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from marks import slow
 from support import TESTS, WORDS, run_code, word_pairs
 
 import keras_xformer as kx
@@ -32,7 +33,7 @@ def answers(model, texts, **options):
     return [([x[:-1] for x in row], [x.score for x in row]) for row in rows]
 
 
-@pytest.mark.parametrize("suffix", ["onnx", "keras"])
+@pytest.mark.parametrize("suffix", ["onnx", slow("keras")])
 @pytest.mark.parametrize("name", NAMES)
 @settings(max_examples=20)
 @given(texts=st.lists(TEXTS, min_size=2, max_size=5))
@@ -61,6 +62,7 @@ def test_eight_threads_get_the_serial_results(name):
     assert found == [answers(model, texts) for texts in jobs]
 
 
+@pytest.mark.slow
 def test_ten_thousand_calls_do_not_grow_memory():
     pytest.importorskip("resource")
     code = """

@@ -83,6 +83,7 @@ def test_a_fault_far_into_a_stream_gives_its_number():
         model.dataset(iter(good), itertools.repeat("cat", 9000))
 
 
+@pytest.mark.slow
 def test_a_dataset_does_not_keep_its_examples():
     model = small_translator()
     tracemalloc.start()
@@ -100,6 +101,7 @@ def test_a_text_file_gives_the_windows_of_its_text(tmp_path):
     np.testing.assert_equal(*(epoch(model.dataset(x, steps=3, seed=1)) for x in documents))
 
 
+@pytest.mark.slow
 def test_accumulated_batches_make_the_update_of_one():
     results = []
     x = np.random.default_rng(0).integers(4, len(tokenizer()), (8, 5))

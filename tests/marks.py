@@ -1,0 +1,14 @@
+"""Putting some of a test's cases behind `-m slow`."""
+
+import pytest
+
+
+def slow(*values):
+    """A case of a parametrised test that only `-m slow` runs."""
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
+def slow_except(quick, cases):
+    """The cases of a sweep, of which the usual run has only those in `quick`."""
+    assert set(quick) <= set(cases)
+    return [case if case in quick else slow(case) for case in cases]
