@@ -53,6 +53,7 @@ def folder(tmp_path, monkeypatch):
         shutil.copy("classes.csv", name)
     for name in ("pairs.csv", "held-out.csv"):
         shutil.copy("scored.csv", name)
+    Path("ratings.csv").write_text("\n".join(f"{x},{len(x)}" for x in sources))
     for suffix in ("keras", "onnx"):
         shutil.copy(TESTS / f"golden/1/translator.{suffix}", f"en-de.{suffix}")
     shutil.copytree(ROOT / "export", "export", ignore=shutil.ignore_patterns("node_modules"))
@@ -82,18 +83,21 @@ def run_line(line, monkeypatch):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_page(page, monkeypatch):
+def test_page(page, monkeypatch, capsys):
     text = page.read_text(encoding="utf-8")
     for link in re.findall(r"\]\((?!https?:)([^)#]+)", text):
         assert (page.parent / link).exists(), link
-    blocks, names = re.findall(r"```(python|sh)\n(.*?)```", text, re.DOTALL), {"__name__": "page"}
+    blocks = re.findall(r"```(python|sh)\n(.*?)```(?:\n\n```text\n(.*?)```)?", text, re.DOTALL)
+    names = {"__name__": "page"}
     for name, family in STAND_INS.items():
-        if any(name in code for _, code in blocks):  # A folder of that name goes before the Hub.
+        if any(name in code for _, code, _ in blocks):  # A folder of that name goes before the Hub.
             from checkpoints import checkpoint
 
             shutil.copytree(checkpoint(family)[0], name)
-    for language, code in blocks:
+    for language, code, printed in blocks:
         if language == "python":
+            capsys.readouterr()
             exec(code, names)
+            assert not printed or capsys.readouterr().out == printed
         for line in code.splitlines() * (language == "sh"):
             run_line(line, monkeypatch)
