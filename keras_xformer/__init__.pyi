@@ -1,5 +1,6 @@
 import typing
 
+from .attention.maps import AttentionMap as AttentionMap
 from .attention.maps import attention_maps as attention_maps
 from .backend.devices import distributed as distributed
 from .data.conversations import read_conversations as read_conversations

@@ -58,6 +58,24 @@ def test_no_other_file_tests_for_a_task(task):
                     assert not marks.search(ast.unparse(node)), (home, node.lineno)
 
 
+def test_public_names_are_in_their_folders_too():
+    from keras_xformer.attention import AttentionMap
+    from keras_xformer.layers import EncoderBlock
+    from keras_xformer.models import EncoderDecoder, Translator
+    from keras_xformer.training import TrainingRun
+
+    for found in (AttentionMap, EncoderBlock, EncoderDecoder, Translator, TrainingRun):
+        assert found is getattr(kx, found.__name__)
+
+
+def test_a_presets_subclass_sees_its_sizes_in_build():
+    class Own(kx.EncoderOnly):
+        def build(self, input_shape=None):
+            self.extra = self.add_weight((self.width,), name="extra")
+
+    assert [weight.name for weight in Own(9, 1, 4, 2, 4).weights[:2]] == ["second_text", "extra"]
+
+
 def test_an_error_about_a_text_carries_its_index():
     model = kx.load(TESTS / "golden/1/translator.onnx")
     with pytest.raises(kx.InputError, match=r"^Text 3 has") as caught:

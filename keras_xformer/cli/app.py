@@ -9,14 +9,13 @@ from typing import NoReturn
 import click
 
 from keras_xformer import __version__
-from keras_xformer.cli.attention import attention
 from keras_xformer.cli.chat import chat
 from keras_xformer.cli.demo import demo
 from keras_xformer.cli.evaluate import evaluate
-from keras_xformer.cli.export import export
 from keras_xformer.cli.flags import with_flags
 from keras_xformer.cli.predict import predict
 from keras_xformer.cli.train import train
+from keras_xformer.cli.writing import attention, export
 
 _DEBUG = "KERAS_XFORMER_DEBUG"
 

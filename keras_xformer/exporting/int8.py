@@ -39,7 +39,9 @@ What a wonderful surprise!
 
 def usable_samples(samples: Sequence[Any]) -> list[Any]:
     """The first texts that are not blank."""
-    texts = [x for x in samples if not (isinstance(x, str) and is_blank(x))][:MAX_SAMPLES]
+    texts = [x for x in samples if not all(map(is_blank, [x] if isinstance(x, str) else x))][
+        :MAX_SAMPLES
+    ]
     if not texts:
         raise ValueError("The `sample` holds no text.")
     return texts

@@ -11,7 +11,7 @@ import tensorflow as tf
 from keras_xformer.backend import Tensor
 from keras_xformer.exporting.program import ExportError, Input, Program, compare
 from keras_xformer.models.task import Task
-from keras_xformer.runtime.engines import IDS_SIGNATURE
+from keras_xformer.runtime.exported import IDS_SIGNATURE
 from keras_xformer.runtime.manifest import ASSETS_FOLDER, MANIFEST, TOKENIZER, write_manifest
 from keras_xformer.tasks import TASKS
 from keras_xformer.tasks.spec import Tensors
@@ -132,10 +132,8 @@ def verify_text(exported: Any) -> None:
         exported.max_input_length,
     )
     texts = [text for text in _TRIAL_TEXTS if len(exported.tokenizer.encode(text)) <= limit]
-    serve, options = saved.serve, {}
-    if "with_options" in saved.signatures:
-        serve, options = saved.with_options, {"max_new_tokens": 6, "do_sample": 0}
-    served = serve(tf.constant(texts), **options)
+    options = spec.signature_options
+    served = (saved.with_options if options else saved.serve)(tf.constant(texts), **options)
     results = getattr(exported, spec.main_method)(texts, **options)
     for name, wanted in spec.as_served(results).items():
         got = served[name].numpy()

@@ -25,7 +25,6 @@ def describe_task(model: Task) -> Program:
     """The program, from `input_ids` and `attention_mask`."""
     defaults = model._export_options()
     empty_cache = model._first_cache()
-    carries = empty_cache is not None
 
     def infer(inputs: dict[str, Tensor]) -> dict[str, Tensor]:
         # A lookup fails on an id past the end, but would count a negative one from the end.
@@ -38,12 +37,13 @@ def describe_task(model: Task) -> Program:
             name: ops.cast(inputs[name], "int32" if isinstance(default, int) else "float32")
             for name, default in defaults.items()
         }
-        outputs = model.infer(ids, SearchOptions(**chosen), *([inputs["cache"]] if carries else []))
+        cache = [] if empty_cache is None else [inputs["cache"]]
+        outputs = model.infer(ids, SearchOptions(**chosen), *cache)
         return outputs | {"sequences": ops.cast(outputs["sequences"], "int64")}
 
     def verify(exported: Any) -> None:
         (_verify_search if defaults else _verify_outputs)(model, exported)
-        if carries:
+        if empty_cache is not None:
             _verify_cache(exported)
         if exported.manifest.get("takes_text"):
             verify_text(exported)

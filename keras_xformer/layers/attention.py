@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
+import keras
 from keras import ops
 
 from keras_xformer.backend import IMPOSSIBLE, Tensor, kernels
@@ -130,11 +131,25 @@ def merge_masks(*masks: Tensor | None, pairs: Tensor | None = None) -> Tensor | 
     return functools.reduce(ops.logical_and, expanded) if expanded else None
 
 
-class KeyValues(NamedTuple):
-    """Two tensors of shape `(batch, key_heads, length, head_dim)`. As a cache, it grows.
+def keras_mask(x: Tensor) -> Tensor | None:
+    """The padding mask that Keras has attached to `x`, for methods other than `call`."""
+    found = []
 
-    A cache is a value: passed in, and returned.
-    """
+    # Keras hands a mask to `call` and has no other public way to read it.
+    class MaskProbe(keras.layers.Layer):
+        def build(self, input_shape: object) -> None:
+            self.supports_masking = True
+
+        def call(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor:
+            found.append(mask)
+            return inputs
+
+    MaskProbe(name="mask_probe")(x)
+    return found[-1]
+
+
+class KeyValues(NamedTuple):
+    """Two tensors, `(batch, key_heads, length, head_dim)`. As a cache, it is a value that grows."""
 
     keys: Tensor
     values: Tensor

@@ -8,12 +8,12 @@ import keras
 from keras import ops
 
 from keras_xformer.backend import Shape, Tensor, register
-from keras_xformer.layers.attention import KeyValues
-from keras_xformer.layers.base import SequenceLayer, build_once, check_parts, check_rates, width_of
+from keras_xformer.layers.attention import KeyValues, keras_mask, merge_masks
+from keras_xformer.layers.base import SequenceLayer, build_once, check_parts, check_rates
 from keras_xformer.layers.feed_forward import Activation, FeedForward
 from keras_xformer.layers.multi_head import CrossAttention, MultiHeadSelfAttention
 from keras_xformer.layers.norm_and_dropout import Dropout, LayerNorm
-from keras_xformer.layers.recording import attention_weights
+from keras_xformer.layers.recording import recording
 from keras_xformer.layers.relative_positions import RelativePositions
 
 
@@ -91,6 +91,15 @@ class _Block(SequenceLayer):
             return x + dropout(sublayer(norm(x), training=training))
         return norm(x + dropout(sublayer(x, training=training)))
 
+    def _attend_again(self, x: Tensor, mask: Tensor | None, pairs: Tensor | None) -> Tensor:
+        """The first sublayer, for `attention_weights`, which must not enter a subclass's `call`."""
+        mask = merge_masks(keras_mask(x), mask, pairs=pairs)
+
+        def attend(x: Tensor, training: bool) -> Tensor:
+            return self.self_attention.run(x, mask)[0]
+
+        return self._residual(x, attend, self.self_attention_norm, training=False)
+
     def _attention_arguments(self, name: str) -> dict[str, Any]:
         return {
             "num_heads": self.num_heads,
@@ -103,7 +112,7 @@ class _Block(SequenceLayer):
         }
 
     def _check_attention(self, attention: Any, positions: RelativePositions | None) -> None:
-        """No argument of the block may be ignored because its attention was given."""
+        """The block's own arguments for an attention must not be ignored in silence."""
         check_parts(MultiHeadSelfAttention, attention=attention)
         if self._is_causal and not attention.use_causal_mask:
             raise ValueError("A decoder block's `attention` needs `use_causal_mask=True`.")
@@ -123,7 +132,6 @@ class _Block(SequenceLayer):
         return LayerNorm(epsilon=self.layer_norm_epsilon, center=self.use_bias, **own)
 
     def build(self, input_shape: Shape) -> None:
-        width_of(input_shape)
         build_once(self.self_attention, input_shape)
         self.self_attention_norm.build(input_shape)
         build_once(self.feed_forward, input_shape)
@@ -176,8 +184,8 @@ class EncoderBlock(_Block):
         training: bool | None = None,
     ) -> Tensor:
         """Run the block. The masks are those of `MultiHeadSelfAttention.call`."""
-        masks = {"mask": mask, "inputs_mask": inputs_mask, "attention_mask": attention_mask}
-        self_attention = partial(self.self_attention, **masks)
+        mask = merge_masks(mask, inputs_mask, pairs=attention_mask)
+        self_attention = partial(self.self_attention, mask=mask)
 
         x = self._residual(inputs, self_attention, self.self_attention_norm, training)
         return self._residual(x, self.feed_forward, self.feed_forward_norm, training)
@@ -186,8 +194,10 @@ class EncoderBlock(_Block):
         self, inputs: Tensor, *, mask: Tensor | None = None, attention_mask: Tensor | None = None
     ) -> Tensor:
         """The self-attention weights, `(batch, heads, length, length)`."""
-        weights = attention_weights(self, inputs, mask=mask, attention_mask=attention_mask)
-        return weights[self.self_attention]
+        build_once(self, inputs.shape)
+        with recording() as records:
+            self._attend_again(inputs, mask, attention_mask)
+        return records[0][1]
 
 
 @register
@@ -269,14 +279,12 @@ class DecoderBlock(_Block):
         masks are those of `MultiHeadSelfAttention.call`, and narrow the causal one.
         """
         self._check_context(context)
-        masks = {"mask": mask, "inputs_mask": inputs_mask, "attention_mask": attention_mask}
-        self_attention = partial(self.self_attention, **masks)
+        mask = merge_masks(mask, inputs_mask, pairs=attention_mask)
+        self_attention = partial(self.self_attention, mask=mask)
 
         x = self._residual(inputs, self_attention, self.self_attention_norm, training)
         if context is not None:
-            _check_rows(inputs, context)
-            memory = self.project_context(context)
-            cross_attention = partial(self.context_attention.attend_to, memory, context_mask)
+            cross_attention = self._attending_to(context, context_mask, x)
             x = self._residual(x, cross_attention, self.context_attention_norm, training)
         return self._residual(x, self.feed_forward, self.feed_forward_norm, training)
 
@@ -318,11 +326,17 @@ class DecoderBlock(_Block):
         attention_mask: Tensor | None = None,
     ) -> dict[str, Tensor]:
         """The weights, `(batch, heads, length, key_length)`, under `"self"` and `"cross"`."""
-        masks = {"mask": mask, "context_mask": context_mask, "attention_mask": attention_mask}
-        weights = attention_weights(self, inputs, context, **masks)
-        if context is None:
-            return {"self": weights[self.self_attention]}
-        return {"self": weights[self.self_attention], "cross": weights[self.context_attention]}
+        build_once(self, inputs.shape, None if context is None else context.shape)
+        self._check_context(context)
+        with recording() as records:
+            x = self._attend_again(inputs, mask, attention_mask)
+            if context is not None:
+                context_mask = merge_masks(keras_mask(context), context_mask)
+                attend = self._attending_to(context, context_mask, x)
+                self._residual(x, attend, self.context_attention_norm, training=False)
+        return {
+            name: weights for name, (_, weights) in zip(("self", "cross"), records, strict=False)
+        }
 
     def project_context(self, context: Tensor) -> KeyValues:
         """The context's keys and values, computed once for all calls of `step`."""
@@ -335,7 +349,7 @@ class DecoderBlock(_Block):
         if kind.call is not stock.call and kind.step is stock.step:
             raise TypeError(
                 f"`{kind.__name__}` changes `call` but not `step`, so a cached step would give "
-                "other results. Change `project` or `position_mask` instead, which both use."
+                "other results. Change `position_mask` or a projection instead, which both use."
             )
         cache: KeyValues = self.self_attention.empty_cache(batch_size, capacity)
         return cache
@@ -349,8 +363,8 @@ class DecoderBlock(_Block):
         if not self.cross_attention and context is not None:
             raise ValueError(f"'{self.name}' has `cross_attention=False`, but got a context.")
 
-
-def _check_rows(inputs: Tensor, context: Tensor) -> None:
-    rows, context_rows = inputs.shape[0], context.shape[0]
-    if isinstance(rows, int) and isinstance(context_rows, int) and rows != context_rows:
-        raise ValueError(f"`inputs` has {rows} rows, but `context` has {context_rows}.")
+    def _attending_to(self, context: Tensor, mask: Tensor | None, x: Tensor) -> Any:
+        rows, context_rows = x.shape[0], context.shape[0]
+        if isinstance(rows, int) and isinstance(context_rows, int) and rows != context_rows:
+            raise ValueError(f"`inputs` has {rows} rows, but `context` has {context_rows}.")
+        return partial(self.context_attention.attend_to, self.project_context(context), mask)

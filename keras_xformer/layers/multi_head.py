@@ -13,6 +13,7 @@ from keras_xformer.layers.attention import (
     attend,
     causal_mask,
     flash_attend,
+    keras_mask,
     merge_masks,
     write,
 )
@@ -26,7 +27,7 @@ from keras_xformer.layers.base import (
 )
 from keras_xformer.layers.norm_and_dropout import Dropout
 from keras_xformer.layers.projection import Projection, flatten_tokens, unflatten_tokens
-from keras_xformer.layers.recording import attention_weights, is_recording, record
+from keras_xformer.layers.recording import is_recording, record, recording
 from keras_xformer.layers.relative_positions import RelativePositions
 
 
@@ -93,10 +94,10 @@ class _MultiHead(SequenceLayer):
         shape = (batch, -1, tokens.shape[-1] // self._head_dim, self._head_dim)
         return ops.transpose(ops.reshape(tokens, shape), (0, 2, 1, 3))
 
-    def _queries(self, inputs: Tensor, memory: KeyValues) -> Tensor:
-        """`inputs` may have several neighbouring rows, such as beams, for each row of `memory`.
+    def project_queries(self, inputs: Tensor, memory: KeyValues) -> Tensor:
+        """The queries of `inputs`, `(batch, heads, length, head_dim)`, for the keys in `memory`.
 
-        They are read as one longer row, so the memory is never copied for them.
+        Neighbouring rows that share a row of `memory`, such as beams, become one longer row.
         """
         queries = self.query_dense(flatten_tokens(inputs))
         return self._split_heads(queries, ops.shape(memory.keys)[0])
@@ -175,7 +176,9 @@ class MultiHeadSelfAttention(_MultiHead):
         self, inputs: Tensor, *, mask: Tensor | None = None, attention_mask: Tensor | None = None
     ) -> Tensor:
         """The weights, `(batch, heads, length, length)`. Each row sums to 1."""
-        return attention_weights(self, inputs, mask=mask, attention_mask=attention_mask)[self]
+        build_once(self, inputs.shape)
+        with recording():
+            return self.run(inputs, merge_masks(keras_mask(inputs), mask, pairs=attention_mask))[1]
 
     def position_mask(
         self, length: int | Tensor, key_length: int | Tensor, position: int | Tensor
@@ -224,7 +227,7 @@ class MultiHeadSelfAttention(_MultiHead):
         The weights may be None unless a `recording` is open.
         """
         memory = self.project(inputs)
-        queries = self._queries(inputs, memory)
+        queries = self.project_queries(inputs, memory)
         if self.positions is not None:
             queries = self.positions.rotate(queries, position)
             memory = memory._replace(keys=self.positions.rotate(memory.keys, position))
@@ -262,7 +265,7 @@ class CrossAttention(_MultiHead):
         self, memory: KeyValues, mask: Tensor | None, inputs: Tensor, training: bool | None
     ) -> Tensor:
         """`mask`, `(batch, context_length)`, is false at the context's padding."""
-        queries, mask = self._queries(inputs, memory), merge_masks(mask)
+        queries, mask = self.project_queries(inputs, memory), merge_masks(mask)
         # Widening the memory for the kernel would cost a step on one token more than it saves.
         if inputs.shape[1] != 1 and self._can_flash(mask, training):
             outputs = self._join_heads(flash_attend(queries, *memory, mask, False))

@@ -33,12 +33,3 @@ def record(layer: keras.layers.Layer, tensor: Tensor) -> None:
     """Add to the open recording, if there is one."""
     if (records := _records.get()) is not None:
         records.append((layer, tensor))
-
-
-def attention_weights(
-    layer: keras.Layer, *inputs: Tensor | None, **masks: Tensor | None
-) -> dict[keras.Layer, Tensor]:
-    """Call `layer`, and return the weights of each attention layer that ran."""
-    with recording() as records:
-        layer(*inputs, **masks, training=False)
-    return dict(records)

@@ -2,6 +2,8 @@
 
 import importlib
 
+# Its public names can be imported from here too.
+from keras_xformer import __getattr__  # type: ignore[attr-defined]  # noqa: F401
 from keras_xformer.models.task import Task
 from keras_xformer.tasks.spec import TaskSpec
 

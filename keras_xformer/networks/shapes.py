@@ -55,7 +55,7 @@ class StackInput(Configured, keras.layers.Layer):
 
 
 class Network(Configured, keras.Model):
-    """An embedding and what follows it. A network is built when it is created."""
+    """An embedding and what follows it. Its parts are built when they are given."""
 
     id_inputs: tuple[str, ...] = ("input_ids",)  # The names of its inputs, in an export.
     # A checkpoint's decoder has none: padding comes last, where the causal mask hides it.
@@ -67,7 +67,7 @@ class Network(Configured, keras.Model):
         build_once(embedding, None)
 
     def build(self, input_shape: Any = None) -> None:
-        """Each part is built as it is given."""
+        """Nothing is left to build."""
 
     def _built(self, part: Any, num_inputs: int = 1) -> Any:
         build_once(part, *[(None, None, self.embedding.output_dim)] * num_inputs)
@@ -113,7 +113,6 @@ class AssembledEncoder(Network):
         self.encoder = self._built(encoder)
         self.pad_id = pad_id
         self.separator_id = separator_id
-        self.build()
 
     def call(self, ids: Tensor, training: bool | None = None) -> Tensor:
         x = self.embedding(ids)
@@ -150,7 +149,6 @@ class AssembledDecoder(Network):
         super().__init__(embedding, **kwargs)
         self.entry = self._built(entry)
         self.decoder: Decoder = self._built(decoder)
-        self.build()
 
     def call(self, ids: Tensor, training: bool | None = None) -> Tensor:
         x = self.entry.run(self.embedding(ids), training)
@@ -217,7 +215,6 @@ class AssembledEncoderDecoder(Network):
         if use_output_bias:
             shape = (embedding.input_dim,)
             self.output_bias = self.add_weight(shape, "zeros", trainable=False, name="output_bias")
-        self.build()
 
     def call(self, inputs: tuple[Tensor, Tensor], training: bool | None = None) -> Tensor:
         source_ids, target_ids = inputs

@@ -20,7 +20,7 @@ from keras_xformer.networks.shapes import (
 from keras_xformer.networks.stacks import Decoder, Encoder
 from keras_xformer.text.subwords import END_ID, PAD_ID
 
-SIZES = (
+SIZE_NAMES = (
     "vocabulary_size num_layers width num_heads intermediate_dim dropout normalize_first".split()
 )
 
@@ -80,7 +80,7 @@ class PaperParts:
 
     def copy_sizes_to(self, network: Network) -> None:
         """They become its attributes, and so its config."""
-        for name in SIZES:
+        for name in SIZE_NAMES:
             setattr(network, name, getattr(self, name))
 
 
@@ -102,7 +102,7 @@ class EncoderDecoder(AssembledEncoderDecoder):
     """
 
     target_pad_id = PAD_ID
-    _config_values, _config_layers = [*SIZES, "num_decoder_layers"], []
+    _config_values, _config_layers = [*SIZE_NAMES, "num_decoder_layers"], []
 
     def __init__(self, *args: Any, num_decoder_layers: int | None = None, **kwargs: Any) -> None:
         check_sizes(num_decoder_layers=num_decoder_layers)
@@ -118,6 +118,7 @@ class EncoderDecoder(AssembledEncoderDecoder):
         )
         parts.copy_sizes_to(self)
         self.num_decoder_layers = num_decoder_layers
+        self.build()
 
 
 @register
@@ -128,7 +129,7 @@ class EncoderOnly(AssembledEncoder):
     is dropped whole in training.
     """
 
-    _config_values, _config_layers = [*SIZES, "token_dropout"], []
+    _config_values, _config_layers = [*SIZE_NAMES, "token_dropout"], []
 
     def __init__(self, *args: Any, token_dropout: float = 0.0, **kwargs: Any) -> None:
         check_rates(token_dropout=token_dropout)
@@ -144,11 +145,8 @@ class EncoderOnly(AssembledEncoder):
         )
         parts.copy_sizes_to(self)
         self.token_dropout = token_dropout
-
-    def build(self, input_shape: Any = None) -> None:
-        if not self.built:
-            shape = (self.embedding.output_dim,)
-            self.second_text = self.add_weight(shape, "zeros", name="second_text")
+        self.second_text = self.add_weight((parts.width,), "zeros", name="second_text")
+        self.build()
 
     def _add_segments(self, x: Tensor, ids: Tensor) -> Tensor:
         ends = ops.cast(ops.equal(ids, END_ID), "int32")
@@ -161,10 +159,11 @@ class DecoderOnly(AssembledDecoder):
     """Maps ids to the logits of each next token. It takes the sizes of `EncoderDecoder`."""
 
     pad_id = target_pad_id = PAD_ID
-    _config_values, _config_layers = SIZES, []
+    _config_values, _config_layers = SIZE_NAMES, []
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         parts = PaperParts(*args, **kwargs)
         decoder = parts.decoder(parts.num_layers, cross_attention=False)
         super().__init__(parts.embedding, parts.entry, decoder, **parts.keras_arguments)
         parts.copy_sizes_to(self)
+        self.build()

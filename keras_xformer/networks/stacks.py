@@ -24,9 +24,8 @@ class _Stack(SequenceLayer):
             raise ValueError(f"`blocks` must be like `[{kind}(8, 2048) for _ in range(6)]`.")
         self.blocks = list(blocks)
         # A pre-norm block leaves its output unnormalised.
-        self.output_norm = (
-            blocks[-1].new_norm("output_norm") if blocks[-1].normalize_first else None
-        )
+        last = blocks[-1]
+        self.output_norm = last.new_norm("output_norm") if last.normalize_first else None
 
     def _build(self, inputs_shape: Shape, *context_shape: Shape | None) -> None:
         for block in self.blocks:
@@ -124,15 +123,10 @@ class Decoder(_Stack):
         attention_mask: Tensor | None = None,
     ) -> tuple[Tensor, tuple[KeyValues, ...]]:
         """`DecoderBlock.step`, through all blocks."""
+        masks = {"context_mask": context_mask, "attention_mask": attention_mask}
         x, updated = inputs, []
         for i, block in enumerate(self.blocks):
-            x, block_cache = block.step(
-                x,
-                cache[i],
-                position,
-                None if memory is None else memory[i],
-                context_mask=context_mask,
-                attention_mask=attention_mask,
-            )
+            block_memory = None if memory is None else memory[i]
+            x, block_cache = block.step(x, cache[i], position, block_memory, **masks)
             updated.append(block_cache)
         return self._finish(x), tuple(updated)

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from keras_xformer.backend import Tensor, register
 from keras_xformer.layers.base import check_rates
 from keras_xformer.networks.shapes import Network
-from keras_xformer.networks.sized import SIZES, PaperParts
+from keras_xformer.networks.sized import SIZE_NAMES, PaperParts
 from keras_xformer.text.subwords import END_ID, PAD_ID, WORD_MARK
 
 NUM_FEATURES = 5
@@ -62,7 +62,7 @@ class WordEncoder(Network):
     """
 
     pad_id = PAD_ID
-    _config_values = (*SIZES, "num_pieces", "feature_dropout")
+    _config_values = (*SIZE_NAMES, "num_pieces", "feature_dropout")
 
     def __init__(
         self, *args: Any, num_pieces: int, feature_dropout: float = 0.35, **kwargs: Any

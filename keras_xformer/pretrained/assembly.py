@@ -91,12 +91,12 @@ def _read_config(files: Files) -> tuple[Family, Config]:
 def _choose_task(family: Family, config: Config, kind: type[Task] | None) -> TaskSpec:
     """That of `kind`, or else the first in the registry that the checkpoint was trained for."""
     possible = [spec for spec in TASKS.values() if spec.shape == family.shape]
-    if _architecture(config).endswith(_TRAINED_HEADS):
+    if config.architecture.endswith(_TRAINED_HEADS):
         own = [spec for spec in possible if _own_head(family, config, spec)]
     else:
         own = [spec for spec in possible if spec.architecture is None]
     if not own and not (kind and family.heads):
-        name, advice = _architecture(config), ""
+        name, advice = config.architecture, ""
         if family.heads:
             advice = " Choose a task for its encoder, as in `kx.Tagger.from_pretrained`."
         if problem := config.get("problem_type"):
@@ -130,13 +130,9 @@ def _choose_head(
 
 def _own_head(family: Family, config: Config, spec: TaskSpec) -> Head | None:
     ending = spec.architecture
-    if ending and _architecture(config).endswith(ending) and spec.can_use_head(config):
+    if ending and config.architecture.endswith(ending) and spec.can_use_head(config):
         return family.heads.get(ending)
     return None
-
-
-def _architecture(config: Config) -> str:
-    return str((config.get("architectures") or [""])[0])
 
 
 def _read_tokenizer(

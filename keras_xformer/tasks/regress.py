@@ -16,10 +16,10 @@ from keras_xformer.tasks.text_or_pair import Text, TextOrPairMethods, TextOrPair
 from keras_xformer.text.inputs import InputError, aligned
 from keras_xformer.text.metrics import spearman
 
-_VALUE = f"value {SCORE} target rating stars y"
+_VALUE = f"value rating stars {SCORE} target y"
 _LAYOUTS = [("text", "text_pair text2 text_b", _VALUE), (FIRST, SECOND, _VALUE), (TEXT, _VALUE)]
 
-_THOUSANDS = re.compile(r"\s*-?[1-9]\d{0,2},\d{3}\s*")
+_THOUSANDS = re.compile(r"\s*[-+]?[1-9]\d{0,2},\d{3}\s*")
 _LARGEST = 1e18  # Its square still fits float32.
 
 
@@ -48,14 +48,15 @@ class RegressionMethods(TextOrPairMethods):
         """Compare with the true values. Blank texts are left out.
 
         Returns `spearman`, the rank correlation, and `rmse`, the root of the mean squared error.
+        Where all values or all estimates are equal, there is no `spearman`.
         """
         texts, values = aligned(texts=texts, values=values)
         kept = not_blank(texts)
         true, found = checked_values(values)[kept], self.estimate(texts, **options)[kept]
-        return {
-            "spearman": spearman(found.tolist(), true.tolist()),
-            "rmse": math.sqrt(np.mean(np.square(found - true, dtype=float))),
-        }
+        rmse = math.sqrt(np.mean(np.square(found - true, dtype=float)))
+        if np.ptp(true) == 0 or np.ptp(found) == 0:
+            return {"rmse": rmse}
+        return {"spearman": spearman(found.tolist(), true.tolist()), "rmse": rmse}
 
 
 def checked_values(values: Sequence[Any]) -> Floats:
@@ -82,6 +83,9 @@ def read_values(
             )
         rows = [(number, cells[::-1]) for number, cells in rows]
     rows, values = scored_rows(rows, table.has_header, path)
+    others = [name for name in table.unused if name in _VALUE.split()]
+    if not columns and (others or any(_has_numbers(rows, i) for i in range(len(rows[0][1]) - 1))):
+        raise ValueError(f"{path} has several columns of numbers. Say which to read in `columns`.")
     commas = [(number, cells[-1]) for number, cells in rows if "," in cells[-1]]
     if commas and all(_THOUSANDS.fullmatch(cell) for _, cell in commas):
         raise ValueError(

@@ -75,8 +75,6 @@ _Values: Any = cast(Any, collections).namedtuple("_Values", OPTIONS, defaults=_D
 class SearchOptions(_Values):
     """A value for each of `OPTIONS`: numbers in Python, and scalar tensors in a graph."""
 
-    __slots__ = ()
-
     def updated(self, **changes: Any) -> Self:
         """A copy with the changes that are not None, each checked."""
         checked = {}

@@ -91,6 +91,7 @@ class SearchSpec(TaskSpec):
     tokenizer_defaults: ClassVar[dict[str, Any]] = {}
     predict_options = export_options = frozenset(SearchArguments.__annotations__)
     repeatable_options: ClassVar[dict[str, Any]] = {"do_sample": False}
+    signature_options: ClassVar[dict[str, Any]] = {"do_sample": 0, "max_new_tokens": 6}
 
     def signatures(self, model: Any, tokenizer: Any, run: Any) -> dict[str, Signature]:
         import tensorflow as tf

@@ -131,6 +131,7 @@ class TaskSpec:
     # What its signatures need of a `GraphTokenizer`, beyond encoding.
     tokenizer_needs: ClassVar[Literal["words", "decoding", "continuing"] | None] = None
     repeatable_options: ClassVar[dict[str, Any]] = {}  # For comparing two forms of a model.
+    signature_options: ClassVar[dict[str, Any]] = {}  # For verifying `with_options`, if it has one.
 
     def sample_texts(self, model: Any, lines: list[str]) -> list[Any]:
         """What `main_method` takes, from the lines of `--sample`."""

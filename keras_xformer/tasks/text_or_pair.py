@@ -84,7 +84,7 @@ class TextOrPairSpec(TaskSpec):
         return pairs
 
     def sample_texts(self, model: TextOrPairMethods, lines: list[str]) -> list[Any]:
-        return [line.split("\t") if model.pairs and "\t" in line else line for line in lines]
+        return lines if model.pairs is False else [line.split("\t") for line in lines]
 
     def served_outputs(self, model: Any, outputs: Tensors) -> Tensors:
         """What the signatures make of the model's outputs."""

@@ -42,6 +42,8 @@ def test_pairs_and_json_lines(tmp_path):
     ("text", "message"),
     [
         ("4.5\ta\tb\n1\tc\td", "as in 2,3,1"),
+        ("text,price,year\ngood,4,2020\nbad,1,2021", "several columns of numbers"),
+        ("text,label,rating\ngood,1,4.5\nbad,0,1", "several columns of numbers"),
         ("text\tvalue\na\t1\nb\t", "line 3, has the score '', not a number"),
         ("text\tvalue\na\t950\nb\t1,200", "line 3, has '1,200', whose comma may mark thousands"),
     ],

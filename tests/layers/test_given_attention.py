@@ -68,3 +68,23 @@ def test_no_argument_of_the_block_is_ignored(block, options, message):
     arguments = {"num_heads": 2, "intermediate_dim": 7} | options
     with pytest.raises(ValueError, match=message):
         block(**arguments, attention=kx.MultiHeadSelfAttention(2))
+
+
+def test_subclasses_with_a_plain_call_keep_their_weights():
+    class Plain(kx.MultiHeadSelfAttention):
+        def call(self, inputs, mask=None, training=None):
+            self.seen = self.attention_weights(inputs, mask=mask)
+            return super().call(inputs, mask=mask, training=training)
+
+    block, x = kx.EncoderBlock(2, 7, attention=Plain(2)), normal(1, 4, 6)
+    block(x, mask=np.array([[1, 1, 1, 0]], bool))
+    assert_close(block.self_attention.seen, block.attention_weights(x, mask=[[1, 1, 1, 0]]))
+
+
+def test_weights_heed_a_keras_mask_and_one_given_by_hand():
+    context = keras.layers.Embedding(9, 6, mask_zero=True)(np.array([[4, 5, 6, 0]]))
+    by_hand = np.array([[0, 1, 1, 1]], bool)
+    weights = kx.DecoderBlock(2, 7).attention_weights(
+        normal(1, 2, 6), context, context_mask=by_hand
+    )
+    assert (array(weights["cross"])[0, 0, 0] > 0).tolist() == [False, True, True, False]

@@ -38,6 +38,7 @@ def test_a_text_gets_its_value_in_any_batch(model):
     alone = [model.estimate([text])[0] for text in TEXTS[:3]]
     assert model.estimate(TEXTS)[:3] == pytest.approx(alone, rel=1e-6)
     assert model.estimate([]).shape == (0,)
+    assert model.score(TEXTS[:1], alone[:1]) == {"rmse": pytest.approx(0, abs=0.1)}
 
 
 def test_the_scale_is_stored_and_a_later_fit_keeps_it(model, tmp_path):

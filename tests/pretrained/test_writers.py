@@ -8,7 +8,7 @@ from keras import ops
 from support import array, assert_close
 
 import keras_xformer as kx
-from keras_xformer.runtime.engines import OnnxEngine
+from keras_xformer.runtime.exported import OnnxEngine
 
 _LLAMA3 = {
     "rope_type": "llama3",

@@ -29,6 +29,10 @@ class Config(dict[str, Any]):
     def __missing__(self, key: str) -> NoReturn:
         raise ValueError(f"Its config.json has no {key!r}.")
 
+    @property
+    def architecture(self) -> str:
+        return str((self.get("architectures") or [""])[0])
+
     def refuse(self, key: str) -> NoReturn:
         """Name a setting whose value we do not implement."""
         raise ValueError(

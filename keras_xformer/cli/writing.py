@@ -1,4 +1,4 @@
-"""`keras-xformer export MODEL OUTPUT`."""
+"""The commands that write a file from a Keras model: `export` and `attention`."""
 
 import importlib.util
 import os
@@ -10,10 +10,10 @@ import click
 import keras_xformer as kx
 from keras_xformer.cli import flags
 from keras_xformer.cli.display import bar, say
-from keras_xformer.cli.flags import PATH, check_suited, taken
-from keras_xformer.cli.opening import apply_settings, check_not_exported, load_model
+from keras_xformer.cli.flags import MODEL, PATH, check_suited, taken
+from keras_xformer.cli.opening import apply_settings, check_not_exported, load_model, load_task
 from keras_xformer.data.lines import read_lines
-from keras_xformer.data.output import check_output
+from keras_xformer.data.output import check_output, staged
 from keras_xformer.runtime.manifest import FORMATS, format_of
 from keras_xformer.tasks import TASKS
 
@@ -66,3 +66,22 @@ def export(
         )
     checked = "its float32 form" if quantize else "it"
     say(f"Exported {output}, and checked {checked} against the model.")
+
+
+@click.command(params=[MODEL])
+@click.argument("text")
+@click.option("--output", type=PATH, required=True, help="A .html page or a .png picture.")
+def attention(model: str, text: str, output: Path) -> None:
+    """Show what a .keras MODEL or a checkpoint attends to in TEXT."""
+    check_not_exported(model)
+    if output.suffix.lower() not in (".html", ".png"):
+        raise ValueError(f"--output must end in .html or .png, but is {output}.")
+    with staged(output) as draft:
+        maps = kx.attention_maps(load_task(model), text)
+        from keras_xformer.attention.views import write_page, write_picture
+
+        if output.suffix.lower() == ".png":
+            write_picture(maps, draft)
+        else:
+            write_page(maps, text, draft)
+    say(f"Wrote {output}.")
