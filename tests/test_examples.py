@@ -1,11 +1,16 @@
 """The examples and the export scripts run as their docstrings say."""
 
+import re
+import runpy
 import shutil
+import sys
 
 import pytest
-from support import ROOT, TESTS, run, task_files, word_pairs
+from support import ROOT, TESTS, entities, run, task_files, word_pairs
 
 import keras_xformer as kx
+
+pytestmark = pytest.mark.slow
 
 
 def output(script, *arguments):
@@ -14,30 +19,70 @@ def output(script, *arguments):
     return result.stdout.splitlines()
 
 
+@pytest.fixture
+def example(monkeypatch, capsys):
+    """Runs one in this process, where Keras is seeded, and gives the lines that it prints."""
+
+    def example(name, *arguments):
+        script = str(ROOT / f"examples/{name}.py")
+        monkeypatch.setattr(sys, "argv", [script, *map(str, arguments)])
+        runpy.run_path(script, run_name="__main__")
+        return capsys.readouterr().out.splitlines()
+
+    return example
+
+
 def test_own_model(tmp_path):
     assert output("examples/own_model.py", tmp_path / "m.onnx")[-1] == "[1. 0.]"
 
 
-def test_translator(tmp_path):
+def test_translator(example, tmp_path):
+    sources, targets = word_pairs(8)
     files = [tmp_path / "a.en", tmp_path / "a.de"]
-    for path, lines in zip(files, word_pairs(64), strict=True):
+    for path, lines in zip(files, (sources, targets), strict=True):
         path.write_text("\n".join(lines), encoding="utf-8")
-    lines = output("examples/translator.py", *files, tmp_path, "--epochs", 20)[-3:]
-    assert len({line.partition(": ")[2] for line in lines}) == 1
+    names = ["translator.keras", "translator.onnx", "translator"]
+    lines = example("translator", *files, tmp_path, "--epochs", 80)
+    assert lines[-3:] == [f"{name}: {targets[0]}" for name in names]
+    assert kx.load(tmp_path / "translator.onnx").translate(sources) == targets
 
 
-@pytest.mark.parametrize(
-    ("script", "data", "task"),
-    [
-        ("classifier", "classes.csv", "classify"),
-        ("tagger", "entities.jsonl", "tag"),
-        ("language_model", "text.txt", "generate"),
-        ("sentence_encoder", "scored.csv", "embed"),
-    ],
-)
-def test_the_other_tasks(tmp_path, script, data, task):
-    output(f"examples/{script}.py", task_files(tmp_path, 24) / data, tmp_path / "m.onnx")
-    assert kx.load(tmp_path / "m.onnx").task == task
+def test_classifier(example, tmp_path):
+    last = example("classifier", task_files(tmp_path, 128) / "classes.csv", tmp_path / "m.onnx")[-1]
+    texts = word_pairs(128)[0]
+    labels = ["cat" if "cat" in text else "other" for text in texts]
+    assert [found.label for found in kx.load(tmp_path / "m.onnx").classify(texts)] == labels
+    assert last.startswith(f"{texts[0]} [Prediction(label='{labels[0]}'")
+
+
+def test_tagger(example, tmp_path):
+    last = example("tagger", task_files(tmp_path, 960) / "entities.jsonl", tmp_path / "m.onnx")[-1]
+    texts = word_pairs(960)[0]
+    found = kx.load(tmp_path / "m.onnx").tag(texts)
+    assert [[(x.start, x.end, x.label) for x in row] for row in found] == [*map(entities, texts)]
+    assert last.startswith(f"{texts[0]} [Entity(")
+    assert re.findall(r"label='(\w+)'", last) == [label for *_, label in entities(texts[0])]
+
+
+def test_language_model(example, tmp_path):
+    text = "the cat got fat.\n" * 2500  # Lines of 17 begin at every place in a window of 64.
+    (data := tmp_path / "text.txt").write_text(text)
+    printed = "\n".join(example("language_model", data, tmp_path / "m.onnx"))
+    exported = kx.load(tmp_path / "m.onnx")
+    assert exported.generate([text[:20]], max_new_tokens=30) == [text[20:50]]
+    (sample,) = exported.generate([text[:20]], temperature=0.8, seed=0)
+    assert sample.startswith(text[20:28])
+    assert printed.endswith(text[:20] + sample)
+
+
+def test_sentence_encoder(example, tmp_path):
+    data = task_files(tmp_path, 256) / "scored.csv"
+    last = example("sentence_encoder", data, tmp_path / "m.onnx")[-1]
+    first, second, scores = kx.read_scored_pairs(data)
+    assert last == f"{first[0]} -> {first[0]}"  # It is among the second texts too.
+    encoder = kx.load(tmp_path / "m.onnx")
+    cosines = (encoder.embed(first) * encoder.embed(second)).sum(axis=1)
+    assert (cosines > 0.5).tolist() == [score > 0 for score in scores]
 
 
 def test_export_scripts(tmp_path):
@@ -49,7 +94,6 @@ def test_export_scripts(tmp_path):
     assert (tmp_path / "b").is_dir()
 
 
-@pytest.mark.slow
 def test_the_recipes(tmp_path):
     for side, lines in zip(("en", "de"), word_pairs(12), strict=True):
         parts = [f"{x}.lc.norm.tok" for x in ("train", "val", "test_2016_flickr")]
