@@ -4,7 +4,6 @@ import shutil
 
 import numpy as np
 import pytest
-from marks import slow
 from matplotlib.image import imread
 from networks import PlainDecoder, PlainEncoder
 from playwright.sync_api import sync_playwright
@@ -58,8 +57,9 @@ def heat_maps(pixels):
     return [pixels[box] for box in boxes], bar[::-1, bar.shape[1] // 2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    ("text", "max_length"), [("cat $x_$ 猫", 10), slow(TEXT, 60)], ids=["short", "long"]
+    ("text", "max_length"), [("cat $x_$ 猫", 10), (TEXT, 60)], ids=["short", "long"]
 )
 def test_the_picture(tmp_path, text, max_length):
     saved = save_translator(tmp_path, max_length)

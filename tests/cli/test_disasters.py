@@ -7,7 +7,6 @@ import zipfile
 
 import onnx
 import pytest
-from marks import slow
 from support import TESTS
 
 resource = pytest.importorskip("resource")
@@ -37,13 +36,14 @@ def folder(tmp_path_factory):
 TRAIN = "train translate --num-layers 1 --width 8 --epochs 1 --output m.keras --data"
 
 
-@pytest.mark.parametrize(  # The slow ones load Keras.
+@pytest.mark.slow
+@pytest.mark.parametrize(
     ("line", "room", "message"),
     [
         ("predict cut.keras", None, "cut.keras is damaged"),
         ("predict cut.onnx", None, "Cannot load cut.onnx. It is damaged"),
-        slow("predict cut", None, "Cannot load cut. It is damaged"),
-        slow("predict foreign.keras", None, "foreign.keras. It is damaged, or is not a model"),
+        ("predict cut", None, "Cannot load cut. It is damaged"),
+        ("predict foreign.keras", None, "foreign.keras. It is damaged, or is not a model"),
         ("predict foreign.onnx", None, "not exported by keras_xformer"),
         ("predict newer.onnx", None, "format version 99, but this keras_xformer reads up to"),
         ("predict m.onnx --input m.onnx", None, "m.onnx is damaged or not text"),
@@ -51,10 +51,10 @@ TRAIN = "train translate --num-layers 1 --width 8 --epochs 1 --output m.keras --
         ("predict m.onnx --input pairs.tsv --num-beams 5000", None, "from 1 to 1,024"),
         ("predict m.onnx --input pairs.tsv --batch-size 9999999", None, "up to 1,000,000"),
         (f"{TRAIN} long", None, "long, line 1, has over 20,000,000 characters"),
-        slow(f"{TRAIN} pairs.tsv --width 1000000", None, "20,000,000,000 weights"),
-        slow(f"{TRAIN} pairs.tsv", 100, "Cannot write m.keras: File too large"),
+        (f"{TRAIN} pairs.tsv --width 1000000", None, "20,000,000,000 weights"),
+        (f"{TRAIN} pairs.tsv", 100, "Cannot write m.keras: File too large"),
         (f"{TRAIN} pairs.tsv --run-folder /dev/null/run", None, "Cannot write /dev/null/run"),
-        slow("export m.keras m.onnx", 50_000, "Cannot write m.onnx: File too large"),
+        ("export m.keras m.onnx", 50_000, "Cannot write m.onnx: File too large"),
     ],
 )
 def test_one_line_and_no_change(folder, line, room, message):

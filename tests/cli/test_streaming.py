@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import pytest
+from marks import slow
 from support import TESTS, command
 
 import keras_xformer as kx
@@ -42,7 +43,7 @@ ODD_LINES += ["\ufeff\N{CAT}é".encode(), b"</s><pad>", b'{"a": "\\', b"red cat"
 
 
 @pytest.mark.parametrize(
-    "name", ["translator", "tagger", "classifier", "language_model", "sentence_encoder"]
+    "name", ["translator", "tagger", "classifier", slow("language_model"), "sentence_encoder"]
 )
 def test_one_line_for_each_line_whatever_it_holds(name):
     lines = [*ODD_LINES, b"bad \xff\xfe", b"cat" * 2_000_000, *ODD_LINES]

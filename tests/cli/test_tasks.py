@@ -77,6 +77,7 @@ def test_classify_with_several_labels(command):
     assert [sorted(line.split()) for line in lines] == [["animal", "colour"], []]
 
 
+@pytest.mark.slow
 def test_generate(command):
     scores = trained(command, "generate", "text.txt", "--characters --steps 120 --max-length 16")
     assert 1 < scores["perplexity"] < 1.5

@@ -6,6 +6,7 @@ import onnxruntime
 import pytest
 import tensorflow as tf
 from keras import ops
+from marks import slow
 from networks import PlainNetwork
 from support import assert_close, normal, randomize
 
@@ -18,7 +19,7 @@ ACTIVATIONS = sorted(
 )
 BATCHES = [np.array([[5, 6, 7]]), np.array([[5, 6, 7, 0, 0, 0, 0], [1, 2, 3, 4, 5, 6, 9]])]
 
-each_form = pytest.mark.parametrize("form", ["m.onnx", "m"])
+each_form = pytest.mark.parametrize("form", ["m.onnx", slow("m")])
 
 
 def every_option():

@@ -78,7 +78,7 @@ def test_the_decoder_is_causal_and_uses_the_source_mask():
     assert np.abs(other_source[:, 0] - outputs[:, 0]).max() > 1e-4
 
 
-@pytest.mark.parametrize("name", ["float32", "mixed_float16"])
+@pytest.mark.parametrize("name", [slow("float32"), "mixed_float16"])
 def test_rows_of_padding_stay_finite(name, policy):
     policy(name)
     model = translator()

@@ -47,6 +47,7 @@ def test_a_classifier_of_pairs_tells_the_two_texts_apart(tmp_path):
     assert sum(found.score for found in ranked) == pytest.approx(1)
 
 
+@pytest.mark.slow
 def test_a_multi_label_classifier_on_a_plain_network():
     network = PlainEncoder(len(tokenizer()))
     model = kx.Classifier(tokenizer(), ["animal", "colour"], network=network, multi_label=True)

@@ -157,6 +157,7 @@ def test_a_plain_network_trains_searches_and_loads(tmp_path):
     assert loaded.translate(SOURCES, num_beams=2) == TARGETS
 
 
+@pytest.mark.slow
 def test_each_side_keeps_within_its_own_positions():
     source, target = keras.Input((None,), dtype="int32"), keras.Input((None,), dtype="int32")
     embed = keras.layers.Embedding(len(tokenizer()), 8, mask_zero=True)

@@ -13,7 +13,6 @@ import torch
 from checkpoints import TEXTS, checkpoint, edited_copy, unigram_model
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from marks import slow
 from support import assert_close, run_code, spawned
 
 import keras_xformer as kx
@@ -152,7 +151,8 @@ def test_vocabulary_files_without_a_tokenizer_json(tmp_path, kind):
     assert (again.encode_batch(texts), again.pad_id) == (expected, tokenizer.pad_token_id)
 
 
-@pytest.mark.parametrize("kind", [slow("bert"), slow("distilbert"), "t5"])
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["bert", "distilbert", "t5"])
 def test_the_graph_tokenizer_equals_the_checkpoints(kind):
     import tensorflow as tf
 
@@ -259,6 +259,7 @@ def test_a_download_needs_no_torch_and_then_no_network(hub):
     assert float(run_code(code, **offline)) == pytest.approx(expected, abs=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "online", "message"),
     [

@@ -5,6 +5,7 @@ import pytest
 import torch
 from checkpoints import TEXTS, checkpoint, generated
 from keras import ops
+from marks import slow_except
 from support import array, assert_close
 
 import keras_xformer as kx
@@ -51,7 +52,7 @@ def padded(rows, value):
     return np.array([row + [value] * (max(map(len, rows)) - len(row)) for row in rows])
 
 
-@pytest.mark.parametrize("case", CASES | VARIANTS)
+@pytest.mark.parametrize("case", slow_except(["gpt2", "llama", "t5", "bart"], CASES | VARIANTS))
 def test_logits_whole_padded_and_cached(case):
     folder, theirs, tokenizer = (CASES | VARIANTS)[case]()
     model = kx.from_pretrained(folder)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from marks import slow
+from marks import slow, slow_except
 from support import TESTS, WORDS, run_code, word_pairs
 
 import keras_xformer as kx
@@ -54,7 +54,7 @@ def test_entities_slice_the_text_that_was_given(before, after):
     assert bounds == sorted(bounds)
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", slow_except(["translator", "tagger"], NAMES))
 def test_eight_threads_get_the_serial_results(name):
     jobs, model = [word_pairs(5, seed)[0] for seed in range(64)], golden(name)
     with ThreadPoolExecutor(8) as pool:

@@ -81,6 +81,7 @@ def test_tensorflow_gives_the_same_ids(size, style, texts):
     assert graph.encode(tf.constant(texts)).to_list() == tokenizer.encode_batch(texts)
 
 
+@pytest.mark.slow
 @given(st.lists(TEXTS, min_size=1, max_size=3))
 def test_tensorflow_and_any_client_find_the_same_words(texts):
     tokenizer, graph = trained(600, "words")
