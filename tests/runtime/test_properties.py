@@ -103,7 +103,7 @@ def test_the_longer_text_of_a_pair_is_cut_first():
 
 
 def test_a_tagger_and_a_dataset_cut_too(monkeypatch):
-    monkeypatch.setattr(kx.runtime.tagging, "MAX_TEXT_LENGTH", 4)
+    monkeypatch.setattr("keras_xformer.tasks.tag.MAX_TEXT_LENGTH", 4)
     with kx.truncating() as truncation:
         (entities,) = golden("tagger").tag(["red cat and dog"])
         (source, _), labels = golden("translator", "keras").dataset(["cat " * 2000], ["Katze"])[0]
