@@ -74,13 +74,27 @@ def assert_close(actual, expected, tolerance=1e-5):
     np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance, equal_nan=False)
 
 
+# On models this small, JAX spends nearly all its time compiling. TensorFlow refuses these flags.
+QUICK_JAX = {
+    "JAX_DISABLE_MOST_OPTIMIZATIONS": "1",
+    "XLA_FLAGS": "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1",
+}
+
+
 def run(*command, cwd=None, stdin=None, **environment):
-    """Run Python in a new process that can import these helpers."""
+    """Run Python in a new process that can import these helpers, but no other backend."""
+    backend = environment.get("KERAS_BACKEND", os.environ.get("KERAS_BACKEND", "tensorflow"))
+    start = {
+        "PYTHONPATH": os.pathsep.join(map(str, [TESTS, TESTS / "startup"])),
+        "ABSENT_MODULES": {"jax": "torch", "torch": "jax"}.get(backend, "jax scipy torch"),
+    }
+    if backend == "jax":
+        start |= QUICK_JAX
     return subprocess.run(
         [sys.executable, *map(str, command)],
         cwd=cwd or TESTS,
         input=stdin,
-        env={**os.environ, "PYTHONPATH": str(TESTS), **environment},
+        env={**os.environ, **start, **environment},
         capture_output=True,
         encoding="utf-8",
     )
@@ -111,13 +125,18 @@ def command(*arguments, cwd=".", stdin=""):
     return subprocess.CompletedProcess(arguments, status, *written)
 
 
+def after_reading(log):
+    """What a command said after its account of how it read its file."""
+    return re.sub(r"\ARead .*\n(  .*\n)+", "", log)
+
+
 def spawned(*arguments, **options):
     """Run `keras-xformer` in a new process. Loading Keras there takes seconds."""
     return run("-m", "keras_xformer", *arguments, **options)
 
 
 def run_code(code, *arguments, **options):
-    result = run("-c", textwrap.dedent(code), *arguments, **options)
+    result = run("-c", textwrap.dedent(code), *arguments, ABSENT_MODULES="", **options)
     assert result.returncode == 0, result.stderr[-4000:]
     return result.stdout
 
@@ -158,10 +177,10 @@ def task_files(folder, count):
 def run_portable_tests(backend):
     """Run the tests of the pure Keras code again, on another backend."""
     folders = [f"tests/{name}" for name in ("layers", "decoding", "training", "models")]
-    environment = {"JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}  # For speed.
+    environment = {"KERAS_BACKEND": backend, "ABSENT_MODULES": ""}
     options = ["-q", "-p", "no:cacheprovider", "--ignore", "tests/training/test_datasets.py"]
     options += ["-m", "not hub"]  # The slow ones too.
-    result = run("-m", "pytest", *options, *folders, cwd=ROOT, KERAS_BACKEND=backend, **environment)
+    result = run("-m", "pytest", *options, *folders, cwd=ROOT, **environment)
     assert result.returncode == 0, result.stdout[-6000:]
 
 

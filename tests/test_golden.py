@@ -3,6 +3,7 @@
 import shutil
 
 import pytest
+from marks import slow
 from support import SMALL, TESTS, word_pairs
 
 import keras_xformer as kx
@@ -40,7 +41,7 @@ def test_a_classifier_of_version_1(suffix):
     assert found == [("cat", pytest.approx(0.944776, abs=1e-4))]
 
 
-@pytest.mark.parametrize("suffix", [".keras", ".onnx"])
+@pytest.mark.parametrize("suffix", [slow(".keras"), ".onnx"])
 def test_checkpoints_of_version_2(suffix):
     """They are small random ones. The assistant was taught its answer with LoRA."""
     t5, llama, bert = (kx.load(TESTS / f"golden/2/{x}{suffix}") for x in ("t5", "llama", "bert"))

@@ -8,7 +8,7 @@ import keras_xformer as kx
 HIDDEN = """
 import os, sys
 sys.modules["tensorflow"] = None
-os.environ.pop("KERAS_BACKEND", None)
+del os.environ["KERAS_BACKEND"]  # It only chose which packages the process has.
 from keras_xformer.cli import main
 main(sys.argv[1:])
 """
@@ -17,8 +17,8 @@ main(sys.argv[1:])
 @pytest.mark.slow
 def test_train_predict_and_export(tmp_path):
     def command(line, **options):
-        quick = {"JAX_DISABLE_MOST_OPTIMIZATIONS": "1", "KERAS_HOME": str(tmp_path)}
-        return run("-c", HIDDEN, *line.split(), cwd=tmp_path, **quick, **options)
+        fresh = {"KERAS_BACKEND": "jax", "KERAS_HOME": str(tmp_path)}
+        return run("-c", HIDDEN, *line.split(), cwd=tmp_path, **fresh, **options)
 
     (tmp_path / "a.csv").write_text("red cat,animal\nbig house,place")
     sizes = "--num-layers 1 --width 16 --dropout 0 --learning-rate 0.02"

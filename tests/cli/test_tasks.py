@@ -49,6 +49,7 @@ def test_tag(command):
     }
 
 
+@pytest.mark.slow
 def test_classify(command, capfd):
     scores = trained(command, "classify", "classes.csv", "--epochs 6")
     assert scores["accuracy"] == scores["f1"] == 1

@@ -12,6 +12,7 @@ PAIRS = [("red cat", "big dog"), ("house", "and")]
 HEAD = "ForSequenceClassification"
 
 
+@pytest.mark.slow
 def test_its_own_head_gives_the_values_of_transformers(tmp_path, capsys):
     folder, theirs, tokenizer = checkpoint("bert", HEAD, num_labels=1, problem_type="regression")
     model = kx.from_pretrained(folder)

@@ -38,8 +38,7 @@ def train(tmp_path_factory):
 
     def train(name, backend, *options):
         (folder / name).mkdir()
-        environment = {"KERAS_BACKEND": backend, "JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
-        result = run("-c", WATCHED, *TRAIN, *options, cwd=folder / name, **environment)
+        result = run("-c", WATCHED, *TRAIN, *options, cwd=folder / name, KERAS_BACKEND=backend)
         assert result.returncode == 0, result.stderr
         return folder / name, result
 

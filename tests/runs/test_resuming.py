@@ -48,7 +48,7 @@ main(sys.argv[4:])
 def test_a_stopped_run_ends_as_the_whole_one(tmp_path, backend):
     pairs = zip(*word_pairs(40), strict=True)
     (tmp_path / "pairs.tsv").write_text("\n".join(map("\t".join, pairs)), encoding="utf-8")
-    options = {"cwd": tmp_path, "KERAS_BACKEND": backend, "JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
+    options = {"cwd": tmp_path, "KERAS_BACKEND": backend}
     stops = [("step", 8, signal.SIGKILL), ("save", 6, signal.SIGKILL), ("step", 2, signal.SIGINT)]
 
     def train(name, place="step", count=0, number=0, *more):

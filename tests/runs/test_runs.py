@@ -39,6 +39,7 @@ class Scripted(keras.callbacks.Callback):
         self.weights[epoch + 1] = self.model.get_weights()
 
 
+@pytest.mark.slow
 def test_patience_stops_and_averages_the_epochs_up_to_the_best(tmp_path):
     scripted, run = Scripted(1, 2, 5, 4, 5, 9), kx.TrainingRun(tmp_path, patience=2, average=2)
     model = fit(compiled(), run, scripted)
