@@ -1,6 +1,7 @@
 """Results on standard output, and progress on standard error."""
 
 import contextlib
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -21,7 +22,7 @@ def write(text: str) -> None:
 def report(scores: dict[str, Any]) -> list[str]:
     """Scores as lines: a table by class, if they have one, and then the totals."""
     lines = []
-    if classes := scores.get("classes"):
+    if classes := {printable(label): x for label, x in scores.get("classes", {}).items()}:
         width = max(map(len, classes))
         lines.append(f"{'':{width}}  precision  recall      f1  support")
         for label, x in classes.items():
@@ -30,6 +31,11 @@ def report(scores: dict[str, Any]) -> list[str]:
         lines.append("")
     totals = (f"{name} {value:.4g}" for name, value in scores.items() if name != "classes")
     return [*lines, "  ".join(totals)]
+
+
+def printable(text: str) -> str:
+    """With control characters, which a terminal would obey, written as escapes."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]", lambda x: ascii(x[0])[1:-1], text)
 
 
 def say(message: str, end: str = "\n") -> None:

@@ -7,6 +7,8 @@ from typing import Any
 
 import click
 
+from keras_xformer.cli.display import say
+from keras_xformer.data.tables import explaining
 from keras_xformer.tasks import TASKS
 from keras_xformer.tasks.search_options import OPTIONS, Option
 from keras_xformer.tasks.spec import Data, Flag, TaskSpec
@@ -96,16 +98,23 @@ def read_data(
     columns: str | None = None,
     encoding: str | None = None,
 ) -> Data:
-    """The examples in `data` or, in its place, in the `files` of the task's own flags."""
-    if data and not files:
-        return task.read(data, columns.split(",") if columns else None, encoding, **form)
+    """The examples in `data` or, in its place, in the `files` of the task's own flags.
+
+    It tells the user how they were read.
+    """
     names = [flag.name for flag in task_flags("files", [task])]
-    if files and files.keys() == set(names) and not data:
-        if columns:
-            raise ValueError("`columns` goes with `data`. Two files of lines have none.")
-        return task.read_files(encoding, **files)
-    either = f"either {' and '.join(map(dashed, names))}, or " if names else ""
-    raise click.UsageError(f"Give {either}--data.", click.get_current_context())
+    with explaining():
+        if data and not files:
+            examples = task.read(data, columns.split(",") if columns else None, encoding, **form)
+        elif files and files.keys() == set(names) and not data:
+            if columns:
+                raise ValueError("`columns` goes with `data`. Two files of lines have none.")
+            examples = task.read_files(encoding, **files)
+        else:
+            either = f"either {' and '.join(map(dashed, names))}, or " if names else ""
+            raise click.UsageError(f"Give {either}--data.", click.get_current_context())
+    say(task.describe(examples))
+    return examples
 
 
 def with_flags(message: str, program: click.Command) -> str:

@@ -128,7 +128,7 @@ def _train(task: TaskSpec, output: Path, start: str | None, seed: int, **options
         model.compile(jit_compile=chosen.jit_compile, **taken(options, _RECIPE_OPTIONS))
         callbacks = [new_run(folder, **keeping)]
         if held and (scoring := task.validation_options(held)) is not None:
-            callbacks.insert(0, kx.TaskScores(*task.in_memory(held), **scoring))
+            callbacks.insert(0, kx.TaskScores(*held, **scoring))
         _fit_and_save(model, output, dataset, epochs, validation, callbacks)
 
 

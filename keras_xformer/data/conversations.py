@@ -4,8 +4,10 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
-from keras_xformer.data.lines import TextFile
-from keras_xformer.data.rows import json_values, not_an_object
+from keras_xformer.data.formats import Source, open_source
+from keras_xformer.data.lines import InputFile, Stream
+from keras_xformer.data.records import with_layout
+from keras_xformer.data.tables import explain
 
 Message: TypeAlias = Mapping[str, Any]
 
@@ -22,18 +24,52 @@ _ROLES = {"human": "user", "gpt": "assistant"}
 def read_conversations(
     path: str | os.PathLike[str], encoding: str | None = None
 ) -> list[list[Message]]:
-    """Read JSON Lines like `{"messages": [{"role": "user", "content": ...}, ...]}`.
+    """Read records like `{"messages": [{"role": "user", "content": ...}, ...]}`, in any format.
 
-    A line may also be the list alone, or use ShareGPT's names. `encoding` is as for `read_lines`.
+    A record may also be the list alone, use ShareGPT's names, or be one of Alpaca's instructions.
+    `encoding` is as for `read_lines`.
     """
-    conversations = []
-    file = TextFile(path, encoding)
-    for number, record in json_values(file):
-        name = f"{path}, line {number},"
-        if record is None:
-            raise not_an_object(file, number)
-        conversations.append(checked_messages(record, name, with_reply=True))
-    return conversations
+    return list(stream_conversations(open_source(InputFile(path, encoding)), path))
+
+
+def holds_conversations(source: Source, path: object) -> bool:
+    """Whether its first record is meant as one, however faulty."""
+    records = _conversation_records(source, path).records
+    keys = _renamed(next(iter(records or ()), (0, {}))[1]).keys()
+    return "messages" in keys or {"role", "content"} <= keys
+
+
+def stream_conversations(source: Source, path: object) -> Stream[list[Message]]:
+    """Those of an opened file, which are read again on every pass."""
+    source = _conversation_records(source, path)
+    if (records := source.records) is None:
+        raise ValueError(
+            f'{path} is {source.format}, but conversations need records with "messages".'
+        )
+    explain(f"Read {path} as {source.format}: a conversation from each {source.unit}.")
+    return Stream(
+        lambda: (
+            checked_messages(x, f"{path}, {source.unit} {n},", with_reply=True) for n, x in records
+        )
+    )
+
+
+def _conversation_records(source: Source, path: object) -> Source:
+    """Each record as an object. A lone array of messages is one conversation."""
+    if (given := source.records) is not None:
+        first = next(iter(given), (0, None))[1]
+        if (
+            isinstance(first, dict)
+            and {"role", "content"} <= _renamed(first).keys()
+            and source.unit == "item"
+        ):
+            records = Stream(lambda: [(1, {"messages": [message for _, message in given]})])
+        else:
+            records = Stream(
+                lambda: ((n, {"messages": x} if isinstance(x, list) else x) for n, x in given)
+            )
+        source = source._replace(records=records)
+    return with_layout(source, "conversations", path)[0]
 
 
 def checked_messages(messages: Any, name: str, with_reply: bool = False) -> list[Message]:

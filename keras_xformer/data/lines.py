@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Generic, TypeVar
 
-from keras_xformer.data.streams import text_blocks
+from keras_xformer.data.streams import Decoding, text_blocks
 
 Item = TypeVar("Item")
 
@@ -24,36 +24,49 @@ class Stream(Generic[Item]):
         return iter(self._read())
 
 
-class TextFile:
-    """A text file of any size. Iterating gives its lines, and reads it again each time.
-
-    Args:
-        path: A plain or a gzipped file, which must not be empty.
-        encoding: By default UTF-8, UTF-16 with a byte order mark, or Windows-1252.
-    """
+class InputFile:
+    """A file or a pipe that can be read again and again, as bytes at `local` or as text."""
 
     def __init__(self, path: str | os.PathLike[str], encoding: str | None = None) -> None:
-        self.path, self._encoding, self._source = path, encoding, Path(path)
-        if not self._source.is_file():  # A pipe can be read only once.
-            with self._source.open("rb") as pipe, tempfile.NamedTemporaryFile(delete=False) as copy:
-                self._source = Path(copy.name)
-                weakref.finalize(self, self._source.unlink, missing_ok=True)
+        self.path, self.local = path, Path(path)
+        self._decoding = Decoding(str(path), encoding)
+        if not self.local.is_file():  # A pipe can be read only once.
+            with self.local.open("rb") as pipe, tempfile.NamedTemporaryFile(delete=False) as copy:
+                self.local = Path(copy.name)
+                weakref.finalize(self, self.local.unlink, missing_ok=True)
                 shutil.copyfileobj(pipe, copy)
-        if not any(text.strip() for text in self.blocks()):
-            raise ValueError(f"{path} is empty.")
+
+    def chunks(self) -> Iterator[str]:
+        """Its text as it is, in parts of a bounded size."""
+        with self.local.open("rb") as file:
+            yield from self._decoding.chunks(file)
 
     def blocks(self) -> Iterator[str]:
         """Its text, in runs of whole lines that end in LF, as the last one may not."""
-        with self._source.open("rb") as file:
-            yield from text_blocks(file, str(self.path), self._encoding)
+        return text_blocks(self.chunks(), str(self.path))
 
     def __iter__(self) -> Iterator[str]:
         for text in self.blocks():
             yield from text.removesuffix("\n").split("\n")
 
 
+class TextFile(InputFile):
+    """A text file of any size. Iterating gives its lines, and reads it again each time.
+
+    Args:
+        path: A plain file, or one compressed with gzip, xz or bz2. It must not be empty.
+        encoding: By default UTF-8, UTF-16 with a byte order mark, or else Windows-1252, with a
+            notice.
+    """
+
+    def __init__(self, path: str | os.PathLike[str], encoding: str | None = None) -> None:
+        super().__init__(path, encoding)
+        if not any(text.strip() for text in self.blocks()):
+            raise ValueError(f"{path} is empty.")
+
+
 def read_lines(path: str | os.PathLike[str], encoding: str | None = None) -> list[str]:
-    """The lines of a plain or gzipped text file, blank ones included, without their line ends.
+    """The lines of a plain or compressed text file, blank ones included, without their line ends.
 
     Without `encoding`, it reads UTF-8, UTF-16 with a byte order mark, and Windows-1252.
     """

@@ -5,13 +5,9 @@ import os
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from keras_xformer.data.columns import choose_pair
 from keras_xformer.data.lines import Stream, TextFile
-from keras_xformer.data.tables import read_table, texts_of
-
-_LAYOUT = (
-    "source src input text original question source_text input_text",
-    "target tgt trg output translation reference answer target_text output_text",
-)
+from keras_xformer.data.tables import Wanted, explain, read_table
 
 # A header of two languages names the source and then the target.
 _LANGUAGES = frozenset(
@@ -48,6 +44,7 @@ def stream_parallel(
             f"{source} has {counts[0]} lines, but {target} has {counts[1]}. "
             "Each line needs its translation on the same line of the other file."
         )
+    explain(f"Read the sources from the lines of {source}, and the targets from {target}.")
     return (
         Stream(lambda: itertools.islice(files[0], shared)),
         Stream(lambda: itertools.islice(files[1], shared)),
@@ -57,7 +54,7 @@ def stream_parallel(
 def read_pairs(
     path: str | os.PathLike[str], columns: Sequence[str] | None = None, encoding: str | None = None
 ) -> Pairs:
-    """Read JSON Lines, or a table separated by tabs, semicolons or commas.
+    """Read a table, in any of our formats, with a source and a target.
 
     Args:
         path: The file.
@@ -72,10 +69,18 @@ def stream_pairs(
     path: str | os.PathLike[str], columns: Sequence[str] | None = None, encoding: str | None = None
 ) -> tuple[Iterable[str], Iterable[str]]:
     """`read_pairs` for a file larger than memory. Each side is read again on every pass."""
-    rows = read_table(path, [_LAYOUT], columns, encoding, _two_languages).rows
-    return Stream(lambda: texts_of(rows, 0, path)), Stream(lambda: texts_of(rows, 1, path))
+    table = read_table(path, _PAIRS, columns, encoding)
+    table.explain(_PAIRS)
+    return table.texts(0), table.texts(1)
 
 
 def _two_languages(cells: list[str]) -> list[int]:
     found = [index for index, cell in enumerate(cells) if cell in _LANGUAGES]
     return found if len(found) == len({cells[i] for i in found}) == 2 else []
+
+
+_HEADER = (
+    "source src input text original question source_text input_text prompt",
+    "target tgt trg output translation reference answer target_text output_text completion",
+)
+_PAIRS = Wanted("pairs", [("source", "target")], [_HEADER], choose_pair, _two_languages)

@@ -1,11 +1,16 @@
 """Entities as character spans, and as the tags of a sequence of words."""
 
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from numbers import Integral
 from typing import Any, NamedTuple
 
 OUTSIDE = "O"
+TAG = re.compile(r"[OoBI]|[BIMESLUbimeslu][-_]\S+")
+
+# What doccano and others call the fields of a span.
+_FIELDS = ("start start_offset begin", "end end_offset", "label labels type entity_group")
 
 
 class Span(NamedTuple):
@@ -17,16 +22,19 @@ class Span(NamedTuple):
 
 
 def chunks(tags: Sequence[str]) -> list[Span]:
-    """The entities in IOB1, IOB2, BIOES or BILOU tags, as spans of words, as in conlleval."""
+    """The entities in IOB1, IOB2, BIOES, BMES or BILOU tags, as spans of words, as in conlleval.
+
+    A bare tag, such as LOC, counts as I-LOC.
+    """
     found: list[Span] = []
     is_open = False
     for index, tag in enumerate(tags):
-        prefix, label = tag[0].upper(), tag[2:] or "ENTITY"
-        if is_open and prefix in "IEL" and label == found[-1].label:
+        prefix, label = (tag[0].upper(), tag[2:] or "ENTITY") if TAG.fullmatch(tag) else ("I", tag)
+        if is_open and prefix in "IMEL" and label == found[-1].label:
             found[-1] = found[-1]._replace(end=index + 1)
         elif prefix != OUTSIDE:
             found.append(Span(index, index + 1, label))
-        is_open = prefix in "BI"
+        is_open = prefix in "BIM"
     return found
 
 
@@ -45,18 +53,17 @@ def word_tags(words: Sequence[tuple[int, int]], spans: Sequence[Span]) -> list[s
     return tags
 
 
-def as_spans(texts: Sequence[str], entities: Sequence[Iterable[Any]]) -> list[list[Span]]:
-    """`checked_spans` for each text."""
-    rows = enumerate(zip(texts, entities, strict=True), 1)
-    return [checked_spans(text, row, f"Text {number}") for number, (text, row) in rows]
+def checked_spans(
+    text: str, entities: Iterable[Any], fault: Callable[[str], Exception]
+) -> list[Span]:
+    """Spans in order and without outer spaces, from triples, dictionaries or `Entity` objects.
 
-
-def checked_spans(text: str, entities: Iterable[Any], name: str) -> list[Span]:
-    """Spans in order and without outer spaces, from triples, dictionaries or `Entity` objects."""
+    `fault` makes the error for what is wrong with them, such as "has entities that overlap".
+    """
     spans = []
     for entity in entities:
         if isinstance(entity, Mapping):
-            fields = [entity.get(key) for key in Span._fields]
+            fields = _fields_of(entity, text, fault)
         elif hasattr(entity, "label"):
             fields = [getattr(entity, key, None) for key in Span._fields]
         else:
@@ -69,12 +76,41 @@ def checked_spans(text: str, entities: Iterable[Any], name: str) -> list[Span]:
                 start = int(b) - len(part.lstrip())
                 spans.append(Span(start, start + len(part.strip()), label))
             case _:
-                raise ValueError(
-                    f"{name} has the entity {entity!r:.80}. Each needs a start, an end and a "
+                raise fault(
+                    f"has the entity {entity!r:.80}. Each needs a start, an end and a "
                     f"label, within the text's {len(text)} characters."
                 )
     spans = sorted(set(spans))
     for left, right in itertools.pairwise(spans):
         if right.start < left.end:
-            raise ValueError(f"{name} has entities that overlap: {[*left]} and {[*right]}.")
+            raise fault(f"has entities that overlap: {[*left]} and {[*right]}.")
     return spans
+
+
+def _fields_of(
+    entity: Mapping[str, Any], text: str, fault: Callable[[str], Exception]
+) -> list[Any]:
+    """Its start, end and label. If it also has its own text, the offsets must slice just that."""
+    start, end, label = (
+        next((entity[x] for x in names.split() if x in entity), None) for names in _FIELDS
+    )
+    if isinstance(label, list) and len(label) == 1:  # As Label Studio writes it.
+        (label,) = label
+    own = entity.get("text")
+    if not (isinstance(own, str) and isinstance(start, int) and isinstance(end, int)):
+        return [start, end, label]
+    if _comparable(text[start:end]) == _comparable(own):
+        return [start, end, label]
+    # JavaScript, and so many a labelling tool, counts UTF-16 units and not characters.
+    units = text.encode("utf-16-le", "surrogatepass")
+    a, b = (len(units[: 2 * x].decode("utf-16-le", "surrogatepass")) for x in (start, end))
+    if _comparable(text[a:b]) == _comparable(own):
+        return [a, b, label]
+    raise fault(
+        f"has the entity {own!r:.60}, but characters {start} to {end} of the text are "
+        f"{text[start:end]!r:.60}."
+    )
+
+
+def _comparable(text: str) -> list[str]:
+    return text.replace("\\n", " ").casefold().split()  # Label Studio escapes line ends.

@@ -14,6 +14,7 @@ from keras_xformer.exporting.onnx_graph.quantization import add_probes, quantize
 from keras_xformer.runtime.exported import open_export
 from keras_xformer.runtime.manifest import MANIFEST, read_manifest, write_manifest
 from keras_xformer.tasks import TASKS
+from keras_xformer.text.coverage import counting_unspelled
 from keras_xformer.text.subwords import is_blank
 
 _log = logging.getLogger(__name__)
@@ -86,6 +87,7 @@ def _product_inputs(source: Path, texts: Sequence[Any]) -> dict[str, Any]:
     return collect(runs)
 
 
+@counting_unspelled(report=False)
 def _answers(exported: Any, texts: Sequence[Any], **options: Any) -> Any:
     spec = TASKS[exported.task]
     return getattr(exported, spec.main_method)(texts, **spec.repeatable_options, **options)

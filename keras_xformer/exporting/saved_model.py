@@ -15,6 +15,7 @@ from keras_xformer.runtime.exported import IDS_SIGNATURE
 from keras_xformer.runtime.manifest import ASSETS_FOLDER, MANIFEST, TOKENIZER, write_manifest
 from keras_xformer.tasks import TASKS
 from keras_xformer.tasks.spec import Tensors
+from keras_xformer.text.coverage import counting_unspelled
 
 _log = logging.getLogger(__name__)
 
@@ -124,6 +125,7 @@ def _text_signatures(module: Any, program: Program, run: Callable[[Tensors], Ten
     return signatures
 
 
+@counting_unspelled(report=False)
 def verify_text(exported: Any) -> None:
     """Compare what the SavedModel makes of raw strings with what the task's text method does."""
     spec, saved, limit = (

@@ -1,6 +1,6 @@
 """The classification task."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, Unpack
 
 import keras
@@ -11,9 +11,10 @@ from keras_xformer.models.encoder_task import EncoderTask, distinct_labels
 from keras_xformer.models.presets import TaskArguments
 from keras_xformer.tasks.classify import ClassificationMethods
 from keras_xformer.tasks.text_or_pair import Text, has_blank_side
-from keras_xformer.text.inputs import aligned
+from keras_xformer.text.coverage import counting_unspelled
+from keras_xformer.text.inputs import in_aligned_runs
 from keras_xformer.text.tokenizer import Tokenizer
-from keras_xformer.training.datasets import Batches
+from keras_xformer.training.datasets import Batches, Example
 from keras_xformer.training.losses import ClassCrossentropy
 
 
@@ -70,6 +71,7 @@ class Classifier(EncoderTask, ClassificationMethods):
             return [keras.metrics.BinaryAccuracy("accuracy", threshold=0.0)]
         return [keras.metrics.SparseCategoricalAccuracy("accuracy")]
 
+    @counting_unspelled()
     def dataset(
         self,
         texts: Iterable[Text],
@@ -83,16 +85,25 @@ class Classifier(EncoderTask, ClassificationMethods):
 
         Args:
             texts: Strings, or pairs of strings. Those with a blank side are left out, and counted.
-            labels: Each one's label or, if multi-label, its list of labels.
+            labels: Each one's label or, if multi-label, its list of labels. Or vectors, with a 0 or
+                a 1 for each of the model's labels.
             batch_size: Texts in a batch: 64, or 32 from a checkpoint. Above 64 tokens, longer
                 texts come in smaller batches.
             batch_tokens: In place of `batch_size`: the most tokens on a side, padding included.
             seed: For the shuffling. By default it follows `keras.utils.set_random_seed`.
         """
-        texts, labels = aligned(texts=texts, labels=labels)
+        label_sets = self._label_reader()
+        examples = in_aligned_runs(
+            lambda texts, labels: self._examples(texts, label_sets(labels)),
+            texts=texts,
+            labels=labels,
+        )
+        size = self._batch_size(batch_size, batch_tokens)
+        return Batches(examples, size, seed, [self.tokenizer.filler_id])
+
+    def _examples(self, texts: list[Text], labels: list[set[str]]) -> Iterator[Example | None]:
         indices = {label: i for i, label in enumerate(self.labels)}
-        examples = []
-        rows = zip(texts, self._encode_texts(texts), self._label_sets(labels), strict=True)
+        rows = zip(texts, self._encode_texts(texts), labels, strict=True)
         for text, ids, names in rows:
             if unknown := names.difference(indices):
                 raise ValueError(f"The label {min(unknown)!r} is not among the model's labels.")
@@ -101,6 +112,4 @@ class Classifier(EncoderTask, ClassificationMethods):
             else:
                 target = np.array(indices[names.pop()], np.int32)
             self.pairs |= not isinstance(text, str) and len(text) > 1
-            examples.append(None if has_blank_side(text) else (ids, target))
-        size = self._batch_size(batch_size, batch_tokens)
-        return Batches(examples, size, seed, [self.tokenizer.filler_id])
+            yield None if has_blank_side(text) else (ids, target)

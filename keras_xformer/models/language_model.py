@@ -10,12 +10,14 @@ from keras import ops
 from numpy.typing import NDArray
 
 from keras_xformer.backend import FIXED_SHAPES, Tensor, register
-from keras_xformer.data.lines import TextFile, in_runs
+from keras_xformer.data.lines import InputFile, in_runs
 from keras_xformer.decoding.searches import generate, has_cache
 from keras_xformer.models.search_task import SearchTask
 from keras_xformer.networks.sized import DecoderOnly
 from keras_xformer.tasks.generate import GenerationMethods, are_conversations
 from keras_xformer.tasks.search_options import SearchOptions
+from keras_xformer.text.coverage import counting_unspelled
+from keras_xformer.text.inputs import as_rows, peeked
 from keras_xformer.training.datasets import Batches, Windows
 from keras_xformer.training.losses import TokenCrossentropy
 
@@ -46,6 +48,7 @@ class LanguageModel(SearchTask, GenerationMethods):
     def _default_loss(self) -> keras.Loss:
         return TokenCrossentropy()
 
+    @counting_unspelled()
     def dataset(
         self,
         texts: Iterable[Any],
@@ -72,16 +75,14 @@ class LanguageModel(SearchTask, GenerationMethods):
         """
         if isinstance(texts, str):
             raise TypeError("Expected a list of strings, but got one string. Write `[text]`.")
-        size, rest = self._batch_size(batch_size, batch_tokens), iter(texts)
-        first = list(itertools.islice(rest, 1))
-        texts = itertools.chain(first, rest)
+        size, (first, texts) = self._batch_size(batch_size, batch_tokens), peeked(as_rows(texts))
         if are_conversations(first):
             if steps or length:
                 raise ValueError("Conversations are read whole: leave out `steps` and `length`.")
-            examples = [
+            examples = (
                 (ids[:-1], ids[1:], [any(i in r for r in replies) for i in range(1, len(ids))])
                 for ids, replies in self._turns(texts)
-            ]
+            )
             padding = (self.tokenizer.filler_id, self.tokenizer.filler_id, 0)
             return Batches(examples, size, seed, padding)
         if length is None:
@@ -90,20 +91,20 @@ class LanguageModel(SearchTask, GenerationMethods):
             raise ValueError(f"`length` must be from 1 to {self.max_length}, but is {length}.")
         return Windows(self._joined(texts), length, size, steps, seed)
 
-    def _joined(self, documents: Iterable[str | TextFile]) -> Iterator[Sequence[int]]:
+    def _joined(self, documents: Iterable[str | InputFile]) -> Iterator[Sequence[int]]:
         """Runs of the documents' ids."""
         tokenizer, frame = self.tokenizer, self.tokenizer.frame
         end = frame.closing or tokenizer.end_ids[:1]
-        for are_files, group in itertools.groupby(documents, lambda x: isinstance(x, TextFile)):
+        for are_files, group in itertools.groupby(documents, lambda x: isinstance(x, InputFile)):
             run: Any
             for run in group if are_files else in_runs(group, 256):
                 if not are_files:
-                    rows = (ids for ids in tokenizer.encode_batch(run) if not frame.is_blank(ids))
+                    rows = (ids for ids in self._encode_whole(run) if not frame.is_blank(ids))
                     yield [token for ids in rows for token in (*frame.unclosed(ids), *end)]
                     continue
                 yield frame.opening
                 for text in run.blocks():
-                    yield frame.unclosed(tokenizer.encode(text))[len(frame.opening) :]
+                    yield frame.unclosed(self._encode_whole([text])[0])[len(frame.opening) :]
                 yield end
 
     def empty_cache(self) -> NDArray[np.float32] | None:

@@ -1,6 +1,7 @@
 """The regression task."""
 
-from collections.abc import Iterable
+import array
+from collections.abc import Iterable, Iterator
 from typing import Any, Unpack
 
 import keras
@@ -13,9 +14,10 @@ from keras_xformer.models.encoder_task import EncoderTask
 from keras_xformer.models.presets import TaskArguments
 from keras_xformer.tasks.regress import RegressionMethods, checked_values
 from keras_xformer.tasks.text_or_pair import Text, has_blank_side
-from keras_xformer.text.inputs import aligned
+from keras_xformer.text.coverage import counting_unspelled
+from keras_xformer.text.inputs import in_aligned_runs
 from keras_xformer.text.tokenizer import Tokenizer
-from keras_xformer.training.datasets import Batches
+from keras_xformer.training.datasets import Batches, Example
 
 
 class ValueBatches(Batches):
@@ -118,6 +120,7 @@ class Regressor(EncoderTask, RegressionMethods):
                 self.moments.assign([values.mean(), values.std() or 1.0])
         return super().fit(x, y, *args, **kwargs)
 
+    @counting_unspelled()
     def dataset(
         self,
         texts: Iterable[Text],
@@ -137,12 +140,22 @@ class Regressor(EncoderTask, RegressionMethods):
             batch_tokens: In place of `batch_size`: the most tokens on a side, padding included.
             seed: For the shuffling. By default it follows `keras.utils.set_random_seed`.
         """
-        texts, values = aligned(texts=texts, values=values)
-        numbers, rows = checked_values(values), self._encode_texts(texts)
-        kept = [not has_blank_side(text) for text in texts]
-        examples = [(rows[i], numbers[i]) if kept[i] else None for i in range(len(rows))]
-        size = self._batch_size(batch_size, batch_tokens)
-        batches = ValueBatches(examples, size, seed, [self.tokenizer.filler_id])
-        batches.values = numbers[kept]
-        batches.has_pairs = any(not isinstance(text, str) and len(text) > 1 for text in texts)
+        kept, has_pairs = array.array("f"), False
+
+        def examples(texts: list[Text], values: list[Any]) -> Iterator[Example | None]:
+            nonlocal has_pairs
+            rows = zip(texts, self._encode_texts(texts), checked_values(values), strict=True)
+            for text, ids, value in rows:
+                has_pairs |= not isinstance(text, str) and len(text) > 1
+                if has_blank_side(text):
+                    yield None
+                else:
+                    kept.append(value)
+                    yield ids, value
+
+        size, padding = self._batch_size(batch_size, batch_tokens), [self.tokenizer.filler_id]
+        batches = ValueBatches(
+            in_aligned_runs(examples, texts=texts, values=values), size, seed, padding
+        )
+        batches.values, batches.has_pairs = np.array(kept), has_pairs
         return batches

@@ -1,6 +1,6 @@
 """The sentence embedding task."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, Unpack
 
 import keras
@@ -11,7 +11,9 @@ from keras_xformer.backend import Tensor, register
 from keras_xformer.models.encoder_task import EncoderTask, checked_pooling
 from keras_xformer.models.presets import TaskArguments
 from keras_xformer.tasks.embed import EmbeddingMethods
-from keras_xformer.text.inputs import aligned
+from keras_xformer.tasks.text_or_pair import has_blank_side
+from keras_xformer.text.coverage import counting_unspelled
+from keras_xformer.text.inputs import as_texts, in_aligned_runs
 from keras_xformer.text.tokenizer import Tokenizer
 from keras_xformer.training.datasets import Batches
 from keras_xformer.training.losses import UNSCORED, PairLoss
@@ -59,6 +61,7 @@ class SentenceEncoder(EncoderTask, EmbeddingMethods):
     def _default_loss(self) -> keras.Loss:
         return PairLoss()
 
+    @counting_unspelled()
     def dataset(
         self,
         first: Iterable[str],
@@ -82,16 +85,39 @@ class SentenceEncoder(EncoderTask, EmbeddingMethods):
             batch_tokens: In place of `batch_size`: the most tokens on a side, padding included.
             seed: For the shuffling. By default it follows `keras.utils.set_random_seed`.
         """
-        first, second = aligned(first=first, second=second)
-        rows = list(zip(self._encode(first), self._encode(second), strict=True))
-        kept = np.array([not any(map(self.tokenizer.frame.is_blank, pair)) for pair in rows])
-        targets = np.full(len(rows), UNSCORED, np.float32)
-        if scores is not None and kept.any():
-            targets = np.array(aligned(pairs=first, scores=scores)[1], np.float32)
-            low, high = targets[kept].min(), targets[kept].max()
-            if not (np.isfinite(targets).all() and low < high):
-                raise ValueError("`scores` must be finite numbers, and not all the same.")
-            targets = (targets - low) / (high - low)
-        examples = [(x, y) if k else None for x, y, k in zip(rows, targets, kept, strict=True)]
-        size = self._batch_size(batch_size, batch_tokens)
-        return Batches(examples, size, seed, [self.tokenizer.filler_id] * 2)
+        columns: dict[str, Iterable[Any]] = {"first": first, "second": second}
+        low = high = 0.0
+        if (
+            scores is not None
+        ):  # Their range takes a pass of its own, which an iterator would not last.
+            columns = {
+                k: list(x) if iter(x) is x else x for k, x in (columns | {"scores": scores}).items()
+            }
+            low, high = _range_of(in_aligned_runs(_kept_scores, **columns))
+
+        def examples(first: list[str], second: list[str], scores: Any = None) -> Iterator[Any]:
+            targets = np.full(len(first), UNSCORED, np.float32)
+            if scores is not None:
+                targets = np.clip((np.array(scores, np.float32) - low) / (high - low), 0, 1)
+            for *pair, target in zip(
+                self._encode(first), self._encode(second), targets, strict=True
+            ):
+                is_blank = any(map(self.tokenizer.frame.is_blank, pair))
+                yield None if is_blank else (tuple(pair), target)
+
+        size, padding = self._batch_size(batch_size, batch_tokens), [self.tokenizer.filler_id] * 2
+        return Batches(in_aligned_runs(examples, **columns), size, seed, padding)
+
+
+def _kept_scores(first: list[str], second: list[str], scores: list[float]) -> Iterator[Any]:
+    rows = zip(as_texts(first), as_texts(second), np.array(scores, np.float32), strict=True)
+    return (score for a, b, score in rows if not has_blank_side((a, b)))
+
+
+def _range_of(scores: Iterable[Any]) -> tuple[Any, Any]:
+    values = np.fromiter(scores, np.float32)
+    if not values.size:
+        raise ValueError("Every example is blank, or has a blank side.")
+    if not (np.isfinite(values).all() and values.min() < values.max()):
+        raise ValueError("`scores` must be finite numbers, and not all the same.")
+    return values.min(), values.max()

@@ -1,20 +1,25 @@
 """The named entity task."""
 
-from collections.abc import Iterable
+import functools
+import logging
+from collections.abc import Iterable, Iterator
 from typing import Any, Unpack
 
 import keras
 from keras import ops
 
 from keras_xformer.backend import Tensor, larger, pick, register, smaller
-from keras_xformer.data.spans import OUTSIDE, as_spans, word_tags
+from keras_xformer.data.spans import OUTSIDE, word_tags
 from keras_xformer.models.encoder_task import EncoderTask, distinct_labels
 from keras_xformer.models.presets import TaskArguments
 from keras_xformer.networks.word_encoder import WordEncoder
-from keras_xformer.tasks.tag import PREFIXED_TAG, TaggingMethods
-from keras_xformer.text.inputs import aligned, as_texts
+from keras_xformer.tasks.tag import PREFIXED_TAG, TaggingMethods, as_spans
+from keras_xformer.text.coverage import counting_unspelled
+from keras_xformer.text.inputs import as_texts, in_aligned_runs
 from keras_xformer.text.tokenizer import Tokenizer
-from keras_xformer.training.datasets import Batches
+from keras_xformer.training.datasets import Batches, Example
+
+_log = logging.getLogger(__name__)
 
 
 @register
@@ -104,6 +109,7 @@ class Tagger(EncoderTask, TaggingMethods):
     def _token_weights(self, y: Tensor, sample_weight: Tensor | None) -> Tensor | None:
         return sample_weight
 
+    @counting_unspelled()
     def dataset(
         self,
         texts: Iterable[str],
@@ -123,21 +129,36 @@ class Tagger(EncoderTask, TaggingMethods):
             batch_tokens: In place of `batch_size`: the most tokens on a side, padding included.
             seed: For the shuffling. By default it follows `keras.utils.set_random_seed`.
         """
-        texts, entities = aligned(texts=texts, entities=entities)
+        cut: list[str] = []
+        work = functools.partial(self._examples, cut=cut)
+        examples = in_aligned_runs(work, texts=texts, entities=entities)
+        size = self._batch_size(batch_size, batch_tokens)
+        batches = Batches(examples, size, seed, (self.tokenizer.filler_id, 0, 0))
+        if cut:
+            _log.warning(
+                f"Entities that begin or end inside a word, and are learned as whole words: "
+                f"{len(cut):,}, such as {cut[0]!r:.60}."
+            )
+        return batches
+
+    def _examples(
+        self, texts: list[str], entities: list[Any], cut: list[str]
+    ) -> Iterator[Example | None]:
+        """It adds to `cut` the entities that begin or end inside a word."""
         indices = {tag: i for i, tag in enumerate(self.labels)}
-        examples = []
-        for words, spans in zip(
-            self._split(as_texts(texts)), as_spans(texts, entities), strict=True
-        ):
+        rows = zip(texts, self._split(as_texts(texts)), as_spans(texts, entities), strict=True)
+        for text, words, spans in rows:
             targets, weights = [0] * len(words.ids), [0] * len(words.ids)
             for first, tag in zip(words.firsts, word_tags(words.spans, spans), strict=True):
                 if tag not in indices:
                     name = tag if tag[2:] in (*self.kinds, "") else tag[2:]
                     raise ValueError(f"The label {name!r} is not among the model's labels.")
                 targets[first], weights[first] = indices[tag], 1
-            examples.append((words.ids, targets, weights) if words.firsts else None)
-        size = self._batch_size(batch_size, batch_tokens)
-        return Batches(examples, size, seed, (self.tokenizer.filler_id, 0, 0))
+            inside = (
+                {i for start, end in words.spans for i in range(start + 1, end)} if spans else ()
+            )
+            cut += [text[start:end] for start, end, _ in spans if start in inside or end in inside]
+            yield (words.ids, targets, weights) if words.firsts else None
 
 
 def iob2_tags(labels: Iterable[str]) -> list[str]:

@@ -11,7 +11,8 @@ from keras_xformer.models.search_task import SearchTask
 from keras_xformer.networks.sized import EncoderDecoder
 from keras_xformer.tasks.search_options import SearchOptions
 from keras_xformer.tasks.translate import TranslationMethods
-from keras_xformer.text.inputs import aligned_runs, as_texts, counting_from
+from keras_xformer.text.coverage import counting_unspelled
+from keras_xformer.text.inputs import as_texts, in_aligned_runs
 from keras_xformer.text.subwords import is_blank
 from keras_xformer.text.tokenizer import Tokenizer
 from keras_xformer.training.datasets import Batches, Example
@@ -54,6 +55,7 @@ class Translator(SearchTask, TranslationMethods):
     def _default_loss(self) -> keras.Loss:
         return TokenCrossentropy(label_smoothing=0.1)
 
+    @counting_unspelled()
     def dataset(
         self,
         sources: Iterable[str],
@@ -76,19 +78,16 @@ class Translator(SearchTask, TranslationMethods):
             seed: For the shuffling. By default it follows `keras.utils.set_random_seed`.
         """
         size, padding = self._batch_size(batch_size, batch_tokens), [self.tokenizer.filler_id] * 3
-        return Batches(self._examples(sources, targets), size, seed, padding)
+        examples = in_aligned_runs(self._examples, sources=sources, targets=targets)
+        return Batches(examples, size, seed, padding)
 
-    def _examples(self, sources: Iterable[str], targets: Iterable[str]) -> Iterator[Example | None]:
-        tokenizer, done = self.tokenizer, 0
-        for texts, translations in aligned_runs(sources=sources, targets=targets):
-            with counting_from(done):
-                rows = self._encode_sources(texts, "Source")
-                translations = ["" if is_blank(text) else text for text in as_texts(translations)]
-                written = self._encode(translations, "Target", tokenizer.for_targets())
-            for source, target in zip(rows, written, strict=True):
-                blank = any(map(tokenizer.frame.is_blank, (source, target)))
-                yield None if blank else ((source, [tokenizer.start_id, *target[:-1]]), target)
-            done += len(texts)
+    def _examples(self, sources: list[str], targets: list[str]) -> Iterator[Example | None]:
+        tokenizer, rows = self.tokenizer, self._encode_sources(sources, "Source")
+        targets = ["" if is_blank(text) else text for text in as_texts(targets)]
+        written = self._encode(targets, "Target", tokenizer.for_targets())
+        for source, target in zip(rows, written, strict=True):
+            blank = any(map(tokenizer.frame.is_blank, (source, target)))
+            yield None if blank else ((source, [tokenizer.start_id, *target[:-1]]), target)
 
     def _attention_source(self, text: str) -> list[int]:
         return self.tokenizer.encode(self.prefix + text if text.strip() else text)

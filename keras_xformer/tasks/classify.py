@@ -1,16 +1,24 @@
 """Classification: labels for a text or for a pair of texts."""
 
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
-from keras_xformer.data.labelled import read_classes
+from keras_xformer.data.labelled import is_vectors, stream_classes
 from keras_xformer.lazy_numpy import np
 from keras_xformer.tasks.methods import Arrays, Progress, padded_field, softmax
-from keras_xformer.tasks.spec import Data, Flag, ReadJson, Result, Tensors, checkpoint_labels
-from keras_xformer.tasks.text_or_pair import Text, TextOrPairMethods, TextOrPairSpec, not_blank
-from keras_xformer.text.inputs import InputError, aligned
-from keras_xformer.text.metrics import class_report
+from keras_xformer.tasks.spec import (
+    Data,
+    Flag,
+    ReadJson,
+    Result,
+    Tensors,
+    checkpoint_labels,
+    describe_examples,
+)
+from keras_xformer.tasks.text_or_pair import Text, TextOrPairMethods, TextOrPairSpec, has_blank_side
+from keras_xformer.text.inputs import InputError, in_aligned_runs
+from keras_xformer.text.metrics import class_report, note_unknown_labels
 
 # With several labels for a text, those of at least this probability are given.
 THRESHOLD = 0.5
@@ -73,17 +81,45 @@ class ClassificationMethods(TextOrPairMethods):
         the classes), and `classes`, which holds each one's precision, recall, F1 and support.
         Blank texts are left out.
         """
-        texts, labels = aligned(texts=texts, labels=labels)
-        found = [
-            {p.label for p in result} if self.multi_label else {result.label}
-            for result in self.classify(texts, **options)
-        ]
-        kept, true = not_blank(texts), self._label_sets(labels)
-        return class_report([true[i] for i in kept], [found[i] for i in kept])
+        label_sets = self._label_reader()
 
-    def _label_sets(self, labels: Iterable[Any]) -> list[set[str]]:
+        def compared(texts: list[Text], labels: list[Any]) -> Iterator[tuple[set[str], set[str]]]:
+            results = self.classify(texts, **options)
+            for text, true, result in zip(texts, label_sets(labels), results, strict=True):
+                if not has_blank_side(text):
+                    yield true, {x.label for x in result} if self.multi_label else {result.label}
+
+        report = class_report(in_aligned_runs(compared, texts=texts, labels=labels))
+        note_unknown_labels(report, self.labels)
+        return report
+
+    def _label_reader(self) -> Callable[[list[Any]], list[set[str]]]:
+        """Reads runs of labels. The first run says whether they are vectors of zeros and ones."""
+        are_vectors: bool | None = None
+
+        def read(labels: list[Any]) -> list[set[str]]:
+            nonlocal are_vectors
+            if are_vectors is None:
+                are_vectors = is_vectors(labels)
+            return self._label_sets(self._from_vectors(labels) if are_vectors else labels)
+
+        return read
+
+    def _from_vectors(self, vectors: list[Any]) -> list[list[str]]:
+        if not is_vectors(vectors):
+            raise ValueError("The first labels are vectors of zeros and ones, but not all are.")
+        if len(vectors[0]) != len(self.labels):
+            raise ValueError(
+                f"The labels are vectors of {len(vectors[0])} zeros and ones, but the model has "
+                f"{len(self.labels)} labels. Give it one for each place."
+            )
+        return [list(itertools.compress(self.labels, vector)) for vector in vectors]
+
+    def _label_sets(self, labels: list[Any]) -> list[set[str]]:
         sets = [
-            {*map(str, label)} if isinstance(label, list | tuple | set) else {str(label)}
+            {*map(str, label)}
+            if isinstance(label, list | tuple | set) or np.ndim(label)
+            else {str(label)}
             for label in labels
         ]
         for index, names in enumerate(sets):
@@ -94,13 +130,13 @@ class ClassificationMethods(TextOrPairMethods):
 
 
 class Spec(TextOrPairSpec):
-    """Learn to label texts or pairs of texts, from CSV, TSV or JSON Lines."""
+    """Learn to label texts or pairs of texts, from a table such as CSV, JSON or Parquet."""
 
     methods = ClassificationMethods
     main_method = "classify"
     model_class = "classifier.Classifier"
     flags = (Flag("multi_label", bool, "read", "A cell lists labels, as in a,b or a|b."),)
-    reader = read_classes
+    reader = stream_classes
     epochs = 20
     vocabulary_size = 2000
     predict_options = frozenset({"top_k"})
@@ -110,9 +146,13 @@ class Spec(TextOrPairSpec):
         return {"multi_label": True} if model is not None and model.multi_label else {}
 
     def head_arguments(self, data: Data) -> dict[str, Any]:
-        multi_label = isinstance(data[1][0], list)
-        labels = set(itertools.chain(*data[1]) if multi_label else data[1])
+        multi_label = isinstance(next(iter(data[1])), list)
+        labels = set(itertools.chain.from_iterable(data[1]) if multi_label else data[1])
         return {"labels": labels, "multi_label": multi_label}
+
+    def describe(self, data: Data) -> str:
+        labels = (x for label in data[1] for x in (label if isinstance(label, list) else [label]))
+        return describe_examples("examples", zip(*data, strict=True), labels)
 
     def predict(self, model: Any, lines: list[str], **options: Any) -> list[Result]:
         answers, results = model.classify(self.line_texts(model, lines), **options), []

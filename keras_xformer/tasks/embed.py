@@ -1,15 +1,15 @@
 """Sentence embedding: a vector for each text."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
 from keras_xformer.data.batching import PADDING, pad
-from keras_xformer.data.labelled import read_scored_pairs
+from keras_xformer.data.labelled import stream_scored_pairs
 from keras_xformer.lazy_numpy import Floats, np
 from keras_xformer.tasks.methods import Progress, TextMethods
-from keras_xformer.tasks.spec import Data, ReadJson, Result, TaskSpec
-from keras_xformer.text.inputs import aligned
+from keras_xformer.tasks.spec import Data, ReadJson, Result, TaskSpec, describe_examples
+from keras_xformer.text.inputs import in_aligned_runs
 from keras_xformer.text.metrics import spearman
 
 # sentence-transformers' names, and ours.
@@ -57,15 +57,17 @@ class EmbeddingMethods(TextMethods):
         """
         if scores is None:
             raise ValueError("Evaluating needs a score for each pair, in a third column.")
-        first, second, scores = aligned(first=first, second=second, scores=scores)
-        a, b = self.embed(first, **options), self.embed(second, **options)
-        cosines = (a * b).sum(axis=1)
-        if not self.normalize:
-            cosines /= np.maximum(np.linalg.norm(a, axis=1) * np.linalg.norm(b, axis=1), 1e-12)
-        kept = [
-            i for i, pair in enumerate(zip(first, second, strict=True)) if all(map(str.strip, pair))
-        ]
-        return {"spearman": spearman(cosines[kept].tolist(), [scores[i] for i in kept])}
+
+        def compared(first: list[str], second: list[str], scores: list[float]) -> Iterator[Any]:
+            a, b = self.embed(first, **options), self.embed(second, **options)
+            cosines = (a * b).sum(axis=1)
+            if not self.normalize:
+                cosines /= np.maximum(np.linalg.norm(a, axis=1) * np.linalg.norm(b, axis=1), 1e-12)
+            rows = zip(first, second, cosines, scores, strict=True)
+            return ((cosine, score) for x, y, cosine, score in rows if x.strip() and y.strip())
+
+        pairs = in_aligned_runs(compared, first=first, second=second, scores=scores)
+        return {"spearman": spearman(*np.fromiter(pairs, np.dtype((float, 2))).T)}
 
 
 class Spec(TaskSpec):
@@ -74,12 +76,18 @@ class Spec(TaskSpec):
     methods = EmbeddingMethods
     main_method = "embed"
     model_class = "sentence_encoder.SentenceEncoder"
-    reader = read_scored_pairs
+    reader = stream_scored_pairs
     epochs = 10
     vocabulary_size = 4000
 
     def validation_options(self, data: Data) -> dict[str, Any] | None:
         return None if data[2] is None else {}
+
+    def describe(self, data: Data) -> str:
+        if data[2] is None:
+            return describe_examples("matching pairs, with no scores", zip(*data[:2], strict=True))
+        span = f"{min(data[2]):g} to {max(data[2]):g}"
+        return describe_examples(f"pairs, with scores from {span}", zip(*data, strict=True))
 
     def predict(self, model: Any, lines: list[str], **options: Any) -> list[Result]:
         rows = model.embed(lines, **options).tolist()

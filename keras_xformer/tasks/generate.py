@@ -7,25 +7,33 @@ from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple, Unpack, overload
 
 from keras_xformer.data.batching import PADDING, pad
-from keras_xformer.data.conversations import Message, checked_messages, read_conversations
-from keras_xformer.data.lines import TextFile
-from keras_xformer.data.rows import is_json_lines
+from keras_xformer.data.conversations import (
+    Message,
+    checked_messages,
+    holds_conversations,
+    stream_conversations,
+)
+from keras_xformer.data.formats import open_source, open_structured
+from keras_xformer.data.lines import InputFile, in_runs
+from keras_xformer.data.tables import Wanted, explain, read_table
 from keras_xformer.lazy_numpy import Floats, Sequences, np
 from keras_xformer.tasks.methods import Progress, batches
 from keras_xformer.tasks.search_options import USUAL_NEW_TOKENS, SearchArguments, SearchOptions
 from keras_xformer.tasks.searching import PlainArguments, SearchMethods, SearchSpec
-from keras_xformer.tasks.spec import Data, Flag, Result
+from keras_xformer.tasks.spec import Data, Flag, Result, describe_examples
 from keras_xformer.tasks.streaming import before_stop, checked_stops, pieces_of_text, token_runs
 from keras_xformer.text.chat import ChatFormat, ConversationTooLongError
-from keras_xformer.text.inputs import as_texts
+from keras_xformer.text.inputs import as_rows, as_texts, counting_from, peeked
 from keras_xformer.text.subwords import is_blank
 
 MAX_PROMPT_LENGTH = 100_000
 USUAL_REPLY_TOKENS = 512
+_WINDOWS_AT_ONCE = 1024
 
 Stops = str | Sequence[str] | None
 Messages = str | Sequence[Message]
 
+_DOCUMENTS = Wanted("documents", [("text",)], [("text content document",)])
 _SCORING = SearchOptions(max_new_tokens=1, length_penalty=0.0, score_input=1)
 
 
@@ -172,27 +180,47 @@ class GenerationMethods(SearchMethods):
     ) -> dict[str, float]:
         """The mean cross-entropy per token, `loss`, and its exponential, `perplexity`.
 
-        Each text is read in consecutive windows of `max_length` tokens, and every token but its
-        first is predicted once. Of conversations, the assistant's replies are scored.
+        Each text, or `TextFile`, is read in consecutive windows of `max_length` tokens, and every
+        token but its first is predicted once. Of conversations, the assistant's replies are scored.
         """
-        examples = texts if isinstance(texts, str) else list(texts)
-        if are_conversations(examples):
-            turns = [(ids, reply) for ids, replies in self._turns(examples) for reply in replies]
-            runs = [([ids[: reply.stop]], reply.start) for ids, reply in turns]
+        if isinstance(texts, str):
+            raise TypeError("Expected a list of strings, but got one string. Write `[text]`.")
+        first, examples = peeked(as_rows(texts))
+        if are_conversations(first):
+            turns = ((ids, reply) for ids, replies in self._turns(examples) for reply in replies)
+            runs = (([ids[: reply.stop]], reply.start) for ids, reply in turns)
         else:
-            size, rows = self.max_length, self.tokenizer.encode_batch(examples)
-            rows = [self.tokenizer.frame.unclosed(ids) for ids in rows]
-            runs = [([x[i : i + size + 1] for x in rows for i in range(0, len(x) - 1, size)], 1)]
-        count = sum(len(row) - start for rows, start in runs for row in rows)
-        if not count:
-            raise ValueError("There is no text of two tokens or more to score.")
-        total = 0.0
+            runs = ((rows, 1) for rows in in_runs(self._windows(examples), _WINDOWS_AT_ONCE))
+        total, count = 0.0, 0
         for rows, start in runs:
+            count += sum(len(row) - start for row in rows)
             closed = [[*row, *self.tokenizer.frame.closing] for row in rows]
             for _, ids in batches(closed, batch_size, progress):
                 scores = self._run(ids, _SCORING._replace(score_input=start))["scores"]
                 total -= float(scores.sum(dtype=np.float64))
+        if not count:
+            raise ValueError("There is no text of two tokens or more to score.")
         return {"loss": total / count, "perplexity": math.exp(total / count)}
+
+    def _encode_whole(self, documents: list[str]) -> list[list[int]]:
+        """Whatever their length."""
+        rows = self.tokenizer.encode_batch(documents)
+        self._note_unspelled(self.tokenizer, documents, rows)
+        return rows
+
+    def _windows(self, documents: Iterable[str | InputFile]) -> Iterator[list[int]]:
+        """Each begins with the last token of the one before."""
+        size, frame = self.max_length, self.tokenizer.frame
+        for index, document in enumerate(documents):
+            ids = list(frame.opening)
+            for text in document.blocks() if isinstance(document, InputFile) else [document]:
+                with counting_from(index):
+                    ids += frame.unclosed(self._encode_whole([text])[0])[len(frame.opening) :]
+                whole = max(len(ids) - 1, 0) // size * size
+                yield from (ids[start : start + size + 1] for start in range(0, whole, size))
+                ids = ids[whole:]
+            if ids[1:]:
+                yield ids
 
     def _messages(self, messages: Any) -> list[Message]:
         messages = (
@@ -202,9 +230,9 @@ class GenerationMethods(SearchMethods):
         self._check_characters(as_texts(message["content"] for message in checked), "Message")
         return checked
 
-    def _turns(self, conversations: Iterable[Any]) -> list[tuple[list[int], list[range]]]:
+    def _turns(self, conversations: Iterable[Any]) -> Iterator[tuple[list[int], list[range]]]:
         """Each conversation's ids, and where its replies are."""
-        chat, found = ChatFormat(self.tokenizer), []
+        chat = ChatFormat(self.tokenizer)
         for number, messages in enumerate(conversations, 1):
             name = f"Conversation {number}"
             ids, replies = chat.turns(checked_messages(messages, name, with_reply=True))
@@ -212,8 +240,7 @@ class GenerationMethods(SearchMethods):
                 raise ValueError(
                     f"{name} has {len(ids):,} tokens, but the model reads {self.max_length:,}."
                 )
-            found.append((ids[: replies[-1].stop], replies))
-        return found
+            yield ids[: replies[-1].stop], replies
 
     def _stream(
         self,
@@ -267,17 +294,29 @@ class Spec(SearchSpec):
     def read(
         self, path: Path, columns: list[str] | None, encoding: str | None, **form: Any
     ) -> Data:
-        if columns:
-            raise ValueError("A language model reads plain text, which has no `columns`.")
-        if form.get("chats") and is_json_lines(path):
-            return (read_conversations(path, encoding),)
-        return ([TextFile(path, encoding)],)
+        file = InputFile(path, encoding)
+        source = open_structured(file)
+        if source and not columns and holds_conversations(source, path):
+            if not form.get("chats"):
+                raise ValueError(
+                    f"{path} holds conversations, which need a model with a chat template. Start "
+                    "from an instruction-tuned checkpoint, with `start`."
+                )
+            return (stream_conversations(source, path),)
+        if source or columns:
+            table = read_table(path, _DOCUMENTS, columns, encoding, source or open_source(file))
+            table.explain(_DOCUMENTS)
+            return (table.texts(0),)
+        explain(f"Read {path} as plain text.")
+        return ([file],)
 
     def data_form(self, model: GenerationMethods | None) -> dict[str, Any]:
         return {"chats": model is None or model.tokenizer.is_pretrained}
 
     def vocabulary_texts(self, data: Data) -> Iterable[str]:
-        return itertools.chain(*data[0])
+        return itertools.chain.from_iterable(
+            x if isinstance(x, InputFile) else [x] for x in data[0]
+        )
 
     def validation_options(self, data: Data) -> None:
         """`fit` reports the perplexity itself."""
@@ -287,8 +326,12 @@ class Spec(SearchSpec):
         results = model.generate(lines, return_scores=True, **options)
         return [(result.text.translate(escapes), result._asdict()) for result in results]
 
-    def in_memory(self, data: Data) -> Data:
-        return (["".join(x.blocks()) if isinstance(x, TextFile) else x for x in data[0]],)
+    def describe(self, data: Data) -> str:
+        first = next(iter(data[0]))
+        if isinstance(first, InputFile):
+            return describe_examples("lines", ((line,) for line in first))
+        noun = "documents" if isinstance(first, str) else "conversations"
+        return describe_examples(noun, ((example,) for example in data[0]))
 
     def count_blank(self, data: Data) -> int:
         return 0

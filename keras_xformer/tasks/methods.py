@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 from keras_xformer.data.batching import PADDING, longest_first, pad
 from keras_xformer.lazy_numpy import Array, Ids, np
 from keras_xformer.tasks.search_options import SearchOptions
+from keras_xformer.text.coverage import note_unspelled
 from keras_xformer.text.inputs import InputError, as_texts, current_truncation
 from keras_xformer.text.tokenizer import Tokenizer
 
@@ -52,12 +53,21 @@ class TextMethods:
         texts, tokenizer = as_texts(texts), tokenizer or self.tokenizer
         if not (truncation := current_truncation()):
             self._check_characters(texts, noun)
-            return self._check_lengths(tokenizer.encode_batch(texts), noun, texts)
+            rows = self._check_lengths(tokenizer.encode_batch(texts), noun, texts)
+            self._note_unspelled(tokenizer, texts, rows)
+            return rows
         most, keeps_end = self._max_characters, noun == "Prompt"
         rows = tokenizer.encode_batch(x[-most:] if keeps_end else x[:most] for x in texts)
+        self._note_unspelled(tokenizer, texts, rows)
         pairs = zip(texts, rows, strict=True)
         truncation.count += sum(len(x) > most or len(y) > self.max_input_length for x, y in pairs)
         return [tokenizer.frame.cut(row, self.max_input_length, keeps_end) for row in rows]
+
+    def _note_unspelled(
+        self, tokenizer: Tokenizer, texts: list[str], rows: list[list[int]]
+    ) -> None:
+        # Out of Keras's sight, which would track and store a set.
+        note_unspelled(tokenizer, texts, rows, vars(self).setdefault("_told_unspelled", set()))
 
     def _check_characters(self, texts: list[str], noun: str) -> None:
         for index, text in enumerate(texts):

@@ -1,23 +1,30 @@
 """Regression: a number for a text or for a pair of texts."""
 
+import functools
 import math
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
-from keras_xformer.data.labelled import FIRST, SCORE, SECOND, TEXT, as_number, scored_rows
-from keras_xformer.data.rows import Row
-from keras_xformer.data.tables import read_table, texts_of
+from keras_xformer.data.columns import choose_texts_and_number
+from keras_xformer.data.labelled import FIRST, SCORE, SECOND, TEXT, numbers
+from keras_xformer.data.lines import Stream
+from keras_xformer.data.tables import Wanted, read_table
 from keras_xformer.lazy_numpy import Floats, np
 from keras_xformer.tasks.methods import Progress
-from keras_xformer.tasks.spec import ReadJson, Result
-from keras_xformer.tasks.text_or_pair import Text, TextOrPairMethods, TextOrPairSpec, not_blank
-from keras_xformer.text.inputs import InputError, aligned
+from keras_xformer.tasks.spec import Data, ReadJson, Result, describe_examples
+from keras_xformer.tasks.text_or_pair import Text, TextOrPairMethods, TextOrPairSpec, has_blank_side
+from keras_xformer.text.inputs import InputError, in_aligned_runs
 from keras_xformer.text.metrics import spearman
 
-_VALUE = f"value rating stars {SCORE} target y"
-_LAYOUTS = [("text", "text_pair text2 text_b", _VALUE), (FIRST, SECOND, _VALUE), (TEXT, _VALUE)]
+_VALUE = f"value stars {SCORE} target y"
+_VALUES = Wanted(
+    "values",
+    [("text", "number"), ("first text", "second text", "number")],
+    [("text", "text_pair text2 text_b", _VALUE), (FIRST, SECOND, _VALUE), (TEXT, _VALUE)],
+    functools.partial(choose_texts_and_number, texts=range(1, 3), is_optional=False),
+)
 
 _THOUSANDS = re.compile(r"\s*[-+]?[1-9]\d{0,2},\d{3}\s*")
 _LARGEST = 1e18  # Its square still fits float32.
@@ -50,13 +57,19 @@ class RegressionMethods(TextOrPairMethods):
         Returns `spearman`, the rank correlation, and `rmse`, the root of the mean squared error.
         Where all values or all estimates are equal, there is no `spearman`.
         """
-        texts, values = aligned(texts=texts, values=values)
-        kept = not_blank(texts)
-        true, found = checked_values(values)[kept], self.estimate(texts, **options)[kept]
-        rmse = math.sqrt(np.mean(np.square(found - true, dtype=float)))
+
+        def compared(texts: list[Text], values: list[Any]) -> Iterator[Any]:
+            rows = zip(texts, checked_values(values), self.estimate(texts, **options), strict=True)
+            return ((true, found) for text, true, found in rows if not has_blank_side(text))
+
+        pairs = in_aligned_runs(compared, texts=texts, values=values)
+        true, found = np.fromiter(pairs, np.dtype((float, 2))).T
+        if not true.size:
+            raise ValueError("Every example is blank, or has a blank side.")
+        rmse = math.sqrt(np.mean(np.square(found - true)))
         if np.ptp(true) == 0 or np.ptp(found) == 0:
             return {"rmse": rmse}
-        return {"spearman": spearman(found.tolist(), true.tolist()), "rmse": rmse}
+        return {"spearman": spearman(found, true), "rmse": rmse}
 
 
 def checked_values(values: Sequence[Any]) -> Floats:
@@ -71,38 +84,26 @@ def checked_values(values: Sequence[Any]) -> Floats:
 
 def read_values(
     path: str | os.PathLike[str], columns: Sequence[str] | None, encoding: str | None
-) -> tuple[list[Any], list[float]]:
+) -> tuple[Iterable[Any], Iterable[float]]:
     """The texts, or pairs of texts, and the numbers in CSV, TSV or JSON Lines."""
-    table = read_table(path, _LAYOUTS, columns, encoding)
-    rows = list(table.rows)
-    if not (columns or table.has_header or _has_numbers(rows, -1)):
-        if not (len(rows[0][1]) == 2 and _has_numbers(rows, 0)):
-            raise ValueError(
-                f"{path} does not end in a column of numbers. In `columns`, name the column of "
-                "each text and then that of the numbers, as in 2,3,1."
-            )
-        rows = [(number, cells[::-1]) for number, cells in rows]
-    rows, values = scored_rows(rows, table.has_header, path)
-    others = [name for name in table.unused if name in _VALUE.split()]
-    if not columns and (others or any(_has_numbers(rows, i) for i in range(len(rows[0][1]) - 1))):
+    table = read_table(path, _VALUES, columns, encoding)
+    others = {table.titles[index].strip().lower() for index in table.unused()}
+    if table.is_named and not columns and others & {*_VALUE.split()}:
         raise ValueError(f"{path} has several columns of numbers. Say which to read in `columns`.")
-    commas = [(number, cells[-1]) for number, cells in rows if "," in cells[-1]]
-    if commas and all(_THOUSANDS.fullmatch(cell) for _, cell in commas):
+    values = numbers(table)
+    commas = Stream(lambda: ((n, cells[-1]) for n, cells in table.rows if "," in cells[-1]))
+    if any(commas) and all(_THOUSANDS.fullmatch(cell) for _, cell in commas):
+        number, cell = next(iter(commas))
         raise ValueError(
-            f"{path}, line {commas[0][0]}, has {commas[0][1]!r}, whose comma may mark thousands or "
-            "decimals. Write the numbers without commas."
+            f"{table.at(number)} has {cell!r}, whose comma may mark thousands or decimals. Write "
+            "the numbers without commas."
         )
-    parts = [list(texts_of(rows, index, path)) for index in range(len(rows[0][1]) - 1)]
-    return parts[0] if len(parts) == 1 else list(zip(*parts, strict=True)), values
-
-
-def _has_numbers(rows: list[Row], column: int) -> bool:
-    """Whether most cells do. A header or a faulty row may be among them."""
-    return 2 * sum(math.isfinite(as_number(cells[column])) for _, cells in rows) >= len(rows)
+    table.explain(_VALUES)
+    return table.texts_or_pairs(), values
 
 
 class Spec(TextOrPairSpec):
-    """Learn a number for each text or pair of texts, from CSV, TSV or JSON Lines."""
+    """Learn a number for each text or pair of texts, from a table such as CSV, JSON or Parquet."""
 
     methods = RegressionMethods
     main_method = "estimate"
@@ -110,6 +111,10 @@ class Spec(TextOrPairSpec):
     reader = read_values
     epochs = 10
     vocabulary_size = 2000
+
+    def describe(self, data: Data) -> str:
+        span = f"{min(data[1]):g} to {max(data[1]):g}"
+        return describe_examples(f"examples, with values from {span}", zip(*data, strict=True))
 
     def predict(self, model: Any, lines: list[str], **options: Any) -> list[Result]:
         values = model.estimate(self.line_texts(model, lines), **options).tolist()

@@ -1,6 +1,7 @@
 """What the command line, the exports and the checkpoint importer ask of a task."""
 
 import itertools
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple
@@ -12,6 +13,8 @@ Result = tuple[str, Any]  # What `predict` writes for a line: as text, and as a 
 Tensors = dict[str, Any]
 ReadJson = Callable[[str], Any]  # From the name of a checkpoint's file to what it holds.
 NetworkShape = Literal["encoder", "decoder", "encoder-decoder"]
+
+_CLASSES_SHOWN, _CHARACTERS_SHOWN = 8, 150
 
 
 class Flag(NamedTuple):
@@ -74,6 +77,10 @@ class TaskSpec:
         """How the files for a model are read. None is a checkpoint that is yet to be imported."""
         return {}
 
+    def describe(self, data: Data) -> str:
+        """What was read, for the user to check. See `describe_examples`."""
+        raise NotImplementedError
+
     def vocabulary_texts(self, data: Data) -> Iterable[str]:
         """What to learn a vocabulary from."""
         return itertools.chain(data[0], data[1])
@@ -99,10 +106,6 @@ class TaskSpec:
     def predict(self, model: Any, lines: list[str], **options: Any) -> list[Result]:
         """Each line's result. A line that the model cannot take raises an `InputError`."""
         raise NotImplementedError
-
-    def in_memory(self, data: Data) -> Data:
-        """What `score` takes, where `read` only streams."""
-        return data
 
     def count_blank(self, data: Data) -> int:
         """The examples that `score` leaves out. By default, pairs that are blank on a side."""
@@ -160,6 +163,36 @@ def _unscored(answer: Any) -> Any:
     if isinstance(answer, list):
         return [*map(_unscored, answer)]
     return answer[:-1] if isinstance(answer, tuple) else answer
+
+
+def describe_examples(
+    noun: str, examples: Iterable[tuple[Any, ...]], labels: Iterable[str] = ()
+) -> str:
+    """Their number, their commonest labels, and the first that has all of its fields."""
+    count, shown = 0, None
+    for example in examples:
+        count += 1
+        if shown is None or (not _is_whole(shown) and _is_whole(example)):
+            shown = example
+    lines = [f"{count:,} {noun}."]
+    if counts := Counter(labels):
+        common = ", ".join(
+            f"{label!r:.40} {n:,}" for label, n in counts.most_common(_CLASSES_SHOWN)
+        )
+        more = ", ..." if len(counts) > _CLASSES_SHOWN else ""
+        lines.append(
+            f"{len(counts):,} {'classes' if len(counts) > 1 else 'class'}: {common}{more}."
+        )
+    lines.append(f"For example: {' -> '.join(_shortened(repr(field)) for field in shown or ())}")
+    return "\n".join(f"  {line}" for line in lines)
+
+
+def _is_whole(example: tuple[Any, ...]) -> bool:
+    return all(field not in ("", []) for field in example)
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= _CHARACTERS_SHOWN else f"{text[:_CHARACTERS_SHOWN]}..."
 
 
 def checkpoint_labels(config: Mapping[str, Any]) -> list[str]:

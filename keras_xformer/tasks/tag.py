@@ -1,12 +1,13 @@
 """Tagging: the named entities in a text."""
 
 import bisect
+import functools
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
-from keras_xformer.data.entities import read_entities
-from keras_xformer.data.spans import OUTSIDE, Span, as_spans
+from keras_xformer.data.entities import stream_entities
+from keras_xformer.data.spans import OUTSIDE, Span, checked_spans
 from keras_xformer.lazy_numpy import Array, np
 from keras_xformer.tasks.methods import Arrays, Progress, TextMethods, padded_field, softmax
 from keras_xformer.tasks.spec import (
@@ -17,13 +18,20 @@ from keras_xformer.tasks.spec import (
     TaskSpec,
     Tensors,
     checkpoint_labels,
+    describe_examples,
 )
-from keras_xformer.text.inputs import Truncation, aligned, as_texts, current_truncation
-from keras_xformer.text.metrics import entity_report
+from keras_xformer.text.inputs import (
+    InputError,
+    Truncation,
+    as_texts,
+    current_truncation,
+    in_aligned_runs,
+)
+from keras_xformer.text.metrics import entity_report, note_unknown_labels
 from keras_xformer.text.tokenizer import Words
 
 MAX_TEXT_LENGTH = 250_000
-PREFIXED_TAG = re.compile("[BIESLU]-.")
+PREFIXED_TAG = re.compile("[BIMESLU]-.")
 
 # A word is in an entity unless O is this probable. Models overrate O for names that they have not
 # met, and on validation data this gave a better F1 than 0.5.
@@ -50,7 +58,7 @@ class TagScheme(NamedTuple):
 
     @classmethod
     def of(cls, tags: Sequence[str]) -> "TagScheme":
-        """From tags in IOB, BIOES or BILOU form. One without a prefix counts as an I."""
+        """From tags in IOB, BIOES, BMES or BILOU form. One without a prefix counts as an I."""
         parts = [tag.split("-", 1) if PREFIXED_TAG.match(tag) else ("I", tag) for tag in tags]
         kinds = list(dict.fromkeys(kind for _, kind in parts if kind != OUTSIDE))
         return cls(
@@ -122,21 +130,26 @@ class TaggingMethods(TextMethods):
         Returns:
             `f1`, `precision` and `recall` over all entities, and `classes`, the same by label.
         """
-        texts, entities = aligned(texts=texts, entities=entities)
-        found = [
-            [Span(entity.start, entity.end, entity.label) for entity in row]
-            for row in self.tag(texts, **options)
-        ]
-        if tokenized:
-            found = list(map(_whole_tokens, texts, found))
-        return entity_report(as_spans(texts, entities), found)
+
+        def compared(
+            texts: list[str], entities: list[Any]
+        ) -> Iterator[tuple[set[Span], set[Span]]]:
+            rows = zip(texts, as_spans(texts, entities), self.tag(texts, **options), strict=True)
+            for text, true, row in rows:
+                found = [Span(entity.start, entity.end, entity.label) for entity in row]
+                yield set(true), set(_whole_tokens(text, found) if tokenized else found)
+
+        report = entity_report(in_aligned_runs(compared, texts=texts, entities=entities))
+        note_unknown_labels(report, self.kinds)
+        return report
 
     def _split(self, texts: list[str]) -> list[Words]:
         if truncation := current_truncation():
             return [self._cut_words(text, truncation) for text in texts]
         self._check_characters(texts, "Text")
         split = self.tokenizer.split_words(texts)
-        self._check_lengths([words.ids for words in split], "Text")
+        rows = self._check_lengths([words.ids for words in split], "Text")
+        self._note_unspelled(self.tokenizer, texts, rows)
         return split
 
     def _cut_words(self, text: str, truncation: Truncation) -> Words:
@@ -148,6 +161,15 @@ class TaggingMethods(TextMethods):
         truncation.count += len(text) > self._max_characters or len(ids) < len(words.ids)
         count = bisect.bisect_left(words.firsts, len(frame.unclosed(ids)))
         return Words(ids, words.spans[:count], words.firsts[:count])
+
+
+def as_spans(texts: Sequence[str], entities: Sequence[Iterable[Any]]) -> list[list[Span]]:
+    """A caller's spans, checked."""
+    rows = enumerate(zip(texts, entities, strict=True))
+    return [
+        checked_spans(text, row, functools.partial(InputError, "Text", i))
+        for i, (text, row) in rows
+    ]
 
 
 def _find_entities(probabilities: Array) -> Iterator[tuple[int, int, int, float]]:
@@ -189,7 +211,7 @@ class Spec(TaskSpec):
     methods = TaggingMethods
     main_method = "tag"
     model_class = "tagger.Tagger"
-    reader = read_entities
+    reader = stream_entities
     epochs = 12
     vocabulary_size = 8000
     architecture = "ForTokenClassification"
@@ -197,13 +219,20 @@ class Spec(TaskSpec):
     tokenizer_needs = "words"
 
     def vocabulary_texts(self, data: Data) -> Iterable[str]:
-        return list(data[0])
+        yield from data[0]
 
     def head_arguments(self, data: Data) -> dict[str, Any]:
         return {"labels": {span.label for row in data[1] for span in row}}
 
     def dataset(self, model: Any, data: Data, **options: Any) -> Any:
         return model.dataset(*data[:2], **options)
+
+    def describe(self, data: Data) -> str:
+        labels = (span.label for row in data[1] for span in row)
+        rows = (
+            (text, [(text[a:b], x) for a, b, x in row]) for text, row in zip(*data[:2], strict=True)
+        )
+        return describe_examples("texts", rows, labels)
 
     def predict(self, model: Any, lines: list[str], **options: Any) -> list[Result]:
         return [

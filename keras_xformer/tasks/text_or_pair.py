@@ -6,7 +6,13 @@ from typing import Any, TypeAlias
 from keras_xformer.lazy_numpy import np
 from keras_xformer.tasks.methods import TextMethods
 from keras_xformer.tasks.spec import Data, Signature, TaskSpec, Tensors
-from keras_xformer.text.inputs import InputError, Truncation, current_truncation, truncating
+from keras_xformer.text.inputs import (
+    InputError,
+    Truncation,
+    as_rows,
+    current_truncation,
+    truncating,
+)
 from keras_xformer.text.subwords import is_blank
 
 Text: TypeAlias = str | Sequence[str]  # A text, or a pair of them.
@@ -17,13 +23,6 @@ def has_blank_side(text: Text) -> bool:
     return any(map(is_blank, [text] if isinstance(text, str) else text))
 
 
-def not_blank(texts: Sequence[Text]) -> list[int]:
-    """The indices of the examples that `score` counts."""
-    if kept := [i for i, text in enumerate(texts) if not has_blank_side(text)]:
-        return kept
-    raise ValueError("Every example is blank, or has a blank side.")
-
-
 class TextOrPairMethods(TextMethods):
     """The base of their mixins."""
 
@@ -32,7 +31,10 @@ class TextOrPairMethods(TextMethods):
     def _encode_texts(self, texts: Iterable[Text]) -> list[list[int]]:
         if isinstance(texts, str):
             return self._encode(texts)  # Which explains the mistake.
-        parts = [text if isinstance(text, list | tuple | np.ndarray) else (text,) for text in texts]
+        parts = [
+            text if isinstance(text, list | tuple | np.ndarray) else (text,)
+            for text in as_rows(texts)
+        ]
         for index, part in enumerate(parts):
             if len(part) not in (1, 2):
                 raise InputError("Text", index, f"must be a string or a pair, but has {len(part)}.")

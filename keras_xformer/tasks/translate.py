@@ -1,6 +1,6 @@
 """Translation: from one text to another."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple, Unpack, overload
 
@@ -9,8 +9,9 @@ from keras_xformer.lazy_numpy import Floats, Sequences
 from keras_xformer.tasks.methods import Progress
 from keras_xformer.tasks.search_options import SearchArguments
 from keras_xformer.tasks.searching import PlainArguments, SearchMethods, SearchSpec
-from keras_xformer.tasks.spec import Data, Flag, Result
-from keras_xformer.text.inputs import aligned, as_texts
+from keras_xformer.tasks.spec import Data, Flag, Result, describe_examples
+from keras_xformer.text.inputs import as_texts, in_aligned_runs
+from keras_xformer.text.metrics import TranslationScores, translation_report
 from keras_xformer.text.subwords import is_blank
 
 
@@ -77,24 +78,24 @@ class TranslationMethods(SearchMethods):
 
     def score(
         self, sources: Iterable[str], references: Iterable[str], **options: Any
-    ) -> dict[str, float]:
+    ) -> TranslationScores:
         """Translate `sources` with the arguments of `translate`, and compare with `references`.
 
-        Returns sacreBLEU's cased corpus `bleu` and `chrf`, from 0 to 100. Pairs that are blank on a
-        side are left out.
+        Returns sacreBLEU's cased corpus `bleu` and `chrf`, from 0 to 100, in a dictionary whose
+        `signature` says how BLEU split the text. Pairs that are blank on a side are left out.
         """
-        import sacrebleu
+        done = 0
 
-        sources, references = aligned(sources=sources, references=references)
-        translations = self.translate(sources, **options)
-        kept = [i for i, text in enumerate(sources) if text.strip() and references[i].strip()]
-        if not kept:
-            raise ValueError("Every pair is blank on one side or both.")
-        outputs, references = [translations[i] for i in kept], [references[i] for i in kept]
-        return {
-            "bleu": sacrebleu.corpus_bleu(outputs, [references], force=True).score,
-            "chrf": sacrebleu.corpus_chrf(outputs, [references]).score,
-        }
+        def pairs(texts: list[str], targets: list[str]) -> Iterator[tuple[str, str]]:
+            nonlocal done
+            outputs = self.translate(texts, **{"first_row": done, **options})
+            done += len(texts)
+            rows = zip(texts, outputs, as_texts(targets), strict=True)
+            return (
+                (output, target) for text, output, target in rows if text.strip() and target.strip()
+            )
+
+        return translation_report(in_aligned_runs(pairs, sources=sources, references=references))
 
     def _encode_sources(self, texts: Iterable[str], noun: str = "Text") -> list[list[int]]:
         texts = as_texts(texts)
@@ -102,7 +103,7 @@ class TranslationMethods(SearchMethods):
 
 
 class Spec(SearchSpec):
-    """Learn to translate, from sentence pairs: two files, or one of TSV, CSV or JSON Lines."""
+    """Learn to translate, from sentence pairs: two files, or one such as TSV, JSON or TMX."""
 
     methods = TranslationMethods
     main_method = "translate"
@@ -135,8 +136,8 @@ class Spec(SearchSpec):
         results = model.translate(lines, return_scores=True, **options)
         return [(result.text, result._asdict()) for result in results]
 
-    def in_memory(self, data: Data) -> Data:
-        return tuple(map(list, data))
-
     def count_scored(self, data: Data) -> int:
-        return len(data[0])
+        return sum(1 for _ in data[0])
+
+    def describe(self, data: Data) -> str:
+        return describe_examples("pairs", zip(*data, strict=True))

@@ -3,11 +3,13 @@
 import contextlib
 import dataclasses
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, TypeVar
 
 from keras_xformer.data.lines import in_runs
+
+Item = TypeVar("Item")
 
 
 class InputError(ValueError):
@@ -40,6 +42,20 @@ def counting_from(earlier: int) -> Iterator[None]:
         raise type(error)(error.noun, earlier + error.index, error.problem) from None
 
 
+def as_rows(column: Iterable[Any]) -> Iterable[Any]:
+    """A data frame's rows, or its one column. Iterating over it would give the columns' names."""
+    if not hasattr(column, "itertuples"):
+        return column
+    return (row if row[1:] else row[0] for row in column.itertuples(index=False, name=None))
+
+
+def peeked(items: Iterable[Item]) -> tuple[list[Item], Iterator[Item]]:
+    """A list of the first item, if there is one, and all of them."""
+    rest = iter(items)
+    first = list(itertools.islice(rest, 1))
+    return first, itertools.chain(first, rest)
+
+
 def as_texts(texts: Iterable[str]) -> list[str]:
     """`checked_texts`, as a list."""
     return list(checked_texts(texts))
@@ -49,7 +65,7 @@ def checked_texts(texts: Iterable[str]) -> Iterator[str]:
     """`texts`, checked to be nothing but valid text."""
     if isinstance(texts, str | bytes):
         raise TypeError("Expected a list of strings, but got one string. Write `[text]`.")
-    for index, text in enumerate(texts):
+    for index, text in enumerate(as_rows(texts)):
         if not isinstance(text, str):
             raise InputTypeError("Text", index, f"must be a string, but is {text!r:.60}.")
         try:
@@ -63,19 +79,27 @@ def checked_texts(texts: Iterable[str]) -> Iterator[str]:
         yield text
 
 
-def aligned(**columns: Iterable[Any]) -> list[list[Any]]:
-    """The named columns as lists, checked to be equally long and not empty."""
-    runs = zip(*aligned_runs(**columns), strict=True)
-    return [list(itertools.chain.from_iterable(column)) for column in runs]
+def in_aligned_runs(
+    work: Callable[..., Iterable[Item]], **columns: Iterable[Any]
+) -> Iterator[Item]:
+    """What `work` gives for each of `aligned_runs`. Its errors count the texts of earlier runs."""
+    done = 0
+    for runs in aligned_runs(**columns):
+        with counting_from(done):
+            items = list(work(*runs))
+        yield from items
+        done += len(runs[0])
 
 
 def aligned_runs(**columns: Iterable[Any]) -> Iterator[tuple[list[Any], ...]]:
-    """The same, a few thousand rows at a time."""
+    """A few thousand rows at a time of the columns, checked to be equally long and not empty."""
     for name, column in columns.items():
         if isinstance(column, str | bytes):
             raise TypeError(f"`{name}` must be a list, but is one string.")
     counts = [0] * len(columns)
-    for runs in itertools.zip_longest(*map(in_runs, columns.values()), fillvalue=[]):
+    for runs in itertools.zip_longest(
+        *(in_runs(as_rows(x)) for x in columns.values()), fillvalue=[]
+    ):
         counts = [count + len(run) for count, run in zip(counts, runs, strict=True)]
         if len(set(counts)) == 1:
             yield runs

@@ -1,40 +1,115 @@
-"""Scores for labels, entities and similarities."""
+"""Scores for labels, entities, translations and similarities, over examples that stream by."""
 
+import itertools
+import logging
+import re
 import statistics
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
-from keras_xformer.lazy_numpy import np
+from keras_xformer.data.lines import in_runs
+from keras_xformer.lazy_numpy import Array, np
+
+_HAN = re.compile("[\u3400-\u9fff\uf900-\ufaff]")
+# Thai and Lao, Tibetan and Myanmar, Khmer, and kana.
+_OTHER_UNSPACED = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff]")
+
+_log = logging.getLogger(__name__)
 
 
-def class_report(true: Sequence[set[str]], found: Sequence[set[str]]) -> dict[str, Any]:
-    """Exact-match accuracy, the mean F1 of the classes that occur, and each class's scores."""
-    classes = _by_label(
-        *({(i, name) for i, s in enumerate(x) for name in s} for x in (true, found))
-    )
+def class_report(examples: Iterable[tuple[set[str], set[str]]]) -> dict[str, Any]:
+    """From each example's true and found labels: exact-match accuracy, F1, and scores by class."""
+    tally = _Tally(({(x,) for x in true}, {(x,) for x in found}) for true, found in examples)
+    if not tally.examples:
+        raise ValueError("Every example is blank, or has a blank side.")
+    classes = tally.by_label()
     return {
-        "accuracy": sum(a == b for a, b in zip(true, found, strict=True)) / len(true),
+        "accuracy": tally.exact / tally.examples,
         "f1": sum(scores["f1"] for scores in classes.values()) / max(len(classes), 1),
         "classes": classes,
     }
 
 
-def entity_report(
-    true: Sequence[Iterable[tuple[int, int, str]]], found: Sequence[Iterable[tuple[int, int, str]]]
-) -> dict[str, Any]:
-    """Scores over all `(start, end, label)` spans, and by label."""
-    a, b = ({(i, *span) for i, row in enumerate(x) for span in row} for x in (true, found))
-    return {**_scores(len(a & b), len(a), len(b)), "classes": _by_label(a, b)}
+def entity_report(examples: Iterable[tuple[set[Any], set[Any]]]) -> dict[str, Any]:
+    """From each text's true and found `(start, end, label)` spans: scores in all and by label."""
+    tally = _Tally(examples)
+    totals = (counts.total() for counts in (tally.right, tally.actual, tally.claimed))
+    return {**_scores(*totals), "classes": tally.by_label()}
 
 
-def _by_label(true: set[Any], found: set[Any]) -> dict[str, dict[str, float]]:
-    """Items end in their label."""
-    right, actual, claimed = (Counter(item[-1] for item in x) for x in (true & found, true, found))
-    return {
-        label: {**_scores(right[label], actual[label], claimed[label]), "support": actual[label]}
-        for label in sorted(actual | claimed)
+class _Tally:
+    """Counts over each example's true and found items, which end in their label."""
+
+    def __init__(self, examples: Iterable[tuple[set[Any], set[Any]]]) -> None:
+        self.right, self.actual, self.claimed = Counter[str](), Counter[str](), Counter[str]()
+        self.examples = self.exact = 0
+        for true, found in examples:
+            self.examples += 1
+            self.exact += true == found
+            self.right.update(item[-1] for item in true & found)
+            self.actual.update(item[-1] for item in true)
+            self.claimed.update(item[-1] for item in found)
+
+    def by_label(self) -> dict[str, dict[str, float]]:
+        return {
+            x: {
+                **_scores(self.right[x], self.actual[x], self.claimed[x]),
+                "support": self.actual[x],
+            }
+            for x in sorted(self.actual | self.claimed)
+        }
+
+
+def note_unknown_labels(report: dict[str, Any], known: Iterable[str]) -> None:
+    """Name the true labels that the model cannot give, which lower its scores."""
+    if unknown := sorted(report["classes"].keys() - set(known)):
+        count = sum(report["classes"][label]["support"] for label in unknown)
+        more = f" and {len(unknown) - 10:,} more" if unknown[10:] else ""
+        _log.warning(
+            f"The model lacks these labels, which count as mistakes {count:,} times: "
+            f"{', '.join(map(repr, unknown[:10]))}{more}."
+        )
+
+
+class TranslationScores(dict[str, float]):
+    """`bleu` and `chrf`. `signature` is sacreBLEU's, which says how that BLEU was computed."""
+
+    signature: str
+
+
+def translation_report(pairs: Iterable[tuple[str, str]]) -> TranslationScores:
+    """Corpus scores of outputs against references, whose first few thousand pick the tokenizer."""
+    import sacrebleu
+
+    runs = in_runs(pairs)
+    if not (first := next(runs, [])):
+        raise ValueError("Every pair is blank on one side or both.")
+    tokenizer = _bleu_tokenizer("".join(reference for _, reference in first))
+    metrics: dict[str, Any] = {
+        "bleu": sacrebleu.BLEU(force=True, tokenize=tokenizer),
+        "chrf": sacrebleu.CHRF(),
     }
+    sums: dict[str, Any] = dict.fromkeys(metrics, 0)
+    for run in itertools.chain([first], runs):
+        outputs, references = zip(*run, strict=True)
+        for name, metric in metrics.items():  # sacreBLEU has no public way to add up parts.
+            sums[name] += np.sum(metric._extract_corpus_statistics(outputs, [references]), axis=0)
+    scores = TranslationScores()
+    for name, metric in metrics.items():
+        scores[name] = metric._compute_score_from_stats(sums[name].tolist()).score
+    scores.signature = str(metrics["bleu"].get_signature())
+    if tokenizer != "13a":
+        _log.info(f"The references have no spaces between words, so BLEU is {scores.signature}.")
+    return scores
+
+
+def _bleu_tokenizer(text: str) -> str:
+    """The usual one splits at spaces. Japanese's needs MeCab, so it is split by character."""
+    han, others = len(_HAN.findall(text)), len(_OTHER_UNSPACED.findall(text))
+    if han + others < 0.2 * len(text):
+        return "13a"
+    return "zh" if others < 0.05 * han else "char"
 
 
 def _scores(right: int, actual: int, claimed: int) -> dict[str, float]:
@@ -45,7 +120,7 @@ def _scores(right: int, actual: int, claimed: int) -> dict[str, float]:
     }
 
 
-def spearman(a: Sequence[float], b: Sequence[float]) -> float:
+def spearman(a: Array, b: Array) -> float:
     """The correlation of the ranks, with ties given their mean rank."""
     ranks = []
     for values in (a, b):

@@ -7,7 +7,7 @@ import shutil
 import pytest
 import sacrebleu
 from marks import slow
-from support import TESTS, command, run_code, spawned, word_pairs
+from support import TESTS, after_reading, command, run_code, spawned, word_pairs
 
 from keras_xformer.cli import main
 
@@ -71,7 +71,14 @@ def pitfalls(tmp_path_factory):
 
 
 def test_training_reports_progress_and_nothing_else(folder):
-    dropped, start, *epochs, saved = (folder / "log").read_text().splitlines()
+    lines = (folder / "log").read_text().splitlines()
+    assert lines[:2] == [
+        "Read the sources from the lines of train.en, and the targets from train.de.",
+        "  1,025 pairs.",
+    ]
+    assert lines[2] == "  For example: {!r} -> {!r}".format(*(side[0] for side in word_pairs(1)))
+    assert lines[4] == "  20 pairs."
+    dropped, start, *epochs, saved = lines[6:]
     assert dropped.endswith("blank on a side: 1.")
     assert "on 1,024 examples" in start
     assert [re.match(r"Epoch (\d+)/10 .* val_loss .* val_bleu", line)[1] for line in epochs] == [
@@ -147,7 +154,7 @@ def test_a_mistake_is_one_line_and_changes_no_file(pitfalls, monkeypatch, capsys
         main(line.split())
     out, error = capsys.readouterr()
     assert exit_info.value.code not in (0, None)
-    assert (out, error.count("\n")) == ("", 1)
+    assert (out, after_reading(error).count("\n")) == ("", 1)
     assert message in error
     assert contents() == before
 
@@ -156,7 +163,7 @@ def test_an_error_after_tensorflow_has_loaded_is_one_line(runner, pitfalls):
     line = f"{TRAIN} --data test.tsv --max-length 2"
     result = runner(*line.split(), cwd=pitfalls)
     assert result.returncode == 1
-    assert re.fullmatch(r"Error: Source \d+ has \d tokens.*\n", result.stderr)
+    assert re.fullmatch(r"Error: Source \d+ has \d tokens.*\n", after_reading(result.stderr))
 
 
 def test_help_imports_nothing_heavy():

@@ -7,7 +7,7 @@ import zipfile
 
 import onnx
 import pytest
-from support import TESTS
+from support import TESTS, after_reading
 
 resource = pytest.importorskip("resource")
 
@@ -70,6 +70,10 @@ def test_one_line_and_no_change(folder, line, room, message):
     result = subprocess.run(
         command, cwd=folder, input="", capture_output=True, text=True, preexec_fn=limit
     )
-    assert (result.returncode, result.stdout.strip(), result.stderr.count("\n")) == (1, "", 1)
+    assert (result.returncode, result.stdout.strip(), after_reading(result.stderr).count("\n")) == (
+        1,
+        "",
+        1,
+    )
     assert message in result.stderr
     assert contents() == before

@@ -12,7 +12,7 @@ TEXTS, VALUES = ["a red cat", "the dog, too", "one house"], [1.5, -2.0, 300.0]
 
 def read(tmp_path, text, name="a.csv", columns=None):
     (tmp_path / name).write_text(text)
-    return TASKS["regress"].read(tmp_path / name, columns, None)
+    return tuple(map(list, TASKS["regress"].read(tmp_path / name, columns, None)))
 
 
 @pytest.mark.parametrize(
@@ -41,8 +41,8 @@ def test_pairs_and_json_lines(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("4.5\ta\tb\n1\tc\td", "as in 2,3,1"),
-        ("text,price,year\ngood,4,2020\nbad,1,2021", "several columns of numbers"),
+        ("5\ta\tb\n1\tc\td", "as in 2,3,1"),
+        ("text,price,year\ngood,4,2020\nbad,1,2021", "has 3 columns. Say which"),
         ("text,label,rating\ngood,1,4.5\nbad,0,1", "several columns of numbers"),
         ("text\tvalue\na\t1\nb\t", "line 3, has the score '', not a number"),
         ("text\tvalue\na\t950\nb\t1,200", "line 3, has '1,200', whose comma may mark thousands"),
@@ -53,6 +53,7 @@ def test_what_can_be_read_two_ways_is_refused(tmp_path, text, message):
         read(tmp_path, text)
 
 
+@pytest.mark.slow
 def test_train_export_evaluate_and_predict(tmp_path):
     texts = word_pairs(256)[0]
     rows = [f"{a},{b},{10 * ('cat' in a + b)}" for a, b in zip(texts, texts[::-1], strict=True)]

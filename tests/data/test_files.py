@@ -52,8 +52,8 @@ def test_a_named_encoding(tmp_path):
     [
         (b"", "is empty"),
         (b" \n\n", "is empty"),
-        ("grün\nschön ".encode() + b"\xff\n", "line 2 is not valid utf-8"),
-        ("Äpfel und Öl\nFuß".encode()[:-1], "line 2 is not valid utf-8"),
+        ("grün\nschön ".encode() + b"\x81\n", "line 2 is not valid utf-8"),
+        ("Äpfel und Öl\n\u201dFuß".encode()[:-1], "line 2 is not valid utf-8"),
         (b"text\n\0\0\0\0", "damaged or not text"),
         (bytes(range(256)) * 4, "damaged or not text"),
     ],

@@ -8,12 +8,16 @@ from hypothesis import strategies as st
 
 from keras_xformer.data import streams
 from keras_xformer.data.batching import longest_first
-from keras_xformer.data.streams import text_blocks
+from keras_xformer.data.streams import Decoding, text_blocks
 
 
 def read(data, encoding=None):
     file = io.BufferedReader(io.BytesIO(data))
-    return "".join(text_blocks(file, "The input", encoding)).removesuffix("\n").split("\n")
+    return (
+        "".join(text_blocks(Decoding("The input", encoding).chunks(file), "The input"))
+        .removesuffix("\n")
+        .split("\n")
+    )
 
 
 @given(

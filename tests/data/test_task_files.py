@@ -170,7 +170,7 @@ def test_scored_pairs(tmp_path, text):
         (kx.read_classes, "a", "text,label\na,x\nb,\n", "line 3, has no label"),
         (kx.read_scored_pairs, "a", "It is.,So it is.,n/a\nc,d,1", "line 1, has the score 'n/a'"),
         (kx.read_scored_pairs, "a", "sentence2,score\nb,1\nd,2", "no columns named text1 and"),
-        (kx.read_classes, "a.json", '[\n{"text": "a", "label": "b"}\n]', "no array around"),
+        (kx.read_classes, "a.json", '{\n"text": "a", "label": "b"\n}', "an object on each line"),
         (kx.read_scored_pairs, "a", "a,b,1\nc,d,high\n", "line 2, has the score 'high'"),
     ],
 )

@@ -1,67 +1,16 @@
-"""A file's rows of cells, whatever sets them apart. Nothing here holds more than a row."""
+"""The rows of a table whose cells are set apart by tabs, semicolons or commas."""
 
 import csv
 import io
-import json
-import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import Any, NamedTuple
 
-from keras_xformer.data.lines import Stream, TextFile
+from keras_xformer.data.lines import InputFile, Stream
 from keras_xformer.data.streams import MAX_LINE_CHARACTERS
 
 Row = tuple[int, list[Any]]  # A line number, and its cells.
-
-
-def is_json_lines(path: str | os.PathLike[str]) -> bool:
-    """Whether the name says JSON Lines."""
-    return Path(path).name.lower().removesuffix(".gz").endswith((".jsonl", ".ndjson", ".json"))
-
-
-def json_values(file: TextFile) -> Iterator[tuple[int, Any]]:
-    """The number and the value of each line that is not blank. A line of no JSON gives None."""
-    for number, line in enumerate(file, 1):
-        if line.strip():
-            try:
-                yield number, json.loads(line)
-            except (ValueError, RecursionError):
-                yield number, None
-
-
-def not_an_object(file: TextFile, number: int) -> ValueError:
-    """The error for that line."""
-    return ValueError(
-        f"{file.path}, line {number}, is not a JSON object on one line. The file must be JSON "
-        "Lines, with no array around the objects and no commas between them."
-    )
-
-
-def json_rows(file: TextFile) -> Stream[Row]:
-    """The objects as a table, with their keys as its header."""
-
-    def records() -> Iterator[tuple[int, dict[str, Any]]]:
-        for number, record in json_values(file):
-            if not isinstance(record, dict):
-                raise not_an_object(file, number)
-            yield number, {key.lower(): value for key, value in record.items()}
-
-    def rows() -> Iterator[Row]:
-        yield 0, keys
-        for number, record in records():
-            yield number, [_cell(record.get(key)) for key in keys]
-
-    keys = list(dict.fromkeys(key for _, record in records() for key in record))
-    return Stream(rows)
-
-
-def _cell(value: Any) -> Any:
-    """Lists stay lists, and so are no text, like objects. All else is as it would be in a table."""
-    if isinstance(value, dict):
-        return [value]
-    return value if isinstance(value, list) else "" if value is None else str(value)
 
 
 class _Parse(NamedTuple):
@@ -74,7 +23,7 @@ class _BrokenQuoting(Exception):
     pass
 
 
-def table_rows(file: TextFile) -> Stream[Row]:
+def table_rows(file: InputFile) -> Stream[Row]:
     """The rows that hold anything, under the separator that splits most of them alike."""
     tabs = _tab_parse(file)
     if tabs.evenness == 1:  # Sentences hold commas and semicolons, but hardly tabs.
@@ -105,7 +54,7 @@ def _measured(rows: Stream[Row]) -> _Parse:
     return _Parse(rows, usual / max(widths.total(), 1))
 
 
-def _tab_parse(file: TextFile) -> _Parse:
+def _tab_parse(file: InputFile) -> _Parse:
     """Corpora keep quotation marks as text. Spreadsheets quote all cells, or those that need it."""
     plain = _measured(
         Stream(lambda: ((n, line.split("\t")) for n, line in enumerate(file, 1) if line.strip()))
@@ -127,7 +76,7 @@ def are_quoted(cells: Iterable[str], marked: Iterable[str]) -> bool:
     return all('"' in x for x in cells) or all(re.search('[",;]', x[1:-1]) for x in marked)
 
 
-def _quoted_parse(file: TextFile, separator: str) -> _Parse:
+def _quoted_parse(file: InputFile, separator: str) -> _Parse:
     def rows() -> Iterator[Row]:
         csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
         # A spreadsheet may end its rows in CR, and the lines within a cell in LF.

@@ -1,0 +1,182 @@
+"""Which column is what, in a table whose header does not say: from what the cells hold."""
+
+import dataclasses
+import math
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+_MAX_DISTINCT = 100_000  # To count, so that memory stays bounded.
+_FEW_ROWS = 10  # So few scores may all differ by chance, as ids always do.
+_TRUTHS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
+_HIGHEST_SCORE = 100
+CODE = re.compile(r"[!-/:-~]*[0-9][!-~]*")  # A number, a date or an id.
+_LETTER = re.compile(r"[^\W\d_]")
+
+
+def as_number(cell: Any) -> float:
+    """A cell's number, which may have a decimal comma, or 1 or 0 for a truth. Otherwise NaN."""
+    text = str(cell).strip().lower()
+    try:
+        return float(text.replace(",", "."))
+    except ValueError:
+        return _TRUTHS.get(text, math.nan)
+
+
+@dataclasses.dataclass(eq=False)
+class Column:
+    """Counts over the cells of a column that are not blank."""
+
+    index: int
+    filled: int = 0
+    numbers: int = 0
+    integers: int = 0
+    codes: int = 0  # One word with a digit in it.
+    phrases: int = 0  # Several words.
+    lettered: int = 0
+    characters: int = 0
+    steps: int = 0  # Integers that are one more than the one before.
+    rises: int = 0
+    highest: float = -math.inf
+    values: set[str] = dataclasses.field(default_factory=set)
+    _last: float = math.nan
+
+    def add(self, cell: Any) -> None:
+        if not (text := str(cell).strip()):
+            return
+        number = as_number(text)
+        self.filled += 1
+        self.characters += len(text)
+        self.numbers += math.isfinite(number)
+        self.integers += text.isdecimal()
+        self.codes += bool(CODE.fullmatch(text))
+        self.phrases += " " in text
+        self.lettered += bool(_LETTER.search(text))
+        self.steps += number == self._last + 1
+        self.rises += number > self._last
+        self.highest = max(self.highest, number)
+        self._last = number
+        if self.filled <= _MAX_DISTINCT:
+            self.values.add(text[:200])
+
+    @property
+    def all_differ(self) -> bool:
+        return 1 < len(self.values) == min(self.filled, _MAX_DISTINCT)
+
+    @property
+    def varies(self) -> bool:
+        return len(self.values) > 1 or self.filled == 1
+
+    @property
+    def is_numeric(self) -> bool:
+        """A faulty cell or two must not make it text, but an error later."""
+        return 2 * self.numbers >= self.filled > 0
+
+    @property
+    def may_be_id(self) -> bool:
+        is_code = self.codes == self.filled and not self.numbers
+        return self.all_differ and (is_code or self.integers == self.filled)
+
+    @property
+    def is_id(self) -> bool:
+        """Codes such as r17, a counter, or rising numbers in the first column."""
+        if not (self.may_be_id and self.numbers):
+            return self.may_be_id
+        is_counter = self.steps == self.filled - 1 > 4
+        return is_counter or (self.index == 0 and self.rises == self.filled - 1)
+
+    @property
+    def may_be_class(self) -> bool:
+        """Single words or symbols that keep coming again."""
+        return self.varies and 2 * max(len(self.values), self.phrases) <= self.filled
+
+    @property
+    def is_text(self) -> bool:
+        return bool(self.lettered) and not (self.is_numeric or self.is_id)
+
+
+def profile(rows: Iterable[Sequence[Any]], indices: Sequence[int]) -> list[Column]:
+    """These columns of the rows."""
+    columns = [Column(index) for index in indices]
+    for cells in rows:
+        for column in columns:
+            column.add(cells[column.index] if column.index < len(cells) else "")
+    return columns
+
+
+class Choice(NamedTuple):
+    """The columns to read, in the reader's order. Unless it `is_sure`, they are only advice."""
+
+    columns: list[Column]
+    is_sure: bool = True
+
+
+def choose_pair(columns: list[Column]) -> Choice:
+    """Two texts."""
+    texts = [column for column in columns if column.is_text]
+    if len(texts) < 2:  # One side may hold numbers or dates.
+        texts = columns[1:] if not columns[0].is_text else columns
+    return Choice(texts[:2], len(texts) == 2)
+
+
+def choose_texts_and_label(columns: list[Column]) -> Choice:
+    """One text or two, and then a class."""
+    if len(columns) > 2:
+        kept = [x for x in columns if _may_be_text_or_class(x)]
+        columns = kept if len(kept) > 1 else columns[-2:]
+    kept = [column for column in columns if not column.may_be_id]
+    if len(kept) > 1 and not all(column.all_differ for column in kept):
+        columns = kept  # Otherwise the rows are so few that those numbers may be the classes.
+    last = columns[-1]
+    rivals = [] if last.may_be_class else [x for x in columns if _outranks(x, last)]
+    label = min(rivals, key=_variety, default=last)
+    others = [column for column in columns if column is not label]
+    texts = [column for column in others if column.is_text] or others[:1]
+    # Numbers before the text are such as a user's id. Others could be the class as well.
+    is_sure = texts == others or (label is last and texts == others[1:])
+    if not label.varies and others[1:]:  # It may only name the split, and another column the class.
+        is_sure = is_sure and all(column.all_differ for column in texts)
+    prose = [column for column in texts if 2 * column.codes <= column.filled]
+    if label is not last and 0 < len(prose) < len(texts):  # Codes could be ids, or a second text.
+        return Choice([*prose[:2], label], is_sure=False)
+    return Choice([*texts[:2], label], is_sure and len(texts) <= 2)
+
+
+def _may_be_text_or_class(column: Column) -> bool:
+    has_classes = column.varies and (column.is_numeric or not column.all_differ)
+    return not column.is_id and (bool(column.lettered) or has_classes)
+
+
+def _variety(column: Column) -> tuple[int, int]:
+    return len(column.values), column.characters
+
+
+def _outranks(column: Column, last: Column) -> bool:
+    """Whether it is likelier than the last column to hold the classes."""
+    if len(column.values) == len(last.values):
+        return not column.phrases and 2 * last.phrases > last.filled
+    is_brief = column.characters <= last.characters or (last.all_differ and not column.phrases)
+    return 0 < len(column.values) < len(last.values) and is_brief
+
+
+def choose_texts_and_number(columns: list[Column], texts: range, is_optional: bool) -> Choice:
+    """So many texts, and then a number."""
+    if is_optional and len(columns) == 2:
+        return Choice(columns, all(column.lettered for column in columns))
+    words, last = [column for column in columns if column.is_text], columns[-1]
+    numbers = [column for column in columns if column.is_numeric and not column.is_id]
+    if len(numbers) > 1:
+        numbers = [x for x in numbers if not x.may_be_id] or [x for x in numbers if x.index]
+    is_sure = len(words) in texts and len(numbers) <= 1
+    if not numbers:
+        may_be_scores = (
+            last.is_numeric and last.filled <= _FEW_ROWS
+        )  # They only happen to count up.
+        return Choice(words[:2], is_sure and is_optional and not may_be_scores)
+    number = numbers[-1]
+    if number.may_be_id and len(words) > 1:  # Ids, or numbers that happen to differ?
+        are_small = number.highest <= _HIGHEST_SCORE
+        if is_optional and number is not last and (number.filled > _FEW_ROWS or not are_small):
+            return Choice(words[:2], is_sure)
+        is_sure = is_sure and number is last and (are_small or not is_optional)
+    return Choice([*words[:2], number], is_sure)

@@ -1,0 +1,121 @@
+"""What the commands say about the files that they read."""
+
+import json
+
+import pytest
+import sacrebleu
+from support import SMALL, TESTS, command, tokenizer, word_pairs
+
+import keras_xformer as kx
+from keras_xformer.tasks.translate import TranslationMethods
+
+FILES, GOLDEN = TESTS / "data/files", TESTS / "golden"
+
+
+def test_evaluate_says_how_it_read_and_names_unknown_labels():
+    result = command(
+        "evaluate", GOLDEN / "1/classifier.onnx", "--data", "unknown-labels.csv", cwd=FILES
+    )
+    assert result.stderr.splitlines() == [
+        "Read unknown-labels.csv as a table: the text from 'text', the label from 'label'.",
+        "  2 examples.",
+        r"  2 classes: 'Cat' 1, 'Oth\ner\x1b[2J' 1.",
+        "  For example: 'the cat sat' -> 'Cat'",
+        r"The model lacks these labels, which count as mistakes 2 times: 'Cat', 'Oth\ner\x1b[2J'.",
+    ]
+    assert r"Oth\ner\x1b[2J" in result.stdout and "\x1b" not in result.stdout
+
+
+def test_predict_names_the_encoding_that_it_assumes():
+    result = command(
+        "predict", GOLDEN / "1/classifier.onnx", stdin=(FILES / "one-bad-byte.txt").read_bytes()
+    )
+    assert "read as Windows-1252" in result.stderr
+
+
+def test_conversations_need_a_checkpoint(tmp_path):
+    result = command(
+        "train", "generate", "--data", FILES / "instructions.json", "--output", tmp_path / "m.keras"
+    )
+    assert result.returncode == 1
+    assert "holds conversations" in result.stderr and "--from" in result.stderr
+
+
+@pytest.mark.slow
+def test_a_language_model_scores_documents_and_a_long_file_alike(tmp_path):
+    model, text = kx.load(GOLDEN / "1/language_model.onnx"), "the cat\ngot fat\n" * 4200
+    (tmp_path / "a.txt").write_text(text)
+    (tmp_path / "a.jsonl").write_text(json.dumps({"text": text[:160]}))
+    for name, document in (("a.txt", text), ("a.jsonl", text[:160])):
+        result = command(
+            "evaluate", GOLDEN / "1/language_model.onnx", "--data", tmp_path / name, "--json"
+        )
+        assert json.loads(result.stdout) == pytest.approx(model.score([document]), rel=1e-5)
+
+
+class Echo(TranslationMethods):
+    def translate(self, texts, **options):
+        return texts
+
+
+@pytest.mark.parametrize(
+    ("text", "splitting"),
+    [
+        ("猫在睡觉。", "zh"),
+        ("猫が寝ています。", "char"),
+        ("แมวกำลังนอน", "char"),
+        ("Die Katze schläft gern.", "13a"),
+    ],
+)
+def test_bleu_splits_as_suits_the_language(text, splitting):
+    assert Echo().score([text], [text])["bleu"] == pytest.approx(100)
+    outputs, references = [text[: 3 + i % 20] for i in range(5000)], [text] * 5000
+    scores, metric = Echo().score(outputs, references), sacrebleu.BLEU(tokenize=splitting)
+    assert scores == pytest.approx(
+        {
+            "bleu": metric.corpus_score(outputs, [references]).score,
+            "chrf": sacrebleu.corpus_chrf(outputs, [references]).score,
+        }
+    )
+    assert scores.signature == str(metric.get_signature())
+
+
+def test_characters_that_the_vocabulary_lacks_are_counted(capsys):
+    model = kx.Translator(tokenizer(), **SMALL)
+    sources, targets = word_pairs(5000)
+    model.dataset(["{red}", *sources, "cat"], ["rot", *targets, "Katře {"])
+    (notice,) = capsys.readouterr().err.splitlines()
+    assert notice.endswith("and so loses: 2. It lacks '{', '}', 'ř'.")
+    exported = kx.load(GOLDEN / "1/translator.onnx")
+    for _ in range(2):
+        exported.translate(["red Ł", "cat"])
+    assert capsys.readouterr().err.splitlines() == [
+        "Texts with characters that the vocabulary lacks, and so loses: 1. It lacks 'Ł'."
+    ]
+
+
+def test_entities_inside_a_word_are_counted(capsys):
+    kx.Tagger(tokenizer(), ["X"], **SMALL).dataset(["reddog", "red dog"], [[(0, 3, "X")]] * 2)
+    assert "learned as whole words: 1, such as 'red'." in capsys.readouterr().err
+
+
+def test_label_vectors_and_data_frames_in_python():
+    class Frame:
+        def __iter__(self):
+            return iter(["review"])
+
+        def itertuples(self, index, name):
+            return iter([("red cat",), ("dog",)])
+
+    model = kx.Classifier(tokenizer(), ["a", "b", "c"], multi_label=True, **SMALL)
+    targets = model.dataset(Frame(), [[1, 0, 1], [0, 1, 0]])[0][1]
+    assert sorted(targets.tolist()) == [[0, 1, 0], [1, 0, 1]]
+    with pytest.raises(ValueError, match="vectors of 2 zeros and ones, but the model has 3"):
+        model.dataset(["cat", "dog"], [[1, 0], [0, 1]])
+    assert kx.load(GOLDEN / "1/sentence_encoder.onnx").embed(Frame()).shape[0] == 2
+
+
+def test_an_error_far_into_a_stream_gives_its_index():
+    model, texts = kx.load(GOLDEN / "1/classifier.onnx"), iter([*["cat"] * 5000, None])
+    with pytest.raises(kx.InputError, match="Text 5001 must be a string"):
+        model.score(texts, ["cat"] * 5001)
