@@ -133,7 +133,7 @@ class Decoding:
         )
         fitting = {name for match in matches for name in match.could_be_from_charset}
         self._encoding = next((name for name in _ENCODINGS if name in fitting), "utf_8")
-        if self._encoding == "cp1252":
+        if self._encoding == "cp1252" and not _is_binary(sample.decode("latin_1")):
             _log.warning(
                 f"{self._name} is not valid Unicode, so it is read as Windows-1252. If its letters "
                 "come out wrong, name its encoding with --encoding, or `encoding` in Python."
