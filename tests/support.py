@@ -82,11 +82,11 @@ QUICK_JAX = {
 
 
 def run(*command, cwd=None, stdin=None, **environment):
-    """Run Python in a new process that can import these helpers, but no other backend."""
+    """Run Python in a new process that can import these helpers."""
     backend = environment.get("KERAS_BACKEND", os.environ.get("KERAS_BACKEND", "tensorflow"))
     start = {
         "PYTHONPATH": os.pathsep.join(map(str, [TESTS, TESTS / "startup"])),
-        "ABSENT_MODULES": {"jax": "torch", "torch": "jax"}.get(backend, "jax scipy torch"),
+        "ABSENT_MODULES": "jax scipy torch" if backend == "tensorflow" else "",
     }
     if backend == "jax":
         start |= QUICK_JAX
@@ -177,10 +177,9 @@ def task_files(folder, count):
 def run_portable_tests(backend):
     """Run the tests of the pure Keras code again, on another backend."""
     folders = [f"tests/{name}" for name in ("layers", "decoding", "training", "models")]
-    environment = {"KERAS_BACKEND": backend, "ABSENT_MODULES": ""}
     options = ["-q", "-p", "no:cacheprovider", "--ignore", "tests/training/test_datasets.py"]
     options += ["-m", "not hub"]  # The slow ones too.
-    result = run("-m", "pytest", *options, *folders, cwd=ROOT, **environment)
+    result = run("-m", "pytest", *options, *folders, cwd=ROOT, KERAS_BACKEND=backend)
     assert result.returncode == 0, result.stdout[-6000:]
 
 

@@ -8,7 +8,7 @@ import keras_xformer as kx
 HIDDEN = """
 import os, sys
 sys.modules["tensorflow"] = None
-del os.environ["KERAS_BACKEND"]  # It only chose which packages the process has.
+del os.environ["KERAS_BACKEND"]  # It only kept JAX among the process's packages.
 from keras_xformer.cli import main
 main(sys.argv[1:])
 """
