@@ -55,7 +55,8 @@ def test_one_line_for_each_line_whatever_it_holds(name):
     values = [json.loads(line) for line in as_json.stdout.splitlines()]
     faults = [f"Error: {value['error']}" for value in values if "error" in value]
     assert [fault[:15] for fault in faults] == ["Error: Line 11 ", "Error: Line 12 "]
-    assert text.stderr.splitlines() == faults
+    notice = "Texts with characters that the vocabulary lacks"  # As these small ones do.
+    assert [line for line in text.stderr.splitlines() if not line.startswith(notice)] == faults
 
 
 def test_truncation_is_asked_for_and_counted():
