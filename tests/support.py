@@ -86,7 +86,7 @@ def run(*command, cwd=None, stdin=None, **environment):
     backend = environment.get("KERAS_BACKEND", os.environ.get("KERAS_BACKEND", "tensorflow"))
     start = {
         "PYTHONPATH": os.pathsep.join(map(str, [TESTS, TESTS / "startup"])),
-        "ABSENT_MODULES": "jax scipy torch" if backend == "tensorflow" else "",
+        "ABSENT_MODULES": "jax pandas scipy torch" if backend == "tensorflow" else "",
     }
     if backend == "jax":
         start |= QUICK_JAX
@@ -177,8 +177,9 @@ def task_files(folder, count):
 def run_portable_tests(backend):
     """Run the tests of the pure Keras code again, on another backend."""
     folders = [f"tests/{name}" for name in ("layers", "decoding", "training", "models")]
-    options = ["-q", "-p", "no:cacheprovider", "--ignore", "tests/training/test_datasets.py"]
-    options += ["-m", "not hub"]  # The slow ones too.
+    options = ["-q", "-p", "no:cacheprovider", "-m", "not hub"]  # The slow ones too.
+    for name in ("test_datasets.py", "test_pipelines.py"):  # They need TensorFlow.
+        options += ["--ignore", f"tests/training/{name}"]
     result = run("-m", "pytest", *options, *folders, cwd=ROOT, KERAS_BACKEND=backend)
     assert result.returncode == 0, result.stdout[-6000:]
 

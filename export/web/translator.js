@@ -5,7 +5,7 @@ import { InferenceSession, Tensor } from "onnxruntime-web";
 import { readMetadata, requireOptions } from "./model-file.js";
 import { Tokenizer } from "./tokenizer.js";
 
-const FORMAT_VERSION = 2;
+const FORMAT_VERSION = 3;
 const OWN_IDS = { pad_id: 0, end_ids: [2] }; // Of a tokenizer that did not come with a checkpoint.
 
 // No token spells more characters than this, so a longer text need not be tokenized to be refused.

@@ -78,6 +78,19 @@ def checked(
     return compute()
 
 
+def is_concrete(x: Tensor) -> bool:
+    """Whether Python can read the tensor's values, which it cannot while a function is traced."""
+    if NAME == "tensorflow":
+        import tensorflow as tf
+
+        return not tf.is_symbolic_tensor(x)
+    if NAME == "jax":
+        import jax
+
+        return not isinstance(x, jax.core.Tracer)
+    return not x.is_meta
+
+
 def fill_padding(ids: Tensor, filler_id: int) -> Tensor:
     """`ids` as a network or a caller takes them, with a real id in place of `PADDING`."""
     return ops.where(is_padding(ids), filler_id, ids)

@@ -35,6 +35,17 @@ def serialize_shared(part: keras.Layer) -> dict[str, Any]:
     return config | {"shared_object_id": id(part)} if "shared_object_id" in probes[1] else config
 
 
+def direction_of(metric: keras.Metric) -> str | None:
+    """`"up"` or `"down"`, if Keras's callbacks know which way is better for this metric."""
+    return getattr(metric, "_direction", None)
+
+
+def set_direction(metric: keras.Metric, direction: str | None) -> None:
+    """Let a callback monitor the metric without being given a `mode`."""
+    if direction:
+        metric._direction = direction
+
+
 def under_xla() -> bool:
     """Whether TensorFlow is tracing for XLA."""
     import tensorflow as tf

@@ -10,6 +10,7 @@ _MAX_DISTINCT = 100_000  # To count, so that memory stays bounded.
 _FEW_ROWS = 10  # So few scores may all differ by chance, as ids always do.
 _TRUTHS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
 _HIGHEST_SCORE = 100
+_SPLITS = frozenset("train training dev val valid validation eval test testing".split())
 CODE = re.compile(r"[!-/:-~]*[0-9][!-~]*")  # A number, a date or an id.
 _LETTER = re.compile(r"[^\W\d_]")
 
@@ -144,7 +145,8 @@ def choose_texts_and_label(columns: list[Column]) -> Choice:
 
 def _may_be_text_or_class(column: Column) -> bool:
     has_classes = column.varies and (column.is_numeric or not column.all_differ)
-    return not column.is_id and (bool(column.lettered) or has_classes)
+    names_split = {value.lower() for value in column.values} <= _SPLITS
+    return not (column.is_id or names_split) and (bool(column.lettered) or has_classes)
 
 
 def _variety(column: Column) -> tuple[int, int]:
@@ -169,9 +171,8 @@ def choose_texts_and_number(columns: list[Column], texts: range, is_optional: bo
         numbers = [x for x in numbers if not x.may_be_id] or [x for x in numbers if x.index]
     is_sure = len(words) in texts and len(numbers) <= 1
     if not numbers:
-        may_be_scores = (
-            last.is_numeric and last.filled <= _FEW_ROWS
-        )  # They only happen to count up.
+        # A few scores may only happen to count up.
+        may_be_scores = last.is_numeric and last.filled <= _FEW_ROWS
         return Choice(words[:2], is_sure and is_optional and not may_be_scores)
     number = numbers[-1]
     if number.may_be_id and len(words) > 1:  # Ids, or numbers that happen to differ?

@@ -110,7 +110,9 @@ def stream_classes(
         _leave_out_unlabelled(table)
     cells = Stream(lambda: ((number, _as_list(row[-1])) for number, row in table.rows))
     is_vector = not names and is_vectors(cell for _, cell in cells)
-    multi_label = multi_label or any(isinstance(cell, list) for _, cell in cells)
+    has_lists = any(isinstance(cell, list) for _, cell in cells)
+    splits_cells = multi_label and not has_lists  # Beside lists, a plain cell is one label.
+    multi_label = multi_label or has_lists
 
     def labels() -> Iterator[Any]:
         for number, cell in cells:
@@ -118,7 +120,7 @@ def stream_classes(
             if is_vector:
                 given = [index for index, value in enumerate(cell) if value]
             elif isinstance(cell, str):
-                given = re.split("[,;|]", cell) if multi_label else [cell]
+                given = re.split("[,;|]", cell) if splits_cells else [cell]
             else:
                 given = cell
             if isinstance(given, dict) or any(isinstance(x, list | dict) for x in given):

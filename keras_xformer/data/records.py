@@ -143,8 +143,7 @@ def _cell(value: Any) -> Any:
     """Lists and objects stay, and so are no text. All else is as it would be in a table."""
     if isinstance(value, str | list | dict):
         return value
-    if isinstance(
-        value, bytes
-    ):  # As some tools write text into Parquet. Models refuse other bytes.
+    if isinstance(value, bytes):
+        # As some tools write text into Parquet. Models refuse other bytes.
         return value.decode(errors="surrogateescape")
     return "" if value is None or (isinstance(value, float) and math.isnan(value)) else str(value)

@@ -5,13 +5,14 @@ import tempfile
 import threading
 import weakref
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 _MAX_BYTES_IN_MEMORY = 2**18
+_ITEMS_IN_BLOCK = 4096
 
 _ROUNDS = 6
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)  # 2**64 divided by the golden ratio.
@@ -53,6 +54,11 @@ class ScratchArray:
                 self._file.seek(start * size)
                 parts.append(self._file.read(length * size))
         return np.frombuffer(bytearray().join(parts), self.dtype).reshape(-1, length)
+
+    def blocks(self) -> Iterator[NDArray[Any]]:
+        """All items, a few thousand at a time."""
+        for start in range(0, self._size, _ITEMS_IN_BLOCK):
+            yield self.runs([start], min(_ITEMS_IN_BLOCK, self._size - start))[0]
 
 
 def permuted(places: ArrayLike, size: int, key: Sequence[int]) -> NDArray[np.int64]:

@@ -7,7 +7,7 @@ noise is a hash of the seed, the sentence, the position and the token, in wrappi
 from keras import ops
 
 from keras_xformer.backend import IMPOSSIBLE, Tensor, smaller, when
-from keras_xformer.tasks.search_options import SearchOptions
+from keras_xformer.tasks.search_options import LOWEST_TEMPERATURE, SearchOptions
 
 # Odd, with well-spread bits: the first 31 bits of the fractions of the roots of 2, 3 and 5.
 _MULTIPLIERS = (0x3504F333, 0x5DB3D743, 0x1E3779B9)
@@ -17,7 +17,8 @@ _NOISE_BITS = 23
 def sample(scores: Tensor, position: Tensor, sentences: Tensor, options: SearchOptions) -> Tensor:
     """One token for each row of log-probabilities, as `(rows, 1)`."""
     size = scores.shape[-1]
-    tempered = scores / options.temperature
+    is_greedy = ops.less(options.temperature, LOWEST_TEMPERATURE)  # As a raw input of an export.
+    tempered = scores / ops.where(is_greedy, 1.0, options.temperature)
     likely = when(options.top_k > 0, lambda: _top_k(tempered, options.top_k), tempered)
     kept = when(options.top_p < 1.0, lambda: _top_p(likely, options.top_p), likely)
 
@@ -26,7 +27,8 @@ def sample(scores: Tensor, position: Tensor, sentences: Tensor, options: SearchO
     bits = _mix(ops.expand_dims(key, 1) + _mix(ops.arange(size, dtype="int32") + 1))
     uniform = (ops.cast(_high_bits(bits, _NOISE_BITS), "float32") + 0.5) / 2**_NOISE_BITS
     # The largest log-probability plus Gumbel noise is an exact sample.
-    return ops.cast(ops.top_k(kept - ops.log(-ops.log(uniform)), 1)[1], "int32")
+    noise = -ops.log(-ops.log(uniform)) * (1 - ops.cast(is_greedy, "float32"))
+    return ops.cast(ops.top_k(kept + noise, 1)[1], "int32")
 
 
 def _top_k(scores: Tensor, k: int | Tensor) -> Tensor:

@@ -90,7 +90,7 @@ def _product_inputs(source: Path, texts: Sequence[Any]) -> dict[str, Any]:
 @counting_unspelled(report=False)
 def _answers(exported: Any, texts: Sequence[Any], **options: Any) -> Any:
     spec = TASKS[exported.task]
-    return getattr(exported, spec.main_method)(texts, **spec.repeatable_options, **options)
+    return getattr(exported, exported.main_method)(texts, **spec.repeatable_options, **options)
 
 
 def _size(path: Path) -> int:

@@ -136,7 +136,7 @@ def verify_text(exported: Any) -> None:
     texts = [text for text in _TRIAL_TEXTS if len(exported.tokenizer.encode(text)) <= limit]
     options = spec.signature_options
     served = (saved.with_options if options else saved.serve)(tf.constant(texts), **options)
-    results = getattr(exported, spec.main_method)(texts, **options)
+    results = getattr(exported, exported.main_method)(texts, **options)
     for name, wanted in spec.as_served(results).items():
         got = served[name].numpy()
         if got.dtype != object:

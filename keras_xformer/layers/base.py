@@ -1,17 +1,34 @@
 """What the layers share: checks on their arguments, configs, and parts that they are given."""
 
+import json
 from collections.abc import Sequence
 from numbers import Integral
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import keras
+import numpy as np
 
 from keras_xformer.backend import Shape
 from keras_xformer.backend.private import serialize_shared
+from keras_xformer.layers.quantization import apply_quantization, quantization_of
+
+Initializer: TypeAlias = str | keras.Initializer
+Regularizer: TypeAlias = str | keras.Regularizer | None
+
+# What a layer passes on to each of its projections.
+DENSE_ARGUMENTS = (
+    "kernel_initializer",
+    "bias_initializer",
+    "kernel_regularizer",
+    "bias_regularizer",
+)
+
+_WEIGHT_ARGUMENTS = (*DENSE_ARGUMENTS, "embeddings_initializer", "embeddings_regularizer")
+_QUANTIZATION = "quantization"
 
 
 class Configured:
-    """Gives a layer `get_config` and `from_config`, from the names of its arguments."""
+    """Lets a layer be stored: its config, from the names of its arguments, and its quantization."""
 
     _config_values: Sequence[str] = ()  # The arguments that are plain values.
     _config_layers: Sequence[str] = ()  # Its parts: layers, or lists of them.
@@ -23,6 +40,8 @@ class Configured:
         config = {name: getattr(self, name) for name in self._config_values}
         if "activation" in config:
             config["activation"] = keras.activations.serialize(config["activation"])
+        for name in config.keys() & _WEIGHT_ARGUMENTS:
+            config[name] = keras.saving.serialize_keras_object(config[name])
         for name, part in self._parts().items():
             if isinstance(part, list):
                 config[name] = [*map(serialize_shared, part)]
@@ -37,7 +56,22 @@ class Configured:
             for name in cls._config_layers
             if config.get(name) is not None
         }
+        for name in config.keys() & _WEIGHT_ARGUMENTS:
+            if isinstance(config[name], dict):
+                parts[name] = keras.saving.deserialize_keras_object(config[name], custom_objects)
         return cls(**config | parts)
+
+    def save_own_variables(self, store: Any) -> None:
+        keras.Layer.save_own_variables(self, store)
+        if quantization := quantization_of(self):
+            store[_QUANTIZATION] = np.frombuffer(json.dumps(quantization).encode(), np.uint8)
+
+    def load_own_variables(self, store: Any) -> None:
+        """Keras calls it before it loads the layers inside."""
+        stored = {name: store[name] for name in store.keys()}  # noqa: SIM118
+        if _QUANTIZATION in stored:
+            apply_quantization(self, json.loads(np.array(stored.pop(_QUANTIZATION)).tobytes()))
+        keras.Layer.load_own_variables(self, stored)
 
 
 class SequenceLayer(Configured, keras.layers.Layer):

@@ -9,10 +9,19 @@ from keras import ops
 
 from keras_xformer.backend import Shape, Tensor, register
 from keras_xformer.layers.attention import KeyValues, keras_mask, merge_masks
-from keras_xformer.layers.base import SequenceLayer, build_once, check_parts, check_rates
+from keras_xformer.layers.base import (
+    Initializer,
+    Regularizer,
+    SequenceLayer,
+    build_once,
+    check_parts,
+    check_rates,
+)
 from keras_xformer.layers.feed_forward import Activation, FeedForward
+from keras_xformer.layers.mask_checks import check_masks
 from keras_xformer.layers.multi_head import CrossAttention, MultiHeadSelfAttention
 from keras_xformer.layers.norm_and_dropout import Dropout, LayerNorm
+from keras_xformer.layers.projection import dense_arguments
 from keras_xformer.layers.recording import recording
 from keras_xformer.layers.relative_positions import RelativePositions
 
@@ -24,7 +33,8 @@ class _Block(SequenceLayer):
     _config_layers = ("attention", "positions", "norm", "feed_forward")
     _config_values = """
         num_heads intermediate_dim dropout activation normalize_first head_dim num_key_value_heads
-        attention_dropout use_bias layer_norm_epsilon
+        attention_dropout use_bias layer_norm_epsilon kernel_initializer bias_initializer
+        kernel_regularizer bias_regularizer
     """.split()
 
     def __init__(
@@ -44,6 +54,10 @@ class _Block(SequenceLayer):
         positions: RelativePositions | None = None,
         norm: keras.Layer | None = None,
         feed_forward: keras.Layer | None = None,
+        kernel_initializer: Initializer = "glorot_uniform",
+        bias_initializer: Initializer = "zeros",
+        kernel_regularizer: Regularizer = None,
+        bias_regularizer: Regularizer = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -61,6 +75,8 @@ class _Block(SequenceLayer):
         self.attention_dropout = attention_dropout
         self.use_bias = use_bias
         self.layer_norm_epsilon = layer_norm_epsilon
+        self.kernel_initializer, self.bias_initializer = kernel_initializer, bias_initializer
+        self.kernel_regularizer, self.bias_regularizer = kernel_regularizer, bias_regularizer
         # Out of Keras's sight, because only its copies have weights.
         self._norm_pattern: Callable[[], Any] = lambda: norm
         self._attention_was_given = attention is not None
@@ -76,7 +92,7 @@ class _Block(SequenceLayer):
         self.self_attention: Any = attention
         self.self_attention_norm = self.new_norm("self_attention_norm")
         if intermediate_dim is not None:
-            options = {"dtype": self.dtype_policy, "name": "feed_forward"}
+            options = {"dtype": self.dtype_policy, "name": "feed_forward", **dense_arguments(self)}
             feed_forward = FeedForward(intermediate_dim, self.activation, use_bias, **options)
         self.feed_forward: keras.Layer = feed_forward
         self.feed_forward_norm = self.new_norm("feed_forward_norm")
@@ -93,6 +109,7 @@ class _Block(SequenceLayer):
 
     def _attend_again(self, x: Tensor, mask: Tensor | None, pairs: Tensor | None) -> Tensor:
         """The first sublayer, for `attention_weights`, which must not enter a subclass's `call`."""
+        check_masks(x, mask, pairs=pairs)
         mask = merge_masks(keras_mask(x), mask, pairs=pairs)
 
         def attend(x: Tensor, training: bool) -> Tensor:
@@ -109,6 +126,7 @@ class _Block(SequenceLayer):
             "use_bias": self.use_bias,
             "dtype": self.dtype_policy,
             "name": name,
+            **dense_arguments(self),
         }
 
     def _check_attention(self, attention: Any, positions: RelativePositions | None) -> None:
@@ -170,6 +188,12 @@ class EncoderBlock(_Block):
         norm: A layer such as `RMSNorm()`, of which each norm is a copy.
         feed_forward: A layer such as `GatedFeedForward(2048)`, in place of `intermediate_dim`
             and `activation`.
+        kernel_initializer: As for `keras.layers.Dense`, like the next three. Each projection
+            draws its own values, unless the initializer has a seed. A part that is given to
+            the block keeps its own.
+        bias_initializer: For the projections' biases.
+        kernel_regularizer: For the projections' kernels.
+        bias_regularizer: For the projections' biases.
     """
 
     _is_causal = False
@@ -184,6 +208,7 @@ class EncoderBlock(_Block):
         training: bool | None = None,
     ) -> Tensor:
         """Run the block. The masks are those of `MultiHeadSelfAttention.call`."""
+        inputs = check_masks(inputs, mask, inputs_mask, pairs=attention_mask)
         mask = merge_masks(mask, inputs_mask, pairs=attention_mask)
         self_attention = partial(self.self_attention, mask=mask)
 
@@ -230,6 +255,10 @@ class DecoderBlock(_Block):
         positions: RelativePositions | None = None,
         norm: keras.Layer | None = None,
         feed_forward: keras.Layer | None = None,
+        kernel_initializer: Initializer = "glorot_uniform",
+        bias_initializer: Initializer = "zeros",
+        kernel_regularizer: Regularizer = None,
+        bias_regularizer: Regularizer = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(
@@ -247,6 +276,10 @@ class DecoderBlock(_Block):
             positions=positions,
             norm=norm,
             feed_forward=feed_forward,
+            kernel_initializer=kernel_initializer,
+            bias_initializer=bias_initializer,
+            kernel_regularizer=kernel_regularizer,
+            bias_regularizer=bias_regularizer,
             **kwargs,
         )
         self.cross_attention = cross_attention
@@ -279,6 +312,7 @@ class DecoderBlock(_Block):
         masks are those of `MultiHeadSelfAttention.call`, and narrow the causal one.
         """
         self._check_context(context)
+        inputs = check_masks(inputs, mask, inputs_mask, pairs=attention_mask)
         mask = merge_masks(mask, inputs_mask, pairs=attention_mask)
         self_attention = partial(self.self_attention, mask=mask)
 
@@ -331,6 +365,7 @@ class DecoderBlock(_Block):
         with recording() as records:
             x = self._attend_again(inputs, mask, attention_mask)
             if context is not None:
+                check_masks(x, context_mask, pairs=None)
                 context_mask = merge_masks(keras_mask(context), context_mask)
                 attend = self._attending_to(context, context_mask, x)
                 self._residual(x, attend, self.context_attention_norm, training=False)

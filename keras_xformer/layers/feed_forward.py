@@ -7,7 +7,14 @@ import keras
 from keras import ops
 
 from keras_xformer.backend import Shape, Tensor, register
-from keras_xformer.layers.base import SequenceLayer, check_sizes, width_of
+from keras_xformer.layers.base import (
+    DENSE_ARGUMENTS,
+    Initializer,
+    Regularizer,
+    SequenceLayer,
+    check_sizes,
+    width_of,
+)
 from keras_xformer.layers.projection import Projection, flatten_tokens, unflatten_tokens
 
 Activation = Callable[[Tensor], Tensor]
@@ -16,16 +23,27 @@ Activation = Callable[[Tensor], Tensor]
 class FeedForward(SequenceLayer):
     """`output(activation(intermediate(x)))`, back at the width of `x`."""
 
-    _config_values = ("intermediate_dim", "activation", "use_bias")
+    _config_values = ("intermediate_dim", "activation", "use_bias", *DENSE_ARGUMENTS)
 
     def __init__(
-        self, intermediate_dim: int, activation: str | Activation, use_bias: bool, **kwargs: Any
+        self,
+        intermediate_dim: int,
+        activation: str | Activation,
+        use_bias: bool,
+        *,
+        kernel_initializer: Initializer = "glorot_uniform",
+        bias_initializer: Initializer = "zeros",
+        kernel_regularizer: Regularizer = None,
+        bias_regularizer: Regularizer = None,
+        **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         check_sizes(intermediate_dim=intermediate_dim)
         self.intermediate_dim = intermediate_dim
         self.activation = keras.activations.get(activation)
         self.use_bias = use_bias
+        self.kernel_initializer, self.bias_initializer = kernel_initializer, bias_initializer
+        self.kernel_regularizer, self.bias_regularizer = kernel_regularizer, bias_regularizer
 
     def build(self, input_shape: Shape) -> None:
         width, inner = width_of(input_shape), self.intermediate_dim
@@ -55,6 +73,7 @@ class GatedFeedForward(FeedForward):
         intermediate_dim: The inner width.
         activation: A Keras activation, or its name. `"silu"` makes it SwiGLU.
         use_bias: Whether the three projections have biases.
+        **kwargs: Keras's own, and the initializers and regularizers of `EncoderBlock`.
     """
 
     def __init__(

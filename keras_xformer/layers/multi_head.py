@@ -18,6 +18,9 @@ from keras_xformer.layers.attention import (
     write,
 )
 from keras_xformer.layers.base import (
+    DENSE_ARGUMENTS,
+    Initializer,
+    Regularizer,
     SequenceLayer,
     build_once,
     check_parts,
@@ -25,6 +28,7 @@ from keras_xformer.layers.base import (
     check_sizes,
     width_of,
 )
+from keras_xformer.layers.mask_checks import check_masks
 from keras_xformer.layers.norm_and_dropout import Dropout
 from keras_xformer.layers.projection import Projection, flatten_tokens, unflatten_tokens
 from keras_xformer.layers.recording import is_recording, record, recording
@@ -35,7 +39,8 @@ class _MultiHead(SequenceLayer):
     """The arguments and weights of attention. Only self-attention is causal, or has positions."""
 
     _config_values = (
-        "num_heads head_dim num_key_value_heads use_causal_mask dropout use_bias".split()
+        *"num_heads head_dim num_key_value_heads use_causal_mask dropout use_bias".split(),
+        *DENSE_ARGUMENTS,
     )
     _config_layers = ("positions",)
 
@@ -49,6 +54,10 @@ class _MultiHead(SequenceLayer):
         dropout: float = 0.0,
         use_bias: bool = True,
         positions: RelativePositions | None = None,
+        kernel_initializer: Initializer = "glorot_uniform",
+        bias_initializer: Initializer = "zeros",
+        kernel_regularizer: Regularizer = None,
+        bias_regularizer: Regularizer = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -67,6 +76,8 @@ class _MultiHead(SequenceLayer):
         self.dropout = dropout
         self.use_bias = use_bias
         self.positions = positions
+        self.kernel_initializer, self.bias_initializer = kernel_initializer, bias_initializer
+        self.kernel_regularizer, self.bias_regularizer = kernel_regularizer, bias_regularizer
 
     def _build(self, width: int, context_width: int) -> None:
         if self.head_dim is None and width % self.num_heads:
@@ -143,6 +154,11 @@ class MultiHeadSelfAttention(_MultiHead):
         dropout: The share of attention weights dropped in training.
         use_bias: Whether the four projections have biases.
         positions: A `RotaryPositions` or a `RelativePositionBias`.
+        kernel_initializer: As for `keras.layers.Dense`, like the next three. Each projection
+            draws its own values, unless the initializer has a seed.
+        bias_initializer: For the projections' biases.
+        kernel_regularizer: For the projections' kernels.
+        bias_regularizer: For the projections' biases.
     """
 
     def build(self, input_shape: Shape) -> None:
@@ -169,6 +185,7 @@ class MultiHeadSelfAttention(_MultiHead):
                 `(batch, heads, length, length)`, true where a row's token may attend to a column's.
             training: Whether dropout is on.
         """
+        inputs = check_masks(inputs, mask, inputs_mask, pairs=attention_mask)
         mask = merge_masks(mask, inputs_mask, pairs=attention_mask)
         return self.run(inputs, mask, training=training)[0]
 
@@ -177,6 +194,7 @@ class MultiHeadSelfAttention(_MultiHead):
     ) -> Tensor:
         """The weights, `(batch, heads, length, length)`. Each row sums to 1."""
         build_once(self, inputs.shape)
+        check_masks(inputs, mask, pairs=attention_mask)
         with recording():
             return self.run(inputs, merge_masks(keras_mask(inputs), mask, pairs=attention_mask))[1]
 
@@ -211,6 +229,7 @@ class MultiHeadSelfAttention(_MultiHead):
         Returns their outputs and the updated cache. The last axis of `attention_mask` covers the
         whole updated cache.
         """
+        inputs = check_masks(inputs, pairs=attention_mask)
         outputs, _, updated = self.run(inputs, merge_masks(pairs=attention_mask), cache, position)
         return outputs, updated
 
@@ -265,6 +284,7 @@ class CrossAttention(_MultiHead):
         self, memory: KeyValues, mask: Tensor | None, inputs: Tensor, training: bool | None
     ) -> Tensor:
         """`mask`, `(batch, context_length)`, is false at the context's padding."""
+        inputs = check_masks(inputs, mask, pairs=None)
         queries, mask = self.project_queries(inputs, memory), merge_masks(mask)
         # Widening the memory for the kernel would cost a step on one token more than it saves.
         if inputs.shape[1] != 1 and self._can_flash(mask, training):

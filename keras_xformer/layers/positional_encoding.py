@@ -8,7 +8,7 @@ from keras import ops
 from numpy.typing import NDArray
 
 from keras_xformer.backend import Shape, Tensor, checked, register
-from keras_xformer.layers.base import SequenceLayer, check_sizes, width_of
+from keras_xformer.layers.base import Initializer, Regularizer, SequenceLayer, check_sizes, width_of
 from keras_xformer.layers.recording import Records, record
 
 QUARTER_TURN = 0.25  # The phase that makes a sine a cosine.
@@ -42,9 +42,17 @@ class PositionalEncoding(SequenceLayer):
         max_length: The most positions allowed. A learned table needs it.
         input_scale: The paper's square root of the width goes here, because multiplying an
             embedding by hand drops its mask.
+        embeddings_initializer: For a learned table. By default normal, with a deviation of 0.02.
+        embeddings_regularizer: For a learned table.
     """
 
-    _config_values = ("kind", "max_length", "input_scale")
+    _config_values = (
+        "kind",
+        "max_length",
+        "input_scale",
+        "embeddings_initializer",
+        "embeddings_regularizer",
+    )
 
     def __init__(
         self,
@@ -52,6 +60,8 @@ class PositionalEncoding(SequenceLayer):
         *,
         max_length: int | None = None,
         input_scale: float = 1.0,
+        embeddings_initializer: Initializer | None = None,
+        embeddings_regularizer: Regularizer = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -59,17 +69,23 @@ class PositionalEncoding(SequenceLayer):
             raise ValueError(f"`kind` must be 'sinusoidal' or 'learned', but is {kind!r}.")
         if kind == "learned" and max_length is None:
             raise ValueError("Learned positions need `max_length`, the size of their table.")
+        if kind != "learned" and (embeddings_initializer or embeddings_regularizer):
+            raise ValueError("Only learned positions have weights to initialize or regularize.")
         check_sizes(max_length=max_length)
         self.kind = kind
         self.max_length = max_length
         self.input_scale = float(input_scale)
+        self.embeddings_initializer = embeddings_initializer
+        self.embeddings_regularizer = embeddings_regularizer
 
     def build(self, input_shape: Shape) -> None:
         width = width_of(input_shape)
         if self.kind == "learned":
             self.table = self.add_weight(
                 shape=(self.max_length, width),
-                initializer=keras.initializers.RandomNormal(stddev=0.02),
+                initializer=self.embeddings_initializer
+                or keras.initializers.RandomNormal(stddev=0.02),
+                regularizer=self.embeddings_regularizer,
                 name="table",
             )
 

@@ -7,6 +7,7 @@ from keras import ops
 
 from keras_xformer.backend import Tensor
 from keras_xformer.backend.private import layers_of
+from keras_xformer.layers.base import DENSE_ARGUMENTS
 
 
 class Projection(keras.layers.Dense):
@@ -18,8 +19,13 @@ class Projection(keras.layers.Dense):
 
     @classmethod
     def between(cls, width: int, units: int, owner: Any, name: str) -> "Projection":
-        """A built projection, with the `use_bias` and the precision of its owner."""
-        projection = cls(units, use_bias=owner.use_bias, dtype=owner.dtype_policy, name=name)
+        """A built one, with its owner's bias, precision, initializers and regularizers."""
+        options = dense_arguments(owner) | {"use_bias": owner.use_bias, "dtype": owner.dtype_policy}
+        for key in ("kernel_initializer", "bias_initializer"):
+            # A copy, because one initializer gives the same values each time that it is called.
+            if isinstance(shared := options[key], keras.Initializer):
+                options[key] = shared.clone()
+        projection = cls(units, name=name, **options)
         projection.build((None, None, width))
         return projection
 
@@ -43,11 +49,20 @@ class Projection(keras.layers.Dense):
         outputs = ops.matmul(inputs, self.base_kernel) + ops.matmul(narrow, up)
         return outputs + self.bias if self.use_bias else outputs
 
+    def quantize(self, mode: Any = None, type_check: bool = True, config: Any = None) -> None:
+        """Keras skips subclasses of `Dense`. This one differs from it only with an adapter."""
+        super().quantize(mode, type_check=self.lora_enabled, config=config)
+
     def save_own_variables(self, store: Any) -> None:
         (keras.Layer if self.lora_enabled else keras.layers.Dense).save_own_variables(self, store)
 
     def load_own_variables(self, store: Any) -> None:
         (keras.Layer if self.lora_enabled else keras.layers.Dense).load_own_variables(self, store)
+
+
+def dense_arguments(owner: Any) -> dict[str, Any]:
+    """The layer's initializers and regularizers, to pass on."""
+    return {name: getattr(owner, name) for name in DENSE_ARGUMENTS}
 
 
 def projections(model: keras.Layer) -> list[Projection]:

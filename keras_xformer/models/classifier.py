@@ -7,15 +7,17 @@ import keras
 import numpy as np
 
 from keras_xformer.backend import Tensor, register
-from keras_xformer.models.encoder_task import EncoderTask, distinct_labels
+from keras_xformer.lazy_numpy import Floats
+from keras_xformer.models.encoder_task import EncoderTask, distinct_labels, text_or_pair_batches
 from keras_xformer.models.presets import TaskArguments
 from keras_xformer.tasks.classify import ClassificationMethods
-from keras_xformer.tasks.text_or_pair import Text, has_blank_side
+from keras_xformer.tasks.text_or_pair import Text
 from keras_xformer.text.coverage import counting_unspelled
-from keras_xformer.text.inputs import in_aligned_runs
 from keras_xformer.text.tokenizer import Tokenizer
-from keras_xformer.training.datasets import Batches, Example
+from keras_xformer.training.datasets import Batches
+from keras_xformer.training.feeding import class_weight_table
 from keras_xformer.training.losses import ClassCrossentropy
+from keras_xformer.training.stock import OutputKind
 
 
 @register
@@ -24,11 +26,11 @@ class Classifier(EncoderTask, ClassificationMethods):
 
     Args:
         tokenizer: One trained with `lowercase=True` usually does best.
-        labels: The names of the classes.
+        labels: The names of the classes, or their number.
         preset: `"tiny"` (the default), `"base"` or `"big"`.
         multi_label: Whether a text may have any number of labels, and not exactly one.
-        pairs: Whether the command line reads two texts from each line. `dataset` turns it on when
-            it is given pairs.
+        pairs: Whether the command line reads two texts from each line. `fit` turns it on when it
+            is given pairs.
         pooling: How the vectors of the real tokens become one: `"mean"`, `"max"` or `"first"`.
         hidden_activation: That of a square layer, `hidden`, before the head. By default none.
         **arguments: See `TaskArguments`. A `network` maps ids to a vector for each token.
@@ -40,7 +42,7 @@ class Classifier(EncoderTask, ClassificationMethods):
     def __init__(
         self,
         tokenizer: Tokenizer,
-        labels: Iterable[Any],
+        labels: Iterable[Any] | int,
         preset: str | None = None,
         *,
         multi_label: bool = False,
@@ -50,7 +52,9 @@ class Classifier(EncoderTask, ClassificationMethods):
         **arguments: Unpack[TaskArguments],
     ) -> None:
         super().__init__(tokenizer, preset, **arguments)
-        self.labels = distinct_labels(labels)
+        self.labels = distinct_labels(
+            range(labels) if isinstance(labels, int | np.integer) else labels
+        )
         self.multi_label = multi_label
         self.pairs = pairs
         if len(self.labels) < 2 and not multi_label:
@@ -71,6 +75,24 @@ class Classifier(EncoderTask, ClassificationMethods):
             return [keras.metrics.BinaryAccuracy("accuracy", threshold=0.0)]
         return [keras.metrics.SparseCategoricalAccuracy("accuracy")]
 
+    def _output_kind(self) -> OutputKind:
+        return "labels" if self.multi_label else "classes"
+
+    def _class_weights(self, class_weight: Any, from_text: bool) -> Floats:
+        if self.multi_label:
+            return super()._class_weights(class_weight, from_text)
+        name_of, places = self._label_namer(), {x: [i] for i, x in enumerate(self.labels)}
+
+        def indices_of(key: Any) -> list[int]:
+            if from_text or isinstance(key, str):
+                return places.get(name_of(key), [])
+            return [key] if key in range(len(places)) else []  # Ids come with class indices.
+
+        return class_weight_table(class_weight, len(places), indices_of)
+
+    def _learn_from(self, x: Any, y: Any) -> None:
+        self.pairs |= isinstance(x, Batches) and x.facts["has_pairs"]
+
     @counting_unspelled()
     def dataset(
         self,
@@ -86,30 +108,23 @@ class Classifier(EncoderTask, ClassificationMethods):
         Args:
             texts: Strings, or pairs of strings. Those with a blank side are left out, and counted.
             labels: Each one's label or, if multi-label, its list of labels. Or vectors, with a 0 or
-                a 1 for each of the model's labels.
+                a 1 for each of the model's labels. An integer is an index of `labels`, unless
+                those are integers too.
             batch_size: Texts in a batch: 64, or 32 from a checkpoint. Above 64 tokens, longer
                 texts come in smaller batches.
             batch_tokens: In place of `batch_size`: the most tokens on a side, padding included.
             seed: For the shuffling. By default it follows `keras.utils.set_random_seed`.
         """
-        label_sets = self._label_reader()
-        examples = in_aligned_runs(
-            lambda texts, labels: self._examples(texts, label_sets(labels)),
-            texts=texts,
-            labels=labels,
-        )
-        size = self._batch_size(batch_size, batch_tokens)
-        return Batches(examples, size, seed, [self.tokenizer.filler_id])
+        read, indices = self._label_reader(), {label: i for i, label in enumerate(self.labels)}
 
-    def _examples(self, texts: list[Text], labels: list[set[str]]) -> Iterator[Example | None]:
-        indices = {label: i for i, label in enumerate(self.labels)}
-        rows = zip(texts, self._encode_texts(texts), labels, strict=True)
-        for text, ids, names in rows:
-            if unknown := names.difference(indices):
-                raise ValueError(f"The label {min(unknown)!r} is not among the model's labels.")
-            if self.multi_label:
-                target = np.array([label in names for label in self.labels], np.float32)
-            else:
-                target = np.array(indices[names.pop()], np.int32)
-            self.pairs |= not isinstance(text, str) and len(text) > 1
-            yield None if has_blank_side(text) else (ids, target)
+        def targets(labels: list[Any]) -> Iterator[Any]:
+            for names in read(labels):
+                if unknown := names.difference(indices):
+                    raise ValueError(f"The label {min(unknown)!r} is not among the model's labels.")
+                if self.multi_label:
+                    yield np.array([label in names for label in self.labels], np.float32)
+                else:
+                    yield np.array(indices[names.pop()], np.int32)
+
+        size = self._batch_size(batch_size, batch_tokens)
+        return text_or_pair_batches(self, targets, size, seed, texts=texts, labels=labels)

@@ -1,14 +1,18 @@
 """What the tasks that read text with an encoder share."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, ClassVar
 
 import keras
 from keras import ops
 
 from keras_xformer.backend import IMPOSSIBLE, Tensor, fill_padding
+from keras_xformer.data.batching import BatchSize
 from keras_xformer.models.task import Task
 from keras_xformer.networks.sized import EncoderOnly
+from keras_xformer.tasks.text_or_pair import Text, TextOrPairMethods, has_blank_side
+from keras_xformer.text.inputs import as_rows, in_aligned_runs
+from keras_xformer.training.datasets import Batches, Example
 
 POOLINGS = ("mean", "max", "first")
 
@@ -68,6 +72,28 @@ class EncoderTask(Task):
         return {name: ops.cast(self(ids, training=False), "float32")}
 
 
+def text_or_pair_batches(
+    model: TextOrPairMethods,
+    targets: Callable[[list[Any]], Iterable[Any]],
+    size: BatchSize,
+    seed: int | None,
+    **columns: Iterable[Any],
+) -> Batches:
+    """Of `(ids, target)`, from a column of texts or pairs and one that `targets` converts."""
+    has_pairs = False
+
+    def examples(texts: list[Text], labels: list[Any]) -> Iterator[Example | None]:
+        nonlocal has_pairs
+        rows = zip(texts, model._encode_texts(texts), targets(labels), strict=True)
+        for text, ids, target in rows:
+            has_pairs |= not isinstance(text, str) and len(text) > 1
+            yield None if has_blank_side(text) else (ids, target)
+
+    batches = Batches(in_aligned_runs(examples, **columns), size, seed, [model.tokenizer.filler_id])
+    batches.facts["has_pairs"] = has_pairs
+    return batches
+
+
 def checked_pooling(pooling: str) -> str:
     """One of `POOLINGS`."""
     if pooling not in POOLINGS:
@@ -79,7 +105,10 @@ def distinct_labels(labels: Iterable[Any]) -> list[str]:
     """Each label once, as text, in the order given. A set is sorted."""
     if isinstance(labels, str):
         raise TypeError("`labels` must be a list, but is one string.")
-    names = list(dict.fromkeys(map(str, sorted(labels) if isinstance(labels, set) else labels)))
+    if not isinstance(labels, Iterable):
+        raise TypeError(f"`labels` must be a list of names, but is {labels!r:.60}.")
+    ordered = sorted(labels) if isinstance(labels, set) else as_rows(labels)
+    names = list(dict.fromkeys(map(str, ordered)))
     if not names or not all(name.strip() for name in names):
         raise ValueError("`labels` must hold at least one label, and no blank one.")
     return names

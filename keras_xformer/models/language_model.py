@@ -17,9 +17,10 @@ from keras_xformer.networks.sized import DecoderOnly
 from keras_xformer.tasks.generate import GenerationMethods, are_conversations
 from keras_xformer.tasks.search_options import SearchOptions
 from keras_xformer.text.coverage import counting_unspelled
-from keras_xformer.text.inputs import as_rows, peeked
-from keras_xformer.training.datasets import Batches, Windows
+from keras_xformer.text.inputs import as_rows, counting_from, peeked
+from keras_xformer.training.datasets import Batches
 from keras_xformer.training.losses import TokenCrossentropy
+from keras_xformer.training.windows import Windows
 
 # A checkpoint's context can be thousands of tokens, whose logits would not fit in memory.
 _FINE_TUNING_WINDOW = 256
@@ -40,6 +41,7 @@ class LanguageModel(SearchTask, GenerationMethods):
 
     _default_max_length = 64
     _batch_sizes = (12, 4)
+    _needs_labels = False
     _tiny: ClassVar = {"intermediate_dim": 512, "dropout": 0.0}
 
     def _new_network(self, **settings: Any) -> keras.Model:
@@ -47,6 +49,14 @@ class LanguageModel(SearchTask, GenerationMethods):
 
     def _default_loss(self) -> keras.Loss:
         return TokenCrossentropy()
+
+    def _text_dataset(self, texts: Iterable[Any], labels: Any, **options: Any) -> Windows | Batches:
+        if labels is not None:
+            raise ValueError(
+                "A language model learns from its texts alone, so give no `y`. To learn from one "
+                "text to another, use a `Translator`, or conversations."
+            )
+        return self.dataset(texts, **options)
 
     @counting_unspelled()
     def dataset(
@@ -89,23 +99,28 @@ class LanguageModel(SearchTask, GenerationMethods):
             length = min(self.max_length, _FINE_TUNING_WINDOW if self.fine_tuning_rate else 2**30)
         if not 0 < length <= self.max_length:
             raise ValueError(f"`length` must be from 1 to {self.max_length}, but is {length}.")
-        return Windows(self._joined(texts), length, size, steps, seed)
+        return Windows(self._documents(texts), length, size, steps, seed)
 
-    def _joined(self, documents: Iterable[str | InputFile]) -> Iterator[Sequence[int]]:
-        """Runs of the documents' ids."""
-        tokenizer, frame = self.tokenizer, self.tokenizer.frame
-        end = frame.closing or tokenizer.end_ids[:1]
-        for are_files, group in itertools.groupby(documents, lambda x: isinstance(x, InputFile)):
-            run: Any
-            for run in group if are_files else in_runs(group, 256):
-                if not are_files:
-                    rows = (ids for ids in self._encode_whole(run) if not frame.is_blank(ids))
-                    yield [token for ids in rows for token in (*frame.unclosed(ids), *end)]
-                    continue
-                yield frame.opening
-                for text in run.blocks():
-                    yield frame.unclosed(self._encode_whole([text])[0])[len(frame.opening) :]
-                yield end
+    def _documents(self, texts: Iterable[Any]) -> Iterator[Iterable[Sequence[int]]]:
+        """For each, the runs of its ids, with the end token. A blank string has none."""
+        frame = self.tokenizer.frame
+        end, done = frame.closing or self.tokenizer.end_ids[:1], 0
+        for are_files, group in itertools.groupby(texts, lambda x: isinstance(x, InputFile)):
+            for run in in_runs(group, 256):
+                if are_files:
+                    yield from (self._file_ids(file, end) for file in run)
+                else:
+                    with counting_from(done):
+                        rows = self._encode_whole(run)
+                    yield from ([] if frame.is_blank(x) else [frame.unclosed(x), end] for x in rows)
+                done += len(run)
+
+    def _file_ids(self, file: InputFile, end: Sequence[int]) -> Iterator[Sequence[int]]:
+        frame = self.tokenizer.frame
+        yield frame.opening
+        for text in file.blocks():
+            yield frame.unclosed(self._encode_whole([text])[0])[len(frame.opening) :]
+        yield end
 
     def empty_cache(self) -> NDArray[np.float32] | None:
         """The cache to begin with, if each search hands its own on, as an assistant's does.

@@ -1,7 +1,6 @@
 """The regression task."""
 
-import array
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any, Unpack
 
 import keras
@@ -9,22 +8,13 @@ import numpy as np
 from keras import ops
 
 from keras_xformer.backend import Tensor, register
-from keras_xformer.lazy_numpy import Floats
-from keras_xformer.models.encoder_task import EncoderTask
+from keras_xformer.models.encoder_task import EncoderTask, text_or_pair_batches
 from keras_xformer.models.presets import TaskArguments
 from keras_xformer.tasks.regress import RegressionMethods, checked_values
-from keras_xformer.tasks.text_or_pair import Text, has_blank_side
+from keras_xformer.tasks.text_or_pair import Text
 from keras_xformer.text.coverage import counting_unspelled
-from keras_xformer.text.inputs import in_aligned_runs
 from keras_xformer.text.tokenizer import Tokenizer
-from keras_xformer.training.datasets import Batches, Example
-
-
-class ValueBatches(Batches):
-    """With what a `Regressor` learns from its examples before the first step."""
-
-    values: Floats
-    has_pairs: bool
+from keras_xformer.training.datasets import Batches
 
 
 @register
@@ -104,21 +94,20 @@ class Regressor(EncoderTask, RegressionMethods):
             y, y_pred = ops.cast(y, "float32") / deviation, y_pred / deviation
         return super().compute_loss(x, y, y_pred, sample_weight, training)
 
-    def fit(self, x: Any = None, y: Any = None, *args: Any, **kwargs: Any) -> Any:
-        """Keras's `fit`. The first one takes the mean and the standard deviation of its values.
+    def _learn_from(self, x: Any, y: Any) -> None:
+        """The first `fit` takes the mean and the standard deviation of its values.
 
-        It cannot see those of a `tf.data` pipeline or a generator, and then takes 0 and 1.
+        It cannot see those of a `tf.data` pipeline or a generator of ids, and then takes 0 and 1.
         """
-        if isinstance(x, ValueBatches):
-            self.pairs = x.has_pairs
+        if isinstance(x, Batches):
+            self.pairs = x.facts["has_pairs"]
         if self.standardize and ops.convert_to_numpy(self.moments)[1] == 0:
-            values = x.values if isinstance(x, ValueBatches) else y
+            values = x.labels() if isinstance(x, Batches) else y
             if values is None:
                 self.moments.assign([0.0, 1.0])
             else:
                 values = checked_values(np.ravel(values).tolist()).astype(float)
                 self.moments.assign([values.mean(), values.std() or 1.0])
-        return super().fit(x, y, *args, **kwargs)
 
     @counting_unspelled()
     def dataset(
@@ -140,22 +129,5 @@ class Regressor(EncoderTask, RegressionMethods):
             batch_tokens: In place of `batch_size`: the most tokens on a side, padding included.
             seed: For the shuffling. By default it follows `keras.utils.set_random_seed`.
         """
-        kept, has_pairs = array.array("f"), False
-
-        def examples(texts: list[Text], values: list[Any]) -> Iterator[Example | None]:
-            nonlocal has_pairs
-            rows = zip(texts, self._encode_texts(texts), checked_values(values), strict=True)
-            for text, ids, value in rows:
-                has_pairs |= not isinstance(text, str) and len(text) > 1
-                if has_blank_side(text):
-                    yield None
-                else:
-                    kept.append(value)
-                    yield ids, value
-
-        size, padding = self._batch_size(batch_size, batch_tokens), [self.tokenizer.filler_id]
-        batches = ValueBatches(
-            in_aligned_runs(examples, texts=texts, values=values), size, seed, padding
-        )
-        batches.values, batches.has_pairs = np.array(kept), has_pairs
-        return batches
+        size = self._batch_size(batch_size, batch_tokens)
+        return text_or_pair_batches(self, checked_values, size, seed, texts=texts, values=values)

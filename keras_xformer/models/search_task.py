@@ -17,6 +17,7 @@ from keras_xformer.training.losses import (
     TokenMetric,
     token_weights,
 )
+from keras_xformer.training.stock import OutputKind
 
 
 class SearchTask(Task, SearchMethods):
@@ -67,6 +68,9 @@ class SearchTask(Task, SearchMethods):
 
     def _default_metrics(self) -> list[Any]:
         return [TokenAccuracy(), Perplexity()]
+
+    def _output_kind(self) -> OutputKind:
+        return "classes"
 
     def _check_arrays(self, x: Any, y: Any = None) -> None:
         super()._check_arrays((x, y))

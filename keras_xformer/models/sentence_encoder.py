@@ -1,5 +1,6 @@
 """The sentence embedding task."""
 
+import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any, Unpack
 
@@ -13,10 +14,12 @@ from keras_xformer.models.presets import TaskArguments
 from keras_xformer.tasks.embed import EmbeddingMethods
 from keras_xformer.tasks.text_or_pair import has_blank_side
 from keras_xformer.text.coverage import counting_unspelled
-from keras_xformer.text.inputs import as_texts, in_aligned_runs
+from keras_xformer.text.inputs import InputError, as_texts, in_aligned_runs, peeked
+from keras_xformer.text.keras_forms import holds_text
 from keras_xformer.text.tokenizer import Tokenizer
 from keras_xformer.training.datasets import Batches
 from keras_xformer.training.losses import UNSCORED, PairLoss
+from keras_xformer.training.stock import OutputKind
 
 
 @register
@@ -34,6 +37,8 @@ class SentenceEncoder(EncoderTask, EmbeddingMethods):
         **arguments: See `TaskArguments`. A `network` maps ids to a vector for each token.
             `max_length` is 1,024 by default.
     """
+
+    _needs_labels = False
 
     def __init__(
         self,
@@ -61,6 +66,19 @@ class SentenceEncoder(EncoderTask, EmbeddingMethods):
     def _default_loss(self) -> keras.Loss:
         return PairLoss()
 
+    def _output_kind(self) -> OutputKind:
+        return "pairs"
+
+    def _text_dataset(self, texts: Iterable[Any], labels: Any, **options: Any) -> Batches:
+        """From pairs, with scores or without, or from the two columns of pairs that match."""
+        if labels is not None:
+            start, labels = peeked(labels)
+            if holds_text(start):
+                return self.dataset(texts, labels, **options)
+        for_first, for_second = itertools.tee(_checked_pairs(texts))
+        first, second = (pair[0] for pair in for_first), (pair[1] for pair in for_second)
+        return self.dataset(first, second, labels, **options)
+
     @counting_unspelled()
     def dataset(
         self,
@@ -87,9 +105,8 @@ class SentenceEncoder(EncoderTask, EmbeddingMethods):
         """
         columns: dict[str, Iterable[Any]] = {"first": first, "second": second}
         low = high = 0.0
-        if (
-            scores is not None
-        ):  # Their range takes a pass of its own, which an iterator would not last.
+        if scores is not None:
+            # Their range takes a pass of its own, which an iterator would not last.
             columns = {
                 k: list(x) if iter(x) is x else x for k, x in (columns | {"scores": scores}).items()
             }
@@ -107,6 +124,14 @@ class SentenceEncoder(EncoderTask, EmbeddingMethods):
 
         size, padding = self._batch_size(batch_size, batch_tokens), [self.tokenizer.filler_id] * 2
         return Batches(in_aligned_runs(examples, **columns), size, seed, padding)
+
+
+def _checked_pairs(pairs: Iterable[Any]) -> Iterator[Any]:
+    for index, pair in enumerate(pairs):
+        if not (isinstance(pair, list | tuple | np.ndarray) and len(pair) == 2):
+            problem = f"must be a pair of texts, which is what it learns from, but is {pair!r:.60}."
+            raise InputError("Example", index, problem)
+        yield pair
 
 
 def _kept_scores(first: list[str], second: list[str], scores: list[float]) -> Iterator[Any]:

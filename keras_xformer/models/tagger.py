@@ -1,7 +1,9 @@
 """The named entity task."""
 
+import bisect
 import functools
 import logging
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any, Unpack
 
@@ -9,15 +11,19 @@ import keras
 from keras import ops
 
 from keras_xformer.backend import Tensor, larger, pick, register, smaller
-from keras_xformer.data.spans import OUTSIDE, word_tags
+from keras_xformer.data.spans import OUTSIDE, Span, word_tags
+from keras_xformer.lazy_numpy import Floats
 from keras_xformer.models.encoder_task import EncoderTask, distinct_labels
 from keras_xformer.models.presets import TaskArguments
 from keras_xformer.networks.word_encoder import WordEncoder
 from keras_xformer.tasks.tag import PREFIXED_TAG, TaggingMethods, as_spans
+from keras_xformer.text.affixes import SIDES, Affixes, Cuts, cut_of, learn_affixes
 from keras_xformer.text.coverage import counting_unspelled
 from keras_xformer.text.inputs import as_texts, in_aligned_runs
 from keras_xformer.text.tokenizer import Tokenizer
 from keras_xformer.training.datasets import Batches, Example
+from keras_xformer.training.feeding import class_weight_table
+from keras_xformer.training.stock import OutputKind
 
 _log = logging.getLogger(__name__)
 
@@ -34,6 +40,7 @@ class Tagger(EncoderTask, TaggingMethods):
         preset: `"tiny"` (the default), `"base"` or `"big"`.
         exact_tags: Whether `labels` are the tags just as a checkpoint has them. Each word then
             gets its likeliest tag.
+        affixes: The rules by which an entity begins or ends inside a word. `fit` learns them.
         **arguments: See `TaskArguments`. A `network` maps ids to a vector for each token.
             `max_length`, 64 by default, is the size of the windows that cover a longer text.
     """
@@ -47,6 +54,7 @@ class Tagger(EncoderTask, TaggingMethods):
         preset: str | None = None,
         *,
         exact_tags: bool = False,
+        affixes: Affixes | None = None,
         **arguments: Unpack[TaskArguments],
     ) -> None:
         if isinstance(tokenizer, Tokenizer):
@@ -55,6 +63,7 @@ class Tagger(EncoderTask, TaggingMethods):
                 tokenizer = tokenizer.in_every_case()
         super().__init__(tokenizer, preset, **arguments)
         self.exact_tags = exact_tags
+        self.affixes = {side: dict(rules) for side, rules in (affixes or {}).items()}
         self.labels = distinct_labels(labels) if exact_tags else iob2_tags(labels)
         self.head = self._dense("head", len(self.labels))
         self.build()
@@ -109,6 +118,33 @@ class Tagger(EncoderTask, TaggingMethods):
     def _token_weights(self, y: Tensor, sample_weight: Tensor | None) -> Tensor | None:
         return sample_weight
 
+    def _output_kind(self) -> OutputKind:
+        return "classes"
+
+    def _class_weights(self, class_weight: Any, from_text: bool) -> Floats:
+        """A key is a kind of entity, a tag, or a tag's index."""
+        kinds = [tag[2:] if PREFIXED_TAG.match(tag) else tag for tag in self.labels]
+        names = list(zip(range(len(kinds)), self.labels, kinds, strict=True))
+        return class_weight_table(
+            class_weight, len(names), lambda key: [own[0] for own in names if key in own]
+        )
+
+    def _learn_from(self, x: Any, y: Any) -> None:
+        if not isinstance(x, Batches):
+            return
+        seen = x.facts["cuts"]
+        self.affixes = learn_affixes(seen, self.affixes)
+        missed = Counter[str]()
+        for side in SIDES:
+            for (word, cut), count in seen[side].items():
+                if (cut or self.affixes) and cut != cut_of(word, side, self.affixes):
+                    missed[word] += count
+        if missed:
+            _log.warning(
+                "Entities that begin or end at another place in a word than they usually do, "
+                f"which cannot be learned: {missed.total():,}, as in {next(iter(missed))!r:.60}."
+            )
+
     @counting_unspelled()
     def dataset(
         self,
@@ -129,22 +165,23 @@ class Tagger(EncoderTask, TaggingMethods):
             batch_tokens: In place of `batch_size`: the most tokens on a side, padding included.
             seed: For the shuffling. By default it follows `keras.utils.set_random_seed`.
         """
-        cut: list[str] = []
-        work = functools.partial(self._examples, cut=cut)
+        cuts, crowded = {side: Cuts() for side in SIDES}, Counter[str]()
+        work = functools.partial(self._examples, cuts=cuts, crowded=crowded)
         examples = in_aligned_runs(work, texts=texts, entities=entities)
         size = self._batch_size(batch_size, batch_tokens)
         batches = Batches(examples, size, seed, (self.tokenizer.filler_id, 0, 0))
-        if cut:
+        batches.facts["cuts"] = cuts
+        if crowded:
             _log.warning(
-                f"Entities that begin or end inside a word, and are learned as whole words: "
-                f"{len(cut):,}, such as {cut[0]!r:.60}."
+                "Entities that share a word with the one before, which cannot be learned: "
+                f"{crowded.total():,}, as in {next(iter(crowded))!r:.60}."
             )
         return batches
 
     def _examples(
-        self, texts: list[str], entities: list[Any], cut: list[str]
+        self, texts: list[str], entities: list[Any], cuts: dict[str, Cuts], crowded: Counter[str]
     ) -> Iterator[Example | None]:
-        """It adds to `cut` the entities that begin or end inside a word."""
+        """It also counts into `cuts` and `crowded`. See `_count_cuts`."""
         indices = {tag: i for i, tag in enumerate(self.labels)}
         rows = zip(texts, self._split(as_texts(texts)), as_spans(texts, entities), strict=True)
         for text, words, spans in rows:
@@ -154,11 +191,32 @@ class Tagger(EncoderTask, TaggingMethods):
                     name = tag if tag[2:] in (*self.kinds, "") else tag[2:]
                     raise ValueError(f"The label {name!r} is not among the model's labels.")
                 targets[first], weights[first] = indices[tag], 1
-            inside = (
-                {i for start, end in words.spans for i in range(start + 1, end)} if spans else ()
-            )
-            cut += [text[start:end] for start, end, _ in spans if start in inside or end in inside]
+            _count_cuts(text, words.spans, spans, cuts, crowded)
             yield (words.ids, targets, weights) if words.firsts else None
+
+
+def _count_cuts(
+    text: str,
+    words: list[tuple[int, int]],
+    spans: list[Span],
+    cuts: dict[str, Cuts],
+    crowded: Counter[str],
+) -> None:
+    """Count what each entity leaves out of its outer words, and the words that two share."""
+    taken = -1  # The last word of the entity before.
+    for start, end, _ in spans:
+        first = bisect.bisect_right(words, start, key=lambda word: word[1])
+        last = bisect.bisect_left(words, end, key=lambda word: word[0]) - 1
+        if first > last:
+            continue  # It was cut off with the end of a long text, or has no token.
+        opening, closing = (text[slice(*words[i])] for i in (first, last))
+        if first == taken:
+            crowded[opening] += 1
+        else:
+            cuts["prefixes"][opening, max(start - words[first][0], 0)] += 1
+        if last > taken:
+            cuts["suffixes"][closing, max(words[last][1] - end, 0)] += 1
+        taken = last
 
 
 def iob2_tags(labels: Iterable[str]) -> list[str]:

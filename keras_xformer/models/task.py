@@ -2,9 +2,9 @@
 
 import contextlib
 import functools
-import json
+import inspect
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -20,19 +20,20 @@ from keras_xformer.data.output import staged
 from keras_xformer.layers.base import check_sizes
 from keras_xformer.layers.positional_encoding import position_limit
 from keras_xformer.layers.projection import Projection, projections
+from keras_xformer.layers.quantization import quantization_of
 from keras_xformer.layers.recording import recording
-from keras_xformer.lazy_numpy import Ids
+from keras_xformer.lazy_numpy import Floats, Ids
+from keras_xformer.models import storing
 from keras_xformer.models.presets import SIZES, preset_settings
-from keras_xformer.runtime.manifest import FORMAT_VERSION, check_version
 from keras_xformer.tasks.methods import Arrays, TextMethods
 from keras_xformer.tasks.search_options import SearchOptions
-from keras_xformer.text.tokenizer import Tokenizer, restore
-from keras_xformer.training.datasets import TaskDataset
-from keras_xformer.training.losses import loss_on_logits, metric_on_logits
-from keras_xformer.training.recipe import PlanEpochs, default_optimizer
-from keras_xformer.training.runs import TrainingRun
-
-_RANDOM_STATES = "random_states.json"
+from keras_xformer.text.keras_forms import inspected
+from keras_xformer.text.tokenizer import Tokenizer
+from keras_xformer.training import feeding
+from keras_xformer.training.datasets import Batches, TaskDataset
+from keras_xformer.training.fit_call import FitArguments, own_callbacks
+from keras_xformer.training.recipe import compiled_plan, default_optimizer
+from keras_xformer.training.stock import OutputKind, labels_for, loss_on_logits, metric_on_logits
 
 
 class Task(keras.Model, TextMethods):
@@ -47,6 +48,9 @@ class Task(keras.Model, TextMethods):
     _model_settings: ClassVar[tuple[str, ...]] = ()  # Stored, but of no use to an export.
     _batch_sizes: ClassVar[tuple[int, int]] = (64, 32)  # From scratch, and from a checkpoint.
     _probe_lengths: ClassVar[tuple[int, ...]] = (2,)  # To try each input with. They must differ.
+    _needs_labels: ClassVar[bool] = True  # Whether `fit` must have a `y` beside its texts.
+
+    dataset: Callable[..., TaskDataset]
 
     fine_tuning_rate: float | None = None  # A checkpoint's default peak rate.
     has_new_head = False
@@ -55,6 +59,7 @@ class Task(keras.Model, TextMethods):
 
     _ids_are_checked = False  # If so, a training step need not stop the device to check them.
     _step_skips_check = False  # Whether the compiled step was made then.
+    _step_plan: Any = None  # The learning rates that are compiled into it.
     train_function: Any
 
     def __init__(
@@ -97,6 +102,7 @@ class Task(keras.Model, TextMethods):
                 f"`max_length` is {max_length}, but the network has {limit} positions."
             )
         self.max_length = max_length or limit or self._default_max_length
+        self._has_more_positions = limit is None or self.max_length < limit
 
     @classmethod
     def from_pretrained(cls, name: str | os.PathLike[str], **arguments: Any) -> Self:
@@ -132,6 +138,27 @@ class Task(keras.Model, TextMethods):
 
     def _default_metrics(self) -> list[Any]:
         return []
+
+    def _output_kind(self) -> OutputKind | None:
+        """What `call` returns, if Keras's stock metrics cannot all read that as it is."""
+        return None
+
+    def _text_dataset(self, texts: Iterable[Any], labels: Any, **options: Any) -> TaskDataset:
+        """`dataset`, from the `x` and `y` of `fit` or `evaluate`."""
+        if labels is None:
+            names = list(inspect.signature(self.dataset).parameters)[:2]
+            raise ValueError(f"The texts came alone. Give two columns: `({', '.join(names)})`.")
+        return self.dataset(texts, labels, **options)
+
+    def _class_weights(self, class_weight: Any, from_text: bool) -> Floats:
+        """`class_weight`, as an array with a place for each of the last axis of `call`."""
+        raise ValueError(
+            "`class_weight` needs a task in which a text or a word has one class. Use "
+            "`sample_weight`."
+        )
+
+    def _learn_from(self, x: Any, y: Any) -> None:
+        """Take from the data of `fit` what is not learned by gradients."""
 
     def _with_own_pad_id(self, loss_or_metric: Any) -> Any:
         return loss_or_metric
@@ -232,7 +259,8 @@ class Task(keras.Model, TextMethods):
             learning_rate: The default optimizer's peak rate, which otherwise follows the width, or
                 the checkpoint and how it is fine-tuned.
             gradient_accumulation_steps: How many batches make one update of the default optimizer.
-            metrics: By default the task's own.
+            metrics: By default the task's own. Keras's own are given the form that each expects,
+                such as probabilities for `F1Score`. Yours are given the outputs of `call`.
             weighted_metrics: The same as `metrics`: all are weighted, so as to skip padding.
             **kwargs: Keras's other arguments, such as `jit_compile`.
         """
@@ -253,7 +281,8 @@ class Task(keras.Model, TextMethods):
         loss = self._default_loss() if loss is None else loss_on_logits(loss)
         if metrics is None and weighted_metrics is None:
             metrics = self._default_metrics()
-        weighted = [*map(metric_on_logits, [*(metrics or ()), *(weighted_metrics or ())])]
+        given = [*(metrics or ()), *(weighted_metrics or ())]
+        weighted = [metric_on_logits(metric, self._output_kind()) for metric in given]
         loss, *weighted = map(self._with_own_pad_id, (loss, *weighted))
         super().compile(optimizer, loss, weighted_metrics=weighted or None, **kwargs)
 
@@ -263,6 +292,8 @@ class Task(keras.Model, TextMethods):
             raise ValueError(
                 f"The weights are {self.variable_dtype}, which {policy} does not keep."
             )
+        if quantization_of(self):
+            raise ValueError("Call `set_precision` before `quantize`.")
         for layer in layers_of(self):
             layer.dtype_policy = policy
         self.__dict__.pop("_compiled_infer", None)
@@ -283,7 +314,7 @@ class Task(keras.Model, TextMethods):
         weights = self._token_weights(y, sample_weight)
         if weights is None and devices.spread_of(self).replicas > 1:
             weights = sample_weight  # Rows that fill up a device's share have none.
-        reduction = getattr(self.loss, "reduction", "mean")
+        reduction, y = getattr(self.loss, "reduction", "mean"), labels_for(self.loss, y, y_pred)
         if weights is None:
             return super().compute_loss(x, y, y_pred, sample_weight, training)
         counted = weights = ops.cast(weights, "float32")
@@ -321,28 +352,51 @@ class Task(keras.Model, TextMethods):
         sample_weight: Any = None,
         initial_epoch: int = 0,
         steps_per_epoch: int | None = None,
-        *args: Any,
-        **kwargs: Any,
+        validation_steps: int | None = None,
+        validation_batch_size: int | None = None,
+        validation_freq: Any = 1,
     ) -> Any:
-        """Keras's `fit`. It also plans the default schedule, and resumes a `TrainingRun`."""
-        self._check_arrays(x, y)
-        for dataset in (x, validation_data):
+        """Keras's `fit`, on text, on a `dataset` or on ids.
+
+        It also plans the default schedule, and resumes a `TrainingRun`. The arguments that are not
+        listed are Keras's own.
+
+        Args:
+            x: Strings or pairs of them: a list, an array, a data frame's column, or a
+                `tf.data.Dataset` that also holds the labels.
+            y: Their labels, as the task's `dataset` takes them.
+            batch_size: For text, that of `dataset`.
+            validation_split: The share of the examples to hold out, drawn from all over them.
+            validation_data: `(x, y)` or `(x, y, sample_weight)`, in any of these forms.
+            class_weight: A weight for each label, by its name or as `y` gives it.
+            sample_weight: A weight for each text.
+        """
+        arguments = FitArguments(
+            x,
+            y,
+            batch_size,
+            epochs,
+            verbose,
+            callbacks,
+            validation_split,
+            validation_data,
+            shuffle,
+            class_weight,
+            sample_weight,
+            initial_epoch,
+            steps_per_epoch,
+            validation_steps,
+            validation_batch_size,
+            validation_freq,
+        )
+        feeding.prepare_data(self, arguments)
+        self._check_arrays(arguments.x, arguments.y)
+        self._learn_from(arguments.x, arguments.y)
+        for dataset in (arguments.x, arguments.validation_data):
             self._share(dataset)
-        is_ours = isinstance(x, TaskDataset)
-        whole = x if is_ours and steps_per_epoch is None else None
-        shuffle = shuffle and not is_ours  # It has its own order.
-        with self._skipping_id_check(is_ours), contextlib.ExitStack() as open_runs:
-            if not isinstance(callbacks, keras.callbacks.CallbackList):
-                given = keras.tree.flatten(callbacks or [])
-                runs = [callback for callback in given if isinstance(callback, TrainingRun)]
-                for run in runs:
-                    open_runs.callback(run.close)
-                    initial_epoch = run.open(self, whole, range(initial_epoch, epochs))
-                # A run goes last, so that it sees all that the others add to the logs.
-                callbacks = [PlanEpochs(whole), *(c for c in given if c not in runs), *runs]
-            leading = (x, y, batch_size, epochs, verbose, callbacks, validation_split)
-            more = (validation_data, shuffle, class_weight, sample_weight, initial_epoch)
-            return super().fit(*leading, *more, steps_per_epoch, *args, **kwargs)
+        is_ours = isinstance(arguments.x, TaskDataset)
+        with self._skipping_id_check(is_ours), own_callbacks(self, arguments):
+            return super().fit(**vars(arguments))
 
     @contextlib.contextmanager
     def _skipping_id_check(self, checked: bool) -> Iterator[None]:
@@ -356,27 +410,64 @@ class Task(keras.Model, TextMethods):
 
     def make_train_function(self, force: bool = False) -> None:
         before: Any = self.train_function
-        super().make_train_function(force)
+        plan = compiled_plan(self)
+        super().make_train_function(force or plan != self._step_plan)
         if self.train_function is not before:
             self.train_function = kernels.train_function(self, self.train_function)
+            self._step_plan = plan
 
     def _share(self, dataset: Any) -> None:
         if isinstance(dataset, TaskDataset):
             dataset.spread = devices.spread_of(self)
             dataset.seek(dataset.order)
 
-    def evaluate(self, x: Any = None, y: Any = None, *args: Any, **kwargs: Any) -> Any:
-        """Keras's `evaluate`."""
+    def evaluate(
+        self,
+        x: Any = None,
+        y: Any = None,
+        batch_size: int | None = None,
+        verbose: Any = "auto",
+        sample_weight: Any = None,
+        steps: int | None = None,
+        callbacks: Any = None,
+        return_dict: bool = False,
+        **kwargs: Any,
+    ) -> Any:
+        """Keras's `evaluate`, on what `fit` takes. `score` gives the task's own metrics."""
+        if not kwargs:  # Keras's `fit` adds an argument, and is already reading its data.
+            feed = feeding.Feed(x, y, sample_weight)
+            x, y, sample_weight = feeding.as_feed(self, feed, batch_size, steps, seed=0)
         self._check_arrays(x, y)
         self._share(x)
         if isinstance(x, TaskDataset):
             x.seek(0)  # A mean over batches depends a little on how they are mixed.
-        return super().evaluate(x, y, *args, **kwargs)
+        return super().evaluate(
+            x, y, batch_size, verbose, sample_weight, steps, callbacks, return_dict, **kwargs
+        )
 
-    def predict(self, x: Any, *args: Any, **kwargs: Any) -> Any:
-        """Keras's `predict`, on token ids."""
+    def predict(
+        self,
+        x: Any,
+        batch_size: int | None = None,
+        verbose: Any = "auto",
+        steps: int | None = None,
+        callbacks: Any = None,
+    ) -> Any:
+        """Keras's `predict`: the outputs of `call`, for ids, a `dataset` or texts, in their order.
+
+        A task whose outputs are for tokens takes no texts here. Use its text method.
+        """
+        x, is_text = inspected(x)
+        if is_text:
+            x = feeding.batches_to_predict(self, x, batch_size, steps)
         self._check_arrays(x)
-        return super().predict(x, *args, **kwargs)
+        if not isinstance(x, Batches):
+            return super().predict(x, batch_size, verbose, steps, callbacks)
+        batches = x.with_same_lengths() if self.has_token_outputs else x
+        self._share(batches)
+        numbers = batches.example_numbers()
+        outputs = super().predict(batches, None, verbose, steps, callbacks)
+        return feeding.in_given_order(outputs, batches, numbers)
 
     # Fine-tuning.
 
@@ -434,6 +525,17 @@ class Task(keras.Model, TextMethods):
         if self.compiled:
             raise ValueError(f"Call `{method}` before `compile`, or load with `compile=False`.")
 
+    def quantize(self, *args: Any, **kwargs: Any) -> Any:
+        """Keras's `quantize`, in place, as in `quantize("int8")`. The optimizer starts afresh.
+
+        For a file to serve, leave the model as it is and use `export(quantize="int8")`.
+        """
+        report = super().quantize(*args, **kwargs)
+        self.__dict__.pop("_compiled_infer", None)
+        if self.compiled:  # Its state is that of weights which are gone.
+            self.compile_from_config(self.get_compile_config())
+        return report
+
     # Storing.
 
     def save(
@@ -469,50 +571,15 @@ class Task(keras.Model, TextMethods):
 
     def stored_settings(self, *more: str) -> dict[str, Any]:
         """The tokenizer's settings and ours, as plain values and not as Keras tracks them."""
-
-        def plain(value: Any) -> Any:
-            if isinstance(value, Mapping):
-                return {key: plain(item) for key, item in value.items()}
-            return list(value) if isinstance(value, list | tuple) else value
-
-        own = {name: plain(getattr(self, name)) for name in (*self.settings, *more)}
+        own = {name: storing.plain(getattr(self, name)) for name in (*self.settings, *more)}
         return {**own, "tokenizer_settings": self.tokenizer.settings()}
 
     def get_config(self) -> dict[str, Any]:
-        network = keras.saving.serialize_keras_object(self.network)
-        # The task builds its network, on integer ids, and is the one that trains.
-        network.pop("build_config", None)
-        network.pop("compile_config", None)
-        adapted = [i for i, layer in enumerate(projections(self.network)) if layer.lora_enabled]
-        return {
-            **keras.layers.Layer.get_config(self),
-            "format_version": FORMAT_VERSION,
-            "network": network,
-            **self.stored_settings(*self._model_settings),
-            "fine_tuning": {
-                "rate": self.fine_tuning_rate,
-                "new_head": self.has_new_head,
-                "frozen": self.encoder_frozen,
-                "lora": [adapted, self.lora_rank, self.lora_alpha] if self.lora_rank else None,
-            },
-            "tokenizer": self.tokenizer.to_json(),
-        }
+        return storing.config_of(self)
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
-        config = dict(config)
-        check_version(config.pop("format_version"))
-        network = keras.saving.deserialize_keras_object(config.pop("network"), custom_objects)
-        tokenizer = restore(config.pop("tokenizer"), config.pop("tokenizer_settings", None))
-        tuning = config.pop("fine_tuning", {})
-        model = cls(tokenizer, network=network, **config)
-        model.fine_tuning_rate = tuning.get("rate")
-        model.has_new_head = tuning.get("new_head", False)
-        if tuning.get("frozen"):
-            model.freeze_encoder()
-        if tuning.get("lora"):
-            (indices, rank, alpha), layers = tuning["lora"], projections(network)
-            model._adapt([layers[i] for i in indices], rank, alpha)
+        model: Self = storing.rebuild(cls, dict(config), custom_objects)
         return model
 
     def random_states(self) -> list[keras.Variable]:
@@ -521,11 +588,8 @@ class Task(keras.Model, TextMethods):
 
     def save_assets(self, dir_path: str) -> None:
         """Keras stores no generator's state, without which dropout would start over."""
-        states = [ops.convert_to_numpy(x).tolist() for x in self.random_states()]
-        Path(dir_path, _RANDOM_STATES).write_text(json.dumps(states))
+        storing.write_random_states(self.random_states(), Path(dir_path))
 
     def load_assets(self, dir_path: str | None) -> None:
-        if dir_path and (path := Path(dir_path, _RANDOM_STATES)).is_file():
-            states = json.loads(path.read_text())
-            for variable, state in zip(self.random_states(), states, strict=False):
-                variable.assign(np.array(state).astype(variable.dtype))
+        if dir_path:
+            storing.read_random_states(self.random_states(), Path(dir_path))

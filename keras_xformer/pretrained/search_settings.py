@@ -66,7 +66,7 @@ def _search_options(settings: Mapping[str, Any], has_source: bool) -> dict[str, 
         if not (implemented or value == _NEUTRAL.get(key) or value in (False, [])):
             _refuse(key, value)
     options = {key: settings[key] for key in _SAME if key in settings}
-    if settings.get("do_sample"):
+    if settings.get("do_sample") and settings.get("temperature") != 0:
         if settings.get("num_beams", 1) > 1:
             _refuse("do_sample with num_beams", settings["num_beams"])
         options |= {"do_sample": True} | {k: settings.get(k, v) for k, v in _SAMPLING.items()}

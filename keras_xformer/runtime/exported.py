@@ -13,12 +13,15 @@ from keras_xformer.runtime.manifest import ASSETS_FOLDER, MANIFEST, TOKENIZER, r
 from keras_xformer.tasks import TASKS
 from keras_xformer.tasks.methods import Arrays, TextMethods
 from keras_xformer.tasks.search_options import SearchOptions
+from keras_xformer.tasks.searching import SearchMethods
 from keras_xformer.tasks.spec import TaskSpec
+from keras_xformer.text.keras_forms import inspected, text_data
 from keras_xformer.text.tokenizer import restore
 
 # The SavedModel signature that has the inputs and outputs of the ONNX file.
 IDS_SIGNATURE = "from_ids"
 
+_TEXTS_AT_ONCE = 64
 _ONNX_TYPES = {"float": "float32", "double": "float64"}
 
 
@@ -121,8 +124,17 @@ class ExportedTask(Exported, TextMethods):
             setattr(self, name, manifest[name])
 
     def predict(self, input_ids: Any) -> Any:
-        """Run one batch of ids, given as lists or as an array. Several outputs are a dictionary."""
-        outputs = self._run(self._checked_ids(input_ids))
+        """Run one batch of ids, given as lists or as an array. Several outputs are a dictionary.
+
+        Like the Keras model's `predict`, it also takes texts if it gives one array for each.
+        """
+        input_ids, is_text = inspected(input_ids)
+        if is_text:
+            self._check_predicts_texts()
+            rows = self._encode_texts(text_data(input_ids).texts)
+            return np.stack(self._forward(rows, _TEXTS_AT_ONCE, None))
+        options = self.default_options() if isinstance(self, SearchMethods) else None
+        outputs = self._run(self._checked_ids(input_ids), options)
         return outputs if len(outputs) > 1 else next(iter(outputs.values()))
 
     __call__ = predict

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 # Of `.keras` files and exports alike. It rises when an older release would misread a new file.
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 # Keys in an ONNX file's metadata, and file names in a SavedModel's `assets.extra` folder.
 MANIFEST = "keras_xformer.json"
@@ -15,10 +15,21 @@ ASSETS_FOLDER = "assets.extra"
 
 FORMATS = ("onnx", "tf_saved_model")
 
+# A SavedModel folder with such a name would be taken for something that it is not.
+_OTHER_FORMATS = """
+    .tflite .litert .lite .h5 .hdf5 .pb .pt .pt2 .pth .ckpt .bin .safetensors .gguf .xml .ort
+    .engine .mlmodel .mlpackage .json .npz .pkl .zip
+""".split()
+
 
 def format_of(path: str | os.PathLike[str]) -> str:
     """The export format that a name suggests."""
-    return "onnx" if Path(path).suffix.lower() == ".onnx" else "tf_saved_model"
+    if (suffix := Path(path).suffix.lower()) in _OTHER_FORMATS:
+        raise ValueError(
+            f"{path} names a {suffix} file, which is not a format that can be exported. End the "
+            "name in .onnx for an ONNX file, or give it no suffix for a SavedModel folder."
+        )
+    return "onnx" if suffix == ".onnx" else "tf_saved_model"
 
 
 def check_version(version: object) -> None:

@@ -1,11 +1,13 @@
 """Classification: labels for a text or for a pair of texts."""
 
 import itertools
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from numbers import Real
 from typing import Any, ClassVar, NamedTuple
 
 from keras_xformer.data.labelled import is_vectors, stream_classes
-from keras_xformer.lazy_numpy import np
+from keras_xformer.lazy_numpy import Floats, np
 from keras_xformer.tasks.methods import Arrays, Progress, padded_field, softmax
 from keras_xformer.tasks.spec import (
     Data,
@@ -23,6 +25,8 @@ from keras_xformer.text.metrics import class_report, note_unknown_labels
 # With several labels for a text, those of at least this probability are given.
 THRESHOLD = 0.5
 
+_WHOLE_NUMBER = re.compile(r"-?\d+(\.0)?")
+
 
 class Prediction(NamedTuple):
     """A label and its probability."""
@@ -34,7 +38,7 @@ class Prediction(NamedTuple):
 class ClassificationMethods(TextOrPairMethods):
     """For a `Classifier` and its exports."""
 
-    task = "classify"
+    task = main_method = "classify"
     output_axes: ClassVar = {"logits": ("batch", "labels")}
     settings = ("max_length", "labels", "multi_label", "pairs")
 
@@ -63,7 +67,7 @@ class ClassificationMethods(TextOrPairMethods):
             raise ValueError(f"`top_k` must be a positive integer, but is {top_k!r}.")
         results: list[Any] = []
         for logits in self._forward(self._encode_texts(texts), batch_size, progress):
-            scores = (1 + np.tanh(logits / 2)) / 2 if self.multi_label else softmax(logits)
+            scores = self._as_probabilities(logits)
             order = np.argsort(-logits, kind="stable")
             ranked = [Prediction(self.labels[i], float(scores[i])) for i in order]
             if top_k:
@@ -73,6 +77,19 @@ class ClassificationMethods(TextOrPairMethods):
             else:
                 results.append(ranked[0])
         return results
+
+    def probabilities(
+        self, texts: Iterable[Text], *, batch_size: int = 64, progress: Progress = None
+    ) -> Floats:
+        """`(texts, labels)`, in the order of `labels`. A row adds up to 1, unless multi-label.
+
+        The arguments are those of `classify`.
+        """
+        rows = self._forward(self._encode_texts(texts), batch_size, progress)
+        return self._as_probabilities(np.array(rows, np.float32).reshape(-1, len(self.labels)))
+
+    def _as_probabilities(self, logits: Floats) -> Floats:
+        return (1 + np.tanh(logits / 2)) / 2 if self.multi_label else softmax(logits)
 
     def score(self, texts: Iterable[Text], labels: Iterable[Any], **options: Any) -> dict[str, Any]:
         """Compare with the true labels.
@@ -96,14 +113,35 @@ class ClassificationMethods(TextOrPairMethods):
     def _label_reader(self) -> Callable[[list[Any]], list[set[str]]]:
         """Reads runs of labels. The first run says whether they are vectors of zeros and ones."""
         are_vectors: bool | None = None
+        name_of = self._label_namer()
 
         def read(labels: list[Any]) -> list[set[str]]:
             nonlocal are_vectors
             if are_vectors is None:
                 are_vectors = is_vectors(labels)
-            return self._label_sets(self._from_vectors(labels) if are_vectors else labels)
+            return self._label_sets(self._from_vectors(labels) if are_vectors else labels, name_of)
 
         return read
+
+    def _label_namer(self) -> Callable[[Any], str]:
+        """A whole number is an index of `labels`, unless some of those are whole numbers too.
+
+        Then it is a name, so that the labels 1, 2 and 3 are never taken to begin at 0.
+        """
+        names = list(self.labels)
+        known, has_numbers = set(names), any(map(_WHOLE_NUMBER.fullmatch, names))
+
+        def name_of(label: Any) -> str:
+            is_whole = isinstance(label, Real | np.bool_) and float(label).is_integer()
+            if str(label) in known or not is_whole:
+                return str(label)
+            number = int(label)
+            if has_numbers:
+                return f"{number}.0" if f"{number}.0" in known else str(number)
+            # Beside only one label, 0 would more likely mean "not that one".
+            return names[number] if 0 <= number < len(names) and names[1:] else str(label)
+
+        return name_of
 
     def _from_vectors(self, vectors: list[Any]) -> list[list[str]]:
         if not is_vectors(vectors):
@@ -115,11 +153,11 @@ class ClassificationMethods(TextOrPairMethods):
             )
         return [list(itertools.compress(self.labels, vector)) for vector in vectors]
 
-    def _label_sets(self, labels: list[Any]) -> list[set[str]]:
+    def _label_sets(self, labels: list[Any], name_of: Callable[[Any], str]) -> list[set[str]]:
         sets = [
-            {*map(str, label)}
+            {*map(name_of, label)}
             if isinstance(label, list | tuple | set) or np.ndim(label)
-            else {str(label)}
+            else {name_of(label)}
             for label in labels
         ]
         for index, names in enumerate(sets):
@@ -133,7 +171,6 @@ class Spec(TextOrPairSpec):
     """Learn to label texts or pairs of texts, from a table such as CSV, JSON or Parquet."""
 
     methods = ClassificationMethods
-    main_method = "classify"
     model_class = "classifier.Classifier"
     flags = (Flag("multi_label", bool, "read", "A cell lists labels, as in a,b or a|b."),)
     reader = stream_classes

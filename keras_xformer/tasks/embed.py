@@ -23,7 +23,7 @@ _POOLINGS = {
 class EmbeddingMethods(TextMethods):
     """For a `SentenceEncoder` and its exports."""
 
-    task = "embed"
+    task = main_method = "embed"
     output_axes: ClassVar = {"embeddings": ("batch", "width")}
     settings = ("max_length", "pooling", "normalize")
 
@@ -74,7 +74,6 @@ class Spec(TaskSpec):
     """Learn sentence vectors, from pairs that have a similarity score or that are plain matches."""
 
     methods = EmbeddingMethods
-    main_method = "embed"
     model_class = "sentence_encoder.SentenceEncoder"
     reader = stream_scored_pairs
     epochs = 10

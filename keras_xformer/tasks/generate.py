@@ -19,7 +19,7 @@ from keras_xformer.data.tables import Wanted, explain, read_table
 from keras_xformer.lazy_numpy import Floats, Sequences, np
 from keras_xformer.tasks.methods import Progress, batches
 from keras_xformer.tasks.search_options import USUAL_NEW_TOKENS, SearchArguments, SearchOptions
-from keras_xformer.tasks.searching import PlainArguments, SearchMethods, SearchSpec
+from keras_xformer.tasks.searching import SEVERAL_RESULTS, PlainArguments, SearchMethods, SearchSpec
 from keras_xformer.tasks.spec import Data, Flag, Result, describe_examples
 from keras_xformer.tasks.streaming import before_stop, checked_stops, pieces_of_text, token_runs
 from keras_xformer.text.chat import ChatFormat, ConversationTooLongError
@@ -55,7 +55,7 @@ class _Plain(_Unstreamed, PlainArguments): ...
 class GenerationMethods(SearchMethods):
     """For a `LanguageModel` and its exports."""
 
-    task = "generate"
+    task = main_method = "generate"
 
     @property
     def max_input_length(self) -> int:
@@ -273,13 +273,13 @@ class Spec(SearchSpec):
     """Learn to continue text, from a plain text file, or to chat, from JSON Lines of messages."""
 
     methods = GenerationMethods
-    main_method = "generate"
     model_class = "language_model.LanguageModel"
     shape = "decoder"
     flags = (
         Flag("characters", bool, "tokenizer", "Make each character a token."),
         Flag("steps", int, "dataset", "Steps in each epoch.  [default: 2000 in all, from scratch]"),
         Flag("stop", list, "predict", "Cut generated text before this. May be repeated."),
+        SEVERAL_RESULTS,
     )
     epochs = 1
     vocabulary_size = 2000
@@ -324,7 +324,7 @@ class Spec(SearchSpec):
     def predict(self, model: Any, lines: list[str], **options: Any) -> list[Result]:
         escapes = str.maketrans({"\\": "\\\\", "\n": "\\n", "\r": "\\r"})
         results = model.generate(lines, return_scores=True, **options)
-        return [(result.text.translate(escapes), result._asdict()) for result in results]
+        return self.as_lines(results, lambda text: text.translate(escapes))
 
     def describe(self, data: Data) -> str:
         first = next(iter(data[0]))

@@ -25,11 +25,14 @@ class TextMethods:
     """The base of each task's mixin."""
 
     task: ClassVar[str]  # Its name on the command line and in an export's manifest.
+    main_method: ClassVar[str]  # The name of the method that takes a list of texts.
+    has_token_outputs: ClassVar[bool] = False  # Or else `predict` gives one array for each text.
     output_axes: ClassVar[dict[str, tuple[str, ...]]]  # The names and axes of what `_run` returns.
     settings: ClassVar[tuple[str, ...]] = ("max_length",)  # The attributes that are stored.
 
     tokenizer: Tokenizer
     max_length: int
+    _has_more_positions = False  # Whether the network is known to allow a larger `max_length`.
 
     def _run(self, ids: Ids, options: SearchOptions | None = None, cache: Any = None) -> Arrays:
         """The outputs for one batch, filled up with `PADDING`.
@@ -63,6 +66,16 @@ class TextMethods:
         truncation.count += sum(len(x) > most or len(y) > self.max_input_length for x, y in pairs)
         return [tokenizer.frame.cut(row, self.max_input_length, keeps_end) for row in rows]
 
+    def _encode_texts(self, texts: Iterable[Any]) -> list[list[int]]:
+        """The ids of what `main_method` takes."""
+        return self._encode(texts)
+
+    def _check_predicts_texts(self) -> None:
+        if self.has_token_outputs:
+            raise ValueError(
+                f"This model's `predict` takes token ids. For text, call `{self.main_method}`."
+            )
+
     def _note_unspelled(
         self, tokenizer: Tokenizer, texts: list[str], rows: list[list[int]]
     ) -> None:
@@ -87,7 +100,7 @@ class TextMethods:
 
     def _too_long(self, size: str) -> str:
         limit, larger = self.max_input_length, ""
-        if limit == self.max_length:
+        if limit == self.max_length and self._has_more_positions:
             larger = "make the model with a larger `max_length`, "
         return (
             f"has {size}, but the model takes at most {limit:,} tokens. "

@@ -33,7 +33,7 @@ _LARGEST = 1e18  # Its square still fits float32.
 class RegressionMethods(TextOrPairMethods):
     """For a `Regressor` and its exports."""
 
-    task = "regress"
+    task, main_method = "regress", "estimate"
     output_axes: ClassVar = {"values": ("batch",)}
     settings = ("max_length", "pairs")
 
@@ -106,7 +106,6 @@ class Spec(TextOrPairSpec):
     """Learn a number for each text or pair of texts, from a table such as CSV, JSON or Parquet."""
 
     methods = RegressionMethods
-    main_method = "estimate"
     model_class = "regressor.Regressor"
     reader = read_values
     epochs = 10

@@ -5,6 +5,7 @@ from numbers import Integral, Real
 from typing import Annotated, Any, NamedTuple, Self, TypedDict, cast, get_args
 
 MAX_BEAMS = 1024
+LOWEST_TEMPERATURE = 0.001  # Any under it is greedy.
 USUAL_NEW_TOKENS = 100  # Of a language model.
 
 _MILLION, _INT32 = 1_000_000, 2**31 - 1
@@ -43,7 +44,7 @@ class SearchArguments(TypedDict, total=False):
     ]
     do_sample: Annotated[bool | None, Option(0, 0, 1, "On if any of the next three is.")]
     temperature: Annotated[
-        float | None, Option(1.0, 0.001, 1000, "Under 1 is safer, and over 1 is wilder.")
+        float | None, Option(1.0, 0, 1000, "Under 1 is safer, and over 1 is wilder. 0 is greedy.")
     ]
     top_k: Annotated[
         int | None, Option(0, 0, _MILLION, "Sample among so many tokens, or list so many classes.")
@@ -84,6 +85,9 @@ class SearchOptions(_Values):
                 raise TypeError(f"Unknown option {name!r}. Choose from {known}.")
             if value is not None:
                 checked[name] = _checked(name, value)
+        if checked.get("temperature", 1) < LOWEST_TEMPERATURE:
+            del checked["temperature"]
+            checked = {"num_beams": 1, **checked, "do_sample": 0}
         if checked.keys() & {"temperature", "top_k", "top_p"}:
             checked.setdefault("do_sample", 1)
         options: Self = self._replace(**checked)

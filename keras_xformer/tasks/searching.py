@@ -8,11 +8,16 @@ from typing import Any, ClassVar, Literal
 from keras_xformer.lazy_numpy import Floats, Sequences, np
 from keras_xformer.tasks.methods import Arrays, Progress, TextMethods, batches
 from keras_xformer.tasks.search_options import SearchArguments, SearchOptions
-from keras_xformer.tasks.spec import Signature, TaskSpec, Tensors
+from keras_xformer.tasks.spec import Flag, Result, Signature, TaskSpec, Tensors
 from keras_xformer.text.subwords import SPACES
 
 # Beams and samples multiply memory, so with more than these a batch has fewer rows.
 _RESULTS_PER_ROW = 8
+
+# Only `predict` has it, because it changes the form of a result.
+SEVERAL_RESULTS = Flag(
+    "num_return_sequences", int, "predict", "The best beams, or so many samples, for each line."
+)
 
 
 class PlainArguments(SearchArguments, total=False):
@@ -26,6 +31,7 @@ class PlainArguments(SearchArguments, total=False):
 class SearchMethods(TextMethods):
     """The base of the mixins whose `_run` is a search."""
 
+    has_token_outputs = True
     output_axes: ClassVar = {"sequences": ("results", "output_length"), "scores": ("results",)}
     settings: ClassVar[tuple[str, ...]] = ("max_length", "search_options")
 
@@ -92,6 +98,17 @@ class SearchSpec(TaskSpec):
     predict_options = export_options = frozenset(SearchArguments.__annotations__)
     repeatable_options: ClassVar[dict[str, Any]] = {"do_sample": False}
     signature_options: ClassVar[dict[str, Any]] = {"do_sample": 0, "max_new_tokens": 6}
+
+    def as_lines(self, results: list[Any], one_line: Callable[[str], str] = str) -> list[Result]:
+        """What `predict` writes for scored texts. Several for one line have tabs between them."""
+        lines: list[Result] = []
+        for found in results:
+            if isinstance(found, list):
+                texts = (one_line(x.text).replace("\t", "\\t") for x in found)
+                lines.append(("\t".join(texts), {"sequences": [x._asdict() for x in found]}))
+            else:
+                lines.append((one_line(found.text), found._asdict()))
+        return lines
 
     def signatures(self, model: Any, tokenizer: Any, run: Any) -> dict[str, Signature]:
         import tensorflow as tf

@@ -45,7 +45,6 @@ class TaskSpec:
     """The facts about one task. Its file has a subclass, `Spec`, documented as `train`'s help."""
 
     methods: ClassVar[type[TextMethods]]  # What its Keras model and its exports have in common.
-    main_method: ClassVar[str]  # The one of them that takes a list of texts.
     model_class: ClassVar[str]  # As `module.Class`, under `models`.
     shape: ClassVar[NetworkShape] = "encoder"
 

@@ -2,8 +2,10 @@
 
 import bisect
 import functools
+import itertools
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, ClassVar, NamedTuple
 
 from keras_xformer.data.entities import stream_entities
@@ -20,6 +22,7 @@ from keras_xformer.tasks.spec import (
     checkpoint_labels,
     describe_examples,
 )
+from keras_xformer.text.affixes import Affixes, trimmed
 from keras_xformer.text.inputs import (
     InputError,
     Truncation,
@@ -72,12 +75,14 @@ class TagScheme(NamedTuple):
 class TaggingMethods(TextMethods):
     """For a `Tagger` and its exports."""
 
-    task = "tag"
+    task = main_method = "tag"
+    has_token_outputs = True
     output_axes: ClassVar = {"logits": ("batch", "length", "labels")}
-    settings = ("max_length", "labels", "exact_tags")
+    settings = ("max_length", "labels", "exact_tags", "affixes")
 
     labels: Sequence[str]  # The tags. Unless they are exact: O, and then B and I for each kind.
     exact_tags = False
+    affixes: Affixes = MappingProxyType({})  # What is trimmed off an entity's outer words.
 
     @property
     def kinds(self) -> list[str]:
@@ -98,6 +103,16 @@ class TaggingMethods(TextMethods):
             batch_size: The most texts run at once. It does not change the result.
             progress: Called with the number of texts in each finished batch.
         """
+        return self._tag(texts, self.affixes, batch_size=batch_size, progress=progress)
+
+    def _tag(
+        self,
+        texts: Iterable[str],
+        affixes: Affixes,
+        *,
+        batch_size: int = 64,
+        progress: Progress = None,
+    ) -> list[list[Entity]]:
         texts = as_texts(texts)
         split = self._split(texts)
         outputs = self._forward([words.ids for words in split], batch_size, progress)
@@ -106,7 +121,7 @@ class TaggingMethods(TextMethods):
             entities, chances = [], softmax(logits[words.firsts])
             found = _join_tags(chances, scheme) if self.exact_tags else _find_entities(chances)
             for first, stop, kind, score in found:
-                start, end = words.spans[first][0], words.spans[stop - 1][1]
+                start, end = trimmed(text, words.spans[first], words.spans[stop - 1], affixes)
                 entities.append(Entity(start, end, text[start:end], scheme.kinds[kind], score))
             results.append(entities)
         return results
@@ -134,8 +149,9 @@ class TaggingMethods(TextMethods):
         def compared(
             texts: list[str], entities: list[Any]
         ) -> Iterator[tuple[set[Span], set[Span]]]:
-            rows = zip(texts, as_spans(texts, entities), self.tag(texts, **options), strict=True)
-            for text, true, row in rows:
+            # A token's label is that of its beginning, which trimming would take out of the entity.
+            tagged = self._tag(texts, {}, **options) if tokenized else self.tag(texts, **options)
+            for text, true, row in zip(texts, as_spans(texts, entities), tagged, strict=True):
                 found = [Span(entity.start, entity.end, entity.label) for entity in row]
                 yield set(true), set(_whole_tokens(text, found) if tokenized else found)
 
@@ -167,9 +183,17 @@ def as_spans(texts: Sequence[str], entities: Sequence[Iterable[Any]]) -> list[li
     """A caller's spans, checked."""
     rows = enumerate(zip(texts, entities, strict=True))
     return [
-        checked_spans(text, row, functools.partial(InputError, "Text", i))
+        checked_spans(text, _as_list(row), functools.partial(InputError, "Text", i))
         for i, (text, row) in rows
     ]
+
+
+def _as_list(entities: Any) -> Any:
+    """`tf.data` and `datasets` hold a text's entities as a list for each field."""
+    if not isinstance(entities, Mapping):
+        return entities if isinstance(entities, Iterable) else [entities]
+    columns = [x if isinstance(x, list | tuple | np.ndarray) else [x] for x in entities.values()]
+    return [dict(zip(entities, row, strict=True)) for row in itertools.zip_longest(*columns)]
 
 
 def _find_entities(probabilities: Array) -> Iterator[tuple[int, int, int, float]]:
@@ -209,7 +233,6 @@ class Spec(TaskSpec):
     """Learn to find named entities, from a CoNLL file or from JSON Lines with spans."""
 
     methods = TaggingMethods
-    main_method = "tag"
     model_class = "tagger.Tagger"
     reader = stream_entities
     epochs = 12
@@ -261,13 +284,16 @@ class Spec(TaskSpec):
             opens = inside & ~(tf.roll(inside, 1, 0) & continues & ~is_first)
             entity = tf.boolean_mask(tf.cumsum(tf.cast(opens, "int32")) - 1, inside)
             kinds = tf.math.segment_mean(tf.boolean_mask(kinds, inside), entity)
-            ends = tf.math.segment_max(tf.boolean_mask(spans[:, 1], inside), entity)
+            last = tf.math.segment_max(tf.boolean_mask(spans, inside), entity)
+            first, owners = tf.boolean_mask(spans, opens), tf.boolean_mask(owners, opens)
             found = {
                 "labels": tf.gather(model.kinds, tf.argmax(kinds, axis=1)),
                 "scores": tf.reduce_max(kinds, axis=1),
-                "spans": tf.stack([tf.boolean_mask(spans[:, 0], opens), ends], axis=1),
+                "spans": tokenizer.trimmed_spans(
+                    inputs["text"], owners, first, last, model.affixes
+                ),
             }
-            owners, count = tf.boolean_mask(owners, opens), firsts.nrows()
+            count = firsts.nrows()
             return {
                 name: tf.RaggedTensor.from_value_rowids(x, owners, count).to_tensor()
                 for name, x in found.items()

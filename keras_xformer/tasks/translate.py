@@ -8,7 +8,7 @@ from keras_xformer.data.pairs import stream_pairs, stream_parallel
 from keras_xformer.lazy_numpy import Floats, Sequences
 from keras_xformer.tasks.methods import Progress
 from keras_xformer.tasks.search_options import SearchArguments
-from keras_xformer.tasks.searching import PlainArguments, SearchMethods, SearchSpec
+from keras_xformer.tasks.searching import SEVERAL_RESULTS, PlainArguments, SearchMethods, SearchSpec
 from keras_xformer.tasks.spec import Data, Flag, Result, describe_examples
 from keras_xformer.text.inputs import as_texts, in_aligned_runs
 from keras_xformer.text.metrics import TranslationScores, translation_report
@@ -25,7 +25,7 @@ class Translation(NamedTuple):
 class TranslationMethods(SearchMethods):
     """For a `Translator` and its exports."""
 
-    task = "translate"
+    task = main_method = "translate"
     settings = (*SearchMethods.settings, "prefix")
 
     @overload
@@ -106,7 +106,6 @@ class Spec(SearchSpec):
     """Learn to translate, from sentence pairs: two files, or one such as TSV, JSON or TMX."""
 
     methods = TranslationMethods
-    main_method = "translate"
     model_class = "translator.Translator"
     shape = "encoder-decoder"
     flags = (
@@ -118,6 +117,7 @@ class Spec(SearchSpec):
             "model",
             "Goes before each source, like T5's 'translate English to German: '.",
         ),
+        SEVERAL_RESULTS,
     )
     reader = stream_pairs
     epochs = 10
@@ -133,8 +133,7 @@ class Spec(SearchSpec):
         return {"num_beams": 1, "do_sample": False, "batch_size": 128}
 
     def predict(self, model: Any, lines: list[str], **options: Any) -> list[Result]:
-        results = model.translate(lines, return_scores=True, **options)
-        return [(result.text, result._asdict()) for result in results]
+        return self.as_lines(model.translate(lines, return_scores=True, **options))
 
     def count_scored(self, data: Data) -> int:
         return sum(1 for _ in data[0])

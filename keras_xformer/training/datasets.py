@@ -4,11 +4,12 @@ Examples are kept on disk, and a batch follows from the seed, the epoch's order 
 So any corpus is shuffled whole, a run resumes anywhere, and a process reads only its own rows.
 """
 
+import copy
 import itertools
-import math
+import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, Self
 
 import keras
 import numpy as np
@@ -28,6 +29,8 @@ class TaskDataset(keras.utils.PyDataset):
     Attributes:
         num_examples: How many examples it has.
         num_dropped: How many were left out for being blank.
+        num_given: How many texts or documents it was made from, the blank ones included.
+        facts: What its model takes from the examples when `fit` begins, such as `has_pairs`.
         checksum: Of the examples' ids and labels.
         highest: The highest of the ids.
         size: How much a batch holds.
@@ -38,6 +41,7 @@ class TaskDataset(keras.utils.PyDataset):
 
     num_examples: int
     num_dropped = 0
+    num_given: int
     checksum: int
     highest = 0
     steps: int
@@ -48,7 +52,26 @@ class TaskDataset(keras.utils.PyDataset):
         # NumPy's global generator is the one that `keras.utils.set_random_seed` sets.
         self.seed = int(np.random.randint(2**31 - 1)) if seed is None else seed
         self.spread = Spread()
+        self.facts: dict[str, Any] = {}
+        self._sample_weight: NDArray[np.float32] | None = None
         self.seek(0)
+
+    def weighted(self, sample_weight: Any) -> Self:
+        """A copy in which each of the texts that it was given counts so much."""
+        weights = np.asarray(sample_weight)
+        if weights.shape not in ((self.num_given,), (self.num_given, 1)):
+            raise ValueError(
+                f"`sample_weight` must hold one number for each of the {self.num_given:,} texts, "
+                f"but has shape {weights.shape}."
+            )
+        result = copy.copy(self)
+        result._sample_weight = checked_weights(weights.ravel(), "sample_weight")
+        result.checksum = zlib.crc32(result._sample_weight.tobytes(), self.checksum)
+        return result
+
+    def split(self, share: float) -> tuple[Self, Self]:
+        """What is left to train on, and this share held out. It is the same in every call."""
+        raise NotImplementedError
 
     def seek(self, order: int, step: int = 0) -> None:
         """Make the next epoch that of `order`, from `step` on."""
@@ -61,24 +84,57 @@ class TaskDataset(keras.utils.PyDataset):
         return (self.steps - self._first_step) * self.spread.processes
 
     def __getitem__(self, index: int) -> Any:
-        """Keras deals the indices to the processes in turn, so each gets a part of a step."""
+        step, rows, is_real = self._rows_at(index)
+        batch = self._read(step, rows)
+        return batch if self.spread.replicas == 1 else with_weights(batch, is_real)
+
+    def _rows_at(self, index: int) -> tuple[int, NDArray[np.int_], NDArray[np.bool_]]:
+        """The step, which of its rows to read, and which of those are not mere filling.
+
+        Keras deals the indices to the processes in turn, so each gets a part of a step. Each device
+        needs as many rows, so the last row may be repeated.
+        """
         replicas, processes = self.spread
         step, process = divmod(range(len(self))[index], processes)
         step += self._first_step
         count = self._count_rows(step)
         rows = np.arange(-(-count // replicas) * replicas).reshape(processes, -1)[process]
-        batch = self._read(step, np.minimum(rows, count - 1))
-        if replicas == 1:
-            return batch
-        # Each device needs as many rows. Those that fill up have no weight.
-        weights = (rows < count).astype(np.float32)
-        return *batch[:2], batch[2] * weights[:, None] if batch[2:] else weights
+        return step, np.minimum(rows, count - 1), rows < count
 
     def _count_rows(self, step: int) -> int:
         raise NotImplementedError
 
     def _read(self, step: int, rows: NDArray[np.int_]) -> Any:
         raise NotImplementedError
+
+
+def checked_weights(weights: NDArray[Any], name: str) -> NDArray[np.float32]:
+    """A caller's weights, as float32."""
+    if weights.dtype.kind not in "biuf" or not (np.isfinite(weights) & (weights >= 0)).all():
+        raise ValueError(f"`{name}` must hold finite numbers that are not negative.")
+    if not weights.any():
+        raise ValueError(f"`{name}` is 0 throughout, so nothing would count.")
+    return weights.astype(np.float32)
+
+
+def with_weights(batch: tuple[Any, ...], weights: NDArray[Any]) -> tuple[Any, ...]:
+    """The batch, with any weights of its own multiplied by these, for each row or each token."""
+    if len(batch) == 3:
+        weights = (batch[2].T * weights.T).T  # A row's weight spreads over its tokens.
+    return *batch[:2], weights.astype(np.float32)
+
+
+def held_out_count(total: int, share: float, noun: str, least: int = 1) -> int:
+    """How many of `total` a `validation_split` takes. It rounds up, as Keras does."""
+    if not 0 < share < 1:
+        raise ValueError(f"`validation_split` must be between 0 and 1, but is {share!r}.")
+    count = total - int(total * (1 - share))
+    if min(count, total - count) < least:
+        raise ValueError(
+            f"{total:,} {noun} are too few for a `validation_split` of {share}: one side would "
+            "have nothing to learn from or to measure."
+        )
+    return count
 
 
 class Batches(TaskDataset):
@@ -102,23 +158,86 @@ class Batches(TaskDataset):
         super().__init__(size, seed)
         self._padding = padding
         self._buckets: dict[int, ScratchArray] = {}
+        self._numbers: dict[int, ScratchArray] = {}  # Each example's place among those given.
         self._longest: dict[int, NDArray[np.int_]] = {}  # Of each list.
+        self._class_weight: NDArray[np.float32] | None = None
+        self._same_lengths = False
+        self.num_given = 0
         for run in in_runs(examples):
-            self._store([example for example in run if example is not None])
-            self.num_dropped += sum(example is None for example in run)
+            self._store(run)
+            self.num_given += len(run)
         if not self._buckets:
             raise ValueError("Every example is blank, or has a blank side.")
-        self._buckets = dict(sorted(self._buckets.items()))
-        counts = [len(rows) for rows in self._buckets.values()]
-        self._plan = BucketPlan(counts, [self._longest[key] for key in self._buckets], size)
-        self.num_examples, self.steps = sum(counts), len(self._plan)
+        self._plan_epoch()
+        self.num_dropped = self.num_given - self.num_examples
         self.checksum = sum(rows.checksum for rows in self._buckets.values())
 
-    def _store(self, examples: list[Example]) -> None:
-        groups = defaultdict(list)
-        for example in examples:
-            self._form, fields = example, list(_fields(example))
-            groups[bucket(max(len(x) for x in fields if isinstance(x, list)))].append(fields)
+    def _plan_epoch(self) -> None:
+        self._buckets = dict(sorted(self._buckets.items()))
+        counts = [len(rows) for rows in self._buckets.values()]
+        self._plan = BucketPlan(counts, [self._longest[key] for key in self._buckets], self.size)
+        self.num_examples, self.steps = sum(counts), len(self._plan)
+
+    def labels(self) -> NDArray[Any]:
+        """Each example's label, in no useful order, if that is one number."""
+        blocks = (x for stored in self._buckets.values() for x in stored.blocks())
+        return np.concatenate([records["f1"].copy() for records in blocks])  # The second field.
+
+    def weighted_by_class(self, class_weight: NDArray[np.float32]) -> Self:
+        """A copy in which a label that is the index `i` counts `class_weight[i]` times."""
+        result = copy.copy(self)
+        result._class_weight = class_weight
+        result.checksum = zlib.crc32(class_weight.tobytes(), self.checksum)
+        return result
+
+    def with_same_lengths(self) -> Self:
+        """A copy whose batches are all padded to the longest example."""
+        result = copy.copy(self)
+        result._same_lengths = True
+        return result
+
+    def split(self, share: float) -> tuple[Self, Self]:
+        """One example is drawn from each stretch of `1 / share` neighbours.
+
+        So examples that come grouped by label, source or length are held out in proportion.
+        """
+        numbers = np.sort(np.concatenate([x for n in self._numbers.values() for x in n.blocks()]))
+        count = held_out_count(len(numbers), share, "examples")
+        edges = np.arange(count + 1) * len(numbers) // count
+        is_held_out = np.zeros(self.num_given, bool)
+        is_held_out[numbers[np.random.default_rng(0).integers(edges[:-1], edges[1:])]] = True
+        return self._only(~is_held_out), self._only(is_held_out)
+
+    def _only(self, is_kept: NDArray[np.bool_]) -> Self:
+        result = copy.copy(self)
+        result._buckets, result._numbers = {}, {}
+        for room, stored in self._buckets.items():
+            for records, numbers in zip(stored.blocks(), self._numbers[room].blocks(), strict=True):
+                if (kept := is_kept[numbers]).any():
+                    result._append(room, records[kept], numbers[kept])
+        result._plan_epoch()
+        result.checksum = zlib.crc32(is_kept.tobytes(), self.checksum)
+        return result
+
+    def example_numbers(self) -> NDArray[np.int64]:
+        """For each row of this epoch, its example's place among those given."""
+        return np.concatenate([self._numbers_at(*self._rows_at(i)[:2]) for i in range(len(self))])
+
+    def _append(self, room: int, records: NDArray[Any], numbers: Any) -> None:
+        if room not in self._buckets:
+            self._buckets[room] = ScratchArray(records.dtype)
+            self._numbers[room] = ScratchArray(np.int64)
+        self._buckets[room].extend(records)
+        self._numbers[room].extend(numbers)
+
+    def _store(self, examples: list[Example | None]) -> None:
+        groups, numbers = defaultdict(list), defaultdict(list)
+        for number, example in enumerate(examples, self.num_given):
+            if example is not None:
+                self._form, fields = example, list(_fields(example))
+                room = bucket(max(len(x) for x in fields if isinstance(x, list)))
+                groups[room].append(fields)
+                numbers[room].append(number)
         for room, group in groups.items():
             padding = iter(self._padding)
             columns = [
@@ -130,8 +249,8 @@ class Batches(TaskDataset):
             inputs = columns[: len(list(_fields(self._form[0])))]
             self.highest = max(self.highest, *(int(column.max()) for column in inputs))
             dtype = np.dtype([("", column.dtype, column.shape[1:]) for column in columns])
-            self._buckets.setdefault(room, ScratchArray(dtype)).extend(
-                np.rec.fromarrays(columns, dtype)
+            self._append(
+                room, np.rec.fromarrays(columns, dtype).view(dtype, np.ndarray), numbers[room]
             )
             lengths = np.max([[len(x) for x in row if isinstance(x, list)] for row in group], 0)
             self._longest[room] = np.maximum(self._longest.get(room, 0), lengths)
@@ -146,15 +265,30 @@ class Batches(TaskDataset):
     def _count_rows(self, step: int) -> int:
         return int(self._slot(step).rows)
 
-    def _read(self, step: int, rows: NDArray[np.int_]) -> Any:
-        slot = self._slot(step)
-        places, parts = slot.start + rows, []
+    def _chosen(self, step: int, rows: NDArray[np.int_]) -> Iterator[tuple[int, list[int]]]:
+        """Each bucket that holds some of these rows, and their places in it."""
+        places = self._slot(step).start + rows
         for room, stored in self._buckets.items():
             if len(own := places[(places >= 0) & (places < len(stored))]):
-                chosen = permuted(own, len(stored), (self.seed, self.order, room))
-                parts.append(list(self._resized(stored.runs(chosen.tolist())[:, 0], slot.lengths)))
+                yield room, permuted(own, len(stored), (self.seed, self.order, room)).tolist()
             places = places - len(stored)
-        return _like(self._form, map(np.concatenate, zip(*parts, strict=True)))
+
+    def _numbers_at(self, step: int, rows: NDArray[np.int_]) -> NDArray[np.int64]:
+        parts = [self._numbers[room].runs(places) for room, places in self._chosen(step, rows)]
+        return np.concatenate(parts)[:, 0]
+
+    def _read(self, step: int, rows: NDArray[np.int_]) -> Any:
+        slot = self._plan[self.steps - 1] if self._same_lengths else self._slot(step)
+        parts = [
+            list(self._resized(self._buckets[room].runs(places)[:, 0], slot.lengths))
+            for room, places in self._chosen(step, rows)
+        ]
+        batch = _like(self._form, map(np.concatenate, zip(*parts, strict=True)))
+        if self._sample_weight is not None:
+            batch = with_weights(batch, self._sample_weight[self._numbers_at(step, rows)])
+        if self._class_weight is not None:
+            batch = with_weights(batch, self._class_weight[batch[1]])
+        return batch
 
     def _resized(self, records: NDArray[Any], lengths: Sequence[int]) -> Iterator[NDArray[Any]]:
         shapes = zip(lengths, self._padding, strict=True)
@@ -175,54 +309,3 @@ def _fields(example: Any) -> Iterator[Any]:
 
 def _like(form: Any, fields: Iterator[Any]) -> Any:
     return tuple(_like(part, fields) for part in form) if isinstance(form, tuple) else next(fields)
-
-
-class Windows(TaskDataset):
-    """Windows of one long run of ids, each with the same moved on by one. All have one shape.
-
-    An epoch's first pass cuts all ids at one new offset, and later passes each window at its own.
-    Each pass takes the windows in a new order.
-    """
-
-    def __init__(
-        self,
-        runs: Iterable[Sequence[int]],
-        length: int,
-        size: BatchSize,
-        steps: int | None,
-        seed: int | None,
-    ) -> None:
-        super().__init__(size, seed)
-        if steps is not None and steps < 1:
-            raise ValueError(f"`steps` must be positive, but is {steps}.")
-        self._ids = ScratchArray(np.int32)
-        for run in runs:
-            self._ids.extend(run)
-            self.highest = max([self.highest, *run])
-        if len(self._ids) < 2:
-            raise ValueError("There is no text to learn from.")
-        self.checksum = self._ids.checksum
-        self._length = min(length, len(self._ids) - 1)
-        self._rows = size.rows_for(self._length) if size.tokens else size.rows
-        self.num_examples = (len(self._ids) - 1) // self._length
-        self.steps = steps or math.ceil(self.num_examples / self._rows)
-
-    def _count_rows(self, step: int) -> int:
-        return self._rows
-
-    def _read(self, step: int, rows: NDArray[np.int_]) -> Any:
-        choices = len(self._ids) - self._length
-        count = max(choices // self._length, 1)
-        passes, places = np.divmod(step * self._rows + rows, count)
-        starts = np.empty_like(places)
-        for number in np.unique(passes).tolist():
-            key, own = (self.seed, self.order, number), passes == number
-            room = choices - (count - 1) * self._length
-            offset: Any = np.random.default_rng(key).integers(room)
-            if number:  # In a short text, one offset for a whole pass would show few alignments.
-                offset = np.random.default_rng((*key, step)).integers(room, size=self._rows)[
-                    rows[own]
-                ]
-            starts[own] = offset + permuted(places[own], count, key) * self._length
-        windows = self._ids.runs(starts.tolist(), self._length + 1)
-        return windows[:, :-1], windows[:, 1:]

@@ -1,4 +1,4 @@
-"""The losses and metrics of the default recipes, and making Keras's own read logits."""
+"""The losses and metrics of the default recipes."""
 
 from typing import Any
 
@@ -7,6 +7,7 @@ from keras import ops
 
 from keras_xformer.backend import IMPOSSIBLE, Tensor, kernels, register
 from keras_xformer.backend.devices import over_whole_batch
+from keras_xformer.backend.private import set_direction
 from keras_xformer.layers.base import check_rates
 
 UNSCORED = -1.0  # The target of a pair that is a match but has no score.
@@ -110,6 +111,7 @@ class TokenAccuracy(TokenMetric):
         self, name: str = "accuracy", dtype: str | None = None, *, pad_id: int | None = 0
     ) -> None:
         super().__init__(name, dtype, pad_id)
+        set_direction(self, "up")
 
     def update_state(self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor = None) -> None:
         hits = ops.equal(ops.cast(ops.argmax(y_pred, axis=-1), "int32"), ops.cast(y_true, "int32"))
@@ -124,6 +126,7 @@ class Perplexity(TokenMetric):
         self, name: str = "perplexity", dtype: str | None = None, *, pad_id: int | None = 0
     ) -> None:
         super().__init__(name, dtype, pad_id)
+        set_direction(self, "down")
 
     def update_state(self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor = None) -> None:
         self._add(crossentropy(y_true, y_pred), y_true, sample_weight)
@@ -169,27 +172,3 @@ def token_weights(labels: Tensor, pad_id: int | None, sample_weight: Tensor | No
     if sample_weight is None:
         return weights
     return weights * ops.reshape(ops.cast(sample_weight, "float32"), (ops.shape(weights)[0], -1))
-
-
-def loss_on_logits(loss: Any) -> Any:
-    """The loss, made to read logits if it is a Keras cross-entropy given by name or function."""
-    return _on_logits(loss, keras.losses)
-
-
-def metric_on_logits(metric: Any) -> Any:
-    """The same for a metric."""
-    return _on_logits(metric, keras.metrics)
-
-
-def _on_logits(given: Any, module: Any) -> Any:
-    """Keras's cross-entropies expect probabilities by default, and say nothing if given logits."""
-    if isinstance(given, keras.Loss | keras.Metric):
-        if given.get_config().get("from_logits") is False:
-            raise ValueError(f"The model returns logits: give `{given.name}` `from_logits=True`.")
-        return given
-    is_stock = isinstance(given, str) or getattr(given, "__module__", "").startswith("keras.")
-    name = getattr(given, "__name__", str(given)).replace("_", "").lower()
-    for kind in ("SparseCategoricalCrossentropy", "CategoricalCrossentropy", "BinaryCrossentropy"):
-        if is_stock and name == kind.lower():
-            return getattr(module, kind)(from_logits=True)
-    return given

@@ -1,10 +1,12 @@
 """Learning rate schedules, the default optimizer, and the callback that fits both to `fit`."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import keras
 from keras import ops
+from keras.callbacks import LearningRateScheduler, ReduceLROnPlateau
 
 from keras_xformer.backend import Tensor, register
 from keras_xformer.backend.devices import mean_over_replicas, replicas_in_step
@@ -79,17 +81,58 @@ def _inverse_root(step: Tensor, warmup_steps: int) -> Tensor:
 class RecipeAdamW(AdamWWithClipHook):
     """AdamW whose schedule can be reached, and which decays no bias and no norm.
 
-    `head_boost` multiplies the rate of a task's `head`.
+    Unlike Keras's own optimizers with a schedule, it takes a number as its `learning_rate`, as
+    callbacks set it. The schedule then ends, and the rate stays as it was last set.
+
+    Args:
+        learning_rate: The schedule.
+        head_boost: Multiplies the rate of a task's `head`.
+        fixed_rate: The number that has replaced the schedule, if any.
     """
 
     def __init__(
-        self, learning_rate: PlannedSchedule, *, head_boost: float = 1.0, **kwargs: Any
+        self,
+        learning_rate: PlannedSchedule,
+        *,
+        head_boost: float = 1.0,
+        fixed_rate: float | None = None,
+        **kwargs: Any,
     ) -> None:
         super().__init__(learning_rate, **kwargs)
         self.schedule = learning_rate
         self.schedule.batches_per_step = self.gradient_accumulation_steps or 1
         self.head_boost = head_boost
+        self.fixed_rate = fixed_rate
+        self._rate: keras.Variable | None = None  # Holds it, so that a change compiles nothing.
         self.exclude_from_weight_decay(var_names=["bias", "gamma", "beta"])
+
+    def build(self, variables: list[keras.Variable]) -> None:
+        super().build(variables)
+        self._add_rate()
+
+    def _add_rate(self) -> None:
+        """Only once it is needed, and last, so that other stored variables keep their places."""
+        if self.built and self.fixed_rate is not None and self._rate is None:
+            value = keras.initializers.Constant(self.fixed_rate)
+            self._rate = self.add_variable((), value, "float32", "only_first_replica", name="rate")
+
+    @property
+    def learning_rate(self) -> Tensor:
+        if self.fixed_rate is None:
+            return super().learning_rate
+        return ops.convert_to_tensor(self.fixed_rate) if self._rate is None else self._rate
+
+    @learning_rate.setter
+    def learning_rate(self, rate: Any) -> None:
+        if callable(rate):
+            if self.fixed_rate is not None:
+                raise ValueError("The rate has been set to a number. `compile` with your schedule.")
+            AdamWWithClipHook.learning_rate.fset(self, rate)
+            return
+        self.fixed_rate = float(ops.convert_to_numpy(rate))
+        self._add_rate()
+        if self._rate is not None:
+            self._rate.assign(self.fixed_rate)
 
     def update_step(self, gradient: Tensor, variable: Any, learning_rate: Tensor) -> None:
         # On TensorFlow this is the backend's variable, whose name is the Keras path.
@@ -106,7 +149,11 @@ class RecipeAdamW(AdamWWithClipHook):
         return [x / count for x in super().clip([x * count for x in parts])]
 
     def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "head_boost": self.head_boost}
+        return {
+            **super().get_config(),
+            "head_boost": self.head_boost,
+            "fixed_rate": self.fixed_rate,
+        }
 
 
 def default_optimizer(
@@ -146,22 +193,44 @@ def plan_schedule(model: keras.Model, start: int, steps: int | None) -> None:
     """Set the updates that the default optimizer's schedule runs over. Others are left alone."""
     optimizer = inner_optimizer(model)
     if isinstance(optimizer, RecipeAdamW):
-        schedule = optimizer.schedule
-        if (start, steps) != (schedule.start, schedule.steps):
-            schedule.start, schedule.steps = start, steps
-            model.make_train_function(force=True)  # The old plan is compiled into it.
+        optimizer.schedule.start, optimizer.schedule.steps = start, steps
+
+
+def compiled_plan(model: keras.Model) -> Any:
+    """All that a compiled training step takes for constant about the default optimizer's rate."""
+    optimizer = inner_optimizer(model)
+    if not isinstance(optimizer, RecipeAdamW):
+        return None
+    if optimizer.fixed_rate is not None:
+        return "fixed"
+    return optimizer.schedule.start, optimizer.schedule.steps
 
 
 class PlanEpochs(keras.callbacks.Callback):
     """Stretches the default schedule over the epochs of this `fit`, and picks each one's order.
 
     Both follow the optimizer's step, so a run that starts at a later epoch goes on alike.
+
+    Keras's two callbacks that set the rate work from the one that they find, which must then be
+    the peak. For `ReduceLROnPlateau`, the rate first warms up over one epoch.
+
+    Args:
+        model: The task. Reading `self.model` in every step would be slow on JAX.
+        dataset: The task's own, if each epoch goes through all of it.
+        others: The caller's callbacks.
     """
 
-    def __init__(self, dataset: TaskDataset | None) -> None:
+    def __init__(
+        self,
+        model: keras.Model,
+        dataset: TaskDataset | None,
+        others: Sequence[keras.callbacks.Callback],
+    ) -> None:
         super().__init__()
-        self._dataset = dataset
+        self._task, self._dataset = model, dataset
         self._planned = False
+        self._is_scheduled = any(isinstance(x, LearningRateScheduler) for x in others)
+        self._waits_for_plateau = any(isinstance(x, ReduceLROnPlateau) for x in others)
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         optimizer = inner_optimizer(self.model)
@@ -172,8 +241,24 @@ class PlanEpochs(keras.callbacks.Callback):
             return
         self._planned = True
         steps, each = self.params["steps"], optimizer.gradient_accumulation_steps or 1
-        if steps:
+        if self._is_scheduled:
+            self._hold_peak()
+        elif not steps:
+            plan_schedule(self.model, 0, None)
+        elif self._waits_for_plateau:
+            plan_schedule(self.model, done, round(math.ceil(steps / each) / _WARMUP_SHARE))
+        else:
             total = math.ceil(self.params["epochs"] * steps / each)
             plan_schedule(self.model, done - epoch * steps // each, total)
-        else:
-            plan_schedule(self.model, 0, None)
+
+    def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
+        self._task.make_train_function()  # A new one only if `compiled_plan` has changed.
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        if self._waits_for_plateau:
+            self._hold_peak()
+
+    def _hold_peak(self) -> None:
+        optimizer = inner_optimizer(self.model)
+        if isinstance(optimizer, RecipeAdamW) and optimizer.fixed_rate is None:
+            optimizer.learning_rate = optimizer.schedule.peak

@@ -28,7 +28,7 @@ from keras_xformer.data.run_files import BEST_MODEL, CHECKPOINT, EPOCH_WEIGHTS
 from keras_xformer.training.curves import Curves, Epochs, Losses
 from keras_xformer.training.datasets import TaskDataset
 from keras_xformer.training.interrupts import Interrupts
-from keras_xformer.training.recipe import inner_optimizer, plan_schedule
+from keras_xformer.training.recipe import RecipeAdamW, inner_optimizer, plan_schedule
 from keras_xformer.training.snapshots import Snapshot
 from keras_xformer.training.validation import best_epoch
 
@@ -45,13 +45,14 @@ class _Progress:
     step: int = 0
     order: int = 0
     schedule: tuple[int, int | None] | None = None
+    fixed_rate: float | None = None  # What a callback has put in place of the schedule.
     stopped: bool = False
     epochs: Epochs = dataclasses.field(default_factory=list)
     losses: Losses = dataclasses.field(default_factory=list)
 
 
 class TrainingRun(keras.callbacks.Callback):
-    """A callback for a task's `fit` on its `dataset`: checkpoints, logs and early stopping.
+    """A callback for a task's `fit` on text or a `dataset`: checkpoints, logs, early stopping.
 
     A run that is resumed ends as it would have without the break. Ctrl-C and SIGTERM save a
     checkpoint before they end it. Of several processes, only the first uses the folder.
@@ -100,7 +101,7 @@ class TrainingRun(keras.callbacks.Callback):
         """Restore any checkpoint, and return the epoch to begin with. A task's `fit` calls it."""
         if dataset is None:
             raise ValueError(
-                "A `TrainingRun` needs the task's `dataset`, and no `steps_per_epoch`."
+                "A `TrainingRun` needs text or the task's `dataset`, and no `steps_per_epoch`."
             )
         self.set_model(model)
         self._dataset, path = dataset, self.folder / CHECKPOINT
@@ -164,6 +165,8 @@ class TrainingRun(keras.callbacks.Callback):
                 raise ValueError(
                     f"The run in {self.folder} had another {name}. Resume it as it was started."
                 )
+        if stored.fixed_rate is not None:
+            self.model.optimizer.learning_rate = stored.fixed_rate
         snapshot.assign_to(self._variables())
         self._progress, self._dataset.seed = stored, stored.seed
 
@@ -171,8 +174,9 @@ class TrainingRun(keras.callbacks.Callback):
         self._saved_at = time.monotonic()
         if not is_chief():
             return
-        if schedule := getattr(inner_optimizer(self.model), "schedule", None):
-            self._progress.schedule = (schedule.start, schedule.steps)
+        if isinstance(optimizer := inner_optimizer(self.model), RecipeAdamW):
+            self._progress.schedule = (optimizer.schedule.start, optimizer.schedule.steps)
+            self._progress.fixed_rate = optimizer.fixed_rate
         snapshot = Snapshot.of(self._variables(), **dataclasses.asdict(self._progress))
         if not all(np.isfinite(x).all() for x in snapshot.arrays[: len(self.model.weights)]):
             raise ValueError("The weights are no longer finite. Try a lower `learning_rate`.")

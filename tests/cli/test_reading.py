@@ -2,6 +2,7 @@
 
 import json
 
+import pandas
 import pytest
 import sacrebleu
 from support import SMALL, TESTS, command, tokenizer, word_pairs
@@ -94,25 +95,14 @@ def test_characters_that_the_vocabulary_lacks_are_counted(capsys):
     ]
 
 
-def test_entities_inside_a_word_are_counted(capsys):
-    kx.Tagger(tokenizer(), ["X"], **SMALL).dataset(["reddog", "red dog"], [[(0, 3, "X")]] * 2)
-    assert "learned as whole words: 1, such as 'red'." in capsys.readouterr().err
-
-
 def test_label_vectors_and_data_frames_in_python():
-    class Frame:
-        def __iter__(self):
-            return iter(["review"])
-
-        def itertuples(self, index, name):
-            return iter([("red cat",), ("dog",)])
-
+    frame = pandas.DataFrame({"review": ["red cat", "dog"]})
     model = kx.Classifier(tokenizer(), ["a", "b", "c"], multi_label=True, **SMALL)
-    targets = model.dataset(Frame(), [[1, 0, 1], [0, 1, 0]])[0][1]
+    targets = model.dataset(frame, [[1, 0, 1], [0, 1, 0]])[0][1]
     assert sorted(targets.tolist()) == [[0, 1, 0], [1, 0, 1]]
     with pytest.raises(ValueError, match="vectors of 2 zeros and ones, but the model has 3"):
         model.dataset(["cat", "dog"], [[1, 0], [0, 1]])
-    assert kx.load(GOLDEN / "1/sentence_encoder.onnx").embed(Frame()).shape[0] == 2
+    assert kx.load(GOLDEN / "1/sentence_encoder.onnx").embed(frame).shape[0] == 2
 
 
 def test_an_error_far_into_a_stream_gives_its_index():

@@ -356,3 +356,19 @@ def test_plain_text_from_a_pipe_that_begins_like_json():
     with os.fdopen(reading):
         ((file,),) = Generation().read(Path(f"/dev/fd/{reading}"), None, None)
     assert list(file) == ['{"a": 1}', "is an object"]
+
+
+def test_a_column_that_names_the_split_is_no_class(tmp_path):
+    rows = [
+        f"text number {i},{'pos' if i % 2 else 'neg'},{'train' if i % 3 else 'Test'}"
+        for i in range(9)
+    ]
+    texts, labels = kx.read_classes(written(tmp_path, "a.csv", "\n".join(rows)))
+    assert (texts[:2], labels[:2]) == (["text number 0", "text number 1"], ["neg", "pos"])
+
+
+def test_beside_lists_a_label_keeps_its_comma(tmp_path):
+    rows = [{"text": "a", "label": ["x", "y"]}, {"text": "b", "label": "food, drink"}]
+    for multi_label in (False, True):
+        found = kx.read_classes(written(tmp_path, "a.jsonl", rows), multi_label=multi_label)
+        assert found.labels == [["x", "y"], ["food, drink"]]

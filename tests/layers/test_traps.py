@@ -117,6 +117,17 @@ def test_a_position_past_the_table_is_an_error(jit_compile):
         model.layers[1](normal(1, 2, 12), position=ops.convert_to_tensor(3))
 
 
+@pytest.mark.skipif(keras.config.backend() != "tensorflow", reason="The others raise an error.")
+def test_under_xla_a_position_that_is_a_tensor_and_past_the_table_gives_nan():
+    import tensorflow as tf
+
+    layer, x = kx.PositionalEncoding("learned", max_length=4), normal(1, 2, 12)
+    expected = layer(x, position=2)
+    compiled = tf.function(lambda position: layer(x, position=position), jit_compile=True)
+    assert_close(compiled(tf.constant(2)), expected)
+    assert np.isnan(compiled(tf.constant(3))).all()
+
+
 @pytest.mark.parametrize("capacity", [None, 15])
 @pytest.mark.parametrize("chunks", [[12], [1] * 12, [5, 4, 3]])
 def test_cached_steps_equal_the_whole(chunks, capacity):

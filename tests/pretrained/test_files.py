@@ -106,6 +106,9 @@ def test_sampling_defaults_are_those_of_transformers(tmp_path):
     edited_copy(checkpoint("gpt2")[0], tmp_path, "generation_config.json", temperature=0.2)
     options = kx.from_pretrained(tmp_path).search_options
     assert options == {"do_sample": 0, "temperature": 0.2, "top_k": 50}
+    greedy = {"do_sample": True, "temperature": 0}
+    edited_copy(checkpoint("gpt2")[0], tmp_path, "generation_config.json", **greedy)
+    assert kx.from_pretrained(tmp_path).search_options == {"do_sample": 0, "top_k": 50}
 
 
 def test_pickles_and_damaged_files(tmp_path):

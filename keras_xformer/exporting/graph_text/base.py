@@ -9,6 +9,7 @@ import tensorflow as tf
 import tensorflow_text
 
 from keras_xformer.backend import Tensor
+from keras_xformer.exporting.graph_text.affixes import trimmed_spans
 from keras_xformer.text.subwords import WORD_MARK
 from keras_xformer.text.tokenizer import Tokenizer
 
@@ -39,6 +40,8 @@ class GraphTokenizer(tf.Module):
         characters for the words of all texts together.
         """
         raise NotImplementedError
+
+    trimmed_spans = staticmethod(trimmed_spans)
 
     def decode(self, ids: Tensor, continuing: bool = False) -> Tensor:
         """Ids, `(batch, length)`, to strings.

@@ -1,0 +1,171 @@
+"""The forms in which Keras users hand text to `fit`, `evaluate` and `predict`, as plain rows."""
+
+import inspect
+import itertools
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from keras_xformer.data.lines import InputFile, Stream
+from keras_xformer.lazy_numpy import np
+from keras_xformer.text.inputs import aligned_runs, as_rows, peeked
+
+_ROWS_LOOKED_AT = 16  # A column may begin with missing values.
+_INFINITE = -1  # The cardinality of a `tf.data.Dataset` that repeats.
+
+
+class TextData(NamedTuple):
+    """Keras's `x`, `y` and `sample_weight`, with an item for each text or pair.
+
+    Attributes:
+        weights: Those of a `tf.data.Dataset` are complete only once the texts have been read.
+        batch_size: That of a batched `tf.data.Dataset`.
+    """
+
+    texts: Iterable[Any]
+    labels: Iterable[Any] | None = None
+    weights: Any = None
+    batch_size: int | None = None
+
+
+def inspected(x: Any) -> tuple[Any, bool]:
+    """What to use in place of `x`, which may be a generator, and whether it is text and not ids."""
+    if not inspect.isgenerator(x):
+        return x, isinstance(x, Iterator) or holds_text(x)  # Keras takes no other iterator.
+    first, items = peeked(x)
+    return (item for item in items), holds_text(first)
+
+
+def holds_text(x: Any) -> bool:
+    """Whether there are strings, files or messages in `x`. It takes nothing from an iterator."""
+    if isinstance(x, str | bytes | InputFile):
+        return True
+    if _is_tf_data(x):
+        return any(spec.dtype.name == "string" for spec in _leaves(x.element_spec))
+    if isinstance(x, Mapping):
+        return holds_text(list(x.values()))
+    if hasattr(x, "__array__"):
+        if "int" in str(getattr(x, "dtype", "")):  # Ids, which may be on a GPU.
+            return False
+        return bool(np.ndim(x)) and holds_text(np.asarray(x[:_ROWS_LOOKED_AT]).tolist())
+    if isinstance(x, Collection | Stream):
+        return any(map(holds_text, itertools.islice(as_rows(x), _ROWS_LOOKED_AT)))
+    return False
+
+
+def text_data(x: Any, y: Any = None, weights: Any = None, batches: int | None = None) -> TextData:
+    """Of lists, arrays, tensors, data frames or a `tf.data.Dataset`.
+
+    `batches` is how many will be used, which lets a dataset repeat without end.
+    """
+    if _is_tf_data(x):
+        if y is not None or weights is not None:
+            raise ValueError("A `tf.data.Dataset` must hold its own labels and weights.")
+        return _from_tf_data(x, batches)
+    _refuse_mapping(x)
+    if _is_two_columns(x):
+        runs = aligned_runs(first=_plain(x[0]), second=_plain(x[1]))
+        x = (pair for run in runs for pair in zip(*run, strict=True))
+    return TextData(_plain(x), _plain(y), weights)
+
+
+def _is_two_columns(x: Any) -> bool:
+    """Whether `x` is like `(first_texts, second_texts)`, and not a list of two texts or pairs."""
+    if not (isinstance(x, list | tuple) and len(x) == 2):
+        return False
+    if any(isinstance(part, str | bytes | InputFile) or not holds_text(part) for part in x):
+        return False
+    if isinstance(x[0], list | tuple):
+        is_lists_in_tuple = isinstance(x, tuple) and isinstance(x[0], list)
+        return isinstance(x[0][0], str) and (len(x[0]) > 2 or is_lists_in_tuple)
+    return not isinstance(x[0], Mapping)
+
+
+def _plain(column: Any) -> Any:
+    """An array, tensor or data frame as a list. One of shape `(rows, 1)` loses that last axis."""
+    if not hasattr(column, "__array__"):
+        return column
+    array = np.asarray(column)
+    return _decoded(array[:, 0] if array.shape[1:] == (1,) else array)
+
+
+def _decoded(value: Any) -> Any:
+    """As Python's own values. TensorFlow's strings are UTF-8."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, list):
+        return [*map(_decoded, value)]
+    return value.decode(errors="surrogateescape") if isinstance(value, bytes) else value
+
+
+def _refuse_mapping(x: Any) -> None:
+    if isinstance(x, Mapping):
+        raise ValueError(
+            f"Expected texts, but got a dictionary of {', '.join(map(str, x))}. Give the texts "
+            "and then their labels, as in `fit(texts, labels)` or a dataset of `(text, label)`."
+        )
+
+
+def _is_tf_data(x: Any) -> bool:
+    return hasattr(x, "as_numpy_iterator")
+
+
+def _leaves(nested: Any) -> list[Any]:
+    if not isinstance(nested, tuple | Mapping):
+        return [nested]
+    parts = nested.values() if isinstance(nested, Mapping) else nested
+    return [leaf for part in parts for leaf in _leaves(part)]
+
+
+def _from_tf_data(dataset: Any, batches: int | None) -> TextData:
+    """It is read in one pass, because a shuffled dataset has another order in each."""
+    specs = dataset.element_spec
+    if not isinstance(specs, tuple):
+        specs, dataset = (specs,), dataset.map(lambda x: (x,))
+    _refuse_mapping(specs[0])
+    if len(specs) > 3:
+        raise ValueError(f"Expected texts, labels and weights at most, but got {len(specs)} parts.")
+    is_batched = all(spec.shape.rank != 0 for spec in _leaves(specs))
+    if is_batched and _leaves(specs)[0].shape == (2,):
+        raise ValueError(
+            "Each element of the dataset could be a pair of texts or a batch of two. Batch it, "
+            "without `drop_remainder`."
+        )
+    if int(dataset.cardinality()) < 0 and batches and is_batched:
+        dataset = dataset.take(batches)
+    if int(dataset.cardinality()) == _INFINITE:
+        raise ValueError(
+            "The dataset of texts never ends. Leave out `repeat()`, or batch it and say how many "
+            "steps to take."
+        )
+    first, elements = peeked(dataset.as_numpy_iterator())
+    batch_size = len(_leaves(first[0])[0]) if first and is_batched else None
+    weights: list[Any] = []
+
+    def rows() -> Iterator[Any]:
+        for element in elements:
+            for row in _unbatched(element) if is_batched else [_nested_values(element)]:
+                weights.extend(row[2:])
+                yield row
+
+    if len(specs) == 1:
+        return TextData((row[0] for row in rows()), batch_size=batch_size)
+    for_texts, for_labels = itertools.tee(rows())
+    texts, labels = (row[0] for row in for_texts), (row[1] for row in for_labels)
+    return TextData(texts, labels, weights if len(specs) == 3 else None, batch_size)
+
+
+def _nested_values(element: Any) -> Any:
+    if isinstance(element, Mapping):
+        return {name: _nested_values(part) for name, part in element.items()}
+    return tuple(map(_nested_values, element)) if isinstance(element, tuple) else _decoded(element)
+
+
+def _unbatched(batch: Any) -> Iterable[Any]:
+    """The rows of a batch, each nested as the batch is."""
+    if isinstance(batch, Mapping):
+        rows = _unbatched(tuple(batch.values()))
+        return (dict(zip(batch, row, strict=True)) for row in rows)
+    if isinstance(batch, tuple):
+        return zip(*map(_unbatched, batch), strict=True)
+    values: list[Any] = _decoded(batch)
+    return values

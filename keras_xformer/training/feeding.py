@@ -1,0 +1,131 @@
+"""From the arguments of a task's `fit`, `evaluate` and `predict` to the batches that Keras gets."""
+
+import logging
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from keras_xformer.data.batching import check_batch_size
+from keras_xformer.data.lines import InputFile
+from keras_xformer.text.coverage import counting_unspelled
+from keras_xformer.text.inputs import in_aligned_runs
+from keras_xformer.text.keras_forms import holds_text, inspected, text_data
+from keras_xformer.training.datasets import Batches, TaskDataset, checked_weights
+from keras_xformer.training.fit_call import FitArguments
+from keras_xformer.training.windows import Windows
+
+_log = logging.getLogger(__name__)
+
+
+class Feed(NamedTuple):
+    """Keras's three arguments for data. Once `x` is a task's dataset, it holds the other two."""
+
+    x: Any
+    y: Any = None
+    sample_weight: Any = None
+
+
+def prepare_data(model: Any, call: FitArguments) -> None:
+    """Turn the text among the arguments into datasets, which also take on the split and weights."""
+    given, steps = Feed(call.x, call.y, call.sample_weight), call.steps_per_epoch
+    batches = steps and steps * (call.epochs - call.initial_epoch)
+    call.x, call.y, call.sample_weight = as_feed(model, given, call.batch_size, batches)
+    is_dataset = isinstance(call.x, TaskDataset)
+    from_text = is_dataset and not isinstance(given.x, TaskDataset)
+    if from_text and not call.shuffle:
+        _log.warning("Texts are grouped by length and shuffled, even with `shuffle=False`.")
+    if is_dataset:
+        call.shuffle = False  # It has its own order.
+    if from_text and steps and isinstance(call.x, Windows):
+        call.x.set_steps(steps)
+        call.steps_per_epoch = None
+
+    if call.validation_data is not None:
+        size, steps = call.validation_batch_size or call.batch_size, call.validation_steps
+        call.validation_data = _validation_data(model, call.validation_data, size, steps)
+    elif call.validation_split and is_dataset:
+        call.x, call.validation_data = call.x.split(call.validation_split)
+
+    if call.class_weight is not None:
+        table = model._class_weights(call.class_weight, from_text)
+        if is_dataset:
+            call.x, call.class_weight = call.x.weighted_by_class(table), None
+        else:
+            call.class_weight = dict(enumerate(table.tolist()))
+
+
+def as_feed(
+    model: Any, given: Feed, batch_size: int | None, batches: int | None, seed: int | None = None
+) -> Feed:
+    """Text becomes the task's dataset. Ids stay as they are.
+
+    Args:
+        model: A task.
+        given: The caller's data.
+        batch_size: The caller's, if any.
+        batches: How many batches will be used, if the caller has said so.
+        seed: For the shuffling.
+    """
+    x, is_text = inspected(given.x)
+    weights = given.sample_weight
+    if is_text:
+        if batch_size is not None:
+            check_batch_size(batch_size)
+        texts, labels, weights, own_size = text_data(x, given.y, weights, batches)
+        x = model._text_dataset(texts, labels, batch_size=batch_size or own_size, seed=seed)
+        if x.num_dropped:
+            _log.warning(f"Examples left out for being blank on a side: {x.num_dropped:,}.")
+    elif not isinstance(x, TaskDataset) or given.y is not None:
+        return given._replace(x=x)
+    return Feed(x if weights is None else x.weighted(weights))
+
+
+def _validation_data(model: Any, data: Any, batch_size: int | None, batches: int | None) -> Any:
+    """The same for Keras's `validation_data`, which is `x`, `(x, y)` or `(x, y, sample_weight)`."""
+    is_tuple = isinstance(data, tuple) or (isinstance(data, list) and model._needs_labels)
+    has_parts = is_tuple and 1 <= len(data) <= 3 and not isinstance(data[0], str | InputFile)
+    given = Feed(*data) if has_parts else Feed(data)
+    if not model._needs_labels and given.sample_weight is not None and holds_text(given.y):
+        raise ValueError(
+            "The third part of `validation_data` could be scores or weights. For scores, give "
+            "`((first, second), scores)`, and for weights `((first, second), None, weights)`."
+        )
+    feed = as_feed(model, given, batch_size, batches, seed=0)
+    return data if has_parts and not isinstance(feed.x, TaskDataset) else feed.x
+
+
+def class_weight_table(
+    class_weight: Any, count: int, indices_of: Callable[[Any], list[int]]
+) -> NDArray[np.float32]:
+    """A weight for each of `count` classes, which is 1 unless a key of `class_weight` means it."""
+    if not isinstance(class_weight, Mapping):
+        raise TypeError(f"`class_weight` must be a dictionary, but is {class_weight!r:.60}.")
+    table = np.ones(count)
+    for key, weight in class_weight.items():
+        if not (indices := indices_of(key)):
+            raise ValueError(f"`class_weight` has {key!r}, which is not among the model's labels.")
+        table[indices] = weight
+    return checked_weights(table, "class_weight")
+
+
+@counting_unspelled()
+def batches_to_predict(model: Any, x: Any, batch_size: int | None, steps: int | None) -> Batches:
+    """Of texts without labels. A blank one keeps its place."""
+    model._check_predicts_texts()
+    texts, _, _, own_size = text_data(x, batches=steps)
+    rows = in_aligned_runs(model._encode_texts, texts=texts)
+    size = model._batch_size(own_size if batch_size is None else batch_size, None)
+    return Batches(((ids,) for ids in rows), size, 0, [model.tokenizer.filler_id])
+
+
+def in_given_order(outputs: NDArray[Any], batches: Batches, numbers: NDArray[Any]) -> NDArray[Any]:
+    """The outputs for a dataset, whose rows had these `numbers`, in the order of its texts."""
+    _, rows = np.unique(numbers[: len(outputs)], return_index=True)
+    if len(rows) < batches.num_given:
+        _log.warning(
+            f"The result has rows for only {len(rows):,} of the {batches.num_given:,} texts, so it "
+            "does not line up with them. `predict(texts)` gives a row for each, blank or not."
+        )
+    return outputs[rows]

@@ -1,0 +1,53 @@
+"""One call of a task's `fit`: its arguments, and the callbacks that go around the caller's."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+import keras
+
+from keras_xformer.training.datasets import TaskDataset
+from keras_xformer.training.recipe import PlanEpochs
+from keras_xformer.training.runs import TrainingRun
+
+
+@dataclasses.dataclass
+class FitArguments:
+    """Those of Keras's `fit`, in its order. They are changed in place on their way there."""
+
+    x: Any
+    y: Any
+    batch_size: int | None
+    epochs: int
+    verbose: Any
+    callbacks: Any
+    validation_split: float
+    validation_data: Any
+    shuffle: bool
+    class_weight: Any
+    sample_weight: Any
+    initial_epoch: int
+    steps_per_epoch: int | None
+    validation_steps: int | None
+    validation_batch_size: int | None
+    validation_freq: Any
+
+
+@contextlib.contextmanager
+def own_callbacks(model: keras.Model, call: FitArguments) -> Iterator[None]:
+    """Add the callback that plans the epochs, and keep any `TrainingRun` open meanwhile."""
+    has_whole_epochs = isinstance(call.x, TaskDataset) and call.steps_per_epoch is None
+    dataset = call.x if has_whole_epochs else None
+    with contextlib.ExitStack() as open_runs:
+        if not isinstance(call.callbacks, keras.callbacks.CallbackList):
+            given = keras.tree.flatten(call.callbacks or [])
+            runs = [callback for callback in given if isinstance(callback, TrainingRun)]
+            others = [callback for callback in given if callback not in runs]
+            for run in runs:
+                open_runs.callback(run.close)
+                epochs = range(call.initial_epoch, call.epochs)
+                call.initial_epoch = run.open(model, dataset, epochs)
+            # A run goes last, so that it sees all that the others add to the logs.
+            call.callbacks = [PlanEpochs(model, dataset, others), *others, *runs]
+        yield

@@ -1,0 +1,108 @@
+"""Text that reaches `fit`, `evaluate` and `predict` through tf.data, pandas or Arrow."""
+
+import keras
+import numpy as np
+import pandas
+import pyarrow
+import pytest
+import tensorflow as tf
+from support import SMALL, TESTS, assert_close, tokenizer, word_pairs
+
+import keras_xformer as kx
+
+TEXTS, GERMAN = word_pairs(10)
+LABELS = ["cat" if "cat" in text else "other" for text in TEXTS]
+slices = tf.data.Dataset.from_tensor_slices
+
+
+@pytest.fixture(autouse=True)
+def _fit_returns_its_dataset(monkeypatch):
+    """The one that Keras's own `fit` would train on."""
+    monkeypatch.setattr(keras.Model, "fit", lambda self, x, **others: x)
+
+
+@pytest.fixture(scope="module")
+def classifier():
+    return kx.Classifier(tokenizer(), ["cat", "other"], **SMALL)
+
+
+def rows(dataset):
+    """An epoch's rows, sorted and without padding."""
+    batches = (keras.tree.flatten(dataset[i]) for i in range(len(dataset)))
+    found = (row for batch in batches for row in zip(*batch, strict=True))
+    return sorted([np.trim_zeros(np.ravel(x), "b").tolist() for x in row] for row in found)
+
+
+def test_a_shuffled_dataset_keeps_labels_and_weights_with_their_texts(classifier):
+    expected = rows(classifier.dataset(TEXTS, LABELS).weighted(range(10)))
+    shuffled = slices((TEXTS, LABELS, range(10))).shuffle(10, seed=1)
+    for dataset, size in (
+        (shuffled, 64),
+        (shuffled.batch(4), 4),
+        (shuffled.batch(3).prefetch(1), 3),
+    ):
+        found = classifier.fit(dataset)
+        assert (rows(found), found.size.rows) == (expected, size)
+    endless = slices((TEXTS, LABELS)).repeat().batch(4)
+    assert classifier.fit(endless, steps_per_epoch=2, epochs=3).num_examples == 24
+
+
+def test_a_dataset_for_each_kind_of_example():
+    translator = kx.Translator(tokenizer(), **SMALL)
+    found = translator.fit(slices((TEXTS, GERMAN)).batch(4))
+    assert rows(found) == rows(translator.dataset(TEXTS, GERMAN))
+
+    encoder = kx.SentenceEncoder(tokenizer(), **SMALL)
+    expected = rows(encoder.dataset(TEXTS, GERMAN, range(10)))
+    for pairs in ((TEXTS, GERMAN), np.stack([TEXTS, GERMAN], 1)):
+        for dataset in (slices((pairs, range(10))), slices((pairs, range(10))).batch(4)):
+            assert rows(encoder.fit(dataset)) == expected
+
+    writer = kx.LanguageModel(tokenizer(), **SMALL)
+    assert writer.fit(slices(TEXTS).batch(4)).checksum == writer.dataset(TEXTS).checksum
+
+    tagger, texts = kx.Tagger(tokenizer(), ["A"], **SMALL), ["red cat", "big"]
+    fields = {"start": [[4], []], "end": [[7], []], "label": [["A"], []]}
+    dataset = slices((texts, {name: tf.ragged.constant(x) for name, x in fields.items()}))
+    expected = rows(tagger.dataset(texts, [[(4, 7, "A")], []]))
+    assert rows(tagger.fit(dataset)) == rows(tagger.fit(dataset.ragged_batch(2))) == expected
+
+
+@pytest.mark.parametrize(
+    "dataset, message",
+    [
+        (lambda: slices((TEXTS, LABELS)).repeat().batch(4), "never ends"),
+        (lambda: slices({"text": TEXTS, "label": LABELS}), "dictionary of text, label"),
+        (lambda: slices((TEXTS, LABELS)).batch(2, drop_remainder=True), "a batch of two"),
+        (lambda: slices(([b"caf\xe9"], ["cat"])), "Text 1 is not valid Unicode"),
+    ],
+)
+def test_a_dataset_that_is_refused(dataset, message, classifier):
+    with pytest.raises(ValueError, match=message):
+        classifier.fit(dataset())
+
+
+def test_columns_go_by_position_and_not_by_index(classifier):
+    frame = pandas.DataFrame({"text": TEXTS, "label": LABELS, "weight": range(10)})
+    frame = frame.set_index(np.arange(10)[::-1] * 3)
+    expected = rows(classifier.dataset(TEXTS, LABELS).weighted(range(10)))
+    for texts, labels in (
+        (frame.text, frame.label),
+        (frame[["text"]], frame[["label"]]),
+        (frame.text.astype("string"), frame.label.astype("category")),
+        (frame.text, frame.label.astype("category").cat.codes),
+        (pyarrow.array(TEXTS), pyarrow.chunked_array([LABELS])),
+        (tf.constant(TEXTS), tf.constant(LABELS)),
+    ):
+        assert rows(classifier.fit(texts, labels, sample_weight=frame.weight)) == expected
+
+
+@pytest.mark.parametrize("suffix", [".keras", ".onnx"])
+def test_predict_and_probabilities_in_each_form(suffix):
+    model = kx.load(TESTS / f"golden/1/classifier{suffix}")
+    quiet = {"verbose": 0} if suffix == ".keras" else {}
+    chances = model.probabilities(pandas.Series(TEXTS))
+    best = [(model.labels[row.argmax()], pytest.approx(row.max())) for row in chances]
+    assert model.classify(TEXTS) == best
+    for texts in (TEXTS, pandas.DataFrame({"text": TEXTS}), slices((TEXTS, LABELS)).batch(4)):
+        assert_close(keras.ops.softmax(model.predict(texts, **quiet)), chances)
