@@ -11,7 +11,7 @@ data, output = sys.argv[1:]
 text = kx.read_text(data)
 model = kx.LanguageModel(kx.Tokenizer.train([text], characters=True))
 model.compile()
-model.fit(model.dataset([text]), epochs=2)
+model.fit([text], epochs=2)
 
 model.export(output, format="onnx")
 print(text[:20], end="")

@@ -31,8 +31,10 @@ sizes = {"num_layers": arguments.num_layers, "width": 128, "num_heads": 4, "inte
 model = kx.Translator(tokenizer, "base", **sizes, dropout=0.3, search_options={"num_beams": 5})
 model.compile(learning_rate=0.003)
 model.fit(
-    model.dataset(*train, batch_size=256),
-    validation_data=model.dataset(*validation, batch_size=256),
+    train.sources,
+    train.targets,
+    batch_size=256,
+    validation_data=(validation.sources, validation.targets),
     epochs=arguments.epochs,
     callbacks=[kx.TrainingRun(arguments.output / "run", resume=True, average=10)],
     verbose=2,

@@ -12,7 +12,7 @@ first, second, scores = kx.read_scored_pairs(data)
 tokenizer = kx.Tokenizer.train(first + second, vocabulary_size=4000, lowercase=True)
 model = kx.SentenceEncoder(tokenizer)
 model.compile()
-model.fit(model.dataset(first, second, scores), epochs=10)
+model.fit((first, second), scores, epochs=10)
 
 model.export(output, format="onnx")
 encoder = kx.load(output)

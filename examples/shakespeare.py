@@ -36,8 +36,10 @@ model = kx.LanguageModel(tokenizer, network=keras.Model(ids, embedding(decoder(x
 
 model.compile(learning_rate=0.001)
 model.fit(
-    model.dataset([train], batch_size=64, steps=steps),
-    validation_data=model.dataset([validation], batch_size=64),
+    [train],
+    batch_size=64,
+    steps_per_epoch=steps,
+    validation_data=[validation],
     epochs=epochs,
     callbacks=[kx.TrainingRun(arguments.output / "run", resume=True, patience=5)],
     verbose=2,

@@ -12,7 +12,7 @@ texts, entities, _ = kx.read_entities(data)
 tokenizer = kx.Tokenizer.train(texts, vocabulary_size=8000, lowercase=True)
 model = kx.Tagger(tokenizer, labels={span.label for spans in entities for span in spans})
 model.compile()
-model.fit(model.dataset(texts, entities), epochs=10)
+model.fit(texts, entities, epochs=10)
 
 model.export(output, format="onnx")
 print(texts[0], kx.load(output).tag(texts[:1])[0])

@@ -19,7 +19,7 @@ sources, targets = kx.read_parallel(arguments.source, arguments.target)
 tokenizer = kx.Tokenizer.train(sources + targets, vocabulary_size=5000)
 model = kx.Translator(tokenizer, preset="tiny", search_options={"num_beams": 4})
 model.compile()
-model.fit(model.dataset(sources, targets), epochs=arguments.epochs)
+model.fit(sources, targets, epochs=arguments.epochs)
 
 model.save(arguments.output / "translator.keras")
 model.export(arguments.output / "translator.onnx", format="onnx")
