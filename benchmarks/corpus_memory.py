@@ -29,7 +29,10 @@ for copies in (1, 10):
         options = ["--data", data, "--output", Path(folder, "m.keras"), "--epochs", "1"]
         command = [sys.executable, "-m", "keras_xformer", "train", "translate", *options]
         began, process = time.monotonic(), subprocess.Popen(command, stderr=subprocess.PIPE)
-        print(process.stderr.readline().decode().strip(), f"({time.monotonic() - began:.0f} s)")
+        for line in process.stderr:
+            print(line.decode().rstrip(), f"({time.monotonic() - began:.0f} s)")
+            if line.startswith(b"Training"):
+                break
         if not arguments.whole:
             time.sleep(arguments.seconds)
             process.send_signal(signal.SIGTERM)

@@ -2,6 +2,7 @@
 
 import shutil
 
+import keras
 import pytest
 from marks import slow
 from support import SMALL, TESTS, word_pairs
@@ -96,3 +97,23 @@ def test_a_run_of_version_2_resumes(tmp_path):
     model.fit(model.dataset(*word_pairs(800), 32), epochs=8, callbacks=[run], verbose=0)
     assert (model.history.epoch, model.optimizer.iterations.numpy()) == ([7], 200)
     assert model.translate(["red cat", "big dog"], return_scores=True) == ANSWERS
+
+
+@pytest.mark.parametrize("suffix", [".keras", ".onnx", slow("")])
+def test_a_tagger_with_affixes_of_version_3(suffix):
+    (found,) = kx.load(TESTS / f"golden/3/tagger{suffix}").tag(["서울에서 만났다."])
+    assert found == [(0, 2, "서울", "LOC", pytest.approx(0.999792, abs=1e-4))]
+
+
+def test_a_language_model_of_version_3():
+    model = kx.load(TESTS / "golden/3/language_model.onnx")
+    assert model.generate(["the cat"], max_new_tokens=12, temperature=0) == [" got got fat"]
+
+
+def test_a_quantized_classifier_of_version_3():
+    """It has a stock metric, and a number in place of the schedule."""
+    model = kx.load(TESTS / "golden/3/int8_classifier.keras")
+    assert model.classify(["red cat"]) == [("cat", pytest.approx(0.949545, abs=1e-3))]
+    assert keras.ops.convert_to_numpy(model.optimizer.learning_rate) == pytest.approx(0.001)
+    scores = model.evaluate(["red cat", "dog"], ["cat", "other"], verbose=0, return_dict=True)
+    assert scores["f1_score"] == pytest.approx(1)

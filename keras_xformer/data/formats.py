@@ -124,7 +124,7 @@ def _json_items(file: InputFile) -> Records:
         parser.close()
         yield from found
 
-    with _parsing(file, "a JSON array", ijson.JSONError):
+    with _parsing(file, "a standard JSON array, with no NaN or huge integer", ijson.JSONError):
         yield from enumerate(items(), 1)
 
 

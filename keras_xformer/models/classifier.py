@@ -1,5 +1,6 @@
 """The classification task."""
 
+import logging
 from collections.abc import Iterable, Iterator
 from typing import Any, Unpack
 
@@ -18,6 +19,8 @@ from keras_xformer.training.datasets import Batches
 from keras_xformer.training.feeding import class_weight_table
 from keras_xformer.training.losses import ClassCrossentropy
 from keras_xformer.training.stock import OutputKind
+
+_log = logging.getLogger(__name__)
 
 
 @register
@@ -86,7 +89,14 @@ class Classifier(EncoderTask, ClassificationMethods):
         def indices_of(key: Any) -> list[int]:
             if from_text or isinstance(key, str):
                 return places.get(name_of(key), [])
-            return [key] if key in range(len(places)) else []  # Ids come with class indices.
+            if key not in range(len(places)):  # Ids come with class indices.
+                return []
+            if places.get(str(key), [key]) != [key]:
+                _log.warning(
+                    f"Beside ids, `class_weight`'s key {key} is an index, and so weighs the label "
+                    f"{self.labels[key]!r}. For the label of that name, write '{key}'."
+                )
+            return [key]
 
         return class_weight_table(class_weight, len(places), indices_of)
 

@@ -9,6 +9,7 @@ import numpy as np
 from keras import ops
 
 from keras_xformer.backend import Tensor, register
+from keras_xformer.data.lines import Stream
 from keras_xformer.models.encoder_task import EncoderTask, checked_pooling
 from keras_xformer.models.presets import TaskArguments
 from keras_xformer.tasks.embed import EmbeddingMethods
@@ -72,12 +73,11 @@ class SentenceEncoder(EncoderTask, EmbeddingMethods):
     def _text_dataset(self, texts: Iterable[Any], labels: Any, **options: Any) -> Batches:
         """From pairs, with scores or without, or from the two columns of pairs that match."""
         if labels is not None:
-            start, labels = peeked(labels)
+            start, again = peeked(labels)
+            labels = again if isinstance(labels, Iterator) else labels
             if holds_text(start):
                 return self.dataset(texts, labels, **options)
-        for_first, for_second = itertools.tee(_checked_pairs(texts))
-        first, second = (pair[0] for pair in for_first), (pair[1] for pair in for_second)
-        return self.dataset(first, second, labels, **options)
+        return self.dataset(*_sides_of(texts), labels, **options)
 
     @counting_unspelled()
     def dataset(
@@ -124,6 +124,18 @@ class SentenceEncoder(EncoderTask, EmbeddingMethods):
 
         size, padding = self._batch_size(batch_size, batch_tokens), [self.tokenizer.filler_id] * 2
         return Batches(in_aligned_runs(examples, **columns), size, seed, padding)
+
+
+def _sides_of(pairs: Iterable[Any]) -> tuple[Iterable[str], Iterable[str]]:
+    """The two columns. They can be read again if the pairs can, and need not be kept then."""
+
+    def side(index: int, pairs: Iterable[Any]) -> Iterator[str]:
+        return (pair[index] for pair in _checked_pairs(pairs))
+
+    if isinstance(pairs, Iterator):
+        for_first, for_second = itertools.tee(pairs)
+        return side(0, for_first), side(1, for_second)
+    return Stream(lambda: side(0, pairs)), Stream(lambda: side(1, pairs))
 
 
 def _checked_pairs(pairs: Iterable[Any]) -> Iterator[Any]:

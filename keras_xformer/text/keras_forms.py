@@ -63,9 +63,14 @@ def text_data(x: Any, y: Any = None, weights: Any = None, batches: int | None = 
         return _from_tf_data(x, batches)
     _refuse_mapping(x)
     if _is_two_columns(x):
-        runs = aligned_runs(first=_plain(x[0]), second=_plain(x[1]))
-        x = (pair for run in runs for pair in zip(*run, strict=True))
+        first, second = _plain(x[0]), _plain(x[1])
+        x = Stream(lambda: _paired(first, second))
     return TextData(_plain(x), _plain(y), weights)
+
+
+def _paired(first: Iterable[Any], second: Iterable[Any]) -> Iterator[tuple[Any, ...]]:
+    for run in aligned_runs(first=first, second=second):
+        yield from zip(*run, strict=True)
 
 
 def _is_two_columns(x: Any) -> bool:

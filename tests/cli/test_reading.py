@@ -81,6 +81,17 @@ def test_bleu_splits_as_suits_the_language(text, splitting):
     assert scores.signature == str(metric.get_signature())
 
 
+@pytest.mark.slow
+def test_a_chinese_translator_keeps_its_best_epoch(tmp_path):
+    files = ("--data", FILES / "en-zh-train.tsv", "--validation", FILES / "en-zh.tsv")
+    recipe = ("--patience", 4, "--batch-size", 4, "--epochs", 8, "--learning-rate", 0.01)
+    sizes = ("--num-layers", 1, "--width", 32, "--dropout", 0)
+    log = command("train", "translate", *files, *recipe, *sizes, "--output", tmp_path / "m.keras")
+    assert "val_bleu 100.000" in log.stderr
+    scores = kx.load(tmp_path / "m.keras").score(*kx.read_pairs(FILES / "en-zh.tsv"))
+    assert scores["bleu"] == pytest.approx(100) and "tok:zh" in scores.signature
+
+
 def test_characters_that_the_vocabulary_lacks_are_counted(capsys):
     model = kx.Translator(tokenizer(), **SMALL)
     sources, targets = word_pairs(5000)

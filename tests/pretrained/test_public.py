@@ -5,7 +5,7 @@ import pytest
 import torch
 import transformers
 from checkpoints import generated, pipeline_entities
-from support import assert_close
+from support import TESTS, assert_close
 
 import keras_xformer as kx
 
@@ -130,3 +130,12 @@ def test_bart_summarises_with_its_own_search_settings():
     expected = generated(theirs, tokenizer, [ARTICLE])
     model = kx.from_pretrained(name)
     assert np.array_equal(model.translate_ids([model.tokenizer.encode(ARTICLE)])[0], expected)
+
+
+def test_what_t5_cannot_spell_is_counted(capsys):
+    model = kx.from_pretrained("google-t5/t5-small")
+    model.dataset(*kx.read_pairs(TESTS / "data/files/braces.jsonl"))
+    notice = capsys.readouterr().err.splitlines()[-1]
+    assert all(repr(character) in notice for character in "{<ř")
+    model.translate(["Łódź"], max_new_tokens=2)
+    assert "It lacks 'Ł', 'ź'." in capsys.readouterr().err

@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from support import SMALL, TESTS, command, tokenizer
+from support import SMALL, TESTS, assert_close, command, tokenizer
 
 import keras_xformer as kx
 
@@ -74,3 +74,10 @@ def test_the_command_line_gives_several_sequences():
     assert lines == ["\t".join(beam.text for beam in beams)]
     written = json.loads(command("predict", path, *options, "--json", stdin="red cat").stdout)
     assert written == {"sequences": [beam._asdict() for beam in beams]}
+
+
+@pytest.mark.slow
+def test_a_model_that_keras_quantized_exports(tmp_path):
+    model, texts = kx.load(GOLDEN / "3/int8_classifier.keras"), ["red cat", "big dog"]
+    model.export(tmp_path / "m.onnx")
+    assert_close(kx.load(tmp_path / "m.onnx").probabilities(texts), model.probabilities(texts))

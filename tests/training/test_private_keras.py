@@ -53,6 +53,20 @@ def test_keras_clips_through_the_hook():
     assert array(seen[0]) == pytest.approx([0.6, 0.8])
 
 
+def test_callbacks_follow_a_metrics_direction():
+    metric = keras.metrics.MeanSquaredError("mine")
+    private.set_direction(metric, private.direction_of(keras.metrics.F1Score()))
+    callback = keras.callbacks.EarlyStopping("mine")
+    model = keras.Sequential([keras.Input((1,)), keras.layers.Identity()])
+    model.compile(loss="mse", metrics=[metric])
+    model.compute_metrics(None, ops.ones((1, 1)), ops.ones((1, 1)))
+    callback.set_model(model)
+    callback.on_train_begin()
+    for epoch, figure in enumerate([0.1, 0.3, 0.2]):
+        callback.on_epoch_end(epoch, {"mine": figure})
+    assert callback.best == 0.3
+
+
 @pytest.mark.skipif(keras.config.backend() != "tensorflow", reason="It asks TensorFlow.")
 def test_tracing_for_xla_is_noticed():
     import tensorflow as tf
