@@ -58,13 +58,16 @@ def _like_padding(mask: Tensor) -> tuple[Tensor, Tensor]:
 
     If its rows are queries that each see a beginning of the text, a later one never sees less, and
     each sees all that is before it. Rows that are all alike mean the same in either reading.
+    A row that sees nothing is a query of padding, and tells nothing.
     """
     counts = ops.sum(ops.cast(mask, "int32"), axis=1)
     rows, columns = (ops.arange(size, dtype="int32") for size in ops.shape(mask))
     hides_ends = ops.all(ops.equal(mask, columns < ops.expand_dims(counts, 1)))
-    differs = ops.logical_and(hides_ends, ops.min(counts) < ops.max(counts))
-    is_causal = ops.all(ops.equal(counts - rows, counts[0]))
-    sees_less = ops.logical_or(ops.any(counts[1:] < counts[:-1]), ops.any(counts < rows))
+    sees = counts > 0
+    differs = ops.logical_and(hides_ends, ops.any(ops.logical_and(sees, counts < ops.max(counts))))
+    is_causal = ops.all(ops.logical_or(ops.equal(counts - rows, counts[0]), ops.equal(counts, 0)))
+    falls = ops.concatenate([counts[:1], counts[:-1]]) > counts
+    sees_less = ops.any(ops.logical_and(sees, ops.logical_or(falls, counts < rows)))
     return ops.logical_and(differs, sees_less), ops.logical_and(differs, ops.logical_not(is_causal))
 
 

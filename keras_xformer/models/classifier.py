@@ -136,5 +136,5 @@ class Classifier(EncoderTask, ClassificationMethods):
                 else:
                     yield np.array(indices[names.pop()], np.int32)
 
-        size = self._batch_size(batch_size, batch_tokens)
+        size, labels = self._batch_size(batch_size, batch_tokens), self._in_own_order(labels)
         return text_or_pair_batches(self, targets, size, seed, texts=texts, labels=labels)

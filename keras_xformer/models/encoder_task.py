@@ -107,7 +107,9 @@ def distinct_labels(labels: Iterable[Any]) -> list[str]:
         raise TypeError("`labels` must be a list, but is one string.")
     if not isinstance(labels, Iterable):
         raise TypeError(f"`labels` must be a list of names, but is {labels!r:.60}.")
-    ordered = sorted(labels) if isinstance(labels, set) else as_rows(labels)
+    ordered = sorted(labels) if isinstance(labels, set) else list(as_rows(labels))
+    if any(not isinstance(x, str) and str(x) in ("nan", "<NA>", "None") for x in ordered):
+        raise ValueError("`labels` holds a missing value. Leave out the rows that have no label.")
     names = list(dict.fromkeys(map(str, ordered)))
     if not names or not all(name.strip() for name in names):
         raise ValueError("`labels` must hold at least one label, and no blank one.")

@@ -15,6 +15,7 @@ from keras_xformer.tasks.text_or_pair import Text
 from keras_xformer.text.coverage import counting_unspelled
 from keras_xformer.text.tokenizer import Tokenizer
 from keras_xformer.training.datasets import Batches
+from keras_xformer.training.stock import OutputKind
 
 
 @register
@@ -80,6 +81,9 @@ class Regressor(EncoderTask, RegressionMethods):
 
     def _default_metrics(self) -> list[Any]:
         return [keras.metrics.RootMeanSquaredError("rmse", dtype="float32")]
+
+    def _output_kind(self) -> OutputKind:
+        return "values"
 
     def compute_loss(
         self,

@@ -1,26 +1,29 @@
 """The named entity task."""
 
-import bisect
 import functools
+import json
 import logging
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any, Unpack
 
 import keras
+import numpy as np
 from keras import ops
 
 from keras_xformer.backend import Tensor, larger, pick, register, smaller
-from keras_xformer.data.spans import OUTSIDE, Span, word_tags
+from keras_xformer.data.spans import OUTSIDE, word_tags
 from keras_xformer.lazy_numpy import Floats
 from keras_xformer.models.encoder_task import EncoderTask, distinct_labels
 from keras_xformer.models.presets import TaskArguments
+from keras_xformer.models.storing import plain
 from keras_xformer.networks.word_encoder import WordEncoder
 from keras_xformer.tasks.tag import PREFIXED_TAG, TaggingMethods, as_spans
-from keras_xformer.text.affixes import SIDES, Affixes, Cuts, cut_of, learn_affixes
+from keras_xformer.text.affixes import SIDES, Affixes, cut_of, learn_affixes
 from keras_xformer.text.coverage import counting_unspelled
 from keras_xformer.text.inputs import as_texts, in_aligned_runs
 from keras_xformer.text.tokenizer import Tokenizer
+from keras_xformer.training.cuts import SeenCuts
 from keras_xformer.training.datasets import Batches, Example
 from keras_xformer.training.feeding import class_weight_table
 from keras_xformer.training.stock import OutputKind
@@ -132,8 +135,15 @@ class Tagger(EncoderTask, TaggingMethods):
     def _learn_from(self, x: Any, y: Any) -> None:
         if not isinstance(x, Batches):
             return
-        seen = x.facts["cuts"]
-        self.affixes = learn_affixes(seen, self.affixes)
+        seen, earlier = x.facts["cuts"].counted(x.is_kept()), plain(self.affixes)
+        self.affixes = learned = learn_affixes(seen, earlier)
+        if learned != earlier:
+            word = next((word for side in SIDES for word, cut in seen[side] if cut), None)
+            example = f", as in {word!r:.60}" if word else ""
+            _log.info(
+                f"Rules for entities inside a word{example}: "
+                f"{sum(map(len, learned.values())):,}. They are in the model's `affixes`."
+            )
         missed = Counter[str]()
         for side in SIDES:
             for (word, cut), count in seen[side].items():
@@ -144,6 +154,15 @@ class Tagger(EncoderTask, TaggingMethods):
                 "Entities that begin or end at another place in a word than they usually do, "
                 f"which cannot be learned: {missed.total():,}, as in {next(iter(missed))!r:.60}."
             )
+
+    def save_own_variables(self, store: Any) -> None:
+        """The affixes are learned too, so a file of weights alone holds them."""
+        if self.affixes:
+            store["affixes"] = np.frombuffer(json.dumps(plain(self.affixes)).encode(), np.uint8)
+
+    def load_own_variables(self, store: Any) -> None:
+        if "affixes" in store.keys():  # noqa: SIM118 (Keras's store is no dictionary.)
+            self.affixes = json.loads(np.array(store["affixes"]).tobytes())
 
     @counting_unspelled()
     def dataset(
@@ -165,13 +184,13 @@ class Tagger(EncoderTask, TaggingMethods):
             batch_tokens: In place of `batch_size`: the most tokens on a side, padding included.
             seed: For the shuffling. By default it follows `keras.utils.set_random_seed`.
         """
-        cuts, crowded = {side: Cuts() for side in SIDES}, Counter[str]()
-        work = functools.partial(self._examples, cuts=cuts, crowded=crowded)
+        cuts = SeenCuts()
+        work = functools.partial(self._examples, cuts=cuts)
         examples = in_aligned_runs(work, texts=texts, entities=entities)
         size = self._batch_size(batch_size, batch_tokens)
         batches = Batches(examples, size, seed, (self.tokenizer.filler_id, 0, 0))
         batches.facts["cuts"] = cuts
-        if crowded:
+        if crowded := cuts.crowded:
             _log.warning(
                 "Entities that share a word with the one before, which cannot be learned: "
                 f"{crowded.total():,}, as in {next(iter(crowded))!r:.60}."
@@ -179,9 +198,9 @@ class Tagger(EncoderTask, TaggingMethods):
         return batches
 
     def _examples(
-        self, texts: list[str], entities: list[Any], cuts: dict[str, Cuts], crowded: Counter[str]
+        self, texts: list[str], entities: list[Any], cuts: SeenCuts
     ) -> Iterator[Example | None]:
-        """It also counts into `cuts` and `crowded`. See `_count_cuts`."""
+        """It also adds each text to `cuts`."""
         indices = {tag: i for i, tag in enumerate(self.labels)}
         rows = zip(texts, self._split(as_texts(texts)), as_spans(texts, entities), strict=True)
         for text, words, spans in rows:
@@ -191,32 +210,8 @@ class Tagger(EncoderTask, TaggingMethods):
                     name = tag if tag[2:] in (*self.kinds, "") else tag[2:]
                     raise ValueError(f"The label {name!r} is not among the model's labels.")
                 targets[first], weights[first] = indices[tag], 1
-            _count_cuts(text, words.spans, spans, cuts, crowded)
+            cuts.add(text, words.spans, spans)
             yield (words.ids, targets, weights) if words.firsts else None
-
-
-def _count_cuts(
-    text: str,
-    words: list[tuple[int, int]],
-    spans: list[Span],
-    cuts: dict[str, Cuts],
-    crowded: Counter[str],
-) -> None:
-    """Count what each entity leaves out of its outer words, and the words that two share."""
-    taken = -1  # The last word of the entity before.
-    for start, end, _ in spans:
-        first = bisect.bisect_right(words, start, key=lambda word: word[1])
-        last = bisect.bisect_left(words, end, key=lambda word: word[0]) - 1
-        if first > last:
-            continue  # It was cut off with the end of a long text, or has no token.
-        opening, closing = (text[slice(*words[i])] for i in (first, last))
-        if first == taken:
-            crowded[opening] += 1
-        else:
-            cuts["prefixes"][opening, max(start - words[first][0], 0)] += 1
-        if last > taken:
-            cuts["suffixes"][closing, max(words[last][1] - end, 0)] += 1
-        taken = last
 
 
 def iob2_tags(labels: Iterable[str]) -> list[str]:

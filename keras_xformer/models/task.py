@@ -33,7 +33,7 @@ from keras_xformer.training import feeding
 from keras_xformer.training.datasets import Batches, TaskDataset
 from keras_xformer.training.fit_call import FitArguments, own_callbacks
 from keras_xformer.training.recipe import compiled_plan, default_optimizer
-from keras_xformer.training.stock import OutputKind, labels_for, loss_on_logits, metric_on_logits
+from keras_xformer.training.stock import OutputKind, inputs_for, loss_on_logits, metric_on_logits
 
 
 class Task(keras.Model, TextMethods):
@@ -314,7 +314,8 @@ class Task(keras.Model, TextMethods):
         weights = self._token_weights(y, sample_weight)
         if weights is None and devices.spread_of(self).replicas > 1:
             weights = sample_weight  # Rows that fill up a device's share have none.
-        reduction, y = getattr(self.loss, "reduction", "mean"), labels_for(self.loss, y, y_pred)
+        reduction = getattr(self.loss, "reduction", "mean")
+        y, y_pred = inputs_for(self.loss, self._output_kind(), y, y_pred)
         if weights is None:
             return super().compute_loss(x, y, y_pred, sample_weight, training)
         counted = weights = ops.cast(weights, "float32")
@@ -468,6 +469,18 @@ class Task(keras.Model, TextMethods):
         numbers = batches.example_numbers()
         outputs = super().predict(batches, None, verbose, steps, callbacks)
         return feeding.in_given_order(outputs, batches, numbers)
+
+    def train_on_batch(self, x: Any, *args: Any, **kwargs: Any) -> Any:
+        feeding.refuse_text(x, "fit")
+        return super().train_on_batch(x, *args, **kwargs)
+
+    def test_on_batch(self, x: Any, *args: Any, **kwargs: Any) -> Any:
+        feeding.refuse_text(x, "evaluate")
+        return super().test_on_batch(x, *args, **kwargs)
+
+    def predict_on_batch(self, x: Any) -> Any:
+        feeding.refuse_text(x, "predict")
+        return super().predict_on_batch(x)
 
     # Fine-tuning.
 

@@ -1,6 +1,7 @@
 """Classification: labels for a text or for a pair of texts."""
 
 import itertools
+import logging
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from numbers import Real
@@ -19,12 +20,16 @@ from keras_xformer.tasks.spec import (
     describe_examples,
 )
 from keras_xformer.tasks.text_or_pair import Text, TextOrPairMethods, TextOrPairSpec, has_blank_side
-from keras_xformer.text.inputs import InputError, in_aligned_runs
+from keras_xformer.text.inputs import InputError, as_rows, in_aligned_runs
+from keras_xformer.text.keras_forms import text_data
 from keras_xformer.text.metrics import class_report, note_unknown_labels
+
+_log = logging.getLogger(__name__)
 
 # With several labels for a text, those of at least this probability are given.
 THRESHOLD = 0.5
 
+_ROWS_LOOKED_AT = 1000
 _WHOLE_NUMBER = re.compile(r"-?\d+(\.0)?")
 
 
@@ -83,9 +88,9 @@ class ClassificationMethods(TextOrPairMethods):
     ) -> Floats:
         """`(texts, labels)`, in the order of `labels`. A row adds up to 1, unless multi-label.
 
-        The arguments are those of `classify`.
+        It takes texts in every form that `predict` does, and the other arguments of `classify`.
         """
-        rows = self._forward(self._encode_texts(texts), batch_size, progress)
+        rows = self._forward(self._encode_texts(text_data(texts).texts), batch_size, progress)
         return self._as_probabilities(np.array(rows, np.float32).reshape(-1, len(self.labels)))
 
     def _as_probabilities(self, logits: Floats) -> Floats:
@@ -98,7 +103,7 @@ class ClassificationMethods(TextOrPairMethods):
         the classes), and `classes`, which holds each one's precision, recall, F1 and support.
         Blank texts are left out.
         """
-        label_sets = self._label_reader()
+        label_sets, labels = self._label_reader(), self._in_own_order(labels)
 
         def compared(texts: list[Text], labels: list[Any]) -> Iterator[tuple[set[str], set[str]]]:
             results = self.classify(texts, **options)
@@ -109,6 +114,28 @@ class ClassificationMethods(TextOrPairMethods):
         report = class_report(in_aligned_runs(compared, texts=texts, labels=labels))
         note_unknown_labels(report, self.labels)
         return report
+
+    def _in_own_order(self, labels: Any) -> Any:
+        """A data frame with a column of zeros and ones for each class, in the order of `labels`.
+
+        Its names may share a prefix, as `pandas.get_dummies` writes them.
+        """
+        if not (hasattr(labels, "itertuples") and is_vectors(as_rows(labels[:_ROWS_LOOKED_AT]))):
+            return labels
+        names, own = [*map(str, labels.columns)], list(self.labels)
+        prefixes = {names[0].removesuffix(label) for label in own if names[0].endswith(label)}
+        for prefix in sorted(prefixes):
+            if sorted(names) == sorted(prefix + label for label in own):
+                return labels.iloc[:, [names.index(prefix + label) for label in own]]
+        is_numbered = list(labels.columns) == list(range(len(names)))
+        if not is_numbered and set(names) & set(own):
+            raise ValueError(
+                f"The columns of the labels are {names!r:.200}, but the model's labels are "
+                f"{own!r:.200}. Give one column for each."
+            )
+        if not is_numbered:
+            _log.warning(f"The columns {names!r:.100} stand for the labels {own!r:.100}, in order.")
+        return labels
 
     def _label_reader(self) -> Callable[[list[Any]], list[set[str]]]:
         """Reads runs of labels. The first run says whether they are vectors of zeros and ones."""

@@ -266,7 +266,10 @@ class GenerationMethods(SearchMethods):
 
 def are_conversations(examples: Sequence[Any]) -> bool:
     """Whether the examples are lists of messages, and not texts."""
-    return len(examples) > 0 and isinstance(examples[0], list | tuple | dict)
+    if not (len(examples) > 0 and isinstance(first := examples[0], list | tuple | dict)):
+        return False
+    is_row_of_texts = not isinstance(first, dict) and first and isinstance(first[0], str)
+    return not is_row_of_texts
 
 
 class Spec(SearchSpec):

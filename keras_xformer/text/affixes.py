@@ -9,6 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 
 MAX_CONTEXT = 32  # The most characters that a rule looks at.
+_MIN_WORDS = 2  # That must show a cut before it carries over to others. One may be a slip.
 WORD_EDGE = " "  # Stands beyond the far end of a word, so that a rule can be for a whole word.
 
 # Under "prefixes" and "suffixes": from how a word begins or ends to the characters cut off there.
@@ -60,7 +61,8 @@ def _learn_side(seen: Cuts, side: str, earlier: Mapping[str, int]) -> dict[str, 
             # A rule must see all that it cuts, and so a longer affix has no vote yet.
             votes = Counter(wanted[word] for word in words if wanted[word] <= length)
             for cut, count in votes.most_common(1):
-                if count > votes[current]:
+                is_whole_word = len(keys[words[0]]) == length
+                if count > votes[current] and (count >= _MIN_WORDS or is_whole_word or not cut):
                     rules[key] = current = cut
             inherited.update(dict.fromkeys(words, current))
     return rules

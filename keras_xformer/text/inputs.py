@@ -8,6 +8,7 @@ from contextvars import ContextVar
 from typing import Any, TypeVar
 
 from keras_xformer.data.lines import in_runs
+from keras_xformer.lazy_numpy import np
 
 Item = TypeVar("Item")
 
@@ -43,10 +44,46 @@ def counting_from(earlier: int) -> Iterator[None]:
 
 
 def as_rows(column: Iterable[Any]) -> Iterable[Any]:
-    """A data frame's rows, or its one column. Iterating over it would give the columns' names."""
-    if not hasattr(column, "itertuples"):
-        return column
-    return (row if row[1:] else row[0] for row in column.itertuples(index=False, name=None))
+    """The items of any library's column, as Python's or NumPy's values.
+
+    A data frame gives its rows, or its one column. Iterating over it would give the columns' names.
+    """
+    if hasattr(column, "itertuples"):
+        return (row if row[1:] else row[0] for row in column.itertuples(index=False, name=None))
+    if is_tf_data(column):
+        raise TypeError("A `tf.data.Dataset` goes to `fit`, `evaluate` or `predict`. Give a list.")
+    return map(_without_tensors, _without_tensors(column) if _is_tensor(column) else column)
+
+
+def is_tf_data(x: Any) -> bool:
+    """Whether it is a `tf.data.Dataset`, without importing TensorFlow."""
+    return hasattr(x, "as_numpy_iterator")
+
+
+def decoded(value: Any) -> Any:
+    """An array as lists of Python's own values. TensorFlow's strings are UTF-8."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, list):
+        return [*map(decoded, value)]
+    return value.decode(errors="surrogateescape") if isinstance(value, bytes) else value
+
+
+def _is_tensor(value: Any) -> bool:
+    """Whether it is an array whose items are not plain values: not NumPy's, and not pandas'."""
+    if not hasattr(value, "__array__") or hasattr(value, "iloc"):
+        return False
+    return not isinstance(value, np.ndarray | np.generic)
+
+
+def _without_tensors(value: Any) -> Any:
+    if type(value) in (str, int, float):
+        return value
+    if type(value) in (list, tuple):
+        return type(value)(map(_without_tensors, value))
+    if type(value) is dict:
+        return {name: _without_tensors(part) for name, part in value.items()}
+    return decoded(np.asarray(value)) if _is_tensor(value) else value
 
 
 def peeked(items: Iterable[Item]) -> tuple[list[Item], Iterator[Item]]:

@@ -2,12 +2,15 @@
 
 import inspect
 import itertools
+import logging
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from keras_xformer.data.lines import InputFile, Stream
 from keras_xformer.lazy_numpy import np
-from keras_xformer.text.inputs import aligned_runs, as_rows, peeked
+from keras_xformer.text.inputs import aligned_runs, decoded, is_tf_data, peeked
+
+_log = logging.getLogger(__name__)
 
 _ROWS_LOOKED_AT = 16  # A column may begin with missing values.
 _INFINITE = -1  # The cardinality of a `tf.data.Dataset` that repeats.
@@ -39,17 +42,23 @@ def holds_text(x: Any) -> bool:
     """Whether there are strings, files or messages in `x`. It takes nothing from an iterator."""
     if isinstance(x, str | bytes | InputFile):
         return True
-    if _is_tf_data(x):
+    if is_tf_data(x):
         return any(spec.dtype.name == "string" for spec in _leaves(x.element_spec))
     if isinstance(x, Mapping):
         return holds_text(list(x.values()))
     if hasattr(x, "__array__"):
         if "int" in str(getattr(x, "dtype", "")):  # Ids, which may be on a GPU.
             return False
-        return bool(np.ndim(x)) and holds_text(np.asarray(x[:_ROWS_LOOKED_AT]).tolist())
-    if isinstance(x, Collection | Stream):
-        return any(map(holds_text, itertools.islice(as_rows(x), _ROWS_LOOKED_AT)))
+        return holds_text(np.asarray(x[:_ROWS_LOOKED_AT] if np.ndim(x) else x).tolist())
+    if isinstance(x, Collection) or _is_streamed_column(x):
+        return any(map(holds_text, itertools.islice(x, _ROWS_LOOKED_AT)))
     return False
+
+
+def _is_streamed_column(x: Any) -> bool:
+    """Whether it can be read again and again, and is none of the loaders that Keras knows."""
+    is_loader = any(hasattr(x, name) for name in ("__len__", "num_batches", "element_spec"))
+    return isinstance(x, Iterable) and not (isinstance(x, Iterator) or is_loader)
 
 
 def text_data(x: Any, y: Any = None, weights: Any = None, batches: int | None = None) -> TextData:
@@ -57,15 +66,18 @@ def text_data(x: Any, y: Any = None, weights: Any = None, batches: int | None = 
 
     `batches` is how many will be used, which lets a dataset repeat without end.
     """
-    if _is_tf_data(x):
+    if is_tf_data(x):
         if y is not None or weights is not None:
             raise ValueError("A `tf.data.Dataset` must hold its own labels and weights.")
         return _from_tf_data(x, batches)
     _refuse_mapping(x)
     if _is_two_columns(x):
         first, second = _plain(x[0]), _plain(x[1])
+        if isinstance(x[0], list) and len(x[0]) == 2:
+            _log.warning("A tuple of two lists is read as the first texts and the second texts.")
         x = Stream(lambda: _paired(first, second))
-    return TextData(_plain(x), _plain(y), weights)
+    has_named_columns = hasattr(y, "itertuples")  # Their names may be those of the classes.
+    return TextData(_plain(x), y if has_named_columns else _plain(y), weights)
 
 
 def _paired(first: Iterable[Any], second: Iterable[Any]) -> Iterator[tuple[Any, ...]]:
@@ -90,16 +102,7 @@ def _plain(column: Any) -> Any:
     if not hasattr(column, "__array__"):
         return column
     array = np.asarray(column)
-    return _decoded(array[:, 0] if array.shape[1:] == (1,) else array)
-
-
-def _decoded(value: Any) -> Any:
-    """As Python's own values. TensorFlow's strings are UTF-8."""
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
-    if isinstance(value, list):
-        return [*map(_decoded, value)]
-    return value.decode(errors="surrogateescape") if isinstance(value, bytes) else value
+    return decoded(array[:, 0] if array.shape[1:] == (1,) else array)
 
 
 def _refuse_mapping(x: Any) -> None:
@@ -108,10 +111,6 @@ def _refuse_mapping(x: Any) -> None:
             f"Expected texts, but got a dictionary of {', '.join(map(str, x))}. Give the texts "
             "and then their labels, as in `fit(texts, labels)` or a dataset of `(text, label)`."
         )
-
-
-def _is_tf_data(x: Any) -> bool:
-    return hasattr(x, "as_numpy_iterator")
 
 
 def _leaves(nested: Any) -> list[Any]:
@@ -129,28 +128,35 @@ def _from_tf_data(dataset: Any, batches: int | None) -> TextData:
     _refuse_mapping(specs[0])
     if len(specs) > 3:
         raise ValueError(f"Expected texts, labels and weights at most, but got {len(specs)} parts.")
-    is_batched = all(spec.shape.rank != 0 for spec in _leaves(specs))
-    if is_batched and _leaves(specs)[0].shape == (2,):
+    first, elements = peeked(dataset.as_numpy_iterator())
+    # After `from_generator` or `py_function`, only the values show whether there are batches.
+    is_batched = bool(first) and all(
+        isinstance(x, np.ndarray) and x.ndim for x in _leaves(first[0])
+    )
+    shape = _leaves(specs)[0].shape
+    if is_batched and (_leaves(first[0])[0].shape if shape.rank is None else shape) == (2,):
         raise ValueError(
             "Each element of the dataset could be a pair of texts or a batch of two. Batch it, "
             "without `drop_remainder`."
         )
     if int(dataset.cardinality()) < 0 and batches and is_batched:
-        dataset = dataset.take(batches)
-    if int(dataset.cardinality()) == _INFINITE:
+        elements = itertools.islice(elements, batches)
+    elif int(dataset.cardinality()) == _INFINITE:
         raise ValueError(
             "The dataset of texts never ends. Leave out `repeat()`, or batch it and say how many "
             "steps to take."
         )
-    first, elements = peeked(dataset.as_numpy_iterator())
-    batch_size = len(_leaves(first[0])[0]) if first and is_batched else None
+    batch_size = len(_leaves(first[0])[0]) if is_batched else None
     weights: list[Any] = []
 
     def rows() -> Iterator[Any]:
         for element in elements:
             for row in _unbatched(element) if is_batched else [_nested_values(element)]:
-                weights.extend(row[2:])
-                yield row
+                text, *rest = row
+                if isinstance(text, list) and len(text) == 1 and isinstance(text[0], str):
+                    (text,) = text  # From a column of shape `(rows, 1)`.
+                weights.extend(rest[1:])
+                yield text, *rest
 
     if len(specs) == 1:
         return TextData((row[0] for row in rows()), batch_size=batch_size)
@@ -162,7 +168,7 @@ def _from_tf_data(dataset: Any, batches: int | None) -> TextData:
 def _nested_values(element: Any) -> Any:
     if isinstance(element, Mapping):
         return {name: _nested_values(part) for name, part in element.items()}
-    return tuple(map(_nested_values, element)) if isinstance(element, tuple) else _decoded(element)
+    return tuple(map(_nested_values, element)) if isinstance(element, tuple) else decoded(element)
 
 
 def _unbatched(batch: Any) -> Iterable[Any]:
@@ -172,5 +178,5 @@ def _unbatched(batch: Any) -> Iterable[Any]:
         return (dict(zip(batch, row, strict=True)) for row in rows)
     if isinstance(batch, tuple):
         return zip(*map(_unbatched, batch), strict=True)
-    values: list[Any] = _decoded(batch)
+    values: list[Any] = decoded(batch)
     return values

@@ -201,12 +201,20 @@ class Batches(TaskDataset):
 
         So examples that come grouped by label, source or length are held out in proportion.
         """
-        numbers = np.sort(np.concatenate([x for n in self._numbers.values() for x in n.blocks()]))
+        numbers = np.flatnonzero(self.is_kept())
         count = held_out_count(len(numbers), share, "examples")
         edges = np.arange(count + 1) * len(numbers) // count
         is_held_out = np.zeros(self.num_given, bool)
         is_held_out[numbers[np.random.default_rng(0).integers(edges[:-1], edges[1:])]] = True
         return self._only(~is_held_out), self._only(is_held_out)
+
+    def is_kept(self) -> NDArray[np.bool_]:
+        """For each example that was given, whether it is here, and neither blank nor split off."""
+        kept = np.zeros(self.num_given, bool)
+        for stored in self._numbers.values():
+            for numbers in stored.blocks():
+                kept[numbers] = True
+        return kept
 
     def _only(self, is_kept: NDArray[np.bool_]) -> Self:
         result = copy.copy(self)

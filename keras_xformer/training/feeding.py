@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from keras_xformer.data.batching import check_batch_size
 from keras_xformer.data.lines import InputFile
 from keras_xformer.text.coverage import counting_unspelled
-from keras_xformer.text.inputs import in_aligned_runs
+from keras_xformer.text.inputs import in_aligned_runs, is_tf_data
 from keras_xformer.text.keras_forms import holds_text, inspected, text_data
 from keras_xformer.training.datasets import Batches, TaskDataset, checked_weights
 from keras_xformer.training.fit_call import FitArguments
@@ -47,6 +47,11 @@ def prepare_data(model: Any, call: FitArguments) -> None:
         call.validation_data = _validation_data(model, call.validation_data, size, steps)
     elif call.validation_split and is_dataset:
         call.x, call.validation_data = call.x.split(call.validation_split)
+        if is_tf_data(given.x):
+            _log.warning(
+                "`validation_split` draws from the dataset as it is read. If it shuffles, each call "
+                "holds out other examples, and if it repeats, copies land on both sides."
+            )
 
     if call.class_weight is not None:
         table = model._class_weights(call.class_weight, from_text)
@@ -129,3 +134,11 @@ def in_given_order(outputs: NDArray[Any], batches: Batches, numbers: NDArray[Any
             "does not line up with them. `predict(texts)` gives a row for each, blank or not."
         )
     return outputs[rows]
+
+
+def refuse_text(x: Any, instead: str) -> None:
+    """For the methods of Keras that take one batch as it is."""
+    if holds_text(x):
+        raise TypeError(
+            f"This takes token ids, such as a batch of `dataset`. Text goes to `{instead}`."
+        )

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 from keras.callbacks import LearningRateScheduler, ReduceLROnPlateau
 
@@ -115,6 +116,13 @@ class RecipeAdamW(AdamWWithClipHook):
         if self.built and self.fixed_rate is not None and self._rate is None:
             value = keras.initializers.Constant(self.fixed_rate)
             self._rate = self.add_variable((), value, "float32", "only_first_replica", name="rate")
+
+    def load_own_variables(self, store: Any) -> None:
+        """Stored weights, such as a backup's, may hold a rate that this has yet to be given."""
+        place = len(self.variables) - (self._rate is not None)
+        if self.built and len(store.keys()) == place + 1:
+            self.learning_rate = np.array(store[str(place)])
+        super().load_own_variables(store)
 
     @property
     def learning_rate(self) -> Tensor:

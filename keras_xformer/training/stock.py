@@ -13,8 +13,8 @@ from keras_xformer.backend import Tensor, register
 from keras_xformer.backend.private import direction_of, set_direction
 
 # What a task's `call` returns in training: logits of one class among several, logits of labels
-# that each hold or not, or pairs of unit vectors.
-OutputKind = Literal["classes", "labels", "pairs"]
+# that each hold or not, pairs of unit vectors, or one number for each text.
+OutputKind = Literal["classes", "labels", "pairs", "values"]
 
 # These count right and wrong answers to a question of yes or no.
 _BINARY_METRICS = (
@@ -33,26 +33,14 @@ _BINARY_METRICS = (
     metrics.TrueNegatives,
     metrics.TruePositives,
 )
-_ONE_HOT_METRICS = (
-    metrics.CategoricalAccuracy,
-    metrics.CategoricalCrossentropy,
-    metrics.CategoricalHinge,
-    metrics.FBetaScore,
-    metrics.KLDivergence,
-    metrics.OneHotIoU,
-    metrics.OneHotMeanIoU,
-    metrics.TopKCategoricalAccuracy,
-)
-_ANSWER_METRICS = (metrics.Accuracy, metrics.IoU)  # These compare the answers themselves.
+_HINGES = (metrics.CategoricalHinge, metrics.Hinge, metrics.SquaredHinge)
+_CORRELATIONS = (metrics.ConcordanceCorrelation, metrics.PearsonCorrelation)
 
-_CROSSENTROPIES = ("SparseCategoricalCrossentropy", "CategoricalCrossentropy", "BinaryCrossentropy")
-_ONE_HOT_LOSSES = (
-    losses.BinaryCrossentropy,
-    losses.BinaryFocalCrossentropy,
-    losses.CategoricalCrossentropy,
-    losses.CategoricalFocalCrossentropy,
-    losses.CategoricalHinge,
-)
+_CROSSENTROPIES = """
+    SparseCategoricalCrossentropy CategoricalCrossentropy BinaryCrossentropy
+    CategoricalFocalCrossentropy BinaryFocalCrossentropy
+""".split()
+_PROBABILITY_LOSSES = ("dice", "kl_divergence", "poisson", "tversky")  # These cannot read logits.
 
 
 @register
@@ -66,9 +54,8 @@ class AdaptedMetric(keras.Metric):
 
     def update_state(self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor = None) -> None:
         y_pred = ops.cast(y_pred, "float32")
-        if self.kind == "pairs":  # A match that has no score should have a cosine of 1.
-            y_true = ops.reshape(ops.where(y_true < 0, 1.0, y_true), (-1, 1))
-            y_pred = ops.sum(y_pred[:, 0] * y_pred[:, 1], axis=1, keepdims=True)
+        if self.kind == "pairs":
+            y_true, y_pred = _scores_and_cosines(y_true, y_pred)
         elif self.kind == "labels":
             y_pred = self._for_labels(y_pred)
         else:
@@ -88,20 +75,18 @@ class AdaptedMetric(keras.Metric):
     def _for_labels(self, logits: Tensor) -> Tensor:
         if self._wants_logits():
             return logits
-        if isinstance(self.metric, _BINARY_METRICS + _ONE_HOT_METRICS):
-            return ops.sigmoid(logits)
-        return ops.cast(logits > 0, "float32")
+        return ops.cast(logits > 0, "float32") if self._wants_answers() else ops.sigmoid(logits)
 
     def _for_classes(self, labels: Tensor, logits: Tensor) -> tuple[Tensor, Tensor]:
         """A row for each text or token. Of two classes, the second is the positive one."""
         count = logits.shape[-1]
         labels = ops.reshape(_one_hot(labels, logits), (-1, count))
         logits = ops.reshape(logits, (-1, count))
-        if isinstance(self.metric, _ONE_HOT_METRICS):
-            return labels, logits if self._wants_logits() else ops.softmax(logits)
-        if not isinstance(self.metric, _BINARY_METRICS):
+        if self._wants_answers():
             is_dense = getattr(self.metric, "sparse_y_pred", True) is False
             return ops.argmax(labels, axis=1), logits if is_dense else ops.argmax(logits, axis=1)
+        if not isinstance(self.metric, _BINARY_METRICS):
+            return labels, logits if self._wants_logits() else ops.softmax(logits)
         scores = ops.softmax(logits)
         if self._wants_logits():
             scores = ops.log_softmax(logits) - ops.log(ops.maximum(1 - scores, 1e-7))
@@ -111,11 +96,17 @@ class AdaptedMetric(keras.Metric):
             return labels[:, 1:], scores[:, 1:]
         return labels, scores
 
+    def _wants_answers(self) -> bool:
+        """Whether it compares the answers themselves."""
+        if isinstance(self.metric, metrics.BinaryIoU | metrics.OneHotIoU | metrics.OneHotMeanIoU):
+            return False
+        return isinstance(self.metric, metrics.Accuracy | metrics.IoU)
+
     def _wants_logits(self) -> bool:
         """A threshold of 0 makes sense only for them."""
         threshold = getattr(self.metric, "threshold", getattr(self.metric, "thresholds", None))
         is_zero = threshold is not None and not np.any(threshold)
-        is_hinge = isinstance(self.metric, metrics.CategoricalHinge)
+        is_hinge = isinstance(self.metric, _HINGES)
         return is_zero or is_hinge or bool(self.metric.get_config().get("from_logits"))
 
     def result(self) -> Tensor:
@@ -138,16 +129,26 @@ def metric_on_logits(given: Any, kind: OutputKind | None) -> Any:
     if kind is None or not _is_stock(metric):
         return metric
     if isinstance(metric, str) and metric.lower() in ("accuracy", "acc"):
+        if kind == "pairs":
+            raise ValueError("Pairs have cosines and no classes. Use a metric such as 'mae'.")
         # Keras picks by the shapes, and would take a text's several labels for one class.
         return metrics.BinaryAccuracy(metric, threshold=0.0) if kind == "labels" else metric
+    if isinstance(metric, keras.Loss):
+        if kind != "classes" or metric.name.startswith("sparse"):
+            return metric
+        raise ValueError(f"`{metric.name}` is a loss. As a metric, use one from `keras.metrics`.")
     if not isinstance(metric, keras.Metric):
         name = getattr(metric, "__name__", metric)
         if not isinstance(metric := metrics.get(name), keras.Metric):
             return given
         metric.name = name
-    if kind == "pairs" or isinstance(metric, _BINARY_METRICS + _ONE_HOT_METRICS + _ANSWER_METRICS):
-        return AdaptedMetric(metric, kind)
-    return metric
+    if kind in ("pairs", "values") and isinstance(metric, _CORRELATIONS):
+        raise ValueError(
+            f"Keras's `{type(metric).__name__}` correlates the numbers within each example, and "
+            "here there is only one. `score` and `TaskScores` give the correlation over all."
+        )
+    is_sparse = type(metric).__name__.startswith("Sparse")  # It reads indices and logits.
+    return metric if is_sparse or kind == "values" else AdaptedMetric(metric, kind)
 
 
 def loss_on_logits(loss: Any) -> Any:
@@ -155,10 +156,27 @@ def loss_on_logits(loss: Any) -> Any:
     return _crossentropy_on_logits(loss, losses)
 
 
-def labels_for(loss: Any, labels: Tensor, logits: Tensor) -> Tensor:
-    """One-hot in place of class indices, if it is a Keras loss that needs them so."""
-    has_classes = isinstance(loss, _ONE_HOT_LOSSES) and logits.shape[-1] > 1
-    return _one_hot(labels, logits) if has_classes else labels
+def inputs_for(
+    loss: Any, kind: OutputKind | None, labels: Tensor, outputs: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The labels and outputs in the form that a loss expects, if it is Keras's own."""
+    if kind in (None, "values") or not _is_stock(loss):
+        return labels, outputs
+    if kind == "pairs":
+        return _scores_and_cosines(labels, outputs) if len(labels.shape) < 3 else (labels, outputs)
+    function = losses.get(loss)
+    name = getattr(getattr(function, "fn", function), "__name__", "")
+    if kind == "classes" and not name.startswith("sparse"):
+        labels = _one_hot(labels, outputs)
+    if name in _PROBABILITY_LOSSES:
+        outputs = ops.softmax(outputs) if kind == "classes" else ops.sigmoid(outputs)
+    return labels, outputs
+
+
+def _scores_and_cosines(scores: Tensor, vectors: Tensor) -> tuple[Tensor, Tensor]:
+    """`(batch, 1)` each. A match that has no score should have a cosine of 1."""
+    scores = ops.reshape(ops.where(scores < 0, 1.0, scores), (-1, 1))
+    return scores, ops.sum(vectors[:, 0] * vectors[:, 1], axis=1, keepdims=True)
 
 
 def _one_hot(labels: Tensor, logits: Tensor) -> Tensor:
@@ -171,6 +189,8 @@ def _one_hot(labels: Tensor, logits: Tensor) -> Tensor:
 
 
 def _is_stock(given: Any) -> bool:
+    if type(given) is metrics.MeanMetricWrapper:  # Of the caller's own function.
+        return False
     return isinstance(given, str) or getattr(given, "__module__", "").startswith("keras.")
 
 
@@ -182,5 +202,6 @@ def _crossentropy_on_logits(given: Any, module: Any) -> Any:
     name = getattr(given, "__name__", str(given)).replace("_", "").lower()
     for kind in _CROSSENTROPIES:
         if _is_stock(given) and name == kind.lower():
-            return getattr(module, kind)(from_logits=True)
+            # The focal ones are losses only, which Keras also takes as metrics.
+            return getattr(module, kind, getattr(losses, kind))(from_logits=True)
     return given

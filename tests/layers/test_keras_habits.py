@@ -55,7 +55,8 @@ def test_a_padding_mask_is_no_attention_mask(make, mask):
 def test_a_square_mask_for_as_many_texts_as_tokens():
     layer, x, causal = LAYERS["attention"](), normal(4, 4, 8), padding(1, 2, 3, 4)
     window = np.abs(np.arange(4) - np.arange(4)[:, None]) < 2
-    for mask in (causal, causal.T, padding(0, 1, 2, 3), padding(3, 3, 3, 3), window, padding(2)):
+    others = (padding(0, 1, 2, 3), padding(3, 3, 3, 3), padding(1, 2, 0, 0), padding(2, 2, 0, 0))
+    for mask in (causal, causal.T, window, padding(2), *others):
         assert_close(layer(x, attention_mask=mask), layer(x, attention_mask=mask[None]))
     with pytest.warns(UserWarning, match="could be either"):
         layer(x, attention_mask=padding(2, 2, 3, 4))

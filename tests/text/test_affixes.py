@@ -27,6 +27,23 @@ def test_rules_carry_over_to_new_names_and_keep_their_exceptions():
     assert [cut_of(word, "suffixes", later) for word in ("Bonn", "Oslossa")] == [0, 3]
 
 
+def test_one_odd_span_teaches_no_rule_for_other_words():
+    rules = suffix_rules("Smith|s", "Oslo|")
+    assert [cut_of(word, "suffixes", rules) for word in ("Smiths", "Paris")] == [1, 0]
+
+
+def test_held_out_texts_teach_no_rule_and_the_weights_carry_the_rest(tmp_path, monkeypatch):
+    given = {}
+    monkeypatch.setattr("keras.Model.fit", lambda _, **arguments: given.update(arguments))
+    texts = [f"red{letter}" for letter in "abcdefghij"]
+    model, other = (kx.Tagger(tokenizer(), ["X"], **SMALL) for _ in range(2))
+    model.fit(texts, [[(0, 3, "X")]] * 10, validation_split=0.3)
+    assert [bool(cut_of(x, "suffixes", model.affixes)) for x in texts] == [*given["x"].is_kept()]
+    model.save_weights(tmp_path / "m.weights.h5")
+    other.load_weights(tmp_path / "m.weights.h5")
+    assert other.stored_settings()["affixes"] == model.stored_settings()["affixes"] != {}
+
+
 def random_cuts(chance):
     words = {"".join(chance.choices("aб\U0001f408", k=chance.randint(1, 6))) for _ in range(40)}
     return Counter((word, chance.randrange(len(word))) for word in sorted(words))
@@ -53,7 +70,8 @@ def test_what_cannot_be_learned_is_counted(capsys, monkeypatch):
     monkeypatch.setattr("keras.Model.fit", lambda *_, **__: None)
     entities = [[(0, 3, "X")], [(0, 3, "X")], [(0, 4, "X")], [(0, 3, "X"), (3, 6, "X")]]
     kx.Tagger(tokenizer(), ["X"], **SMALL).fit(["reddog"] * 4, entities)
-    shared, unusual = capsys.readouterr().err.splitlines()
+    shared, rules, unusual = capsys.readouterr().err.splitlines()
+    assert rules.startswith("Rules for entities inside a word, as in 'reddog': 1.")
     assert "share a word" in shared and shared.endswith(": 1, as in 'reddog'.")
     assert "another place" in unusual and unusual.endswith(": 1, as in 'reddog'.")
 

@@ -106,3 +106,62 @@ def test_predict_and_probabilities_in_each_form(suffix):
     assert model.classify(TEXTS) == best
     for texts in (TEXTS, pandas.DataFrame({"text": TEXTS}), slices((TEXTS, LABELS)).batch(4)):
         assert_close(keras.ops.softmax(model.predict(texts, **quiet)), chances)
+
+
+def test_a_dataset_of_unknown_rank_or_with_a_last_axis(classifier):
+    expected = rows(classifier.dataset(TEXTS, LABELS))
+    unknown = tf.data.Dataset.from_generator(
+        lambda: zip(TEXTS, LABELS, strict=True),
+        output_signature=(tf.TensorSpec(None, "string"),) * 2,
+    )
+    for dataset in (unknown, unknown.batch(4)):
+        assert rows(classifier.fit(dataset)) == expected
+    writer = kx.LanguageModel(tokenizer(), **SMALL)
+    column = slices(np.array(TEXTS)[:, None]).batch(4)
+    assert writer.fit(column).checksum == writer.dataset(TEXTS).checksum
+    with pytest.raises(TypeError, match="Text 1 must be a string"):
+        writer.fit(pandas.DataFrame({"a": TEXTS, "b": TEXTS}))
+
+
+def test_columns_of_zeros_and_ones_go_by_their_names(capsys):
+    model = kx.Classifier(tokenizer(), ["other", "cat"], **SMALL)
+    expected, dummies = rows(model.dataset(TEXTS, LABELS)), pandas.get_dummies(LABELS)
+    for frame in (dummies, dummies.add_prefix("label_"), pandas.DataFrame(dummies.values[:, ::-1])):
+        assert rows(model.fit(TEXTS, frame)) == rows(model.dataset(TEXTS, frame)) == expected
+    assert model.score(TEXTS, dummies) == model.score(TEXTS, LABELS)
+    assert not capsys.readouterr().err
+    model.fit(TEXTS, dummies.set_axis(["a", "b"], axis=1))
+    assert "['a', 'b'] stand for the labels ['other', 'cat']" in capsys.readouterr().err
+    with pytest.raises(ValueError, match="one column for each"):
+        model.fit(TEXTS, dummies.set_axis(["cat", "dog"], axis=1))
+
+
+class Streamed:
+    """Like a column of a streaming `datasets` table: it has no length, and can be read again."""
+
+    def __init__(self, items):
+        self.items = items
+
+    def __iter__(self):
+        return iter(self.items)
+
+
+def test_tensors_and_streams_go_wherever_a_list_does(classifier):
+    expected, indices = rows(classifier.dataset(TEXTS, LABELS)), [int(x != "cat") for x in LABELS]
+    scores, chances = classifier.score(TEXTS, LABELS), classifier.probabilities(TEXTS)
+    for texts, labels in (
+        (Streamed(TEXTS), Streamed(LABELS)),
+        (pyarrow.array(TEXTS), pyarrow.chunked_array([LABELS])),
+        (tf.constant(TEXTS), tf.constant(indices)),
+        ([*map(tf.constant, TEXTS)], [*map(tf.constant, indices)]),
+    ):
+        assert rows(classifier.fit(texts, labels)) == expected
+        assert classifier.score(texts, labels) == scores
+        assert_close(classifier.probabilities(texts), chances)
+    assert kx.Classifier(tokenizer(), tf.constant(LABELS), **SMALL).labels == [
+        *dict.fromkeys(LABELS)
+    ]
+    with pytest.raises(ValueError, match="missing value"):
+        kx.Classifier(tokenizer(), pandas.Series(["a", None, "b"]), **SMALL)
+    with pytest.raises(TypeError, match="Text goes to `predict`"):
+        classifier.predict_on_batch(TEXTS)

@@ -132,12 +132,14 @@ class Stop(callbacks.Callback):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", ["BackupAndRestore", "TrainingRun"])
+@pytest.mark.parametrize("kind", ["BackupAndRestore", "with a scheduler", "TrainingRun"])
 def test_a_run_on_text_goes_on_where_it_stopped(kind, tmp_path):
     def keeping():
         if kind == "BackupAndRestore":
             return [callbacks.BackupAndRestore(tmp_path / "run")]
         halving = callbacks.LearningRateScheduler(lambda epoch, rate: rate / 2)
+        if kind == "with a scheduler":
+            return [halving, callbacks.BackupAndRestore(tmp_path / "run")]
         return [halving, kx.TrainingRun(tmp_path / "run", resume=True)]
 
     straight = classifier(run_eagerly=True)
@@ -260,3 +262,33 @@ def test_a_loss_for_one_hot_labels():
     model = classifier(loss="categorical_crossentropy", run_eagerly=True)
     expected = reference.log_loss(LABELS, model.probabilities(TEXTS))
     assert measured(model, keras.utils.to_categorical(LABELS))["loss"] == pytest.approx(expected)
+
+
+def test_other_losses_and_metrics_get_the_form_that_they_expect():
+    model = classifier(run_eagerly=True)
+    chances, logits = model.probabilities(TEXTS), model.predict(TEXTS, verbose=0)
+    true = np.eye(2)[LABELS]
+    right = (chances * true).sum(axis=1)
+    expected = {
+        "kl_divergence": -np.log(right).mean(),
+        "categorical_focal_crossentropy": -(0.25 * (1 - right) ** 2 * np.log(right)).mean(),
+        "mse": np.square(logits - true).mean(),
+        "hinge": np.maximum(1 - logits * (2 * true - 1), 0).mean(),
+    }
+    for loss, value in expected.items():
+        model.compile(loss=loss, metrics=["mae"], run_eagerly=True)
+        found = model.evaluate(TEXTS, LABELS, verbose=0)
+        assert found == pytest.approx([value, np.abs(chances - true).mean()], rel=1e-3), loss
+
+
+def test_a_sentence_encoder_takes_a_loss_of_its_cosines_and_refuses_what_has_no_meaning():
+    model, scores = kx.SentenceEncoder(tokenizer(), **SMALL), np.linspace(0, 1, 24)
+    model.compile(loss="mae", run_eagerly=True)
+    cosines = (model.embed(TEXTS) * model.embed(TEXTS[::-1])).sum(axis=1)
+    loss = model.evaluate((TEXTS, TEXTS[::-1]), scores, verbose=0)
+    assert loss == pytest.approx(np.abs(cosines - scores).mean(), abs=1e-5)
+    with pytest.raises(ValueError, match="no classes"):
+        model.compile(metrics=["accuracy"])
+    for task in (model, kx.Regressor(tokenizer(), **SMALL)):
+        with pytest.raises(ValueError, match="within each example"):
+            task.compile(metrics=[metrics.PearsonCorrelation()])
