@@ -25,10 +25,26 @@ class Rounds:
 
     def end(self, loss, peak):
         seconds = time.perf_counter() - self._began
-        if peak is None:  # There is no GPU, so it is the process's.
+        peak_of = "process" if peak is None else "gpu"
+        if peak is None:
             status = Path("/proc/self/status").read_text()
             peak = 1024 * int(status.partition("VmHWM:")[2].split()[0])
-        print(json.dumps({"seconds": seconds, "loss": loss, "peak": peak}), flush=True)
+        answer = {"seconds": seconds, "loss": loss, "peak": peak, "peak_of": peak_of}
+        print(json.dumps(answer), flush=True)
+
+
+def gpu_peak():
+    """The most bytes that Keras's backend has held on the GPU, or None if there is no GPU."""
+    import keras
+
+    if keras.config.backend() == "jax":
+        import jax
+
+        return (jax.local_devices()[0].memory_stats() or {}).get("peak_bytes_in_use")
+    import tensorflow as tf
+
+    gpus = tf.config.list_physical_devices("GPU")
+    return tf.config.experimental.get_memory_info("GPU:0")["peak"] if gpus else None
 
 
 def in_keras(model, batches, base=None):
@@ -43,20 +59,10 @@ def in_keras(model, batches, base=None):
             source, target, labels = batches[index]
             return (source, target), labels
 
-    def peak():
-        if keras.config.backend() == "jax":
-            import jax
-
-            return (jax.local_devices()[0].memory_stats() or {}).get("peak_bytes_in_use")
-        import tensorflow as tf
-
-        gpus = tf.config.list_physical_devices("GPU")
-        return tf.config.experimental.get_memory_info("GPU:0")["peak"] if gpus else None
-
     rounds = Rounds()
     turns = keras.callbacks.LambdaCallback(
         on_epoch_begin=lambda *_: rounds.begin(),
-        on_epoch_end=lambda _, logs: rounds.end(logs["loss"], peak()),
+        on_epoch_end=lambda _, logs: rounds.end(logs["loss"], gpu_peak()),
     )
     dataset = Ready(None, 0) if base else Ready()
     model.fit(dataset, epochs=100, shuffle=False, verbose=0, callbacks=[turns])
@@ -104,19 +110,27 @@ def kerashub(job, batches):
     own_model(job, batches, position, encoder, decoder)
 
 
-def translator(job, batches):
+def preset_translator(job):
     """A preset with its whole default recipe, metrics included."""
     import keras_xformer as kx
     from keras_xformer.text.subwords import SPECIAL_PIECES, Style, assemble
-    from keras_xformer.training.datasets import TaskDataset
 
     # Only the vocabulary's size matters.
     pieces = [*SPECIAL_PIECES, *map(str, range(job["vocabulary"] - len(SPECIAL_PIECES)))]
     tokenizer = kx.Tokenizer(assemble(pieces, Style()).to_str())
     sizes = {"num_layers": job["layers"], "width": job["width"], "intermediate_dim": job["inner"]}
+    sizes |= {"num_heads": job["heads"], "dropout": job.get("dropout", DROPOUT)}
     model = kx.Translator(tokenizer, job["preset"], **sizes, dtype=job["policy"])
     model.compile()
-    in_keras(model, batches, TaskDataset)
+    return model
+
+
+def translator(job, batches):
+    if job.get("without_tensorflow"):
+        sys.modules["tensorflow"] = None
+    from keras_xformer.training.datasets import TaskDataset
+
+    in_keras(preset_translator(job), batches, TaskDataset)
 
 
 def pytorch(job, batches, compiled=False):
@@ -126,7 +140,10 @@ def pytorch(job, batches, compiled=False):
     from torch.nn import functional
 
     device, width = "cuda" if torch.cuda.is_available() else "cpu", job["width"]
-    sizes = (width, job["heads"], job["layers"], job["layers"], job["inner"], DROPOUT)
+    if job.get("needs_gpu") and device != "cuda":
+        sys.exit(f"PyTorch {torch.__version__} finds no GPU. Install a build with CUDA.")
+    dropout = job.get("dropout", DROPOUT)
+    sizes = (width, job["heads"], job["layers"], job["layers"], job["inner"], dropout)
     network = nn.Transformer(*sizes, batch_first=True, norm_first=job["preset"] == "tiny")
     for module in list(network.modules()):  # The paper drops only each sublayer's output.
         if isinstance(module, nn.MultiheadAttention):
@@ -142,7 +159,7 @@ def pytorch(job, batches, compiled=False):
     positions = torch.stack([angles.sin(), angles.cos()], dim=2).flatten(1).to(device)
 
     def embed(ids):
-        return functional.dropout(embedding(ids) * width**0.5 + positions[: ids.shape[1]], DROPOUT)
+        return functional.dropout(embedding(ids) * width**0.5 + positions[: ids.shape[1]], dropout)
 
     def loss_of(source, target, labels):
         future = torch.ones(target.shape[1], target.shape[1], dtype=bool, device=device).triu(1)
@@ -153,7 +170,8 @@ def pytorch(job, batches, compiled=False):
             options = {"ignore_index": 0, "label_smoothing": 0.1}
             return functional.cross_entropy(logits, labels.flatten(), **options)
 
-    step = torch.compile(loss_of, dynamic=False) if compiled else loss_of
+    compiler = job.get("compiler", "inductor")
+    step = torch.compile(loss_of, dynamic=False, backend=compiler) if compiled else loss_of
 
     ready = [[torch.from_numpy(x).to(device, torch.long) for x in batch] for batch in batches]
     rounds = Rounds()

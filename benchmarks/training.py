@@ -12,9 +12,11 @@ import argparse
 import contextlib
 import json
 import os
+import select
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import numpy as np
@@ -37,15 +39,18 @@ CASES = {
 }
 
 
-def corpus_batches(data, vocabulary, steps, tokens=None):
-    """Sentences of like length: 64 in a batch, or so many tokens on each side."""
+def corpus_batches(data, vocabulary, steps, tokens=None, places=(0.05, 0.95, 0.35, 0.65)):
+    """Sentences of like length: 64 in a batch, or so many tokens on each side.
+
+    The batches take turns among `places`, which are quantiles of the length.
+    """
     texts = kx.read_parallel(data / "train.en", data / "train.de")
     tokenizer = kx.Tokenizer.train(texts.sources + texts.targets, vocabulary)
     pairs = list(zip(*map(tokenizer.encode_batch, texts), strict=True))
     pairs.sort(key=lambda pair: max(map(len, pair)))
     batches = []
     for step in range(steps):
-        end = int((0.05, 0.95, 0.35, 0.65)[step % 4] * len(pairs))  # Four shapes, in turns.
+        end = int(places[step % len(places)] * len(pairs))
         longest = max(map(len, pairs[end]))
         rows = tokens // longest if tokens else 64
         chosen = [pairs[max(end - step - i, 0)] for i in range(rows)]
@@ -62,8 +67,11 @@ def long_batches(vocabulary, length, rows):
     return [list(batch)] * 2
 
 
-def measure(job, batches, engines, arguments):
-    """Each engine's answers, without the first, which includes compiling."""
+def measure(job, batches, engines, rounds, kerashub_python=sys.executable, deadline=None):
+    """Each engine's answers, without the first, which includes compiling.
+
+    It raises `TimeoutError` when `time.monotonic()` passes the `deadline`.
+    """
     environment = {"TF_ENABLE_ONEDNN_OPTS": "1", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
     environment |= {"PYTHONWARNINGS": "ignore", "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
@@ -71,16 +79,32 @@ def measure(job, batches, engines, arguments):
         path, processes = Path(folder, "job.npz"), {}
         np.savez(path, *(x for batch in batches for x in batch), job=json.dumps(job))
         for engine in engines:
-            python = arguments.kerashub_python if engine == "kerashub" else sys.executable
+            python = kerashub_python if engine == "kerashub" else sys.executable
             command = [python, Path(__file__).with_name("trainers.py"), engine, path]
             process = subprocess.Popen(command, env=environment | os.environ, **pipes)
             processes[engine] = stack.enter_context(process)
+            stack.callback(process.terminate)  # One that is compiling would not see its input end.
         answers = {engine: [] for engine in engines}
-        for _ in range(1 + arguments.rounds):
+        for _ in range(1 + rounds):
             for engine, process in processes.items():
-                print(file=process.stdin, flush=True)
-                answers[engine].append(json.loads(process.stdout.readline()))
+                answers[engine].append(take_turn(engine, process, deadline))
     return {engine: own[1:] for engine, own in answers.items()}
+
+
+def take_turn(engine, process, deadline):
+    print(file=process.stdin, flush=True)
+    if deadline:
+        ready, _, _ = select.select([process.stdout], [], [], max(deadline - time.monotonic(), 0))
+        if not ready:
+            raise TimeoutError(f"The time ran out in a turn of {engine}.")
+    if not (line := process.stdout.readline()):
+        raise RuntimeError(f"{engine} ended with status {process.wait()}. Its error is above.")
+    return json.loads(line)
+
+
+def real_tokens(batches):
+    """Of both sides, without padding."""
+    return sum(int((batch[i] > 0).sum()) for batch in batches for i in (0, 2))
 
 
 def flops(job, batches):
@@ -93,7 +117,7 @@ def flops(job, batches):
 
 
 def report(title, job, batches, answers, peak_tflops):
-    tokens = sum(int((batch[i] > 0).sum()) for batch in batches for i in (0, 2))
+    tokens = real_tokens(batches)
     peer = next(iter(answers))
     print(f"\n{title}: {tokens / len(batches) / 2:,.0f} real tokens a side in each step")
     print(f"| Engine | Tokens a second | Ratio to {peer} | GFLOP/s | Loss | Peak MB |")
@@ -133,7 +157,8 @@ def main():
                 name: corpus_batches(arguments.data, job["vocabulary"], arguments.steps, tokens)
             }
         for title, batches in runs.items():
-            answers = measure(job, batches, arguments.engines or engines, arguments)
+            chosen = arguments.engines or engines
+            answers = measure(job, batches, chosen, arguments.rounds, arguments.kerashub_python)
             report(title, job, batches, answers, arguments.peak_tflops)
 
 

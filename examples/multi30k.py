@@ -14,35 +14,46 @@ import sacrebleu
 
 import keras_xformer as kx
 
-parser = argparse.ArgumentParser()
-parser.add_argument("data", type=Path)
-parser.add_argument("output", type=Path)
-parser.add_argument("--epochs", type=int, default=100)
-parser.add_argument("--num-layers", type=int, default=4)
-arguments = parser.parse_args()
-train, validation, test = (
-    kx.read_parallel(*(arguments.data / f"{part}.lc.norm.tok.{side}" for side in ("en", "de")))
-    for part in ("train", "val", "test_2016_flickr")
-)
 
-keras.utils.set_random_seed(0)
-tokenizer = kx.Tokenizer.train(train.sources + train.targets, vocabulary_size=10_000)
-sizes = {"num_layers": arguments.num_layers, "width": 128, "num_heads": 4, "intermediate_dim": 256}
-model = kx.Translator(tokenizer, "base", **sizes, dropout=0.3, search_options={"num_beams": 5})
-model.compile(learning_rate=0.003)
-model.fit(
-    train.sources,
-    train.targets,
-    batch_size=256,
-    validation_data=(validation.sources, validation.targets),
-    epochs=arguments.epochs,
-    callbacks=[kx.TrainingRun(arguments.output / "run", resume=True, average=10)],
-    verbose=2,
-)
-model.save(arguments.output / "multi30k.keras")
+def main(argv=None, callbacks=()):
+    parser = argparse.ArgumentParser()
+    parser.add_argument("data", type=Path)
+    parser.add_argument("output", type=Path)
+    parser.add_argument("--epochs", type=int, default=100)
+    parser.add_argument("--num-layers", type=int, default=4)
+    parser.add_argument("--small", action="store_true", help="only to see that it runs")
+    arguments = parser.parse_args(argv)
+    train, validation, test = (
+        kx.read_parallel(*(arguments.data / f"{part}.lc.norm.tok.{side}" for side in ("en", "de")))
+        for part in ("train", "val", "test_2016_flickr")
+    )
 
-# To check an export made elsewhere, compare `keras-xformer predict` with this file.
-translations = model.translate(test.sources, batch_size=256)
-(arguments.output / "test.de").write_text("".join(f"{x}\n" for x in translations), "utf-8")
-bleu = sacrebleu.corpus_bleu(translations, [test.targets], tokenize="none", force=True)
-print(f"{model.network.count_params():,} weights, BLEU {bleu.score:.2f}")
+    keras.utils.set_random_seed(0)
+    tokenizer = kx.Tokenizer.train(train.sources + train.targets, vocabulary_size=10_000)
+    sizes = {"width": 128, "num_heads": 4, "intermediate_dim": 256, "dropout": 0.3}
+    sizes["num_layers"] = arguments.num_layers
+    if arguments.small:
+        sizes |= {"width": 16, "intermediate_dim": 16, "dropout": 0.0}
+    model = kx.Translator(tokenizer, "base", **sizes, search_options={"num_beams": 5})
+    model.compile(learning_rate=0.003)
+    model.fit(
+        train.sources,
+        train.targets,
+        batch_size=256,
+        validation_data=(validation.sources, validation.targets),
+        epochs=arguments.epochs,
+        callbacks=[*callbacks, kx.TrainingRun(arguments.output / "run", resume=True, average=10)],
+        verbose=2,
+    )
+    model.save(arguments.output / "multi30k.keras")
+
+    # To check an export made elsewhere, compare `keras-xformer predict` with this file.
+    translations = model.translate(test.sources, batch_size=256)
+    (arguments.output / "test.de").write_text("".join(f"{x}\n" for x in translations), "utf-8")
+    bleu = sacrebleu.corpus_bleu(translations, [test.targets], tokenize="none", force=True)
+    print(f"{model.network.count_params():,} weights, BLEU {bleu.score:.2f}")
+    return {"weights": model.network.count_params(), "bleu": bleu.score}
+
+
+if __name__ == "__main__":
+    main()

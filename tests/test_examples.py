@@ -94,15 +94,9 @@ def test_export_scripts(tmp_path):
     assert (tmp_path / "b").is_dir()
 
 
-def test_the_recipes(tmp_path):
+def test_the_wmt14_recipe(tmp_path):
+    """`test_gpu_benchmark.py` runs the other two."""
     for side, lines in zip(("en", "de"), word_pairs(12), strict=True):
-        parts = [f"{x}.lc.norm.tok" for x in ("train", "val", "test_2016_flickr")]
-        for part in (*parts, "train", "newstest2013", "newstest2014"):
+        for part in ("train", "newstest2013", "newstest2014"):
             (tmp_path / f"{part}.{side}").write_text("\n".join(lines), encoding="utf-8")
-    small = ("--epochs", 2, "--num-layers", 1)
-    assert "BLEU" in output("examples/multi30k.py", tmp_path, tmp_path / "a", *small)[-1]
     assert "BLEU" in output("examples/wmt14.py", tmp_path, tmp_path / "b", "--small")[-1]
-    last = output("examples/shakespeare.py", tmp_path / "train.en", tmp_path / "c", "--small")[-1]
-    held_out = (tmp_path / "c/validation.txt").read_text()
-    loss = kx.load(tmp_path / "c/shakespeare.keras").score([held_out])["loss"]
-    assert last == f"Validation loss {loss:.4f}"
