@@ -4,6 +4,7 @@ import errno
 import os
 import re
 import zipfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -17,6 +18,7 @@ def load(
     path: str | os.PathLike[str],
     *,
     threads: int | None = None,
+    providers: Sequence[Any] | None = None,
     custom_objects: dict[str, Any] | None = None,
     compile: bool = True,
 ) -> "_AnyModel":
@@ -25,6 +27,8 @@ def load(
     Args:
         path: A `.keras` file, an ONNX file or a SavedModel folder.
         threads: For an ONNX file, how many threads one call may use. By default, all cores.
+        providers: For an ONNX file, onnxruntime's execution providers, each a name or a name and
+            its options, as in `["CUDAExecutionProvider"]`. One that cannot be used is an error.
         custom_objects: For a `.keras` file, your own classes by name, if they are not registered
             with Keras.
         compile: For a `.keras` file, whether the optimizer, loss and metrics are restored.
@@ -42,6 +46,8 @@ def load(
     is_keras = path.is_file() and path.suffix.lower() == ".keras"
     if threads is not None and (is_keras or path.is_dir() or threads < 1):
         raise ValueError("`threads` must be 1 or more, and applies to ONNX files only.")
+    if providers is not None and (is_keras or path.is_dir() or isinstance(providers, str)):
+        raise ValueError("`providers` must be a list, and applies to ONNX files only.")
     if is_keras and not zipfile.is_zipfile(path):
         raise ValueError(f"{path} is damaged, or is not a Keras model. Copy or save it again.")
     try:
@@ -52,7 +58,7 @@ def load(
         else:
             from keras_xformer.runtime.exported import open_export
 
-            model = open_export(path, threads)
+            model = open_export(path, threads, providers)
     except Exception as error:  # Each library has error types of its own.
         raise ValueError(f"Cannot load {path}. {_reason(error)}") from error
     return cast("_AnyModel", model)

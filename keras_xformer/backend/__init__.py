@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Callable
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import keras
 from keras import ops
 
 from keras_xformer.backend.private import under_xla
-from keras_xformer.data.batching import is_padding
+from keras_xformer.data.batching import is_padding, power_of_two
+from keras_xformer.tasks.search_options import IMPOSSIBLE as IMPOSSIBLE
 
 Tensor: TypeAlias = Any
 Shape: TypeAlias = tuple[int | None, ...]
@@ -19,9 +20,7 @@ NAME: str = keras.config.backend()
 
 # JAX compiles loops with XLA, in which no shape may change from one step to the next.
 FIXED_SHAPES = NAME == "jax"
-
-# Stands for minus infinity, which `where` turns into NaN once converted to ONNX.
-IMPOSSIBLE = -1e9
+_LEAST_NEW_TOKENS = 8  # That such a loop has room for.
 
 
 def register(definition: Definition) -> Definition:
@@ -140,11 +139,29 @@ def while_loop(
     return state
 
 
+class Bounded(NamedTuple):
+    """A number that is only known when a program runs, and what it is compiled to hold."""
+
+    value: Tensor
+    most: int
+
+
+def _free_options(options: Any) -> tuple[dict[str, Any], Any]:
+    """The options that one XLA program takes as inputs, and those that it is compiled for."""
+    names = "seed first_row score_input temperature length_penalty length_penalty_offset".split()
+    bounds = {}
+    if limit := options.max_new_tokens:
+        names += ["max_new_tokens", "min_new_tokens"]
+        bounds["max_new_tokens"] = max(power_of_two(limit), _LEAST_NEW_TOKENS)
+    free = {name: getattr(options, name) for name in names}
+    return free, options._replace(**dict.fromkeys(names, 0) | bounds)
+
+
 def compile_inference(model: keras.Model, function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile `function(ids, options, *cache)`, which reads the weights of `model`.
 
     `options` is None or a `SearchOptions`. TensorFlow traces once for all shapes and options, JAX
-    compiles for each, and PyTorch runs eagerly.
+    compiles for each shape and kind of search, and PyTorch runs eagerly.
     """
     if NAME == "tensorflow":
         import tensorflow as tf
@@ -163,17 +180,18 @@ def compile_inference(model: keras.Model, function: Callable[..., Any]) -> Calla
     if NAME == "jax":
         import jax
 
-        def stateless(weights: list[Tensor], ids: Tensor, draws: Any, options: Any) -> Any:
+        def stateless(weights: list[Tensor], ids: Tensor, free: Any, options: Any) -> Any:
             with keras.StatelessScope(list(zip(model.weights, weights, strict=True))):
-                return function(ids, options and options._replace(**draws))
+                if "max_new_tokens" in free:
+                    limit = Bounded(free["max_new_tokens"], options.max_new_tokens)
+                    free = free | {"max_new_tokens": limit}
+                return function(ids, options and options._replace(**free))
 
         jitted = jax.jit(stateless, static_argnums=3)
 
         def run_jitted(ids: Any, options: Any) -> Any:
-            # These two change from call to call, and must not cause a compilation.
-            draws = {name: getattr(options, name, 0) for name in ("seed", "first_row")}
-            fixed = options and options._replace(**dict.fromkeys(draws, 0))
-            return jitted([weight.value for weight in model.weights], ids, draws, fixed)
+            free, fixed = _free_options(options) if options else ({}, None)
+            return jitted([weight.value for weight in model.weights], ids, free, fixed)
 
         return run_jitted
 

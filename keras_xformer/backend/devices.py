@@ -9,7 +9,7 @@ import keras
 import numpy as np
 
 from keras_xformer.backend import NAME, Tensor
-from keras_xformer.backend.private import layers_of
+from keras_xformer.backend.private import layers_of, share_seed
 
 _AMPERE = (8, 0)  # The first of NVIDIA's generations with bfloat16 and flash attention.
 _BLOCK_BYTES = 2**26
@@ -194,9 +194,13 @@ def distributed(
         import jax
 
         if devices and devices > 1:
-            jax.config.update("jax_num_cpu_devices", devices)
-        if coordinator:
-            keras.distribution.initialize(*cluster)
+            with contextlib.suppress(RuntimeError):  # Once JAX runs, `_scope` says what it has.
+                jax.config.update("jax_num_cpu_devices", devices)
+        if coordinator and not jax.distributed.is_initialized():
+            # Under Slurm or mpirun, detection would give this process one GPU, and not all.
+            first = coordinator.partition(",")[0]
+            jax.distributed.initialize(first, *cluster[1:], cluster_detection_method="deactivate")
+            share_seed()
     available = len(gpus())
     if devices and 0 < available < devices:
         raise ValueError(f"`devices` is {devices}, but there are only {available} GPUs.")
@@ -212,6 +216,7 @@ def _scope(devices: int | None, available: int) -> tuple[int, Any]:
 
         own = range(jax.process_count())
         chosen = [device for i in own for device in jax.local_devices(i)[: count or None]]
+        _check_enough(devices, len(jax.local_devices()))
         if len(chosen) > 1:
             return len(chosen), keras.distribution.DataParallel(devices=chosen).scope()
     elif NAME == "tensorflow" and count > 1:
@@ -219,12 +224,23 @@ def _scope(devices: int | None, available: int) -> tuple[int, Any]:
 
         if not available:
             parts = [tf.config.LogicalDeviceConfiguration()] * count
-            tf.config.set_logical_device_configuration(tf.config.list_physical_devices()[0], parts)
+            processor = tf.config.list_physical_devices()[0]
+            with contextlib.suppress(RuntimeError):  # Once TensorFlow runs, they are fixed.
+                tf.config.set_logical_device_configuration(processor, parts)
         names = tf.config.list_logical_devices("GPU" if available else "CPU")[:count]
+        _check_enough(count, len(names))
         return count, tf.distribute.MirroredStrategy(names).scope()
     elif devices and devices > 1:
         raise ValueError("Training on several devices needs the TensorFlow or the JAX backend.")
     return 1, contextlib.nullcontext()
+
+
+def _check_enough(wanted: int | None, present: int) -> None:
+    if wanted and wanted > present:
+        raise ValueError(
+            f"`devices` is {wanted}, but the backend has already started with {present}. Enter "
+            "`kx.distributed` with the highest count first, before anything else uses Keras."
+        )
 
 
 @contextlib.contextmanager

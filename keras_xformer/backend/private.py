@@ -46,6 +46,13 @@ def set_direction(metric: keras.Metric, direction: str | None) -> None:
         metric._direction = direction
 
 
+def share_seed() -> None:
+    """On JAX, give all processes one random seed, unless the user has set one."""
+    from keras.src.backend.jax.distribution_lib import initialize_rng
+
+    initialize_rng()
+
+
 def under_xla() -> bool:
     """Whether TensorFlow is tracing for XLA."""
     import tensorflow as tf

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from typing import NoReturn
@@ -19,6 +20,12 @@ from keras_xformer.cli.writing import attention, export
 
 _DEBUG = "KERAS_XFORMER_DEBUG"
 
+# How an error's type and message begin in TensorFlow, PyTorch, JAX and onnxruntime.
+_NO_MEMORY = re.compile(
+    r"^(ResourceExhaustedError|OutOfMemoryError|\w+ RESOURCE_EXHAUSTED"
+    r"|\w+ (INTERNAL|\[ONNXRuntimeError\]).*(Out of memory|Failed to allocate|bad_alloc))"
+)
+
 
 @click.group(
     commands=[demo, train, predict, evaluate, export, attention, chat],
@@ -35,6 +42,9 @@ def app() -> None:
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command."""
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # Off by default on AMD and Arm.
+    # Both backends would take most of a GPU's memory at once, whatever they need.
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     debug = bool(os.environ.get(_DEBUG))
     try:
         with contextlib.nullcontext() if debug else _without_native_logs():
@@ -54,12 +64,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 
 def _explain(error: Exception) -> str:
+    if isinstance(error, MemoryError) or _NO_MEMORY.search(f"{type(error).__name__} {error}"):
+        return f"Out of memory or of disk space. Try a smaller --batch-size. ({error!s:.200})"
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
     if isinstance(error, OSError | ValueError):
         return with_flags(str(error), app)
-    if isinstance(error, MemoryError) or type(error).__name__ == "ResourceExhaustedError":
-        return f"Out of memory or of disk space. Try a smaller --batch-size. ({error!s:.200})"
     return f"{type(error).__name__}: {error!s:.300} (Set {_DEBUG}=1 for the details.)"
 
 

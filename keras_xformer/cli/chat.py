@@ -1,5 +1,6 @@
 """`keras-xformer chat MODEL`."""
 
+import io
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -11,6 +12,7 @@ from keras_xformer.cli.flags import MODEL, SEARCH_OPTIONS, THREADS
 from keras_xformer.cli.opening import load_task
 from keras_xformer.tasks import TASKS
 from keras_xformer.text.chat import ChatFormat, ConversationTooLongError
+from keras_xformer.text.inputs import InputError
 
 _SYSTEM = click.Option(["--system"], help="Instructions that open the conversation.")
 
@@ -37,8 +39,8 @@ def chat(model: str, system: str | None, threads: int | None, **options: Any) ->
             continue
         try:
             history, pieces = _reply(loaded, opening, [*history, {"role": "user", "content": line}])
-        except ConversationTooLongError as error:
-            say(str(error))
+        except (ConversationTooLongError, InputError) as error:
+            say(f"That line {error.problem}" if isinstance(error, InputError) else str(error))
             write("\n")
             continue
         reply = ""
@@ -55,6 +57,8 @@ def chat(model: str, system: str | None, threads: int | None, **options: Any) ->
 
 def _turns() -> Iterator[str]:
     typed = sys.stdin.isatty()
+    if isinstance(sys.stdin, io.TextIOWrapper):  # A bad byte then spoils only its own turn.
+        sys.stdin.reconfigure(errors="surrogateescape")
     if typed:
         say("Type a message and press Enter. /clear starts again, and /exit ends.")
     while True:

@@ -43,4 +43,4 @@ def evaluate(model: str, as_json: bool, batch_size: int, truncate: bool, **optio
     say_truncated(truncation.count)
     if signature := getattr(scores, "signature", None):
         say(f"BLEU's signature: {signature}")
-    emit([json.dumps(scores)] if as_json else report(scores))
+    emit([json.dumps(scores, allow_nan=False)] if as_json else report(scores))

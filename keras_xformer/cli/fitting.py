@@ -1,7 +1,6 @@
 """`model.fit` with the command line's progress display."""
 
 import contextlib
-import math
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -42,16 +41,9 @@ class _Report(keras.callbacks.Callback):
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         skipped = self._run.first_step if self._run and not batch else 0
-        self._advance(1 + skipped, f"loss {_finite_loss(logs):.3f}")
+        self._advance(1 + skipped, f"loss {float(logs['loss']):.3f}")
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         self._bars.close()
-        _finite_loss(logs)
         figures = "  ".join(f"{name} {float(value):.3f}" for name, value in logs.items())
         say(f"{self._title}  {time.monotonic() - self._began:.0f} s  {figures}")
-
-
-def _finite_loss(logs: Any) -> float:
-    if not math.isfinite(loss := float(logs["loss"])):
-        raise ValueError(f"The loss became {loss}. Try a lower `learning_rate`.")
-    return loss

@@ -5,9 +5,11 @@ from pathlib import Path
 from typing import Any
 
 import keras_xformer as kx
+from keras_xformer.cli.display import say
 from keras_xformer.cli.flags import check_suited, taken, task_flags
 from keras_xformer.cli.hardware import choose_backend
 from keras_xformer.pretrained.files import may_be_checkpoint
+from keras_xformer.runtime.manifest import CUDA_PROVIDER
 from keras_xformer.tasks import TASKS
 
 
@@ -27,7 +29,18 @@ def load_model(name: str, threads: int | None = None) -> Any:
         return kx.from_pretrained(**checkpoint)
     if checkpoint:
         raise ValueError("`threads` applies to ONNX files only.")
+    if Path(name).suffix.lower() == ".onnx" and threads is None and _has_cuda_provider():
+        try:
+            return kx.load(name, providers=[CUDA_PROVIDER])
+        except ValueError as error:
+            say(f"{error} Trying the CPU.")
     return kx.load(name, threads=threads, compile=False)
+
+
+def _has_cuda_provider() -> bool:
+    import onnxruntime
+
+    return CUDA_PROVIDER in onnxruntime.get_available_providers()
 
 
 def load_task(name: str, threads: int | None = None, **options: Any) -> Any:

@@ -70,7 +70,10 @@ def predict(
         with bar("Predicting", shown=not (typed or sys.stdout.isatty())) as advance:
             for lines in _in_growing_parts(blocks, batch_size):
                 results = _despite_faults(answer, lines, done)
-                emit(json.dumps(x) if as_json else _BREAKS.sub(" ", text) for text, x in results)
+                emit(
+                    json.dumps(x, allow_nan=False) if as_json else _BREAKS.sub(" ", text)
+                    for text, x in results
+                )
                 for message in (value["error"] for _, value in results if "error" in value):
                     if (faults := faults + 1) <= _MAX_FAULTS_SHOWN:
                         say(f"Error: {message}")

@@ -1,6 +1,7 @@
 """The folder in which `train` keeps its checkpoints and logs."""
 
-import json
+import contextlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,9 @@ import click
 
 from keras_xformer.cli.display import say
 from keras_xformer.cli.flags import PATH, POSITIVE
+from keras_xformer.cli.origin import Origin
+from keras_xformer.data.locks import owning_file, owning_folder
+from keras_xformer.data.output import check_folder, check_output, staged
 from keras_xformer.data.run_files import BEST_MODEL, CHECKPOINT, event_files, run_files
 
 RUN_OPTIONS = [
@@ -22,9 +26,6 @@ RUN_OPTIONS = [
 
 _FINISHED, _ASIDE = "finished", "stopped"
 
-# They may change when a run is resumed.
-_FREE = "resume run_folder save_minutes xla devices coordinator num_processes process_id".split()
-
 
 def run_folder(output: Path, given: Path | None, start: str | None) -> Path:
     """Where the run goes: a new or empty folder, or one that a run has used."""
@@ -37,23 +38,29 @@ def run_folder(output: Path, given: Path | None, start: str | None) -> Path:
     return folder
 
 
-def _command() -> str:
-    given = click.get_current_context().params.items()
-    return json.dumps({k: str(x) for k, x in sorted(given) if x and k not in _FREE})
+@contextlib.contextmanager
+def owning(output: Path, folder: Path) -> Iterator[None]:
+    """Refuse a second run on either, and an output that could not be written."""
+    check_output(output)
+    check_folder(folder)
+    with owning_file(output), owning_folder(folder):
+        yield
 
 
-def has_finished(folder: Path, output: Path) -> bool:
-    """Whether this very command has run to its end."""
-    from keras_xformer.backend.devices import from_chief
+def has_finished(folder: Path, output: Path, origin: Origin) -> bool:
+    """Whether this very command has run to its end on these very files, and its model is there."""
+    from keras_xformer.backend.devices import from_chief, is_chief
 
-    path = folder / _FINISHED
-    command = from_chief(path.read_bytes() if path.exists() and output.exists() else b"").decode()
-    if command and command != _command():
+    path, verdict = folder / _FINISHED, ""
+    if is_chief() and path.exists() and output.exists() and output.stat().st_size:
+        verdict = origin.difference_from(path, output) or _FINISHED
+    verdict = from_chief(verdict.encode()).decode()
+    if verdict not in ("", _FINISHED):
         raise ValueError(
-            f"The run in {folder} has finished, and had other options. To train its model further, "
-            "give that in --from."
+            f"The run in {folder} has finished, and {verdict}. To train its model further, give "
+            "that in --from. To start over, leave out --resume."
         )
-    return bool(command)
+    return bool(verdict)
 
 
 def new_run(folder: Path, resume: bool = False, **options: Any) -> Any:
@@ -61,9 +68,10 @@ def new_run(folder: Path, resume: bool = False, **options: Any) -> Any:
     from keras_xformer.backend.devices import is_chief
     from keras_xformer.training.runs import TrainingRun
 
+    if is_chief():
+        (folder / _FINISHED).unlink(missing_ok=True)
     if is_chief() and not (folder / CHECKPOINT).exists():
-        for name in (_FINISHED, BEST_MODEL):
-            (folder / name).unlink(missing_ok=True)
+        (folder / BEST_MODEL).unlink(missing_ok=True)
         if resume:
             say(f"{folder} has no checkpoint yet, so the run starts from the beginning.")
     elif is_chief() and not resume:
@@ -74,10 +82,13 @@ def new_run(folder: Path, resume: bool = False, **options: Any) -> Any:
             (moved := aside / path.relative_to(folder)).parent.mkdir(parents=True, exist_ok=True)
             path.rename(moved)
         say(f"Starting over, as --resume was not given. The stopped run is now in {aside}.")
-    return TrainingRun(folder, resume=resume, **options)
+    run = TrainingRun(folder, resume=resume, **options)
+    run.is_locked = True
+    return run
 
 
-def finish(run: Any) -> None:
+def finish(run: Any, output: Path, origin: Origin) -> None:
     """Once the model is saved."""
-    (run.folder / _FINISHED).write_text(_command())
+    with staged(run.folder / _FINISHED) as draft:
+        draft.write_text(origin.record(output))
     run.remove_checkpoints()

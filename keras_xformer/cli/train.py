@@ -13,8 +13,15 @@ from keras_xformer.cli.display import bar, say, say_truncated
 from keras_xformer.cli.flags import PATH, POSITIVE, as_options, read_data, taken, task_flags
 from keras_xformer.cli.hardware import HARDWARE_OPTIONS, hardware
 from keras_xformer.cli.opening import apply_settings, as_checkpoint, check_not_exported, load_task
-from keras_xformer.cli.run_folder import RUN_OPTIONS, finish, has_finished, new_run, run_folder
-from keras_xformer.data.output import check_folder, check_output
+from keras_xformer.cli.origin import Origin
+from keras_xformer.cli.run_folder import (
+    RUN_OPTIONS,
+    finish,
+    has_finished,
+    new_run,
+    owning,
+    run_folder,
+)
 from keras_xformer.tasks import TASKS
 from keras_xformer.tasks.spec import Data, TaskSpec
 from keras_xformer.text.inputs import truncating
@@ -91,9 +98,10 @@ def _train(task: TaskSpec, output: Path, start: str | None, seed: int, **options
     if output.suffix != ".keras":
         raise ValueError(f"--output must be a .keras file, but is {output}.")
     folder = run_folder(output, keeping.pop("run_folder", None), start)
+    context = click.get_current_context()
     if not machine.get("process_id"):
-        check_output(output)
-        check_folder(folder)
+        context.with_resource(owning(output, folder))
+    origin = Origin(context.params)
 
     # Files are read before Keras takes seconds to load, unless a saved model says how.
     if checkpoint or not start:
@@ -103,7 +111,7 @@ def _train(task: TaskSpec, output: Path, start: str | None, seed: int, **options
 
         from keras_xformer.models import model_class
 
-        if "resume" in keeping and has_finished(folder, output):
+        if "resume" in keeping and has_finished(folder, output, origin):
             say(f"The run has finished already, and its model is {output}.")
             return
         keras.utils.set_random_seed(seed)
@@ -122,14 +130,12 @@ def _train(task: TaskSpec, output: Path, start: str | None, seed: int, **options
         dataset = task.dataset(model, data, **batching, **epoch_length)
         validation = held and task.dataset(model, held, **batching)
         say_truncated(truncation.count)
-        _announce(model, dataset, chosen.description)
-        if model.variable_dtype == "float32":
-            model.set_precision(chosen.policy)
+        _announce(model, dataset, chosen.prepare(model, dataset))
         model.compile(jit_compile=chosen.jit_compile, **taken(options, _RECIPE_OPTIONS))
-        callbacks = [new_run(folder, **keeping)]
+        callbacks = [new_run(folder, **keeping, depends_on=origin.for_checkpoint())]
         if held and (scoring := task.validation_options(held)) is not None:
             callbacks.insert(0, kx.TaskScores(*held, **scoring))
-        _fit_and_save(model, output, dataset, epochs, validation, callbacks)
+        _fit_and_save(model, output, origin, dataset, epochs, validation, callbacks)
 
 
 def _check_start(start: str | None, checkpoint: Any, shape: Any, tuning: Any) -> None:
@@ -166,7 +172,13 @@ def _length(
 
 
 def _fit_and_save(
-    model: Any, output: Path, dataset: Any, epochs: int, validation: Any, callbacks: list[Any]
+    model: Any,
+    output: Path,
+    origin: Origin,
+    dataset: Any,
+    epochs: int,
+    validation: Any,
+    callbacks: list[Any],
 ) -> None:
     from keras_xformer.backend.devices import computing_in_float32, is_chief
     from keras_xformer.cli.fitting import fit
@@ -179,7 +191,7 @@ def _fit_and_save(
     with computing_in_float32(model):
         model.save(output)
     if is_chief():
-        finish(run := callbacks[-1])
+        finish(run := callbacks[-1], output, origin)
         best = f" Epoch {run.best_epoch} was the best." if validation else ""
         say(f"Saved {output}, with logs in {run.folder}.{best}")
 

@@ -46,6 +46,7 @@ def export(
     if not importlib.util.find_spec("tensorflow"):
         raise ValueError("Exporting needs TensorFlow. Install it, or export where it is.")
     os.environ["KERAS_BACKEND"] = "tensorflow"  # It traces both formats.
+    os.environ["CUDA_VISIBLE_DEVICES"] = "-1"  # Both are verified on the CPU.
     loaded = load_model(model)
     apply_settings(loaded, options)
     name = getattr(loaded, "task", "no task")

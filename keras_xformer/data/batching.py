@@ -32,11 +32,16 @@ def is_token(ids: Any) -> Any:
     return ids >= 0
 
 
+def power_of_two(number: int) -> int:
+    """The least that is at least `number`."""
+    return 1 << (number - 1).bit_length()
+
+
 def bucket(length: int) -> int:
     """The next of 8, 12, 16, 20, 24, 32, 48, 64, 96, 128, 192, ... that holds `length`."""
     if length <= _SHORT_BUCKETS[-1]:
         return next(size for size in _SHORT_BUCKETS if size >= length)
-    power = 1 << (length - 1).bit_length()
+    power = power_of_two(length)
     return power * 3 // 4 if length <= power * 3 // 4 else power
 
 

@@ -3,12 +3,20 @@
 import contextlib
 import errno
 import os
-import tempfile
+import re
+import secrets
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
+from keras_xformer.data.locks import InUseError, locked
+
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _PROBE_BYTES = 4096
+
+# A stage is a folder beside the output. It holds the draft in "new" and, for a moment, the folder
+# that the draft replaces as "old". Its writer holds a lock of the same name.
+_STAGE = re.compile(r"(\.staging-\w{8})(\.lock)?")
 
 
 def check_output(path: str | os.PathLike[str], *, saved_model: bool = False) -> None:
@@ -36,12 +44,13 @@ def staged(path: str | os.PathLike[str], *, saved_model: bool = False) -> Iterat
     """
     target = Path(path).resolve()
     _check_replaceable(path, target, saved_model)
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        stage = tempfile.TemporaryDirectory(prefix=".staging-", dir=target.parent)
-    except OSError as error:
-        raise OSError(f"Cannot write {path}: {error.strerror}.") from error
-    with stage as folder:
+    with contextlib.ExitStack() as stack:
+        try:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            _clear_stale_stages(target.parent)
+            folder = stack.enter_context(_new_stage(target.parent))
+        except OSError as error:
+            raise OSError(f"Cannot write {path}: {error.strerror}.") from error
         draft = Path(folder, "new", target.name)
         try:
             draft.parent.mkdir()
@@ -53,6 +62,40 @@ def staged(path: str | os.PathLike[str], *, saved_model: bool = False) -> Iterat
             if error.errno not in _NO_ROOM:
                 raise
             raise OSError(f"Cannot write {path}: {os.strerror(error.errno)}.") from error
+
+
+@contextlib.contextmanager
+def _new_stage(parent: Path) -> Iterator[Path]:
+    stage = parent / f".staging-{secrets.token_hex(4)}"
+    with contextlib.ExitStack() as stack:
+        while not _take(stage, stack):  # Another writer may be seeing whether it is stale.
+            stage = parent / f".staging-{secrets.token_hex(4)}"
+        stage.mkdir(mode=0o700)
+        stack.callback(shutil.rmtree, stage, ignore_errors=True)
+        yield stage
+
+
+def _take(stage: Path, stack: contextlib.ExitStack) -> bool:
+    """Lock the stage until the stack closes, unless another writer has."""
+    try:
+        stack.enter_context(locked(stage.with_name(f"{stage.name}.lock")))
+    except InUseError:
+        return False
+    return True
+
+
+def _clear_stale_stages(parent: Path) -> None:
+    """Remove what killed writers have left. What cannot be removed, such as another's, stays."""
+    matches = (_STAGE.fullmatch(path.name) for path in parent.glob(".staging-*"))
+    for stage in {parent / match[1] for match in matches if match}:
+        with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
+            if not _take(stage, stack) or {x.name for x in stage.iterdir()} - {"new", "old"}:
+                continue
+            if (stage / "old").exists():  # Killed between two moves, with its draft complete.
+                for draft in stage.glob("new/*"):
+                    if not (parent / draft.name).exists():
+                        draft.rename(parent / draft.name)
+            shutil.rmtree(stage)
 
 
 def _check_replaceable(path: object, target: Path, saved_model: bool) -> None:

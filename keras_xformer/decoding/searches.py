@@ -9,7 +9,15 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_xformer.backend import FIXED_SHAPES, Tensor, fill_padding, larger, pick
+from keras_xformer.backend import (
+    FIXED_SHAPES,
+    Bounded,
+    Tensor,
+    fill_padding,
+    larger,
+    pick,
+    while_loop,
+)
 from keras_xformer.data.batching import PADDING, is_padding, is_token
 from keras_xformer.decoding.beam_search import (
     Found,
@@ -22,6 +30,8 @@ from keras_xformer.decoding.beam_search import (
 from keras_xformer.decoding.rules import SearchRules, is_among
 from keras_xformer.tasks.search_options import USUAL_NEW_TOKENS, SearchOptions
 from keras_xformer.text.tokenizer import Tokenizer
+
+_TOKENS_IN_PIECE = 64
 
 
 def translate(
@@ -81,11 +91,10 @@ def generate(
             parts = ops.split(known[:, :, :count], known.shape[0])
             cache = keras.tree.pack_sequence_as(cache, [ops.take(x, copies, 0) for x in parts])
         step = windowed_step(stepper, context, first, count)
-    elif hasattr(network, "fixed_cache") and (room := prompts.tokens.shape[1]) <= context:
-        # Whatever the padded prompts leave in the cache is overwritten before it can be seen.
-        given = ops.repeat(fill_padding(prompt_ids, rules.filler_id), options.num_beams, axis=0)
-        _, cache = stepper.step(given, 0, stepper.start(beams, room))
-        step = cached_step(stepper)
+    elif hasattr(network, "fixed_cache"):
+        capacity = min(prompts.tokens.shape[1], context)
+        cache = stepper.start(beams, capacity)
+        step = fixed_windowed_step(stepper, context, capacity, first_position(prompts))
     else:
         step, cache = uncached_step(stepper, context), ()
     return beam_search(step, cache, prompts, options, rules)
@@ -171,6 +180,33 @@ def windowed_step(stepper: Stepper, context: int, first: Tensor, known: int | Te
     return step
 
 
+def fixed_windowed_step(stepper: Stepper, context: int, capacity: int, first: Tensor) -> Step:
+    """The same with fixed shapes: what the cache lacks is read in pieces, and then the last token.
+
+    A piece may run past the last token. What it leaves there is overwritten before it is seen.
+    """
+    size = min(_TOKENS_IN_PIECE, capacity)
+
+    def step(rows: Rows, cache: Any) -> Any:
+        position, start = rows.position, _window_start(rows.position, context)
+        last, has_stayed = position - start, ops.equal(_window_start(position - 1, context), start)
+
+        def read(place: Tensor, count: int, cache: Any) -> Any:
+            columns = start + place + ops.arange(count, dtype="int32")
+            columns = ops.minimum(columns, rows.prefixes.shape[1] - 1)
+            return stepper.step(ops.take(rows.prefixes, columns, axis=1), place, cache)
+
+        def read_piece(state: Any) -> Any:
+            place = ops.minimum(state[0], capacity - size)
+            return place + size, read(place, size, state[1])[1]
+
+        cached = ops.where(ops.logical_and(position > first, has_stayed), last, 0)
+        state = (cached, _take_rows(cache, rows.origins))
+        return read(last, 1, while_loop(lambda state: state[0] < last, read_piece, state)[1])
+
+    return step
+
+
 def uncached_step(stepper: Stepper, context: int) -> Step:
     """Reads the whole window again."""
 
@@ -237,10 +273,11 @@ def _limits(
 ) -> tuple[Tensor, Any]:
     """The most new tokens for each input, which is 0 for a blank one, and a bound on them all."""
     asked, least = options.max_new_tokens, options.min_new_tokens + 1
+    asked, bound = asked if isinstance(asked, Bounded) else (asked, asked)
     limits = ops.where(asked > 0, asked, ops.maximum(usual(lengths), least))
     limits = ops.where(lengths > 0, ops.minimum(limits, most), 0)
     if FIXED_SHAPES:
-        return limits, min(asked or max(usual(ids.shape[1]), least), most)
+        return limits, min(bound or max(usual(ids.shape[1]), least), most)
     return limits, ops.max(ops.concatenate([limits, ops.ones((1,), "int32")]))
 
 

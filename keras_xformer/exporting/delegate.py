@@ -64,7 +64,11 @@ def export_on_tensorflow(
                 "include_tokenizer": include_tokenizer,
             },
         }
-        environment = {"KERAS_BACKEND": "tensorflow", "PYTHONPATH": os.pathsep.join(sys.path)}
+        environment = {
+            "KERAS_BACKEND": "tensorflow",
+            "PYTHONPATH": os.pathsep.join(sys.path),
+            "CUDA_VISIBLE_DEVICES": "-1",  # This process may hold all of a GPU's memory.
+        }
         result = subprocess.run(
             [sys.executable, "-c", _WORKER, json.dumps(job)],
             env={**os.environ, **environment},

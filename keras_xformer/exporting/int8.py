@@ -72,7 +72,9 @@ def write_int8(source: Path, path: Path, samples: Sequence[Any] | None) -> None:
 
 def _product_inputs(source: Path, texts: Sequence[Any]) -> dict[str, Any]:
     model, probed = ir.load(source), source.with_name("probed.onnx")
-    collect = add_probes(model)
+    # A search's loop runs once for each token, and an encoder's once for a whole text.
+    is_search = "num_beams" in (value.name for value in model.graph.inputs)
+    collect = add_probes(model, rows_per_step=8 if is_search else 64)
     save_onnx(model, probed)
     exported: Any = open_export(probed)
     run, runs = exported.engine.run, []

@@ -16,6 +16,7 @@ from keras_xformer.exporting.program import ExportError, as_exported
 from keras_xformer.models.task import Task
 from keras_xformer.runtime.exported import open_export
 from keras_xformer.runtime.manifest import FORMATS, format_of
+from keras_xformer.training.finite import check_weights
 
 _log = logging.getLogger(__name__)
 
@@ -71,6 +72,7 @@ def export(
     if sample is not None and (not quantize or isinstance(sample, str)):
         raise ValueError("`sample` must be a list of texts, and goes with `quantize`.")
 
+    check_weights(model, ExportError)
     if not is_chief():
         return
     write = _export
@@ -92,11 +94,15 @@ def export(
 def _export(
     model: keras.Model, path: Path, format: str, input_signature: Any, include_tokenizer: bool
 ) -> None:
+    import tensorflow as tf
+
     from keras_xformer.exporting.any_model import describe_model
     from keras_xformer.exporting.saved_model import write_saved_model
     from keras_xformer.exporting.task_program import describe_task
 
-    with staged(path, saved_model=format != "onnx") as draft, as_exported(model):
+    # A GPU multiplies float32 with fewer bits, which would fail a correct file.
+    on_cpu = tf.device("/CPU:0")
+    with staged(path, saved_model=format != "onnx") as draft, on_cpu, as_exported(model):
         if isinstance(model, Task):
             program = describe_task(model)
         else:

@@ -26,12 +26,12 @@ class Input(NamedTuple):
     name: str
     dtype: str
     shape: tuple[int | str, ...] = ()
-    default: float | None = None
+    default: float | str | None = None
 
     def default_array(self) -> NDArray[Any]:
         """What stands in when the input is left out. It is empty along any dynamic axis."""
         shape = [0 if isinstance(size, str) else size for size in self.shape]
-        return np.full(shape, self.default, self.dtype)
+        return np.full(shape, self.default, object if self.dtype == "string" else self.dtype)
 
 
 @dataclasses.dataclass

@@ -11,15 +11,28 @@ import tensorflow as tf
 from keras_xformer.backend import Tensor
 from keras_xformer.exporting.program import ExportError, Input, Program, compare
 from keras_xformer.models.task import Task
-from keras_xformer.runtime.exported import IDS_SIGNATURE
+from keras_xformer.runtime.engines import IDS_SIGNATURE
 from keras_xformer.runtime.manifest import ASSETS_FOLDER, MANIFEST, TOKENIZER, write_manifest
 from keras_xformer.tasks import TASKS
+from keras_xformer.tasks.limits import MAX_REQUEST_TOKENS
 from keras_xformer.tasks.spec import Tensors
 from keras_xformer.text.coverage import counting_unspelled
 
 _log = logging.getLogger(__name__)
 
 _PYTHON_OPERATORS = frozenset({"EagerPyFunc", "PyFunc", "PyFuncStateless"})
+
+# A call through `signatures` must give every input. So `with_options` and `from_ids` keep to these
+# optional ones for good, and any that is added later is reached by name.
+_FIXED_OPTIONS = """
+    num_beams num_return_sequences max_new_tokens min_new_tokens length_penalty
+    length_penalty_offset do_sample temperature top_k top_p seed repetition_penalty
+    no_repeat_ngram_size first_row score_input cache
+""".split()
+_NAMED_OPTIONS = [
+    Input("option_names", "string", ("options",), default=""),
+    Input("option_values", "float64", ("options",), default=0),
+]
 
 _TRIAL_TEXTS = [
     "The cat got fat.",
@@ -62,7 +75,8 @@ def write_saved_model(program: Program, path: Path, include_tokenizer: bool) -> 
     required = [spec for spec in program.inputs if spec.default is None]
     signatures = {"serving_default": (run_with_defaults, required)}
     if isinstance(program.model, Task):
-        signatures[IDS_SIGNATURE] = (run, list(program.inputs))
+        names = IDS_SIGNATURE, f"{IDS_SIGNATURE}_with_named_options"
+        signatures |= _with_options(names, run_with_defaults, required, program)
     with_text = {}
     if isinstance(program.model, Task) and include_tokenizer:
         with_text = _text_signatures(module, program, run_with_defaults)
@@ -104,25 +118,56 @@ def _text_signatures(module: Any, program: Program, run: Callable[[Tensors], Ten
         return {}
 
     def run_ragged(rows: Tensor, **options: Tensor) -> Tensors:
-        ids, any_rows = rows.to_tensor(), tf.sign(rows.nrows("int32"))
-        mask = tf.sequence_mask(rows.row_lengths(), dtype="int64")
+        count, longest = rows.nrows(), tf.reduce_max(rows.row_lengths())
+        message = f"A request may hold {MAX_REQUEST_TOKENS} tokens with its padding."
+        with tf.control_dependencies(
+            [tf.debugging.Assert(count * tf.maximum(longest, 0) <= MAX_REQUEST_TOKENS, [message])]
+        ):
+            ids, any_rows = rows.to_tensor(), tf.sign(rows.nrows("int32"))
+            mask = tf.sequence_mask(rows.row_lengths(), dtype="int64")
         # It cannot run on nothing.
         ids, mask = (tf.pad(x, [[0, 1 - any_rows], [0, 1 - any_rows]]) for x in (ids, mask))
-        limit = model.max_input_length
-        message = f"A text is longer than the {limit:,} tokens that the model takes."
-        tf.debugging.Assert(tf.shape(ids)[1] <= limit, [message])
         outputs = run({"input_ids": ids, "attention_mask": mask, **options})
         return {name: x[: any_rows * tf.shape(x)[0]] for name, x in outputs.items()}
 
-    signatures = {}
+    signatures: dict[str, Any] = {}
     for name, signature in (
         TASKS[model.task].signatures(model, module.tokenizer, run_ragged).items()
     ):
         inputs = [Input(text, "string", ("batch",)) for text in signature.inputs]
         if signature.takes_options:
-            inputs += [spec for spec in program.inputs if spec.default is not None]
-        signatures[name] = (signature.function, inputs)
+            names = name, "with_named_options"
+            signatures |= _with_options(names, signature.function, inputs, program)
+        else:
+            signatures[name] = (signature.function, inputs)
     return signatures
+
+
+def _with_options(
+    names: tuple[str, str], function: Any, inputs: list[Input], program: Program
+) -> dict[str, Any]:
+    """A signature with an input for each option, and one with lists of names and values."""
+    optional = [spec for spec in program.inputs if spec.default is not None]
+    scalars = [spec for spec in optional if not spec.shape]
+
+    def by_name(tensors: Tensors) -> Any:
+        given, values = (tensors.pop(spec.name) for spec in _NAMED_OPTIONS)
+        is_named = tf.expand_dims(given, 1) == [spec.name for spec in scalars]  # (given, options)
+        times = tf.reduce_sum(tf.cast(is_named, "int32"), axis=0)
+        is_valid = (tf.reduce_sum(times) == tf.size(given)) & tf.reduce_all(times <= 1)
+        known = ", ".join(spec.name for spec in scalars)
+        tf.debugging.Assert(is_valid, [f"Name each option at most once, out of {known}."])
+        tf.debugging.Assert(tf.size(given) == tf.size(values), ["Give one value for each name."])
+        chosen = tf.reduce_sum(tf.where(is_named, tf.expand_dims(values, 1), 0), axis=0)
+        chosen = tf.where(times > 0, chosen, tf.constant([x.default for x in scalars], "float64"))
+        is_whole = (chosen == tf.round(chosen)) | [x.dtype != "int64" for x in scalars]
+        tf.debugging.Assert(tf.reduce_all(is_whole), ["An option that counts must be whole."])
+        for spec, value in zip(scalars, tf.unstack(chosen, len(scalars)), strict=True):
+            tensors[spec.name] = tf.cast(value, spec.dtype)
+        return function(tensors)
+
+    signatures = {names[0]: (function, inputs + [x for x in optional if x.name in _FIXED_OPTIONS])}
+    return signatures | ({names[1]: (by_name, inputs + _NAMED_OPTIONS)} if scalars else {})
 
 
 @counting_unspelled(report=False)
@@ -160,9 +205,11 @@ def _endpoint(function: Callable[[Tensors], Tensors], inputs: Sequence[Input]) -
 
 
 def _default(spec: Input) -> Any:
+    """Only a default that is a tensor is written into the signature, for TensorFlow Serving."""
     if spec.default is None:
         return inspect.Parameter.empty
-    return spec.default_array() if spec.shape else spec.default
+    with tf.init_scope():
+        return tf.constant(spec.default_array(), spec.dtype)
 
 
 def _refuse_python(graph: Any) -> None:

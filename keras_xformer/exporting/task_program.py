@@ -1,12 +1,15 @@
 """A task's export: from ids to what its `infer` returns, with any search options as inputs."""
 
+import math
 from typing import Any
 
 import numpy as np
 from keras import ops
 
 from keras_xformer.backend import IMPOSSIBLE, Tensor
+from keras_xformer.backend.pieces import in_pieces
 from keras_xformer.data.batching import PADDING, pad
+from keras_xformer.exporting.guards import guarded
 from keras_xformer.exporting.program import ExportError, Input, Program, compare
 from keras_xformer.exporting.saved_model import verify_text
 from keras_xformer.models.task import Task
@@ -25,12 +28,16 @@ def describe_task(model: Task) -> Program:
     """The program, from `input_ids` and `attention_mask`."""
     defaults = model._export_options()
     empty_cache = model._first_cache()
+    if not model.has_token_outputs:
+        (output,) = model.infer(ops.convert_to_tensor(_random_ids(model, (2,))), None).values()
+        shape = tuple(output.shape[1:])
 
     def infer(inputs: dict[str, Tensor]) -> dict[str, Tensor]:
-        # A lookup fails on an id past the end, but would count a negative one from the end.
-        ids, size = inputs["input_ids"], len(model.tokenizer)
-        ids = ops.cast(ops.where(ops.logical_or(ids < 0, ids > size), size, ids), "int32")
+        inputs = guarded(model, inputs)
+        ids = ops.cast(inputs["input_ids"], "int32")
         ids = ops.where(ops.equal(inputs["attention_mask"], 0), PADDING, ids)
+        if not model.has_token_outputs:
+            return _encoded(model, shape, ids)
         if not defaults:
             return model.infer(ids, None)
         chosen = {
@@ -61,6 +68,14 @@ def describe_task(model: Task) -> Program:
         outputs["next_cache"] = (parts, heads, "next_known", head_dim)
     files = {TOKENIZER: model.tokenizer.to_json()}
     return Program(model, infer, inputs, outputs, manifest, files, verify)
+
+
+def _encoded(model: Task, shape: tuple[int, ...], ids: Tensor) -> dict[str, Tensor]:
+    """`infer`, a few rows at a time, for a task whose output has this shape for each text."""
+    (name,) = model.output_axes
+    width = math.prod(shape)
+    rows = in_pieces(lambda x: ops.reshape(model.infer(x, None)[name], (-1, width)), ids, width)
+    return {name: ops.reshape(rows, (-1, *shape))}
 
 
 def _random_ids(model: Any, lengths: tuple[int, ...]) -> Any:

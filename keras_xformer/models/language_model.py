@@ -10,6 +10,7 @@ from keras import ops
 from numpy.typing import NDArray
 
 from keras_xformer.backend import FIXED_SHAPES, Tensor, register
+from keras_xformer.data.batching import power_of_two
 from keras_xformer.data.lines import InputFile, in_runs
 from keras_xformer.decoding.searches import generate, has_cache
 from keras_xformer.models.search_task import SearchTask
@@ -24,6 +25,7 @@ from keras_xformer.training.windows import Windows
 
 # A checkpoint's context can be thousands of tokens, whose logits would not fit in memory.
 _FINE_TUNING_WINDOW = 256
+_LEAST_PADDED_LENGTH = 128
 
 
 @register
@@ -133,6 +135,10 @@ class LanguageModel(SearchTask, GenerationMethods):
         return np.zeros((len(parts), *parts[0].shape[1:]), np.float32)
 
     _first_cache = empty_cache
+
+    def _padded_length(self, length: int) -> int:
+        """Its search reads no padding, so few lengths cost little."""
+        return max(power_of_two(length), _LEAST_PADDED_LENGTH)
 
     def _attention_source(self, text: str) -> list[int]:
         return self.tokenizer.frame.unclosed(self.tokenizer.encode(text))

@@ -4,14 +4,15 @@ import functools
 import json
 import logging
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Unpack
 
 import keras
 import numpy as np
 from keras import ops
 
-from keras_xformer.backend import Tensor, larger, pick, register, smaller
+from keras_xformer.backend import Tensor, fill_padding, larger, pick, register, smaller
+from keras_xformer.backend.pieces import in_pieces
 from keras_xformer.data.spans import OUTSIDE, word_tags
 from keras_xformer.lazy_numpy import Floats
 from keras_xformer.models.encoder_task import EncoderTask, distinct_labels
@@ -75,10 +76,25 @@ class Tagger(EncoderTask, TaggingMethods):
         return WordEncoder.for_pieces(self.tokenizer.pieces, **settings)
 
     def _compute(self, ids: Tensor, training: bool | None) -> Tensor:
+        return self._by_windows(ids, lambda x: self.head(self.network(x, training=training)))
+
+    def infer(self, ids: Tensor, options: None = None) -> dict[str, Tensor]:
+        count = len(self.labels)
+
+        def by_token(windows: Tensor) -> Tensor:
+            logits = self.head(self.network(windows, training=False))
+            return ops.cast(ops.reshape(logits, (-1, count)), "float32")
+
+        def read(windows: Tensor) -> Tensor:
+            return ops.reshape(in_pieces(by_token, windows, count), (*ops.shape(windows), count))
+
+        return {"logits": self._by_windows(fill_padding(ids, self.tokenizer.filler_id), read)}
+
+    def _by_windows(self, ids: Tensor, read: Callable[[Tensor], Tensor]) -> Tensor:
         """Windows start every half window. A token is read in the one where it is most central."""
         size, (batch, length) = self.max_length, ops.shape(ids)
         if isinstance(length, int) and length <= size:
-            return self.head(self.network(ids, training=training))
+            return read(ids)
         stride = max(size // 2, 1)
         width, count = smaller(length, size), larger(length - size + stride - 1, 0) // stride + 1
         columns = ops.expand_dims(ops.arange(count, dtype="int32") * stride, 1)
@@ -87,7 +103,7 @@ class Tagger(EncoderTask, TaggingMethods):
         pad_id = self.tokenizer.pad_id
         real = ops.sum(ops.cast(ops.not_equal(ids, pad_id), "int32"), axis=1, keepdims=True)
         windows = self._framed(ops.where(columns < length, windows, pad_id), columns, real)
-        logits = self.head(self.network(ops.reshape(windows, (-1, width)), training=training))
+        logits = read(ops.reshape(windows, (-1, width)))
 
         # A row's last window depends on its own length, so that padding changes nothing.
         last = ops.maximum(real - size + stride - 1, 0) // stride

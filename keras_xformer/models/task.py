@@ -15,7 +15,7 @@ from keras import ops
 from keras_xformer import backend
 from keras_xformer.backend import NAME, Tensor, checked, devices, kernels
 from keras_xformer.backend.private import layers_of, seed_states
-from keras_xformer.data.batching import PADDING, BatchSize, bucket
+from keras_xformer.data.batching import PADDING, BatchSize, bucket, power_of_two
 from keras_xformer.data.output import staged
 from keras_xformer.layers.base import check_sizes
 from keras_xformer.layers.positional_encoding import position_limit
@@ -25,12 +25,13 @@ from keras_xformer.layers.recording import recording
 from keras_xformer.lazy_numpy import Floats, Ids
 from keras_xformer.models import storing
 from keras_xformer.models.presets import SIZES, preset_settings
-from keras_xformer.tasks.methods import Arrays, TextMethods
+from keras_xformer.tasks.methods import Arrays, TextMethods, check_finite
 from keras_xformer.tasks.search_options import SearchOptions
 from keras_xformer.text.keras_forms import inspected
 from keras_xformer.text.tokenizer import Tokenizer
 from keras_xformer.training import feeding
 from keras_xformer.training.datasets import Batches, TaskDataset
+from keras_xformer.training.finite import check_weights
 from keras_xformer.training.fit_call import FitArguments, own_callbacks
 from keras_xformer.training.recipe import compiled_plan, default_optimizer
 from keras_xformer.training.stock import OutputKind, inputs_for, loss_on_logits, metric_on_logits
@@ -179,6 +180,10 @@ class Task(keras.Model, TextMethods):
         """The empty cache, if `infer` takes one and hands the next one on."""
         return None
 
+    def _padded_length(self, length: int) -> int:
+        """That of the inputs of `infer`, where each shape is compiled anew."""
+        return bucket(length)
+
     def _attention_source(self, text: str) -> list[int]:
         """The ids in which `attention_maps` shows a text."""
         return self.tokenizer.encode(text)
@@ -208,13 +213,14 @@ class Task(keras.Model, TextMethods):
 
     @functools.cached_property
     def _compiled_infer(self) -> Any:
+        check_weights(self)  # A ReLU can turn NaN into 0, so the results may not show it.
         return backend.compile_inference(self, self.infer)
 
     def _run(self, ids: Ids, options: SearchOptions | None = None, cache: Any = None) -> Arrays:
         rows, length = ids.shape
         if backend.FIXED_SHAPES:  # Each shape compiles anew, so keep to a few.
-            extra_rows = (1 << (rows - 1).bit_length()) - rows
-            extra_length = min(bucket(length), self.max_input_length) - length
+            extra_rows = power_of_two(rows) - rows
+            extra_length = min(self._padded_length(length), self.max_input_length) - length
             ids = np.pad(ids, ((0, extra_rows), (0, extra_length)), constant_values=PADDING)
         count = rows * options.num_return_sequences if options else rows
         cache = self._first_cache() if cache is None else cache
@@ -468,7 +474,7 @@ class Task(keras.Model, TextMethods):
         self._share(batches)
         numbers = batches.example_numbers()
         outputs = super().predict(batches, None, verbose, steps, callbacks)
-        return feeding.in_given_order(outputs, batches, numbers)
+        return feeding.in_given_order(check_finite(outputs), batches, numbers)
 
     def train_on_batch(self, x: Any, *args: Any, **kwargs: Any) -> Any:
         feeding.refuse_text(x, "fit")
@@ -558,6 +564,7 @@ class Task(keras.Model, TextMethods):
 
         Of several processes that train together, only the first writes.
         """
+        check_weights(self)
         if not devices.is_chief():
             return
         if zipped is False or "://" in str(filepath) or not overwrite:
@@ -568,6 +575,10 @@ class Task(keras.Model, TextMethods):
             raise ValueError(f"A model's file name must end in .keras, but is {filepath}.")
         with staged(filepath) as draft, devices.without_distribution():
             super().save(draft, **kwargs)
+
+    def save_weights(self, filepath: Any, *args: Any, **kwargs: Any) -> None:
+        check_weights(self)
+        super().save_weights(filepath, *args, **kwargs)
 
     def export(
         self,

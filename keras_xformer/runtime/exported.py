@@ -1,7 +1,6 @@
-"""Running an ONNX file or a SavedModel: an engine for each, and what `load` returns for them."""
+"""What `load` returns for an ONNX file or a SavedModel."""
 
-import importlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from keras_xformer.data.batching import is_token
-from keras_xformer.runtime.manifest import ASSETS_FOLDER, MANIFEST, TOKENIZER, read_manifest
+from keras_xformer.runtime.engines import Engine, OnnxEngine, SavedModelEngine
+from keras_xformer.runtime.manifest import MANIFEST, TOKENIZER, read_manifest
 from keras_xformer.tasks import TASKS
 from keras_xformer.tasks.methods import Arrays, TextMethods
 from keras_xformer.tasks.search_options import SearchOptions
@@ -18,62 +18,7 @@ from keras_xformer.tasks.spec import TaskSpec
 from keras_xformer.text.keras_forms import inspected, text_data
 from keras_xformer.text.tokenizer import restore
 
-# The SavedModel signature that has the inputs and outputs of the ONNX file.
-IDS_SIGNATURE = "from_ids"
-
 _TEXTS_AT_ONCE = 64
-_ONNX_TYPES = {"float": "float32", "double": "float64"}
-
-
-class OnnxEngine:
-    """An ONNX file in onnxruntime."""
-
-    def __init__(self, path: Path, threads: int | None = None) -> None:
-        import onnxruntime
-
-        settings = onnxruntime.SessionOptions()
-        settings.intra_op_num_threads = threads or 0
-        settings.log_severity_level = 4  # Its errors reach the caller as exceptions.
-        self._session = onnxruntime.InferenceSession(path, settings, ["CPUExecutionProvider"])
-        self.metadata: Mapping[str, str] = self._session.get_modelmeta().custom_metadata_map
-        self.dtypes = {}
-        for spec in self._session.get_inputs() + self._session.get_overridable_initializers():
-            element = spec.type.removeprefix("tensor(").removesuffix(")")
-            self.dtypes[spec.name] = np.dtype(_ONNX_TYPES.get(element, element))
-
-    def run(self, feeds: Arrays) -> Arrays:
-        names = [output.name for output in self._session.get_outputs()]
-        return dict(zip(names, self._session.run(names, feeds), strict=True))
-
-
-class SavedModelEngine:
-    """A SavedModel in TensorFlow."""
-
-    def __init__(self, path: Path) -> None:
-        import tensorflow as tf
-
-        files = [path / ASSETS_FOLDER / name for name in (MANIFEST, TOKENIZER)]
-        self.metadata: Mapping[str, str] = {
-            file.name: file.read_text(encoding="utf-8") for file in files if file.is_file()
-        }
-        manifest = read_manifest(self.metadata[MANIFEST]) if MANIFEST in self.metadata else {}
-        if manifest.get("takes_text"):
-            importlib.import_module("tensorflow_text")  # Registers its operators.
-        self.saved_model = tf.saved_model.load(str(path))
-        signatures = self.saved_model.signatures
-        self._function = signatures.get(IDS_SIGNATURE) or signatures["serving_default"]
-        specs = self._function.structured_input_signature[1]
-        self.dtypes = {name: np.dtype(spec.dtype.as_numpy_dtype) for name, spec in specs.items()}
-
-    def run(self, feeds: Arrays) -> Arrays:
-        import tensorflow as tf
-
-        outputs = self._function(**{name: tf.constant(value) for name, value in feeds.items()})
-        return {name: value.numpy() for name, value in outputs.items()}
-
-
-# Each has `metadata`, the `dtypes` of all inputs, optional ones included, and `run`.
-Engine = OnnxEngine | SavedModelEngine
 
 
 class Exported:
@@ -168,9 +113,13 @@ _CLASSES: dict[str | None, type[Exported]] = {
 globals().update({kind.__name__: kind for kind in _CLASSES.values()})
 
 
-def open_export(path: Path, threads: int | None = None) -> Exported:
+def open_export(
+    path: Path, threads: int | None = None, providers: Sequence[Any] | None = None
+) -> Exported:
     """Open a SavedModel folder or an ONNX file."""
-    engine: Engine = SavedModelEngine(path) if path.is_dir() else OnnxEngine(path, threads)
+    engine: Engine = (
+        SavedModelEngine(path) if path.is_dir() else OnnxEngine(path, threads, providers)
+    )
     if MANIFEST not in engine.metadata:
         raise ValueError("It was not exported by keras_xformer.")
     manifest = read_manifest(engine.metadata[MANIFEST])

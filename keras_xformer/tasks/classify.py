@@ -73,14 +73,14 @@ class ClassificationMethods(TextOrPairMethods):
         results: list[Any] = []
         for logits in self._forward(self._encode_texts(texts), batch_size, progress):
             scores = self._as_probabilities(logits)
-            order = np.argsort(-logits, kind="stable")
-            ranked = [Prediction(self.labels[i], float(scores[i])) for i in order]
             if top_k:
-                results.append(ranked[:top_k])
+                chosen = _best(logits, top_k)
             elif self.multi_label:
-                results.append([found for found in ranked if found.score >= THRESHOLD])
+                chosen = _best(logits, np.count_nonzero(scores >= THRESHOLD))
             else:
-                results.append(ranked[0])
+                chosen = [int(logits.argmax())]
+            ranked = [Prediction(self.labels[i], float(scores[i])) for i in chosen]
+            results.append(ranked if top_k or self.multi_label else ranked[0])
         return results
 
     def probabilities(
@@ -192,6 +192,16 @@ class ClassificationMethods(TextOrPairMethods):
                 problem = f"has {len(names)} labels, but the model is not `multi_label`."
                 raise InputError("Text", index, problem)
         return sets
+
+
+def _best(logits: Floats, count: Any) -> list[int]:
+    """The indices of the highest, best first. Only those are sorted."""
+    if not count:
+        return []
+    place = max(len(logits) - count, 0)
+    leaders = np.flatnonzero(logits >= np.partition(logits, place)[place])
+    best: list[int] = leaders[np.argsort(-logits[leaders], kind="stable")][:count].tolist()
+    return best
 
 
 class Spec(TextOrPairSpec):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple, Unpack, overload
 
-from keras_xformer.data.batching import PADDING, pad
+from keras_xformer.data.batching import PADDING, check_batch_size, pad
 from keras_xformer.data.conversations import (
     Message,
     checked_messages,
@@ -192,11 +192,13 @@ class GenerationMethods(SearchMethods):
         else:
             runs = ((rows, 1) for rows in in_runs(self._windows(examples), _WINDOWS_AT_ONCE))
         total, count = 0.0, 0
+        check_batch_size(batch_size)
+        batch_size = min(batch_size, self._texts_at_once(self.max_length + 2, _SCORING))
         for rows, start in runs:
             count += sum(len(row) - start for row in rows)
             closed = [[*row, *self.tokenizer.frame.closing] for row in rows]
             for _, ids in batches(closed, batch_size, progress):
-                scores = self._run(ids, _SCORING._replace(score_input=start))["scores"]
+                scores = self._search(ids, _SCORING._replace(score_input=start))["scores"]
                 total -= float(scores.sum(dtype=np.float64))
         if not count:
             raise ValueError("There is no text of two tokens or more to score.")
@@ -256,7 +258,7 @@ class GenerationMethods(SearchMethods):
 
         def search(ids: list[int], step: SearchOptions, cache: Any) -> tuple[list[int], Any]:
             ids = [*ids, *self.tokenizer.frame.closing]
-            outputs = self._run(pad([ids], value=PADDING), step, cache)
+            outputs = self._search(pad([ids], value=PADDING), step, cache)
             found = self._content(outputs["sequences"][0, : step.max_new_tokens].tolist())
             return found, outputs.get("next_cache")
 

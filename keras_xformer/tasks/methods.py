@@ -7,8 +7,15 @@ only in `_run`.
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, ClassVar
 
-from keras_xformer.data.batching import PADDING, longest_first, pad
+from keras_xformer.data.batching import (
+    PADDING,
+    TOKENS_PER_INFERENCE_ROW,
+    check_batch_size,
+    longest_first,
+    pad,
+)
 from keras_xformer.lazy_numpy import Array, Ids, np
+from keras_xformer.tasks.limits import MAX_REQUEST_TOKENS
 from keras_xformer.tasks.search_options import SearchOptions
 from keras_xformer.text.coverage import note_unspelled
 from keras_xformer.text.inputs import InputError, as_texts, current_truncation
@@ -19,6 +26,8 @@ Progress = Callable[[int], None] | None
 
 # No token spells more characters than this, so a longer text need not be tokenized to be refused.
 _MAX_CHARACTERS_PER_TOKEN, _MAX_CHARACTERS = 64, 4_000_000
+
+WHY_NOT_FINITE = "Its training has diverged, or it overflows in half precision."
 
 
 class TextMethods:
@@ -133,15 +142,24 @@ class TextMethods:
         results: list[Any] = [None] * len(rows)
         for indices, ids in batches(rows, batch_size, progress, tight=True):
             (outputs,) = self._run(ids).values()
-            for index, output in zip(indices, outputs, strict=True):
+            for index, output in zip(indices, check_finite(outputs), strict=True):
                 results[index] = output
         return results
+
+
+def check_finite(outputs: Array) -> Array:
+    """A model's outputs, unless one is NaN or infinite."""
+    if not np.isfinite(outputs).all():
+        raise ValueError(f"The model's outputs are not finite. {WHY_NOT_FINITE}")
+    return outputs
 
 
 def batches(
     rows: Sequence[list[int]], batch_size: int, progress: Progress, tight: bool = False
 ) -> Iterator[tuple[list[int], Ids]]:
     """Padded batches of like length, each with the indices of its rows."""
+    check_batch_size(batch_size)
+    batch_size = min(batch_size, MAX_REQUEST_TOKENS // TOKENS_PER_INFERENCE_ROW)
     for indices in longest_first([len(row) for row in rows], batch_size, tight):
         yield indices, pad([rows[i] for i in indices], value=PADDING)
         if progress:

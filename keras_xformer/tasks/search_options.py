@@ -8,6 +8,9 @@ MAX_BEAMS = 1024
 LOWEST_TEMPERATURE = 0.001  # Any under it is greedy.
 USUAL_NEW_TOKENS = 100  # Of a language model.
 
+# Stands for minus infinity, which `where` turns into NaN once converted to ONNX.
+IMPOSSIBLE = -1e9
+
 _MILLION, _INT32 = 1_000_000, 2**31 - 1
 
 

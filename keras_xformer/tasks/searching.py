@@ -5,14 +5,19 @@ import random
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Literal
 
-from keras_xformer.lazy_numpy import Floats, Sequences, np
-from keras_xformer.tasks.methods import Arrays, Progress, TextMethods, batches
-from keras_xformer.tasks.search_options import SearchArguments, SearchOptions
+from keras_xformer.data.batching import check_batch_size
+from keras_xformer.lazy_numpy import Floats, Ids, Sequences, np
+from keras_xformer.tasks.limits import MAX_REQUEST_SEQUENCES, MAX_REQUEST_TOKENS, search_size
+from keras_xformer.tasks.methods import WHY_NOT_FINITE, Arrays, Progress, TextMethods, batches
+from keras_xformer.tasks.search_options import IMPOSSIBLE, OPTIONS, SearchArguments, SearchOptions
 from keras_xformer.tasks.spec import Flag, Result, Signature, TaskSpec, Tensors
 from keras_xformer.text.subwords import SPACES
 
 # Beams and samples multiply memory, so with more than these a batch has fewer rows.
 _RESULTS_PER_ROW = 8
+
+# A SavedModel searches for its texts in pieces of so many beams or samples.
+_SEQUENCES_AT_ONCE, _WIDTHS = 256, ("num_beams", "num_return_sequences")
 
 # Only `predict` has it, because it changes the form of a result.
 SEVERAL_RESULTS = Flag(
@@ -52,8 +57,34 @@ class SearchMethods(TextMethods):
             options = options._replace(seed=random.getrandbits(31))
         return options
 
+    @property
+    def _most_new_tokens(self) -> int:
+        """Whatever `max_new_tokens` says."""
+        return int(OPTIONS["max_new_tokens"].high)
+
+    def _texts_at_once(self, length: int, options: SearchOptions) -> int:
+        """How many texts of this length one search can take."""
+        sequences, tokens = search_size(options, length, self._most_new_tokens, max, min)
+        if sequences * tokens > MAX_REQUEST_TOKENS:
+            raise ValueError(
+                f"{sequences:,} sequences of up to {tokens:,} tokens are more than the "
+                f"{MAX_REQUEST_TOKENS:,} tokens that a search holds. Lower `num_beams`, "
+                "`num_return_sequences` or `max_new_tokens`."
+            )
+        return int(min(MAX_REQUEST_SEQUENCES, MAX_REQUEST_TOKENS // tokens) // sequences)
+
+    def _search(self, ids: Ids, options: SearchOptions, cache: Any = None) -> Arrays:
+        """`_run`, checked to have found a result for each text."""
+        self._texts_at_once(ids.shape[1], options)
+        outputs = self._run(ids, options, cache)
+        if not (outputs["scores"][:: options.num_return_sequences] > IMPOSSIBLE / 2).all():
+            can_ban = options.no_repeat_ngram_size and not options.score_input
+            other = " Or else `no_repeat_ngram_size` has ruled out every token." if can_ban else ""
+            raise ValueError(f"The model's scores are not finite. {WHY_NOT_FINITE}{other}")
+        return outputs
+
     def _search_ids(self, input_ids: Any, arguments: Mapping[str, Any]) -> tuple[Sequences, Floats]:
-        outputs = self._run(self._checked_ids(input_ids), self._options(arguments))
+        outputs = self._search(self._checked_ids(input_ids), self._options(arguments))
         sequences = outputs["sequences"].astype(np.int64)
         # The filler may be an end token, which is kept.
         ends = np.isin(sequences, self.tokenizer.end_ids)
@@ -78,11 +109,13 @@ class SearchMethods(TextMethods):
         count = options.num_return_sequences
         if (width := max(options.num_beams, count)) > _RESULTS_PER_ROW and batch_size > 0:
             batch_size = max(1, batch_size * _RESULTS_PER_ROW // width)
+        check_batch_size(batch_size)
+        batch_size = min(batch_size, self._texts_at_once(max(map(len, [[0], *rows])), options))
         results: list[Any] = [None] * len(rows)
         done = 0
         for indices, ids in batches(rows, batch_size, progress):
             first_row = (options.first_row + done) * options.do_sample
-            outputs = self._run(ids, options._replace(first_row=first_row))
+            outputs = self._search(ids, options._replace(first_row=first_row))
             found = list(map(result, outputs["sequences"].tolist(), outputs["scores"].tolist()))
             for row, index in enumerate(indices):
                 own = found[row * count : (row + 1) * count]
@@ -117,9 +150,28 @@ class SearchSpec(TaskSpec):
             text = inputs.pop("text")
             is_blank = tf.strings.regex_full_match(text, f"({SPACES})?")
             text = tf.where(is_blank, "", model.prefix + text)
-            outputs = run(tokenizer.encode(text), **inputs)
-            text = tokenizer.decode(outputs["sequences"], self.tokenizer_needs == "continuing")
-            return {"text": text, "scores": outputs["scores"]}
+            rows, chosen = tokenizer.encode(text), model.default_options()._asdict() | inputs
+            width = tf.maximum(*(tf.cast(chosen[x], "int64") for x in _WIDTHS))
+            step = tf.maximum(_SEQUENCES_AT_ONCE // tf.maximum(width, 1), 1)
+
+            def add_piece(done: Any, texts: Any, scores: Any) -> Any:
+                piece = rows[done : done + step]
+                outputs = run(piece, **inputs | {"first_row": chosen["first_row"] + done})
+                new = tokenizer.decode(outputs["sequences"], self.tokenizer_needs == "continuing")
+                return (
+                    done + step,
+                    tf.concat([texts, new], 0),
+                    tf.concat([scores, outputs["scores"]], 0),
+                )
+
+            _, texts, scores = tf.while_loop(
+                lambda done, *_: done < rows.nrows(),
+                add_piece,
+                [tf.constant(0, "int64"), tf.zeros([0], "string"), tf.zeros([0])],
+                [tf.TensorShape([]), tf.TensorShape([None]), tf.TensorShape([None])],
+                parallel_iterations=1,
+            )
+            return {"text": texts, "scores": scores}
 
         return {
             "serving_default": Signature(lambda inputs: {"text": search(inputs)["text"]}),

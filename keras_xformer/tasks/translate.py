@@ -97,6 +97,10 @@ class TranslationMethods(SearchMethods):
 
         return translation_report(in_aligned_runs(pairs, sources=sources, references=references))
 
+    @property
+    def _most_new_tokens(self) -> int:
+        return self.max_length
+
     def _encode_sources(self, texts: Iterable[str], noun: str = "Text") -> list[list[int]]:
         texts = as_texts(texts)
         return self._encode(("" if is_blank(text) else self.prefix + text for text in texts), noun)

@@ -49,8 +49,8 @@ def prepare_data(model: Any, call: FitArguments) -> None:
         call.x, call.validation_data = call.x.split(call.validation_split)
         if is_tf_data(given.x):
             _log.warning(
-                "`validation_split` draws from the dataset as it is read. If it shuffles, each call "
-                "holds out other examples, and if it repeats, copies land on both sides."
+                "`validation_split` draws from the dataset as it is read. If it shuffles, each "
+                "call holds out other examples, and if it repeats, copies land on both sides."
             )
 
     if call.class_weight is not None:

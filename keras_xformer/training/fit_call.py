@@ -8,6 +8,7 @@ from typing import Any
 import keras
 
 from keras_xformer.training.datasets import TaskDataset
+from keras_xformer.training.finite import RequireFinite
 from keras_xformer.training.recipe import PlanEpochs
 from keras_xformer.training.runs import TrainingRun
 
@@ -36,7 +37,7 @@ class FitArguments:
 
 @contextlib.contextmanager
 def own_callbacks(model: keras.Model, call: FitArguments) -> Iterator[None]:
-    """Add the callback that plans the epochs, and keep any `TrainingRun` open meanwhile."""
+    """Add the callbacks that plan the epochs and watch the loss, and open any `TrainingRun`."""
     has_whole_epochs = isinstance(call.x, TaskDataset) and call.steps_per_epoch is None
     dataset = call.x if has_whole_epochs else None
     with contextlib.ExitStack() as open_runs:
@@ -46,8 +47,10 @@ def own_callbacks(model: keras.Model, call: FitArguments) -> Iterator[None]:
             others = [callback for callback in given if callback not in runs]
             for run in runs:
                 open_runs.callback(run.close)
-                epochs = range(call.initial_epoch, call.epochs)
-                call.initial_epoch = run.open(model, dataset, epochs)
+                call.initial_epoch = run.open(model, dataset, call)
+            own: list[Any] = [PlanEpochs(model, dataset, others)]
+            if not any(isinstance(x, keras.callbacks.TerminateOnNaN) for x in others):
+                own.append(RequireFinite(model))
             # A run goes last, so that it sees all that the others add to the logs.
-            call.callbacks = [PlanEpochs(model, dataset, others), *others, *runs]
+            call.callbacks = [*own, *others, *runs]
         yield

@@ -1,12 +1,12 @@
 """A long `fit` that keeps checkpoints and logs in a folder, and can be stopped and resumed."""
 
+import contextlib
 import dataclasses
-import hashlib
 import json
 import math
 import os
-import shutil
 import time
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -22,13 +22,15 @@ from keras_xformer.backend.devices import (
     is_chief,
     scope_of,
 )
-from keras_xformer.backend.private import layers_of
+from keras_xformer.data.locks import owning_folder
 from keras_xformer.data.output import check_output
 from keras_xformer.data.run_files import BEST_MODEL, CHECKPOINT, EPOCH_WEIGHTS
 from keras_xformer.training.curves import Curves, Epochs, Losses
 from keras_xformer.training.datasets import TaskDataset
+from keras_xformer.training.finite import check_weights
 from keras_xformer.training.interrupts import Interrupts
 from keras_xformer.training.recipe import RecipeAdamW, inner_optimizer, plan_schedule
+from keras_xformer.training.run_settings import first_difference, run_settings
 from keras_xformer.training.snapshots import Snapshot
 from keras_xformer.training.validation import best_epoch
 
@@ -55,7 +57,8 @@ class TrainingRun(keras.callbacks.Callback):
     """A callback for a task's `fit` on text or a `dataset`: checkpoints, logs, early stopping.
 
     A run that is resumed ends as it would have without the break. Ctrl-C and SIGTERM save a
-    checkpoint before they end it. Of several processes, only the first uses the folder.
+    checkpoint before they end it. Of several processes, only the first uses the folder. While
+    `fit` runs, another run in that folder is refused.
 
     Args:
         folder: Gets `checkpoint.npz`, `history.csv`, `curves.png`, `tensorboard/` and, if anything
@@ -67,6 +70,8 @@ class TrainingRun(keras.callbacks.Callback):
         average: End with the mean of the weights of so many epochs: the last or, with `patience`,
             those that lead up to the best.
         save_minutes: The time between checkpoints within an epoch. Each epoch also ends in one.
+        depends_on: Anything else that a resumed run must share with the stopped one, by name, as
+            values that JSON holds. The data, the model and the recipe are compared anyway.
     """
 
     def __init__(
@@ -78,6 +83,7 @@ class TrainingRun(keras.callbacks.Callback):
         patience: int | None = None,
         average: int = 1,
         save_minutes: float = 10.0,
+        depends_on: Mapping[str, Any] | None = None,
     ) -> None:
         super().__init__()
         if min(average, 1 if patience is None else patience) < 1 or not save_minutes >= 0:
@@ -88,6 +94,9 @@ class TrainingRun(keras.callbacks.Callback):
         self.patience = patience
         self.average = average
         self.save_minutes = save_minutes
+        self.depends_on = dict(depends_on or {})
+        self.is_locked = False  # Whether the caller holds the folder's lock.
+        self._lock = contextlib.ExitStack()
         self.first_step = 0  # Where this epoch was taken up.
         self._curves: Curves | None = None
         self._interrupts = Interrupts()
@@ -97,15 +106,23 @@ class TrainingRun(keras.callbacks.Callback):
         """Its number, from 1."""
         return best_epoch(self._progress.epochs, self.monitor)
 
-    def open(self, model: keras.Model, dataset: TaskDataset | None, epochs: range) -> int:
+    def open(self, model: keras.Model, dataset: TaskDataset | None, call: Any) -> int:
         """Restore any checkpoint, and return the epoch to begin with. A task's `fit` calls it."""
         if dataset is None:
             raise ValueError(
                 "A `TrainingRun` needs text or the task's `dataset`, and no `steps_per_epoch`."
             )
+        if is_chief() and not self.is_locked:
+            self._lock.enter_context(owning_folder(self.folder))
         self.set_model(model)
         self._dataset, path = dataset, self.folder / CHECKPOINT
-        self._progress = _Progress(self._settings(epochs.stop), dataset.seed, epochs.start)
+        callbacks = keras.tree.flatten(call.callbacks)
+        settings = {
+            **run_settings(model, dataset, call.epochs, call.validation_data, callbacks),
+            "patience or averaging": [self.patience, self.average, self.monitor],
+            **self.depends_on,
+        }
+        self._progress = _Progress(settings, dataset.seed, call.initial_epoch)
         if is_chief():
             check_output(path)
         if data := from_chief(path.read_bytes() if is_chief() and path.exists() else b""):
@@ -116,12 +133,10 @@ class TrainingRun(keras.callbacks.Callback):
             self._restore(Snapshot.parse(data, path))
         progress = self._progress
         if is_chief():
-            for draft in self.folder.glob(".staging-*"):  # Left by a save that was killed.
-                shutil.rmtree(draft)
             self._curves = Curves(self.folder, progress.epochs, progress.losses)
         self._saved_at = time.monotonic()
         self._interrupts.hold()
-        return epochs.stop if progress.stopped else progress.epoch
+        return int(call.epochs) if progress.stopped else progress.epoch
 
     def close(self) -> None:
         """However `fit` ends."""
@@ -129,27 +144,13 @@ class TrainingRun(keras.callbacks.Callback):
         if self._curves:
             self._curves.close()
         self._curves = None
+        self._lock.close()
 
     def remove_checkpoints(self) -> None:
         """Once the finished model is saved. The logs and the best model stay."""
         if is_chief():
             for path in (self.folder / CHECKPOINT, *self.folder.glob(EPOCH_WEIGHTS)):
                 path.unlink(missing_ok=True)
-
-    def _settings(self, epochs: int) -> dict[str, Any]:
-        model, optimizer = self.model, inner_optimizer(self.model)
-        shapes = json.dumps([[[*x.shape], x.trainable] for x in model.weights])
-        return {
-            "data": [self._dataset.num_examples, self._dataset.checksum],
-            "vocabulary": hashlib.sha256(json.dumps(model.tokenizer.pieces).encode()).hexdigest(),
-            "network": hashlib.sha256(shapes.encode()).hexdigest(),
-            "batch size": [*self._dataset.size, optimizer.gradient_accumulation_steps],
-            "number of epochs or steps": [epochs, self._dataset.steps],
-            "dropout": [x.rate for x in layers_of(model) if isinstance(x, keras.layers.Dropout)],
-            "optimizer or precision": [type(model.optimizer).__name__, model.dtype_policy.name],
-            "learning rate": getattr(getattr(optimizer, "schedule", None), "peak", None),
-            "patience or averaging": [self.patience, self.average, self.monitor],
-        }
 
     def _variables(self) -> list[keras.Variable]:
         model = self.model
@@ -160,11 +161,10 @@ class TrainingRun(keras.callbacks.Callback):
 
     def _restore(self, snapshot: Snapshot) -> None:
         stored = _Progress(**snapshot.notes)
-        for name, value in self._progress.settings.items():
-            if stored.settings.get(name, value) != value:
-                raise ValueError(
-                    f"The run in {self.folder} had another {name}. Resume it as it was started."
-                )
+        if name := first_difference(stored.settings, self._progress.settings):
+            raise ValueError(
+                f"The run in {self.folder} had another {name}. Resume it as it was started."
+            )
         if stored.fixed_rate is not None:
             self.model.optimizer.learning_rate = stored.fixed_rate
         snapshot.assign_to(self._variables())
@@ -177,9 +177,8 @@ class TrainingRun(keras.callbacks.Callback):
         if isinstance(optimizer := inner_optimizer(self.model), RecipeAdamW):
             self._progress.schedule = (optimizer.schedule.start, optimizer.schedule.steps)
             self._progress.fixed_rate = optimizer.fixed_rate
+        check_weights(self.model)
         snapshot = Snapshot.of(self._variables(), **dataclasses.asdict(self._progress))
-        if not all(np.isfinite(x).all() for x in snapshot.arrays[: len(self.model.weights)]):
-            raise ValueError("The weights are no longer finite. Try a lower `learning_rate`.")
         snapshot.write(self.folder / CHECKPOINT)
 
     def on_train_begin(self, logs: Any = None) -> None:

@@ -21,6 +21,11 @@ class TaskScores(keras.callbacks.Callback):
         super().__init__()
         self._data, self._options = data, options
 
+    def arguments(self) -> list[Any]:
+        """Those that decide the scores: the columns, and then the options."""
+        options = sorted(self._options.items())
+        return [*self._data, {k: x for k, x in options if k not in ("batch_size", "progress")}]
+
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         scores = self.model.score(*self._data, **self._options)
         logs.update({f"val_{name}": x for name, x in scores.items() if name != "classes"})

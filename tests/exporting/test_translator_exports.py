@@ -97,7 +97,7 @@ def test_the_onnx_interface(folder, model):
     }
     assert session.run(None, feeds)[0].tolist() == model.translate_ids([[300, 2]])[0].tolist()
     for bad in (-1, len(model.tokenizer), 2**32 + 5):
-        with pytest.raises(Exception, match="out of data bounds"):
+        with pytest.raises(Exception, match="outside the vocabulary"):
             session.run(None, {**feeds, "input_ids": np.array([[bad, 2, 0, 0]])})
 
 

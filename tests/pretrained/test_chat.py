@@ -151,6 +151,10 @@ def test_lora_teaches_an_assistant_that_chats_from_its_onnx_file(tmp_path):
     result = command("chat", exported, stdin=turns)
     assert result.stdout.splitlines() == [m["content"] for chat in chats for m in chat[1::2]]
 
+    spoiled = command("chat", exported, stdin=b"red cat\nb\xffd\nand\n")
+    assert spoiled.stdout.splitlines() == [chats[0][1]["content"], "", chats[0][3]["content"]]
+    assert "That line is not valid Unicode at character 2" in spoiled.stderr
+
     stored = [x for x in onnx.load(exported).graph.initializer if len(x.dims) == 2]
     plain = [x for x in kx.from_pretrained(folder).weights if len(x.shape) == 2]
     assert sorted(tuple(x.dims) for x in stored) == sorted(tuple(x.shape) for x in plain)

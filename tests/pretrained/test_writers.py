@@ -9,7 +9,7 @@ from marks import slow_except
 from support import array, assert_close
 
 import keras_xformer as kx
-from keras_xformer.runtime.exported import OnnxEngine
+from keras_xformer.runtime.engines import OnnxEngine
 
 _LLAMA3 = {
     "rope_type": "llama3",

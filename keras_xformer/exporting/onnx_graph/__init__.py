@@ -29,6 +29,8 @@ def tidy(model: ir.Model) -> None:
     for speedup in SPEEDUPS:
         speedup(model)
         common.RemoveUnusedNodesPass()(model)
+    repairs.harden_guards(model)
+    common.RemoveUnusedNodesPass()(model)
     repairs.forget_inner_shapes(model)
     common.OutputFixPass()(model)
     common.RemoveUnusedOpsetsPass()(model)

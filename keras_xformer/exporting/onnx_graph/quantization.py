@@ -23,7 +23,7 @@ Array = NDArray[Any]
 _MAX_ERROR, _MAX_FLOAT_SHARE = 0.02, 0.085
 
 _MIN_SIZE = 4096  # Smaller matrices gain nothing.
-_ROWS_PER_STEP, _MAX_ROWS, _MAX_COLUMNS = 8, 512, 2048
+_MAX_ROWS, _MAX_COLUMNS = 512, 2048
 _TINY = np.float32(1e-20)
 
 
@@ -90,7 +90,9 @@ def _is_large(value: ir.Value) -> bool:
     return is_weight(value, 2) and getattr(value.const_value, "size", 0) >= _MIN_SIZE
 
 
-def add_probes(model: ir.Model) -> Callable[[Sequence[Mapping[str, Array]]], dict[str, Array]]:
+def add_probes(
+    model: ir.Model, rows_per_step: int
+) -> Callable[[Sequence[Mapping[str, Array]]], dict[str, Array]]:
     """Make the model also output some rows of the inputs of each product with a weight.
 
     Returns a function from the outputs of several runs to those rows, by the weight's name.
@@ -103,8 +105,8 @@ def add_probes(model: ir.Model) -> Callable[[Sequence[Mapping[str, Array]]], dic
         add, graph = Inserter(product.node, "probe"), product.node.graph
         rows = add("Reshape", inputs(product.node)[0], np.array([-1, len(product.matrix)]))
         if graph in loops:  # Each step must give the same shape.
-            count = add("Mul", add("Shape", rows, end=1), np.arange(_ROWS_PER_STEP))
-            rows = add("Gather", rows, add("Div", count, np.int64(_ROWS_PER_STEP)))
+            count = add("Mul", add("Shape", rows, end=1), np.arange(rows_per_step))
+            rows = add("Gather", rows, add("Div", count, np.int64(rows_per_step)))
             rows.dtype = ir.DataType.FLOAT
             graph.outputs.append(rows)
             loops[graph].resize_outputs(len(loops[graph].outputs) + 1)

@@ -4,8 +4,11 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from keras_xformer.exporting.onnx_graph.editing import nodes
+from keras_xformer.exporting.onnx_graph.editing import Inserter, inputs, nodes, replace
 from keras_xformer.exporting.program import ExportError
+
+# A guard is a lookup with this name and then its message, with a slash for each space.
+GUARD = "refused"
 
 
 def check_operators(model: ir.Model) -> None:
@@ -44,6 +47,19 @@ def shape_loop_counters(model: ir.Model) -> None:
     """tf2onnx sometimes loses that they are scalars."""
     for node in nodes(model, "Loop"):
         node.attributes["body"].as_graph().inputs[0].shape = ir.Shape([])
+
+
+def harden_guards(model: ir.Model) -> None:
+    """On a GPU, a lookup out of range gives 0. A reshape of one number to two fails everywhere."""
+    for node in nodes(model, "Gather"):
+        scope, _, words = str(node.name).partition("/")
+        if scope == GUARD:
+            add, (zeros, index) = Inserter(node), inputs(node)
+            checked = add("Reshape", zeros, add("Add", index, np.ones(1, np.int64)))
+            reshape = checked.producer()
+            assert reshape is not None
+            reshape.name = f"Refused: {words.replace('/', ' ')}."
+            replace(node.outputs[0], add("Squeeze", checked, np.zeros(1, np.int64)))
 
 
 def forget_inner_shapes(model: ir.Model) -> None:
