@@ -59,7 +59,8 @@ def harden_guards(model: ir.Model) -> None:
             reshape = checked.producer()
             assert reshape is not None
             reshape.name = f"Refused: {words.replace('/', ' ')}."
-            replace(node.outputs[0], add("Squeeze", checked, np.zeros(1, np.int64)))
+            # onnxruntime would merge a Squeeze with the reshape, and lose the check.
+            replace(node.outputs[0], add("ReduceSum", checked, keepdims=0))
 
 
 def forget_inner_shapes(model: ir.Model) -> None:
