@@ -1,7 +1,7 @@
 """Grouping sequences of like length, so that batches hold little padding and few shapes."""
 
 import bisect
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -66,11 +66,17 @@ def rows_for(length: int, batch_size: int, usual: int = TOKENS_PER_ROW) -> int:
     return max(1, min(batch_size, batch_size * usual // max(length, 1)))
 
 
-def longest_first(lengths: Sequence[int], batch_size: int, tight: bool) -> Iterator[list[int]]:
+def longest_first(
+    lengths: Sequence[int],
+    batch_size: int,
+    tight: bool,
+    spread: Callable[[int], float] | None = None,
+) -> Iterator[list[int]]:
     """The indices of `lengths`, in batches for inference.
 
     `tight` ends a batch that is large enough to be efficient where rows get much shorter. That
     suits an encoder, which pays for padding. A search gains more from each row that shares a step.
+    `spread` gives, for a batch's longest length, how much shorter its other rows may be.
     """
     order = sorted(range(len(lengths)), key=lambda i: -lengths[i])
     start = 0
@@ -80,6 +86,9 @@ def longest_first(lengths: Sequence[int], batch_size: int, tight: bool) -> Itera
         if tight:
             alike = sum(lengths[i] >= _ALIKE * longest for i in batch)
             batch = batch[: max(alike, _EFFICIENT_TOKENS // max(longest, 1))]
+        if spread:
+            least = longest - spread(longest)
+            batch = [i for i in batch if lengths[i] >= least]
         yield batch
         start += len(batch)
 

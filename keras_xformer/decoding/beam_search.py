@@ -31,6 +31,7 @@ class Rows(NamedTuple):
 
 
 # `step(rows, cache)` returns the next token's logits, `(rows, vocabulary)`, and the updated cache.
+# In place of the logits it may return a `candidates.Head`.
 Step = Callable[[Rows, Any], tuple[Tensor, Any]]
 
 
@@ -40,6 +41,8 @@ class Prompts(NamedTuple):
     tokens: Tensor  # (batch, room): the given tokens, then `PADDING`. These are followed.
     starts: Tensor  # (batch,): the index of the first token that is scored and returned
     limits: Tensor  # (batch,): the most tokens from there on. 0 gives an empty result.
+    offsets: Tensor = None  # (batch,): the columns of `PADDING` before the given tokens, if any
+    allowed: Tensor = None  # (batch, vocabulary): the tokens that may be chosen. No rows means all.
 
 
 class Found(NamedTuple):
@@ -76,7 +79,7 @@ def beam_search(
 ) -> Found:
     """Find the best continuations of the prompts.
 
-    It begins where the shortest prompt ends. A longer one has the rest of its tokens forced.
+    It begins at the first column in which a prompt ends. The others have their last tokens forced.
 
     Args:
         step: The network.
@@ -177,7 +180,9 @@ def _extend(
     logits, cache = step(rows, state.cache)
 
     lengths, limits = (ops.take(x, owners, axis=0) for x in (lengths, prompts.limits))
-    row_state = RowState(prefixes, state.position, lengths, limits, owners)
+    row_state = RowState(
+        prefixes, state.position, lengths, limits, owners, prompts.offsets, prompts.allowed
+    )
     count = (1 + len(rules.end_ids)) * beams
     totals, ids = best_tokens(logits, count, row_state, options, rules)
     some = ops.shape(ids)[1]

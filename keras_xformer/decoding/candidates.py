@@ -1,7 +1,8 @@
 """Each row's best next tokens, in as few passes over the vocabulary as the options allow."""
 
 import functools
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 from keras import ops
 
@@ -15,33 +16,64 @@ from keras_xformer.tasks.search_options import SearchOptions
 _BLOCK, _MIN_BLOCKS = 64, 32
 
 
+# A shortlist is for no more tokens than these in a row.
+_MAX_SHORTLISTED = 64
+
+
+class Head(NamedTuple):
+    """An output product that can give a row's best tokens without the logits of all.
+
+    `run(is_short, count)` returns the logits, and the log-probabilities and ids of the best
+    `count`. The first has no rows if `is_short`, and the other two have none otherwise.
+    """
+
+    size: int
+    run: Callable[[Tensor, Tensor], Sequence[Tensor]]
+
+
 def best_tokens(
-    logits: Tensor, count: Any, state: RowState, options: SearchOptions, rules: SearchRules
+    head: Tensor | Head, count: Any, state: RowState, options: SearchOptions, rules: SearchRules
 ) -> tuple[Tensor, Tensor]:
     """Scores and ids, `(rows, some)`, among which are each row's best `count` under `restrict`."""
-    logits, size = ops.cast(logits, "float32"), logits.shape[-1]
+    size = head.size if isinstance(head, Head) else head.shape[-1]
     some = smaller(count + len(rules.banned_ids) + len(rules.end_ids), size)
-    too_early = ops.expand_dims(state.lengths <= options.min_new_tokens, 1)
+    uses = [
+        rules.renormalize,
+        options.repetition_penalty != 1.0,
+        options.no_repeat_ngram_size > 0,
+        options.do_sample > 0,
+    ]
+    is_certain = any(use is True for use in uses)
+    if state.allowed is not None:
+        uses.append(ops.shape(state.allowed)[0] > 0)
+    forces = ops.any(is_token(forced_tokens(state, rules)[0]))
+    needs_all = functools.reduce(ops.logical_or, [x for x in uses if x is not False], forces)
 
-    def restricted() -> tuple[Tensor, Tensor]:
-        return _top(restrict(logits, state, options, rules), some)
-
-    def plain() -> tuple[Tensor, Tensor]:
-        """The only rules in force ban a few tokens, which can be done after ranking."""
-        scores, ids = _top(ops.log_softmax(logits), some)
+    def banned_afterwards(scores: Tensor, ids: Tensor) -> tuple[Tensor, Tensor]:
+        """If the only rules in force ban a few tokens, that can be done after ranking."""
+        too_early = ops.expand_dims(state.lengths <= options.min_new_tokens, 1)
         ends = ops.logical_and(is_among(ids, rules.end_ids), too_early)
         banned = ops.logical_or(is_among(ids, rules.banned_ids), ends)
         return scores + ops.cast(banned, "float32") * IMPOSSIBLE, ids
 
-    uses = (
-        options.repetition_penalty != 1.0,
-        options.no_repeat_ngram_size > 0,
-        options.do_sample > 0,
-    )
-    if rules.renormalize or any(use is True for use in uses):
-        return restricted()
-    forces = ops.any(is_token(forced_tokens(state, rules)[0]))
-    scores, ids = ops.cond(functools.reduce(ops.logical_or, uses, forces), restricted, plain)
+    def ranked(logits: Tensor) -> tuple[Tensor, Tensor]:
+        logits = ops.cast(logits, "float32")
+
+        def restricted() -> tuple[Tensor, Tensor]:
+            return _top(restrict(logits, state, options, rules), some)
+
+        def plain() -> tuple[Tensor, Tensor]:
+            return banned_afterwards(*_top(ops.log_softmax(logits), some))
+
+        scores, ids = restricted() if is_certain else ops.cond(needs_all, restricted, plain)
+        return scores, ids
+
+    if not isinstance(head, Head):
+        return ranked(head)
+    is_wanted = ops.logical_and(options.shortlist > 0, some <= _MAX_SHORTLISTED)
+    is_short = ops.logical_and(is_wanted, ops.logical_not(needs_all))
+    logits, *shortlist = head.run(is_short, some)
+    scores, ids = ops.cond(is_short, lambda: banned_afterwards(*shortlist), lambda: ranked(logits))
     return scores, ids
 
 

@@ -4,7 +4,7 @@ Inputs are int32 ids, with `PADDING` where there is no token.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 import keras
 from keras import ops
@@ -34,6 +34,18 @@ from keras_xformer.text.tokenizer import Tokenizer
 _TOKENS_IN_PIECE = 64
 
 
+class ExternalNetwork(Protocol):
+    """Steps that keep their cache out of the search's sight. An ONNX file has such."""
+
+    allowed: Tensor  # For `Prompts`.
+
+    def for_prompts(self, prompts: Prompts, first: Tensor, beams: Tensor) -> Step:
+        """A decoder's. It reads the prompts up to the position `first`."""
+
+    def for_sources(self, memory: Any, beams: Tensor) -> Step:
+        """An encoder-decoder's, for what `start_decoding` has made of the sources."""
+
+
 def translate(
     network: keras.Model,
     tokenizer: Tokenizer,
@@ -41,6 +53,7 @@ def translate(
     source_ids: Tensor,
     options: SearchOptions,
     max_length: int,
+    external: ExternalNetwork | None = None,
 ) -> Found:
     """`beam_search` for an encoder-decoder."""
     source_ids, options = _spread(source_ids, options)
@@ -50,7 +63,11 @@ def translate(
     starts = ops.ones_like(lengths)
     first = ops.expand_dims(starts * tokenizer.start_id, 1)
     prompts = Prompts(_with_room(first, longest), starts, limits)
-    stepper = TargetStepper(network, fill_padding(source_ids, rules.filler_id))
+    source_ids = fill_padding(source_ids, rules.filler_id)
+    if external:
+        step = external.for_sources(network.start_decoding(source_ids, 1)[0], options.num_beams)
+        return beam_search(step, (), prompts, options, rules)
+    stepper = TargetStepper(network, source_ids)
     if not has_cache(network):
         return beam_search(uncached_step(stepper, max_length), (), prompts, options, rules)
     beams = ops.shape(source_ids)[0] * options.num_beams
@@ -66,6 +83,7 @@ def generate(
     options: SearchOptions,
     context: int,
     known: Tensor | None = None,
+    external: ExternalNetwork | None = None,
 ) -> Found:
     """`beam_search` for a decoder, which reads at most `context` tokens.
 
@@ -82,6 +100,13 @@ def generate(
         starts=ops.where(scoring, options.score_input, ops.maximum(lengths, 1)),
         limits=ops.where(scoring, ops.maximum(lengths - options.score_input, 0), limits),
     )
+    if external:
+        # Windows move at the same step only if all prompts begin in the same column.
+        fits = ops.logical_and(ops.max(lengths) + longest <= context + 1, ops.logical_not(scoring))
+        prompts = _ending_together(prompts, fits)._replace(allowed=external.allowed)
+        filled = prompts._replace(tokens=fill_padding(prompts.tokens, rules.filler_id))
+        step = external.for_prompts(filled, first_position(prompts), options.num_beams)
+        return beam_search(step, (), prompts, options, rules)
     stepper, beams = Stepper(network), ops.shape(prompt_ids)[0] * options.num_beams
     if has_cache(network) and not FIXED_SHAPES:
         first, cache, count = first_position(prompts), stepper.start(beams), 0
@@ -98,6 +123,16 @@ def generate(
     else:
         step, cache = uncached_step(stepper, context), ()
     return beam_search(step, cache, prompts, options, rules)
+
+
+def _ending_together(prompts: Prompts, condition: Tensor) -> Prompts:
+    """Moved to the right until all end in one column, if the condition holds."""
+    moves = ops.logical_and(condition, prompts.limits > 0)
+    offsets = (ops.max(prompts.starts) - prompts.starts) * ops.cast(moves, "int32")
+    room = ops.shape(prompts.tokens)[1]
+    columns = ops.arange(room, dtype="int32") - ops.expand_dims(offsets, 1)
+    tokens = ops.where(columns < 0, PADDING, pick(prompts.tokens, ops.maximum(columns, 0)))
+    return Prompts(tokens, prompts.starts + offsets, prompts.limits, offsets)
 
 
 def has_cache(network: keras.Model) -> bool:
@@ -225,8 +260,13 @@ def _window_start(position: Tensor, context: int) -> Tensor:
 
     So what the network sees depends on the position alone, however the text came.
     """
-    hop = max(context // 4, 1)
+    hop = window_hop(context)
     return ops.maximum(position - context + hop, 0) // hop * hop
+
+
+def window_hop(context: int) -> int:
+    """How many tokens a full context drops."""
+    return max(context // 4, 1)
 
 
 def _take_rows(tensors: Any, rows: Tensor) -> Any:

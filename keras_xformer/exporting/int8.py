@@ -8,9 +8,9 @@ from typing import Any
 import onnx_ir as ir
 from onnx_ir.passes import common
 
-from keras_xformer.exporting.onnx_file import save_onnx
 from keras_xformer.exporting.onnx_graph.editing import merge_duplicates
 from keras_xformer.exporting.onnx_graph.quantization import add_probes, quantize
+from keras_xformer.exporting.onnx_saving import save_onnx
 from keras_xformer.runtime.exported import open_export
 from keras_xformer.runtime.manifest import MANIFEST, read_manifest, write_manifest
 from keras_xformer.tasks import TASKS

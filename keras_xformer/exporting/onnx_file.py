@@ -6,23 +6,21 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 import tensorflow as tf
-from onnx_ir.passes import common
 from tf2onnx import optimizer, tf_loader, tfonnx
 
 from keras_xformer import __version__
+from keras_xformer.backend.devices import HALF
 from keras_xformer.exporting import onnx_graph
 from keras_xformer.exporting.onnx_graph import repairs
 from keras_xformer.exporting.onnx_graph.editing import inputs as inputs_of
-from keras_xformer.exporting.program import ExportError, Program
+from keras_xformer.exporting.onnx_graph.fusions import OPSET
+from keras_xformer.exporting.onnx_saving import save_onnx
+from keras_xformer.exporting.program import ExportError, Program, value_of
 from keras_xformer.exporting.saved_model import all_nodes, tensor_spec
 from keras_xformer.runtime.manifest import MANIFEST, write_manifest
-
-OPSET = 18
-
-# A protocol buffer holds under 2 GiB. With more weights than this, they go in a second file.
-MAX_EMBEDDED_BYTES = 2**31 - 2**26
 
 # Not `reshape_optimizer`, which breaks the reshape of an empty cache, and not `optimize_transpose`,
 # which transposes the whole cache twice in each step.
@@ -33,44 +31,42 @@ _OPTIMIZERS = {
 }
 
 
-def write_onnx(program: Program, path: Path) -> None:
+def write_onnx(program: Program, path: Path, opset: int, embedded: bool = True) -> None:
     """Convert the program with its weights as inputs, and attach them afterwards.
 
     Given the weights themselves, tf2onnx copies them many times over and stores tied ones twice.
+    Here each is read only as it is written.
     """
-    weights = {
-        f"{w.path}:{i}": v
-        for i, (w, v) in enumerate(zip(program.weights, program.weight_values(), strict=True))
-    }
+    weights = {f"{w.path}:{i}": _lazy_tensor(w) for i, w in enumerate(program.weights)}
     model = _convert(program, weights)
-    repairs.check_operators(model)
-    values = {value.name: value for value in model.graph.inputs}
+    repairs.check_operators(model, has_stand_ins=program.decoder is not None)
+    values = {str(value.name): value for value in model.graph.inputs}
     for name, weight in weights.items():
         _attach(model.graph, values[name], weight)
         model.graph.inputs.remove(values[name])
-    onnx_graph.tidy(model)
+    onnx_graph.tidy(model, opset)
+    if program.decoder:
+        stored = {id(w): values[name] for w, name in zip(program.weights, weights, strict=False)}
+        program.decoder.splice(model, stored, opset)
 
     for spec in program.inputs:
         values[spec.name].shape = ir.Shape(spec.shape)
         if spec.default is not None:  # An input that is also an initializer may be left out.
-            _attach(model.graph, values[spec.name], spec.default_array())
+            _attach(model.graph, values[spec.name], ir.tensor(spec.default_array()))
     for output, shape in zip(model.graph.outputs, program.outputs.values(), strict=True):
         output.shape = ir.Shape(shape)
     model.producer_name, model.producer_version = "keras_xformer", __version__
     model.metadata_props.update({MANIFEST: write_manifest(**program.manifest), **program.files})
-    save_onnx(model, path)
+    save_onnx(model, path, embedded)
 
 
-def save_onnx(model: ir.Model, path: Path) -> None:
-    """Write one file or, if the weights are too large for that, two."""
-    common.NameFixPass()(model)
-    tensors = (value.const_value for value in model.graph.initializers.values())
-    too_large = sum(x.nbytes for x in tensors if x is not None) > MAX_EMBEDDED_BYTES
-    ir.save(model, path, "protobuf", external_data=f"{path.name}.data" if too_large else None)
+def _lazy_tensor(weight: Any) -> Any:
+    dtype = ir.DataType.from_numpy(np.dtype("float32" if weight.dtype in HALF else weight.dtype))
+    return ir.LazyTensor(lambda: ir.tensor(value_of(weight)), dtype, ir.Shape(weight.shape))
 
 
-def _attach(graph: ir.Graph, value: ir.Value, array: Any) -> None:
-    value.const_value = ir.tensor(array, name=value.name)
+def _attach(graph: ir.Graph, value: ir.Value, tensor: Any) -> None:
+    tensor.name, value.const_value = value.name, tensor
     graph.register_initializer(value)
 
 
@@ -84,12 +80,12 @@ def _convert(program: Program, weights: dict[str, Any]) -> ir.Model:
 
     traced = tf.function(function, autograph=False).get_concrete_function(
         [tensor_spec(spec) for spec in program.inputs],
-        [tf.TensorSpec(weight.shape, weight.dtype) for weight in weights.values()],
+        [tf.TensorSpec(weight.shape.numpy(), weight.dtype.numpy()) for weight in weights.values()],
     )
     for index, tensor in enumerate(traced.captured_inputs):
         if tensor.dtype == tf.resource:
             raise ExportError("The model reads a table or a variable that is not a Keras weight.")
-        weights[f"constant:{index}"] = tensor.numpy()
+        weights[f"constant:{index}"] = ir.tensor(tensor.numpy())
     inputs = [tensor.name for tensor in traced.inputs]
     outputs = [tensor.name for tensor in traced.outputs]
     renames = dict(zip(inputs + outputs, [*names, *weights, *program.outputs], strict=True))

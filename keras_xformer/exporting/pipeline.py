@@ -104,13 +104,13 @@ def _export(
     on_cpu = tf.device("/CPU:0")
     with staged(path, saved_model=format != "onnx") as draft, on_cpu, as_exported(model):
         if isinstance(model, Task):
-            program = describe_task(model)
+            program = describe_task(model, format == "onnx")
         else:
             program = describe_model(model, input_signature)
         if format == "onnx":
             from keras_xformer.exporting.onnx_file import write_onnx
 
-            write_onnx(program, draft)
+            write_onnx(program, draft, 21)
         else:
             write_saved_model(program, draft, include_tokenizer)
         try:

@@ -45,6 +45,7 @@ class Program:
     manifest: dict[str, Any]
     files: dict[str, str]  # Stored beside the manifest.
     verify: Callable[[Any], None]  # Raises `ExportError` if the opened export is wrong.
+    decoder: Any = None  # The `SplicedDecoder` whose stand-ins `function` holds, if any.
 
     @property
     def weights(self) -> list[keras.Variable]:
@@ -55,14 +56,20 @@ class Program:
 
     def weight_values(self) -> Iterator[NDArray[Any]]:
         """The model's weights, with half precision widened."""
-        for weight in self.weights:
-            value: NDArray[Any] = weight.numpy()
-            yield value.astype(np.float32) if weight.dtype in HALF else value
+        return map(value_of, self.weights)
 
     def run(self, inputs: dict[str, Tensor], weights: Sequence[Tensor]) -> dict[str, Tensor]:
         """`function`, with `weights` standing in for those of the model."""
         with _reading(self.weights, weights):
             return self.function(inputs)
+
+
+def value_of(weight: keras.Variable) -> NDArray[Any]:
+    """With half precision widened. It may share the weight's memory."""
+    import tensorflow as tf
+
+    value = np.asarray(tf.convert_to_tensor(weight.value))
+    return value.astype(np.float32, copy=False) if weight.dtype in HALF else value
 
 
 @contextlib.contextmanager

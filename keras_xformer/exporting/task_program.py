@@ -10,10 +10,12 @@ from keras_xformer.backend import IMPOSSIBLE, Tensor
 from keras_xformer.backend.pieces import in_pieces
 from keras_xformer.data.batching import PADDING, pad
 from keras_xformer.exporting.guards import guarded
+from keras_xformer.exporting.onnx_decoder import SplicedDecoder, is_stock
 from keras_xformer.exporting.program import ExportError, Input, Program, compare
 from keras_xformer.exporting.saved_model import verify_text
 from keras_xformer.models.task import Task
 from keras_xformer.runtime.manifest import TOKENIZER
+from keras_xformer.runtime.stepping import ALLOWED
 from keras_xformer.tasks.search_options import SearchOptions
 
 # Text lengths and options to verify a search with. Between them they use every option.
@@ -23,11 +25,17 @@ _TRIALS = (
     ((5,), SearchOptions(1, 2, 3, do_sample=1, temperature=2.0, top_k=9, top_p=0.9, seed=7)),
 )
 
+_SHORTLIST_TOLERANCE = 0.05
 
-def describe_task(model: Task) -> Program:
+
+def describe_task(model: Task, for_onnx: bool = False, may_shortlist: bool = True) -> Program:
     """The program, from `input_ids` and `attention_mask`."""
-    defaults = model._export_options()
-    empty_cache = model._first_cache()
+    defaults, empty_cache, decoder = model._export_options(), model._first_cache(), None
+    if for_onnx and defaults and is_stock(model.network):
+        may_shortlist = may_shortlist and bool(defaults["shortlist"])
+        decoder = SplicedDecoder(model.network, may_shortlist, model.max_length)
+    if not (decoder and decoder.has_shortlist):
+        defaults.pop("shortlist", None)
     if not model.has_token_outputs:
         (output,) = model.infer(ops.convert_to_tensor(_random_ids(model, (2,))), None).values()
         shape = tuple(output.shape[1:])
@@ -44,14 +52,24 @@ def describe_task(model: Task) -> Program:
             name: ops.cast(inputs[name], "int32" if isinstance(default, int) else "float32")
             for name, default in defaults.items()
         }
-        cache = [] if empty_cache is None else [inputs["cache"]]
-        outputs = model.infer(ids, SearchOptions(**chosen), *cache)
+        if decoder:
+            decoder.allowed = inputs.get(ALLOWED)
+            outputs = model.infer(ids, SearchOptions(**chosen), external=decoder)  # type: ignore[call-arg]
+            if empty_cache is not None:
+                outputs["next_cache"] = -inputs["cache"]  # The decoder replaces it.
+        else:
+            cache = [] if empty_cache is None else [inputs["cache"]]
+            outputs = model.infer(ids, SearchOptions(**chosen), *cache)
         return outputs | {"sequences": ops.cast(outputs["sequences"], "int64")}
 
     def verify(exported: Any) -> None:
         (_verify_search if defaults else _verify_outputs)(model, exported)
         if empty_cache is not None:
             _verify_cache(exported)
+        if decoder and decoder.has_host_cache:
+            _verify_host_cache(exported)
+        if defaults.get("shortlist"):
+            _verify_shortlist(exported)
         if exported.manifest.get("takes_text"):
             verify_text(exported)
 
@@ -66,8 +84,11 @@ def describe_task(model: Task) -> Program:
         parts, heads, _, head_dim = manifest["empty_cache"] = empty_cache.shape
         inputs.append(Input("cache", "float32", (parts, heads, "known", head_dim), default=0.0))
         outputs["next_cache"] = (parts, heads, "next_known", head_dim)
+    if decoder and decoder.has_host_cache:
+        inputs += decoder.host_inputs()
+        manifest["host_cache"] = decoder.cache_shape()
     files = {TOKENIZER: model.tokenizer.to_json()}
-    return Program(model, infer, inputs, outputs, manifest, files, verify)
+    return Program(model, infer, inputs, outputs, manifest, files, verify, decoder)
 
 
 def _encoded(model: Task, shape: tuple[int, ...], ids: Tensor) -> dict[str, Tensor]:
@@ -106,7 +127,7 @@ def _verify_outputs(model: Task, exported: Any) -> None:
 def _verify_search(model: Task, exported: Any) -> None:
     diverged = 0
     for lengths, options in _TRIALS:
-        outputs, expected = _run_both(model, exported, lengths, options)
+        outputs, expected = _run_both(model, exported, lengths, options._replace(shortlist=0))
         if not expected["scores"][0] > IMPOSSIBLE / 2:
             raise ExportError("The model's outputs are not finite. Did its training diverge?")
         pairs = zip(outputs["sequences"].tolist(), expected["sequences"].tolist(), strict=True)
@@ -126,3 +147,24 @@ def _verify_cache(exported: Any) -> None:
     cache = exported._run(ids[:, :3], SearchOptions(max_new_tokens=1))["next_cache"]
     with_cache, without = (exported._run(ids, scoring, x)["scores"] for x in (cache, None))
     compare("next_cache", with_cache, without)
+
+
+def _verify_host_cache(exported: Any) -> None:
+    """Likewise for rows of different lengths, and a cache that a host keeps."""
+    ids, cache = _random_ids(exported, (9, 6)), exported.new_cache(2)
+    options = SearchOptions(max_new_tokens=1, shortlist=0)
+    for end in (3, 4, None):
+        with_cache = exported._run(ids[:, :end], options, cache)["scores"]
+    compare("scores", with_cache, exported._run(ids, options)["scores"])
+
+
+def _verify_shortlist(exported: Any) -> None:
+    """It must find the best token, and nearly the same probability for it."""
+    ids = _random_ids(exported, tuple(range(2, 10)))
+    short, whole = (
+        exported._run(ids, SearchOptions(max_new_tokens=1, shortlist=x))["scores"] for x in (1, 0)
+    )
+    if not (error := np.abs(short - whole).max()) < _SHORTLIST_TOLERANCE:
+        raise ExportError(
+            f"With the shortlist, a log-probability is off by {error:.2g}. Export with `shortlist` off."
+        )

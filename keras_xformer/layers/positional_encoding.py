@@ -19,14 +19,22 @@ def sines(positions: Tensor, rates: NDArray[Any], phases: NDArray[Any] | float =
 
     It is in float32, because half precision cannot tell large positions apart.
     """
-    # A float32 product is 1e-4 off by position 2,000. So count in turns, and split the rate into
-    # a coarse part, whose product is exact and sheds its whole turns, and a small remainder.
-    turns = rates / (2 * np.pi)
-    coarse = np.round(turns * 2**12) / 2**12
+    coarse, fine = split_turns(rates)
     positions = ops.expand_dims(ops.cast(positions, "float32"), 1)
     whole = positions * _constant(coarse)
-    fraction = whole - ops.floor(whole) + positions * _constant(turns - coarse)
+    fraction = whole - ops.floor(whole) + positions * _constant(fine)
     return ops.sin((fraction + _constant(phases)) * (2 * np.pi))
+
+
+def split_turns(rates: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Rates in turns, as a coarse part and a small remainder.
+
+    A float32 product is 1e-4 off by position 2,000. That of the coarse part is exact, and so can
+    shed its whole turns.
+    """
+    turns = rates / (2 * np.pi)
+    coarse = np.round(turns * 2**12) / 2**12
+    return coarse, turns - coarse
 
 
 def _constant(values: NDArray[Any] | float) -> Tensor:
@@ -89,6 +97,12 @@ class PositionalEncoding(SequenceLayer):
                 name="table",
             )
 
+    @staticmethod
+    def rates_and_phases(width: int) -> tuple[NDArray[Any], NDArray[Any]]:
+        """Those of the sinusoids, for `sines`."""
+        channels = np.arange(width)
+        return 10000.0 ** (-(channels - channels % 2) / width), channels % 2 * QUARTER_TURN
+
     def call(self, inputs: Tensor, *, position: int | Tensor = 0) -> Tensor:
         """Add positions. `position` is that of the first token, for cached steps."""
         record(self, inputs)
@@ -99,9 +113,7 @@ class PositionalEncoding(SequenceLayer):
             if self.kind == "learned":
                 encoding = ops.take(self.table, positions, axis=0)
             else:
-                channels = np.arange(width)
-                rates = 10000.0 ** (-(channels - channels % 2) / width)
-                encoding = sines(positions, rates, phases=channels % 2 * QUARTER_TURN)
+                encoding = sines(positions, *self.rates_and_phases(width))
             return inputs * self.input_scale + ops.cast(encoding, self.compute_dtype)
 
         if self.max_length is None:

@@ -60,14 +60,18 @@ class RotaryPositions(RelativePositions):
 
     def rotate(self, x: Tensor, position: int | Tensor) -> Tensor:
         """`(x1, x2)` becomes `(x1 * cos - x2 * sin, x2 * cos + x1 * sin)`, for halves of `x`."""
-        half = x.shape[-1] // 2
-        rates = self.base ** (-np.arange(half) / half) / np.array(self.slowdown or 1.0)
-        rates = np.concatenate([-rates, rates])  # The first half's sines take the minus sign.
+        rates = self.rates(x.shape[-1])
         positions = ops.arange(ops.shape(x)[2], dtype="int32") + position
         cos = ops.cast(sines(positions, rates, QUARTER_TURN), x.dtype)  # (length, head_dim)
         sin = ops.cast(sines(positions, rates), x.dtype)
         x1, x2 = ops.split(x, 2, axis=3)
         return x * cos + ops.concatenate([x2, x1], axis=3) * sin
+
+    def rates(self, head_dim: int) -> NDArray[Any]:
+        """Each channel's radians for each position. The first half's sines take the minus sign."""
+        half = head_dim // 2
+        rates = self.base ** (-np.arange(half) / half) / np.array(self.slowdown or 1.0)
+        return np.concatenate([-rates, rates])
 
     def get_config(self) -> dict[str, Any]:
         slowdown = self.slowdown and list(self.slowdown)
@@ -114,11 +118,11 @@ class RelativePositionBias(Configured, RelativePositions):
         rows = ops.arange(length, dtype="int32") + position
         ahead = ops.arange(key_length, dtype="int32") - ops.expand_dims(rows, 1)
         reach = self.max_distance
-        by_offset = ops.take(ops.transpose(self.table), self._buckets(), axis=1)
+        by_offset = ops.take(ops.transpose(self.table), self.buckets(), axis=1)
         places = ops.minimum(ops.maximum(ahead + reach, 0), 2 * reach)
         return ops.expand_dims(ops.take(by_offset, places, axis=1), 0)
 
-    def _buckets(self) -> NDArray[np.int32]:
+    def buckets(self) -> NDArray[np.int32]:
         """The row for each offset of a key from its query, from `-max_distance` up."""
         ahead = np.arange(-self.max_distance, self.max_distance + 1)
         count, distances = self.num_buckets, np.maximum(-ahead, 0)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from keras_xformer.backend import FIXED_SHAPES, Tensor, register
 from keras_xformer.data.batching import power_of_two
 from keras_xformer.data.lines import InputFile, in_runs
-from keras_xformer.decoding.searches import generate, has_cache
+from keras_xformer.decoding.searches import ExternalNetwork, generate, has_cache
 from keras_xformer.models.search_task import SearchTask
 from keras_xformer.networks.sized import DecoderOnly
 from keras_xformer.tasks.generate import GenerationMethods, are_conversations
@@ -144,11 +144,22 @@ class LanguageModel(SearchTask, GenerationMethods):
         return self.tokenizer.frame.unclosed(self.tokenizer.encode(text))
 
     def infer(
-        self, ids: Tensor, options: SearchOptions, cache: Tensor | None = None
+        self,
+        ids: Tensor,
+        options: SearchOptions,
+        cache: Tensor | None = None,
+        external: ExternalNetwork | None = None,
     ) -> dict[str, Tensor]:
         known = None if cache is None else ops.cast(cache, self.network.compute_dtype)
         sequences, scores, last = generate(
-            self.network, self.tokenizer, self._rules(), ids, options, self.max_length, known
+            self.network,
+            self.tokenizer,
+            self._rules(),
+            ids,
+            options,
+            self.max_length,
+            known,
+            external,
         )
         outputs = {"sequences": sequences, "scores": scores}
         if cache is not None:

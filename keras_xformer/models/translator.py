@@ -6,7 +6,7 @@ from typing import Any
 import keras
 
 from keras_xformer.backend import Tensor, register
-from keras_xformer.decoding.searches import translate
+from keras_xformer.decoding.searches import ExternalNetwork, translate
 from keras_xformer.models.search_task import SearchTask
 from keras_xformer.networks.sized import EncoderDecoder
 from keras_xformer.tasks.search_options import SearchOptions
@@ -95,7 +95,11 @@ class Translator(SearchTask, TranslationMethods):
     def _attention_target(self, source: list[int], limit: int) -> list[int]:
         return list(self.translate_ids([source], max_new_tokens=limit)[0][0].tolist())
 
-    def infer(self, ids: Tensor, options: SearchOptions) -> dict[str, Tensor]:
+    def infer(
+        self, ids: Tensor, options: SearchOptions, external: ExternalNetwork | None = None
+    ) -> dict[str, Tensor]:
         limit = self._output_limit or self.max_length
-        found = translate(self.network, self.tokenizer, self._rules(), ids, options, limit)
+        found = translate(
+            self.network, self.tokenizer, self._rules(), ids, options, limit, external
+        )
         return {"sequences": found.sequences, "scores": found.scores}

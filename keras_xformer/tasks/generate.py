@@ -29,6 +29,7 @@ from keras_xformer.text.subwords import is_blank
 MAX_PROMPT_LENGTH = 100_000
 USUAL_REPLY_TOKENS = 512
 _WINDOWS_AT_ONCE = 1024
+_MAX_PADDING = 320
 
 Stops = str | Sequence[str] | None
 Messages = str | Sequence[Message]
@@ -163,7 +164,14 @@ class GenerationMethods(SearchMethods):
         def result(ids: list[int], score: float) -> str:
             return before_stop(self.tokenizer.decode(self._content(ids)), stops)
 
-        return self._search_texts([[*prompt, *self.tokenizer.frame.closing]], chosen, result)[0]
+        is_single = chosen.num_beams == chosen.num_return_sequences == 1
+        cache, rows = (
+            self._take_cache() if is_single else None,
+            [[*prompt, *self.tokenizer.frame.closing]],
+        )
+        (reply,) = self._search_texts(rows, chosen, result, cache=cache)
+        self._keep_cache(cache)
+        return reply
 
     def chat_prompt(self, messages: Messages) -> str:
         """The text that `chat` continues."""
@@ -203,6 +211,16 @@ class GenerationMethods(SearchMethods):
         if not count:
             raise ValueError("There is no text of two tokens or more to score.")
         return {"loss": total / count, "perplexity": math.exp(total / count)}
+
+    def _length_spread(self, longest: int, options: SearchOptions) -> float:
+        """A shorter prompt saves its own steps, and pays for attending over the padding.
+
+        Unless the prompts are read together, each token of the difference also takes a step.
+        """
+        steps = options.max_new_tokens or USUAL_NEW_TOKENS
+        if self._reads_prompts_together and longest + steps <= self.max_length:
+            return _MAX_PADDING
+        return min(steps // 2, _MAX_PADDING)
 
     def _encode_whole(self, documents: list[str]) -> list[list[int]]:
         """Whatever their length."""
@@ -262,8 +280,15 @@ class GenerationMethods(SearchMethods):
             found = self._content(outputs["sequences"][0, : step.max_new_tokens].tolist())
             return found, outputs.get("next_cache")
 
-        runs = token_runs(search, prompts[0], options)
-        return pieces_of_text(runs, self.tokenizer, decode, stops)
+        def pieces() -> Iterator[str]:
+            cache = self._take_cache()
+            try:
+                runs = token_runs(search, prompts[0], options, cache)
+                yield from pieces_of_text(runs, self.tokenizer, decode, stops)
+            finally:
+                self._keep_cache(cache)
+
+        return pieces()
 
 
 def are_conversations(examples: Sequence[Any]) -> bool:

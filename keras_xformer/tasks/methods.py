@@ -155,12 +155,16 @@ def check_finite(outputs: Array) -> Array:
 
 
 def batches(
-    rows: Sequence[list[int]], batch_size: int, progress: Progress, tight: bool = False
+    rows: Sequence[list[int]],
+    batch_size: int,
+    progress: Progress,
+    tight: bool = False,
+    spread: Callable[[int], float] | None = None,
 ) -> Iterator[tuple[list[int], Ids]]:
     """Padded batches of like length, each with the indices of its rows."""
     check_batch_size(batch_size)
     batch_size = min(batch_size, MAX_REQUEST_TOKENS // TOKENS_PER_INFERENCE_ROW)
-    for indices in longest_first([len(row) for row in rows], batch_size, tight):
+    for indices in longest_first([len(row) for row in rows], batch_size, tight, spread):
         yield indices, pad([rows[i] for i in indices], value=PADDING)
         if progress:
             progress(len(indices))

@@ -63,6 +63,10 @@ class SearchArguments(TypedDict, total=False):
     no_repeat_ngram_size: Annotated[
         int | None, Option(0, 0, 100, "No run of so many tokens repeats.")
     ]
+    shortlist: Annotated[
+        bool | None,
+        Option(1, 0, 1, "In an ONNX file, rank a large vocabulary in eight bits first."),
+    ]
 
 
 OPTIONS: dict[str, Option] = {

@@ -1,6 +1,7 @@
 """What the tasks that write text by a search share."""
 
 import itertools
+import math
 import random
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Literal
@@ -77,11 +78,30 @@ class SearchMethods(TextMethods):
         """`_run`, checked to have found a result for each text."""
         self._texts_at_once(ids.shape[1], options)
         outputs = self._run(ids, options, cache)
+        self._check_found(outputs, options)
+        return outputs
+
+    def _check_found(self, outputs: Arrays, options: SearchOptions) -> None:
         if not (outputs["scores"][:: options.num_return_sequences] > IMPOSSIBLE / 2).all():
             can_ban = options.no_repeat_ngram_size and not options.score_input
             other = " Or else `no_repeat_ngram_size` has ruled out every token." if can_ban else ""
             raise ValueError(f"The model's scores are not finite. {WHY_NOT_FINITE}{other}")
-        return outputs
+
+    def _take_cache(self) -> Any:
+        """The `cache` for the first `_run` of one text, if the caller keeps it."""
+        return None
+
+    def _keep_cache(self, cache: Any) -> None:
+        """Hand it back, for a text that begins alike."""
+
+    @property
+    def _reads_prompts_together(self) -> bool:
+        """Whether one pass reads prompts of any lengths. Otherwise it ends with the shortest."""
+        return False
+
+    def _length_spread(self, longest: int, options: SearchOptions) -> float:
+        """By how many tokens a batch's texts may be shorter than its longest, and still gain."""
+        return math.inf
 
     def _search_ids(self, input_ids: Any, arguments: Mapping[str, Any]) -> tuple[Sequences, Floats]:
         outputs = self._search(self._checked_ids(input_ids), self._options(arguments))
@@ -104,6 +124,7 @@ class SearchMethods(TextMethods):
         result: Callable[[list[int], float], Any],
         batch_size: int = 1,
         progress: Progress = None,
+        cache: Any = None,
     ) -> list[Any]:
         """For each row, `result(ids, score)`, or a list of them if several are asked for."""
         count = options.num_return_sequences
@@ -113,9 +134,11 @@ class SearchMethods(TextMethods):
         batch_size = min(batch_size, self._texts_at_once(max(map(len, [[0], *rows])), options))
         results: list[Any] = [None] * len(rows)
         done = 0
-        for indices, ids in batches(rows, batch_size, progress):
+        for indices, ids in batches(
+            rows, batch_size, progress, spread=lambda n: self._length_spread(n, options)
+        ):
             first_row = (options.first_row + done) * options.do_sample
-            outputs = self._search(ids, options._replace(first_row=first_row))
+            outputs = self._search(ids, options._replace(first_row=first_row), cache)
             found = list(map(result, outputs["sequences"].tolist(), outputs["scores"].tolist()))
             for row, index in enumerate(indices):
                 own = found[row * count : (row + 1) * count]

@@ -17,14 +17,14 @@ Search = Callable[[list[int], SearchOptions, Any], tuple[list[int], Any]]
 
 
 def token_runs(
-    search: Search, prompt: list[int], options: SearchOptions
+    search: Search, prompt: list[int], options: SearchOptions, cache: Any = None
 ) -> Iterator[tuple[list[int], bool]]:
     """Search a few tokens at a time. Yields all new ids so far, and whether they are the last.
 
     The noise and the rules depend only on the text so far, so that is one long search.
     """
     new: list[int] = []
-    cache, done = None, False
+    done = False
     while not done:
         most = _MAX_STEP if cache is None else _MAX_STEP_WITH_CACHE
         step = options._replace(

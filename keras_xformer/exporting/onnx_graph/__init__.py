@@ -21,13 +21,14 @@ SPEEDUPS = (
 )
 
 
-def tidy(model: ir.Model) -> None:
+def tidy(model: ir.Model, opset: int) -> None:
     """Apply all passes, to a model whose values carry the shapes that TensorFlow knew."""
     common.IdentityEliminationPass()(model)
     repairs.allow_empty_reshapes(model)
     repairs.shape_loop_counters(model)
     for speedup in SPEEDUPS:
-        speedup(model)
+        if speedup is not fusions.fuse_gelu or opset >= fusions.GELU_OPSET:
+            speedup(model)
         common.RemoveUnusedNodesPass()(model)
     repairs.harden_guards(model)
     common.RemoveUnusedNodesPass()(model)

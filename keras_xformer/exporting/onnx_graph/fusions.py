@@ -20,7 +20,8 @@ from keras_xformer.exporting.onnx_graph.editing import (
     replace,
 )
 
-GELU_OPSET = 20
+OPSET, GELU_OPSET, BLOCKS_OPSET = 18, 20, 21
+_IR_VERSIONS = {GELU_OPSET: 9, BLOCKS_OPSET: 10}
 
 _CENTRED = ("centred=Sub", "x", ("mean=ReduceMean", "x", "axes"))
 _DRIFT = ("ReduceMean", "centred", "_")  # Zero, but for rounding.
@@ -78,8 +79,13 @@ def fuse_gelu(model: ir.Model) -> None:
                 replace(
                     node.outputs[0], Inserter(node)("Gelu", found["x"], approximate=approximate)
                 )
-                model.opset_imports[""] = GELU_OPSET
-                model.ir_version = max(model.ir_version, 9)
+                use_opset(model, GELU_OPSET)
+
+
+def use_opset(model: ir.Model, opset: int) -> None:
+    """Raise the model's opset to at least this one, and its file format with it."""
+    model.opset_imports[""] = max(model.opset_imports[""], opset)
+    model.ir_version = max(model.ir_version, _IR_VERSIONS[opset])
 
 
 def fuse_products(model: ir.Model) -> None:

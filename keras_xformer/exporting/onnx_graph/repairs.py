@@ -10,14 +10,17 @@ from keras_xformer.exporting.program import ExportError
 # A guard is a lookup with this name and then its message, with a slash for each space.
 GUARD = "refused"
 
+# The operator that stands in for a part of the graph which is written later.
+STAND_IN = "PyFuncStateless"
 
-def check_operators(model: ir.Model) -> None:
+
+def check_operators(model: ir.Model, has_stand_ins: bool = False) -> None:
     """Replace what has a standard equivalent, and name whatever else ONNX lacks."""
     expand_operators(model)
     opset = model.opset_imports[""]
     used = {node.op_type for node in model.graph.all_nodes()}
     unknown = {name for name in used if not onnx.defs.has(name, opset)}
-    if unknown:
+    if unknown := unknown - ({STAND_IN} if has_stand_ins else set()):
         raise ExportError(
             f"These operators cannot be converted to ONNX: {', '.join(sorted(unknown))}. "
             "Compute that part another way, or export a SavedModel."

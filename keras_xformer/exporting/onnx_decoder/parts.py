@@ -1,0 +1,268 @@
+"""The stock layers of a decoder as ONNX operators, on a matrix with a row for each token."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import onnx_ir as ir
+from keras import activations
+
+from keras_xformer.backend import IMPOSSIBLE
+from keras_xformer.exporting.onnx_decoder.builder import FLOAT, Builder, Symbol
+from keras_xformer.exporting.onnx_graph.fusions import GELU_OPSET, use_opset
+from keras_xformer.exporting.program import value_of
+from keras_xformer.layers.blocks import DecoderBlock
+from keras_xformer.layers.feed_forward import FeedForward, GatedFeedForward, approximate_gelu
+from keras_xformer.layers.multi_head import MultiHeadSelfAttention
+from keras_xformer.layers.norm_and_dropout import LayerNorm, RMSNorm
+from keras_xformer.layers.positional_encoding import QUARTER_TURN, PositionalEncoding, split_turns
+from keras_xformer.layers.projection import Projection, projections
+from keras_xformer.layers.quantization import quantization_of
+from keras_xformer.layers.relative_positions import RelativePositionBias, RotaryPositions
+from keras_xformer.networks.shapes import AssembledDecoder, AssembledEncoderDecoder, StackInput
+from keras_xformer.networks.stacks import Decoder
+
+_ACTIVATIONS = (activations.relu, activations.silu, activations.gelu, approximate_gelu)
+
+# Keys and values, each `(batch, key_heads, 1, length, head_dim)`.
+KeysAndValues = tuple[Symbol, Symbol]
+
+
+def is_stock(network: Any) -> bool:
+    """Whether nothing in its decoder is a caller's own, so that `Parts` computes the same."""
+    base = AssembledDecoder if isinstance(network, AssembledDecoder) else AssembledEncoderDecoder
+    methods = [name for name in ("start_decoding", "decode_step", "_logits") if hasattr(base, name)]
+    if any(getattr(type(network), name, None) is not getattr(base, name) for name in methods):
+        return False
+    embedding, entry, decoder = network.embedding, entry_of(network), network.decoder
+    if (type(embedding), type(entry), type(decoder)) != (
+        keras.layers.ReversibleEmbedding,
+        StackInput,
+        Decoder,
+    ):
+        return False
+    # A distance bias is written for a cache of one part, which is a translator's.
+    positions = [type(None), RotaryPositions]
+    positions += [RelativePositionBias] if base is AssembledEncoderDecoder else []
+    return (
+        embedding.logit_soft_cap is None
+        and not quantization_of(network)
+        and type(entry.positions) in (type(None), PositionalEncoding)
+        and _are_stock_norms(entry.norm, decoder.output_norm)
+        and all(type(layer) is Projection for layer in projections(decoder))
+        and all(_is_stock_block(block, positions) for block in decoder.blocks)
+        and len({heads_of(block.self_attention) for block in decoder.blocks}) == 1
+    )
+
+
+def _is_stock_block(block: Any, positions: list[type]) -> bool:
+    attention, feed_forward = block.self_attention, block.feed_forward
+    dense = (attention.query_dense, attention.key_dense, attention.value_dense)
+    return (
+        (type(block), type(attention)) == (DecoderBlock, MultiHeadSelfAttention)
+        and all(type(layer) is Projection for layer in (*dense, attention.output_dense))
+        and type(attention.positions) in positions
+        and type(feed_forward) in (FeedForward, GatedFeedForward)
+        and feed_forward.activation in _ACTIVATIONS
+        and _are_stock_norms(block.self_attention_norm)
+    )
+
+
+def _are_stock_norms(*norms: Any) -> bool:
+    def is_layer_norm(norm: Any) -> bool:
+        is_ours_or_keras = type(norm) in (LayerNorm, keras.layers.LayerNormalization)
+        return (
+            is_ours_or_keras
+            and np.ravel(norm.axis).tolist() == [-1]
+            and norm.scale
+            and not norm.rms_scaling
+        )
+
+    return all(norm is None or type(norm) is RMSNorm or is_layer_norm(norm) for norm in norms)
+
+
+def entry_of(network: Any) -> StackInput:
+    """What leads to its decoder."""
+    entry: StackInput = (
+        network.entry if isinstance(network, AssembledDecoder) else network.target_entry
+    )
+    return entry
+
+
+def heads_of(attention: Any) -> tuple[int, int, int]:
+    """The key heads, the query heads that share each, and their size."""
+    return attention._key_heads, attention.num_heads // attention._key_heads, attention._head_dim
+
+
+class Parts:
+    """Writes the layers of a network that `is_stock`.
+
+    Args:
+        g: Where to write.
+        network: Its weights are read when the file is written.
+        stored: The initializer that the traced graph has for each weight, by the weight's `id`.
+        opset: The newest that may be used.
+    """
+
+    def __init__(
+        self, g: Builder, network: Any, stored: Mapping[int, ir.Value], opset: int
+    ) -> None:
+        self.g, self.network, self._stored, self._opset = g, network, stored, opset
+        self.blocks: list[Any] = list(network.decoder.blocks)
+        self.key_heads, self.group, self.head_dim = heads_of(self.blocks[0].self_attention)
+
+    def variable(self, weight: keras.Variable) -> Symbol:
+        """As it is. The traced graph shares it."""
+        value = self._stored[id(weight)]
+        if not value.is_initializer():
+            self.g.model.graph.register_initializer(value)
+        return self.g.symbol(value)
+
+    def derived(
+        self, like: keras.Variable, suffix: str, shape: Sequence[int], read: Callable[[], Any]
+    ) -> Symbol:
+        """A weight that is made from this one, and perhaps from others."""
+        return self.g.weight(f"{self._stored[id(like)].name}/{suffix}", shape, read)
+
+    def embed(self, ids: Symbol, positions: Symbol) -> Symbol:
+        """`StackInput.run` on the tokens' embeddings."""
+        g, entry = self.g, entry_of(self.network)
+        x = g.Gather(self.variable(self.network.embedding.embeddings), ids)
+        if (encoding := entry.positions) is not None:
+            if encoding.input_scale != 1:
+                x = x * encoding.input_scale
+            if encoding.kind == "learned":
+                x = x + g.Gather(self.variable(encoding.table), positions)
+            else:
+                x = x + self._sines(
+                    positions, *encoding.rates_and_phases(self.network.embedding.output_dim)
+                )
+        return self.norm(entry.norm, x)
+
+    def _sines(self, positions: Symbol, rates: Any, phases: Any) -> Symbol:
+        """As `sines`, with the axes of `rates` after that of the positions."""
+        g, (coarse, fine) = self.g, split_turns(rates)
+        column = g.reshape(g.Cast(positions, to=FLOAT), -1, *[1] * rates.ndim)
+        whole = column * coarse
+        return g.Sin((whole - g.Floor(whole) + column * fine + phases) * (2 * np.pi))
+
+    def norm(self, layer: Any, x: Symbol) -> Symbol:
+        """None leaves `x` as it is."""
+        if layer is None:
+            return x
+        g, gamma = self.g, self.variable(layer.gamma)
+        if isinstance(layer, RMSNorm):  # In the form that runtimes fuse.
+            mean_square = g.ReduceMean(g.Pow(x, 2.0), [-1])
+            return x / g.Sqrt(mean_square + float(layer.epsilon)) * gamma
+        beta = [self.variable(layer.beta)] if layer.center else []
+        return g.LayerNormalization(x, gamma, *beta, axis=-1, epsilon=float(layer.epsilon))
+
+    def residual(
+        self, block: Any, norm: Any, x: Symbol, sublayer: Callable[[Symbol], Symbol]
+    ) -> Symbol:
+        """As in `_Block._residual`."""
+        if block.normalize_first:
+            return x + sublayer(self.norm(norm, x))
+        return self.norm(norm, x + sublayer(x))
+
+    def dense(self, layer: Projection, x: Symbol) -> Symbol:
+        """One projection."""
+        bias = [self.variable(layer.bias)] if layer.use_bias else []
+        return self.g.call("Gemm" if bias else "MatMul", x, self.variable(layer.base_kernel), *bias)
+
+    def merged(self, layers: Sequence[Projection], x: Symbol, join: Callable[..., Any]) -> Symbol:
+        """Several projections of `x` as one product. `join` lays their columns side by side."""
+        first, units = layers[0], sum(layer.units for layer in layers)
+
+        def joined(weights: list[keras.Variable]) -> Symbol:
+            shape = (*weights[0].shape[:-1], units)
+            return self.derived(
+                weights[0], "merged", shape, lambda: join(*map(value_of, weights)).reshape(shape)
+            )
+
+        bias = [joined([layer.bias for layer in layers])] if first.use_bias else []
+        kernel = joined([layer.base_kernel for layer in layers])
+        return self.g.call("Gemm" if bias else "MatMul", x, kernel, *bias)
+
+    def feed_forward(self, block: Any, x: Symbol) -> Symbol:
+        """That sublayer, with its residual connection."""
+        layer = block.feed_forward
+
+        def sublayer(x: Symbol) -> Symbol:
+            if not isinstance(layer, GatedFeedForward):
+                hidden = self._activate(layer.activation, self.dense(layer.intermediate_dense, x))
+                return self.dense(layer.output_dense, hidden)
+            both = self.merged(
+                [layer.gate_dense, layer.intermediate_dense], x, lambda *x: np.concatenate(x, -1)
+            )
+            gate, linear = self.g.split(both, [layer.intermediate_dim] * 2, axis=1)
+            return self.dense(layer.output_dense, self._activate(layer.activation, gate) * linear)
+
+        return self.residual(block, block.feed_forward_norm, x, sublayer)
+
+    def _activate(self, activation: Any, x: Symbol) -> Symbol:
+        g, is_exact = self.g, activation is activations.gelu
+        if activation is activations.relu:
+            return g.Relu(x)
+        if activation is activations.silu:
+            return x * g.Sigmoid(x)
+        if self._opset >= GELU_OPSET:
+            use_opset(g.model, GELU_OPSET)
+            return g.Gelu(x, approximate="none" if is_exact else "tanh")
+        if is_exact:
+            return x * 0.5 * (g.Erf(x * 0.5**0.5) + 1.0)
+        return x * 0.5 * (g.Tanh((x + g.Pow(x, 3.0) * 0.044715) * (2 / np.pi) ** 0.5) + 1.0)
+
+    def project(self, attention: Any, x: Symbol, positions: Symbol) -> Symbol:
+        """`(tokens, key_heads, group + 2, head_dim)`: scaled queries, then a key and a value."""
+        g, heads, group, size = self.g, self.key_heads, self.group, self.head_dim
+
+        def by_key_head(queries: Any, keys: Any, values: Any) -> Any:
+            parts = (queries * np.float32(size**-0.5), keys, values)
+            return np.concatenate([x.reshape(*x.shape[:-1], heads, -1) for x in parts], -1)
+
+        layers = (attention.query_dense, attention.key_dense, attention.value_dense)
+        projected = g.reshape(self.merged(layers, x, by_key_head), -1, heads, group + 2, size)
+        if not isinstance(rotary := attention.positions, RotaryPositions):
+            return projected
+
+        def turns() -> list[Symbol]:
+            rates = np.outer([1] * (group + 1) + [0], rotary.rates(size))[None]  # Values stay.
+            return [self._sines(positions, rates, phase) for phase in (QUARTER_TURN, 0.0)]
+
+        cos, sin = g.once(("turns", rotary.base, rotary.slowdown), turns)
+        swap_halves = np.roll(np.eye(size), size // 2, axis=1)
+        return projected * cos + g.MatMul(projected, swap_halves) * sin
+
+    def split_heads(self, projected: Symbol, rows: Symbol) -> list[Symbol]:
+        """Queries, `(rows, key_heads, group, tokens in each, head_dim)`, and keys and values."""
+        g = self.g
+        by_row = g.reshape(projected, rows, -1, self.key_heads, self.group + 2, self.head_dim)
+        return g.split(g.Transpose(by_row, perm=[0, 2, 3, 1, 4]), [self.group, 1, 1], axis=2)
+
+    def attend(self, queries: Symbol, parts: Sequence[KeysAndValues], bias: Symbol) -> Symbol:
+        """`softmax(queries @ keys.T + bias) @ values`, over keys and values that lie in parts.
+
+        Only the scores are joined, so no part is copied. Each query head of a group has a product
+        of its own, as a runtime multiplies one row by a matrix without repacking the matrix.
+        """
+        g = self.g
+        scores = [g.MatMul(queries, g.Transpose(keys, perm=[0, 1, 2, 4, 3])) for keys, _ in parts]
+        if len(parts) == 1:
+            return g.MatMul(g.Softmax(scores[0] + bias), parts[0][1])
+        lengths = g.once("lengths", lambda: g.sizes(*(g.size(keys, 3) for keys, _ in parts)))
+        weights = g.split(g.Softmax(g.Concat(*scores, axis=4) + bias), lengths, 4, len(parts))
+        return g.Sum(*(g.MatMul(x, values) for x, (_, values) in zip(weights, parts, strict=True)))
+
+    def join_heads(self, heads: Symbol, width: int) -> Symbol:
+        """Back to a row for each token."""
+        return self.g.reshape(self.g.Transpose(heads, perm=[0, 3, 1, 2, 4]), -1, width)
+
+    def hiding(self, is_hidden: Symbol) -> Symbol:
+        """The bias that hides these keys."""
+        return self.g.Cast(is_hidden, to=FLOAT) * IMPOSSIBLE
+
+    def empty_part(self, rows: Symbol) -> Symbol:
+        """The keys, or the values, of no token."""
+        return self.g.ConstantOfShape(self.g.sizes(rows, self.key_heads, 1, 0, self.head_dim))

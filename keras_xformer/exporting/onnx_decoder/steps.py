@@ -1,0 +1,284 @@
+"""One step of a language model and of a translator, inside the search's loop.
+
+Beams never reorder the cache. Each step appends a slot for every beam of a sentence, and each beam
+has a row of biases that hides the slots which are not its ancestors'. Only those rows are reordered.
+"""
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx_ir as ir
+
+from keras_xformer.decoding.searches import window_hop
+from keras_xformer.exporting.onnx_decoder.builder import END, FLOAT, Builder, LoopState, Symbol
+from keras_xformer.exporting.onnx_decoder.parts import KeysAndValues, Parts, heads_of
+from keras_xformer.exporting.onnx_decoder.reading import PromptReader, Unread
+from keras_xformer.exporting.program import value_of
+from keras_xformer.layers.relative_positions import RelativePositionBias
+from keras_xformer.runtime.stepping import KNOWN, past_names
+
+
+class StepRows(NamedTuple):
+    """The search's `Rows`, as int64."""
+
+    prefixes: Symbol
+    position: Symbol
+    sentences: Symbol
+    origins: Symbol
+
+
+def _slots_of(g: Builder, sentences: Symbol, batch: Symbol) -> Symbol:
+    """For each sentence of the batch, its place among those that are not done, or 0."""
+    zeros = g.ConstantOfShape(batch, value=ir.tensor(np.zeros(1, np.int64)))
+    return g.ScatterElements(zeros, sentences, g.count_to(g.size(sentences, 0)))
+
+
+def _new_cache(parts: Parts, loop: ir.Node, batch: Symbol) -> list[tuple[LoopState, LoopState]]:
+    empty, g = parts.empty_part(batch), parts.g
+    return [(LoopState(g, loop, empty, 5), LoopState(g, loop, empty, 5)) for _ in parts.blocks]
+
+
+class DecoderSteps:
+    """A language model's cache has three parts: a host's, the prompts', and the new tokens'.
+
+    Only the last is loop state. If any prompt has unread tokens, the second part holds the first
+    one's too. All parts keep a row for every sentence, and those that are done skip the products.
+    """
+
+    def __init__(self, parts: Parts, loop: ir.Node, context: int, given: Sequence[Symbol]) -> None:
+        """Writes what comes before the loop."""
+        g, (tokens, self._offsets, limits, first, beams) = parts.g, map(parts.g.integers, given)
+        self._parts, self._context = parts, context
+        self._inputs: Mapping[Any, ir.Value] = {x.name: x for x in g.model.graph.inputs}
+        self._batch, self._first = g.size(tokens, 0), g.reshape(first, 1)
+        self._first_start = start = self._window_start(self._first)
+        self._counts = (self._first - start - self._offsets) * g.integers(limits > 0)
+        self._has_host = g.size(g.symbol(self._inputs[KNOWN]), 0) > 0
+        self._past = [
+            (self._host_part(k), self._host_part(v)) for k, v in past_names(len(parts.blocks))
+        ]
+        unread = self._unread(tokens, start)
+        is_read = g.ReduceMax(self._counts - unread.known) > 0
+
+        def read() -> list[Symbol]:
+            long_parts, new = PromptReader(parts, unread).write(g.integers(self._has_host))
+            return [*(x for pair in long_parts for x in pair), new]
+
+        def skip() -> list[Symbol]:
+            return [parts.empty_part(self._batch)] * (2 * len(parts.blocks)) + [
+                g.symbol(np.zeros(0))
+            ]
+
+        *flat, self._newly_read = g.choose(is_read, read, skip)
+        self._read: list[KeysAndValues] = list(zip(flat[::2], flat[1::2], strict=True))
+        in_past = unread.known * g.integers(g.Not(is_read))
+        hidden = [
+            g.Not(g.count_to(g.size(keys, 3)) < g.Unsqueeze(count, [1]))
+            for (keys, _), count in ((self._past[0], in_past), (self._read[0], self._counts))
+        ]
+        beams = g.reshape(beams, 1)
+        ancestry = parts.hiding(g.Concat(*hidden, axis=1))
+        self._long = g.size(ancestry, 1)
+        by_beam = g.Gather(ancestry, g.count_to(self._batch * beams) // beams)
+        self._ancestry = LoopState(g, loop, by_beam, 2)
+        self._cache = _new_cache(parts, loop, self._batch)
+
+    def _host_part(self, name: str) -> Symbol:
+        g, parts, given = self._parts.g, self._parts, self._parts.g.symbol(self._inputs[name])
+        capacity = g.once("capacity", lambda: g.size(given, 2))
+        return g.reshape(given, self._batch, parts.key_heads, 1, capacity, parts.head_dim)
+
+    def _unread(self, tokens: Symbol, start: Symbol) -> Unread:
+        """A cache holds a text's first tokens, so it is of no use once the window has moved."""
+        g, parts, capacity = self._parts.g, self._parts, self._parts.g.size(self._past[0][0], 3)
+        padded = g.Concat(self._inputs[KNOWN], self._counts * 0, axis=0)
+        known = g.Min(g.Max(g.Slice(padded, [0], self._batch), 0), self._counts, capacity)
+        begins, count = g.count_to(self._batch) * capacity, self._batch * capacity
+        if (shared := self._inputs.get("cache")) is not None:  # One cache for all rows.
+            length = g.size(g.symbol(shared), 2)
+            # One token is left to read, since only reading brings this cache into the long part.
+            known = g.Where(self._has_host, known, g.Max(g.Min(self._counts - 1, length), 0))
+            begins, count = g.Where(self._has_host, begins, count), count + length
+
+        def earlier(index: int) -> Symbol:
+            pairs = g.Transpose(g.Concat(*self._past[index], axis=2), perm=[0, 3, 1, 2, 4])
+            flat = g.reshape(pairs, self._batch * capacity, parts.key_heads, 2, parts.head_dim)
+            if shared is None:
+                return flat
+            own = g.Transpose(g.Slice(shared, [2 * index], [2 * index + 2]), perm=[2, 1, 0, 3])
+            return g.Concat(flat, own, axis=0)
+
+        known = known * g.integers(g.Equal(start, 0))
+        each = [functools.partial(earlier, index) for index in range(len(parts.blocks))]
+        return Unread(tokens, self._offsets + start, known, self._counts, each, begins, count)
+
+    def _window_start(self, position: Symbol) -> Symbol:
+        hop = window_hop(self._context)
+        return self._parts.g.Max(position + (hop - self._context), 0) // hop * hop
+
+    def step(self, rows: StepRows) -> Symbol:
+        """Each row's last hidden vector. It reads one token, or all of a window that has moved."""
+        g, parts, position = self._parts.g, self._parts, rows.position
+        start, active = self._window_start(position), g.size(rows.sentences, 0)
+        has_moved = start > g.Max(self._window_start(position - 1), self._first_start)
+        begin = g.Where(has_moved, start, position)
+        length, count = position + 1 - begin, g.size(rows.origins, 0)
+        beams = count // active
+        ids = g.reshape(g.Slice(rows.prefixes, begin, position + 1, [1]), -1)
+        origin = g.reshape(g.Gather(self._offsets, rows.sentences) + start, -1, 1, 1)
+        positions = g.Expand(g.count_to(length) + begin - origin, g.sizes(active, beams, length))
+        positions = g.reshape(positions, -1)
+
+        kept = g.Where(has_moved, 0, END)
+        ancestry = g.Slice(
+            g.Gather(self._ancestry.current, rows.origins), [0], self._long + kept, [1]
+        )
+        ancestry = g.reshape(
+            ancestry + parts.hiding(has_moved), active, beams, 1, g.size(ancestry, 1)
+        )
+        earlier = g.Expand(ancestry, g.sizes(1, 1, length, 1))
+        slots = g.count_to(beams * length)
+        asking = g.reshape(slots, 1, beams, length, 1)
+        is_hidden = g.Or(slots > asking, slots < asking // length * length)
+        own = g.Expand(parts.hiding(is_hidden), g.sizes(active, 1, 1, 1))
+        bias = g.Concat(earlier, own, axis=3)  # (active, beams, length, keys)
+        self._ancestry.update(g.reshape(g.Gather(bias, -1, axis=2), count, -1))
+        places = _slots_of(g, rows.sentences, self._batch)
+        bias = g.Gather(g.reshape(bias, active, 1, 1, beams * length, -1), places)
+        to_batch = g.reshape(g.Unsqueeze(places * (beams * length), [1]) + slots, -1)
+
+        def self_attention(index: int, x: Symbol) -> Symbol:
+            attention = parts.blocks[index].self_attention
+            projected = g.Gather(parts.project(attention, x, positions), to_batch)
+            queries, *new = parts.split_heads(projected, self._batch)
+            keys, values = (
+                state.update(g.Concat(g.Slice(state.current, [0], kept, [3]), part, axis=3))
+                for state, part in zip(self._cache[index], new, strict=True)
+            )
+            heads = parts.attend(
+                queries, [self._past[index], self._read[index], (keys, values)], bias
+            )
+            heads = parts.join_heads(g.Gather(heads, rows.sentences), attention.query_dense.units)
+            return parts.dense(attention.output_dense, heads)
+
+        x = parts.embed(ids, positions)
+        for index, block in enumerate(parts.blocks):
+            x = parts.residual(
+                block, block.self_attention_norm, x, functools.partial(self_attention, index)
+            )
+            x = parts.feed_forward(block, x)
+        last = g.Gather(x, (g.count_to(count) + 1) * length - 1)
+        return parts.norm(parts.network.decoder.output_norm, last)
+
+    def for_host(self) -> Symbol:
+        """The new keys and values in one vector, if a host keeps the cache. See `KeyValueCache`."""
+        g = self._parts.g
+
+        def flattened() -> list[Symbol]:
+            written = (g.reshape(state.last, -1) for pair in self._cache for state in pair)
+            return [g.Concat(self._newly_read, *written, axis=0)]
+
+        return g.choose(self._has_host, flattened, lambda: [g.symbol(np.zeros(0))])[0]
+
+    def next_cache(self) -> Symbol:
+        """The first row's keys and values, `(2 * blocks, key_heads, length, head_dim)`."""
+        g, parts = self._parts.g, self._parts
+        shape = (2 * len(parts.blocks), parts.key_heads, 0, parts.head_dim)
+
+        def joined() -> list[Symbol]:
+            end, rows = g.sizes(1, g.Slice(self._counts, [0], [1])), []
+            for read, written in zip(self._read, self._cache, strict=True):
+                for part, state in zip(read, written, strict=True):
+                    both = g.Slice(part, [0, 0], end, [0, 3]), g.Slice(state.last, [0], [1])
+                    rows.append(g.Concat(*both, axis=3))
+            return [g.Squeeze(g.Concat(*rows, axis=0), [2])]
+
+        return g.choose(self._has_host, lambda: [g.symbol(np.zeros(shape))], joined)[0]
+
+
+class TranslatorSteps:
+    """The sources' keys and values are read where they lie. A sentence that is done leaves the cache."""
+
+    def __init__(self, parts: Parts, loop: ir.Node, context: int, given: Sequence[Symbol]) -> None:
+        """Writes what comes before the loop."""
+        g, (beams, is_real, *memory) = parts.g, given
+        self._parts, self._batch = parts, g.size(is_real, 0)
+        flat = [g.Unsqueeze(x, [2]) for x in memory]
+        self._memory: list[KeysAndValues] = list(zip(flat[::2], flat[1::2], strict=True))
+        self._source_bias = g.Unsqueeze(parts.hiding(g.Not(is_real)), [1, 2, 3])
+        beams = g.reshape(g.integers(beams), 1)
+        self._ancestry = LoopState(g, loop, g.ConstantOfShape(g.sizes(self._batch * beams, 0)), 2)
+        self._slot_positions = LoopState(g, loop, g.symbol(np.zeros(0)), 1)
+        self._places = LoopState(g, loop, g.Cast(g.count_to(self._batch), to=FLOAT), 1)
+        self._cache = _new_cache(parts, loop, self._batch)
+
+    def step(self, rows: StepRows) -> Symbol:
+        """Each row's hidden vector, for one more token."""
+        g, parts, position = self._parts.g, self._parts, rows.position
+        active, count = g.size(rows.sentences, 0), g.size(rows.origins, 0)
+        beams = count // active
+        staying = g.integers(g.Gather(self._places.current, rows.sentences))
+        places = _slots_of(g, rows.sentences, self._batch)
+        self._places.update(g.Cast(places, to=FLOAT))
+
+        beam_of_row = g.Unsqueeze(g.Mod(g.count_to(count), beams), [1])
+        own = parts.hiding(g.Not(g.Equal(beam_of_row, g.count_to(beams))))
+        earlier = g.Gather(self._ancestry.current, rows.origins)
+        ancestry = g.reshape(
+            self._ancestry.update(g.Concat(earlier, own, axis=1)), active, 1, 1, beams, -1
+        )
+        now = g.Cast(position, to=FLOAT)
+        written = g.Concat(self._slot_positions.current, g.Expand(now, beams), axis=0)
+        ahead = g.integers(self._slot_positions.update(written) - now)
+
+        def self_attention(index: int, x: Symbol) -> Symbol:
+            attention, bias = parts.blocks[index].self_attention, ancestry
+            if isinstance(layer := attention.positions, RelativePositionBias):
+                bias = g.once(
+                    ("bias", id(layer)), lambda: ancestry + self._distance_bias(layer, ahead)
+                )
+            queries, *new = parts.split_heads(parts.project(attention, x, position), active)
+            keys, values = (
+                state.update(g.Concat(g.Gather(state.current, staying), part, axis=3))
+                for state, part in zip(self._cache[index], new, strict=True)
+            )
+            heads = parts.attend(queries, [(keys, values)], bias)
+            return parts.dense(
+                attention.output_dense, parts.join_heads(heads, attention.query_dense.units)
+            )
+
+        def cross_attention(index: int, x: Symbol) -> Symbol:
+            attention = parts.blocks[index].context_attention
+            key_heads, group, size = heads_of(attention)
+            scaled = parts.merged([attention.query_dense], x, lambda w: w * np.float32(size**-0.5))
+            by_sentence = g.Gather(g.reshape(scaled, active, beams, key_heads, group, size), places)
+            queries = g.Transpose(by_sentence, perm=[0, 2, 3, 1, 4])
+            heads = g.Gather(
+                parts.attend(queries, [self._memory[index]], self._source_bias), rows.sentences
+            )
+            return parts.dense(
+                attention.output_dense, parts.join_heads(heads, attention.query_dense.units)
+            )
+
+        x = parts.embed(g.Gather(rows.prefixes, g.Squeeze(position), axis=1), position)
+        for index, block in enumerate(parts.blocks):
+            x = parts.residual(
+                block, block.self_attention_norm, x, functools.partial(self_attention, index)
+            )
+            x = parts.residual(
+                block, block.context_attention_norm, x, functools.partial(cross_attention, index)
+            )
+            x = parts.feed_forward(block, x)
+        x = parts.norm(parts.network.decoder.output_norm, x)
+        return x if parts.network.output_scale == 1 else x * float(parts.network.output_scale)
+
+    def _distance_bias(self, layer: RelativePositionBias, ahead: Symbol) -> Symbol:
+        """`(key_heads, group, 1, slots)`, for slots that lie so far ahead of the query."""
+        g, parts, buckets = self._parts.g, self._parts, layer.buckets()
+        shape = (parts.key_heads, parts.group, 1, len(buckets))
+        table = parts.derived(
+            layer.table, "by_offset", shape, lambda: value_of(layer.table)[buckets].T.reshape(shape)
+        )
+        return g.Gather(table, g.Max(ahead + layer.max_distance, 0), axis=3)

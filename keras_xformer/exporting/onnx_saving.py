@@ -1,0 +1,76 @@
+"""Writing an ONNX model to disk, with one weight in memory at a time."""
+
+from pathlib import Path
+from typing import Any
+
+import onnx
+import onnx_ir as ir
+from onnx_ir.passes import common
+
+# A protocol buffer holds under 2 GiB. With more weights than this, they go in a second file.
+MAX_EMBEDDED_BYTES = 2**31 - 2**26
+
+_SMALL_BYTES = 1024  # Such a tensor stays in the graph.
+_PAGE_BYTES = 2**16  # Runtimes map a tensor into memory if it begins at a multiple of this.
+
+
+def save_onnx(model: ir.Model, path: Path, embedded: bool = True) -> None:
+    """Write one file or, if the weights are too large or not to be `embedded`, two."""
+    common.NameFixPass()(model)
+    large: dict[str, Any] = {
+        name: value.const_value
+        for name, value in model.graph.initializers.items()
+        if value.const_value is not None and value.const_value.nbytes > _SMALL_BYTES
+    }
+    values = [model.graph.initializers.pop(name) for name in large]
+    proto = ir.to_proto(model)
+    for value in values:
+        model.graph.register_initializer(value)
+    heads = [
+        onnx.TensorProto(name=k, data_type=x.dtype, dims=x.shape.numpy()) for k, x in large.items()
+    ]
+    if embedded and sum(x.nbytes for x in large.values()) <= MAX_EMBEDDED_BYTES:
+        _write_whole(proto, heads, large, path)
+        return
+    with Path(f"{path}.data").open("wb") as file:
+        for head in heads:
+            offset, tensor = file.seek(-file.tell() % _PAGE_BYTES, 1), large[head.name]
+            file.write(tensor.tobytes())
+            head.data_location = onnx.TensorProto.EXTERNAL
+            for key, x in (
+                ("location", f"{path.name}.data"),
+                ("offset", offset),
+                ("length", tensor.nbytes),
+            ):
+                head.external_data.add(key=key, value=str(x))
+    proto.graph.initializer.extend(heads)
+    path.write_bytes(proto.SerializeToString())
+
+
+def _write_whole(proto: Any, heads: list[Any], tensors: dict[str, Any], path: Path) -> None:
+    """The library would hold all weights twice more, so their fields are framed here."""
+    graph, openings = proto.graph.SerializeToString(), []
+    proto.ClearField("graph")
+    for head in heads:
+        size = tensors[head.name].nbytes
+        opening = head.SerializeToString() + _field(onnx.TensorProto.RAW_DATA_FIELD_NUMBER, size)
+        openings.append(
+            _field(onnx.GraphProto.INITIALIZER_FIELD_NUMBER, len(opening) + size) + opening
+        )
+    size = len(graph) + sum(map(len, openings)) + sum(x.nbytes for x in tensors.values())
+    with path.open("wb") as file:
+        file.write(
+            proto.SerializeToString() + _field(onnx.ModelProto.GRAPH_FIELD_NUMBER, size) + graph
+        )
+        for opening, tensor in zip(openings, tensors.values(), strict=True):
+            file.write(opening)
+            file.write(tensor.tobytes())
+
+
+def _field(number: int, size: int) -> bytes:
+    """What goes before so many bytes of a message's field: its tag, and the size as a varint."""
+    framed = [number << 3 | 2]
+    while size >= 128:
+        framed.append(size & 127 | 128)
+        size >>= 7
+    return bytes([*framed, size])
