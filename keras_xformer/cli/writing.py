@@ -2,6 +2,9 @@
 
 import importlib.util
 import os
+import sys
+import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +17,10 @@ from keras_xformer.cli.flags import MODEL, PATH, check_suited, taken
 from keras_xformer.cli.opening import apply_settings, check_not_exported, load_model, load_task
 from keras_xformer.data.lines import read_lines
 from keras_xformer.data.output import check_output, staged
-from keras_xformer.runtime.manifest import FORMATS, format_of
+from keras_xformer.runtime.manifest import FORMATS, QUANTIZATIONS, format_of
 from keras_xformer.tasks import TASKS
+
+_SECONDS_BETWEEN_LINES = 30
 
 
 @click.command(params=[flags.MODEL, flags.ENCODING, *flags.MODEL_OPTIONS, *flags.SEARCH_OPTIONS])
@@ -24,8 +29,11 @@ from keras_xformer.tasks import TASKS
     "--format", type=click.Choice(FORMATS), help="[default: onnx if OUTPUT ends in .onnx]"
 )
 @click.option("--no-tokenizer", is_flag=True, help="A SavedModel of ids, for plain TensorFlow.")
-@click.option("--quantize", type=click.Choice(["int8"]), help="For a smaller, faster ONNX file.")
-@click.option("--sample", type=PATH, help="Lines like its real input, to fit and check int8 on.")
+@click.option(
+    "--quantize", type=click.Choice(QUANTIZATIONS), help="For a smaller, faster ONNX file."
+)
+@click.option("--sample", type=PATH, help="Lines like its real input, to quantise by.")
+@click.option("--opset", type=int, help="The newest that the ONNX file may use: 18 or more.")
 def export(
     model: str,
     output: Path,
@@ -33,6 +41,7 @@ def export(
     no_tokenizer: bool,
     quantize: str | None,
     sample: Path | None,
+    opset: int | None,
     encoding: str | None,
     **options: Any,
 ) -> None:
@@ -56,7 +65,9 @@ def export(
         loaded.set_search_options(**search)
     if texts and task:
         texts = task.sample_texts(loaded, texts)
-    with bar("Exporting"):
+    elif texts:
+        raise ValueError("`sample` is for a model that takes text. In Python it can be any inputs.")
+    with bar("Exporting") as advance:
         kx.export(
             loaded,
             output,
@@ -64,9 +75,25 @@ def export(
             include_tokenizer=not no_tokenizer,
             quantize=quantize,
             sample=texts,
+            opset=opset,
+            progress=_showing(advance),
         )
     checked = "its float32 form" if quantize else "it"
     say(f"Exported {output}, and checked {checked} against the model.")
+
+
+def _showing(advance: Callable[..., None]) -> Callable[[str], None]:
+    """A terminal shows each stage beside the bar. A log gets a line now and then."""
+    told_at = time.monotonic()
+
+    def show(stage: str) -> None:
+        nonlocal told_at
+        advance(0, stage)
+        if not sys.stderr.isatty() and time.monotonic() - told_at > _SECONDS_BETWEEN_LINES:
+            say(f"{stage}.")
+            told_at = time.monotonic()
+
+    return show
 
 
 @click.command(params=[MODEL])

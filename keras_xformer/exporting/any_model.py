@@ -218,4 +218,5 @@ def describe_model(model: keras.Model, input_signature: Any) -> Program:
         manifest={"task": None, "inputs": [spec.name for spec in inputs], "outputs": [*answers[0]]},
         files={},
         verify=verify,
+        sample=samples[0],
     )

@@ -19,15 +19,17 @@ from typing import Any
 import keras
 
 from keras_xformer.backend.private import layers_of
-from keras_xformer.exporting.program import ExportError
+from keras_xformer.exporting.program import ExportError, Settings, Stages
 
-_WORKER = "from keras_xformer.exporting import delegate, export; delegate.work(export)"
+_WORKER = (
+    "from keras_xformer.exporting import delegate, pipeline; delegate.work(pipeline.write_verified)"
+)
 
 
 def export_on_tensorflow(
-    model: keras.Model, path: Path, format: str, input_signature: Any, include_tokenizer: bool
+    model: keras.Model, path: Path, input_signature: Any, settings: Settings, tell: Stages
 ) -> None:
-    """`export`, in a process whose backend is TensorFlow."""
+    """`write_verified`, in a process whose backend is TensorFlow."""
     if importlib.util.find_spec("tensorflow") is None:
         raise ExportError("Exporting needs TensorFlow. Save the model and export it where that is.")
     classes = {type(layer) for layer in layers_of(model)}
@@ -58,17 +60,15 @@ def export_on_tensorflow(
             "classes": [(kind.__module__, kind.__name__) for kind in own],
             "specs": specs,
             "order": order,
-            "options": {
-                "filepath": str(path),
-                "format": format,
-                "include_tokenizer": include_tokenizer,
-            },
+            "path": str(path),
+            "settings": settings,
         }
         environment = {
             "KERAS_BACKEND": "tensorflow",
             "PYTHONPATH": os.pathsep.join(sys.path),
             "CUDA_VISIBLE_DEVICES": "-1",  # This process may hold all of a GPU's memory.
         }
+        tell("Writing and checking the model, in a TensorFlow process")
         result = subprocess.run(
             [sys.executable, "-c", _WORKER, json.dumps(job)],
             env={**os.environ, **environment},
@@ -80,7 +80,7 @@ def export_on_tensorflow(
         sys.stderr.write(result.stdout)
 
 
-def work(export: Callable[..., None]) -> None:
+def work(write: Callable[..., None]) -> None:
     """What the second process does."""
     job = json.loads(sys.argv[1])
     classes = {name: getattr(importlib.import_module(home), name) for home, name in job["classes"]}
@@ -89,7 +89,9 @@ def work(export: Callable[..., None]) -> None:
     try:
         model = keras.saving.load_model(job["saved"], custom_objects=classes, compile=False)
         with contextlib.redirect_stderr(sys.stdout):  # Apart from TensorFlow's own log.
-            export(model, input_signature=signature, **job["options"])
+            write(
+                model, Path(job["path"]), signature, Settings(*job["settings"]), lambda stage: None
+            )
     except (OSError, ValueError) as error:
         Path(job["failure"]).write_text(str(error))
         raise

@@ -22,13 +22,9 @@ from keras_xformer.exporting.program import ExportError, Program, value_of
 from keras_xformer.exporting.saved_model import all_nodes, tensor_spec
 from keras_xformer.runtime.manifest import MANIFEST, write_manifest
 
-# Not `reshape_optimizer`, which breaks the reshape of an empty cache, and not `optimize_transpose`,
-# which transposes the whole cache twice in each step.
-_OPTIMIZERS = {
-    "fold_constants": optimizer.ConstFoldOptimizer,
-    "merge_duplication": optimizer.MergeDuplicatedNodesOptimizer,
-    "remove_identity": optimizer.IdentityOptimizer,
-}
+# Of tf2onnx's optimizers, `reshape_optimizer` breaks the reshape of an empty cache, and
+# `optimize_transpose` transposes the whole cache in each step. Our passes do the others' work sooner.
+_OPTIMIZERS = {"fold_constants": optimizer.ConstFoldOptimizer}
 
 
 def write_onnx(program: Program, path: Path, opset: int, embedded: bool = True) -> None:

@@ -3,19 +3,20 @@
 import logging
 import os
 import tempfile
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import keras
+import numpy as np
 
 from keras_xformer import backend
 from keras_xformer.backend.devices import is_chief
 from keras_xformer.data.output import staged
-from keras_xformer.exporting.program import ExportError, as_exported
+from keras_xformer.exporting.onnx_graph.fusions import BLOCKS_OPSET, OPSET
+from keras_xformer.exporting.program import ExportError, Settings, Stages, as_exported, sample_path
 from keras_xformer.models.task import Task
 from keras_xformer.runtime.exported import open_export
-from keras_xformer.runtime.manifest import FORMATS, format_of
+from keras_xformer.runtime.manifest import FORMATS, QUANTIZATIONS, format_of
 from keras_xformer.training.finite import check_weights
 
 _log = logging.getLogger(__name__)
@@ -29,8 +30,10 @@ def export(
     input_signature: Any = None,
     include_tokenizer: bool = True,
     quantize: str | None = None,
-    sample: Sequence[Any] | None = None,
+    sample: Any = None,
+    opset: int | None = None,
     verbose: bool | None = None,
+    progress: Stages | None = None,
 ) -> None:
     """Export any Keras model, with dynamic batch and length, in float32 and with dropout off.
 
@@ -46,14 +49,18 @@ def export(
             as the inputs are. By default it is inferred.
         include_tokenizer: False leaves the text operators out of a SavedModel, so that plain
             TensorFlow loads it. It then takes ids.
-        quantize: `"int8"` gives a task's ONNX file eight-bit weights. How well that agrees with
-            float32 is measured, and reported on standard error.
-        sample: Texts like those it will be given, for choosing the scales and for that report.
-            By default, a dozen English sentences.
-        verbose: Whether to describe the result on standard error.
+        quantize: `"int8"` or `"int4"` gives an ONNX file weights of so many bits. How well that
+            agrees with float32 is measured, and reported on standard error.
+        sample: Texts like those that a task will be given, or one batch of another model's inputs.
+            Quantisation is fitted to them, and measured on them. By default, a dozen English
+            sentences or random inputs.
+        opset: The newest ONNX opset that the file may use, for an older runtime: 18 or more.
+        verbose: Whether to describe each stage and the result on standard error.
+        progress: Called with a few words as each stage begins.
 
     Raises:
-        ExportError: If the model cannot be converted, or the export disagrees with it.
+        ExportError: If the model cannot be converted, the export disagrees with it, or
+            quantisation breaks it.
     """
     format = format or format_of(filepath)
     if format not in FORMATS:
@@ -65,56 +72,80 @@ def export(
     if isinstance(model, Task) and input_signature is not None:
         raise ValueError("A task's inputs are fixed: leave `input_signature` out.")
 
-    if quantize not in (None, "int8"):
-        raise ValueError(f"`quantize` must be 'int8', not {quantize!r}.")
-    if quantize and not (format == "onnx" and isinstance(model, Task)):
-        raise ValueError("`quantize` applies to the ONNX files of tasks only.")
+    settings = Settings(
+        format, include_tokenizer, quantize, BLOCKS_OPSET if opset is None else opset
+    )
+    _check_settings(settings, has_opset=opset is not None)
     if sample is not None and (not quantize or isinstance(sample, str)):
         raise ValueError("`sample` must be a list of texts, and goes with `quantize`.")
+
+    def tell(stage: str) -> None:
+        if verbose:
+            _log.info(f"{stage}.")
+        if progress:
+            progress(stage)
 
     check_weights(model, ExportError)
     if not is_chief():
         return
-    write = _export
+    write = write_verified
     if backend.NAME != "tensorflow":
         from keras_xformer.exporting.delegate import export_on_tensorflow as write
     if quantize:
-        from keras_xformer.exporting.int8 import usable_samples, write_int8
+        from keras_xformer.exporting.quantizing import usable_samples, write_quantized
 
-        sample = None if sample is None else usable_samples(sample)
+        if sample is not None and isinstance(model, Task):
+            sample = usable_samples(sample)
         with staged(filepath) as draft, tempfile.TemporaryDirectory(dir=draft.parent) as folder:
-            write(model, Path(folder, "float32.onnx"), format, None, include_tokenizer)
-            write_int8(Path(folder, "float32.onnx"), draft, sample)
+            write(model, Path(folder, "float32.onnx"), input_signature, settings, tell)
+            write_quantized(Path(folder, "float32.onnx"), draft, settings, sample, tell)
     else:
-        write(model, Path(filepath), format, input_signature, include_tokenizer)
+        write(model, Path(filepath), input_signature, settings, tell)
     if verbose:
         _log.info(f"Exported {filepath}, and checked it against the model.")
 
 
-def _export(
-    model: keras.Model, path: Path, format: str, input_signature: Any, include_tokenizer: bool
+def _check_settings(settings: Settings, has_opset: bool) -> None:
+    if settings.quantize not in (None, *QUANTIZATIONS):
+        raise ValueError(f"`quantize` must be 'int8' or 'int4', not {settings.quantize!r}.")
+    if settings.format != "onnx" and (settings.quantize or has_opset):
+        raise ValueError("`quantize` and `opset` apply to ONNX files only.")
+    if not isinstance(settings.opset, int) or settings.opset < OPSET:
+        raise ValueError(f"`opset` must be {OPSET} or more, but is {settings.opset!r}.")
+    if settings.quantize == "int4" and settings.opset < BLOCKS_OPSET:
+        raise ValueError(f"Four-bit weights need an `opset` of {BLOCKS_OPSET} or more.")
+
+
+def write_verified(
+    model: keras.Model, path: Path, input_signature: Any, settings: Settings, tell: Stages
 ) -> None:
+    """The float32 export. One that is to be quantised keeps its weights in a second file."""
     import tensorflow as tf
 
     from keras_xformer.exporting.any_model import describe_model
     from keras_xformer.exporting.saved_model import write_saved_model
     from keras_xformer.exporting.task_program import describe_task
 
+    is_onnx, is_final = settings.format == "onnx", not settings.quantize
     # A GPU multiplies float32 with fewer bits, which would fail a correct file.
     on_cpu = tf.device("/CPU:0")
-    with staged(path, saved_model=format != "onnx") as draft, on_cpu, as_exported(model):
+    with staged(path, saved_model=not is_onnx) as draft, on_cpu, as_exported(model):
+        tell("Tracing and writing the model")
         if isinstance(model, Task):
-            program = describe_task(model, format == "onnx")
+            program = describe_task(model, is_onnx, may_shortlist=is_final)
         else:
             program = describe_model(model, input_signature)
-        if format == "onnx":
+        if is_onnx:
             from keras_xformer.exporting.onnx_file import write_onnx
 
-            write_onnx(program, draft, 21)
+            write_onnx(program, draft, settings.opset, embedded=is_final)
         else:
-            write_saved_model(program, draft, include_tokenizer)
+            write_saved_model(program, draft, settings.include_tokenizer)
+        if program.sample and not is_final:
+            np.savez(sample_path(draft), **program.sample)
+        tell("Checking it against the model")
         try:
-            program.verify(open_export(draft))
+            program.verify(open_export(draft, frugal=True))
         except ExportError:
             raise
         except Exception as error:  # Each runtime has error types of its own.

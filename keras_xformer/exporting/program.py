@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import keras
@@ -18,6 +19,23 @@ _TOLERANCE = 1e-3
 
 class ExportError(ValueError):
     """The model cannot be exported, or the export does not agree with it."""
+
+
+class Settings(NamedTuple):
+    """The arguments of `export` that decide what is written."""
+
+    format: str
+    include_tokenizer: bool
+    quantize: str | None
+    opset: int
+
+
+Stages = Callable[[str], None]  # Is told what an export does next.
+
+
+def sample_path(path: Path) -> Path:
+    """Where a file that is to be quantised has the inputs that verified it."""
+    return path.with_suffix(".npz")
 
 
 class Input(NamedTuple):
@@ -45,6 +63,7 @@ class Program:
     manifest: dict[str, Any]
     files: dict[str, str]  # Stored beside the manifest.
     verify: Callable[[Any], None]  # Raises `ExportError` if the opened export is wrong.
+    sample: Mapping[str, Any] | None = None  # Inputs for it, unless it takes text.
     decoder: Any = None  # The `SplicedDecoder` whose stand-ins `function` holds, if any.
 
     @property

@@ -88,7 +88,7 @@ def describe_task(model: Task, for_onnx: bool = False, may_shortlist: bool = Tru
         inputs += decoder.host_inputs()
         manifest["host_cache"] = decoder.cache_shape()
     files = {TOKENIZER: model.tokenizer.to_json()}
-    return Program(model, infer, inputs, outputs, manifest, files, verify, decoder)
+    return Program(model, infer, inputs, outputs, manifest, files, verify, decoder=decoder)
 
 
 def _encoded(model: Task, shape: tuple[int, ...], ids: Tensor) -> dict[str, Tensor]:

@@ -62,10 +62,14 @@ def _unpickle(kind: type[Engine], name: str, files: dict[str, bytes], arguments:
 
 
 class OnnxEngine(Engine):
-    """An ONNX file in onnxruntime."""
+    """An ONNX file in onnxruntime. A `frugal` one is slower, and makes no copy of its weights."""
 
     def __init__(
-        self, path: Path, threads: int | None = None, providers: Sequence[Any] | None = None
+        self,
+        path: Path,
+        threads: int | None = None,
+        providers: Sequence[Any] | None = None,
+        frugal: bool = False,
     ) -> None:
         import onnxruntime
 
@@ -77,6 +81,9 @@ class OnnxEngine(Engine):
         settings = onnxruntime.SessionOptions()
         settings.intra_op_num_threads = threads or 0
         settings.log_severity_level = 4  # Its errors reach the caller as exceptions.
+        if frugal:
+            settings.add_session_config_entry("session.disable_prepacking", "1")
+            settings.enable_cpu_mem_arena = False
         self._session = onnxruntime.InferenceSession(
             path, settings, chosen or ["CPUExecutionProvider"], enable_fallback=False
         )

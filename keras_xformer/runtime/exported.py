@@ -230,11 +230,14 @@ globals().update({kind.__name__: kind for kind in _CLASSES.values()})
 
 
 def open_export(
-    path: Path, threads: int | None = None, providers: Sequence[Any] | None = None
+    path: Path,
+    threads: int | None = None,
+    providers: Sequence[Any] | None = None,
+    frugal: bool = False,
 ) -> Exported:
     """Open a SavedModel folder or an ONNX file."""
     engine: Engine = (
-        SavedModelEngine(path) if path.is_dir() else OnnxEngine(path, threads, providers)
+        SavedModelEngine(path) if path.is_dir() else OnnxEngine(path, threads, providers, frugal)
     )
     if MANIFEST not in engine.metadata:
         raise ValueError("It was not exported by keras_xformer.")

@@ -14,6 +14,7 @@ TOKENIZER = "tokenizer.json"
 ASSETS_FOLDER = "assets.extra"
 
 FORMATS = ("onnx", "tf_saved_model")
+QUANTIZATIONS = ("int8", "int4")
 CUDA_PROVIDER = "CUDAExecutionProvider"  # onnxruntime's name for an NVIDIA GPU.
 
 # A SavedModel folder with such a name would be taken for something that it is not.

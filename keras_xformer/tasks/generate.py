@@ -30,6 +30,7 @@ MAX_PROMPT_LENGTH = 100_000
 USUAL_REPLY_TOKENS = 512
 _WINDOWS_AT_ONCE = 1024
 _MAX_PADDING = 320
+_CALIBRATION_BATCH, _CALIBRATION_ROUNDS = (16, 64), 6
 
 Stops = str | Sequence[str] | None
 Messages = str | Sequence[Message]
@@ -317,6 +318,7 @@ class Spec(SearchSpec):
     dataset_defaults: ClassVar = {"steps": 2000}
     predict_options = SearchSpec.predict_options | {"stop"}
     can_chat = True
+    perplexity_name = "The perplexity of the texts"
     tokenizer_needs = "continuing"
     # Two continuations have little in common after their first difference, so they are kept short.
     repeatable_options: ClassVar = {"do_sample": False, "max_new_tokens": 24}
@@ -350,6 +352,26 @@ class Spec(SearchSpec):
 
     def validation_options(self, data: Data) -> None:
         """`fit` reports the perplexity itself."""
+
+    def calibrate(self, model: Any, texts: Sequence[Any], thorough: bool) -> None:
+        """A few texts have too few tokens to compensate errors by, so the model writes more."""
+        if not thorough:
+            super().calibrate(model, texts, thorough)
+            return
+        rows, tokens = _CALIBRATION_BATCH
+        model.score([text[: 4 * tokens] for text in texts[: 4 * rows]], batch_size=rows)
+        prompts = itertools.cycle(texts)
+        for seed in range(_CALIBRATION_ROUNDS):
+            options = {
+                "temperature": 0.9,
+                "seed": seed,
+                "min_new_tokens": tokens,
+                "max_new_tokens": tokens,
+            }
+            model.generate(list(itertools.islice(prompts, rows)), **options)
+
+    def fingerprint(self, model: Any, texts: Sequence[Any]) -> Any:
+        return model.score(texts)["loss"]
 
     def predict(self, model: Any, lines: list[str], **options: Any) -> list[Result]:
         escapes = str.maketrans({"\\": "\\\\", "\n": "\\n", "\r": "\\r"})

@@ -3,7 +3,7 @@
 import itertools
 import math
 import random
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Literal
 
 from keras_xformer.data.batching import check_batch_size
@@ -16,6 +16,8 @@ from keras_xformer.text.subwords import SPACES
 
 # Beams and samples multiply memory, so with more than these a batch has fewer rows.
 _RESULTS_PER_ROW = 8
+
+_BROKEN_RATIO = 2  # Of two perplexities.
 
 # A SavedModel searches for its texts in pieces of so many beams or samples.
 _SEQUENCES_AT_ONCE, _WIDTHS = 256, ("num_beams", "num_return_sequences")
@@ -153,6 +155,7 @@ class SearchSpec(TaskSpec):
     tokenizer_defaults: ClassVar[dict[str, Any]] = {}
     predict_options = export_options = frozenset(SearchArguments.__annotations__)
     repeatable_options: ClassVar[dict[str, Any]] = {"do_sample": False}
+    perplexity_name: ClassVar[str] = "The perplexity of its own results"  # As `fingerprint` has it.
     signature_options: ClassVar[dict[str, Any]] = {"do_sample": 0, "max_new_tokens": 6}
 
     def as_lines(self, results: list[Any], one_line: Callable[[str], str] = str) -> list[Result]:
@@ -203,6 +206,22 @@ class SearchSpec(TaskSpec):
 
     def as_served(self, results: list[str]) -> Arrays:
         return {"text": np.array(results, object)}
+
+    def fingerprint(self, model: Any, texts: Sequence[Any]) -> Any:
+        """The mean cross-entropy of the model's own results."""
+        options = {"num_beams": 1, "length_penalty": 1.0, "length_penalty_offset": 0.0}
+        results = getattr(model, model.main_method)(
+            texts, return_scores=True, **self.repeatable_options, **options
+        )
+        return -np.mean([result.score for result in results])
+
+    def judge_change(self, exact: Any, found: Any) -> tuple[str, bool]:
+        change = (
+            f"from {np.exp(exact):.4g} to {np.exp(found):.4g} ({np.exp(found - exact) - 1:+.1%})"
+        )
+        return f"{self.perplexity_name} goes {change}", not abs(found - exact) < math.log(
+            _BROKEN_RATIO
+        )
 
     def describe_agreement(self, exact: list[str], found: list[str]) -> str:
         import sacrebleu

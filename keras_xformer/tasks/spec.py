@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple
 
+from keras_xformer.lazy_numpy import np
 from keras_xformer.tasks.methods import Arrays, TextMethods
 
 Data = tuple[Any, ...]  # Examples, as the leading arguments of a model's `dataset` and `score`.
@@ -15,6 +16,7 @@ ReadJson = Callable[[str], Any]  # From the name of a checkpoint's file to what 
 NetworkShape = Literal["encoder", "decoder", "encoder-decoder"]
 
 _CLASSES_SHOWN, _CHARACTERS_SHOWN = 8, 150
+_BROKEN_OUTPUTS = 0.5
 
 
 class Flag(NamedTuple):
@@ -151,10 +153,35 @@ class TaskSpec:
         (name,) = self.methods.output_axes
         return {name: results}
 
+    def calibrate(self, model: Any, texts: Sequence[Any], thorough: bool) -> None:
+        """Run the model as it will be used, while quantisation watches. `thorough` wants more tokens."""
+        getattr(model, model.main_method)(
+            texts, batch_size=1, **self.repeatable_options
+        )  # No padding.
+
+    def fingerprint(self, model: Any, texts: Sequence[Any]) -> Any:
+        """Numbers that quantisation should hardly change."""
+        rows = model._encode_texts(texts)
+        outputs = model._forward(rows, 32, None)
+        if model.has_token_outputs:
+            outputs = [x[: len(row)] for x, row in zip(outputs, rows, strict=True)]
+        return np.concatenate([np.ravel(x) for x in outputs])
+
+    def judge_change(self, exact: Any, found: Any) -> tuple[str, bool]:
+        """How two fingerprints differ, and whether the second model is plainly broken."""
+        return judge_outputs(exact, found)
+
     def describe_agreement(self, exact: Any, found: Any) -> str:
         """How close a quantised model's results are to those of float32."""
         same = sum(_unscored(a) == _unscored(b) for a, b in zip(exact, found, strict=True))
         return f"{same} answers are those of float32"
+
+
+def judge_outputs(exact: Any, found: Any) -> tuple[str, bool]:
+    """`judge_change`, for a network's own outputs."""
+    exact, found = exact.astype(float), found.astype(float)
+    error = np.linalg.norm(found - exact) / max(float(np.linalg.norm(exact)), 1e-12)
+    return f"Its outputs are off by {error:.1%} of their size", not error < _BROKEN_OUTPUTS
 
 
 def _unscored(answer: Any) -> Any:

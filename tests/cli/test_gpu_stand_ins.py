@@ -16,6 +16,7 @@ from support import ROOT, SMALL, TESTS, command, run_code, tokenizer
 import keras_xformer as kx
 from keras_xformer.backend import devices
 from keras_xformer.exporting import delegate, task_program
+from keras_xformer.exporting.program import Settings
 
 ONNX = TESTS / "golden/1/classifier.onnx"
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
@@ -24,7 +25,7 @@ CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 def test_an_export_is_verified_on_the_cpu(tmp_path, monkeypatch):
     from tensorflow.python.eager.context import context
 
-    def stop(*_):
+    def stop(*_, **__):
         raise InterruptedError(context().device_name)
 
     monkeypatch.setattr(task_program, "describe_task", stop)
@@ -36,7 +37,9 @@ def test_exports_second_process_sees_no_gpu(tmp_path, monkeypatch):
     run = mock.Mock(return_value=subprocess.CompletedProcess([], 0, ""))
     monkeypatch.setattr(subprocess, "run", run)
     model = kx.Classifier(tokenizer(), 2, **SMALL)
-    delegate.export_on_tensorflow(model, tmp_path / "m.onnx", "onnx", None, True)
+    delegate.export_on_tensorflow(
+        model, tmp_path / "m.onnx", None, Settings("onnx", True, None, 18), print
+    )
     assert run.call_args.kwargs["env"]["CUDA_VISIBLE_DEVICES"] == "-1"
 
 

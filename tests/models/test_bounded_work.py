@@ -16,7 +16,11 @@ def test_a_taggers_windows(monkeypatch):
     ids = pad(model.tokenizer.encode_batch([" ".join(word_pairs(n)[0]) for n in (12, 5)]))
     assert ids.shape[1] > 24
     real = ids > 0
-    assert_close(model._run(ids)["logits"][:, : ids.shape[1]][real], model.predict(ids, verbose=0)[real], 1e-4)
+    assert_close(
+        model._run(ids)["logits"][:, : ids.shape[1]][real],
+        model.predict(ids, verbose=0)[real],
+        1e-4,
+    )
 
 
 @pytest.mark.parametrize("multi_label", [False, True])
