@@ -5,6 +5,7 @@
 It reads one JSON request on each line, and answers with the results, the time and its peak memory.
 """
 
+import itertools
 import json
 import os
 import re
@@ -32,11 +33,15 @@ def in_sorted_batches(run, texts, lengths, size):
 
 
 def ours(model):
-    def run(texts, batch_size, beams=None, least=0, most=0):
+    def run(texts, batch_size=64, beams=None, least=0, most=0, perplexity=False, **more):
+        if perplexity:
+            return model.score(texts)["perplexity"]
         if model.task == "embed":
             return model.embed(texts, batch_size=batch_size).tolist()
         options = {"num_beams": beams, "min_new_tokens": least, "max_new_tokens": most}
-        return getattr(model, model.task)(texts, batch_size=batch_size, **options)
+        if more.pop("stream", False):
+            return ["".join(model.generate(text, stream=True, **options)) for text in texts]
+        return getattr(model, model.task)(texts, batch_size=batch_size, **options, **more)
 
     return run
 
@@ -74,6 +79,44 @@ def ctranslate2(name, work, threads, compute_type="float32"):
             options |= {"min_length": least, "max_length": most, "include_prompt_in_result": False}
             ids = [x.sequences_ids[0] for x in model.generate_batch(rows, **options)]
         return tokenizer.decode_batch(ids)
+
+    return run
+
+
+def llama_cpp(name, work, threads, kind):
+    """Greedy, through the low-level calls of llama-cpp-python, with llama.cpp's own defaults."""
+    import llama_cpp
+    from tokenizers import Tokenizer
+
+    tokenizer = Tokenizer.from_file(str(work / f"{name}.ctranslate2/tokenizer.json"))
+    settings = {"n_ctx": 2304, "n_threads": threads, "n_threads_batch": threads, "verbose": False}
+    model = llama_cpp.Llama(str(work / f"{name}.{kind}.gguf"), flash_attn=True, **settings)
+
+    def logits_after(ids):
+        model.eval(ids)
+        address = llama_cpp.llama_get_logits_ith(model.ctx, -1)
+        return np.ctypeslib.as_array(address, (model.n_vocab(),))
+
+    def continued(ids, count):
+        model.reset()
+        new = []
+        for _ in range(count):
+            logits = logits_after(new[-1:] or ids)
+            logits[model.token_eos()] = -np.inf
+            new.append(int(logits.argmax()))
+        return tokenizer.decode(new)
+
+    def losses(ids):
+        model.reset()
+        for token, following in itertools.pairwise(ids):
+            logits = logits_after([token]).astype(float)
+            yield np.logaddexp.reduce(logits) - logits[following]
+
+    def run(texts, batch_size=1, beams=1, least=0, most=0, perplexity=False):
+        rows = [encoding.ids for encoding in tokenizer.encode_batch(texts)]
+        if perplexity:
+            return float(np.exp(np.mean([loss for ids in rows for loss in losses(ids)])))
+        return [continued(ids, most) for ids in rows]
 
     return run
 
@@ -135,6 +178,9 @@ def published(name, work, threads):
 ENGINES = {
     "onnx": onnx,
     "onnx-int8": lambda *arguments: onnx(*arguments, ".int8"),
+    "onnx-int4": lambda *arguments: onnx(*arguments, ".int4"),
+    "llama.cpp-q8_0": lambda *arguments: llama_cpp(*arguments, "q8_0"),
+    "llama.cpp-q4_0": lambda *arguments: llama_cpp(*arguments, "q4_0"),
     "keras": keras,
     "ctranslate2": ctranslate2,
     "ctranslate2-int8": lambda *arguments: ctranslate2(*arguments, "int8"),

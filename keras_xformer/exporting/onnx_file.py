@@ -23,7 +23,7 @@ from keras_xformer.exporting.saved_model import all_nodes, tensor_spec
 from keras_xformer.runtime.manifest import MANIFEST, write_manifest
 
 # Of tf2onnx's optimizers, `reshape_optimizer` breaks the reshape of an empty cache, and
-# `optimize_transpose` transposes the whole cache in each step. Our passes do the others' work sooner.
+# `optimize_transpose` transposes the whole cache in each step. Our passes do the rest sooner.
 _OPTIMIZERS = {"fold_constants": optimizer.ConstFoldOptimizer}
 
 
@@ -38,8 +38,11 @@ def write_onnx(program: Program, path: Path, opset: int, embedded: bool = True) 
     repairs.check_operators(model, has_stand_ins=program.decoder is not None)
     values = {str(value.name): value for value in model.graph.inputs}
     for name, weight in weights.items():
+        if name in values:
+            model.graph.inputs.remove(values[name])
+        else:
+            values[name] = ir.Value(name=name, shape=weight.shape, type=ir.TensorType(weight.dtype))
         _attach(model.graph, values[name], weight)
-        model.graph.inputs.remove(values[name])
     onnx_graph.tidy(model, opset)
     if program.decoder:
         stored = {id(w): values[name] for w, name in zip(program.weights, weights, strict=False)}
@@ -67,7 +70,7 @@ def _attach(graph: ir.Graph, value: ir.Value, tensor: Any) -> None:
 
 
 def _convert(program: Program, weights: dict[str, Any]) -> ir.Model:
-    """Its inputs are the program's, then `weights`, to which large constants are added here."""
+    """Its inputs are the program's, then the `weights` that it reads. Large constants join them."""
     names = [spec.name for spec in program.inputs]
 
     def function(inputs: list[Any], weights: list[Any]) -> list[Any]:
@@ -85,10 +88,13 @@ def _convert(program: Program, weights: dict[str, Any]) -> ir.Model:
     inputs = [tensor.name for tensor in traced.inputs]
     outputs = [tensor.name for tensor in traced.outputs]
     renames = dict(zip(inputs + outputs, [*names, *weights, *program.outputs], strict=True))
+    # TensorFlow's optimizer would fill a tensor for each, also for those of a spliced decoder.
+    unread = [x for x in traced.inputs[len(names) :] if not x.consumers()]
+    inputs = [name for name in inputs if name not in {x.name for x in unread}]
     try:
         with _silenced(), tf.device("/cpu:0"):
             with tf.Graph().as_default():
-                simplified = tf_loader.tf_optimize(inputs, outputs, _graph_def(traced))
+                simplified = tf_loader.tf_optimize(inputs, outputs, _graph_def(traced, unread))
             with tf.Graph().as_default() as graph:
                 tf.import_graph_def(simplified, name="")
                 converted = tfonnx.process_tf_graph(
@@ -123,13 +129,17 @@ def _note_shapes(graph: ir.Graph, converted: Any) -> None:
             _note_shapes(node.attributes[name].as_graph(), body)
 
 
-def _graph_def(traced: Any) -> Any:
+def _graph_def(traced: Any, unread: list[Any]) -> Any:
     """The graph, with its loops and branches marked to stay whole.
 
     tf2onnx's own way there freezes variables, of which there are none, and registers functions
     under names that clash with those of the next export.
     """
     graph = traced.graph.as_graph_def(add_shapes=True)
+    left_out = {tensor.op.name for tensor in unread}
+    for index in reversed(range(len(graph.node))):
+        if graph.node[index].name in left_out:
+            del graph.node[index]
     for node in all_nodes(graph):
         if "_lower_using_switch_merge" in node.attr:
             node.attr["_lower_using_switch_merge"].b = False

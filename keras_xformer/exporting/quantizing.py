@@ -82,8 +82,8 @@ def write_quantized(
     else:
         tell("Rounding the weights")
         kept = f", with {quantize(model, samples)} sensitive matrices left in float32"
-    merge_duplicates(model)
-    common.RemoveUnusedNodesPass()(model)
+        merge_duplicates(model)
+        common.RemoveUnusedNodesPass()(model)
     model.metadata_props[MANIFEST] = write_manifest(**fields | {"quantized": settings.quantize})
     save_onnx(model, path)
     fitted = trial.describe_fitting(thorough=bits == 4) if samples else ""

@@ -20,8 +20,8 @@ from keras_xformer.tasks.search_options import SearchOptions
 
 # Text lengths and options to verify a search with. Between them they use every option.
 _TRIALS = (
-    ((7, 2, 1, 4), SearchOptions(max_new_tokens=4, min_new_tokens=3, no_repeat_ngram_size=2)),
-    ((3, 9), SearchOptions(3, 2, 3, 0, 0.6, 5.0, repetition_penalty=1.3)),
+    ((5, 3, 1, 4), SearchOptions(max_new_tokens=4, min_new_tokens=3, no_repeat_ngram_size=2)),
+    ((8, 9), SearchOptions(3, 2, 3, 0, 0.6, 5.0, repetition_penalty=1.3)),
     ((5,), SearchOptions(1, 2, 3, do_sample=1, temperature=2.0, top_k=9, top_p=0.9, seed=7)),
 )
 
@@ -166,5 +166,6 @@ def _verify_shortlist(exported: Any) -> None:
     )
     if not (error := np.abs(short - whole).max()) < _SHORTLIST_TOLERANCE:
         raise ExportError(
-            f"With the shortlist, a log-probability is off by {error:.2g}. Export with `shortlist` off."
+            f"With the shortlist, a log-probability is off by {error:.2g}. Turn it off, with "
+            "--no-shortlist or `set_search_options(shortlist=False)`."
         )

@@ -154,7 +154,7 @@ class TaskSpec:
         return {name: results}
 
     def calibrate(self, model: Any, texts: Sequence[Any], thorough: bool) -> None:
-        """Run the model as it will be used, while quantisation watches. `thorough` wants more tokens."""
+        """Run the model while quantisation watches. `thorough` asks for more tokens."""
         getattr(model, model.main_method)(
             texts, batch_size=1, **self.repeatable_options
         )  # No padding.

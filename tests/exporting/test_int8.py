@@ -122,7 +122,7 @@ def test_an_encoder_reports_its_cosine(tmp_path, capsys):
     found = kx.load(tmp_path / "m.onnx").embed(SOURCES[:20])
     assert 0.999 < (found * model.embed(SOURCES[:20])).sum(axis=1).min() < 1 - 1e-7
     for wrong in (
-        {"quantize": "int4"},
+        {"quantize": "int2"},
         {"sample": ["a"]},
         {"quantize": "int8", "format": "tf_saved_model"},
     ):

@@ -48,7 +48,7 @@ CAPPED = """
             ids = np.full(shape, options.pop("id", 5))
             feeds = {"input_ids": ids, "attention_mask": np.ones_like(ids)}
             try:
-                model._feed(feeds | model.default_options()._asdict() | options)
+                model._feed(model._feeds(ids, model.default_options()) | feeds | options)
             except Exception as error:
                 assert message in str(error), (name, error)
             else:

@@ -12,7 +12,7 @@ from onnx_ir.passes import common
 from support import assert_close, normal, randomize, tokenizer
 
 import keras_xformer as kx
-from keras_xformer.exporting import onnx_graph
+from keras_xformer.exporting import onnx_graph, task_program
 from keras_xformer.exporting.onnx_graph import SPEEDUPS, shapes
 from keras_xformer.layers.feed_forward import approximate_gelu
 from keras_xformer.networks.shapes import AssembledEncoderDecoder, StackInput
@@ -59,6 +59,7 @@ def stages(tmp_path_factory):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(onnx_graph, "SPEEDUPS", [keep, *(x for one in SPEEDUPS for x in (one, keep))])
+        patch.setattr(task_program, "is_stock", lambda network: False)  # So that all is traced.
         model = randomize(kx.Translator(tokenizer(), network=network))
         model.export(tmp_path_factory.mktemp("passes") / "m.onnx")
     return found
@@ -71,6 +72,7 @@ def outputs(stages):
     searches = []
     for changes in ({}, {"num_beams": 3}, {"do_sample": 1, "no_repeat_ngram_size": 2}):
         options = SearchOptions(max_new_tokens=7, seed=1, **changes)._asdict()
+        del options["shortlist"]
         feeds = {
             k: np.array(v, "int64" if type(v) is int else "float32") for k, v in options.items()
         }

@@ -14,7 +14,7 @@ from support import ROOT, assert_close, randomize, run, run_code, small_translat
 from support import tokenizer as small_tokenizer
 
 import keras_xformer as kx
-from keras_xformer.exporting import ExportError, onnx_file
+from keras_xformer.exporting import ExportError, onnx_saving
 from keras_xformer.exporting.onnx_graph import repairs
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -89,7 +89,7 @@ def test_the_onnx_interface(folder, model):
     assert [o.name for o in session.get_outputs()] == ["sequences", "scores"]
     assert {i.name for i in session.get_overridable_initializers()} == {
         *model.default_options()._fields
-    }
+    } - {"shortlist"}  # Its vocabulary is too small for one.
 
     feeds = {
         "input_ids": np.array([[300, 2, 301, 301]]),
@@ -105,9 +105,9 @@ def test_each_weight_is_stored_once_and_read_from_outside_the_loop(folder, model
     weights = model.network.weights
     graph = onnx.load(folder / "m.onnx").graph
     stored = [t for t in graph.initializer if t.data_type == t.FLOAT and np.prod(t.dims) >= 32 * 32]
-    assert sorted(tuple(t.dims) for t in stored) == sorted(
-        tuple(w.shape) for w in weights if len(w.shape) == 2
-    )
+    matrices = [w for w in weights if len(w.shape) == 2]
+    assert sum(np.prod(t.dims) for t in stored) == sum(np.prod(w.shape) for w in matrices)
+    assert len(stored) == len(matrices) - 2  # The decoder's queries, keys and values are one.
     (loop,) = [node for node in graph.node if node.op_type == "Loop"]
     assert not {t.name for t in stored} & set(loop.input)
     variables = tf.train.list_variables(str(folder / "m/variables/variables"))
@@ -205,7 +205,7 @@ def test_half_precision_exports_in_float32(tmp_path, name, form):
 
 @pytest.mark.slow
 def test_large_weights_go_to_external_data(tmp_path, model, monkeypatch):
-    monkeypatch.setattr(onnx_file, "MAX_EMBEDDED_BYTES", 1000)
+    monkeypatch.setattr(onnx_saving, "MAX_EMBEDDED_BYTES", 1000)
     model.export(tmp_path / "a/m.onnx")
     moved = (tmp_path / "a").rename(tmp_path / "b")
     assert sorted(path.name for path in moved.iterdir()) == ["m.onnx", "m.onnx.data"]

@@ -11,7 +11,7 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 
 from keras_xformer.backend import IMPOSSIBLE
-from keras_xformer.exporting.onnx_decoder.builder import FLOAT, Symbol
+from keras_xformer.exporting.onnx_decoder.builder import Symbol
 from keras_xformer.exporting.onnx_decoder.parts import Parts
 from keras_xformer.exporting.onnx_graph.rounding import column_levels
 from keras_xformer.exporting.program import value_of
@@ -19,7 +19,7 @@ from keras_xformer.exporting.program import value_of
 # Under these, the output product is too small a part of a step.
 MIN_TOKENS, MIN_NUMBERS = 8192, 2**22
 
-_SHORTLIST, _BLOCK = 32, 32
+_SHORTLIST, _BLOCK = 48, 32
 _ROWS_AT_ONCE = 4096
 
 
@@ -79,7 +79,7 @@ class Head:
         return self._parts.g.Gemm(x, self._table(), *bias, transB=1)
 
     def shortlist(self, x: Symbol, count: Symbol, samples: NDArray[Any]) -> tuple[Symbol, Symbol]:
-        """The log-probabilities and the ids of each row's best `count` tokens. It may have no row."""
+        """The log-probabilities and ids of each row's best `count` tokens. `x` may be empty."""
         g, rows = self._parts.g, self._parts.g.size(x, 0)
         bias = np.float32(0) if self._bias is None else value_of(self._bias)
         table = rough_table(self._read_table(), bias, samples)
@@ -90,10 +90,9 @@ class Head:
         centred = x - centre
         evened = centred * gain
         peak = g.Max(g.ReduceMax(g.Abs(evened), [1]), 1e-20)
-        middle = np.uint8(128)
-        sums = g.MatMulInteger(g.QuantizeLinear(evened / peak, 1 / 127, middle), levels, middle)
-        # Runtimes fuse the product with a scale that is itself a product.
-        rough = g.Cast(sums, to=FLOAT) * (g.symbol(1 / 127) * scales) * peak + shift
+        step, middle = 1 / 127, np.uint8(128)  # Runtimes make one integer product of this form.
+        rounded = g.DequantizeLinear(g.QuantizeLinear(evened / peak, step, middle), step, middle)
+        rough = g.MatMul(rounded, g.DequantizeLinear(levels, scales, axis=1)) * peak + shift
 
         size, blocks = g.Max(count * 2, _SHORTLIST), len(table.shift) // _BLOCK
         by_block = g.reshape(rough, rows, blocks, _BLOCK)

@@ -1,7 +1,7 @@
 """One step of a language model and of a translator, inside the search's loop.
 
 Beams never reorder the cache. Each step appends a slot for every beam of a sentence, and each beam
-has a row of biases that hides the slots which are not its ancestors'. Only those rows are reordered.
+has a row of biases that hides all slots but its ancestors'. Only those rows are reordered.
 """
 
 import functools
@@ -199,7 +199,7 @@ class DecoderSteps:
 
 
 class TranslatorSteps:
-    """The sources' keys and values are read where they lie. A sentence that is done leaves the cache."""
+    """The sources' keys and values are never copied. A sentence that is done leaves the cache."""
 
     def __init__(self, parts: Parts, loop: ir.Node, context: int, given: Sequence[Symbol]) -> None:
         """Writes what comes before the loop."""

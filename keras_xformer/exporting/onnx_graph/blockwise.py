@@ -54,15 +54,12 @@ def quantize_blocks(
             model.graph, weight, is_table, table_bits if is_table else bits, rows
         )
 
-    at_start = Inserter(model.graph[0], "quantized")  # Runtimes do that once, on loading.
-    for node, weight, is_transposed in products:
-        add, (x, _, *bias), (levels, scales, own_bits) = (
-            Inserter(node, "quantized"),
-            inputs(node),
-            stored[weight],
-        )
-        if is_transposed:
-            levels, scales = at_start("Transpose", levels), at_start("Transpose", scales)
+    for node in (product.node for product in products):
+        add, (x, weight, *bias) = Inserter(node, "quantized"), inputs(node)
+        # A runtime transposes them on loading. That also makes them constants of this loop or
+        # branch, without which onnxruntime cannot fuse the product.
+        levels, scales = (add("Transpose", part) for part in stored[weight][:2])
+        own_bits = stored[weight].bits
         y = add(
             "MatMul",
             x,
@@ -73,7 +70,7 @@ def quantize_blocks(
         add, (table, ids) = Inserter(node, "quantized"), inputs(node)
         levels, scales, own_bits = stored[table]
         if own_bits == 4:  # No operator looks up such numbers.
-            levels = at_start("Cast", levels, to=ir.DataType.INT8)
+            levels = Inserter(model.graph[0], "quantized")("Cast", levels, to=ir.DataType.INT8)
         rows = add("Gather", levels, ids), add("Gather", scales, ids)
         replace(
             node.outputs[0], add("DequantizeLinear", *rows, axis=-1, block_size=_BLOCKS[own_bits])
@@ -85,7 +82,7 @@ def quantize_blocks(
 def _store(
     graph: ir.Graph, weight: ir.Value, is_table: bool, bits: int, rows: Array | None
 ) -> _Stored:
-    """A table stays with a row for each token, so its blocks lie along those rows."""
+    """With a row for each output or token, and blocks along those rows."""
     tensor, block = _tensor(weight), _BLOCKS[bits]
     matrix = tensor.numpy().T if is_table else tensor.numpy()
     if rows is None or bits == 8:
@@ -97,7 +94,7 @@ def _store(
         tensor.release()  # Or all of the float32 file would end up in memory.
     values = []
     for name, array in ((f"int{bits}", levels), ("scales", scales)):
-        array = np.ascontiguousarray(array.T if is_table else array)
+        array = np.ascontiguousarray(array.T)
         if array.dtype == np.int8 and bits == 4:
             array = array.astype(ml_dtypes.int4)
         values.append(ir.Value(name=f"{weight.name}/{name}", const_value=ir.tensor(array)))

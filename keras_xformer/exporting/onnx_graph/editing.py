@@ -125,8 +125,8 @@ def merge_duplicates(model: ir.Model) -> None:
     for graph in graphs(model):
         seen: dict[Any, ir.Node] = {}
         for node in graph:
-            if is_fixed(node) or node.op_type in ("Constant", "Identity", "DequantizeLinear"):
-                continue  # A runtime fuses the last only with its one reader.
+            if is_fixed(node) or node.op_type in ("Constant", "Identity"):
+                continue
             settings = [
                 (name, x.value.tobytes() if x.type == ir.AttributeType.TENSOR else repr(x.value))
                 for name, x in sorted(node.attributes.items())

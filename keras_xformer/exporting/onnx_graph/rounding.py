@@ -69,7 +69,7 @@ def _rounded(x: Array, scales: Array, bits: int) -> Array:
 
 
 def _block_scales(rows: Array, bits: int, importance: Any = None) -> Array:
-    """With few levels, the largest weight takes the one extra negative level, and may be clipped."""
+    """With few levels, the largest weight takes the extra negative one, and may be clipped."""
     highest, lowest = rows.max(axis=0), rows.min(axis=0)
     if bits == 8:
         return np.maximum(np.maximum(highest, -lowest) / 127, TINY).astype(np.float32)

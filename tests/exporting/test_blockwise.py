@@ -1,0 +1,87 @@
+"""Weights of eight and four bits in blocks."""
+
+import re
+
+import keras
+import numpy as np
+import onnx_ir as ir
+import pytest
+from support import assert_close, normal, randomize, tokenizer, word_pairs
+
+import keras_xformer as kx
+from keras_xformer.exporting import ExportError
+from keras_xformer.exporting.onnx_graph import blockwise
+from keras_xformer.exporting.onnx_graph.rounding import block_levels, compensated_levels
+
+
+def restored(levels, scales, block):
+    return levels * np.repeat(scales, block, axis=0)[: len(levels)]
+
+
+def test_rounding_is_off_by_half_a_step_at_most():
+    matrix = normal(100, 9) * np.arange(100, dtype="float32")[:, None]
+    levels, scales = block_levels(matrix, 8, 64)
+    assert (
+        np.abs(restored(levels, scales, 64) - matrix) <= restored(levels * 0 + 0.5001, scales, 64)
+    ).all()
+    assert not restored(*block_levels(matrix * 0, 4, 32), 32).any()
+
+
+def test_compensation_halves_the_error_on_inputs_that_it_has_not_seen():
+    matrix, x = normal(100, 40), normal(2000, 12) @ normal(12, 100) + 0.3 * normal(2000, 100)
+    levels, scales = compensated_levels(matrix, x[:1000], 4, 32)
+    assert (levels.min(), levels.max()) == (-8, 7)
+    forms = (restored(levels, scales, 32), restored(*block_levels(matrix, 4, 32), 32))
+    compensated, plain = (np.linalg.norm(x[1000:] @ (form - matrix)) for form in forms)
+    assert compensated < plain / 2
+
+
+@pytest.fixture(scope="module")
+def any_model():
+    layers = [
+        keras.layers.Embedding(64, 128),
+        keras.layers.Dense(200, "relu"),
+        keras.layers.Dense(100),
+    ]
+    return randomize(keras.Sequential([keras.Input((None,), dtype="int32"), *layers]), 0.1)
+
+
+@pytest.mark.parametrize(("kind", "share", "tolerance"), [("int8", 0.3, 0.02), ("int4", 0.2, 0.2)])
+def test_any_keras_model(any_model, kind, share, tolerance, tmp_path, capsys):
+    ids = np.arange(64).reshape(4, 16)
+    kx.export(any_model, tmp_path / "m.onnx", quantize=kind, sample=ids)
+    exact, found = any_model.predict(ids, verbose=0), kx.load(tmp_path / "m.onnx").predict(ids)
+    error = np.linalg.norm(found - exact) / np.linalg.norm(exact)
+    assert error < tolerance
+    assert f"off by {error:.1%}" in capsys.readouterr().err
+    assert (tmp_path / "m.onnx").stat().st_size < share * 4 * any_model.count_params()
+    assert {node.domain for node in ir.load(tmp_path / "m.onnx").graph.all_nodes()} == {""}
+
+
+def test_a_broken_result_is_refused(any_model, tmp_path, monkeypatch):
+    def flipped(*arguments):
+        levels, scales = block_levels(*arguments)
+        return levels[::-1], scales
+
+    monkeypatch.setattr(blockwise, "block_levels", flipped)
+    with pytest.raises(ExportError, match="In int8 the model is broken"):
+        kx.export(any_model, tmp_path / "m.onnx", quantize="int8")
+    assert not list(tmp_path.iterdir())
+    with pytest.raises(ValueError, match="need an `opset` of 21"):
+        kx.export(any_model, tmp_path / "m.onnx", quantize="int4", opset=20)
+
+
+@pytest.mark.slow
+def test_a_language_model_reports_its_perplexity(tmp_path, capsys):
+    model, texts = kx.LanguageModel(tokenizer(), num_layers=2, width=64), word_pairs(20)[0]
+    stages = []
+    model.export(tmp_path / "m.onnx", quantize="int4", sample=texts, progress=stages.append)
+    told = re.search(r"perplexity of the texts goes from (\S+) to (\S+)", capsys.readouterr().err)
+    exported = kx.load(tmp_path / "m.onnx")
+    measured = [x.score(texts)["perplexity"] for x in (model, exported)]
+    assert [*map(float, told.groups())] == pytest.approx(measured, rel=1e-3)
+    assert measured[1] == pytest.approx(measured[0], rel=0.05)
+    assert "Rounding matrix 9 of 9" in stages
+    ids = tokenizer().encode_batch(texts[:3])
+    together, alone = (exported.generate_ids(x, max_new_tokens=4)[1] for x in (ids, ids[:1]))
+    assert_close(together[:1], alone, 1e-2)

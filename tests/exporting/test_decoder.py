@@ -1,0 +1,162 @@
+"""A stock decoder's own ONNX operators, its shortlist and a host's cache, against the Keras model."""
+
+import keras
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from support import SMALL, TESTS, assert_close, randomize, tokenizer
+
+import keras_xformer as kx
+from keras_xformer.data.batching import PADDING, pad
+from keras_xformer.exporting.onnx_decoder import head, is_stock, reading
+from keras_xformer.networks.shapes import AssembledDecoder, StackInput
+from keras_xformer.runtime import host_cache
+from keras_xformer.tasks.search_options import SearchOptions
+
+CONTEXT = 32
+
+
+def network(**options):
+    parts = {"norm": kx.RMSNorm(), "positions": kx.RotaryPositions(50), "normalize_first": True}
+    blocks = [
+        kx.DecoderBlock(
+            4,
+            cross_attention=False,
+            num_key_value_heads=2,
+            feed_forward=kx.GatedFeedForward(24),
+            **parts | options,
+        )
+        for _ in range(2)
+    ]
+    embedding = keras.layers.ReversibleEmbedding(len(tokenizer()), 32, tie_weights=False)
+    return AssembledDecoder(embedding, StackInput(), kx.Decoder(blocks))
+
+
+@pytest.fixture(scope="module")
+def model():
+    return randomize(kx.LanguageModel(tokenizer(), network=network(), max_length=CONTEXT))
+
+
+@pytest.fixture(scope="module")
+def path(model, tmp_path_factory):
+    """With a shortlist, and with prompts that are read in several pieces."""
+    path = tmp_path_factory.mktemp("decoder") / "m.onnx"
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in {
+            "MIN_TOKENS": 0,
+            "MIN_NUMBERS": 0,
+            "_BLOCK": 2,
+            "_SHORTLIST": 8,
+        }.items():
+            patch.setattr(head, name, value)
+        patch.setattr(reading, "QUERIES_IN_PIECE", 4)
+        model.export(path, opset=18)
+    return path
+
+
+@pytest.fixture(scope="module")
+def exported(path):
+    return kx.load(path)
+
+
+def prompts(*lengths, seed=0):
+    random = np.random.default_rng(seed)
+    return [random.integers(3, len(tokenizer()), length).tolist() for length in lengths]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"num_beams": 3, "num_return_sequences": 2},
+        {"temperature": 2.0, "seed": 4, "num_return_sequences": 2},
+        {"repetition_penalty": 1.5, "no_repeat_ngram_size": 2, "num_beams": 2},
+    ],
+)
+@pytest.mark.parametrize(("lengths", "new"), [((19, 1, 7, 18), 9), ((30, 2), 30), ((50, 45), 9)])
+def test_prompts_of_any_lengths_and_windows_that_move(model, exported, lengths, new, options):
+    rows = [*prompts(*lengths), [2]]
+    options = options | {"max_new_tokens": new, "min_new_tokens": 3}
+    expected, found = (x.generate_ids(rows, shortlist=False, **options) for x in (model, exported))
+    assert found[0].tolist() == expected[0].tolist()
+    assert_close(found[1], expected[1], 1e-4)
+
+
+def test_the_shortlist_finds_the_same_tokens_with_nearly_the_same_scores(exported):
+    rows = prompts(*range(1, 21))
+    short, whole = (exported.generate_ids(rows, max_new_tokens=9, shortlist=x) for x in (1, 0))
+    assert short[0].tolist() == whole[0].tolist()
+    assert 0 < np.abs(short[1] - whole[1]).max() < 5e-3
+
+
+def test_the_file_keeps_its_outputs_and_the_opset_asked_for(path):
+    onnx.checker.check_model(path, full_check=True)
+    assert [x.version for x in onnx.load(path).opset_import] == [18]
+    feeds = {"input_ids": np.array([[5, 6]]), "attention_mask": np.ones((1, 2), "int64")}
+    sequences, scores = onnxruntime.InferenceSession(path).run(None, feeds)
+    assert (len(sequences), scores.shape) == (1, (1,))
+
+
+def test_a_host_drives_rows_that_join_leave_and_change(exported, monkeypatch):
+    monkeypatch.setattr(host_cache, "_TOKENS_READ_AT_ONCE", 5)
+    texts, cache, random = prompts(14, 1, 6), exported.new_cache(3), np.random.default_rng(0)
+    for step in range(12):
+        if step == 4:
+            texts = [texts[2], *prompts(9, seed=1), texts[0]]
+            cache.select([2, None, 0])
+        if step == 7:
+            texts[2] = [*texts[2][:5], 7, 8, 9]
+        allowed = random.random((3, len(tokenizer()))) < 0.1
+        allowed[:, :3] = False
+        found = exported.step(texts, cache, allowed=allowed, max_new_tokens=1 + step % 2)
+        alone = exported.step(
+            texts, exported.new_cache(3), allowed=allowed, max_new_tokens=1 + step % 2
+        )
+        assert found == alone
+        assert all(row[new].all() for row, new in zip(allowed, found, strict=True))
+        texts = [text + new for text, new in zip(texts, found, strict=True)]
+        assert cache.count_known(texts) == [len(text) - 1 for text in texts]
+    ids, options = pad(texts, value=PADDING), SearchOptions(max_new_tokens=1, shortlist=0)
+    assert_close(*(exported._run(ids, options, x)["scores"] for x in (cache, None)), 1e-4)
+
+
+def test_the_mask_leaves_the_likeliest_allowed_token(model, exported):
+    (text,), allowed = prompts(5), np.arange(len(tokenizer())) % 7 == 3
+    logits = keras.ops.convert_to_numpy(model(np.array([text])))[0, -1]
+    best = int(np.where(allowed, logits, -np.inf).argmax())
+    assert exported.step([text], exported.new_cache(), allowed=[allowed]) == [[best]]
+    with pytest.raises(ValueError, match="with a true one in each row"):
+        exported.step([text], exported.new_cache(), allowed=[allowed & False])
+
+
+def test_a_stream_reads_each_token_once_and_may_outgrow_the_context(exported, monkeypatch):
+    known, run = [], exported.engine.run
+    monkeypatch.setattr(exported.engine, "run", lambda x: known.append(x.get("known")) or run(x))
+    options = {"min_new_tokens": 50, "max_new_tokens": 50, "temperature": 1.5, "seed": 1}
+    streamed = "".join(exported.generate("red cat and dog", stream=True, **options))
+    assert [x.item() for x in known[:3]] == [0, 4, 6]
+    assert [streamed] == exported.generate(["red cat and dog"], **options)
+    known.clear()
+    next(exported.generate("red cat and house", stream=True, **options))
+    assert known[0] == 3
+
+
+def test_an_older_file_says_that_it_keeps_no_cache():
+    with pytest.raises(ValueError, match="keeps no cache"):
+        kx.load(TESTS / "golden/2/gpt2.onnx").new_cache()
+
+
+def test_a_callers_own_layers_are_traced():
+    class Windowed(kx.MultiHeadSelfAttention): ...
+
+    class Own(kx.DecoderOnly):
+        def decode_step(self, *arguments):
+            return super().decode_step(*arguments)
+
+    assert is_stock(network())
+    assert is_stock(kx.DecoderOnly(9, **SMALL))
+    attention = Windowed(4, num_key_value_heads=2, use_causal_mask=True)
+    assert not is_stock(network(attention=attention, positions=None))
+    assert not is_stock(network(norm=keras.layers.RMSNormalization()))
+    assert not is_stock(Own(9, **SMALL))
