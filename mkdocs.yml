@@ -25,6 +25,7 @@ nav:
       - gpus.md
       - exporting.md
       - runtimes.md
+      - stepping.md
       - attention.md
   - Reference:
       - layers.md

@@ -56,4 +56,6 @@ __all__: list[str]
 # What `load` and `from_pretrained` return. The file decides the task, so all methods are offered.
 class _AnyModel(Translator, Tagger, Classifier, LanguageModel, SentenceEncoder, Regressor):  # type: ignore[misc]
     dataset: typing.Any
+    new_cache: typing.Any
+    step: typing.Any
     score: typing.Any

@@ -99,7 +99,7 @@ class HostCacheMethods(SearchMethods):
         return {"sequences": outputs["sequences"], "scores": scores.copy()}
 
     def _prompts(self, ids: Ids) -> list[list[int]]:
-        """What the file reads of each row: no padding, no closing token, and nothing of a blank."""
+        """What the file reads of each row: no padding or closing token, and nothing of a blank."""
         frame, rows = self.tokenizer.frame, []
         for row in ids:
             tokens = row[is_token(row) & (row != self.tokenizer.pad_id)].tolist()

@@ -1,4 +1,4 @@
-"""A stock decoder's own ONNX operators, its shortlist and a host's cache, against the Keras model."""
+"""A stock decoder's ONNX operators, its shortlist and a host's cache, against the Keras model."""
 
 import keras
 import numpy as np
