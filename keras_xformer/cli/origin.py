@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from keras_xformer.pretrained.files import files_read
 from keras_xformer.runtime.manifest import read_manifest, write_manifest
 
 # They may change when a run is resumed.
@@ -65,14 +66,9 @@ class Origin:
 def _digest(path: Path) -> str | None:
     """Of a file, or of the files in a checkpoint's folder. A pipe cannot be read twice."""
     if path.is_dir():
-        digests = [_digest(file) for file in sorted(path.glob("[!.]*")) if _is_checkpoints(file)]
+        digests = [_digest(file) for file in files_read(path)]
         return hashlib.sha256(repr(digests).encode()).hexdigest()
     if not path.is_file():
         return None
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def _is_checkpoints(file: Path) -> bool:
-    """The user may keep other files in the folder, this run's output among them."""
-    return file.is_file() and file.suffix in (".json", ".safetensors", ".txt", ".spm", ".model")

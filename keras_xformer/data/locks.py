@@ -11,8 +11,11 @@ class InUseError(OSError):
 
 
 @contextlib.contextmanager
-def locked(path: Path, refusal: str = "") -> Iterator[None]:
-    """Hold the lock file `path`, and delete it afterwards. It never waits."""
+def locked(path: Path, refusal: str = "") -> Iterator[bool]:
+    """Hold the lock file `path`, and delete it afterwards. It never waits.
+
+    It yields False on a disk that has no locks, where nothing shows whether another writer lives.
+    """
     import filelock
 
     lock = filelock.FileLock(path, blocking=False, thread_local=False)
@@ -24,14 +27,14 @@ def locked(path: Path, refusal: str = "") -> Iterator[None]:
         if error.errno != errno.ENOLCK:  # A network disk that has no locks must still be usable.
             raise
     try:
-        yield
+        yield lock.is_locked
     finally:
         with contextlib.suppress(OSError):  # Windows deletes no open file.
             path.unlink()
         lock.release()
 
 
-def owning_file(path: Path) -> contextlib.AbstractContextManager[None]:
+def owning_file(path: Path) -> contextlib.AbstractContextManager[bool]:
     """For as long as a run is to write this file."""
     target = path.resolve()
     refusal = f"Another run is writing {path}. Wait for it, or choose another `output`."

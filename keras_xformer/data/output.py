@@ -66,30 +66,27 @@ def staged(path: str | os.PathLike[str], *, saved_model: bool = False) -> Iterat
 
 @contextlib.contextmanager
 def _new_stage(parent: Path) -> Iterator[Path]:
-    stage = parent / f".staging-{secrets.token_hex(4)}"
     with contextlib.ExitStack() as stack:
-        while not _take(stage, stack):  # Another writer may be seeing whether it is stale.
+        while True:
             stage = parent / f".staging-{secrets.token_hex(4)}"
+            with contextlib.suppress(InUseError):  # Another writer is seeing whether it is stale.
+                stack.enter_context(_locked(stage))
+                break
         stage.mkdir(mode=0o700)
         stack.callback(shutil.rmtree, stage, ignore_errors=True)
         yield stage
 
 
-def _take(stage: Path, stack: contextlib.ExitStack) -> bool:
-    """Lock the stage until the stack closes, unless another writer has."""
-    try:
-        stack.enter_context(locked(stage.with_name(f"{stage.name}.lock")))
-    except InUseError:
-        return False
-    return True
+def _locked(stage: Path) -> contextlib.AbstractContextManager[bool]:
+    return locked(stage.with_name(f"{stage.name}.lock"))
 
 
 def _clear_stale_stages(parent: Path) -> None:
     """Remove what killed writers have left. What cannot be removed, such as another's, stays."""
     matches = (_STAGE.fullmatch(path.name) for path in parent.glob(".staging-*"))
     for stage in {parent / match[1] for match in matches if match}:
-        with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
-            if not _take(stage, stack) or {x.name for x in stage.iterdir()} - {"new", "old"}:
+        with contextlib.suppress(OSError), _locked(stage) as is_stale:
+            if not is_stale or {x.name for x in stage.iterdir()} - {"new", "old"}:
                 continue
             if (stage / "old").exists():  # Killed between two moves, with its draft complete.
                 for draft in stage.glob("new/*"):

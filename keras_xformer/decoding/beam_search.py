@@ -10,6 +10,7 @@ single row in the first step, when its beams are all alike.
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import keras
 from keras import ops
 
 from keras_xformer import backend
@@ -33,6 +34,12 @@ class Rows(NamedTuple):
 # `step(rows, cache)` returns the next token's logits, `(rows, vocabulary)`, and the updated cache.
 # In place of the logits it may return a `candidates.Head`.
 Step = Callable[[Rows, Any], tuple[Tensor, Any]]
+
+
+class CatchingUp(NamedTuple):
+    """The cache of a network that may need several steps to read up to the search's position."""
+
+    is_behind: Tensor  # If so, its logits mean nothing yet, and the search waits.
 
 
 class Prompts(NamedTuple):
@@ -106,14 +113,20 @@ def beam_search(
             promising = ops.logical_and(
                 promising, ops.logical_not(_possible(finished.scores[:, -1]))
             )
-        state = state._replace(
+        following = state._replace(
             position=state.position + 1,
             active=ops.logical_and(state.active, promising),
             running=_Beams(pick(candidates.tokens, kept), scores),
             finished=finished,
             cache=cache,
         )
-        return _follow(state, pick(parents, kept), options.num_beams)
+        parents = pick(parents, kept)
+        if isinstance(cache, CatchingUp):
+            following = _unless(cache.is_behind, state, following)
+            parents = ops.where(
+                cache.is_behind, ops.arange(options.num_beams, dtype="int32"), parents
+            )
+        return _follow(following, parents, options.num_beams)
 
     start = _start(cache, prompts, options.num_beams)
     end = backend.while_loop(lambda state: ops.any(state.active), advance, start)
@@ -207,6 +220,17 @@ def _finish(state: _State, candidates: _Beams, ends: Tensor, penalty: Tensor, be
     tokens = ops.where(ops.expand_dims(eligible, 2), candidates.tokens, PADDING)
     scores, kept = ops.top_k(ops.concatenate([state.finished.scores, scores], axis=1), beams)
     return _Beams(pick(ops.concatenate([state.finished.tokens, tokens], axis=1), kept), scores)
+
+
+def _unless(waits: Tensor, state: _State, following: _State) -> _State:
+    """The following state, which keeps the search's place if it waits."""
+
+    def either(name: str) -> Any:
+        both = (getattr(state, name), getattr(following, name))
+        return keras.tree.map_structure(lambda old, new: ops.where(waits, old, new), *both)
+
+    names = ("position", "active", "running", "finished")
+    return following._replace(**{name: either(name) for name in names})
 
 
 def _follow(state: _State, parents: Tensor, beams: Any) -> _State:

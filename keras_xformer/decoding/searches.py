@@ -20,6 +20,7 @@ from keras_xformer.backend import (
 )
 from keras_xformer.data.batching import PADDING, is_padding, is_token
 from keras_xformer.decoding.beam_search import (
+    CatchingUp,
     Found,
     Prompts,
     Rows,
@@ -40,7 +41,7 @@ class ExternalNetwork(Protocol):
     allowed: Tensor  # For `Prompts`.
 
     def for_prompts(self, prompts: Prompts, first: Tensor, beams: Tensor) -> Step:
-        """A decoder's. It reads the prompts up to the position `first`."""
+        """A decoder's, with a `CatchingUp` cache. It reads the prompts up to position `first`."""
 
     def for_sources(self, memory: Any, beams: Tensor) -> Step:
         """An encoder-decoder's, for what `start_decoding` has made of the sources."""
@@ -106,7 +107,7 @@ def generate(
         prompts = _ending_together(prompts, fits)._replace(allowed=external.allowed)
         filled = prompts._replace(tokens=fill_padding(prompts.tokens, rules.filler_id))
         step = external.for_prompts(filled, first_position(prompts), options.num_beams)
-        return beam_search(step, (), prompts, options, rules)
+        return beam_search(step, CatchingUp(ops.zeros((), "bool")), prompts, options, rules)
     stepper, beams = Stepper(network), ops.shape(prompt_ids)[0] * options.num_beams
     if has_cache(network) and not FIXED_SHAPES:
         first, cache, count = first_position(prompts), stepper.start(beams), 0

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from keras_xformer.backend import Tensor
 from keras_xformer.exporting.onnx_graph.repairs import GUARD
-from keras_xformer.tasks.limits import MAX_REQUEST_SEQUENCES, MAX_REQUEST_TOKENS, search_size
+from keras_xformer.tasks.limits import MAX_REQUEST_TOKENS, most_sequences, search_size
 from keras_xformer.tasks.search_options import OPTIONS, SearchOptions
 
 _UNBOUNDED = ("seed", "first_row")
@@ -53,9 +53,10 @@ def _search_checks(
             checks[f"{name} must be from {low} to {high}"] = (value >= low) & (value <= high)
     chosen, most_new = SearchOptions(**options), model._most_new_tokens
     sequences, tokens = search_size(chosen, length, most_new, tf.maximum, tf.minimum)
+    most = most_sequences(len(model.tokenizer))
     return checks | {
-        f"A search may hold {MAX_REQUEST_SEQUENCES} sequences. Send fewer texts or beams": (
-            rows * sequences <= MAX_REQUEST_SEQUENCES
+        f"A search may hold {most} sequences. Send fewer texts or beams": (
+            rows * sequences <= most
         ),
         f"A search may hold {MAX_REQUEST_TOKENS} tokens. Lower max_new_tokens or send less": (
             rows * sequences * tokens <= MAX_REQUEST_TOKENS

@@ -32,6 +32,12 @@ def may_be_checkpoint(name: str | os.PathLike[str]) -> bool:
     return bool(_HUB_NAME.fullmatch(os.fspath(name))) and not is_file_name
 
 
+def files_read(folder: Path) -> list[Path]:
+    """Those of a checkpoint's folder that decide its model. A user may keep others there."""
+    patterns = [*_DESCRIPTIONS, "*.safetensors"]
+    return sorted(file for pattern in patterns for file in folder.glob(pattern))
+
+
 class Files:
     """A checkpoint. From the Hub, its weights are downloaded only when they are asked for."""
 

@@ -63,7 +63,7 @@ class HostCacheMethods(SearchMethods):
                     f"`allowed` must be booleans of shape {shape}, with a true one in each row."
                 )
         outputs = self._run_with(cache, ids, chosen, allowed)
-        self._check_found(outputs, chosen)
+        self._check_found(outputs, chosen, is_masked=allowed is not None)
         return self._written(ids, outputs["sequences"])
 
     def _run(self, ids: Ids, options: SearchOptions | None = None, cache: Any = None) -> Arrays:
@@ -115,7 +115,7 @@ class HostCacheMethods(SearchMethods):
         return [row[:length] if prompt else [] for prompt, row, length in rows]
 
     def _take_cache(self) -> Any:
-        """The last call's, so that a chat reads only its new turn. Another thread gets a new one."""
+        """The last call's, so that a chat reads only its new turn. No two threads share it."""
         if "host_cache" not in self.manifest:
             return None
         return vars(self.engine).pop("last_cache", None) or self.new_cache()

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Literal
 
 from keras_xformer.data.batching import check_batch_size
 from keras_xformer.lazy_numpy import Floats, Ids, Sequences, np
-from keras_xformer.tasks.limits import MAX_REQUEST_SEQUENCES, MAX_REQUEST_TOKENS, search_size
+from keras_xformer.tasks.limits import MAX_REQUEST_TOKENS, most_sequences, search_size
 from keras_xformer.tasks.methods import WHY_NOT_FINITE, Arrays, Progress, TextMethods, batches
 from keras_xformer.tasks.search_options import IMPOSSIBLE, OPTIONS, SearchArguments, SearchOptions
 from keras_xformer.tasks.spec import Flag, Result, Signature, TaskSpec, Tensors
@@ -72,9 +72,10 @@ class SearchMethods(TextMethods):
             raise ValueError(
                 f"{sequences:,} sequences of up to {tokens:,} tokens are more than the "
                 f"{MAX_REQUEST_TOKENS:,} tokens that a search holds. Lower `num_beams`, "
-                "`num_return_sequences` or `max_new_tokens`."
+                "`num_return_sequences`, `max_new_tokens` or `no_repeat_ngram_size`."
             )
-        return int(min(MAX_REQUEST_SEQUENCES, MAX_REQUEST_TOKENS // tokens) // sequences)
+        most = min(most_sequences(len(self.tokenizer)), MAX_REQUEST_TOKENS // tokens)
+        return int(most // sequences)
 
     def _search(self, ids: Ids, options: SearchOptions, cache: Any = None) -> Arrays:
         """`_run`, checked to have found a result for each text."""
@@ -83,10 +84,14 @@ class SearchMethods(TextMethods):
         self._check_found(outputs, options)
         return outputs
 
-    def _check_found(self, outputs: Arrays, options: SearchOptions) -> None:
+    def _check_found(
+        self, outputs: Arrays, options: SearchOptions, is_masked: bool = False
+    ) -> None:
         if not (outputs["scores"][:: options.num_return_sequences] > IMPOSSIBLE / 2).all():
             can_ban = options.no_repeat_ngram_size and not options.score_input
             other = " Or else `no_repeat_ngram_size` has ruled out every token." if can_ban else ""
+            if is_masked:
+                other = " Or else the search's options rule out every token that is `allowed`."
             raise ValueError(f"The model's scores are not finite. {WHY_NOT_FINITE}{other}")
 
     def _take_cache(self) -> Any:

@@ -9,7 +9,7 @@ from support import SMALL, TESTS, assert_close, randomize, tokenizer
 
 import keras_xformer as kx
 from keras_xformer.data.batching import PADDING, pad
-from keras_xformer.exporting.onnx_decoder import head, is_stock, reading
+from keras_xformer.exporting.onnx_decoder import head, is_stock, reading, steps
 from keras_xformer.networks.shapes import AssembledDecoder, StackInput
 from keras_xformer.runtime import host_cache
 from keras_xformer.tasks.search_options import SearchOptions
@@ -40,7 +40,7 @@ def model():
 
 @pytest.fixture(scope="module")
 def path(model, tmp_path_factory):
-    """With a shortlist, and with prompts that are read in several pieces."""
+    """With a shortlist, and with prompts and windows that are read in several pieces."""
     path = tmp_path_factory.mktemp("decoder") / "m.onnx"
     with pytest.MonkeyPatch.context() as patch:
         for name, value in {
@@ -51,6 +51,7 @@ def path(model, tmp_path_factory):
         }.items():
             patch.setattr(head, name, value)
         patch.setattr(reading, "QUERIES_IN_PIECE", 4)
+        patch.setattr(steps, "SCORES_IN_PIECE", 2000)
         model.export(path, opset=18)
     return path
 
@@ -128,6 +129,9 @@ def test_the_mask_leaves_the_likeliest_allowed_token(model, exported):
     assert exported.step([text], exported.new_cache(), allowed=[allowed]) == [[best]]
     with pytest.raises(ValueError, match="with a true one in each row"):
         exported.step([text], exported.new_cache(), allowed=[allowed & False])
+    only_end = np.isin(np.arange(len(tokenizer())), tokenizer().end_ids)
+    with pytest.raises(ValueError, match="rule out every token that is `allowed`"):
+        exported.step([text], exported.new_cache(), allowed=[only_end], min_new_tokens=1)
 
 
 def test_a_stream_reads_each_token_once_and_may_outgrow_the_context(exported, monkeypatch):

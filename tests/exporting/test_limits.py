@@ -66,6 +66,11 @@ def test_a_request_past_a_limit_is_refused_within_4_gb(writer):
         ((1, 3), {"no_repeat_ngram_size": 5 * 10**6}, "no_repeat_ngram_size must be"),
         ((1, 3), {"temperature": float("nan")}, "temperature must be"),
         ((1, 3), {"num_beams": 1024, "max_new_tokens": 10**6}, "A search may hold 16777216 tokens"),
+        (
+            (1, 3),
+            {"num_beams": 16, "max_new_tokens": 10**6, "no_repeat_ngram_size": 100},
+            "A search may hold 16777216 tokens",
+        ),
         ((17, 3), {"num_beams": 1024}, "A search may hold 16384 sequences"),
         ((1, 100_001), {}, "longer than the 100000 tokens"),
         ((1, 3), {"id": -1}, "outside the vocabulary"),

@@ -7,9 +7,10 @@ import onnx
 import pytest
 import torch
 from checkpoints import TEMPLATE, checkpoint, edited_copy
-from support import command
+from support import assert_close, command
 
 import keras_xformer as kx
+from keras_xformer.tasks.search_options import SearchOptions
 from keras_xformer.text.chat import ChatFormat
 
 
@@ -129,6 +130,17 @@ def test_conversation_files(tmp_path):
         kx.read_conversations(path)
 
 
+def assert_next_cache_continues_the_text(exported):
+    """The last search outgrows the context."""
+    ids = np.random.default_rng(0).integers(10, 50, (1, 110))
+    for beams, new, held in ((1, 5, 114), (3, 5, 110), (3, 30, 109)):
+        found = exported._run(ids, SearchOptions(beams, max_new_tokens=new, min_new_tokens=new))
+        assert found["next_cache"].shape[2] == held
+        text, one = np.hstack([ids, found["sequences"][:, :6]]), SearchOptions(max_new_tokens=1)
+        scores = (exported._run(text, one, x)["scores"] for x in (found["next_cache"], None))
+        assert_close(*scores, 1e-4)
+
+
 @pytest.mark.slow
 def test_lora_teaches_an_assistant_that_chats_from_its_onnx_file(tmp_path):
     """The last reply depends on the first turn, so the command must keep the history."""
@@ -155,6 +167,7 @@ def test_lora_teaches_an_assistant_that_chats_from_its_onnx_file(tmp_path):
     assert spoiled.stdout.splitlines() == [chats[0][1]["content"], "", chats[0][3]["content"]]
     assert "That line is not valid Unicode at character 2" in spoiled.stderr
 
+    assert_next_cache_continues_the_text(kx.load(exported))
     stored = [x for x in onnx.load(exported).graph.initializer if len(x.dims) == 2]
     plain = [x for x in kx.from_pretrained(folder).weights if len(x.shape) == 2]
     assert sum(np.prod(x.dims) for x in stored) == sum(np.prod(x.shape) for x in plain)

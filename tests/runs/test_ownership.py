@@ -1,11 +1,13 @@
 """A run owns its output and its folder, and knows what its result came from."""
 
+import errno
 import json
 import os
 import signal
 import subprocess
 import sys
 
+import filelock
 import keras
 import numpy as np
 import pytest
@@ -13,6 +15,7 @@ from support import command, small_translator, word_pairs
 
 import keras_xformer as kx
 from keras_xformer.cli.fitting import _Report
+from keras_xformer.cli.origin import Origin
 from keras_xformer.data.output import staged
 
 TRAIN = "train classify --data a.csv --num-layers 1 --width 8 --epochs 2 --output".split()
@@ -135,3 +138,24 @@ def test_a_killed_writers_draft_is_cleared_and_a_live_ones_is_not(tmp_path):
         with staged(tmp_path / "c") as draft:
             draft.write_text("c")
     assert sorted(path.name for path in tmp_path.iterdir()) == [".staging-my_notes", "b", "c", "d"]
+
+
+def test_on_a_disk_without_locks_no_draft_is_taken_for_stale(tmp_path, monkeypatch):
+    def refuse(self):
+        raise OSError(errno.ENOLCK, "No locks available")
+
+    monkeypatch.setattr(filelock.FileLock, "acquire", refuse)
+    with staged(tmp_path / "a") as live:
+        live.write_text("a")
+        with staged(tmp_path / "b") as draft:
+            draft.write_text("b")
+    assert (tmp_path / "a").read_text() == "a"
+
+
+def test_only_a_checkpoints_own_files_decide_a_run(tmp_path):
+    def digest_after(name):
+        (tmp_path / name).write_text("{}")
+        options = {"start": str(tmp_path), "output": tmp_path / "m.keras", "seed": 0}
+        return Origin(options).for_checkpoint()
+
+    assert digest_after("config.json") == digest_after("notes.txt") != digest_after("vocab.txt")

@@ -11,7 +11,7 @@ from keras import ops
 from onnx_ir.passes import common
 
 from keras_xformer.backend import Tensor
-from keras_xformer.decoding.beam_search import Prompts, Rows, Step
+from keras_xformer.decoding.beam_search import CatchingUp, Prompts, Rows, Step
 from keras_xformer.decoding.candidates import Head
 from keras_xformer.exporting.onnx_decoder import head
 from keras_xformer.exporting.onnx_decoder.builder import Builder, Symbol
@@ -79,7 +79,9 @@ class SplicedDecoder:
 
         def step(rows: Rows, cache: Any) -> Any:
             given = [rows.prefixes, rows.position, rows.sentences, rows.origins, begun]
-            (hidden,) = _stand_in("step", given, [("float32", (None, self._width))])
+            outputs = [("float32", (None, self._width)), ("bool", ())]
+            hidden, is_behind = _stand_in("step", given, outputs)
+            cache = CatchingUp(is_behind) if isinstance(cache, CatchingUp) else cache
             logits = ("float32", (None, self._size))
             if not self.has_shortlist:
                 return _stand_in("head", [hidden], [logits])[0], cache
@@ -108,6 +110,8 @@ class SplicedDecoder:
         with g.before(found["step"]):
             prefixes, position, sentences, origins = map(g.integers, inputs(found["step"])[:4])
             hidden = steps.step(StepRows(prefixes, g.reshape(position, 1), sentences, origins))
+            if isinstance(steps, DecoderSteps):
+                replace(found["step"].outputs[1], g.Squeeze(steps.is_behind).value)
         with g.before(found["head"]):
             results = self._write_head(parts, hidden, inputs(found["head"])[1:])
         for old, new in zip(found["head"].outputs, results, strict=True):

@@ -19,6 +19,9 @@ from keras_xformer.exporting.program import value_of
 from keras_xformer.layers.relative_positions import RelativePositionBias
 from keras_xformer.runtime.stepping import KNOWN, past_names
 
+# For each head. A window that has moved is read in pieces that have no more scores than these.
+SCORES_IN_PIECE = 2**22
+
 
 class StepRows(NamedTuple):
     """The search's `Rows`, as int64."""
@@ -53,7 +56,7 @@ class DecoderSteps:
         self._parts, self._context = parts, context
         self._inputs: Mapping[Any, ir.Value] = {x.name: x for x in g.model.graph.inputs}
         self._batch, self._first = g.size(tokens, 0), g.reshape(first, 1)
-        self._first_start = start = self._window_start(self._first)
+        start = self._window_start(self._first)
         self._counts = (self._first - start - self._offsets) * g.integers(limits > 0)
         self._has_host = g.size(g.symbol(self._inputs[KNOWN]), 0) > 0
         self._past = [
@@ -78,7 +81,13 @@ class DecoderSteps:
             g.Not(g.count_to(g.size(keys, 3)) < g.Unsqueeze(count, [1]))
             for (keys, _), count in ((self._past[0], in_past), (self._read[0], self._counts))
         ]
-        beams = g.reshape(beams, 1)
+        self._beams = beams = g.reshape(beams, 1)
+        self._piece = g.Max(
+            g.symbol(SCORES_IN_PIECE) // (g.Max(self._batch, 1) * beams * (beams + 1) * context), 1
+        )
+        self._first_start = start
+        # The columns that the cache holds, from and up to.
+        self._held = LoopState(g, loop, g.Cast(g.sizes(start, self._first), to=FLOAT), 1)
         ancestry = parts.hiding(g.Concat(*hidden, axis=1))
         self._long = g.size(ancestry, 1)
         by_beam = g.Gather(ancestry, g.count_to(self._batch * beams) // beams)
@@ -119,14 +128,18 @@ class DecoderSteps:
         return self._parts.g.Max(position + (hop - self._context), 0) // hop * hop
 
     def step(self, rows: StepRows) -> Symbol:
-        """Each row's last hidden vector. It reads one token, or all of a window that has moved."""
+        """Each row's last hidden vector. It reads one token, or a piece of a moved window."""
         g, parts, position = self._parts.g, self._parts, rows.position
         start, active = self._window_start(position), g.size(rows.sentences, 0)
-        has_moved = start > g.Max(self._window_start(position - 1), self._first_start)
-        begin = g.Where(has_moved, start, position)
-        length, count = position + 1 - begin, g.size(rows.origins, 0)
+        held_start, held_end = g.split(g.integers(self._held.current), [1, 1], 0)
+        has_moved = start > held_start
+        begin = g.Where(has_moved, start, held_end)
+        end = g.Min(position + 1, begin + self._piece)
+        self._held.update(g.Cast(g.sizes(start, end), to=FLOAT))
+        self.is_behind = end < position + 1
+        length, count = end - begin, g.size(rows.origins, 0)
         beams = count // active
-        ids = g.reshape(g.Slice(rows.prefixes, begin, position + 1, [1]), -1)
+        ids = g.reshape(g.Slice(rows.prefixes, begin, end, [1]), -1)
         origin = g.reshape(g.Gather(self._offsets, rows.sentences) + start, -1, 1, 1)
         positions = g.Expand(g.count_to(length) + begin - origin, g.sizes(active, beams, length))
         positions = g.reshape(positions, -1)
@@ -183,15 +196,25 @@ class DecoderSteps:
         return g.choose(self._has_host, flattened, lambda: [g.symbol(np.zeros(0))])[0]
 
     def next_cache(self) -> Symbol:
-        """The first row's keys and values, `(2 * blocks, key_heads, length, head_dim)`."""
+        """The first row's keys and values, `(2 * blocks, key_heads, length, head_dim)`.
+
+        They are those of its window. Of beams, they are those of the prompt that all share.
+        """
         g, parts = self._parts.g, self._parts
         shape = (2 * len(parts.blocks), parts.key_heads, 0, parts.head_dim)
 
         def joined() -> list[Symbol]:
-            end, rows = g.sizes(1, g.Slice(self._counts, [0], [1])), []
+            has_moved = g.integers(g.Slice(self._held.last, [0], [1])) > self._first_start
+            is_one = self._beams < 2
+            prompt = g.Where(has_moved & is_one, 0, g.Slice(self._counts, [0], [1]))
+            new = g.Where(is_one, END, g.integers(g.Not(has_moved)))
+            rows = []
             for read, written in zip(self._read, self._cache, strict=True):
                 for part, state in zip(read, written, strict=True):
-                    both = g.Slice(part, [0, 0], end, [0, 3]), g.Slice(state.last, [0], [1])
+                    both = (
+                        g.Slice(x, [0, 0], g.sizes(1, count), [0, 3])
+                        for x, count in ((part, prompt), (state.last, new))
+                    )
                     rows.append(g.Concat(*both, axis=3))
             return [g.Squeeze(g.Concat(*rows, axis=0), [2])]
 
