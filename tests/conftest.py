@@ -1,3 +1,4 @@
+import functools
 import gc
 import os
 import sys
@@ -28,6 +29,8 @@ LONGEST = [
     "backends/test_torch.py",
     "test_docs.py",
     "test_examples.py",
+    "test_gpu_benchmark.py",
+    "exporting/test_limits.py",
     "exporting/test_translator_exports.py",
     "cli/test_commands.py",
     "exporting/test_task_exports.py",
@@ -36,6 +39,12 @@ LONGEST = [
     "runs/test_devices.py",
     "test_golden.py",
     "cli/test_tasks.py",
+    "runs/test_ownership.py",
+    "training/test_stock_keras.py",
+    "models/test_plain_keras.py",
+    "cli/test_disasters.py",
+    "cli/test_reading.py",
+    "exporting/test_decoder.py",
     "models/test_readers.py",
     "models/test_translator.py",
     "models/test_language_model.py",
@@ -54,6 +63,12 @@ def pytest_collection_modifyitems(items):
 
 def pytest_collection_finish():
     gc.freeze()
+    if tensorflow := sys.modules.get("tensorflow"):
+        # It would record Python's stack for each traced operator, only to quote it in errors.
+        from tensorflow.python.util import tf_stack
+
+        tf_stack.extract_stack = functools.cache(tf_stack.extract_stack)
+        tensorflow.debugging.disable_traceback_filtering()
 
 
 @pytest.fixture(autouse=True)

@@ -26,7 +26,7 @@ def golden(name):
     return model
 
 
-@pytest.mark.parametrize("suffix", [".keras", ".onnx"])
+@pytest.mark.parametrize("suffix", [slow(".keras"), ".onnx"])
 def test_the_other_tasks_of_version_1(suffix):
     found = golden(f"tagger{suffix}").tag(["red cat"])
     assert found == [[(4, 7, "cat", "ANIMAL", pytest.approx(0.998223, abs=1e-4))]]
@@ -57,7 +57,7 @@ def test_checkpoints_of_version_2(suffix):
         assert score == pytest.approx(-1.989895, abs=1e-4)
 
 
-@pytest.mark.parametrize("suffix", [".keras", ".onnx"])
+@pytest.mark.parametrize("suffix", [slow(".keras"), ".onnx"])
 def test_a_gpt2_and_a_checkpoints_tagger_of_version_2(suffix):
     """They are small random checkpoints, and transformers gave the same ids and entities."""
     gpt2, tagger = (kx.load(TESTS / f"golden/2/{x}{suffix}") for x in ("gpt2", "bert_tagger"))
@@ -77,7 +77,7 @@ ANSWERS = [
 ]
 
 
-@pytest.mark.parametrize("suffix", [".keras", ".onnx", ""])
+@pytest.mark.parametrize("suffix", [slow(".keras"), ".onnx", ""])
 def test_a_translator_of_version_2(suffix):
     model = kx.load(TESTS / f"golden/2/translator{suffix}")
     assert model.translate(["red cat", "big dog"], return_scores=True) == ANSWERS
@@ -86,6 +86,7 @@ def test_a_translator_of_version_2(suffix):
         assert texts.numpy().tolist() == [b"rot Katze"]
 
 
+@pytest.mark.slow
 def test_a_run_of_version_2_resumes(tmp_path):
     """It was stopped four steps before it became that translator."""
     shutil.copy(TESTS / "golden/2/checkpoint.npz", tmp_path)

@@ -1,6 +1,7 @@
 """The rules of docs/architecture.md that `lint-imports` cannot check, and what users' tools see."""
 
 import ast
+import functools
 import graphlib
 import logging
 import pickle
@@ -22,9 +23,15 @@ SOURCES = {
 }
 
 
+@functools.cache
+def nodes(source):
+    kinds = ast.Import | ast.ImportFrom | ast.Call | ast.Compare
+    return [node for node in ast.walk(ast.parse(source)) if isinstance(node, kinds)]
+
+
 def imports(source):
     """Of our own modules, at any depth, so the lazy ones too."""
-    for node in ast.walk(ast.parse(source)):
+    for node in nodes(source):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names if alias.name in SOURCES)
         elif isinstance(node, ast.ImportFrom) and node.module in SOURCES:
@@ -48,7 +55,7 @@ def test_no_other_file_tests_for_a_task(task):
     for home, source in SOURCES.items():
         if home not in own:
             assert not own & {*imports(source)}, home
-            for node in ast.walk(ast.parse(source)):
+            for node in nodes(source):
                 is_check = isinstance(node, ast.Call) and ast.unparse(node.func) in (
                     "isinstance",
                     "issubclass",

@@ -198,4 +198,9 @@ def _product_inputs(
 
 
 def _size(path: Path) -> int:
-    return sum(file.stat().st_size for file in (path, Path(f"{path}.data")) if file.exists())
+    """With the weights in its second file, but not the gaps between them."""
+    size = path.stat().st_size
+    if Path(f"{path}.data").exists():
+        tensors = (x.const_value for x in ir.load(path).graph.initializers.values())
+        size += sum(x.nbytes for x in tensors if isinstance(x, ir.ExternalTensor))
+    return size

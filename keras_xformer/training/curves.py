@@ -2,6 +2,7 @@
 
 import csv
 import secrets
+import time
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,9 @@ from keras_xformer.data.run_files import CURVES, EVENTS_FOLDER, EVENTS_SUFFIX, H
 
 Epochs = list[dict[str, float]]  # Keras's logs, with each one's `epoch` and `step`.
 Losses = list[tuple[int, float]]  # Steps, and the mean training loss since the one before.
+
+# Drawing takes up to a second, which is more than a small model's epoch.
+_SECONDS_BETWEEN_PICTURES = 15
 
 
 class Curves:
@@ -21,6 +25,8 @@ class Curves:
         earlier, self._folder = event_files(folder), folder
         suffix = f".{secrets.token_hex(4)}{EVENTS_SUFFIX}"
         self._writer = SummaryWriter(str(folder / EVENTS_FOLDER), filename_suffix=suffix)
+        self._drawn_at = time.monotonic()
+        self._undrawn: tuple[Epochs, Losses] | None = None
         for path in earlier:
             path.unlink()
         for step, loss in losses:
@@ -40,12 +46,21 @@ class Curves:
             table = csv.DictWriter(file, _names(epochs))
             table.writeheader()
             table.writerows(epochs)
-        with staged(self._folder / CURVES) as draft:
-            _figure(epochs, losses).savefig(draft)
+        self._undrawn = epochs, losses
+        if time.monotonic() - self._drawn_at >= _SECONDS_BETWEEN_PICTURES:
+            self._draw()
 
     def close(self) -> None:
         """Write what is left."""
         self._writer.close()
+        self._draw()
+
+    def _draw(self) -> None:
+        if self._undrawn:
+            figure, self._undrawn = _figure(*self._undrawn), None
+            with staged(self._folder / CURVES) as draft:
+                figure.savefig(draft)
+            self._drawn_at = time.monotonic()
 
     def _add_scalars(self, logs: dict[str, float]) -> None:
         for name, value in logs.items():

@@ -47,7 +47,14 @@ def own_callbacks(model: keras.Model, call: FitArguments) -> Iterator[None]:
             others = [callback for callback in given if callback not in runs]
             for run in runs:
                 open_runs.callback(run.close)
-                call.initial_epoch = run.open(model, dataset, call)
+                call.initial_epoch = run.open(
+                    model,
+                    dataset,
+                    call.epochs,
+                    initial_epoch=call.initial_epoch,
+                    validation_data=call.validation_data,
+                    callbacks=given,
+                )
             own: list[Any] = [PlanEpochs(model, dataset, others)]
             if not any(isinstance(x, keras.callbacks.TerminateOnNaN) for x in others):
                 own.append(RequireFinite(model))

@@ -106,7 +106,16 @@ class TrainingRun(keras.callbacks.Callback):
         """Its number, from 1."""
         return best_epoch(self._progress.epochs, self.monitor)
 
-    def open(self, model: keras.Model, dataset: TaskDataset | None, call: Any) -> int:
+    def open(
+        self,
+        model: keras.Model,
+        dataset: TaskDataset | None,
+        epochs: int,
+        *,
+        initial_epoch: int = 0,
+        validation_data: Any = None,
+        callbacks: Any = (),
+    ) -> int:
         """Restore any checkpoint, and return the epoch to begin with. A task's `fit` calls it."""
         if dataset is None:
             raise ValueError(
@@ -116,13 +125,12 @@ class TrainingRun(keras.callbacks.Callback):
             self._lock.enter_context(owning_folder(self.folder))
         self.set_model(model)
         self._dataset, path = dataset, self.folder / CHECKPOINT
-        callbacks = keras.tree.flatten(call.callbacks)
         settings = {
-            **run_settings(model, dataset, call.epochs, call.validation_data, callbacks),
+            **run_settings(model, dataset, epochs, validation_data, callbacks),
             "patience or averaging": [self.patience, self.average, self.monitor],
             **self.depends_on,
         }
-        self._progress = _Progress(settings, dataset.seed, call.initial_epoch)
+        self._progress = _Progress(settings, dataset.seed, initial_epoch)
         if is_chief():
             check_output(path)
         if data := from_chief(path.read_bytes() if is_chief() and path.exists() else b""):
@@ -136,15 +144,15 @@ class TrainingRun(keras.callbacks.Callback):
             self._curves = Curves(self.folder, progress.epochs, progress.losses)
         self._saved_at = time.monotonic()
         self._interrupts.hold()
-        return int(call.epochs) if progress.stopped else progress.epoch
+        return epochs if progress.stopped else progress.epoch
 
     def close(self) -> None:
         """However `fit` ends."""
         self._interrupts.release()
-        if self._curves:
-            self._curves.close()
-        self._curves = None
-        self._lock.close()
+        with self._lock:
+            curves, self._curves = self._curves, None
+            if curves:
+                curves.close()
 
     def remove_checkpoints(self) -> None:
         """Once the finished model is saved. The logs and the best model stay."""

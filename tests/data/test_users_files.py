@@ -256,9 +256,13 @@ def test_text_that_begins_like_another_format(tmp_path, source):
 
 
 def test_a_column_that_never_changes_is_no_class(tmp_path):
-    rows = (f"{text}\t{label}\ttrain" for text, label in zip(TEXTS, "abab", strict=True))
+    def read(last):
+        rows = (f"{text}\t{label}\t{last}" for text, label in zip(TEXTS, "abab", strict=True))
+        return kx.read_classes(written(tmp_path, "a.txt", "\n".join(rows)))
+
+    assert read("train").labels == [*"abab"]  # A split is known by its names.
     with pytest.raises(ValueError, match="Say which 2 or 3 to read"):
-        kx.read_classes(written(tmp_path, "a.txt", "\n".join(rows)))
+        read("web")
 
 
 def test_a_layout_does_not_replace_what_the_file_or_the_caller_names(tmp_path):

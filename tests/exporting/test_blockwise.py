@@ -40,7 +40,7 @@ def test_compensation_halves_the_error_on_inputs_that_it_has_not_seen():
 def any_model():
     layers = [
         keras.layers.Embedding(64, 128),
-        keras.layers.Dense(200, "relu"),
+        keras.layers.Dense(600, "relu"),
         keras.layers.Dense(100),
     ]
     return randomize(keras.Sequential([keras.Input((None,), dtype="int32"), *layers]), 0.1)
@@ -53,8 +53,11 @@ def test_any_keras_model(any_model, kind, share, tolerance, tmp_path, capsys):
     exact, found = any_model.predict(ids, verbose=0), kx.load(tmp_path / "m.onnx").predict(ids)
     error = np.linalg.norm(found - exact) / np.linalg.norm(exact)
     assert error < tolerance
-    assert f"off by {error:.1%}" in capsys.readouterr().err
-    assert (tmp_path / "m.onnx").stat().st_size < share * 4 * any_model.count_params()
+    said = capsys.readouterr().err
+    assert f"off by {error:.1%}" in said
+    size = (tmp_path / "m.onnx").stat().st_size / (4 * any_model.count_params())
+    assert size < share
+    assert int(re.search(r"(\d+)% of the size", said)[1]) == pytest.approx(100 * size, abs=1)
     assert {node.domain for node in ir.load(tmp_path / "m.onnx").graph.all_nodes()} == {""}
 
 

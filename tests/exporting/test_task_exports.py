@@ -60,7 +60,7 @@ def served(function, **inputs):
     return {k: decode(x.numpy()) if x.dtype == tf.string else x.numpy() for k, x in outputs.items()}
 
 
-@pytest.mark.parametrize("case", slow_except(["classify", "embed"], CASES))
+@pytest.mark.parametrize("case", slow_except(["classify"], CASES))
 def test_the_three_forms_agree(case, tmp_path):
     model = randomize(CASES[case]())
     texts = SHORT if case in ("own classify", "own embed") else TEXTS

@@ -9,6 +9,7 @@ import onnx
 import onnxruntime
 import pytest
 import tensorflow as tf
+from marks import slow
 from networks import PlainNetwork
 from support import ROOT, assert_close, randomize, run, run_code, small_translator, word_pairs
 from support import tokenizer as small_tokenizer
@@ -33,7 +34,7 @@ OPTIONS = [
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    """Exports of a saved and loaded model, moved away from all that they were made from."""
+    """The ONNX file of a saved and loaded model, moved away from all that it was made from."""
     keras.utils.set_random_seed(0)
     made = tmp_path_factory.mktemp("made")
     sources, targets = word_pairs(1024)
@@ -47,7 +48,6 @@ def folder(tmp_path_factory):
     model.save(made / "m.keras")
     model = kx.load(made / "m.keras")
     model.export(made / "m.onnx", format="onnx")
-    model.export(made / "m", format="tf_saved_model")
     (made / "text").unlink()
     return made.rename(made.with_name("moved é"))
 
@@ -58,13 +58,14 @@ def model(folder):
 
 
 @pytest.fixture(scope="module")
-def exports(folder):
-    return {form: kx.load(folder / form) for form in FORMS}
+def saved_model(folder, model):
+    model.export(folder / "made", format="tf_saved_model")
+    return kx.load((folder / "made").rename(folder / "m"))
 
 
-@pytest.mark.parametrize("form", FORMS)
-def test_exports_translate_as_the_model_does(exports, model, form):
-    exported = exports[form]
+@pytest.mark.parametrize("form", ["m.onnx", slow("m")])
+def test_exports_translate_as_the_model_does(request, folder, model, form):
+    exported = request.getfixturevalue("saved_model") if form == "m" else kx.load(folder / form)
     for options in OPTIONS:
         assert exported.translate(TEXTS, **options) == model.translate(TEXTS, **options)
     assert exported.translate(TEXTS, batch_size=1) == model.translate(TEXTS)
@@ -110,8 +111,6 @@ def test_each_weight_is_stored_once_and_read_from_outside_the_loop(folder, model
     assert len(stored) == len(matrices) - 2  # The decoder's queries, keys and values are one.
     (loop,) = [node for node in graph.node if node.op_type == "Loop"]
     assert not {t.name for t in stored} & set(loop.input)
-    variables = tf.train.list_variables(str(folder / "m/variables/variables"))
-    assert sum(np.prod(shape) for _, shape in variables if shape) == model.network.count_params()
 
 
 def test_the_onnx_file_needs_only_onnxruntime_and_tokenizers(folder, model):
@@ -136,14 +135,18 @@ def test_our_loader_runs_the_onnx_file_without_keras(folder, model):
 
 
 @pytest.mark.slow
-def test_the_saved_model_takes_raw_strings_without_us(folder, model):
+def test_the_saved_model_takes_raw_strings_without_us(saved_model, folder, model):
     result = run(ROOT / "export/saved_model_client.py", folder / "m", *TEXTS)
     assert result.stdout.splitlines() == model.translate(TEXTS), result.stderr
 
 
-def test_the_saved_model_interface(exports, model):
-    saved = exports["m"].engine.saved_model
-    assert set(saved.signatures) == {"serving_default", "with_options", "from_ids"}
+@pytest.mark.slow
+def test_the_saved_model_interface(saved_model, folder, model):
+    saved = saved_model.engine.saved_model
+    named = {"with_named_options", "from_ids_with_named_options"}
+    assert set(saved.signatures) == {"serving_default", "with_options", "from_ids", *named}
+    variables = tf.train.list_variables(str(folder / "m/variables/variables"))
+    assert sum(np.prod(shape) for _, shape in variables if shape) == model.network.count_params()
     default = saved.signatures["serving_default"]
     assert [*default.structured_input_signature[1]] == [*default.structured_outputs] == ["text"]
 

@@ -114,6 +114,7 @@ def test_keras_quantizes_our_projections_and_the_file_loads(tmp_path):
     assert_close(kx.load(tmp_path / "m.keras").probabilities(texts), found)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*quantiz")
 @pytest.mark.parametrize("kind", ["functional", "network"])
 def test_any_quantized_model_of_our_layers_loads(kind, tmp_path):
@@ -129,6 +130,7 @@ def test_any_quantized_model_of_our_layers_loads(kind, tmp_path):
     assert_close(kx.load(tmp_path / "m.keras")(x), model(x))
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*quantiz")
 @pytest.mark.parametrize("adapters_first", [False, True])
 def test_quantizing_beside_lora(adapters_first, tmp_path):

@@ -140,6 +140,7 @@ def test_long_and_mixed_prompts_equal_a_plain_loop(own):
         assert beams[0] == plain.generate_ids(prompts[:1], num_beams=3, **lengths)[0][0].tolist()
 
 
+@pytest.mark.slow
 def test_it_learns_saves_and_keeps_line_ends(tmp_path):
     text = "the cat\ngot fat\n\n" * 40
     tokenizer = kx.Tokenizer.train([text], characters=True)

@@ -80,6 +80,7 @@ def test_pooling_ignores_padding(pooling):
     assert np.isfinite(array(model(np.zeros((1, 3), "int32")))).all()
 
 
+@pytest.mark.slow
 def test_plain_pairs_learn_to_find_their_partners(tmp_path):
     model = fitted(kx.SentenceEncoder(tokenizer(), **SMALL), TRAIN, GERMAN)
     model = reloaded(model, tmp_path)

@@ -41,6 +41,7 @@ def test_a_text_gets_its_value_in_any_batch(model):
     assert model.score(TEXTS[:1], alone[:1]) == {"rmse": pytest.approx(0, abs=0.1)}
 
 
+@pytest.mark.slow
 def test_the_scale_is_stored_and_a_later_fit_keeps_it(model, tmp_path):
     model.save(tmp_path / "m.keras")
     model.save_weights(tmp_path / "m.weights.h5")

@@ -37,6 +37,7 @@ def test_a_new_head_is_reported_and_learns_faster_than_the_rest(capsys):
     )  # Adam's first step.
 
 
+@pytest.mark.slow
 def test_a_frozen_encoder_stays_frozen_after_loading(tmp_path):
     model = kx.Tagger.from_pretrained(checkpoint("bert")[0], labels=["ANIMAL", "PLACE"])
     model.freeze_encoder()
@@ -58,6 +59,7 @@ def test_a_frozen_encoder_stays_frozen_after_loading(tmp_path):
     assert len(kx.load(tmp_path / "m.keras").trainable_weights) == len(model.weights)
 
 
+@pytest.mark.slow
 def test_lora_trains_over_bfloat16_weights():
     model = kx.from_pretrained(checkpoint("llama")[0], dtype="bfloat16")
     model.enable_lora(2)

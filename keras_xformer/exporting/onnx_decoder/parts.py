@@ -74,7 +74,7 @@ def _are_stock_norms(*norms: Any) -> bool:
         is_ours_or_keras = type(norm) in (LayerNorm, keras.layers.LayerNormalization)
         return (
             is_ours_or_keras
-            and np.ravel(norm.axis).tolist() == [-1]
+            and np.ravel(norm.axis).tolist() in ([-1], [2])  # Building may turn one into the other.
             and norm.scale
             and not norm.rms_scaling
         )
