@@ -38,11 +38,14 @@ from .networks.stacks import Encoder as Encoder
 from .pretrained import from_pretrained as from_pretrained
 from .tasks.classify import Prediction as Prediction
 from .tasks.generate import Continuation as Continuation
+from .tasks.replies import Reply as Reply
+from .tasks.replies import TokenLogprob as TokenLogprob
 from .tasks.tag import Entity as Entity
 from .tasks.translate import Translation as Translation
 from .text.inputs import InputError as InputError
 from .text.inputs import truncating as truncating
 from .text.tokenizer import Tokenizer as Tokenizer
+from .text.tools import ToolCall as ToolCall
 from .training.losses import Perplexity as Perplexity
 from .training.losses import TokenAccuracy as TokenAccuracy
 from .training.losses import TokenCrossentropy as TokenCrossentropy
@@ -56,6 +59,5 @@ __all__: list[str]
 # What `load` and `from_pretrained` return. The file decides the task, so all methods are offered.
 class _AnyModel(Translator, Tagger, Classifier, LanguageModel, SentenceEncoder, Regressor):  # type: ignore[misc]
     dataset: typing.Any
-    new_cache: typing.Any
     step: typing.Any
     score: typing.Any

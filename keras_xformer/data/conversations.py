@@ -1,5 +1,7 @@
 """Conversations: lists of messages, each with a role and a content."""
 
+import contextlib
+import json
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
@@ -82,6 +84,12 @@ def checked_messages(messages: Any, name: str, with_reply: bool = False) -> list
     checked: list[Message] = []
     for number, given in enumerate(messages, 1):
         message = _renamed(given) if isinstance(given, Mapping) else {}
+        where = f"{name} has, in message {number},"
+        if calls := message.pop("tool_calls", None):
+            message["tool_calls"] = _checked_calls(calls, where)
+            message["content"] = message.get("content") or ""
+        if isinstance(parts := message.get("content"), list):
+            message["content"] = "\n".join(_text_of(part, where) for part in parts)
         if not all(isinstance(message.get(key), str) for key in ("role", "content")):
             raise ValueError(
                 f'{name} has {given!r:.60} as message {number}, which needs a "role" and a '
@@ -91,6 +99,29 @@ def checked_messages(messages: Any, name: str, with_reply: bool = False) -> list
         checked.append(message | {"role": _ROLES.get(role, role)})
     if with_reply and not any(message["role"] == "assistant" for message in checked[1:]):
         raise ValueError(f'{name} has no reply with the role "assistant".')
+    return checked
+
+
+def _text_of(part: Any, where: str) -> str:
+    match part:
+        case {"type": "text", "text": str(text)}:
+            return text
+    raise ValueError(f'{where} a part that is not {{"type": "text", "text": ...}}: {part!r:.60}.')
+
+
+def _checked_calls(calls: Any, where: str) -> list[Message]:
+    """Templates take a call's arguments as an object. OpenAI's API has them as JSON text."""
+    checked: list[Message] = []
+    for call in calls if isinstance(calls, list | tuple) else [None]:
+        match call:
+            case {"function": {"name": str(), "arguments": arguments} as function}:
+                with contextlib.suppress(TypeError, ValueError, RecursionError):
+                    arguments = json.loads(arguments or "{}")
+                checked.append({**call, "function": {**function, "arguments": arguments}})
+            case _:
+                raise ValueError(
+                    f'{where} a tool call without a "function", its name or arguments.'
+                )
     return checked
 
 

@@ -7,11 +7,8 @@ noise is a hash of the seed, the sentence, the position and the token, in wrappi
 from keras import ops
 
 from keras_xformer.backend import IMPOSSIBLE, Tensor, smaller, when
+from keras_xformer.tasks.choosing import NOISE_BITS, NOISE_MULTIPLIERS
 from keras_xformer.tasks.search_options import LOWEST_TEMPERATURE, SearchOptions
-
-# Odd, with well-spread bits: the first 31 bits of the fractions of the roots of 2, 3 and 5.
-_MULTIPLIERS = (0x3504F333, 0x5DB3D743, 0x1E3779B9)
-_NOISE_BITS = 23
 
 
 def sample(scores: Tensor, position: Tensor, sentences: Tensor, options: SearchOptions) -> Tensor:
@@ -20,12 +17,13 @@ def sample(scores: Tensor, position: Tensor, sentences: Tensor, options: SearchO
     is_greedy = ops.less(options.temperature, LOWEST_TEMPERATURE)  # As a raw input of an export.
     tempered = scores / ops.where(is_greedy, 1.0, options.temperature)
     likely = when(options.top_k > 0, lambda: _top_k(tempered, options.top_k), tempered)
-    kept = when(options.top_p < 1.0, lambda: _top_p(likely, options.top_p), likely)
+    nucleus = when(options.top_p < 1.0, lambda: _top_p(likely, options.top_p), likely)
+    kept = when(options.min_p > 0.0, lambda: _min_p(nucleus, options.min_p), nucleus)
 
     seed = ops.cast(options.seed, "int32")
     key = _mix(_mix(_mix(seed + 1) + sentences + options.first_row) + position)
     bits = _mix(ops.expand_dims(key, 1) + _mix(ops.arange(size, dtype="int32") + 1))
-    uniform = (ops.cast(_high_bits(bits, _NOISE_BITS), "float32") + 0.5) / 2**_NOISE_BITS
+    uniform = (ops.cast(_high_bits(bits, NOISE_BITS), "float32") + 0.5) / 2**NOISE_BITS
     # The largest log-probability plus Gumbel noise is an exact sample.
     noise = -ops.log(-ops.log(uniform)) * (1 - ops.cast(is_greedy, "float32"))
     return ops.cast(ops.top_k(kept + noise, 1)[1], "int32")
@@ -44,9 +42,14 @@ def _top_p(scores: Tensor, p: float | Tensor) -> Tensor:
     return ops.where(scores < least, IMPOSSIBLE, scores)
 
 
+def _min_p(scores: Tensor, p: float | Tensor) -> Tensor:
+    shares = ops.exp(scores - ops.max(scores, axis=1, keepdims=True))
+    return ops.where(shares < p, IMPOSSIBLE, scores)
+
+
 def _mix(x: Tensor) -> Tensor:
     """A product moves bits upward, and the shift brings the high ones down again."""
-    for multiplier in _MULTIPLIERS:
+    for multiplier in NOISE_MULTIPLIERS:
         x = ops.bitwise_xor(x, _high_bits(x, 16)) * multiplier
     return ops.bitwise_xor(x, _high_bits(x, 16))
 

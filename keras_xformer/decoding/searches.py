@@ -29,6 +29,7 @@ from keras_xformer.decoding.beam_search import (
     first_position,
 )
 from keras_xformer.decoding.rules import SearchRules, is_among
+from keras_xformer.tasks.limits import window_hop
 from keras_xformer.tasks.search_options import USUAL_NEW_TOKENS, SearchOptions
 from keras_xformer.text.tokenizer import Tokenizer
 
@@ -263,11 +264,6 @@ def _window_start(position: Tensor, context: int) -> Tensor:
     """
     hop = window_hop(context)
     return ops.maximum(position - context + hop, 0) // hop * hop
-
-
-def window_hop(context: int) -> int:
-    """How many tokens a full context drops."""
-    return max(context // 4, 1)
 
 
 def _take_rows(tensors: Any, rows: Tensor) -> Any:

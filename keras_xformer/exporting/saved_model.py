@@ -11,7 +11,7 @@ import tensorflow as tf
 from keras_xformer.backend import Tensor
 from keras_xformer.exporting.program import ExportError, Input, Program, compare
 from keras_xformer.models.task import Task
-from keras_xformer.runtime.engines import IDS_SIGNATURE
+from keras_xformer.runtime.engines import IDS_SIGNATURE, NAMED_IDS_SIGNATURE
 from keras_xformer.runtime.manifest import ASSETS_FOLDER, MANIFEST, TOKENIZER, write_manifest
 from keras_xformer.tasks import TASKS
 from keras_xformer.tasks.limits import MAX_REQUEST_TOKENS
@@ -75,7 +75,7 @@ def write_saved_model(program: Program, path: Path, include_tokenizer: bool) -> 
     required = [spec for spec in program.inputs if spec.default is None]
     signatures = {"serving_default": (run_with_defaults, required)}
     if isinstance(program.model, Task):
-        names = IDS_SIGNATURE, f"{IDS_SIGNATURE}_with_named_options"
+        names = IDS_SIGNATURE, NAMED_IDS_SIGNATURE
         signatures |= _with_options(names, run_with_defaults, required, program)
     with_text = {}
     if isinstance(program.model, Task) and include_tokenizer:

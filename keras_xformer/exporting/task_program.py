@@ -15,14 +15,17 @@ from keras_xformer.exporting.program import ExportError, Input, Program, compare
 from keras_xformer.exporting.saved_model import verify_text
 from keras_xformer.models.task import Task
 from keras_xformer.runtime.manifest import TOKENIZER
-from keras_xformer.runtime.stepping import ALLOWED
+from keras_xformer.runtime.stepping import ALLOWED, WITH_LOGITS
 from keras_xformer.tasks.search_options import SearchOptions
 
 # Text lengths and options to verify a search with. Between them they use every option.
 _TRIALS = (
     ((5, 3, 1, 4), SearchOptions(max_new_tokens=4, min_new_tokens=3, no_repeat_ngram_size=2)),
     ((8, 9), SearchOptions(3, 2, 3, 0, 0.6, 5.0, repetition_penalty=1.3)),
-    ((5,), SearchOptions(1, 2, 3, do_sample=1, temperature=2.0, top_k=9, top_p=0.9, seed=7)),
+    (
+        (5,),
+        SearchOptions(1, 2, 3, do_sample=1, temperature=2.0, top_k=9, top_p=0.9, min_p=0.1, seed=7),
+    ),
 )
 
 _SHORTLIST_TOLERANCE = 0.05
@@ -54,6 +57,8 @@ def describe_task(model: Task, for_onnx: bool = False, may_shortlist: bool = Tru
         }
         if decoder:
             decoder.allowed = inputs.get(ALLOWED)
+            if WITH_LOGITS in inputs and decoder.has_shortlist:
+                chosen["shortlist"] *= ops.cast(ops.equal(inputs[WITH_LOGITS], 0), "int32")
             outputs = model.infer(ids, SearchOptions(**chosen), external=decoder)  # type: ignore[call-arg]
             if empty_cache is not None:
                 outputs["next_cache"] = -inputs["cache"]  # The decoder replaces it.
@@ -67,7 +72,7 @@ def describe_task(model: Task, for_onnx: bool = False, may_shortlist: bool = Tru
         if empty_cache is not None:
             _verify_cache(exported)
         if decoder and decoder.has_host_cache:
-            _verify_host_cache(exported)
+            _verify_host_cache(model, exported)
         if defaults.get("shortlist"):
             _verify_shortlist(exported)
         if exported.manifest.get("takes_text"):
@@ -87,6 +92,9 @@ def describe_task(model: Task, for_onnx: bool = False, may_shortlist: bool = Tru
     if decoder and decoder.has_host_cache:
         inputs += decoder.host_inputs()
         manifest["host_cache"] = decoder.cache_shape()
+        manifest["token_rules"] = model._token_rules()._asdict()
+    if defaults and not for_onnx:
+        manifest["options"] = defaults
     files = {TOKENIZER: model.tokenizer.to_json()}
     return Program(model, infer, inputs, outputs, manifest, files, verify, decoder=decoder)
 
@@ -149,13 +157,17 @@ def _verify_cache(exported: Any) -> None:
     compare("next_cache", with_cache, without)
 
 
-def _verify_host_cache(exported: Any) -> None:
+def _verify_host_cache(model: Task, exported: Any) -> None:
     """Likewise for rows of different lengths, and a cache that a host keeps."""
     ids, cache = _random_ids(exported, (9, 6)), exported.new_cache(2)
     options = SearchOptions(max_new_tokens=1, shortlist=0)
     for end in (3, 4, None):
         with_cache = exported._run(ids[:, :end], options, cache)["scores"]
     compare("scores", with_cache, exported._run(ids, options)["scores"])
+    rows = [row[: model.max_length] for row in exported._prompts(ids)]
+    found = exported.next_logits(rows, cache)[1]
+    expected = model.network(ops.convert_to_tensor([rows[1]], "int32"), training=False)[0, -1]
+    compare("logits", found, ops.convert_to_numpy(expected))
 
 
 def _verify_shortlist(exported: Any) -> None:

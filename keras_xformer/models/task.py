@@ -211,10 +211,13 @@ class Task(keras.Model, TextMethods):
             lambda: self._compute(inputs, training),
         )
 
-    @functools.cached_property
-    def _compiled_infer(self) -> Any:
-        check_weights(self)  # A ReLU can turn NaN into 0, so the results may not show it.
-        return backend.compile_inference(self, self.infer)
+    def _compiled(self, method: Any) -> Any:
+        """A method like `infer`, compiled once. It is kept out of Keras's sight."""
+        compiled = vars(self).setdefault("_compiled_methods", {})
+        if method.__name__ not in compiled:
+            check_weights(self)  # A ReLU can turn NaN into 0, so the results may not show it.
+            compiled[method.__name__] = backend.compile_inference(self, method)
+        return compiled[method.__name__]
 
     def _run(self, ids: Ids, options: SearchOptions | None = None, cache: Any = None) -> Arrays:
         rows, length = ids.shape
@@ -224,7 +227,7 @@ class Task(keras.Model, TextMethods):
             ids = np.pad(ids, ((0, extra_rows), (0, extra_length)), constant_values=PADDING)
         count = rows * options.num_return_sequences if options else rows
         cache = self._first_cache() if cache is None else cache
-        outputs = self._compiled_infer(ids, options, *(() if cache is None else (cache,)))
+        outputs = self._compiled(self.infer)(ids, options, *(() if cache is None else (cache,)))
         return {
             name: ops.convert_to_numpy(x)[: count if name in self.output_axes else None]
             for name, x in outputs.items()
@@ -302,7 +305,7 @@ class Task(keras.Model, TextMethods):
             raise ValueError("Call `set_precision` before `quantize`.")
         for layer in layers_of(self):
             layer.dtype_policy = policy
-        self.__dict__.pop("_compiled_infer", None)
+        self.__dict__.pop("_compiled_methods", None)
 
     def compile_from_config(self, config: dict[str, Any]) -> None:
         config = keras.saving.deserialize_keras_object(config)
@@ -550,7 +553,7 @@ class Task(keras.Model, TextMethods):
         For a file to serve, leave the model as it is and use `export(quantize="int8")`.
         """
         report = super().quantize(*args, **kwargs)
-        self.__dict__.pop("_compiled_infer", None)
+        self.__dict__.pop("_compiled_methods", None)
         if self.compiled:  # Its state is that of weights which are gone.
             self.compile_from_config(self.get_compile_config())
         return report

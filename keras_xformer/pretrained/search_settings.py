@@ -7,7 +7,8 @@ from keras_xformer.pretrained.files import Files
 from keras_xformer.tasks.search_options import SearchOptions
 
 _SAME = ("num_beams", "length_penalty", "repetition_penalty", "no_repeat_ngram_size")
-_SAMPLING = {"temperature": 1.0, "top_k": 50, "top_p": 1.0}  # With transformers' defaults.
+# With transformers' defaults.
+_SAMPLING = {"temperature": 1.0, "top_k": 50, "top_p": 1.0, "min_p": 0.0}
 _TRANSLATED = """
     do_sample max_length max_new_tokens min_length min_new_tokens early_stopping bad_words_ids
     suppress_tokens forced_bos_token_id forced_eos_token_id renormalize_logits
@@ -19,7 +20,6 @@ _NEUTRAL = {
     "typical_p": 1,
     "epsilon_cutoff": 0,
     "eta_cutoff": 0,
-    "min_p": 0,
     "encoder_no_repeat_ngram_size": 0,
     "encoder_repetition_penalty": 1,
     "num_beam_groups": 1,

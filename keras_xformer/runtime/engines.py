@@ -19,6 +19,7 @@ from keras_xformer.tasks.methods import Arrays
 
 # The SavedModel signature that has the inputs and outputs of the ONNX file.
 IDS_SIGNATURE = "from_ids"
+NAMED_IDS_SIGNATURE = "from_ids_with_named_options"
 
 _ONNX_TYPES = {"float": "float32", "double": "float64"}
 
@@ -123,9 +124,21 @@ class SavedModelEngine(Engine):
         self._function = signatures.get(IDS_SIGNATURE) or signatures["serving_default"]
         specs = self._function.structured_input_signature[1]
         self.dtypes = {name: np.dtype(spec.dtype.as_numpy_dtype) for name, spec in specs.items()}
+        # Options that came after that signature was fixed, with their defaults.
+        self._later = {k: v for k, v in manifest.get("options", {}).items() if k not in specs}
+        self.dtypes |= dict.fromkeys(self._later, np.dtype("float64"))
 
     def run(self, feeds: Arrays) -> Arrays:
         import tensorflow as tf
 
-        outputs = self._function(**{name: tf.constant(value) for name, value in feeds.items()})
+        if all(feeds.get(name, default) == default for name, default in self._later.items()):
+            function, feeds = self._function, {k: feeds[k] for k in feeds if k not in self._later}
+        else:
+            function = self.saved_model.signatures[NAMED_IDS_SIGNATURE]
+            names = [name for name, value in feeds.items() if not value.shape]
+            feeds = {name: feeds[name] for name in ("input_ids", "attention_mask")} | {
+                "option_names": np.array(names, object),
+                "option_values": np.array([feeds[name] for name in names], np.float64),
+            }
+        outputs = function(**{name: tf.constant(value) for name, value in feeds.items()})
         return {name: value.numpy() for name, value in outputs.items()}

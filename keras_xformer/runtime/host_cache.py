@@ -6,10 +6,11 @@ from typing import Any, Unpack
 import numpy as np
 
 from keras_xformer.data.batching import PADDING, is_token, pad
-from keras_xformer.lazy_numpy import Ids
+from keras_xformer.lazy_numpy import Floats, Ids
 from keras_xformer.runtime.engines import Engine
-from keras_xformer.runtime.stepping import ALLOWED, KeyValueCache
-from keras_xformer.tasks.methods import Arrays
+from keras_xformer.runtime.stepping import ALLOWED, WITH_LOGITS, KeyValueCache
+from keras_xformer.tasks.choosing import TokenRules
+from keras_xformer.tasks.methods import Arrays, check_finite
 from keras_xformer.tasks.search_options import SearchArguments, SearchOptions
 from keras_xformer.tasks.searching import SearchMethods
 
@@ -27,11 +28,7 @@ class HostCacheMethods(SearchMethods):
 
     def new_cache(self, rows: int = 1) -> KeyValueCache:
         """An empty cache for `step`."""
-        if "host_cache" not in self.manifest:
-            raise ValueError(
-                "This export keeps no cache between calls. That needs an ONNX file of format 3 or "
-                "later, from a network of the stock layers."
-            )
+        self._check_steps("keeps no cache between calls")
         return KeyValueCache(self.manifest["host_cache"], rows)
 
     def step(
@@ -62,22 +59,51 @@ class HostCacheMethods(SearchMethods):
                 raise ValueError(
                     f"`allowed` must be booleans of shape {shape}, with a true one in each row."
                 )
-        outputs = self._run_with(cache, ids, chosen, allowed)
+        outputs = self._run_with(cache, ids, chosen, {} if allowed is None else {ALLOWED: allowed})
         self._check_found(outputs, chosen, is_masked=allowed is not None)
         return self._written(ids, outputs["sequences"])
+
+    def _next_logits(self, rows: list[list[int]], cache: KeyValueCache) -> Floats:
+        ids = pad(rows, value=PADDING)
+        outputs = self._run_with(cache, ids, SearchOptions(max_new_tokens=1), {WITH_LOGITS: 1})
+        return check_finite(outputs["logits"])
+
+    @property
+    def _gives_logits(self) -> bool:
+        return "host_cache" in self.manifest
+
+    def _check_steps(self, problem: str) -> None:
+        if not self._gives_logits:
+            raise ValueError(
+                f"This export {problem}. That needs an ONNX file of format 3 or later, from a "
+                "network of the stock layers."
+            )
+
+    def _token_rules(self) -> TokenRules:
+        self._check_steps("gives no logits, by which a reply could be steered")
+        return TokenRules(**self.manifest["token_rules"])
+
+    def _likeliest(self, rows: list[list[int]], cache: Any, may_end: bool) -> list[int] | None:
+        """The shortlist finds them sooner than all logits would."""
+        options = SearchOptions(max_new_tokens=1, min_new_tokens=0 if may_end else 1)
+        outputs = self._run_with(cache, pad(rows, value=PADDING), options, {})
+        self._check_found(outputs, options)
+        tokens: list[int] = outputs["sequences"][:, 0].tolist()
+        return tokens
 
     def _run(self, ids: Ids, options: SearchOptions | None = None, cache: Any = None) -> Arrays:
         if not (options and isinstance(cache, KeyValueCache)):
             return super()._run(ids, options, cache)
-        return self._run_with(cache, ids, options, None) | {"next_cache": cache}  # type: ignore[dict-item]
+        return self._run_with(cache, ids, options, {}) | {"next_cache": cache}  # type: ignore[dict-item]
 
     def _run_with(
-        self, cache: KeyValueCache, ids: Ids, options: SearchOptions, allowed: Any
+        self, cache: KeyValueCache, ids: Ids, options: SearchOptions, more: Mapping[str, Any]
     ) -> Arrays:
-        prompts, more = self._prompts(ids), {} if allowed is None else {ALLOWED: allowed}
+        prompts = self._prompts(ids)
         longest = max(map(len, prompts))
         if longest + (options.max_new_tokens or self.max_length) > self.max_length + 1:
-            return self._feed(self._feeds(ids, options) | more)  # A window that moves is read anew.
+            # A window that moves is read anew.
+            return self._feed({**self._feeds(ids, options), **more})
         known, size = cache.count_known(prompts), _TOKENS_READ_AT_ONCE
         unread = max(len(row) - count for row, count in zip(prompts, known, strict=True))
         for _ in range(unread // (size + 2)):  # Each call's new keys and values are copied.
@@ -89,14 +115,22 @@ class HostCacheMethods(SearchMethods):
         return self._advance(cache, ids, known, options, more)
 
     def _advance(
-        self, cache: KeyValueCache, ids: Ids, known: list[int], options: SearchOptions, more: Arrays
+        self,
+        cache: KeyValueCache,
+        ids: Ids,
+        known: list[int],
+        options: SearchOptions,
+        more: Mapping[str, Any],
     ) -> Arrays:
-        outputs = self._feed(self._feeds(ids, options) | cache.feeds(known) | more)
-        scores, new = np.split(outputs["scores"], [len(ids)])
+        outputs = self._feed({**self._feeds(ids, options), **cache.feeds(known), **more})
+        size = len(self.tokenizer) if WITH_LOGITS in more else 0
+        flat = outputs["scores"]
+        scores, new, logits = np.split(flat, [len(ids), len(flat) - len(ids) * size])
         prompts, written = self._prompts(ids), self._written(ids, outputs["sequences"])
         texts = [prompt + tokens for prompt, tokens in zip(prompts, written, strict=True)]
         cache.store(texts, known, [*map(len, prompts)], new)
-        return {"sequences": outputs["sequences"], "scores": scores.copy()}
+        found = {"sequences": outputs["sequences"], "scores": scores.copy()}
+        return found | ({"logits": logits.reshape(len(ids), size).copy()} if size else {})
 
     def _prompts(self, ids: Ids) -> list[list[int]]:
         """What the file reads of each row: no padding or closing token, and nothing of a blank."""

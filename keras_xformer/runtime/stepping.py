@@ -7,7 +7,7 @@ import numpy as np
 
 from keras_xformer.lazy_numpy import Array
 
-KNOWN, ALLOWED = "known", "allowed"
+KNOWN, ALLOWED, WITH_LOGITS = "known", "allowed", "with_logits"
 
 # A step attends over the whole capacity, and growing copies it. So it grows by a small share.
 _LEAST_GROWTH, _GROWTH_SHARE = 32, 16
@@ -27,6 +27,7 @@ class KeyValueCache:
 
     def __init__(self, shape: Sequence[int], rows: int) -> None:
         blocks, key_heads, head_dim = shape
+        self.blocks = blocks
         self._names = [name for pair in past_names(blocks) for name in pair]
         self._parts = np.zeros((2 * blocks, rows, key_heads, 0, head_dim), np.float32)
         self._ids: list[list[int]] = [[] for _ in range(rows)]
@@ -39,10 +40,34 @@ class KeyValueCache:
         """The memory that it takes."""
         return self._parts.nbytes
 
+    @property
+    def lengths(self) -> list[int]:
+        """How many tokens each row holds."""
+        return [*map(len, self._ids)]
+
     def select(self, rows: Sequence[int | None]) -> None:
         """Keep these rows, in this order. None adds an empty one."""
-        self._ids = [[] if row is None else self._ids[row] for row in rows]
-        self._resize(rows, max(map(len, self._ids), default=0))
+        self.gather([None if row is None else (self, row) for row in rows])
+
+    def gather(self, rows: Sequence["tuple[KeyValueCache, int] | None"]) -> None:
+        """Replace its rows by copies of these rows of any caches. None adds an empty one."""
+        ids = [[] if row is None else row[0]._ids[row[1]] for row in rows]
+        parts = self._with_room(len(rows), max(map(len, ids), default=0))
+        for place, row in enumerate(rows):
+            if row is not None:
+                count = len(ids[place])
+                parts[:, place, :, :count] = row[0].held(row[1], count)
+        self._parts, self._ids = parts, ids
+
+    def held(self, row: int, count: int) -> Array:
+        """Those of a row's first tokens, as `(2 * blocks, key_heads, count, head_dim)`."""
+        return self._parts[:, row, :, :count]
+
+    def extend(self, row: int, text: list[int], new: Array) -> None:
+        """Make a row hold `text`, whose last tokens have `new`, in the form of `held`."""
+        self._reserve(len(text))
+        self._parts[:, row, :, len(text) - new.shape[2] : len(text)] = new
+        self._ids[row] = list(text)
 
     def count_known(self, rows: Sequence[list[int]]) -> list[int]:
         """How many of each text's first tokens it holds. The last token must always be read."""
@@ -71,15 +96,14 @@ class KeyValueCache:
                 `(blocks, tokens of all rows, key_heads, 2, head_dim)`. Then those of each step, as
                 `(2 * blocks, rows, key_heads, steps, head_dim)`.
         """
-        count, rows, key_heads, capacity, head_dim = self._parts.shape
+        count, rows, key_heads, _, head_dim = self._parts.shape
         ends = np.cumsum(
             [max(size - 1, 0) - begin for size, begin in zip(prompts, known, strict=True)]
         )
         read, stepped = np.split(new, [ends[-1] * count * key_heads * head_dim])
         read = read.reshape(count // 2, ends[-1], key_heads, 2, head_dim).transpose(0, 3, 2, 1, 4)
         stepped = stepped.reshape(count, rows, key_heads, -1, head_dim)
-        if (needed := max(map(len, texts))) > capacity:
-            self._resize(range(rows), needed)
+        self._reserve(max(map(len, texts)))
         for row, (text, begin, size) in enumerate(zip(texts, known, prompts, strict=True)):
             self._ids[row] = text[:-1]
             if middle := max(size - 1, 0) - begin:
@@ -89,14 +113,13 @@ class KeyValueCache:
             if steps := len(text) - size:
                 self._parts[:, row, :, size - 1 : len(text) - 1] = stepped[:, row, :, :steps]
 
-    def _resize(self, rows: Sequence[int | None], length: int) -> None:
-        count, _, key_heads, before, head_dim = self._parts.shape
+    def _reserve(self, length: int) -> None:
+        if length > (capacity := self._parts.shape[3]):
+            parts = self._with_room(len(self), length)
+            parts[:, :, :, :capacity] = self._parts
+            self._parts = parts
+
+    def _with_room(self, rows: int, length: int) -> Array:
+        count, _, key_heads, _, head_dim = self._parts.shape
         capacity = length + max(_LEAST_GROWTH, length // _GROWTH_SHARE)
-        parts, kept = (
-            np.zeros((count, len(rows), key_heads, capacity, head_dim), np.float32),
-            min(length, before),
-        )
-        for place, row in enumerate(rows):
-            if row is not None:
-                parts[:, place, :, :kept] = self._parts[:, row, :, :kept]
-        self._parts = parts
+        return np.zeros((count, rows, key_heads, capacity, head_dim), np.float32)

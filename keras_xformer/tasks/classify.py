@@ -214,6 +214,7 @@ class Spec(TextOrPairSpec):
     epochs = 20
     vocabulary_size = 2000
     predict_options = frozenset({"top_k"})
+    page_options: ClassVar = {"top_k": 10}
     new_head_argument = "labels"
 
     def data_form(self, model: ClassificationMethods | None) -> dict[str, Any]:
@@ -232,7 +233,7 @@ class Spec(TextOrPairSpec):
         answers, results = model.classify(self.line_texts(model, lines), **options), []
         for line, found in zip(lines, answers, strict=True):
             several = isinstance(found, list)
-            ranked = (found if several else [found]) if line.strip() else []
+            ranked = (found if several else [found]) if "".join(line).strip() else []
             values = [prediction._asdict() for prediction in ranked]
             best = values[0] if values else {"label": None, "score": None}
             text = "\t".join(" ".join(prediction.label.split()) for prediction in ranked)

@@ -78,6 +78,7 @@ class Spec(TaskSpec):
     reader = stream_scored_pairs
     epochs = 10
     vocabulary_size = 4000
+    gives_vectors = True
 
     def validation_options(self, data: Data) -> dict[str, Any] | None:
         return None if data[2] is None else {}

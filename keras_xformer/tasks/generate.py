@@ -2,13 +2,12 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple, Unpack, overload
 
-from keras_xformer.data.batching import PADDING, check_batch_size, pad
+from keras_xformer.data.batching import check_batch_size
 from keras_xformer.data.conversations import (
-    Message,
     checked_messages,
     holds_conversations,
     stream_conversations,
@@ -17,23 +16,23 @@ from keras_xformer.data.formats import open_source, open_structured
 from keras_xformer.data.lines import InputFile, in_runs
 from keras_xformer.data.tables import Wanted, explain, read_table
 from keras_xformer.lazy_numpy import Floats, Sequences, np
+from keras_xformer.tasks.drafting import DraftingMethods, Messages, Stops, with_usual_limit
+from keras_xformer.tasks.drafts import Draft, pieces_alone
 from keras_xformer.tasks.methods import Progress, batches
+from keras_xformer.tasks.replies import ChatArguments, Reply, SteeringArguments, joined
 from keras_xformer.tasks.search_options import USUAL_NEW_TOKENS, SearchArguments, SearchOptions
-from keras_xformer.tasks.searching import SEVERAL_RESULTS, PlainArguments, SearchMethods, SearchSpec
+from keras_xformer.tasks.searching import SEVERAL_RESULTS, PlainArguments, SearchSpec
 from keras_xformer.tasks.spec import Data, Flag, Result, describe_examples
-from keras_xformer.tasks.streaming import before_stop, checked_stops, pieces_of_text, token_runs
-from keras_xformer.text.chat import ChatFormat, ConversationTooLongError
+from keras_xformer.tasks.streaming import SettledText, before_stop, checked_stops, pieces_of_text
+from keras_xformer.text.chat import ChatFormat
 from keras_xformer.text.inputs import as_rows, as_texts, counting_from, peeked
 from keras_xformer.text.subwords import is_blank
+from keras_xformer.text.tools import checked_choice
 
 MAX_PROMPT_LENGTH = 100_000
-USUAL_REPLY_TOKENS = 512
 _WINDOWS_AT_ONCE = 1024
 _MAX_PADDING = 320
 _CALIBRATION_BATCH, _CALIBRATION_ROUNDS = (16, 64), 6
-
-Stops = str | Sequence[str] | None
-Messages = str | Sequence[Message]
 
 _DOCUMENTS = Wanted("documents", [("text",)], [("text content document",)])
 _SCORING = SearchOptions(max_new_tokens=1, length_penalty=0.0, score_input=1)
@@ -51,10 +50,24 @@ class _Unstreamed(SearchArguments, total=False):
     stream: Literal[False]
 
 
+class _Steered(_Unstreamed, SteeringArguments, total=False):
+    batch_size: int
+    progress: Progress
+
+
+class _SteeredChat(_Unstreamed, ChatArguments): ...
+
+
+class _GenerateArguments(SearchArguments, SteeringArguments): ...
+
+
+class _AllChatArguments(SearchArguments, ChatArguments): ...
+
+
 class _Plain(_Unstreamed, PlainArguments): ...
 
 
-class GenerationMethods(SearchMethods):
+class GenerationMethods(DraftingMethods):
     """For a `LanguageModel` and its exports."""
 
     task = main_method = "generate"
@@ -74,6 +87,8 @@ class GenerationMethods(SearchMethods):
     @overload
     def generate(self, prompts: Iterable[str], **options: Unpack[_Plain]) -> list[str]: ...
     @overload
+    def generate(self, prompts: Iterable[str], **options: Unpack[_Steered]) -> list[Reply]: ...
+    @overload
     def generate(
         self, prompts: Iterable[str], *, return_scores: Literal[True], **options: Any
     ) -> list[Continuation]: ...
@@ -90,7 +105,7 @@ class GenerationMethods(SearchMethods):
         batch_size: int = 32,
         return_scores: bool = False,
         progress: Progress = None,
-        **options: Unpack[SearchArguments],
+        **options: Unpack[_GenerateArguments],
     ) -> Any:
         """Continue each prompt, and return the continuations. A blank prompt gives a blank one.
 
@@ -106,9 +121,16 @@ class GenerationMethods(SearchMethods):
             return_scores: Whether to return a `Continuation` in place of each string.
             progress: Called with the number of prompts in each finished batch.
             **options: Such as `temperature` and `seed`. `max_new_tokens` is 100 by default.
+                With any of `SteeringArguments`, such as `logprobs`, each result is a `Reply`.
         """
-        chosen, stops = self._options(options), checked_stops(stop)
         prompts = as_texts([prompts] if stream and isinstance(prompts, str) else prompts)
+        search, steering = _apart(options, SteeringArguments)
+        if steering:
+            if return_scores:
+                raise ValueError(f"`return_scores` does not go with `{min(steering)}`.")
+            drafts = self._continuation_drafts(prompts, stop, search, steering)
+            return _stream_of(drafts) if stream else _replies(drafts, progress)
+        chosen, stops = self._options(search), checked_stops(stop)
         rows = self._encode(("" if is_blank(text) else text for text in prompts), "Prompt")
         if stream:
             prompts_ids = [self.tokenizer.frame.unclosed(row) for row in rows]
@@ -129,6 +151,8 @@ class GenerationMethods(SearchMethods):
     @overload
     def chat(self, messages: Messages, **options: Unpack[_Unstreamed]) -> str: ...
     @overload
+    def chat(self, messages: Messages, **options: Unpack[_SteeredChat]) -> Reply: ...
+    @overload
     def chat(self, messages: Messages, *, stream: bool, **options: Any) -> Any: ...
     def chat(  # type: ignore[misc]
         self,
@@ -136,7 +160,7 @@ class GenerationMethods(SearchMethods):
         *,
         stream: bool = False,
         stop: Stops = None,
-        **options: Unpack[SearchArguments],
+        **options: Unpack[_AllChatArguments],
     ) -> Any:
         """The assistant's reply, up to the end of its turn. The model needs a chat template.
 
@@ -146,19 +170,15 @@ class GenerationMethods(SearchMethods):
             stream: Whether to return an iterator over the pieces of the reply.
             stop: As for `generate`.
             **options: As for `generate`, but `max_new_tokens` is 512 by default, and never more
-                than the context has room for.
+                than the context has room for. With any of `ChatArguments`, such as `tools` or
+                `response_format`, the result is a `Reply`.
         """
-        chosen, stops = self._options(options), checked_stops(stop)
-        prompt = ChatFormat(self.tokenizer).prompt_ids(self._messages(messages))
-        usual = max(USUAL_REPLY_TOKENS, chosen.min_new_tokens + 1)
-        wanted, room = chosen.max_new_tokens or usual, self.max_length - len(prompt)
-        if room < (needed := min(wanted, max(self.max_length // 4, 1))):
-            raise ConversationTooLongError(
-                f"The conversation has {len(prompt):,} tokens, but the model reads at most "
-                f"{self.max_length:,}, and {needed:,} are kept for its reply. Shorten it."
-            )
-        limit = min(wanted, room)
-        chosen = chosen._replace(max_new_tokens=limit)
+        search, steering = _apart(options, ChatArguments)
+        if steering:
+            drafts = self._chat_drafts(messages, stop, search, steering)
+            return _stream_of([drafts]) if stream else _replies([drafts])[0]
+        prompt = self._conversation(messages, {}).ids
+        chosen, stops = self._within_context(prompt, self._options(search)), checked_stops(stop)
         if stream:
             return self._stream([prompt], chosen, stops, self.tokenizer.decode)
 
@@ -174,9 +194,17 @@ class GenerationMethods(SearchMethods):
         self._keep_cache(cache)
         return reply
 
-    def chat_prompt(self, messages: Messages) -> str:
+    def chat_prompt(
+        self,
+        messages: Messages,
+        *,
+        tools: Sequence[Mapping[str, Any]] | None = None,
+        continue_final_message: bool = False,
+    ) -> str:
         """The text that `chat` continues."""
-        return ChatFormat(self.tokenizer).render(self._messages(messages))
+        checked_choice(tools, None)
+        chat = ChatFormat(self.tokenizer)
+        return chat.prompt(*self._for_template(chat, messages, tools), continue_final_message)
 
     def generate_ids(
         self, input_ids: Any, **options: Unpack[SearchArguments]
@@ -243,14 +271,6 @@ class GenerationMethods(SearchMethods):
             if ids[1:]:
                 yield ids
 
-    def _messages(self, messages: Any) -> list[Message]:
-        messages = (
-            [{"role": "user", "content": messages}] if isinstance(messages, str) else messages
-        )
-        checked = checked_messages(messages, "The conversation")
-        self._check_characters(as_texts(message["content"] for message in checked), "Message")
-        return checked
-
     def _turns(self, conversations: Iterable[Any]) -> Iterator[tuple[list[int], list[range]]]:
         """Each conversation's ids, and where its replies are."""
         chat = ChatFormat(self.tokenizer)
@@ -272,24 +292,32 @@ class GenerationMethods(SearchMethods):
     ) -> Iterator[str]:
         if len(prompts) != 1 or options.num_beams > 1 or options.num_return_sequences > 1:
             raise ValueError("A stream takes one prompt, with one beam and one sequence.")
-        usual = max(USUAL_NEW_TOKENS, options.min_new_tokens + 1)
-        options = options._replace(max_new_tokens=options.max_new_tokens or usual)
+        runs = self._token_runs(prompts[0], with_usual_limit(options))
+        return pieces_of_text(runs, SettledText(self.tokenizer, decode, stops))
 
-        def search(ids: list[int], step: SearchOptions, cache: Any) -> tuple[list[int], Any]:
-            ids = [*ids, *self.tokenizer.frame.closing]
-            outputs = self._search(pad([ids], value=PADDING), step, cache)
-            found = self._content(outputs["sequences"][0, : step.max_new_tokens].tolist())
-            return found, outputs.get("next_cache")
 
-        def pieces() -> Iterator[str]:
-            cache = self._take_cache()
-            try:
-                runs = token_runs(search, prompts[0], options, cache)
-                yield from pieces_of_text(runs, self.tokenizer, decode, stops)
-            finally:
-                self._keep_cache(cache)
+def _apart(options: Mapping[str, Any], kind: type) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The search options, and those of the arguments of this kind that are given."""
+    names = kind.__annotations__
+    search = {name: value for name, value in options.items() if name not in names}
+    return search, {k: v for k, v in options.items() if k in names and v is not None}
 
-        return pieces()
+
+def _stream_of(drafts: list[list[Draft]]) -> Iterator[Reply]:
+    if len(drafts) != 1 or len(drafts[0]) != 1:
+        raise ValueError("A stream takes one prompt, with one beam and one sequence.")
+    return (x for x in pieces_alone(drafts[0][0]) if x or x.logprobs or x.finish_reason)
+
+
+def _replies(drafts: list[list[Draft]], progress: Progress = None) -> list[Any]:
+    """For each prompt, its reply or a list of them."""
+    results = []
+    for own in drafts:
+        replies = [joined(pieces_alone(draft)) for draft in own]
+        results.append(replies if replies[1:] else replies[0])
+        if progress:
+            progress(1)
+    return results
 
 
 def are_conversations(examples: Sequence[Any]) -> bool:

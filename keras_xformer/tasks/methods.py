@@ -25,7 +25,7 @@ Arrays = dict[str, Array]
 Progress = Callable[[int], None] | None
 
 # No token spells more characters than this, so a longer text need not be tokenized to be refused.
-_MAX_CHARACTERS_PER_TOKEN, _MAX_CHARACTERS = 64, 4_000_000
+MAX_CHARACTERS_PER_TOKEN, _MAX_CHARACTERS = 64, 4_000_000
 
 WHY_NOT_FINITE = "Its training has diverged, or it overflows in half precision."
 
@@ -57,7 +57,7 @@ class TextMethods:
 
     @property
     def _max_characters(self) -> int:
-        return min(self.max_input_length * _MAX_CHARACTERS_PER_TOKEN, _MAX_CHARACTERS)
+        return min(self.max_input_length * MAX_CHARACTERS_PER_TOKEN, _MAX_CHARACTERS)
 
     def _encode(
         self, texts: Iterable[str], noun: str = "Text", tokenizer: Tokenizer | None = None
@@ -96,7 +96,7 @@ class TextMethods:
             if len(text) > self._max_characters:
                 # A far longer line reaches `predict` without its end.
                 size = f"{len(text):,}" if len(text) <= 10**7 else f"over {10**7:,}"
-                raise InputError(noun, index, self._too_long(f"{size} characters"))
+                raise self._too_long(noun, index, f"{size} characters")
 
     def _check_lengths(
         self, rows: list[list[int]], noun: str, texts: Sequence[str] = ()
@@ -104,17 +104,16 @@ class TextMethods:
         for index, row in enumerate(rows):
             if len(row) > self.max_input_length:
                 start = f" It begins {texts[index][:40]!r}." if texts else ""
-                raise InputError(noun, index, self._too_long(f"{len(row):,} tokens") + start)
+                raise self._too_long(noun, index, f"{len(row):,} tokens", start)
         return rows
 
-    def _too_long(self, size: str) -> str:
+    def _too_long(self, noun: str, index: int, count: str, start: str = "") -> InputError:
         limit, larger = self.max_input_length, ""
         if limit == self.max_length and self._has_more_positions:
             larger = "make the model with a larger `max_length`, "
-        return (
-            f"has {size}, but the model takes at most {limit:,} tokens. "
-            f"Split it, {larger}or cut it with `kx.truncating`."
-        )
+        size = f"has {count}, but the model takes at most {limit:,} tokens."
+        advice = f"Split it, {larger}or cut it with `kx.truncating`."
+        return InputError(noun, index, f"{size} {advice}{start}", size)
 
     def _checked_ids(self, input_ids: Any) -> Ids:
         """A caller's own batch of ids, padded."""

@@ -14,7 +14,13 @@ from keras_xformer.data.tables import Wanted, read_table
 from keras_xformer.lazy_numpy import Floats, np
 from keras_xformer.tasks.methods import Progress
 from keras_xformer.tasks.spec import Data, ReadJson, Result, describe_examples
-from keras_xformer.tasks.text_or_pair import Text, TextOrPairMethods, TextOrPairSpec, has_blank_side
+from keras_xformer.tasks.text_or_pair import (
+    Text,
+    TextOrPairMethods,
+    TextOrPairSpec,
+    has_blank_side,
+    split_at_tab,
+)
 from keras_xformer.text.inputs import InputError, in_aligned_runs
 from keras_xformer.text.metrics import spearman
 
@@ -118,13 +124,13 @@ class Spec(TextOrPairSpec):
     def predict(self, model: Any, lines: list[str], **options: Any) -> list[Result]:
         values = model.estimate(self.line_texts(model, lines), **options).tolist()
         return [
-            (f"{value:.7g}", {"value": value}) if line.strip() else ("", {"value": None})
+            (f"{value:.7g}", {"value": value}) if "".join(line).strip() else ("", {"value": None})
             for line, value in zip(lines, values, strict=True)
         ]
 
     def line_texts(self, model: TextOrPairMethods, lines: list[str]) -> Sequence[Text]:
         if model.pairs is None:  # A checkpoint does not say, so each line does.
-            return [line.split("\t") for line in lines]
+            return [split_at_tab(line) for line in lines]
         return super().line_texts(model, lines)
 
     def can_use_head(self, config: Mapping[str, Any]) -> bool:

@@ -12,6 +12,7 @@ USUAL_NEW_TOKENS = 100  # Of a language model.
 IMPOSSIBLE = -1e9
 
 _MILLION, _INT32 = 1_000_000, 2**31 - 1
+_SAMPLING = frozenset({"temperature", "top_k", "top_p", "min_p"})  # Each turns `do_sample` on.
 
 
 class Option(NamedTuple):
@@ -45,7 +46,9 @@ class SearchArguments(TypedDict, total=False):
     length_penalty_offset: Annotated[
         float | None, Option(0.0, 0, 1000, "5 gives the paper's penalty.")
     ]
-    do_sample: Annotated[bool | None, Option(0, 0, 1, "On if any of the next three is.")]
+    do_sample: Annotated[
+        bool | None, Option(0, 0, 1, "On if a temperature, top-k, top-p or min-p is.")
+    ]
     temperature: Annotated[
         float | None, Option(1.0, 0, 1000, "Under 1 is safer, and over 1 is wilder. 0 is greedy.")
     ]
@@ -66,6 +69,10 @@ class SearchArguments(TypedDict, total=False):
     shortlist: Annotated[
         bool | None,
         Option(1, 0, 1, "In an ONNX file, rank a large vocabulary in eight bits first."),
+    ]
+    min_p: Annotated[
+        float | None,
+        Option(0.0, 0, 1, "Sample among tokens with this share of the best one's probability."),
     ]
 
 
@@ -95,7 +102,7 @@ class SearchOptions(_Values):
         if checked.get("temperature", 1) < LOWEST_TEMPERATURE:
             del checked["temperature"]
             checked = {"num_beams": 1, **checked, "do_sample": 0}
-        if checked.keys() & {"temperature", "top_k", "top_p"}:
+        if checked.keys() & _SAMPLING:
             checked.setdefault("do_sample", 1)
         options: Self = self._replace(**checked)
         if options.do_sample and "num_beams" not in checked:
@@ -125,7 +132,7 @@ class SearchOptions(_Values):
                 "`num_return_sequences` changes the form of the result: pass it per call."
             )
         stored = {k: v for k, v in self._asdict().items() if v != self._field_defaults[k]}
-        if stored.keys() & {"temperature", "top_k", "top_p"}:
+        if stored.keys() & _SAMPLING:
             stored["do_sample"] = self.do_sample
         return stored
 

@@ -163,6 +163,10 @@ class SearchSpec(TaskSpec):
     perplexity_name: ClassVar[str] = "The perplexity of its own results"  # As `fingerprint` has it.
     signature_options: ClassVar[dict[str, Any]] = {"do_sample": 0, "max_new_tokens": 6}
 
+    def is_seeded(self, model: Any, options: Mapping[str, Any]) -> bool:
+        chosen = model.default_options().updated(**{x: options.get(x) for x in OPTIONS})
+        return bool(chosen.do_sample and chosen.seed >= 0)
+
     def as_lines(self, results: list[Any], one_line: Callable[[str], str] = str) -> list[Result]:
         """What `predict` writes for scored texts. Several for one line have tabs between them."""
         lines: list[Result] = []

@@ -102,10 +102,19 @@ class TaskSpec:
     predict_options: ClassVar[frozenset[str]] = frozenset()  # The flags that apply, by name.
     score_options: ClassVar[frozenset[str]] = frozenset()
     export_options: ClassVar[frozenset[str]] = frozenset()  # For `set_search_options`.
-    can_chat: ClassVar[bool] = False
+    can_chat: ClassVar[bool] = False  # Whether it continues text, and chats if it has a template.
+    gives_vectors: ClassVar[bool] = False  # Whether its `main_method` serves `/v1/embeddings`.
+    page_options: ClassVar[dict[str, Any]] = {}  # What the server's page gives `predict`.
+
+    def is_seeded(self, model: Any, options: Mapping[str, Any]) -> bool:
+        """Whether `predict` repeats random results, which then follow each line's place."""
+        return False
 
     def predict(self, model: Any, lines: list[str], **options: Any) -> list[Result]:
-        """Each line's result. A line that the model cannot take raises an `InputError`."""
+        """Each line's result. A line that the model cannot take raises an `InputError`.
+
+        If it `reads_pairs`, the server may give a list of two texts in place of a line.
+        """
         raise NotImplementedError
 
     def count_blank(self, data: Data) -> int:

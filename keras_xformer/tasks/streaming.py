@@ -37,29 +37,45 @@ def token_runs(
         yield new, done
 
 
-def pieces_of_text(
-    runs: Iterable[tuple[list[int], bool]],
-    tokenizer: Tokenizer,
-    decode: Callable[[list[int]], str],
-    stops: list[str],
-) -> Iterator[str]:
-    """The text of `token_runs`, each part as soon as no later token can change it."""
-    sent = 0
-    for ids, done in runs:
+class SettledText:
+    """Gives out the text of growing ids, each part as soon as no later token can change it."""
+
+    def __init__(
+        self, tokenizer: Tokenizer, decode: Callable[[list[int]], str], stops: list[str]
+    ) -> None:
+        self._tokenizer, self._decode, self._stops = tokenizer, decode, stops
+        self._sent = 0
+        self.has_stopped = False  # Whether a stop string has come.
+
+    def more(self, ids: list[int], is_last: bool) -> str:
+        """What has not been given out yet, for all ids so far."""
         settled = len(ids)
-        while not done and settled and tokenizer.piece(ids[settled - 1]) in BYTE_PIECES:
+        while not is_last and settled and self._tokenizer.piece(ids[settled - 1]) in BYTE_PIECES:
             settled -= 1  # The next token may complete these bytes, or spoil them.
-        text = decode(ids[:settled])
+        text, start = self._decode(ids[:settled]), self._sent
         # What may be the beginning of a character or of a stop string is held back.
-        held = max(map(len, stops), default=1) - 1
-        end = len(text) if done else max(len(text.rstrip(UNKNOWN_TEXT)) - held, sent)
-        if (cut := len(before_stop(text, stops))) < min(end + 1, len(text)):
-            end, done = cut, True
-        if end > sent:
-            yield text[sent:end]
-        if done:
+        end = len(text) if is_last else max(self._certain(text.rstrip(UNKNOWN_TEXT)), start)
+        if (cut := len(before_stop(text, self._stops))) < min(end + 1, len(text)):
+            end, self.has_stopped = cut, True
+        self._sent = end
+        return text[start:end]
+
+    def _certain(self, text: str) -> int:
+        """The length of the text before any ending of it that begins a stop string."""
+        first = max(len(text) - max(map(len, self._stops), default=1) + 1, 0)
+        for start in range(first, len(text)):
+            if any(stop.startswith(text[start:]) for stop in self._stops):
+                return start
+        return len(text)
+
+
+def pieces_of_text(runs: Iterable[tuple[list[int], bool]], text: SettledText) -> Iterator[str]:
+    """The text of `token_runs`."""
+    for ids, is_last in runs:
+        if piece := text.more(ids, is_last):
+            yield piece
+        if text.has_stopped:
             return
-        sent = end
 
 
 def checked_stops(stop: str | Sequence[str] | None) -> list[str]:

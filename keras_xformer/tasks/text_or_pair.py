@@ -23,6 +23,11 @@ def has_blank_side(text: Text) -> bool:
     return any(map(is_blank, [text] if isinstance(text, str) else text))
 
 
+def split_at_tab(line: Text) -> Sequence[str]:
+    """The texts on a line. A pair that is apart already stays as it is."""
+    return line.split("\t") if isinstance(line, str) else line
+
+
 class TextOrPairMethods(TextMethods):
     """The base of their mixins."""
 
@@ -79,7 +84,7 @@ class TextOrPairSpec(TaskSpec):
         """The text or the pair on each line that `predict` reads."""
         if not model.pairs:
             return lines
-        pairs = [line.split("\t") if line.strip() else ["", ""] for line in lines]
+        pairs = [split_at_tab(line) if "".join(line).strip() else ["", ""] for line in lines]
         for index, pair in enumerate(pairs):
             if len(pair) != 2:
                 raise InputError("Line", index, "must hold two texts with a tab between them.")

@@ -4,16 +4,19 @@ import bisect
 import datetime
 import functools
 import json
+import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
 from keras_xformer.data.conversations import Message
+from keras_xformer.text.inputs import as_texts
 from keras_xformer.text.tokenizer import CheckpointTokenizer, Tokenizer
 
 # A noncharacter, which no text is meant to hold. It goes inside each special token that a message
 # spells, and the prompt is tokenized in parts between these. So a message cannot end its turn.
 _BREAK = "\ufdd0"
+_END_OF_BEGUN = "\ufdd1"  # Another, which marks where a begun reply breaks off.
 
 
 class ConversationTooLongError(ValueError):
@@ -34,23 +37,52 @@ class ChatFormat:
         specials = "|".join(re.escape(token) for token in tokenizer.special_tokens if token[1:])
         self._special = re.compile(f"(?={specials or '(?!)'})(.)", re.DOTALL)
 
-    def render(self, messages: Sequence[Message], open_turn: bool = True) -> str:
+    def render(self, messages: Sequence[Message], open_turn: bool = True, tools: Any = None) -> str:
         """The text of the messages and, with `open_turn`, what begins the assistant's reply."""
         try:
             text: str = _compiled(self._source).render(
                 **self._tokenizer.named_tokens,
                 messages=messages,
                 add_generation_prompt=open_turn,
-                tools=None,
+                tools=tools or None,
                 documents=None,
             )
         except Exception as error:  # A template can raise any of Python's errors.
             raise ValueError(f"The chat template failed: {error}") from error
         return text
 
-    def prompt_ids(self, messages: Sequence[Message]) -> list[int]:
-        """The tokens after which the assistant's reply comes."""
-        return self._encode(self.render(self._guarded(messages)))[0]
+    def prompt(self, messages: Sequence[Message], tools: Any = None, goes_on: bool = False) -> str:
+        """The text after which the reply comes. With `goes_on`, the last message begins it."""
+        if not goes_on:
+            return self.render(messages, tools=tools)
+        *earlier, last = messages
+        if last["role"] != "assistant" or last.get("tool_calls"):
+            raise ValueError("`continue_final_message` needs a last message of the assistant's.")
+        marked = {**last, "content": last["content"] + _END_OF_BEGUN}
+        text, found, _ = self.render([*earlier, marked], False, tools).rpartition(_END_OF_BEGUN)
+        if not found:
+            raise ValueError("The chat template drops the last message, so it cannot be continued.")
+        return text
+
+    def prompt_ids(
+        self,
+        messages: Sequence[Message],
+        tools: Any = None,
+        goes_on: bool = False,
+        most_characters: float = math.inf,
+    ) -> list[int]:
+        """The tokens of `prompt`. One that is too long is refused before it is tokenized."""
+        (text,) = as_texts([self.prompt(self._guarded(messages), self._guarded(tools), goes_on)])
+        if len(text) > most_characters:
+            raise ConversationTooLongError(
+                f"The conversation has {len(text):,} characters, which is far more than the model "
+                "reads at most. Shorten it."
+            )
+        return self._encode(text)[0]
+
+    def before_special_token(self, text: str) -> str:
+        """`text` up to the first special token that it spells."""
+        return self._special.split(text, 1)[0]
 
     def turns(self, messages: Sequence[Message]) -> tuple[list[int], list[range]]:
         """The tokens of a whole conversation, and which are each reply with its end token."""
@@ -79,11 +111,13 @@ class ChatFormat:
         specials = self._tokenizer.special_tokens
         return next((specials[token] for token in specials if rest.startswith(token)), None)
 
-    def _guarded(self, messages: Sequence[Message]) -> list[Message]:
-        return [
-            {**message, "content": self._special.sub(rf"\1{_BREAK}", message["content"])}
-            for message in messages
-        ]
+    def _guarded(self, value: Any) -> Any:
+        """Messages or tools, with a break in each special token that any of their texts spells."""
+        if isinstance(value, str):
+            return self._special.sub(rf"\1{_BREAK}", value)
+        if isinstance(value, Mapping):
+            return {self._guarded(key): self._guarded(part) for key, part in value.items()}
+        return [*map(self._guarded, value)] if isinstance(value, list | tuple) else value
 
     def _encode(self, text: str) -> tuple[list[int], list[int]]:
         """The ids, and where in `text` each token ends."""

@@ -20,14 +20,15 @@ class InputError(ValueError):
         noun: What the text is, such as `"Prompt"`.
         index: Its place among those given, from 0. The message counts from 1.
         problem: The rest of the message.
+        size: If the text is too long, the sentence of `problem` that says how long.
     """
 
-    def __init__(self, noun: str, index: int, problem: str) -> None:
+    def __init__(self, noun: str, index: int, problem: str, size: str | None = None) -> None:
         super().__init__(f"{noun} {index + 1} {problem}")
-        self.noun, self.index, self.problem = noun, index, problem
+        self.noun, self.index, self.problem, self.size = noun, index, problem, size
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.noun, self.index, self.problem)
+        return type(self), (self.noun, self.index, self.problem, self.size)
 
 
 class InputTypeError(InputError, TypeError):
@@ -40,7 +41,7 @@ def counting_from(earlier: int) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise type(error)(error.noun, earlier + error.index, error.problem) from None
+        raise type(error)(error.noun, earlier + error.index, error.problem, error.size) from None
 
 
 def as_rows(column: Iterable[Any]) -> Iterable[Any]:

@@ -21,7 +21,7 @@ from keras_xformer.exporting.onnx_graph.editing import attribute, inputs, nodes,
 from keras_xformer.exporting.onnx_graph.repairs import STAND_IN
 from keras_xformer.exporting.program import Input
 from keras_xformer.networks.shapes import AssembledDecoder
-from keras_xformer.runtime.stepping import ALLOWED, KNOWN, past_names
+from keras_xformer.runtime.stepping import ALLOWED, KNOWN, WITH_LOGITS, past_names
 
 _SAMPLE_SHAPE = (4, 24)
 
@@ -57,6 +57,7 @@ class SplicedDecoder:
         return [
             Input(ALLOWED, "bool", ("allowed_rows", self._size), default=0),
             Input(KNOWN, "int64", ("known_rows",), default=0),
+            Input(WITH_LOGITS, "int64", default=0),
             *(
                 Input(name, "float32", shape, default=0)
                 for pair in past_names(blocks)
@@ -117,6 +118,7 @@ class SplicedDecoder:
         for old, new in zip(found["head"].outputs, results, strict=True):
             replace(old, new.value)
         if isinstance(steps, DecoderSteps):
+            steps.logits.update(results[0])
             _add_cache_outputs(g, steps)
         common.RemoveUnusedNodesPass()(model)
 

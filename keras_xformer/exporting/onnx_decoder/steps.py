@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from keras_xformer.decoding.searches import window_hop
 from keras_xformer.exporting.onnx_decoder.builder import END, FLOAT, Builder, LoopState, Symbol
 from keras_xformer.exporting.onnx_decoder.parts import KeysAndValues, Parts, heads_of
 from keras_xformer.exporting.onnx_decoder.reading import PromptReader, Unread
 from keras_xformer.exporting.program import value_of
 from keras_xformer.layers.relative_positions import RelativePositionBias
-from keras_xformer.runtime.stepping import KNOWN, past_names
+from keras_xformer.runtime.stepping import KNOWN, WITH_LOGITS, past_names
+from keras_xformer.tasks.limits import window_hop
 
 # For each head. A window that has moved is read in pieces that have no more scores than these.
 SCORES_IN_PIECE = 2**22
@@ -93,6 +93,7 @@ class DecoderSteps:
         by_beam = g.Gather(ancestry, g.count_to(self._batch * beams) // beams)
         self._ancestry = LoopState(g, loop, by_beam, 2)
         self._cache = _new_cache(parts, loop, self._batch)
+        self.logits = LoopState(g, loop, g.symbol(np.zeros((0, 0))), 2)  # The last step's.
 
     def _host_part(self, name: str) -> Symbol:
         g, parts, given = self._parts.g, self._parts, self._parts.g.symbol(self._inputs[name])
@@ -186,12 +187,14 @@ class DecoderSteps:
         return parts.norm(parts.network.decoder.output_norm, last)
 
     def for_host(self) -> Symbol:
-        """The new keys and values in one vector, if a host keeps the cache. See `KeyValueCache`."""
+        """In one vector, if a host keeps the cache: the new keys and values, and any logits."""
         g = self._parts.g
 
         def flattened() -> list[Symbol]:
             written = (g.reshape(state.last, -1) for pair in self._cache for state in pair)
-            return [g.Concat(self._newly_read, *written, axis=0)]
+            wanted = g.Where(g.Equal(g.reshape(g.symbol(self._inputs[WITH_LOGITS]), 1), 0), 0, END)
+            logits = g.Slice(g.reshape(self.logits.last, -1), [0], wanted)
+            return [g.Concat(self._newly_read, *written, logits, axis=0)]
 
         return g.choose(self._has_host, flattened, lambda: [g.symbol(np.zeros(0))])[0]
 
