@@ -16,6 +16,7 @@ nav:
       - classification.md
       - generation.md
       - chat.md
+      - structured-replies.md
       - embedding.md
       - regression.md
   - How to:
@@ -24,6 +25,8 @@ nav:
       - training.md
       - gpus.md
       - exporting.md
+      - serving.md
+      - deploying.md
       - runtimes.md
       - stepping.md
       - attention.md

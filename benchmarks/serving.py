@@ -108,7 +108,7 @@ def convert(name, work, engine, llama_cpp):
         from ctranslate2.converters import TransformersConverter
 
         converter = TransformersConverter(MODELS[name], copy_files=["tokenizer.json"])
-        converter.convert(str(path.parent), quantization=engine.partition("-")[2] or None)
+        converter.convert(str(path.parent), quantization=engine.partition("-")[2] or "float32")
     elif engine in LLAMA_CPP:
         if not (whole := work / f"{name}.f32.gguf").exists():
             folder = Path(hf_hub_download(MODELS[name], "model.safetensors")).parent

@@ -17,7 +17,7 @@ _KERAS_USERS = (
 
 def register_with_keras() -> None:
     """Register now if Keras is loaded, and otherwise straight after it is."""
-    if "keras" in sys.modules:
+    if sys.modules.get("keras"):
         _register()
     else:
         sys.meta_path.insert(0, _AfterKeras())

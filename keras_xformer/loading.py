@@ -75,6 +75,18 @@ def _reason(error: BaseException) -> str:
             "`custom_objects`. An export of the model needs neither."
         )
     first_line = message.strip().partition("\n")[0][:300]
-    if type(error) in (ValueError, ModuleNotFoundError):
+    if isinstance(error, ModuleNotFoundError):
+        return explain_missing(error)
+    if type(error) is ValueError:
         return first_line
     return f"It is damaged, or is not a model: {first_line}"
+
+
+def explain_missing(error: ModuleNotFoundError) -> str:
+    """Its first line and, in the light install, how to get the module."""
+    import importlib.metadata
+
+    message = str(error).strip().partition("\n")[0][:300]
+    if not any(importlib.metadata.distributions(name="keras-xformer-light")):
+        return message
+    return f"{message}. This needs the plain install: the light install only runs ONNX files."

@@ -15,8 +15,10 @@ from keras_xformer.cli.demo import demo
 from keras_xformer.cli.evaluate import evaluate
 from keras_xformer.cli.flags import with_flags
 from keras_xformer.cli.predict import predict
+from keras_xformer.cli.serve import serve
 from keras_xformer.cli.train import train
 from keras_xformer.cli.writing import attention, export
+from keras_xformer.loading import explain_missing
 
 _DEBUG = "KERAS_XFORMER_DEBUG"
 
@@ -28,7 +30,7 @@ _NO_MEMORY = re.compile(
 
 
 @click.group(
-    commands=[demo, train, predict, evaluate, export, attention, chat],
+    commands=[demo, train, predict, evaluate, export, attention, chat, serve],
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
 )
 @click.version_option(__version__)
@@ -66,6 +68,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
 def _explain(error: Exception) -> str:
     if isinstance(error, MemoryError) or _NO_MEMORY.search(f"{type(error).__name__} {error}"):
         return f"Out of memory or of disk space. Try a smaller --batch-size. ({error!s:.200})"
+    if isinstance(error, ModuleNotFoundError):
+        return explain_missing(error)
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
     if isinstance(error, OSError | ValueError):

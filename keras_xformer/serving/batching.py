@@ -1,0 +1,90 @@
+"""Batches across requests, for a call that answers each input at once."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable, Hashable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+from keras_xformer.text.inputs import counting_from
+
+# The text methods sort this many batches by length. A larger request takes turns with the others.
+_BATCHES_AT_ONCE = 4
+
+# From inputs, and how many of their request came before them, to a result for each.
+Answer = Callable[[list[Any], int], Sequence[Any]]
+
+
+class _Part(NamedTuple):
+    key: Hashable
+    answer: Answer
+    inputs: list[Any]
+    earlier: int
+    future: asyncio.Future[Sequence[Any]]
+
+
+class Batcher:
+    """Runs one model's calls on a thread. What arrives during a call goes into the next one."""
+
+    def __init__(self, batch_size: int, observe: Callable[[int], None]) -> None:
+        self._most, self._observe = _BATCHES_AT_ONCE * batch_size, observe
+        self._waiting: deque[_Part] = deque()
+        self._thread = ThreadPoolExecutor(1)
+        self._worker: asyncio.Task[None] | None = None
+
+    async def run(self, key: Hashable, answer: Answer, inputs: list[Any]) -> list[Any]:
+        """The results of `answer`. Requests with equal keys may share a call of either's."""
+        results: list[Any] = []
+        for start in range(0, len(inputs), self._most):
+            future = asyncio.get_running_loop().create_future()
+            self._waiting.append(
+                _Part(key, answer, inputs[start : start + self._most], start, future)
+            )
+            if self._worker is None or self._worker.done():
+                self._worker = asyncio.create_task(self._work())
+            results += await future
+        return results
+
+    async def _work(self) -> None:
+        while parts := self._take():
+            self._observe(sum(len(part.inputs) for part in parts))
+            loop = asyncio.get_running_loop()
+            outcomes = await loop.run_in_executor(self._thread, _outcomes, parts)
+            for part, outcome in zip(parts, outcomes, strict=True):
+                if part.future.cancelled():
+                    continue
+                if isinstance(outcome, Exception):
+                    part.future.set_exception(outcome)
+                else:
+                    part.future.set_result(outcome)
+
+    def _take(self) -> list[_Part]:
+        """The oldest part whose client still waits, and those that can go with it."""
+        waiting, self._waiting = self._waiting, deque()
+        taken: list[_Part] = []
+        room = self._most
+        for part in waiting:
+            if part.future.cancelled():
+                continue
+            if not taken or (part.key == taken[0].key and len(part.inputs) <= room):
+                taken.append(part)
+                room -= len(part.inputs)
+            else:
+                self._waiting.append(part)
+        return taken
+
+
+def _outcomes(parts: list[_Part]) -> list[Sequence[Any] | Exception]:
+    """Each part's results. After a failure the parts are halved, until its cause stands alone."""
+    first = parts[0]
+    try:
+        with counting_from(first.earlier):
+            results = first.answer([x for part in parts for x in part.inputs], first.earlier)
+    except Exception as error:
+        if len(parts) == 1:
+            return [error]
+    else:
+        rest = iter(results)
+        return [[next(rest) for _ in part.inputs] for part in parts]
+    half = len(parts) // 2
+    return _outcomes(parts[:half]) + _outcomes(parts[half:])

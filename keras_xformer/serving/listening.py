@@ -1,0 +1,65 @@
+"""The socket, and the server's life on it."""
+
+import contextlib
+import ipaddress
+import logging
+import signal
+import socket
+
+import uvicorn
+
+from keras_xformer.serving.app import create_app
+from keras_xformer.serving.service import Service
+from keras_xformer.serving.settings import PATIENCE_SECONDS
+from keras_xformer.text import coverage
+
+# Longer than OpenAI's client keeps an idle connection, which it could otherwise find closed.
+_KEEP_ALIVE_SECONDS = 75
+
+
+def listen(host: str, port: int) -> socket.socket:
+    """Take the port. Clients that come before `run` wait."""
+    try:
+        family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        listener = socket.create_server(address, family=family)
+    except OSError as error:
+        raise ValueError(f"Cannot listen on {host}, port {port}: {error.strerror}.") from error
+    # Connections inherit both. The first sends each token at once, and with the second Linux
+    # drops a client that stops reading.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    if hasattr(socket, "TCP_USER_TIMEOUT"):
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, PATIENCE_SECONDS * 1000)
+    return listener
+
+
+def is_local(listener: socket.socket) -> bool:
+    """Whether only this machine can reach it."""
+    return ipaddress.ip_address(listener.getsockname()[0]).is_loopback
+
+
+def url_of(listener: socket.socket) -> str:
+    """With the port that it was given, if it asked for 0."""
+    host, port = listener.getsockname()[:2]
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def run(service: Service, listener: socket.socket) -> None:
+    """Serve until SIGTERM or Ctrl-C, and then finish the requests that have come."""
+    logging.getLogger(coverage.__name__).setLevel(logging.ERROR)  # Its notices quote users' texts.
+    config = uvicorn.Config(
+        create_app(service, is_local(listener)),
+        http="h11",  # Unlike httptools, it limits the size of headers.
+        ws="none",
+        lifespan="off",
+        log_level="error",
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+    )
+    server = uvicorn.Server(config)
+    # uvicorn raises the signal again once it has finished. That would end the process as killed.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, server.handle_exit)
+    with contextlib.closing(service):
+        server.run([listener])

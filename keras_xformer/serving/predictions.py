@@ -1,0 +1,98 @@
+"""The routes that answer each input at once: `/v1/predict` and `/v1/embeddings`."""
+
+import base64
+import contextlib
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from keras_xformer.lazy_numpy import Floats
+from keras_xformer.serving.errors import ApiError
+from keras_xformer.serving.schemas import EmbeddingRequest, PredictRequest
+from keras_xformer.serving.service import Served, Service
+from keras_xformer.serving.settings import MAX_SEQUENCES
+from keras_xformer.text.inputs import InputError, truncating
+
+
+async def predict(service: Service, body: PredictRequest) -> dict[str, Any]:
+    """For each input, what `keras-xformer predict --json` writes."""
+    with service.admitted(body.model) as served:
+        task, model, options = served.task, served.model, body.options.model_dump(exclude_none=True)
+        truncate = options.pop("truncate", False)
+        service.check_size(body.inputs, "inputs")
+        _check_options(service, served, options)
+        if not (task.reads_pairs or all(isinstance(x, str) for x in body.inputs)):
+            raise ApiError(400, f"A model for '{task.name}' takes texts, not pairs.", "inputs")
+        is_seeded = task.is_seeded(model, options)
+
+        def answer(inputs: list[Any], earlier: int) -> list[Any]:
+            numbering = {"first_row": earlier} if is_seeded else {}
+            size = service.settings.batch_size
+            with truncating(truncate):
+                results = task.predict(model, inputs, batch_size=size, **options, **numbering)
+            return [value for _, value in results]
+
+        # A seeded sample depends on the other texts of its call, so it shares none.
+        key = object() if is_seeded else json.dumps([truncate, options])
+        with _naming_input("inputs", "Split it, or set the option `truncate`."):
+            results = await served.batcher.run(key, answer, body.inputs)
+        return {"model": served.name, "results": results}
+
+
+def _check_options(service: Service, served: Served, options: dict[str, Any]) -> None:
+    for name, value in options.items():
+        field = f"options.{name}"
+        if name not in served.task.predict_options:
+            message = f"`{name}` does not apply to a model for '{served.task.name}'."
+            raise ApiError(400, message, field, "unsupported_parameter")
+        if name in ("max_new_tokens", "min_new_tokens"):
+            service.check_new_tokens(value, field)
+        if name in ("num_beams", "num_return_sequences") and value > MAX_SEQUENCES:
+            raise ApiError(400, f"`{field}` may be at most {MAX_SEQUENCES} on a server.", field)
+
+
+@contextlib.contextmanager
+def _naming_input(field: str, advice: str) -> Iterator[None]:
+    """An error about one text gives its index, and advice that suits a client."""
+    try:
+        yield
+    except InputError as error:
+        param = f"{field}.{error.index}"
+        if error.size is None:
+            raise ApiError(400, f"`{param}` {error.problem}", param) from None
+        message = f"`{param}` {error.size} {advice}"
+        raise ApiError(400, message, param, "context_length_exceeded") from None
+
+
+async def embeddings(service: Service, body: EmbeddingRequest) -> dict[str, Any]:
+    """A vector for each text, as in OpenAI's API."""
+    with service.admitted(body.model, lambda served: served.task.gives_vectors) as served:
+        model, texts = served.model, [body.input] if isinstance(body.input, str) else body.input
+        service.check_size(texts, "input")
+
+        def answer(texts: list[str], _: int) -> list[tuple[Floats, int]]:
+            vectors = getattr(model, model.main_method)(
+                texts, batch_size=service.settings.batch_size
+            )
+            return list(zip(vectors, map(len, model.tokenizer.encode_batch(texts)), strict=True))
+
+        with _naming_input("input", "Split it."):
+            vectors, counts = zip(*await served.batcher.run("vectors", answer, texts), strict=True)
+    if body.dimensions not in (None, width := len(vectors[0])):
+        raise ApiError(400, f"This model's vectors have {width} dimensions.", "dimensions")
+
+    def encoded(vector: Floats) -> Any:
+        if body.encoding_format == "base64":
+            return base64.b64encode(vector.astype("<f4").tobytes()).decode()
+        return vector.tolist()
+
+    service.metrics.tokens.labels(served.name, "prompt").inc(tokens := sum(counts))
+    return {
+        "object": "list",
+        "data": [
+            {"object": "embedding", "index": index, "embedding": encoded(vector)}
+            for index, vector in enumerate(vectors)
+        ],
+        "model": served.name,
+        "usage": {"prompt_tokens": tokens, "total_tokens": tokens},
+    }

@@ -1,0 +1,99 @@
+"""The loaded models, each with its queue."""
+
+import contextlib
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from keras_xformer.serving.batching import Batcher
+from keras_xformer.serving.errors import ApiError
+from keras_xformer.serving.generation import Generator
+from keras_xformer.serving.metrics import Metrics
+from keras_xformer.serving.settings import MAX_CHARACTERS, Settings
+from keras_xformer.tasks import TASKS
+
+
+class Served:
+    """A model under the name that requests give."""
+
+    def __init__(self, name: str, model: Any, settings: Settings, metrics: Metrics) -> None:
+        self.name, self.model, self.task = name, model, TASKS[model.task]
+        self.batcher = Batcher(settings.batch_size, metrics.batch_rows.labels(name).observe)
+        self.generator = Generator(name, model, settings, metrics) if self.task.can_chat else None
+        self.requests = 0  # That wait or run.
+        self._created = int(time.time())
+        metrics.queue.labels(name).set_function(lambda: self.requests)
+
+    def description(self) -> dict[str, Any]:
+        """Its entry in `/v1/models`: OpenAI's fields, and then ours."""
+        return {
+            "id": self.name,
+            "object": "model",
+            "created": self._created,
+            "owned_by": "keras_xformer",
+            "task": self.task.name,
+            "max_length": self.model.max_length,
+            "generates": self.task.can_chat,
+            "chats": self.task.can_chat and bool(self.model.tokenizer.chat_template),
+            "pairs": bool(getattr(self.model, "pairs", False)),
+            "page_options": self.task.page_options,
+        }
+
+
+class Service:
+    """All that the routes share."""
+
+    def __init__(self, models: Mapping[str, Any], settings: Settings) -> None:
+        self.settings, self.metrics = settings, Metrics()
+        self.models = {x: Served(x, model, settings, self.metrics) for x, model in models.items()}
+
+    def close(self) -> None:
+        for served in self.models.values():
+            if served.generator:
+                served.generator.close()
+
+    def named(self, name: str) -> Served:
+        """A name is only ever looked up. Nothing is loaded for a request."""
+        if name not in self.models:
+            message = f"There is no model {name!r:.100}. The server has {', '.join(self.models)}."
+            raise ApiError(404, message, "model", "model_not_found")
+        return self.models[name]
+
+    @contextlib.contextmanager
+    def admitted(
+        self, name: str | None, suits: Callable[[Served], bool] = lambda _: True
+    ) -> Iterator[Served]:
+        """A request's model, with a place in its queue. `suits` says which the route can use."""
+        served = self._chosen(name, suits)
+        if served.requests >= self.settings.max_queue:
+            message = f"{served.name} has {served.requests:,} requests already. Try again soon."
+            raise ApiError(429, message, code="queue_full")
+        served.requests += 1
+        try:
+            yield served
+        finally:
+            served.requests -= 1
+
+    def _chosen(self, name: str | None, suits: Callable[[Served], bool]) -> Served:
+        suited = [served.name for served in self.models.values() if suits(served)]
+        if name is None and len(suited) != 1:
+            choices = f"Give `model`: one of {', '.join(suited)}."
+            raise ApiError(400, choices if suited else "No model suits this route.", "model")
+        served = self.named(suited[0] if name is None else name)
+        if served.name not in suited:
+            message = f"{name} is a model for '{served.task.name}'. Send its texts to /v1/predict."
+            raise ApiError(400, message, "model")
+        return served
+
+    def check_size(self, inputs: Sequence[Any], field: str) -> None:
+        """Of texts, or of pairs of them."""
+        if len(inputs) > self.settings.max_inputs:
+            limit = f"a request may have {self.settings.max_inputs:,}"
+            raise ApiError(413, f"`{field}` has {len(inputs):,} texts, but {limit}.", field)
+        if any(len(x if isinstance(x, str) else "".join(x)) > MAX_CHARACTERS for x in inputs):
+            raise ApiError(413, f"A text may have {MAX_CHARACTERS:,} characters.", field)
+
+    def check_new_tokens(self, count: int, field: str) -> None:
+        if count > self.settings.max_tokens:
+            message = f"`{field}` may be at most {self.settings.max_tokens:,} on this server."
+            raise ApiError(400, message, field)

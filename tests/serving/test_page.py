@@ -1,0 +1,85 @@
+"""The server's page, in headless Chromium."""
+
+import shutil
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+from servers import GOLDEN, serving
+
+import keras_xformer as kx
+
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on the PATH"),
+]
+
+MARKUP = "<img src=x onerror=window.broken=1><b>"
+PATHS = "3/llama 2/translator 1/tagger 1/classifier 1/sentence_encoder 1/language_model".split()
+
+
+@pytest.fixture(scope="module")
+def page():
+    files = [GOLDEN / f"{path}.onnx" for path in PATHS]
+    with (
+        serving(*files, f"<b>named={files[1]}", "--api-key", "k") as server,
+        sync_playwright() as playwright,
+    ):
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        page, urls, errors = browser.new_page(viewport={"width": 390, "height": 700}), [], []
+        page.on("request", lambda request: urls.append(request.url))
+        page.on("pageerror", errors.append)
+        page.goto(server.url)
+        expect(page.get_by_role("alert")).to_have_text("This server needs its API key.")
+        page.get_by_label("API key").fill("k")
+        page.keyboard.press("Enter")
+        yield page
+        assert errors == []
+        assert all(url.startswith(server.url) for url in urls)
+
+
+def run(page, model, text):
+    if page.get_by_label("Model").input_value() != model or not page.locator("#text").is_visible():
+        page.get_by_label("Model").select_option(model)
+    page.locator("#text").fill(text)
+    page.locator("#run").click()
+    expect(page.locator("#run")).to_be_enabled()
+    assert page.locator("main img, option b, .user *, mark *").count() == 0
+    assert page.evaluate("[window.broken, document.documentElement.scrollWidth <= 390]") == [
+        None,
+        True,
+    ]
+
+
+def test_a_chat_keeps_its_turns(page):
+    run(page, "llama", "red cat")
+    expect(page.locator(".assistant")).to_have_text(["rot Katze"])
+    run(page, "llama", "<b>")
+    turns = zip(("user", "assistant", "user"), ("red cat", "rot Katze", "<b>"), strict=True)
+    expected = kx.load(GOLDEN / "3/llama.onnx").chat([{"role": r, "content": c} for r, c in turns])
+    assert page.locator(".user, .assistant").all_text_contents()[2:] == ["<b>", expected]
+    run(page, "llama", "dog " * 200)
+    expect(page.get_by_role("alert")).to_contain_text("reads at most 128")
+    page.get_by_text("New chat").click()
+    expect(page.locator(".user")).to_have_count(0)
+
+
+def test_translations_and_a_continuation(page):
+    run(page, "<b>named", "red cat\n\nbig dog")
+    expect(page.locator(".result")).to_have_text(["rot Katze", "groß Hund"])
+    run(page, "language_model", f"{MARKUP} the cat")
+    expect(page.locator(".result b")).to_have_text([f"{MARKUP} the cat"])
+
+
+def test_entities_are_marked_in_the_text(page):
+    run(page, "tagger", text := f"🐈 red cat {MARKUP}")
+    expect(page.locator(".result")).to_have_text([text])
+    (entities,) = kx.load(GOLDEN / "1/tagger.onnx").tag([text])
+    assert page.locator("mark").all_text_contents() == [x.text for x in entities]
+    assert "cat" in page.locator("mark[data-label=ANIMAL]").all_text_contents()
+
+
+def test_class_probabilities_and_a_vector(page):
+    run(page, "classifier", "red cat")
+    expect(page.locator(".class")).to_have_text(["cat94.5%", "other5.5%"])
+    run(page, "sentence_encoder", "red cat")
+    expect(page.locator(".result")).to_contain_text("numbers: -0.236 0.333")

@@ -1,0 +1,97 @@
+"""The batcher, the kept caches and the generator's limits, without a server."""
+
+import asyncio
+import queue
+
+import numpy as np
+import pytest
+from servers import GOLDEN
+
+import keras_xformer as kx
+from keras_xformer.runtime.stepping import KeyValueCache
+from keras_xformer.serving import generation
+from keras_xformer.serving.batching import Batcher
+from keras_xformer.serving.errors import as_api_error
+from keras_xformer.serving.kept_caches import KeptCaches
+from keras_xformer.serving.metrics import Metrics
+from keras_xformer.serving.settings import Settings
+
+
+def test_waiting_requests_share_a_call_and_a_large_one_takes_turns():
+    calls = []
+
+    def answer(numbers, earlier):
+        calls.append(numbers)
+        return [12 // number for number in numbers]
+
+    async def requests():
+        batcher = Batcher(1, lambda rows: None)
+        parts = [("a", [1, 1, 1, 1, 2]), ("a", [3]), ("b", [4]), ("a", [0]), ("a", [6])]
+        runs = (batcher.run(key, answer, numbers) for key, numbers in parts)
+        return await asyncio.gather(*runs, return_exceptions=True)
+
+    large, three, four, zero, six = asyncio.run(requests())
+    assert (large, three, four, six) == ([12, 12, 12, 12, 6], [4], [3], [2])
+    assert isinstance(zero, ZeroDivisionError)
+    assert calls[:2] == [[1, 1, 1, 1], [3, 0, 6]]
+
+
+def test_kept_caches_stay_within_their_budget_and_share_a_beginning():
+    def cache_of(ids=()):
+        cache = KeyValueCache((1, 1, 1), 1)
+        cache.extend(0, list(ids), np.broadcast_to(np.reshape(ids, (-1, 1)), (2, 1, len(ids), 1)))
+        return cache
+
+    texts = [[first, *range(100, 150)] for first in range(3)]
+    kept = KeptCaches(cache_of, 2 * cache_of(texts[0]).nbytes)
+    for text in texts:
+        kept.keep(cache_of(text), 0)
+    assert kept.take([*texts[0], 9]).lengths == [0]
+    shared = kept.take([*texts[1][:5], 9, 9])
+    assert shared.held(0, shared.lengths[0])[0].ravel().tolist() == texts[1][:5]
+    assert [kept.take([*text, 9]).lengths for text in texts[1:]] == [[51], [51]]
+    assert kept.nbytes == 0
+
+
+@pytest.mark.parametrize(("rows", "tokens", "most"), [(3, 9999, 3), (9, 70, 2)])
+def test_a_batch_keeps_to_its_limits_and_a_failing_row_fails_alone(monkeypatch, rows, tokens, most):
+    model, sizes, outcomes = kx.load(GOLDEN / "3/llama.onnx"), [], queue.Queue()
+    prompts = ["red", "cat", "dog", "big", "and"]
+    options = {"min_new_tokens": 30, "max_new_tokens": 30}
+    drafts = [own[0] for own in model._continuation_drafts(prompts, None, options, {})]
+    advance = generation.advance
+
+    def failing(batch, cache):
+        sizes.append(len(batch))
+        if drafts[1] in batch and len(drafts[1].new) == 5:
+            raise MemoryError
+        return advance(batch, cache)
+
+    monkeypatch.setattr(generation, "advance", failing)
+    monkeypatch.setattr(generation, "MAX_BATCH_TOKENS", tokens)
+    generator = generation.Generator("m", model, Settings(batch_size=rows), Metrics())
+    generator.submit(
+        [
+            generation.Job(x, lambda piece, i=i: outcomes.put((i, piece)))
+            for i, x in enumerate(drafts)
+        ]
+    )
+    texts, ended = [""] * 5, 0
+    while ended < 5:
+        index, piece = outcomes.get(timeout=30)
+        has_failed = isinstance(piece, MemoryError)
+        texts[index] = None if has_failed else texts[index] + piece
+        ended += has_failed or bool(piece.finish_reason)
+    generator.close()
+    expected = model.generate(prompts, **options)
+    assert (texts, max(sizes)) == ([expected[0], None, *expected[2:]], most)
+
+
+def test_a_failure_is_logged_without_its_message(capsys):
+    text = "a user's words"
+    try:
+        raise KeyError(text)
+    except KeyError as error:
+        refusal = as_api_error(error)
+    log = capsys.readouterr().err
+    assert (refusal.status, "KeyError" in log, text in log + str(refusal)) == (500, True, False)
