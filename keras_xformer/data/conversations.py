@@ -112,7 +112,7 @@ def _text_of(part: Any, where: str) -> str:
 def _checked_calls(calls: Any, where: str) -> list[Message]:
     """Templates take a call's arguments as an object. OpenAI's API has them as JSON text."""
     checked: list[Message] = []
-    for call in calls if isinstance(calls, list | tuple) else [None]:
+    for call in calls if isinstance(calls, list | tuple) else [{}]:
         match call:
             case {"function": {"name": str(), "arguments": arguments} as function}:
                 with contextlib.suppress(TypeError, ValueError, RecursionError):

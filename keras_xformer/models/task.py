@@ -213,7 +213,7 @@ class Task(keras.Model, TextMethods):
 
     def _compiled(self, method: Any) -> Any:
         """A method like `infer`, compiled once. It is kept out of Keras's sight."""
-        compiled = vars(self).setdefault("_compiled_methods", {})
+        compiled = self.__dict__.setdefault("_compiled_methods", {})
         if method.__name__ not in compiled:
             check_weights(self)  # A ReLU can turn NaN into 0, so the results may not show it.
             compiled[method.__name__] = backend.compile_inference(self, method)

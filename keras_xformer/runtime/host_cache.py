@@ -94,7 +94,8 @@ class HostCacheMethods(SearchMethods):
     def _run(self, ids: Ids, options: SearchOptions | None = None, cache: Any = None) -> Arrays:
         if not (options and isinstance(cache, KeyValueCache)):
             return super()._run(ids, options, cache)
-        return self._run_with(cache, ids, options, {}) | {"next_cache": cache}  # type: ignore[dict-item]
+        handed_on: dict[str, Any] = {"next_cache": cache}
+        return self._run_with(cache, ids, options, {}) | handed_on
 
     def _run_with(
         self, cache: KeyValueCache, ids: Ids, options: SearchOptions, more: Mapping[str, Any]

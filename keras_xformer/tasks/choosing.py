@@ -109,7 +109,7 @@ def _least_kept(scores: Floats, options: SearchOptions) -> float:
         ordered = np.sort(scores[scores >= least])[::-1]
         probabilities = np.exp(log_softmax(ordered))
         needed = np.count_nonzero(np.cumsum(probabilities) - probabilities < options.top_p)
-        least = ordered[max(needed, 1) - 1]
+        least = ordered[max(int(needed), 1) - 1]
     if options.min_p > 0:
         least = max(least, scores.max() + np.log(options.min_p))
     return float(least)

@@ -60,8 +60,12 @@ class PlannedSchedule(keras.optimizers.schedules.LearningRateSchedule):
         self.start = start
         self.steps = steps
         self.batches_per_step = 1  # Keras counts batches, also when it accumulates them.
+        # On PyTorch, Keras's weight decay asks the schedule, even once a number has replaced it.
+        self.fixed_rate: float | None = None
 
     def __call__(self, step: Tensor) -> Tensor:
+        if self.fixed_rate is not None:
+            return ops.convert_to_tensor(self.fixed_rate)
         done = ops.maximum(ops.cast(step // self.batches_per_step, "float32") - self.start, 0.0)
         if self.steps is None:
             return self.peak * _inverse_root(done + 1, _UNPLANNED_WARMUP_STEPS)
@@ -103,7 +107,7 @@ class RecipeAdamW(AdamWWithClipHook):
         self.schedule = learning_rate
         self.schedule.batches_per_step = self.gradient_accumulation_steps or 1
         self.head_boost = head_boost
-        self.fixed_rate = fixed_rate
+        self.fixed_rate = self.schedule.fixed_rate = fixed_rate
         self._rate: keras.Variable | None = None  # Holds it, so that a change compiles nothing.
         self.exclude_from_weight_decay(var_names=["bias", "gamma", "beta"])
 
@@ -137,7 +141,7 @@ class RecipeAdamW(AdamWWithClipHook):
                 raise ValueError("The rate has been set to a number. `compile` with your schedule.")
             AdamWWithClipHook.learning_rate.fset(self, rate)
             return
-        self.fixed_rate = float(ops.convert_to_numpy(rate))
+        self.fixed_rate = self.schedule.fixed_rate = float(ops.convert_to_numpy(rate))
         self._add_rate()
         if self._rate is not None:
             self._rate.assign(self.fixed_rate)

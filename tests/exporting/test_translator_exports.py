@@ -158,7 +158,7 @@ def test_the_saved_model_interface(saved_model, folder, model):
     assert texts(saved.serve(tf.constant([], tf.string))) == []
     expected = model.translate(TEXTS, max_new_tokens=2)
     assert texts(saved.with_options(TEXTS, max_new_tokens=2)) == expected
-    with pytest.raises(tf.errors.InvalidArgumentError, match="the 1,024 tokens"):
+    with pytest.raises(tf.errors.InvalidArgumentError, match="the 1024 tokens"):
         saved.serve(["cat " * 2000])
 
 

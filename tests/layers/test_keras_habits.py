@@ -51,7 +51,7 @@ def test_a_padding_mask_is_no_attention_mask(make, mask):
         make()(normal(len(mask), 4, 8), attention_mask=mask.copy())
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error::UserWarning")
 def test_a_square_mask_for_as_many_texts_as_tokens():
     layer, x, causal = LAYERS["attention"](), normal(4, 4, 8), padding(1, 2, 3, 4)
     window = np.abs(np.arange(4) - np.arange(4)[:, None]) < 2

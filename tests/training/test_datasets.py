@@ -1,5 +1,6 @@
 """Shuffling, batches by tokens, shares for several devices, and corpora on disk."""
 
+import gc
 import gzip
 import itertools
 import tracemalloc
@@ -88,6 +89,7 @@ def test_a_dataset_does_not_keep_its_examples():
     model = small_translator()
     tracemalloc.start()
     dataset = model.dataset(*(itertools.repeat("red cat", 20_000) for _ in range(2)))
+    gc.collect()  # It also frees the 2,000 tuples that Python keeps for reuse.
     held = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
     assert held < 10 * dataset.num_examples  # As int32, one has 96 bytes.

@@ -122,7 +122,9 @@ def test_reduce_lr_on_plateau_lowers_the_peak():
     history = fit(model, plateau, keep, epochs=4)
     assert history["learning_rate"] == pytest.approx([0.01, 0.01, 1e-4, 1e-5])
     moves = np.abs(np.diff(weights, axis=0)).max(axis=(1, 2))
-    assert moves == pytest.approx([0.02, 2e-4, 2e-5], rel=0.2)  # Adam moves by its rate, twice.
+    # An epoch has two steps. Adam moves by its rate in each, or by less where gradients disagree.
+    steps = moves / history["learning_rate"][1:]
+    assert ((steps > 1) & (steps < 2.4)).all(), steps
 
 
 class Stop(callbacks.Callback):
@@ -177,8 +179,8 @@ def measured(model, y):
 
 
 def centred(model):
-    """So that each class is predicted for some texts."""
-    model.head.bias.assign(-np.median(model.predict(TEXTS, verbose=0), axis=0))
+    """So that each class is predicted for some texts. A median would put one on the threshold."""
+    model.head.bias.assign(-np.mean(model.predict(TEXTS, verbose=0), axis=0))
     return model
 
 

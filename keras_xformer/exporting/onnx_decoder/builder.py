@@ -3,13 +3,15 @@
 import contextlib
 import itertools
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import onnx_ir as ir
 
 FLOAT, INT = ir.DataType.FLOAT, ir.DataType.INT64
 END = 2**62  # As the end of a slice.
+
+Shared = TypeVar("Shared")
 
 _COUNTER = itertools.count()
 
@@ -52,7 +54,7 @@ class Builder:
 
     def __init__(self, model: ir.Model) -> None:
         self.model = model
-        self._places: list[tuple[ir.Graph, ir.Node | None, dict[Any, Symbol]]] = []
+        self._places: list[tuple[ir.Graph, ir.Node | None, dict[Any, Any]]] = []
         self._weights: dict[Hashable, Symbol] = {}
 
     @contextlib.contextmanager
@@ -93,12 +95,13 @@ class Builder:
         key = (array.dtype.str, array.shape, array.tobytes())
         return self.once(key, lambda: self.Constant(value=ir.tensor(array)))
 
-    def once(self, key: Hashable, make: Callable[[], Any]) -> Any:
+    def once(self, key: Hashable, make: Callable[[], Shared]) -> Shared:
         """What `make` writes, which all layers at this place share."""
         known = self._places[-1][2]
         if key not in known:
             known[key] = make()
-        return known[key]
+        shared: Shared = known[key]
+        return shared
 
     def weight(
         self, name: str, shape: Sequence[int], read: Callable[[], Any], dtype: Any = FLOAT
@@ -123,8 +126,7 @@ class Builder:
         given = [x if isinstance(x, Symbol) else [x] for x in parts]
         if not any(isinstance(x, Symbol) for x in parts):
             return self.symbol(list(parts))
-        shape: Symbol = self.once(("sizes", key), lambda: self.Concat(*given, axis=0))
-        return shape
+        return self.once(("sizes", key), lambda: self.Concat(*given, axis=0))
 
     def reshape(self, x: Symbol, *parts: Any) -> Symbol:
         """A size of 0 means empty."""

@@ -161,7 +161,7 @@ def _add_cache_outputs(g: Builder, steps: DecoderSteps) -> None:
                 new = steps.next_cache().value
             else:
                 continue
-            old.name, new.name, new.dtype = new.name, old.name, old.dtype
+            old.name, new.name, new.type = new.name, old.name, old.type
             graph.outputs[index] = new
 
 

@@ -71,9 +71,9 @@ def quantize_blocks(
         levels, scales, own_bits = stored[table]
         if own_bits == 4:  # No operator looks up such numbers.
             levels = Inserter(model.graph[0], "quantized")("Cast", levels, to=ir.DataType.INT8)
-        rows = add("Gather", levels, ids), add("Gather", scales, ids)
+        found = add("Gather", levels, ids), add("Gather", scales, ids)
         replace(
-            node.outputs[0], add("DequantizeLinear", *rows, axis=-1, block_size=_BLOCKS[own_bits])
+            node.outputs[0], add("DequantizeLinear", *found, axis=-1, block_size=_BLOCKS[own_bits])
         )
     use_opset(model, BLOCKS_OPSET)
     common.RemoveUnusedNodesPass()(model)

@@ -72,7 +72,7 @@ def _block_scales(rows: Array, bits: int, importance: Any = None) -> Array:
     """With few levels, the largest weight takes the extra negative one, and may be clipped."""
     highest, lowest = rows.max(axis=0), rows.min(axis=0)
     if bits == 8:
-        return np.maximum(np.maximum(highest, -lowest) / 127, TINY).astype(np.float32)
+        return np.asarray(np.maximum(np.maximum(highest, -lowest) / 127, TINY), np.float32)
     peak = np.where(highest > -lowest, highest, lowest)
     widest = np.where(peak == 0, 1, peak / -(2 ** (bits - 1))).astype(np.float32)
     tried = np.stack([widest * np.float32(share) for share in _CLIPPINGS])
