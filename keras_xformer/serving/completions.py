@@ -6,17 +6,18 @@ import functools
 import re
 import secrets
 import time
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Iterator
 from typing import Any
 
 from keras_xformer.serving.choices import ChatChoices, Choices, TextChoices
-from keras_xformer.serving.errors import ApiError
+from keras_xformer.serving.errors import ApiError, naming_input
 from keras_xformer.serving.generation import Job
 from keras_xformer.serving.schemas import ChatRequest, CompletionRequest, Generating
-from keras_xformer.serving.service import Service
+from keras_xformer.serving.service import Served, Service
 from keras_xformer.serving.settings import MAX_CHOICES
 from keras_xformer.tasks.drafts import Draft
 from keras_xformer.tasks.replies import ChatArguments, Reply, joined
+from keras_xformer.tasks.search_options import LOWEST_TEMPERATURE
 
 # The search options that the API names otherwise.
 _API_NAMES = {
@@ -63,7 +64,8 @@ def completions(service: Service, body: CompletionRequest) -> Bodies:
         raise ApiError(400, "`echo` does not go with `logprobs`: a prompt's are not kept.", "echo")
 
     def prepare(model: Any, *arguments: Any) -> list[list[Draft]]:
-        drafts: list[list[Draft]] = model._continuation_drafts(prompts, *arguments)
+        with naming_input("prompt", "Shorten it."):
+            drafts: list[list[Draft]] = model._continuation_drafts(prompts, *arguments)
         if (longest := max(len(own[0].prompt.ids) for own in drafts)) > model.max_length:
             message = f"A prompt has {longest:,} tokens, but the model reads {model.max_length:,}."
             raise ApiError(400, message, "prompt", "context_length_exceeded")
@@ -78,7 +80,10 @@ def completions(service: Service, body: CompletionRequest) -> Bodies:
 async def _generate(
     service: Service, body: Generating, prepare: _Prepare, choices: Choices
 ) -> Bodies:
-    with service.admitted(body.model, lambda served: served.task.can_chat) as served:
+    def suits(served: Served) -> bool:
+        return served.chats if isinstance(body, ChatRequest) else served.task.can_chat
+
+    with service.admitted(body.model, suits) as served, _with_api_names():
         assert served.generator is not None
         by_prompt = await asyncio.to_thread(_drafts, service, served.model, body, prepare)
         head = {
@@ -102,6 +107,16 @@ async def _generate(
             yield head | {"choices": ordered, "usage": _usage(inbox.jobs, body.n)}
 
 
+@contextlib.contextmanager
+def _with_api_names() -> Iterator[None]:
+    """An error names the request's fields, and not Python's arguments."""
+    try:
+        yield
+    except ValueError as error:
+        error.args = (re.sub(r"(?<=`)\w+(?=`)", lambda x: _API_NAMES.get(x[0], x[0]), str(error)),)
+        raise
+
+
 def _drafts(service: Service, model: Any, body: Generating, prepare: _Prepare) -> list[list[Draft]]:
     """Tokenizing and compiling a grammar take a while, so this runs beside the event loop."""
     given = {name: value for name, value in body if value is not None}
@@ -111,14 +126,12 @@ def _drafts(service: Service, model: Any, body: Generating, prepare: _Prepare) -
         search["seed"] = body.seed % 2**31
     if body.n > 1:
         search["do_sample"] = True
-        if body.temperature == 0:  # The same reply each time.
+        if (
+            body.temperature is not None and 0 <= body.temperature < LOWEST_TEMPERATURE
+        ):  # The same reply each time.
             search |= {"temperature": 1.0, "top_k": 1}
     steering = {name: given[name] for name in ChatArguments.__annotations__ if name in given}
-    try:
-        by_prompt = prepare(model, body.stop, search, steering)
-    except ValueError as error:
-        error.args = (re.sub(r"(?<=`)\w+(?=`)", lambda x: _API_NAMES.get(x[0], x[0]), str(error)),)
-        raise
+    by_prompt = prepare(model, body.stop, search, steering)
     service.check_new_tokens(body.min_tokens or 0, "min_tokens")
     for draft in (draft for own in by_prompt for draft in own):
         limit = draft.options.max_new_tokens
@@ -137,19 +150,21 @@ class _Inbox:
     """
 
     def __init__(self, drafts: list[Draft], is_streamed: bool) -> None:
-        self._loop, self._is_streamed = asyncio.get_running_loop(), is_streamed
-        self._queue: asyncio.Queue[tuple[int, Reply | Exception]] = asyncio.Queue()
-        self._held: list[list[Reply]] = [[] for _ in drafts]
-        self.jobs = [Job(x, functools.partial(self._deliver, i)) for i, x in enumerate(drafts)]
+        loop = asyncio.get_running_loop()
+        queue: asyncio.Queue[tuple[int, Reply | Exception]] = asyncio.Queue()
 
-    def _deliver(self, index: int, outcome: Reply | Exception) -> None:
-        if isinstance(outcome, Reply) and not self._is_streamed:
-            self._held[index].append(outcome)
-            if not outcome.finish_reason:
-                return
-            outcome = joined(self._held[index])
-        with contextlib.suppress(RuntimeError):  # The loop has closed, as the server ends.
-            self._loop.call_soon_threadsafe(self._queue.put_nowait, (index, outcome))
+        # It holds no reference to the inbox, so all is freed as soon as the request ends.
+        def deliver(index: int, held: list[Reply], outcome: Reply | Exception) -> None:
+            if isinstance(outcome, Reply) and not is_streamed:
+                held.append(outcome)
+                if not outcome.finish_reason:
+                    return
+                outcome = joined(held)
+            with contextlib.suppress(RuntimeError):  # The loop has closed, as the server ends.
+                loop.call_soon_threadsafe(queue.put_nowait, (index, outcome))
+
+        self._queue = queue
+        self.jobs = [Job(x, functools.partial(deliver, i, [])) for i, x in enumerate(drafts)]
 
     async def pieces(self) -> AsyncGenerator[tuple[int, Reply], None]:
         """Each with its job's index. Unless they are streamed, each is a whole reply."""

@@ -1,13 +1,16 @@
 """Whatever goes wrong with a request, as a status and the error body of OpenAI's API."""
 
+import contextlib
 import logging
 import re
 import traceback
+from collections.abc import Iterator
 from typing import Any
 
 import pydantic
 
 from keras_xformer.text.chat import ConversationTooLongError
+from keras_xformer.text.inputs import InputError
 
 _log = logging.getLogger(__name__)
 
@@ -33,6 +36,19 @@ class ApiError(Exception):
     @property
     def headers(self) -> dict[str, str]:
         return {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}.get(self.status, {})
+
+
+@contextlib.contextmanager
+def naming_input(field: str, advice: str) -> Iterator[None]:
+    """An error about one text gives its index, and advice that suits a client."""
+    try:
+        yield
+    except InputError as error:
+        param = f"{field}.{error.index}"
+        if error.size is None:
+            raise ApiError(400, f"`{param}` {error.problem}", param) from None
+        message = f"`{param}` {error.size} {advice}"
+        raise ApiError(400, message, param, "context_length_exceeded") from None
 
 
 def as_api_error(error: Exception) -> ApiError:

@@ -4,6 +4,7 @@ One thread drives each language model. In a round it reads a piece of the new pr
 cache of its own, and then gives every running reply one token, in one call.
 """
 
+import contextlib
 import dataclasses
 import threading
 import time
@@ -24,6 +25,9 @@ TOKENS_READ_IN_ROUND = 256
 # Every row of the batch's cache is as long as the longest. This bounds rows times that length.
 MAX_BATCH_TOKENS = 32_768
 
+# A job begins if the batch then has room for so many steps. Few replies reach their limit.
+STEPS_RESERVED = 256
+
 
 @dataclasses.dataclass(eq=False)
 class Job:
@@ -38,13 +42,11 @@ class Job:
     row: int = 0
     pieces: Iterator[Reply] | None = None  # If the model gives no logits.
 
-    @property
-    def most_tokens(self) -> int:
-        """That its cache will hold."""
+    def length_after(self, steps: int) -> int:
+        """The most tokens that its cache holds after so many more steps."""
         draft = self.draft
-        return int(
-            min(len(draft.prompt.ids) + draft.options.max_new_tokens, draft.model.max_length)
-        )
+        new = min(len(draft.new) + steps, draft.options.max_new_tokens)
+        return int(min(len(draft.prompt.ids) + new, draft.model.max_length))
 
 
 class Generator:
@@ -91,12 +93,17 @@ class Generator:
                 lambda: self._waiting or self._reading or self._running or self._is_closed
             )
             self._waiting = deque(job for job in self._waiting if not job.is_cancelled)
-            while self._waiting and self._fits([*self._reading, *self._running, self._waiting[0]]):
+            while self._running and not self._fits(self._running, 1):
+                self._waiting.appendleft(newest := self._running.pop())
+                self._put_away(newest)  # It goes on later, from its kept cache or from its text.
+            while self._waiting and self._fits(
+                [*self._reading, *self._running, self._waiting[0]], STEPS_RESERVED
+            ):
                 self._reading.append(self._waiting.popleft())
             return not self._is_closed
 
-    def _fits(self, jobs: list[Job]) -> bool:
-        tokens = len(jobs) * max(job.most_tokens for job in jobs)
+    def _fits(self, jobs: list[Job], steps: int) -> bool:
+        tokens = len(jobs) * max(job.length_after(steps) for job in jobs)
         return len(jobs) == 1 or (len(jobs) <= self._most_rows and tokens <= MAX_BATCH_TOKENS)
 
     def _round(self) -> None:
@@ -116,8 +123,9 @@ class Generator:
         """Read a piece of its prompt, and after the last give a token. Returns the tokens read."""
         window = job.draft.window
         if job.cache is None:
-            job.cache = self._kept.take(window)
-            (job.cached_tokens,) = job.cache.count_known([window])
+            job.cache, job.row = self._kept.take(window), 0
+            if not job.draft.new:
+                (job.cached_tokens,) = job.cache.count_known([window])
         (known,) = job.cache.count_known([window])
         if job.cache.blocks and len(window) - known > TOKENS_READ_IN_ROUND:
             piece = [*window[: known + TOKENS_READ_IN_ROUND], *self._model.tokenizer.frame.closing]
@@ -188,7 +196,12 @@ class Generator:
         }
         for kind, count in counts.items():
             self._metrics.tokens.labels(self._name, kind).inc(count)
-        if job.cache is not None:
-            self._kept.keep(job.cache, job.row)
-        job.cache = job.pieces = None
+        job.pieces = None
+        self._put_away(job)
+
+    def _put_away(self, job: Job) -> None:
+        cache, job.cache = job.cache, None
+        if cache is not None:
+            with contextlib.suppress(MemoryError):  # A kept cache only saves time.
+                self._kept.keep(cache, job.row)
         self._metrics.cache_bytes.labels(self._name).set(self._kept.nbytes)

@@ -1,17 +1,15 @@
 """The routes that answer each input at once: `/v1/predict` and `/v1/embeddings`."""
 
 import base64
-import contextlib
 import json
-from collections.abc import Iterator
 from typing import Any
 
 from keras_xformer.lazy_numpy import Floats
-from keras_xformer.serving.errors import ApiError
+from keras_xformer.serving.errors import ApiError, naming_input
 from keras_xformer.serving.schemas import EmbeddingRequest, PredictRequest
 from keras_xformer.serving.service import Served, Service
 from keras_xformer.serving.settings import MAX_SEQUENCES
-from keras_xformer.text.inputs import InputError, truncating
+from keras_xformer.text.inputs import truncating
 
 
 async def predict(service: Service, body: PredictRequest) -> dict[str, Any]:
@@ -34,7 +32,7 @@ async def predict(service: Service, body: PredictRequest) -> dict[str, Any]:
 
         # A seeded sample depends on the other texts of its call, so it shares none.
         key = object() if is_seeded else json.dumps([truncate, options])
-        with _naming_input("inputs", "Split it, or set the option `truncate`."):
+        with naming_input("inputs", "Split it, or set the option `truncate`."):
             results = await served.batcher.run(key, answer, body.inputs)
         return {"model": served.name, "results": results}
 
@@ -51,19 +49,6 @@ def _check_options(service: Service, served: Served, options: dict[str, Any]) ->
             raise ApiError(400, f"`{field}` may be at most {MAX_SEQUENCES} on a server.", field)
 
 
-@contextlib.contextmanager
-def _naming_input(field: str, advice: str) -> Iterator[None]:
-    """An error about one text gives its index, and advice that suits a client."""
-    try:
-        yield
-    except InputError as error:
-        param = f"{field}.{error.index}"
-        if error.size is None:
-            raise ApiError(400, f"`{param}` {error.problem}", param) from None
-        message = f"`{param}` {error.size} {advice}"
-        raise ApiError(400, message, param, "context_length_exceeded") from None
-
-
 async def embeddings(service: Service, body: EmbeddingRequest) -> dict[str, Any]:
     """A vector for each text, as in OpenAI's API."""
     with service.admitted(body.model, lambda served: served.task.gives_vectors) as served:
@@ -76,7 +61,7 @@ async def embeddings(service: Service, body: EmbeddingRequest) -> dict[str, Any]
             )
             return list(zip(vectors, map(len, model.tokenizer.encode_batch(texts)), strict=True))
 
-        with _naming_input("input", "Split it."):
+        with naming_input("input", "Split it."):
             vectors, counts = zip(*await served.batcher.run("vectors", answer, texts), strict=True)
     if body.dimensions not in (None, width := len(vectors[0])):
         raise ApiError(400, f"This model's vectors have {width} dimensions.", "dimensions")

@@ -47,6 +47,7 @@ class Body(Fields):
 
 class StreamOptions(Fields):
     include_usage: bool = False
+    include_obfuscation: Literal[False] = False
 
 
 class Generating(Body):

@@ -20,6 +20,7 @@ class Served:
         self.name, self.model, self.task = name, model, TASKS[model.task]
         self.batcher = Batcher(settings.batch_size, metrics.batch_rows.labels(name).observe)
         self.generator = Generator(name, model, settings, metrics) if self.task.can_chat else None
+        self.chats = self.task.can_chat and bool(model.tokenizer.chat_template)
         self.requests = 0  # That wait or run.
         self._created = int(time.time())
         metrics.queue.labels(name).set_function(lambda: self.requests)
@@ -34,7 +35,7 @@ class Served:
             "task": self.task.name,
             "max_length": self.model.max_length,
             "generates": self.task.can_chat,
-            "chats": self.task.can_chat and bool(self.model.tokenizer.chat_template),
+            "chats": self.chats,
             "pairs": bool(getattr(self.model, "pairs", False)),
             "page_options": self.task.page_options,
         }
@@ -82,6 +83,8 @@ class Service:
         served = self.named(suited[0] if name is None else name)
         if served.name not in suited:
             message = f"{name} is a model for '{served.task.name}'. Send its texts to /v1/predict."
+            if served.generator and not served.chats:
+                message = f"{name} has no chat template. Use /v1/completions or /v1/predict."
             raise ApiError(400, message, "model")
         return served
 

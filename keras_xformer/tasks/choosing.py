@@ -7,7 +7,6 @@ A test holds the two to the same tokens.
 
 import functools
 from collections.abc import Mapping, Sequence
-from numbers import Real
 from typing import Any, NamedTuple
 
 from keras_xformer.lazy_numpy import Array, Floats, np
@@ -51,7 +50,7 @@ def checked_biases(arguments: Mapping[str, Any], vocabulary_size: int) -> Biases
 
 
 def _within(name: str, value: Any, most: int) -> float:
-    if not (isinstance(value, Real) and abs(float(value)) <= most):
+    if not (isinstance(value, int | float | np.floating | np.integer) and -most <= value <= most):
         raise ValueError(f"`{name}` must be from -{most} to {most}, but is {value!r:.20}.")
     return float(value)
 

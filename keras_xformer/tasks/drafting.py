@@ -88,6 +88,11 @@ class DraftingMethods(SearchMethods):
         """One for each of `num_return_sequences`."""
         prompt = self._conversation(messages, steering)
         options = self._within_context(prompt.ids, self._one_beam(search))
+        if options.min_new_tokens > options.max_new_tokens:
+            raise ConversationTooLongError(
+                f"The conversation leaves room for {options.max_new_tokens:,} tokens, which is "
+                "less than `min_new_tokens`."
+            )
         return self._drafts(prompt, options, checked_stops(stop), steering)
 
     def _one_beam(self, search: Mapping[str, Any]) -> SearchOptions:
@@ -133,7 +138,7 @@ class DraftingMethods(SearchMethods):
         """With a limit for which the context has room."""
         wanted = options.max_new_tokens or max(USUAL_REPLY_TOKENS, options.min_new_tokens + 1)
         room = self.max_length - len(prompt)
-        if room < (needed := min(wanted, max(self.max_length // 4, 1))):
+        if room < (needed := min(wanted, USUAL_REPLY_TOKENS, max(self.max_length // 4, 1))):
             raise ConversationTooLongError(
                 f"The conversation has {len(prompt):,} tokens, but the model reads at most "
                 f"{self.max_length:,}, and {needed:,} are kept for its reply. Shorten it."

@@ -12,7 +12,7 @@ from keras_xformer.tasks.search_options import SearchOptions
 from keras_xformer.tasks.streaming import SettledText
 from keras_xformer.text.grammars import Matcher, format_rule
 from keras_xformer.text.token_bytes import token_bytes
-from keras_xformer.text.tools import CallSyntax, ToolCall, ToolChoice
+from keras_xformer.text.tools import Calling, CallSyntax, ToolCall, ToolChoice
 
 MAX_TOP_LOGPROBS = 20
 
@@ -51,13 +51,14 @@ class Draft:
         self._biases = checked_biases(steering, len(model.tokenizer))
         self._top_logprobs = _checked_top_logprobs(steering)
         rule = format_rule(steering.get("response_format"))
-        grammar = prompt.tools[0].grammar(prompt.tools[1], rule) if prompt.tools else None
-        grammar = grammar or (rule and f"start: {rule}")
+        self._calling = calling = Calling(*prompt.tools, rule) if prompt.tools else None
+        grammar = calling.grammar() if calling else rule and f"start: {rule}"
         self.is_steered = bool(grammar or any(self._biases) or self._top_logprobs is not None)
         self._rules = model._token_rules() if self.is_steered or model._gives_logits else None
         self._matcher = Matcher(model.tokenizer, grammar, prompt.begun) if grammar else None
-        self._text = SettledText(model.tokenizer, prompt.decode, stops)
-        self._has_format = rule is not None
+        self._text = SettledText(
+            model.tokenizer, prompt.decode, stops, calling.start_of_call if calling else None
+        )
         self._written, self._content_sent = "", 0
         self._logprobs: list[TokenLogprob] = []
 
@@ -124,26 +125,18 @@ class Draft:
 
     def _apart_from_call(self, text: str) -> tuple[str, list[ToolCall]]:
         """What is now certain to be content and, in the end, the call."""
-        if not self.prompt.tools:
+        if not self._calling:
             return text, []
-        (choice, syntax), is_done = self.prompt.tools, self.finish_reason is not None
-        self._written = written = self._written + text
-        start = 0 if choice.is_forced else written.find(syntax.trigger)
-        if self._has_format and start > 0:  # Inside the JSON of a reply that calls nothing.
-            start = -1
-        if start >= 0:
-            end = len(written[:start].rstrip())
-        elif is_done:
-            end = len(written)
-        else:
-            end = len(written[: max(len(written) - len(syntax.trigger), 0)].rstrip())
-        content, self._content_sent = (
-            written[self._content_sent : end],
-            max(end, self._content_sent),
+        self._written += text
+        is_whole, sent = self.finish_reason is not None, self._content_sent
+        self._content_sent = max(self._calling.end_of_content(self._written, is_whole), sent)
+        content, start = (
+            self._written[sent : self._content_sent],
+            self._calling.start_of_call(self._written),
         )
-        if start < 0 or not is_done:
+        if start is None or not is_whole:
             return content, []
-        call = syntax.read(written[start:], f"call_{secrets.token_hex(12)}")
+        call = self._calling.syntax.read(self._written[start:], f"call_{secrets.token_hex(12)}")
         return content, [call] if call else []
 
     def _logprob(self, token: int, logits: Floats, count: int) -> TokenLogprob:

@@ -38,11 +38,19 @@ def token_runs(
 
 
 class SettledText:
-    """Gives out the text of growing ids, each part as soon as no later token can change it."""
+    """Gives out the text of growing ids, each part as soon as no later token can change it.
+
+    `start_of_call` finds a tool call in the text, from which on `stops` cut nothing.
+    """
 
     def __init__(
-        self, tokenizer: Tokenizer, decode: Callable[[list[int]], str], stops: list[str]
+        self,
+        tokenizer: Tokenizer,
+        decode: Callable[[list[int]], str],
+        stops: list[str],
+        start_of_call: Callable[[str], int | None] | None = None,
     ) -> None:
+        self._start_of_call = start_of_call
         self._tokenizer, self._decode, self._stops = tokenizer, decode, stops
         self._sent = 0
         self.has_stopped = False  # Whether a stop string has come.
@@ -55,7 +63,8 @@ class SettledText:
         text, start = self._decode(ids[:settled]), self._sent
         # What may be the beginning of a character or of a stop string is held back.
         end = len(text) if is_last else max(self._certain(text.rstrip(UNKNOWN_TEXT)), start)
-        if (cut := len(before_stop(text, self._stops))) < min(end + 1, len(text)):
+        content = text[: self._start_of_call(text)] if self._start_of_call else text
+        if (cut := len(before_stop(content, self._stops))) < min(end + 1, len(content)):
             end, self.has_stopped = cut, True
         self._sent = end
         return text[start:end]

@@ -5,6 +5,7 @@ A grammar is text in llguidance's dialect of Lark.
 
 import functools
 import json
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,20 +14,42 @@ from keras_xformer.text.token_bytes import token_bytes
 from keras_xformer.text.tokenizer import Tokenizer
 
 MAX_SCHEMA_CHARACTERS = 200_000
+_MAX_EXACT_INTEGER = 2**53
 
 # With free white space, a small model can write nothing else until its limit.
 _LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
 
 
 def json_rule(schema: Any, is_strict: bool = True) -> str:
-    """Matches JSON that satisfies the schema. Unless strict, unsupported keywords are let pass."""
+    """Matches JSON that satisfies the schema.
+
+    Unless it is strict, unsupported keywords are let pass, or else only its type is kept.
+    """
+    import llguidance
+
     if not isinstance(schema, Mapping):
         raise ValueError(f"A JSON Schema must be an object, but is {schema!r:.60}.")
     options = _LAYOUT | {"lenient": not is_strict}
     text = json.dumps({**schema, "x-guidance": options}, allow_nan=False)
     if len(text) > MAX_SCHEMA_CHARACTERS:
         raise ValueError(f"A JSON Schema may have {MAX_SCHEMA_CHARACTERS:,} characters.")
-    return f"%json {text}"
+    integers: list[str] = []
+    json.loads(text, parse_int=integers.append)
+    if any(abs(int(digits)) > _MAX_EXACT_INTEGER for digits in integers):
+        problem = "It has an integer beyond 2**53, which would be rounded."
+    else:
+        problem = llguidance.LLMatcher.validate_grammar(f"start: %json {text}")
+    if not problem:
+        return f"%json {text}"
+    if is_strict:
+        raise ValueError(f"The schema cannot be enforced. {_reason(problem)}")
+    return json_rule({"type": schema["type"]} if "type" in schema else {})
+
+
+def _reason(error: str) -> str:
+    """llguidance's message, in one line and without its excerpt of the grammar."""
+    reason = re.split(r"\n +\d+ \| |\n<state>", error)[0].rpartition("JSON schema: ")[2]
+    return " ".join(reason.split())[:300]
 
 
 def literal(text: str) -> str:
@@ -41,8 +64,8 @@ def format_rule(response_format: Any) -> str | None:
             return None
         case {"type": "json_object", **rest} if not rest:
             return json_rule({"type": "object"})
-        case {"type": "json_schema", "json_schema": {"schema": schema}}:
-            return json_rule(schema)
+        case {"type": "json_schema", "json_schema": {"schema": schema, **rest}}:
+            return json_rule(schema, is_strict=rest.get("strict") is not False)
     raise ValueError(
         '`response_format` must be {"type": "text"}, {"type": "json_object"} or '
         '{"type": "json_schema", "json_schema": {"name": ..., "schema": {...}}}.'
@@ -88,8 +111,7 @@ class Matcher:
     def _check(self, problem: str) -> None:
         """After an error, llguidance only allows the end token."""
         if self._matcher.is_error():
-            reason = self._matcher.get_error().partition("\n")[0].rpartition("JSON schema: ")[2]
-            raise ValueError(f"{problem}: {reason:.300}")
+            raise ValueError(f"{problem}. {_reason(self._matcher.get_error())}")
 
 
 class _Vocabulary:

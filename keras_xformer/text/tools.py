@@ -38,10 +38,10 @@ class CallSyntax(NamedTuple):
     after: str
 
     @property
-    def trigger(self) -> str:
-        """The start of `before` from which on a reply is a call: its tag, if it has one."""
-        tag = re.match(r"\s*[^\s{]{2,}", self.before)
-        return tag[0] if tag else self.before
+    def tag(self) -> str:
+        """The start of `before`, such as `<tool_call>`. It is empty if a call is bare JSON."""
+        tag = re.match(r"[^\s{]{2,}", self.before)
+        return tag[0] if tag else ""
 
     def write(self, name: str, arguments: Any) -> str:
         """One call."""
@@ -69,28 +69,69 @@ class ToolChoice(NamedTuple):
     functions: list[Mapping[str, Any]]
     is_forced: bool
 
-    def grammar(self, syntax: CallSyntax, content_rule: str | None) -> str:
-        """For a reply with at most one call. `content_rule` is for one that has none."""
+
+class Calling:
+    """Enforces a reply's one call, and tells it from the content.
+
+    A call begins at its tag. One that has no tag counts only at the reply's start.
+
+    Args:
+        choice: With at least one function.
+        syntax: The model's.
+        content_rule: The grammar's rule for a reply that calls nothing, unless that is any text.
+    """
+
+    def __init__(self, choice: ToolChoice, syntax: CallSyntax, content_rule: str | None) -> None:
+        if content_rule and not (choice.is_forced or syntax.tag):
+            raise ValueError(
+                "This model writes a call as bare JSON, which cannot be told from a reply in the "
+                '`response_format`. Leave that out, or set `tool_choice` to "none" or "required".'
+            )
+        self._choice, self.syntax, self._content_rule = choice, syntax, content_rule
+        self._heads = tuple(syntax.before + x["name"] + syntax.between for x in choice.functions)
+
+    def grammar(self) -> str:
+        """Of the whole reply."""
+        tag, after = self.syntax.tag, literal(self.syntax.after)
         calls = "\n  | ".join(
-            f"{literal(function['name'] + syntax.between)} {self._arguments_rule(function)}"
-            for function in self.functions
+            f"{literal(head.removeprefix(tag))} {self._arguments_rule(function)} {after}"
+            for head, function in zip(self._heads, self._choice.functions, strict=True)
         )
-        if self.is_forced or content_rule:
-            start = f"start: {literal(syntax.before)} call {literal(syntax.after)}"
-            other = "" if self.is_forced else f"\n  | {content_rule}"
-            return f"{start}{other}\ncall: {calls}"
-        rest = syntax.before.removeprefix(syntax.trigger)
-        return (
-            f"start: TEXT | opening {literal(rest)} call {literal(syntax.after)}\n"
-            f"opening[lazy]: TEXT {literal(syntax.trigger)}\n"
-            "TEXT: /(.|\\n)*/\n"
-            f"call: {calls}"
-        )
+        if self._choice.is_forced:
+            start = f"{literal(tag)} call"
+        elif self._content_rule:
+            start = f"{literal(tag)} call | {self._content_rule}"
+        elif tag:
+            start = f"TEXT | opening call\nopening[lazy]: TEXT {literal(tag)}"
+        else:
+            heads = " | ".join(map(literal, self._heads))
+            start = f"OTHER | call\nOTHER: TEXT & ~(({heads}) TEXT)"
+        return f"start: {start}\ncall: {calls}\nTEXT: /(.|\\n)*/"
 
     def _arguments_rule(self, function: Mapping[str, Any]) -> str:
         schema = function.get("parameters") or _NO_PARAMETERS
         schema = {"type": "object", **schema} if isinstance(schema, Mapping) else schema
-        return json_rule(schema, is_strict=self.is_forced or bool(function.get("strict")))
+        try:
+            return json_rule(schema, self._choice.is_forced or bool(function.get("strict")))
+        except ValueError as error:
+            raise ValueError(f"In the tool {function['name']}: {error}") from None
+
+    def start_of_call(self, text: str) -> int | None:
+        """Where it begins in the reply so far, if it has."""
+        tag = self.syntax.tag
+        if self._choice.is_forced or text.startswith(tag or self._heads):
+            return 0
+        return text.index(tag) if tag and tag in text and not self._content_rule else None
+
+    def end_of_content(self, text: str, is_whole: bool) -> int:
+        """How much of the reply so far is certain to be content. Spaces before a call are not."""
+        if (start := self.start_of_call(text)) is not None:
+            return len(text[:start].rstrip())
+        if is_whole:
+            return len(text)
+        if not self.syntax.tag:
+            return 0 if any(head.startswith(text) for head in self._heads) else len(text)
+        return len(text[: max(len(text) - len(self.syntax.tag), 0)].rstrip())
 
 
 def checked_choice(tools: Any, tool_choice: Any) -> ToolChoice:
@@ -161,7 +202,10 @@ def with_tools_as_text(messages: Sequence[Message], tools: Sequence[Any]) -> lis
             role, content = "user", f"<tool_response>\n{content}\n</tool_response>"
         functions = [call["function"] for call in message.get("tool_calls", ())]
         calls = [_USUAL_SYNTAX.write(x["name"], x["arguments"]) for x in functions]
-        written.append({"role": role, "content": "\n".join(filter(None, [content, *calls]))})
+        others = {key: value for key, value in message.items() if key != "tool_calls"}
+        written.append(
+            others | {"role": role, "content": "\n".join(filter(None, [content, *calls]))}
+        )
     if not tools:
         return written
     lines = [

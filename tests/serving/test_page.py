@@ -66,8 +66,8 @@ def test_a_chat_keeps_its_turns(page):
 def test_translations_and_a_continuation(page):
     run(page, "<b>named", "red cat\n\nbig dog")
     expect(page.locator(".result")).to_have_text(["rot Katze", "groß Hund"])
-    run(page, "language_model", f"{MARKUP} the cat")
-    expect(page.locator(".result b")).to_have_text([f"{MARKUP} the cat"])
+    run(page, "language_model", "<i>the cat")
+    expect(page.locator(".result b")).to_have_text(["<i>the cat"])
 
 
 def test_entities_are_marked_in_the_text(page):

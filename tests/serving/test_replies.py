@@ -215,26 +215,60 @@ def test_a_forced_call_and_its_result(model, with_calls, call):
 
 
 @pytest.mark.parametrize(
-    ("script", "content", "arguments"),
+    ("call", "script", "content", "arguments"),
     [
-        ("No <cal here. ", "No <cal here. ", None),
-        ('Wait.\n<call>weather({"city": "Köln", "days": 2})</call>', "Wait.", '"Köln", "days": 2}'),
-        ("<call>weather(nonsense", "", "}"),
+        (TAGGED, "No <cal here. ", "No <cal here. ", None),
+        (TAGGED, 'So.\n<call>weather({"city": "Köln", "days": 2})</call>', "So.", 'n", "days": 2}'),
+        (TAGGED, "<call>weather(nonsense", "", "}"),
+        (TAGGED, "Ten days <call>", "Ten ", None),
+        (BARE, '{"name": "weather", "parameters": nonsense', "", "}"),
+        (BARE, '{"name": "Bob"}', '{"name": "Bob"}', None),
+        (
+            BARE,
+            'As in {"name": "weather", "parameters": 1}',
+            'As in {"name": "weather", "parameters": 1}',
+            None,
+        ),
     ],
 )
-def test_a_model_decides_whether_to_call(with_calls, monkeypatch, script, content, arguments):
-    """Its logits favour the script's next byte. Once a call has begun, the grammar wins."""
-    model = with_calls(TAGGED)
+def test_a_model_decides_whether_to_call(with_calls, monkeypatch, call, script, content, arguments):
+    """Its logits favour the script's next byte. In a call the grammar wins, over `stop` too."""
+    model = with_calls(call)
     spellings = token_bytes(model.tokenizer)
     wanted = iter([spellings.index(bytes([byte])) for byte in script.encode()])
     one_hot = np.eye(len(spellings), dtype="float32")
     monkeypatch.setattr(model, "_next_logits", lambda *_: one_hot[[next(wanted, 2)]])
-    pieces = list(model.chat(QUESTION, tools=[WEATHER], stream=True))
+    pieces = list(model.chat(QUESTION, tools=[WEATHER], stream=True, stop="days"))
     assert "".join(piece.content for piece in pieces) == content
     assert pieces[-1].finish_reason == ("tool_calls" if arguments else "stop")
-    for call in pieces[-1].tool_calls:
-        assert call.arguments.endswith(arguments)
-        jsonschema.validate(json.loads(call.arguments), WEATHER["function"]["parameters"])
+    for found in pieces[-1].tool_calls:
+        assert found.arguments.endswith(arguments)
+        jsonschema.validate(json.loads(found.arguments), WEATHER["function"]["parameters"])
+
+
+def test_a_format_beside_tools(with_calls):
+    options = {"tools": [CLOCK], "response_format": schema_format({"const": {"name": "<call>"}})}
+    samples = {"num_return_sequences": 12, "temperature": 9, "seed": 0}
+    found = {
+        (x.content, len(x.tool_calls))
+        for x in with_calls(TAGGED).chat(QUESTION, **options, **samples)
+    }
+    assert found == {("", 1), ('{"name": "<call>"}', 0)}
+    with pytest.raises(ValueError, match="bare JSON"):
+        with_calls(BARE).chat(QUESTION, **options)
+
+
+@pytest.mark.parametrize(
+    "odd", [{"pattern": "(?=a)b"}, {"maximum": 2**63 - 1}, {"uniqueItems": True}]
+)
+def test_only_what_is_strict_must_be_enforceable(model, odd):
+    schema = {"type": "object", "properties": {"a": odd}}
+    tools = [{"type": "function", "function": {"name": "f", "parameters": schema}}]
+    assert model.chat(QUESTION, tools=tools, max_new_tokens=1).finish_reason == "length"
+    with pytest.raises(ValueError, match=r"tool f: .*(look-around|2\*\*53|uniqueItems)"):
+        model.chat(QUESTION, tools=tools, tool_choice="required")
+    loose = {"type": "json_schema", "json_schema": {"schema": schema, "strict": False}}
+    assert model.chat(QUESTION, response_format=loose, max_new_tokens=1).startswith("{")
 
 
 def test_neither_a_tool_nor_a_call_can_end_a_turn(with_calls):
@@ -264,6 +298,8 @@ def test_a_syntax_that_cannot_be_read_is_refused_unless_a_call_is_forced(with_ca
         ({"tool_choice": "required"}, "`tool_choice` must be"),
         ({"logit_bias": {10**6: 1}}, "takes token ids under"),
         ({"logit_bias": {1: float("nan")}}, "from -100 to 100"),
+        ({"logit_bias": {1: 10**400}}, "from -100 to 100"),
+        ({"logprobs": True, "min_new_tokens": 2000}, "leaves room for"),
         ({"top_logprobs": 2}, "needs `logprobs`"),
         ({"logprobs": 21}, "0 to 20"),
         ({"logprobs": True, "num_beams": 2}, "`num_beams` to be 1"),

@@ -53,20 +53,23 @@ def test_kept_caches_stay_within_their_budget_and_share_a_beginning():
     assert kept.nbytes == 0
 
 
-@pytest.mark.parametrize(("rows", "tokens", "most"), [(3, 9999, 3), (9, 70, 2)])
+@pytest.mark.parametrize(("rows", "tokens", "most"), [(3, 9999, 3), (9, 70, 5)])
 def test_a_batch_keeps_to_its_limits_and_a_failing_row_fails_alone(monkeypatch, rows, tokens, most):
+    """Within 70 tokens all five begin, and some must wait again as they grow."""
     model, sizes, outcomes = kx.load(GOLDEN / "3/llama.onnx"), [], queue.Queue()
     prompts = ["red", "cat", "dog", "big", "and"]
     options = {"min_new_tokens": 30, "max_new_tokens": 30}
     drafts = [own[0] for own in model._continuation_drafts(prompts, None, options, {})]
-    advance = generation.advance
+    advance, cells = generation.advance, []
 
     def failing(batch, cache):
         sizes.append(len(batch))
+        cells.append(len(batch) * max(len(x.ids) for x in batch))
         if drafts[1] in batch and len(drafts[1].new) == 5:
             raise MemoryError
         return advance(batch, cache)
 
+    monkeypatch.setattr(generation, "STEPS_RESERVED", 4)
     monkeypatch.setattr(generation, "advance", failing)
     monkeypatch.setattr(generation, "MAX_BATCH_TOKENS", tokens)
     generator = generation.Generator("m", model, Settings(batch_size=rows), Metrics())
@@ -85,6 +88,7 @@ def test_a_batch_keeps_to_its_limits_and_a_failing_row_fails_alone(monkeypatch, 
     generator.close()
     expected = model.generate(prompts, **options)
     assert (texts, max(sizes)) == ([expected[0], None, *expected[2:]], most)
+    assert max(cells) <= tokens
 
 
 def test_a_failure_is_logged_without_its_message(capsys):
