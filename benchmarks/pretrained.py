@@ -1,4 +1,4 @@
-"""Score public checkpoints through their ONNX files, time an import, and teach an assistant.
+"""Score public checkpoints through their ONNX files, and teach an assistant.
 
     python benchmarks/pretrained.py DATA_FOLDER WORK_FOLDER [NAME ...]
 
@@ -7,10 +7,6 @@ DATA_FOLDER holds stsb/test.csv and newstest2014/test.en. `beams` needs transfor
 
 import argparse
 import json
-import os
-import subprocess
-import sys
-import time
 from pathlib import Path
 
 from multi30k import run
@@ -48,13 +44,6 @@ def beams(data: Path, work: Path) -> str:
     return f"{same} of {len(texts)} translations are those of transformers"
 
 
-def importing(data: Path, work: Path) -> str:
-    began = time.monotonic()
-    command = ["-m", "keras_xformer", "export", "distilbert/distilgpt2", work / "distilgpt2.onnx"]
-    _, status, usage = os.wait4(subprocess.Popen([sys.executable, *command]).pid, 0)
-    return f"{time.monotonic() - began:.0f} s, {usage.ru_maxrss / 1e6:.2f} GB, status {status}"
-
-
 def lora(data: Path, work: Path) -> str:
     """Teach one fixed form of reply, and ask about things that the lessons lack."""
     things = "cats rain Paris chess tea music trains winter maths bread owls rivers".split()
@@ -82,7 +71,7 @@ def lora(data: Path, work: Path) -> str:
 
 
 def main() -> None:
-    measures = {measure.__name__: measure for measure in (importing, stsb, beams, lora)}
+    measures = {measure.__name__: measure for measure in (stsb, beams, lora)}
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("data", type=Path)
     parser.add_argument("work", type=Path)
