@@ -1,5 +1,6 @@
 """The steps of every export: describe, write, open, compare, move into place."""
 
+import gc
 import logging
 import os
 import tempfile
@@ -144,6 +145,7 @@ def write_verified(
         if program.sample and not is_final:
             np.savez(sample_path(draft), **program.sample)
         tell("Checking it against the model")
+        gc.collect()  # The converted graph, before the runtime's copy of the weights joins it.
         try:
             program.verify(open_export(draft, frugal=True))
         except ExportError:
