@@ -17,7 +17,7 @@ MAX_BATCH_SIZE, MAX_BATCH_TOKENS = 1_000_000, 100_000_000
 # token: in GPT-2, 0 is "!".
 PADDING = -1
 
-_ALIKE, _EFFICIENT_TOKENS = 0.9, 384
+_ALIKE = 0.9  # Of a batch's longest length.
 
 _SHORT_BUCKETS = (8, 12, 16, 20, 24, 32)
 
@@ -69,13 +69,13 @@ def rows_for(length: int, batch_size: int, usual: int = TOKENS_PER_ROW) -> int:
 def longest_first(
     lengths: Sequence[int],
     batch_size: int,
-    tight: bool,
+    efficient_tokens: int | None,
     spread: Callable[[int], float] | None = None,
 ) -> Iterator[list[int]]:
     """The indices of `lengths`, in batches for inference.
 
-    `tight` ends a batch that is large enough to be efficient where rows get much shorter. That
-    suits an encoder, which pays for padding. A search gains more from each row that shares a step.
+    A batch that has `efficient_tokens` ends where rows get much shorter. That suits an encoder,
+    which pays for padding. A search gains more from each row that shares a step, and gives None.
     `spread` gives, for a batch's longest length, how much shorter its other rows may be.
     """
     order = sorted(range(len(lengths)), key=lambda i: -lengths[i])
@@ -83,9 +83,9 @@ def longest_first(
     while start < len(order):
         longest = lengths[order[start]]
         batch = order[start : start + rows_for(longest, batch_size, TOKENS_PER_INFERENCE_ROW)]
-        if tight:
+        if efficient_tokens:
             alike = sum(lengths[i] >= _ALIKE * longest for i in batch)
-            batch = batch[: max(alike, _EFFICIENT_TOKENS // max(longest, 1))]
+            batch = batch[: max(alike, efficient_tokens // max(longest, 1))]
         if spread:
             least = longest - spread(longest)
             batch = [i for i in batch if lengths[i] >= least]

@@ -29,6 +29,7 @@ class Engine:
 
     metadata: Mapping[str, str]
     dtypes: dict[str, np.dtype[Any]]  # Of all inputs, the optional ones included.
+    has_cheap_calls = False  # Whether a small batch is nearly as efficient as a large one.
 
     _copy: Any = None  # The temporary folder that holds the files of an unpickled one.
 
@@ -89,6 +90,7 @@ class OnnxEngine(Engine):
             path, settings, chosen or ["CPUExecutionProvider"], enable_fallback=False
         )
         _require(names, self._session.get_providers(), "It did not start, and left only")
+        self.has_cheap_calls = not set(names) - {"CPUExecutionProvider"}
         self.metadata = self._session.get_modelmeta().custom_metadata_map
         self.dtypes = {}
         for spec in self._session.get_inputs() + self._session.get_overridable_initializers():

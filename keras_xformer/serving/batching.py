@@ -1,6 +1,7 @@
 """Batches across requests, for a call that answers each input at once."""
 
 import asyncio
+import contextlib
 from collections import deque
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -10,6 +11,9 @@ from keras_xformer.text.inputs import counting_from
 
 # The text methods sort this many batches by length. A larger request takes turns with the others.
 _BATCHES_AT_ONCE = 4
+
+# The longest wait for a fuller batch: this share of the last call's time, and at most these seconds.
+_LINGER_SHARE, _LINGER_SECONDS = 0.2, 0.02
 
 # From inputs, and how many of their request came before them, to a result for each.
 Answer = Callable[[list[Any], int], Sequence[Any]]
@@ -31,6 +35,7 @@ class Batcher:
         self._waiting: deque[_Part] = deque()
         self._thread = ThreadPoolExecutor(1)
         self._worker: asyncio.Task[None] | None = None
+        self._arrival = asyncio.Event()
 
     async def run(self, key: Hashable, answer: Answer, inputs: list[Any]) -> list[Any]:
         """The results of `answer`. Requests with equal keys may share a call of either's."""
@@ -40,6 +45,7 @@ class Batcher:
             self._waiting.append(
                 _Part(key, answer, inputs[start : start + self._most], start, future)
             )
+            self._arrival.set()
             if self._worker is None or self._worker.done():
                 self._worker = asyncio.create_task(self._work())
             results += await future
@@ -49,6 +55,7 @@ class Batcher:
         while parts := self._take():
             self._observe(sum(len(part.inputs) for part in parts))
             loop = asyncio.get_running_loop()
+            began = loop.time()
             outcomes = await loop.run_in_executor(self._thread, _outcomes, parts)
             for part, outcome in zip(parts, outcomes, strict=True):
                 if part.future.cancelled():
@@ -57,6 +64,19 @@ class Batcher:
                     part.future.set_exception(outcome)
                 else:
                     part.future.set_result(outcome)
+            seconds = min(_LINGER_SHARE * (loop.time() - began), _LINGER_SECONDS)
+            await self._linger(len(self._waiting) + len(parts), seconds)
+
+    async def _linger(self, clients: int, seconds: float) -> None:
+        """Wait for those just answered to ask again, or busy clients would split into two batches."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while len(self._waiting) < clients and self._has_room():
+                    self._arrival.clear()
+                    await self._arrival.wait()
+
+    def _has_room(self) -> bool:
+        return sum(len(part.inputs) for part in self._waiting) < self._most
 
     def _take(self) -> list[_Part]:
         """The oldest part whose client still waits, and those that can go with it."""

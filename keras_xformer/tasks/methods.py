@@ -42,6 +42,7 @@ class TextMethods:
     tokenizer: Tokenizer
     max_length: int
     _has_more_positions = False  # Whether the network is known to allow a larger `max_length`.
+    _efficient_tokens = 384  # With so many, a call's fixed cost matters less than its padding.
 
     def _run(self, ids: Ids, options: SearchOptions | None = None, cache: Any = None) -> Arrays:
         """The outputs for one batch, filled up with `PADDING`.
@@ -139,7 +140,7 @@ class TextMethods:
     ) -> list[Array]:
         """The task's one output, for each row of ids."""
         results: list[Any] = [None] * len(rows)
-        for indices, ids in batches(rows, batch_size, progress, tight=True):
+        for indices, ids in batches(rows, batch_size, progress, self._efficient_tokens):
             (outputs,) = self._run(ids).values()
             for index, output in zip(indices, check_finite(outputs), strict=True):
                 results[index] = output
@@ -157,13 +158,14 @@ def batches(
     rows: Sequence[list[int]],
     batch_size: int,
     progress: Progress,
-    tight: bool = False,
+    efficient_tokens: int | None = None,
     spread: Callable[[int], float] | None = None,
 ) -> Iterator[tuple[list[int], Ids]]:
     """Padded batches of like length, each with the indices of its rows."""
     check_batch_size(batch_size)
     batch_size = min(batch_size, MAX_REQUEST_TOKENS // TOKENS_PER_INFERENCE_ROW)
-    for indices in longest_first([len(row) for row in rows], batch_size, tight, spread):
+    lengths = [len(row) for row in rows]
+    for indices in longest_first(lengths, batch_size, efficient_tokens, spread):
         yield indices, pad([rows[i] for i in indices], value=PADDING)
         if progress:
             progress(len(indices))

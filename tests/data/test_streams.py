@@ -47,5 +47,5 @@ def test_faults_far_into_the_text_give_their_line(monkeypatch):
 
 def test_an_encoders_batches_end_where_rows_get_much_shorter():
     lengths = [10] * 50 + [100] * 5 + [95, 50]
-    sizes = [[*map(len, longest_first(lengths, 32, tight))] for tight in (True, False)]
+    sizes = [[*map(len, longest_first(lengths, 32, tokens))] for tokens in (384, None)]
     assert sizes == [[6, 7, 32, 12], [32, 25]]

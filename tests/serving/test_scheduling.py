@@ -9,7 +9,7 @@ from servers import GOLDEN
 
 import keras_xformer as kx
 from keras_xformer.runtime.stepping import KeyValueCache
-from keras_xformer.serving import generation
+from keras_xformer.serving import batching, generation
 from keras_xformer.serving.batching import Batcher
 from keras_xformer.serving.errors import as_api_error
 from keras_xformer.serving.kept_caches import KeptCaches
@@ -34,6 +34,30 @@ def test_waiting_requests_share_a_call_and_a_large_one_takes_turns():
     assert (large, three, four, six) == ([12, 12, 12, 12, 6], [4], [3], [2])
     assert isinstance(zero, ZeroDivisionError)
     assert calls[:2] == [[1, 1, 1, 1], [3, 0, 6]]
+
+
+def test_clients_that_ask_again_at_once_end_up_in_one_batch(monkeypatch):
+    monkeypatch.setattr(batching, "_LINGER_SHARE", 1e9)
+    monkeypatch.setattr(batching, "_LINGER_SECONDS", 60)
+    calls = []
+
+    def answer(names, earlier):
+        calls.append("".join(sorted(names)))
+        return names
+
+    async def client(batcher, name, requests):
+        for _ in range(requests):
+            assert await batcher.run("key", answer, [name]) == [name]
+
+    async def clients():
+        batcher = Batcher(8, lambda rows: None)
+        early = asyncio.create_task(client(batcher, "a", 3))
+        for _ in range(2):  # Until its first call has begun.
+            await asyncio.sleep(0)
+        await asyncio.gather(early, client(batcher, "b", 2), client(batcher, "c", 2))
+
+    asyncio.run(clients())
+    assert calls == ["a", "abc", "abc"]
 
 
 def test_kept_caches_stay_within_their_budget_and_share_a_beginning():
