@@ -12,7 +12,7 @@ from keras_xformer.text.inputs import counting_from
 # The text methods sort this many batches by length. A larger request takes turns with the others.
 _BATCHES_AT_ONCE = 4
 
-# The longest wait for a fuller batch: this share of the last call's time, and at most these seconds.
+# The longest wait for a fuller batch: this share of the last call's time, up to these seconds.
 _LINGER_SHARE, _LINGER_SECONDS = 0.2, 0.02
 
 # From inputs, and how many of their request came before them, to a result for each.
@@ -68,7 +68,7 @@ class Batcher:
             await self._linger(len(self._waiting) + len(parts), seconds)
 
     async def _linger(self, clients: int, seconds: float) -> None:
-        """Wait for those just answered to ask again, or busy clients would split into two batches."""
+        """Wait for those just answered to ask again, or busy clients split into two batches."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 while len(self._waiting) < clients and self._has_room():
