@@ -3,6 +3,7 @@
     python benchmarks/engines.py ENGINE MODEL WORK_FOLDER THREADS
 
 It reads one JSON request on each line, and answers with the results, the time and its peak memory.
+With `stream`, it also gives the time to the first token.
 """
 
 import itertools
@@ -23,6 +24,15 @@ MODELS = {
 }
 
 
+TOKEN_TIMES = []  # Of this request.
+
+
+def noted(value):
+    """Notes that a token has come, and passes `value` on."""
+    TOKEN_TIMES.append(time.perf_counter())
+    return value
+
+
 def in_sorted_batches(run, texts, lengths, size):
     order, results = np.argsort(lengths)[::-1], [None] * len(texts)
     for start in range(0, len(texts), size):
@@ -40,7 +50,8 @@ def ours(model):
             return model.embed(texts, batch_size=batch_size).tolist()
         options = {"num_beams": beams, "min_new_tokens": least, "max_new_tokens": most}
         if more.pop("stream", False):
-            return ["".join(model.generate(text, stream=True, **options)) for text in texts]
+            model._take_cache()  # Or a repeated prompt would not be read again.
+            return ["".join(map(noted, model.generate(x, stream=True, **options))) for x in texts]
         return getattr(model, model.task)(texts, batch_size=batch_size, **options, **more)
 
     return run
@@ -69,7 +80,7 @@ def ctranslate2(name, work, threads, compute_type="float32"):
     kind = ctranslate2.Translator if name == "t5-small" else ctranslate2.Generator
     model = kind(str(folder), compute_type=compute_type, intra_threads=threads)
 
-    def run(texts, batch_size, beams, least, most):
+    def run(texts, batch_size, beams, least, most, stream=False):
         rows = [encoding.tokens for encoding in tokenizer.encode_batch(texts)]
         options = {"max_batch_size": batch_size, "beam_size": beams}
         if name == "t5-small":
@@ -77,6 +88,7 @@ def ctranslate2(name, work, threads, compute_type="float32"):
             ids = [[*map(tokenizer.token_to_id, x.hypotheses[0])] for x in found]
         else:
             options |= {"min_length": least, "max_length": most, "include_prompt_in_result": False}
+            options["callback"] = (lambda _: noted(False)) if stream else None
             ids = [x.sequences_ids[0] for x in model.generate_batch(rows, **options)]
         return tokenizer.decode_batch(ids)
 
@@ -103,7 +115,7 @@ def llama_cpp(name, work, threads, kind):
         for _ in range(count):
             logits = logits_after(new[-1:] or ids)
             logits[model.token_eos()] = -np.inf
-            new.append(int(logits.argmax()))
+            new.append(noted(int(logits.argmax())))
         return tokenizer.decode(new)
 
     def losses(ids):
@@ -112,7 +124,7 @@ def llama_cpp(name, work, threads, kind):
             logits = logits_after([token]).astype(float)
             yield np.logaddexp.reduce(logits) - logits[following]
 
-    def run(texts, batch_size=1, beams=1, least=0, most=0, perplexity=False):
+    def run(texts, batch_size=1, beams=1, least=0, most=0, perplexity=False, stream=False):
         rows = [encoding.ids for encoding in tokenizer.encode_batch(texts)]
         if perplexity:
             return float(np.exp(np.mean([loss for ids in rows for loss in losses(ids)])))
@@ -133,11 +145,17 @@ def transformers(name, work, threads):
     if not translating:
         tokenizer.padding_side, tokenizer.pad_token = "left", tokenizer.eos_token
 
-    def run(texts, batch_size, beams, least, most):
+    def run(texts, batch_size, beams, least, most, stream=False):
+        watch = transformers.LogitsProcessorList([lambda ids, scores: noted(scores)] * stream)
+
         def batch(part):
             inputs = tokenizer(part, padding=True, return_tensors="pt")
             ids = model.generate(
-                **inputs, num_beams=beams, min_new_tokens=least, max_new_tokens=most
+                **inputs,
+                logits_processor=watch,
+                num_beams=beams,
+                min_new_tokens=least,
+                max_new_tokens=most,
             )
             new = ids if translating else ids[:, inputs.input_ids.shape[1] :]
             return tokenizer.batch_decode(new, skip_special_tokens=True)
@@ -193,6 +211,7 @@ if __name__ == "__main__":
     run = ENGINES[engine](name, Path(work), int(threads))
     for line in sys.stdin:
         request = json.loads(line)
+        TOKEN_TIMES.clear()
         began = time.perf_counter()
         results = run(**request)
         seconds = time.perf_counter() - began
@@ -200,4 +219,7 @@ if __name__ == "__main__":
         megabytes = (
             int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1000
         )
-        print(json.dumps({"results": results, "seconds": seconds, "peak": megabytes}), flush=True)
+        answer = {"results": results, "seconds": seconds, "peak": megabytes}
+        if request.get("stream"):
+            answer["first"] = TOKEN_TIMES[0] - began
+        print(json.dumps(answer), flush=True)

@@ -37,6 +37,9 @@ PREFIX = "translate English to German: "
 CONTEXTS = {"distilgpt2": (32, 512), "smollm2": (32, 512, 2048)}
 NEW_TOKENS = 96
 
+# After so long a prompt, the difference of two calls' times would be mostly noise. So all stream.
+STREAMED_FROM = 1024
+
 # What the peers of our other files are.
 RIVALS = {"onnx-int8": ("ctranslate2-int8", "llama.cpp-q8_0"), "onnx-int4": ("llama.cpp-q4_0",)}
 
@@ -72,7 +75,7 @@ def cases(name, data):
         }
     return {
         f"{NEW_TOKENS} tokens after {length:,}": greedy(
-            [news_of(name, news, length)], NEW_TOKENS + 1
+            [news_of(name, news, length)], NEW_TOKENS + 1, stream=length >= STREAMED_FROM
         )
         for length in CONTEXTS[name]
     }
@@ -156,12 +159,14 @@ def measure(name, request, processes, rounds):
         )
     for _ in range(rounds):
         for engine, process in processes.items():
-            first = ask(process, greedy(request["texts"], 1))["seconds"] if name in CONTEXTS else 0
-            answers[engine] = answer = ask(process, request) | {"first": first}
+            first = 0
+            if name in CONTEXTS and not request["stream"]:
+                first = ask(process, greedy(request["texts"], 1))["seconds"]
+            answers[engine] = answer = {"first": first} | ask(process, request)
             count = NEW_TOKENS if name in CONTEXTS else len(request["texts"])
             if name == "t5-small":
                 count = sum(map(len, tokenizer.encode_batch(answer["results"])))
-            speeds[engine].append(count / (answer["seconds"] - first))
+            speeds[engine].append(count / (answer["seconds"] - answer["first"]))
     return speeds, answers
 
 

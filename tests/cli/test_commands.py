@@ -174,11 +174,3 @@ def test_help_imports_nothing_heavy():
         assert not {"keras", "tensorflow", "numpy", "onnxruntime"} & set(sys.modules)
     """
     assert "--preset" in run_code(code)
-
-
-@pytest.mark.slow  # `.ci/run` checks the demo's accuracy on a plain install.
-def test_the_demo(tmp_path):
-    *shown, _, accuracy = succeed(spawned, "demo", tmp_path).stdout.splitlines()
-    assert all(re.search(r"->  \d{4}-\d\d-\d\d", line) for line in shown)
-    assert float(re.fullmatch(r"Accuracy on 500 held-out dates: (.*)%", accuracy)[1]) >= 95
-    assert not list(tmp_path.iterdir())
