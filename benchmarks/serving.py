@@ -231,6 +231,11 @@ def report_hosting(name, arguments, processes):
         "streamed, to plain": (short, short | {"stream": True}),
         "in a batch, to singly": (mixed, mixed | {"batch_size": 32}),
     }
+    if name == "smollm2" and "onnx" in processes:  # First, since a process's peak never falls.
+        answer = ask(processes["onnx"], greedy([news_of(name, news, 8000)], 4))
+        print(
+            f"onnx: 8,000 tokens in {answer['seconds']:.0f} s, at a peak of {answer['peak']:.0f} MB"
+        )
     for engine in (x for x in processes if x.startswith("onnx")):
         for title, requests in pairs.items():
             times = [
@@ -238,11 +243,6 @@ def report_hosting(name, arguments, processes):
                 for _ in range(arguments.rounds)
             ]
             print(f"{engine}: speed {title}: {ratio(*zip(*times, strict=True))}", flush=True)
-    if name == "smollm2" and "onnx" in processes:
-        answer = ask(processes["onnx"], greedy([news_of(name, news, 8000)], 4))
-        print(
-            f"onnx: 8,000 tokens in {answer['seconds']:.0f} s, at a peak of {answer['peak']:.0f} MB"
-        )
 
 
 def report_bleu(data, count, processes):

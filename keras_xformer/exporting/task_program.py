@@ -15,7 +15,7 @@ from keras_xformer.exporting.program import ExportError, Input, Program, compare
 from keras_xformer.exporting.saved_model import verify_text
 from keras_xformer.models.task import Task
 from keras_xformer.runtime.manifest import TOKENIZER
-from keras_xformer.runtime.stepping import ALLOWED, WITH_LOGITS
+from keras_xformer.runtime.stepping import ALLOWED, WITH_CACHE, WITH_LOGITS
 from keras_xformer.tasks.search_options import SearchOptions
 
 # Text lengths and options to verify a search with. Between them they use every option.
@@ -91,6 +91,8 @@ def describe_task(model: Task, for_onnx: bool = False, may_shortlist: bool = Tru
         outputs["next_cache"] = (parts, heads, "next_known", head_dim)
     if decoder and decoder.has_host_cache:
         inputs += decoder.host_inputs()
+        if empty_cache is not None:
+            inputs.append(Input(WITH_CACHE, "int64", default=1))
         manifest["host_cache"] = decoder.cache_shape()
         manifest["token_rules"] = model._token_rules()._asdict()
     if defaults and not for_onnx:

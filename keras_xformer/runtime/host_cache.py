@@ -8,13 +8,14 @@ import numpy as np
 from keras_xformer.data.batching import PADDING, is_token, pad
 from keras_xformer.lazy_numpy import Floats, Ids
 from keras_xformer.runtime.engines import Engine
-from keras_xformer.runtime.stepping import ALLOWED, WITH_LOGITS, KeyValueCache
+from keras_xformer.runtime.stepping import ALLOWED, WITH_CACHE, WITH_LOGITS, KeyValueCache
 from keras_xformer.tasks.choosing import TokenRules
 from keras_xformer.tasks.methods import Arrays, check_finite
 from keras_xformer.tasks.search_options import SearchArguments, SearchOptions
 from keras_xformer.tasks.searching import SearchMethods
 
 _TOKENS_READ_AT_ONCE = 2048
+_NO_CACHE = object()  # For a search whose `next_cache` would only take up memory.
 
 
 class HostCacheMethods(SearchMethods):
@@ -91,7 +92,14 @@ class HostCacheMethods(SearchMethods):
         tokens: list[int] = outputs["sequences"][:, 0].tolist()
         return tokens
 
+    def _search(self, ids: Ids, options: SearchOptions, cache: Any = None) -> Arrays:
+        if cache is None and WITH_CACHE in self.engine.dtypes:
+            cache = _NO_CACHE
+        return super()._search(ids, options, cache)
+
     def _run(self, ids: Ids, options: SearchOptions | None = None, cache: Any = None) -> Arrays:
+        if options and cache is _NO_CACHE:
+            return self._feed({**self._feeds(ids, options), WITH_CACHE: 0})
         if not (options and isinstance(cache, KeyValueCache)):
             return super()._run(ids, options, cache)
         handed_on: dict[str, Any] = {"next_cache": cache}

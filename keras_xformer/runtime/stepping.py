@@ -7,7 +7,7 @@ import numpy as np
 
 from keras_xformer.lazy_numpy import Array
 
-KNOWN, ALLOWED, WITH_LOGITS = "known", "allowed", "with_logits"
+KNOWN, ALLOWED, WITH_LOGITS, WITH_CACHE = "known", "allowed", "with_logits", "with_cache"
 
 # A step attends over the whole capacity, and growing copies it. So it grows by a small share.
 _LEAST_GROWTH, _GROWTH_SHARE = 32, 16

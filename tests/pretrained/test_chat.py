@@ -139,6 +139,9 @@ def assert_next_cache_continues_the_text(exported):
         text, one = np.hstack([ids, found["sequences"][:, :6]]), SearchOptions(max_new_tokens=1)
         scores = (exported._run(text, one, x)["scores"] for x in (found["next_cache"], None))
         assert_close(*scores, 1e-4)
+    declined, kept = exported._search(ids, one), exported._run(ids, one)
+    assert (declined["next_cache"].shape[2], kept["next_cache"].shape[2]) == (0, 110)
+    assert_close(declined["scores"], kept["scores"], 1e-6)
 
 
 @pytest.mark.slow

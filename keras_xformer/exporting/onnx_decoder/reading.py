@@ -90,7 +90,9 @@ class PromptReader:
                 parts.project(attention, x, self._positions), [parts.group, 2], 2
             )
             new_parts.append(g.Slice(new, [0], kept))
-            every = g.Gather(g.Concat(unread.earlier[index](), new, axis=0), self._sources)
+            # The last is not looked up. Unused here, it would be cut at the end, holding `new`.
+            joined = g.Concat(unread.earlier[index](), new, new_parts[-1], axis=0)
+            every = g.Gather(joined, self._sources)
             keys, values = g.split(g.Transpose(every, perm=[0, 2, 3, 1, 4]), [1, 1], axis=2)
             long_parts.append((keys, values))
             heads = self._attend(queries, keys, values, attention.query_dense.units)

@@ -16,7 +16,7 @@ from keras_xformer.exporting.onnx_decoder.parts import KeysAndValues, Parts, hea
 from keras_xformer.exporting.onnx_decoder.reading import PromptReader, Unread
 from keras_xformer.exporting.program import value_of
 from keras_xformer.layers.relative_positions import RelativePositionBias
-from keras_xformer.runtime.stepping import KNOWN, WITH_LOGITS, past_names
+from keras_xformer.runtime.stepping import KNOWN, WITH_CACHE, WITH_LOGITS, past_names
 from keras_xformer.tasks.limits import window_hop
 
 # For each head. A window that has moved is read in pieces that have no more scores than these.
@@ -221,7 +221,9 @@ class DecoderSteps:
                     rows.append(g.Concat(*both, axis=3))
             return [g.Squeeze(g.Concat(*rows, axis=0), [2])]
 
-        return g.choose(self._has_host, lambda: [g.symbol(np.zeros(shape))], joined)[0]
+        is_declined = g.Equal(g.reshape(g.symbol(self._inputs[WITH_CACHE]), 1), 0)
+        is_empty = g.Or(self._has_host, is_declined)
+        return g.choose(is_empty, lambda: [g.symbol(np.zeros(shape))], joined)[0]
 
 
 class TranslatorSteps:
