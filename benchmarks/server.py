@@ -156,7 +156,7 @@ SCHEMAS = {
         sentiment={"enum": ["good", "bad", "très bien"]}, sure={"type": "boolean"}
     ),
     "a list of fruit": {"type": "array", "items": WORD, "minItems": 2, "maxItems": 4},
-    "a price": {"type": "number", "exclusiveMinimum": 0.5, "maximum": 99.5},
+    "a price": fields(price={"type": "number", "exclusiveMinimum": 0.5, "maximum": 99.5}),
     "an address": fields(place=fields(city=WORD, code={"type": "string", "pattern": r"^\d{5}$"})),
     "an event": fields(
         day={"type": "string", "format": "date"}, ip={"type": "string", "format": "ipv4"}
@@ -195,7 +195,10 @@ async def schemas(arguments, news):
                 (choice,) = json.loads(await connection.ask(CHAT, body | {"seed": seed}))["choices"]
                 counts[subject, choice["finish_reason"]] += 1
                 if choice["finish_reason"] == "stop":
-                    counts["valid"] += validator.is_valid(json.loads(choice["message"]["content"]))
+                    text = choice["message"]["content"]
+                    counts["valid"] += (is_valid := validator.is_valid(json.loads(text)))
+                    if not is_valid:
+                        print(f"Not {subject}: {text}", flush=True)
                 if counts[subject, "stop"] == 20:
                     return
 
