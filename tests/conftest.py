@@ -72,6 +72,9 @@ def pytest_collection_finish():
 
         tf_stack.extract_stack = functools.cache(tf_stack.extract_stack)
         tensorflow.debugging.disable_traceback_filtering()
+    if mlir := sys.modules.get("jax._src.interpreters.mlir"):
+        # JAX would load all of its compiler's dialects again for each operator that it runs.
+        mlir.make_ir_context = functools.cache(mlir.make_ir_context)
 
 
 @pytest.fixture(autouse=True)

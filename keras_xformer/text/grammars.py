@@ -19,6 +19,10 @@ _MAX_EXACT_INTEGER = 2**53
 # With free white space, a small model can write nothing else until its limit.
 _LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
 
+_MARGINS = {"exclusiveMinimum": 1e-13, "exclusiveMaximum": -1e-13}  # As a share of the bound.
+_SCHEMAS_BY_NAME = ("properties", "patternProperties", "$defs", "definitions")
+_LITERALS = ("const", "enum")
+
 
 def json_rule(schema: Any, is_strict: bool = True) -> str:
     """Matches JSON that satisfies the schema.
@@ -30,7 +34,7 @@ def json_rule(schema: Any, is_strict: bool = True) -> str:
     if not isinstance(schema, Mapping):
         raise ValueError(f"A JSON Schema must be an object, but is {schema!r:.60}.")
     options = _LAYOUT | {"lenient": not is_strict}
-    text = json.dumps({**schema, "x-guidance": options}, allow_nan=False)
+    text = json.dumps({**_with_float_bounds(schema), "x-guidance": options}, allow_nan=False)
     if len(text) > MAX_SCHEMA_CHARACTERS:
         raise ValueError(f"A JSON Schema may have {MAX_SCHEMA_CHARACTERS:,} characters.")
     integers: list[str] = []
@@ -44,6 +48,28 @@ def json_rule(schema: Any, is_strict: bool = True) -> str:
     if is_strict:
         raise ValueError(f"The schema cannot be enforced. {_reason(problem)}")
     return json_rule({"type": schema["type"]} if "type" in schema else {})
+
+
+def _with_float_bounds(schema: Any) -> Any:
+    """With each exclusive bound moved inward by more than a float's rounding.
+
+    A grammar compares decimals, so it takes 0.50000000000000002 to be over 0.5. A JSON parser reads
+    that as 0.5. And llguidance lets a whole bound itself pass, as 0 for a number over 0 up to 0.5.
+    """
+    if isinstance(schema, list | tuple):
+        return [*map(_with_float_bounds, schema)]
+    if not isinstance(schema, Mapping):
+        return schema
+    result = dict(schema)
+    for key, value in schema.items():
+        if key in _MARGINS and type(value) in (int, float):
+            if schema.get("type") != "integer" and abs(value) <= _MAX_EXACT_INTEGER:
+                result[key] = float(f"{value + (abs(value) or 1) * _MARGINS[key]:.15g}")
+        elif key in _SCHEMAS_BY_NAME and isinstance(value, Mapping):
+            result[key] = {name: _with_float_bounds(inner) for name, inner in value.items()}
+        elif key not in _LITERALS:
+            result[key] = _with_float_bounds(value)
+    return result
 
 
 def _reason(error: str) -> str:

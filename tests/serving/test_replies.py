@@ -17,6 +17,7 @@ from keras_xformer.tasks.choosing import choose
 from keras_xformer.tasks.drafts import pieces_alone
 from keras_xformer.tasks.search_options import SearchOptions
 from keras_xformer.text.chat import ChatFormat
+from keras_xformer.text.grammars import Matcher, json_rule
 from keras_xformer.text.token_bytes import token_bytes
 
 QUESTION = [{"role": "user", "content": "red cat"}]
@@ -333,3 +334,28 @@ def test_a_checkpoints_min_p_reaches_a_saved_model(tmp_path):
         replies.add(reply := saved.chat(QUESTION, seed=1, max_new_tokens=9, **options))
         assert reply == assistant.chat(QUESTION, seed=1, max_new_tokens=9, logprobs=True, **options)
     assert len(replies) == 2
+
+
+@pytest.mark.parametrize(
+    ("bounds", "inside", "outside"),
+    [
+        ({"exclusiveMinimum": 0.5}, "0.51 0.500001 1", "0.5 0.50000000000000002"),
+        ({"exclusiveMinimum": 0, "maximum": 0.5}, "0.1 0.0001 0.5", "0 0.0 -0"),
+        ({"exclusiveMinimum": 1, "maximum": 1.5}, "1.1", "1 1.0"),
+        ({"minimum": -0.5, "exclusiveMaximum": 0}, "-0.1", "0 -0 -0.0"),
+        ({"exclusiveMaximum": 1}, "0 0.5 0.90 0.95", "1 1.0 0.99999999999999999"),
+        ({"exclusiveMinimum": -3, "multipleOf": 0.5}, "-2.5 4", "-3 -3.0"),
+        ({"type": "integer", "exclusiveMinimum": 0, "exclusiveMaximum": 3}, "1 2", "0 3"),
+    ],
+)
+def test_a_parsed_number_keeps_off_an_exclusive_bound(model, bounds, inside, outside):
+    schema = {"properties": {"const": {"type": "number", **bounds}}}
+
+    def is_allowed(number):
+        try:
+            Matcher(model.tokenizer, f"start: {json_rule(schema)}", f'{{"const": {number}}}')
+        except ValueError:
+            return False
+        return True
+
+    assert [x for x in f"{inside} {outside}".split() if is_allowed(x)] == inside.split()

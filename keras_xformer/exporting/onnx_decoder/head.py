@@ -11,7 +11,7 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 
 from keras_xformer.backend import IMPOSSIBLE
-from keras_xformer.exporting.onnx_decoder.builder import Symbol
+from keras_xformer.exporting.onnx_decoder.builder import Builder, Symbol
 from keras_xformer.exporting.onnx_decoder.parts import Parts
 from keras_xformer.exporting.onnx_graph.rounding import column_levels
 from keras_xformer.exporting.program import value_of
@@ -19,7 +19,7 @@ from keras_xformer.exporting.program import value_of
 # Under these, the output product is too small a part of a step.
 MIN_TOKENS, MIN_NUMBERS = 8192, 2**22
 
-_SHORTLIST, _BLOCK = 48, 32
+_SHORTLIST, _BLOCK = 64, 32
 _ROWS_AT_ONCE = 4096
 
 
@@ -88,11 +88,7 @@ class Head:
             for name, array in zip(table._fields, table, strict=True)
         )
         centred = x - centre
-        evened = centred * gain
-        peak = g.Max(g.ReduceMax(g.Abs(evened), [1]), 1e-20)
-        step, middle = 1 / 127, np.uint8(128)  # Runtimes make one integer product of this form.
-        rounded = g.DequantizeLinear(g.QuantizeLinear(evened / peak, step, middle), step, middle)
-        rough = g.MatMul(rounded, g.DequantizeLinear(levels, scales, axis=1)) * peak + shift
+        rough = _integer_product(g, centred * gain, levels, scales, len(table.shift)) + shift
 
         size, blocks = g.Max(count * 2, _SHORTLIST), len(table.shift) // _BLOCK
         by_block = g.reshape(rough, rows, blocks, _BLOCK)
@@ -116,3 +112,22 @@ class Head:
         scores = g.Slice(g.LogSoftmax(g.Concat(shares, g.Log(others), axis=1)), [0], [-1], [1])
         best, order = g.several("TopK", 2, scores, count)
         return best, g.Cast(g.GatherElements(ids, order, axis=1), to=ir.DataType.INT32)
+
+
+def _integer_product(g: Builder, x: Symbol, levels: Symbol, scales: Symbol, size: int) -> Symbol:
+    """`x @ (levels * scales)`, with each row of `x` as two eight-bit digits.
+
+    One digit's rounding would move all unlikely tokens the same way, and the softmax's sum with
+    them, by enough to reorder beams. The table is read once for both digits.
+    """
+    rows, base = g.size(x, 0), 127.0
+    peak = g.Max(g.ReduceMax(g.Abs(x), [1]), 1e-20)
+    scaled = x / peak * base
+    high = g.Round(scaled)
+    digits = g.Concat(g.Unsqueeze(high, [1]), g.Unsqueeze((scaled - high) * base, [1]), axis=1)
+    middle = np.uint8(128)  # Runtimes make one integer product of this form.
+    digits = g.reshape(digits, rows * 2, g.size(x, 1))
+    digits = g.DequantizeLinear(g.QuantizeLinear(digits, 1.0, middle), 1.0, middle)
+    products = g.MatMul(digits, g.DequantizeLinear(levels, scales, axis=1))
+    worth = g.Unsqueeze(peak * [1 / base, 1 / base**2], [1])
+    return g.reshape(g.MatMul(worth, g.reshape(products, rows, 2, size)), rows, size)
