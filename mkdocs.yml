@@ -18,6 +18,9 @@ nav:
       - chat.md
       - structured-replies.md
       - embedding.md
+      - retrieval.md
+      - answering.md
+      - pretraining.md
       - regression.md
   - How to:
       - own-networks.md

@@ -14,18 +14,23 @@ from .data.pairs import read_pairs as read_pairs
 from .data.pairs import read_parallel as read_parallel
 from .data.pairs import stream_pairs as stream_pairs
 from .data.pairs import stream_parallel as stream_parallel
+from .data.questions import read_questions as read_questions
+from .data.triplets import read_triplets as read_triplets
 from .exporting import export as export
 from .layers.blocks import DecoderBlock as DecoderBlock
 from .layers.blocks import EncoderBlock as EncoderBlock
 from .layers.feed_forward import GatedFeedForward as GatedFeedForward
 from .layers.multi_head import MultiHeadSelfAttention as MultiHeadSelfAttention
 from .layers.norm_and_dropout import RMSNorm as RMSNorm
+from .layers.norm_and_dropout import SandwichNorm as SandwichNorm
 from .layers.positional_encoding import PositionalEncoding as PositionalEncoding
 from .layers.relative_positions import RelativePositionBias as RelativePositionBias
 from .layers.relative_positions import RotaryPositions as RotaryPositions
 from .loading import load as load
 from .models.classifier import Classifier as Classifier
 from .models.language_model import LanguageModel as LanguageModel
+from .models.masked_language_model import MaskedLanguageModel as MaskedLanguageModel
+from .models.question_answerer import QuestionAnswerer as QuestionAnswerer
 from .models.regressor import Regressor as Regressor
 from .models.sentence_encoder import SentenceEncoder as SentenceEncoder
 from .models.tagger import Tagger as Tagger
@@ -36,8 +41,11 @@ from .networks.sized import EncoderOnly as EncoderOnly
 from .networks.stacks import Decoder as Decoder
 from .networks.stacks import Encoder as Encoder
 from .pretrained import from_pretrained as from_pretrained
+from .tasks.answer import Answer as Answer
 from .tasks.classify import Prediction as Prediction
+from .tasks.fill import Filling as Filling
 from .tasks.generate import Continuation as Continuation
+from .tasks.ranking import Ranked as Ranked
 from .tasks.replies import Reply as Reply
 from .tasks.replies import TokenLogprob as TokenLogprob
 from .tasks.tag import Entity as Entity
@@ -57,7 +65,16 @@ __version__: str
 __all__: list[str]
 
 # What `load` and `from_pretrained` return. The file decides the task, so all methods are offered.
-class _AnyModel(Translator, Tagger, Classifier, LanguageModel, SentenceEncoder, Regressor):  # type: ignore[misc]
+class _AnyModel(  # type: ignore[misc]
+    Translator,
+    Tagger,
+    Classifier,
+    LanguageModel,
+    SentenceEncoder,
+    Regressor,
+    QuestionAnswerer,
+    MaskedLanguageModel,
+):
     dataset: typing.Any
     step: typing.Any
     score: typing.Any

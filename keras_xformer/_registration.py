@@ -11,7 +11,10 @@ from types import ModuleType
 # Our packages that import Keras, directly or not.
 _KERAS_USERS = (
     *("attention", "backend", "decoding", "exporting", "layers", "models", "networks", "training"),
-    *("pretrained.assembly", "pretrained.families", "pretrained.weights"),
+    *(
+        f"pretrained.{x}"
+        for x in "adapters assembly encoders families saving vocabularies weights".split()
+    ),
 )
 
 

@@ -45,16 +45,16 @@ def _bytes(before=(), after=()):
     return {"vocab": {x: i for i, x in enumerate(pieces)}, "merges": [*map(tuple, model["merges"])]}
 
 
-def unigram_model(texts, **ids):
+def sentencepiece_model(texts, size=60, **options):
     model = io.BytesIO()
     sentencepiece.SentencePieceTrainer.train(
         sentence_iterator=iter(texts),
         model_writer=model,
-        vocab_size=60,
+        vocab_size=size,
         hard_vocab_limit=False,
         character_coverage=1.0,
         minloglevel=2,
-        **ids,
+        **options,
     )
     return model.getvalue()
 
@@ -62,7 +62,7 @@ def unigram_model(texts, **ids):
 def _unigram(*specials):
     from sentencepiece.sentencepiece_model_pb2 import ModelProto
 
-    model = ModelProto.FromString(unigram_model(_CORPUS))
+    model = ModelProto.FromString(sentencepiece_model(_CORPUS))
     pieces = [(x.piece, x.score) for x in model.pieces[3:]]
     return {
         "vocab": [*((token, 0.0) for token in specials), *pieces],
@@ -73,7 +73,7 @@ def _unigram(*specials):
 def _marian(folder):
     pieces = ["</s>", "<unk>", ">>de<<"]
     for name, texts in (("source", _SOURCES + TEXTS), ("target", _TARGETS)):
-        model = unigram_model(texts)
+        model = sentencepiece_model(texts)
         (folder / f"{name}.spm").write_bytes(model)
         reader = sentencepiece.SentencePieceProcessor(model_proto=model)
         pieces += map(reader.id_to_piece, range(3, len(reader)))
@@ -83,6 +83,32 @@ def _marian(folder):
     return transformers.MarianTokenizer(*paths)
 
 
+def _from_byte_pairs(kind, folder):
+    """transformers converts the sentencepiece model."""
+    if kind == "Gemma":
+        options = {"byte_fallback": True, "add_dummy_prefix": False, "user_defined_symbols": ["\n"]}
+        ids = {"pad_id": 0, "eos_id": 1, "bos_id": 2, "unk_id": 3}
+        pieces = {"bos_piece": "<bos>", "eos_piece": "<eos>", "control_symbols": ["<mask>"]}
+        model = sentencepiece_model(_CORPUS, 330, model_type="bpe", **options, **ids, **pieces)
+        (folder / "tokenizer.model").write_bytes(model)
+        return transformers.GemmaTokenizer.from_pretrained(folder, add_bos_token=True)
+    path = folder / "sentencepiece.bpe.model"
+    path.write_bytes(sentencepiece_model(_CORPUS, 70, model_type="bpe"))
+    if kind == "Nllb":
+        codes = ["deu_Latn", "eng_Latn", "fra_Latn"]
+        return transformers.NllbTokenizer.from_pretrained(folder, extra_special_tokens=codes)
+    reader = sentencepiece.SentencePieceProcessor(str(path))
+    pieces = [
+        "<s>",
+        "<pad>",
+        "</s>",
+        "<unk>",
+        *sorted(map(reader.id_to_piece, range(3, len(reader)))),
+    ]
+    (folder / "vocab.json").write_text(json.dumps({x: i for i, x in enumerate(pieces)}))
+    return transformers.M2M100Tokenizer(str(folder / "vocab.json"), str(path))
+
+
 def _tokenizer(kind, folder):
     roberta = ("<s>", "<pad>", "</s>", "<unk>")
     match kind:
@@ -90,6 +116,24 @@ def _tokenizer(kind, folder):
             return transformers.BertTokenizer(_word_pieces(), do_lower_case=kind != "bert")
         case "roberta" | "bart":
             return transformers.RobertaTokenizer(**_bytes(roberta, ["<mask>"]))
+        case "mpnet":
+            pieces = [*roberta, *_word_pieces(), "<mask>"]
+            return transformers.MPNetTokenizer({x: i for i, x in enumerate(pieces)})
+        case "modernbert":
+            own = transformers.RobertaTokenizer(**_bytes(after=[*roberta, "<mask>"]))
+            roles = {x: str(getattr(own, x)) for x in ("cls_token", "sep_token", "pad_token")}
+            return transformers.PreTrainedTokenizerFast(
+                tokenizer_object=own.backend_tokenizer, mask_token="<mask>", **roles
+            )
+        case "qwen2" | "qwen3":
+            return transformers.Qwen2Tokenizer(
+                **_bytes(after=["<|endoftext|>", "<|start|>", "<|end|>"]),
+                eos_token="<|end|>",
+                chat_template=TEMPLATE,
+            )
+        case "gemma3_text" | "nllb" | "m2m_100":
+            names = {"gemma3_text": "Gemma", "nllb": "Nllb", "m2m_100": "M2M100"}
+            return _from_byte_pairs(names[kind], folder)
         case "xlm-roberta":
             return transformers.XLMRobertaTokenizer(**_unigram(*roberta))
         case "gpt2":
@@ -126,24 +170,36 @@ _BART = {
     "decoder_ffn_dim": 28,
     "max_position_embeddings": 64,
 }
+_LLAMA = (
+    _BERT
+    | {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 10}
+    | {"max_position_embeddings": 128}
+)
+_SLIDING = {"use_sliding_window": True, "sliding_window": 4, "max_window_layers": 1}
 _SIZES = {
     "bert": _BERT,
     "roberta": _BERT | {"type_vocab_size": 1},
     "xlm-roberta": _BERT | {"type_vocab_size": 1},
     "distilbert": {"dim": 24, "n_layers": 2, "n_heads": 3, "hidden_dim": 40},
     "gpt2": {"n_embd": 24, "n_layer": 2, "n_head": 3, "n_positions": 64},
-    "llama": _BERT
-    | {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 10}
-    | {"max_position_embeddings": 128},
+    "mpnet": _BERT | {"max_position_embeddings": 162},
+    "modernbert": _BERT | {"local_attention": 6, "max_position_embeddings": 200},
+    "llama": _LLAMA,
+    "qwen2": _LLAMA | _SLIDING,
+    "qwen3": _LLAMA | _SLIDING | {"tie_word_embeddings": True},
+    "gemma3_text": _LLAMA
+    | {"sliding_window": 4, "sliding_window_pattern": 2, "query_pre_attn_scalar": 7}
+    | {"rope_scaling": {"rope_type": "linear", "factor": 8.0}, "max_position_embeddings": 32},
+    "m2m_100": _BART,
+    "nllb": _BART,
     "t5": {"d_model": 24, "d_kv": 7, "d_ff": 40, "num_layers": 2, "num_heads": 3}
     | {"relative_attention_num_buckets": 8, "relative_attention_max_distance": 10},
     "bart": _BART,
     "marian": _BART | {"scale_embedding": True, "activation_function": "swish"},
 }
 _MODELS = {
-    "gpt2": "AutoModelForCausalLM",
-    "llama": "AutoModelForCausalLM",
-    **dict.fromkeys(("t5", "bart", "marian"), "AutoModelForSeq2SeqLM"),
+    **dict.fromkeys(("gpt2", "llama", "qwen2", "qwen3", "gemma3_text"), "ForCausalLM"),
+    **dict.fromkeys(("t5", "bart", "marian", "m2m_100", "nllb"), "ForSeq2SeqLM"),
 }
 
 
@@ -163,10 +219,12 @@ def _checkpoint(kind, head, options):
     if kind in ("t5", "marian"):
         ids["decoder_start_token_id"] = tokenizer.pad_token_id
     size = len(tokenizer) + (4 if kind == "t5" else 0)  # T5 has ids that no piece stands for.
+    if kind == "m2m_100":  # Its language codes and some spare ids are not counted.
+        size = max(tokenizer.lang_code_to_id.values()) + 9
     config = transformers.AutoConfig.for_model(
-        kind, vocab_size=size, **_SIZES[kind] | ids | settings
+        kind.replace("nllb", "m2m_100"), vocab_size=size, **_SIZES[kind] | ids | settings
     )
-    auto = getattr(transformers, _MODELS.get(kind, f"AutoModel{head}"))
+    auto = getattr(transformers, f"AutoModel{head or _MODELS.get(kind, '')}")
     torch.manual_seed(0)
     model = auto.from_config(config)
     with torch.no_grad():  # No bias is left at 0 and no gain at 1, where a mistake could hide.

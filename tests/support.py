@@ -74,6 +74,17 @@ def assert_close(actual, expected, tolerance=1e-5):
     np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance, equal_nan=False)
 
 
+def assert_same(actual, expected):
+    import pytest
+
+    if isinstance(expected, list | tuple | np.ndarray):
+        assert len(actual) == len(expected)
+        for pair in zip(actual, expected, strict=True):
+            assert_same(*pair)
+    else:
+        assert actual == pytest.approx(expected, abs=1e-4)
+
+
 # On models this small, JAX spends nearly all its time compiling. TensorFlow refuses these flags.
 QUICK_JAX = {
     "JAX_DISABLE_MOST_OPTIMIZATIONS": "1",
@@ -156,6 +167,20 @@ def entities(text):
     """The spans in a sentence of `word_pairs`. "big house" is one."""
     patterns = {"ANIMAL": "cat|dog", "PLACE": "(big )?house"}
     return sorted((*m.span(), label) for label, p in patterns.items() for m in re.finditer(p, text))
+
+
+def questions(count, seed=0):
+    """Questions, contexts and answers. A context names one animal and one colour at most."""
+    generator, rows = random.Random(seed), []
+    for _ in range(count):
+        found = {
+            "animal": generator.choice([*ANIMALS, ""]),
+            "colour": generator.choice([*COLOURS, ""]),
+        }
+        words = [*filter(None, found.values()), *generator.sample(["big", "house", "small"], 2)]
+        question = generator.choice(list(found))
+        rows.append((question, " ".join(generator.sample(words, len(words))), found[question]))
+    return [*map(list, zip(*rows, strict=True))]
 
 
 def task_files(folder, count):

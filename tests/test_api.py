@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import re
 from pathlib import Path
 
 import click
@@ -86,7 +87,9 @@ def stored():
 
 
 def test_nothing_public_is_gone_or_changed():
-    assert sorted(stored() - current()) == []
+    """An argument that was required may gain a default. A default may neither change nor go."""
+    if_required = {re.sub(r" = .*\) ", ") ", line) for line in current()}
+    assert sorted(stored() - current() - if_required) == []
 
 
 def test_all_that_is_public_is_in_the_snapshot_and_the_reference():

@@ -12,17 +12,31 @@ from pathlib import Path
 
 import keras
 import pytest
-from support import ROOT, TESTS, task_files, word_pairs
+from support import ROOT, TESTS, questions, task_files, word_pairs
 
 from keras_xformer.cli import main
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:Limiting|Your input ran out")]
 
 STAND_INS = {
-    "google-t5/t5-small": "t5",
-    "sentence-transformers/all-MiniLM-L6-v2": "bert",
-    "distilbert/distilroberta-base": "roberta",
-    "HuggingFaceTB/SmolLM2-135M-Instruct": "llama",
+    "google-t5/t5-small": {"kind": "t5"},
+    "sentence-transformers/all-MiniLM-L6-v2": {"kind": "bert"},
+    "distilbert/distilroberta-base": {"kind": "roberta"},
+    "HuggingFaceTB/SmolLM2-135M-Instruct": {"kind": "llama"},
+    "distilbert/distilbert-base-cased-distilled-squad": {
+        "kind": "distilbert",
+        "head": "ForQuestionAnswering",
+    },
+    "cross-encoder/ms-marco-MiniLM-L6-v2": {
+        "kind": "bert",
+        "head": "ForSequenceClassification",
+        "num_labels": 1,
+    },
+    "facebook/bart-large-mnli": {
+        "kind": "bart",
+        "head": "ForSequenceClassification",
+        "id2label": {0: "contradiction", 1: "neutral", 2: "entailment"},
+    },
 }
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -37,13 +51,16 @@ def folder(tmp_path, monkeypatch):
     sources, targets = word_pairs(8)
     reply = [{"role": "user", "content": "red"}, {"role": "assistant", "content": "rot"}]
     files = {
-        ("train.en", "test.en"): "\n".join(sources),
+        ("train.en", "test.en", "unlabelled.txt"): "\n".join(sources),
         ("train.de", "test.de"): "\n".join(targets),
         ("pairs.tsv", "held-out.tsv"): "\n".join(
             map("\t".join, zip(sources, targets, strict=True))
         ),
         ("train.conll", "test.conll"): "We O\nlike O\nParis B-LOC\n\nNASA B-ORG\n",
         ("plays.txt", "held-out.txt"): "ROMEO: The cat got fat.\n" * 9,
+        ("questions.csv",): "\n".join(
+            map(",".join, [("question", "context", "answer"), *zip(*questions(8), strict=True)])
+        ),
         ("chats.jsonl",): json.dumps({"messages": reply}),
     }
     for names, text in files.items():
@@ -89,11 +106,11 @@ def test_page(page, monkeypatch, capsys):
         assert (page.parent / link).exists(), link
     blocks = re.findall(r"```(python|sh)\n(.*?)```(?:\n\n```text\n(.*?)```)?", text, re.DOTALL)
     names = {"__name__": "page"}
-    for name, family in STAND_INS.items():
+    for name, settings in STAND_INS.items():
         if any(name in code for _, code, _ in blocks):  # A folder of that name goes before the Hub.
             from checkpoints import checkpoint
 
-            shutil.copytree(checkpoint(family)[0], name)
+            shutil.copytree(checkpoint(**settings)[0], name)
     for language, code, printed in blocks:
         if language == "python":
             capsys.readouterr()

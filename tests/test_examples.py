@@ -6,7 +6,7 @@ import shutil
 import sys
 
 import pytest
-from support import ROOT, TESTS, entities, run, task_files, word_pairs
+from support import ROOT, TESTS, entities, questions, run, task_files, word_pairs
 
 import keras_xformer as kx
 
@@ -83,6 +83,44 @@ def test_sentence_encoder(example, tmp_path):
     encoder = kx.load(tmp_path / "m.onnx")
     cosines = (encoder.embed(first) * encoder.embed(second)).sum(axis=1)
     assert (cosines > 0.5).tolist() == [score > 0 for score in scores]
+
+
+def test_question_answerer(example, tmp_path):
+    rows = [row for row in zip(*questions(400), strict=True) if row[2]]
+    (data := tmp_path / "a.csv").write_text(
+        "\n".join(map(",".join, [("question", "context", "answer"), *rows]))
+    )
+    last = example("question_answerer", data, tmp_path / "m.onnx")[-1]
+    asked, contexts, answers = zip(*rows, strict=True)
+    assert last.startswith(f"{asked[0]} Answer(text='{answers[0]}'")
+    assert kx.load(tmp_path / "m.onnx").score(asked, contexts, answers)["exact_match"] > 0.9
+
+
+def test_pretraining(example, tmp_path):
+    (corpus := tmp_path / "a.txt").write_text("red cat\nbig dog\n" * 64)
+    (data := tmp_path / "a.csv").write_text("text,label\nred cat,small\nbig dog,large\n")
+    assert example("pretraining", corpus, data, tmp_path / "m.onnx")[-1] == "[MASK] cat -> red"
+    found = kx.load(tmp_path / "m.onnx").classify(["red cat", "big dog"])
+    assert [x.label for x in found] == ["small", "large"]
+
+
+def test_ask_documents(example, tmp_path):
+    """The models are random, so transformers' own say which paragraph and span are right."""
+    from checkpoints import checkpoint
+
+    encoder = checkpoint("bert")[0]
+    reranker, judge, tokenizer = checkpoint("bert", "ForSequenceClassification", num_labels=1)
+    reader = checkpoint("distilbert", "ForQuestionAnswering")[0]
+    (tmp_path / "inner").mkdir()
+    (tmp_path / "a.txt").write_text("red cat\n\n\nbig dog")
+    (tmp_path / "inner/b.MD").write_text("\ngreen house\n")
+    places = {"red cat\n": "a.txt, line 1", "big dog": "a.txt, line 4"}
+    places["green house\n"] = "inner/b.MD, line 2"
+    best = max(places, key=lambda x: judge(**tokenizer("dog?", x, return_tensors="pt")).logits)
+    last = example("ask_documents", tmp_path, "dog?", encoder, reranker, reader)[-1]
+    answer, place = last.split(" (")
+    assert answer in best
+    assert place == f"{tmp_path}/{places[best]})"
 
 
 def test_export_scripts(tmp_path):

@@ -19,6 +19,7 @@ POSITIVE = click.IntRange(min=1)
 _KINDS: dict[type, dict[str, Any]] = {
     bool: {"is_flag": True},
     int: {"type": POSITIVE},
+    float: {"type": click.FloatRange(0, 1, min_open=True, max_open=True)},
     str: {},
     list: {"multiple": True},
     Path: {"type": PATH},
@@ -59,7 +60,12 @@ TRUNCATE = click.Option(
 )
 
 SEARCH_OPTIONS = [_search_option(name, option) for name, option in OPTIONS.items() if option.help]
-MODEL_OPTIONS = as_options(task_flags("model"))
+MODEL_OPTIONS = [
+    click.Option(
+        ["--task"], type=click.Choice(TASKS), help="For a checkpoint.  [default: its own]"
+    ),
+    *as_options(task_flags("model")),
+]
 DATA_OPTIONS = [
     click.Option(["--data"], type=PATH, help="The file of examples."),
     click.Option(["--columns"], metavar="A,B", help="Its columns, by name or by number from 1."),

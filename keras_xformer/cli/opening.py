@@ -21,10 +21,16 @@ def as_checkpoint(name: str) -> dict[str, Any] | None:
     return {"name": name} if may_be_checkpoint(name) else None
 
 
-def load_model(name: str, threads: int | None = None) -> Any:
+def load_model(name: str, threads: int | None = None, task: str | None = None) -> Any:
     """A `.keras` file, an export, a checkpoint's folder or a name on the Hub."""
     checkpoint = as_checkpoint(name)
     choose_backend()
+    if task and not checkpoint:
+        raise ValueError("`task` is for a checkpoint. Our own files know theirs.")
+    if checkpoint and threads is None and task:
+        from keras_xformer.models import model_class
+
+        return model_class(TASKS[task]).from_pretrained(**checkpoint)
     if checkpoint and threads is None:
         return kx.from_pretrained(**checkpoint)
     if checkpoint:
@@ -43,9 +49,11 @@ def _has_cuda_provider() -> bool:
     return CUDA_PROVIDER in onnxruntime.get_available_providers()
 
 
-def load_task(name: str, threads: int | None = None, **options: Any) -> Any:
+def load_task(
+    name: str, threads: int | None = None, task: str | None = None, **options: Any
+) -> Any:
     """The same, for a model that takes text. It gets the settings among the command's options."""
-    model = load_model(name, threads)
+    model = load_model(name, threads, task)
     if getattr(model, "task", None) not in TASKS:
         raise ValueError(f"{name} is a model with no tokenizer, so it cannot take text.")
     apply_settings(model, options)

@@ -22,6 +22,7 @@ from keras_xformer.cli.run_folder import (
     owning,
     run_folder,
 )
+from keras_xformer.pretrained.files import open_checkpoint
 from keras_xformer.tasks import TASKS
 from keras_xformer.tasks.spec import Data, TaskSpec
 from keras_xformer.text.inputs import truncating
@@ -31,7 +32,10 @@ _PAPER_VOCABULARY_SIZE = 37000
 _FINE_TUNING_EPOCHS = 3
 _RATE = click.FloatRange(0, 1, min_open=True)
 
-_START_HELP = "Fine-tune a .keras file, a Hugging Face folder, or NAME[@REVISION] on the Hub."
+_START_HELP = (
+    "Fine-tune a .keras file, a Hugging Face folder, or NAME[@REVISION] on the Hub. From another "
+    "task's .keras file, take the encoder."
+)
 
 _SHAPE_OPTIONS = [
     click.Option(["--preset"], type=click.Choice(["tiny", "base", "big"]), help="[default: tiny]"),
@@ -47,6 +51,9 @@ _TUNING_OPTIONS = [
     click.Option(["--lora-rank"], type=POSITIVE, help="Train only LoRA adapters of this rank."),
     click.Option(["--freeze-encoder"], is_flag=True, help="Train only the head or decoder."),
 ]
+_HEAD_OPTION = click.Option(
+    ["--transformers-head"], is_flag=True, help="A new head of the kind that transformers has."
+)
 _BATCH_OPTIONS = [
     click.Option(["--batch-size"], type=POSITIVE, help="[default: suits task and model]"),
     click.Option(["--batch-tokens"], type=POSITIVE, help="Size batches by tokens instead."),
@@ -71,6 +78,7 @@ def _command(task: TaskSpec) -> click.Command:
         *as_options(held_out_files),
         click.Option(["--from", "start"], metavar="MODEL", help=_START_HELP),
         *_TUNING_OPTIONS,
+        *([_HEAD_OPTION] if task.architecture else []),
         click.Option(["--epochs"], type=POSITIVE, help=epochs),
         *_BATCH_OPTIONS,
         *_RECIPE_OPTIONS,
@@ -92,7 +100,8 @@ def _train(task: TaskSpec, output: Path, start: str | None, seed: int, **options
     tuning, batching = taken(options, _TUNING_OPTIONS), taken(options, _BATCH_OPTIONS)
     machine, keeping = taken(options, HARDWARE_OPTIONS), taken(options, RUN_OPTIONS)
     checkpoint = as_checkpoint(start) if start else None
-    _check_start(start, checkpoint, shape | style, tuning)
+    head = taken(options, [_HEAD_OPTION])
+    _check_start(start, checkpoint, shape | style, tuning | head)
     if "patience" in keeping and not any(options[x] for x in options if x.startswith("validation")):
         raise ValueError("`patience` needs held-out data: give `validation`.")
     if output.suffix != ".keras":
@@ -117,10 +126,19 @@ def _train(task: TaskSpec, output: Path, start: str | None, seed: int, **options
         keras.utils.set_random_seed(seed)
         kind = model_class(task)
         if checkpoint:
-            model = kind.from_pretrained(**checkpoint, **task.head_arguments(data), **shape)
+            if not task.keeps_head(open_checkpoint(**checkpoint).json("config.json"), data):
+                head |= task.head_arguments(data)
+            model = kind.from_pretrained(**checkpoint, **head, **shape)
         elif start:
             model = _saved_model(task, start)
-            data, held = _examples(task, options, task.data_form(model))
+            is_same = model.task == task.name
+            data, held = _examples(task, options, task.data_form(model if is_same else None))
+            if not is_same:
+                model = kind.from_pretrained(model, **head, **task.head_arguments(data))
+            elif head:
+                raise ValueError(
+                    f"`transformers_head` is for a new head, but {start} keeps its own."
+                )
         else:
             model = _new_model(task, kind, data, style, **shape)
         apply_settings(model, options)
@@ -166,7 +184,7 @@ def _length(
     """The number of epochs, and the arguments of `dataset` that decide how long each is."""
     if epochs or given:
         return epochs or 1, given
-    if model.fine_tuning_rate:
+    if model.tokenizer.is_pretrained:
         return _FINE_TUNING_EPOCHS, {}
     return task.epochs, task.dataset_defaults
 
@@ -198,7 +216,7 @@ def _fit_and_save(
 
 def _saved_model(task: TaskSpec, path: str) -> Any:
     model = load_task(path)
-    if model.task != task.name:
+    if model.task != task.name and task.shape != "encoder":
         raise ValueError(f"{path} is a model for '{model.task}', not for '{task.name}'.")
     return model
 

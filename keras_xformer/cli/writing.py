@@ -1,4 +1,4 @@
-"""The commands that write a file from a Keras model: `export` and `attention`."""
+"""The commands that write a file from a Keras model: `export`, `save-pretrained`, `attention`."""
 
 import importlib.util
 import os
@@ -16,7 +16,7 @@ from keras_xformer.cli.display import bar, say
 from keras_xformer.cli.flags import MODEL, PATH, check_suited, taken
 from keras_xformer.cli.opening import apply_settings, check_not_exported, load_model, load_task
 from keras_xformer.data.lines import read_lines
-from keras_xformer.data.output import check_output, staged
+from keras_xformer.data.output import check_folder, check_output, staged
 from keras_xformer.runtime.manifest import FORMATS, QUANTIZATIONS, format_of
 from keras_xformer.tasks import TASKS
 
@@ -56,7 +56,7 @@ def export(
         raise ValueError("Exporting needs TensorFlow. Install it, or export where it is.")
     os.environ["KERAS_BACKEND"] = "tensorflow"  # It traces both formats.
     os.environ["CUDA_VISIBLE_DEVICES"] = "-1"  # Both are verified on the CPU.
-    loaded = load_model(model)
+    loaded = load_model(model, task=options["task"])
     apply_settings(loaded, options)
     name = getattr(loaded, "task", "no task")
     task, search = TASKS.get(name), taken(options, flags.SEARCH_OPTIONS)
@@ -94,6 +94,17 @@ def _showing(advance: Callable[..., None]) -> Callable[[str], None]:
             told_at = time.monotonic()
 
     return show
+
+
+@click.command("save-pretrained", params=[MODEL, *flags.MODEL_OPTIONS])
+@click.argument("folder", type=PATH)
+@click.option("--like", help="The checkpoint that it began as, if its file is of format 2.")
+def save_pretrained(model: str, folder: Path, like: str | None, **options: Any) -> None:
+    """Write a fine-tuned .keras MODEL as a FOLDER for transformers or sentence-transformers."""
+    check_not_exported(model)
+    check_folder(folder)
+    load_task(model, **options).save_pretrained(folder, like=like)
+    say(f"Wrote {folder}.")
 
 
 @click.command(params=[MODEL])

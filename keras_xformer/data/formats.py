@@ -20,6 +20,9 @@ Records = Iterator[tuple[int, Any]]  # Each with its number. Nearly always a `Re
 _SPREADSHEETS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # How .xlsx and .ods begin, and .xls.
 _FASTTEXT_LABEL = re.compile(r"(?:^| +)__label__([^\s,;]+)(?= |$)")
 _JSON_NAME = re.compile(r"\.(jsonl?|ndjson)(\.(gz|xz|bz2))?$", re.IGNORECASE)
+_SQUAD = re.compile(
+    r'(?s)\{\s*("version"[^,]*,\s*)?"data"\s*:\s*\[\s*\{.*?"(paragraphs|question)"\s*:'
+)
 _TMX_CODE = frozenset({"bpt", "ept", "it", "ph", "ut"})  # They hold a document's markup.
 _XML_LANGUAGE = "{http://www.w3.org/XML/1998/namespace}lang"
 
@@ -62,6 +65,8 @@ def open_structured(file: InputFile) -> Source | None:
         raise ValueError(f"{file.path} is empty.")
     line, _, rest = start.partition("\n")
     is_named_json = _JSON_NAME.search(Path(file.path).name)
+    if _SQUAD.match(start):
+        return Source("SQuAD's JSON", "question", Stream(lambda: enumerate(_squad(file), 1)))
     if is_named_json and start.startswith("[") and not _has_json_lines(file):
         return Source("a JSON array", "item", Stream(lambda: _json_items(file)))
     if is_named_json or (isinstance(_parsed(line), dict) and rest.lstrip()[:1] in "{["):
@@ -111,12 +116,12 @@ def _json_lines(file: InputFile) -> Records:
             yield number, value
 
 
-def _json_items(file: InputFile) -> Records:
+def _json_items(file: InputFile, prefix: str = "item") -> Records:
     import ijson
 
     def items() -> Iterator[Any]:
         found = ijson.sendable_list()
-        parser = ijson.items_coro(found, "item", use_float=True)
+        parser = ijson.items_coro(found, prefix, use_float=True)
         for text in filter(None, file.chunks()):
             parser.send(text.encode())
             yield from found
@@ -126,6 +131,23 @@ def _json_items(file: InputFile) -> Records:
 
     with _parsing(file, "a standard JSON array, with no NaN or huge integer", ijson.JSONError):
         yield from enumerate(items(), 1)
+
+
+def _squad(file: InputFile) -> Iterator[Any]:
+    """Each question with its context. Some tools write them so, and not by article."""
+    for _, article in _json_items(file, "data.item"):
+        if "paragraphs" not in article:
+            yield article
+            continue
+        with _parsing(file, "SQuAD's JSON", KeyError, TypeError):
+            for paragraph in article["paragraphs"]:
+                for asked in paragraph["qas"]:
+                    answers = [] if asked.get("is_impossible") else asked.get("answers", [])
+                    yield {
+                        "question": asked["question"],
+                        "context": paragraph["context"],
+                        "answers": answers,
+                    }
 
 
 def _parquet(file: InputFile) -> Source:

@@ -16,6 +16,7 @@ from keras_xformer.data.columns import (
     choose_texts_and_number,
     profile,
 )
+from keras_xformer.data.formats import Source
 from keras_xformer.data.layouts import LABEL
 from keras_xformer.data.lines import Stream
 from keras_xformer.data.tables import Table, Wanted, explain, read_table
@@ -108,7 +109,7 @@ def stream_classes(
     table.explain(_CLASSES)
     if names := _class_names(table):
         _leave_out_unlabelled(table)
-    cells = Stream(lambda: ((number, _as_list(row[-1])) for number, row in table.rows))
+    cells = Stream(lambda: ((number, as_list(row[-1])) for number, row in table.rows))
     is_vector = not names and is_vectors(cell for _, cell in cells)
     has_lists = any(isinstance(cell, list) for _, cell in cells)
     splits_cells = multi_label and not has_lists  # Beside lists, a plain cell is one label.
@@ -172,7 +173,7 @@ def _class_name(value: Any, names: list[str] | None) -> str:
     return text
 
 
-def _as_list(cell: Any) -> Any:
+def as_list(cell: Any) -> Any:
     """A list as it is written into a cell, or spaCy's scores by label. All else stays as it is."""
     if isinstance(cell, dict) and cell.keys() == {"choices"}:  # As Label Studio writes several.
         return cell["choices"]
@@ -231,10 +232,13 @@ def read_scored_pairs(
 
 
 def stream_scored_pairs(
-    path: str | os.PathLike[str], columns: Sequence[str] | None, encoding: str | None
+    path: str | os.PathLike[str],
+    columns: Sequence[str] | None,
+    encoding: str | None,
+    source: Source | None = None,
 ) -> tuple[Iterable[str], Iterable[str], Iterable[float] | None]:
     """`read_scored_pairs`, with each column read again on every pass."""
-    table = read_table(path, _SCORED_PAIRS, columns, encoding)
+    table = read_table(path, _SCORED_PAIRS, columns, encoding, source)
     if len(table.chosen) == 2 and not columns:
         for column in profile((cells for _, cells in table.all_rows), table.unused()):
             title = table.titles[column.index].strip().lower()

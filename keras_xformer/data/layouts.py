@@ -7,6 +7,7 @@ from keras_xformer.data.formats import Record
 
 LABEL = "label labels category categories class intent tags topic sentiment target gold_label cats"
 
+_VERDICT = "answer"  # Prodigy's key.
 _VERDICTS = ("accept", "reject", "ignore")
 _FLAGS = {"0": False, "0.0": False, "false": False, "1": True, "1.0": True, "true": True}
 _TAG_KEYS = ("ner_tags", "ner", "tags", "labels", "label")
@@ -54,11 +55,11 @@ def _instruction(record: Record) -> Record:
 
 def _has_verdict(record: Record) -> bool:
     is_annotation = record.keys() & {"label", "accept", "spans", "tokens", "_input_hash"}
-    return "text" in record and record.get("answer") in _VERDICTS and bool(is_annotation)
+    return "text" in record and record.get(_VERDICT) in _VERDICTS and bool(is_annotation)
 
 
 def _verdict(record: Record) -> Record | None:
-    if record["answer"] != "accept":
+    if record[_VERDICT] != "accept":
         return None
     if isinstance(record.get("accept"), list):  # The options that were chosen.
         return {"label": record["accept"]}

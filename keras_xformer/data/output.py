@@ -123,3 +123,4 @@ def _replace(written: Path, target: Path, aside: Path) -> None:
     except BaseException:
         aside.rename(target)
         raise
+    shutil.rmtree(aside, ignore_errors=True)

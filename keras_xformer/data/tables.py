@@ -126,11 +126,12 @@ class Table:
         """The other columns of a table with a header."""
         return [index for index in range(len(self.titles)) if index not in self.chosen]
 
-    def take_header(self) -> None:
+    def take_header(self, quietly: bool = False) -> None:
         """Take the first row for a header of unknown names, and say so."""
         number, self.titles = next(iter(self.all_rows))
         self.all_rows = _after(self.all_rows, 1)
-        _log.warning(f"Line {number} of {self.path} is taken for a header: {self.titles}.")
+        if not quietly:
+            _log.warning(f"Line {number} of {self.path} is taken for a header: {self.titles}.")
 
     def _is_part(self, index: int) -> bool:
         """Whether a column is read after all: through a key inside it, or by a known layout."""
@@ -161,8 +162,12 @@ def read_table(
     columns: Sequence[str] | None,
     encoding: str | None,
     source: Source | None = None,
+    quietly: bool = False,
 ) -> Table:
-    """Find the wanted columns. `columns` is the caller's choice, by name or by number from 1."""
+    """Find the wanted columns. `columns` is the caller's choice, by name or by number from 1.
+
+    A reader that only tries whether the file is of its kind reads it `quietly`.
+    """
     sizes = [len(roles) for roles in wanted.roles]
     if columns is not None and (isinstance(columns, str) or len(columns) not in sizes):
         raise ValueError(f"`columns` must name {_either(sizes)} columns, but is {columns!r}.")
@@ -196,7 +201,7 @@ def read_table(
         width = _usual_width(rows, sizes[0])
         table = Table(path, source, rows, [], list(range(width)), is_named=False)
         if _begins_with_names(rows, width):
-            table.take_header()
+            table.take_header(quietly)
     if not any(table.all_rows):
         raise ValueError(f"{path} has a header but no rows.")
 

@@ -106,10 +106,13 @@ def beam_search(
         finished = _finish(state, candidates, ends, penalty, options.num_beams)
 
         scores, kept = ops.top_k(ops.where(ends, IMPOSSIBLE, candidates.scores), options.num_beams)
+        if rules.early_stopping == "never":
+            at_limit = _length_penalty(ops.expand_dims(ops.maximum(prompts.limits, 1), 1), options)
+            penalty = ops.where(options.num_beams > 1, ops.maximum(penalty, at_limit), penalty)
         promising = ops.logical_and(
             _possible(scores[:, 0]), (scores / penalty)[:, 0] > finished.scores[:, -1]
         )
-        if rules.early_stopping:
+        if rules.early_stopping and rules.early_stopping != "never":
             promising = ops.logical_and(
                 promising, ops.logical_not(_possible(finished.scores[:, -1]))
             )

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from keras import ops
@@ -24,16 +24,17 @@ class SearchRules(NamedTuple):
         forced_first_id: The token that every output begins with.
         forced_last_id: The token that an output gets when it reaches its limit.
         renormalize: Whether what banned tokens lose goes to the others' scores.
-        early_stopping: Whether a sentence is done once it has as many results as beams.
+        early_stopping: Whether a sentence is done once it has as many results as beams. With
+            `"never"`, it goes on while a beam could still win at the longest length allowed.
     """
 
     end_ids: Sequence[int] = (END_ID,)
     filler_id: int = PAD_ID
     banned_ids: Sequence[int] = (PAD_ID, START_ID)
-    forced_first_id: int | None = None
+    forced_first_id: int | Tensor | None = None
     forced_last_id: int | None = None
     renormalize: bool = False
-    early_stopping: bool = False
+    early_stopping: bool | Literal["never"] = False
 
 
 class RowState(NamedTuple):

@@ -302,7 +302,10 @@ def _count_words(ids: Tensor, tokenizer: Tokenizer) -> Tensor:
     """The tokens that are neither padding nor what the tokenizer puts around every text."""
     frame, pad_id = tokenizer.frame, tokenizer.pad_id
     others = [*frame.opening, *frame.closing, PADDING, *([] if pad_id is None else [pad_id])]
-    return ops.sum(1 - ops.cast(is_among(ids, others), "int32"), axis=1)
+    is_other = is_among(ids, others)
+    if codes := tokenizer.languages.values():  # Any of them may open the frame.
+        is_other = ops.logical_or(is_other, ops.logical_and(ids >= min(codes), ids <= max(codes)))
+    return ops.sum(1 - ops.cast(is_other, "int32"), axis=1)
 
 
 def _limits(

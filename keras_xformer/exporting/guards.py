@@ -33,6 +33,7 @@ def guarded(model: Any, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
             rows * length <= MAX_REQUEST_TOKENS
         ),
     }
+    checks |= model._request_checks(ids)
     options = {name: x for name, x in inputs.items() if name in OPTIONS}
     if options:
         checks |= _search_checks(model, options, rows, tf.minimum(length, limit))

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from keras_xformer.backend import Tensor
 from keras_xformer.backend.devices import HALF, computing_in_float32
-from keras_xformer.layers.projection import projections
+from keras_xformer.layers.projection import projections, without_adapters
 
 _TOLERANCE = 1e-3
 
@@ -69,9 +69,7 @@ class Program:
     @property
     def weights(self) -> list[keras.Variable]:
         """Those of the model, without the adapters that `as_exported` has merged."""
-        adapted = [layer for layer in projections(self.model) if layer.lora_rank]
-        merged = {id(x) for layer in adapted for x in (layer.lora_kernel_a, layer.lora_kernel_b)}
-        return [weight for weight in self.model.weights if id(weight) not in merged]
+        return without_adapters(self.model)
 
     def weight_values(self) -> Iterator[NDArray[Any]]:
         """The model's weights, with half precision widened."""

@@ -110,7 +110,7 @@ class _TaskTrial:
     """A task is tried on texts."""
 
     def __init__(self, spec: TaskSpec, texts: Sequence[Any] | None) -> None:
-        self._spec, self._texts = spec, texts or _USUAL_SAMPLES
+        self._spec, self._texts = spec, spec.trial_inputs(texts or _USUAL_SAMPLES)
         self._whose = "of your" if texts else "built-in English"
         self.prefers_blocks = spec.shape == "decoder"
         # A search's loop runs once for each token, and an encoder's once for a whole text.

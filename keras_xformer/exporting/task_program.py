@@ -115,7 +115,8 @@ def _random_ids(model: Any, lengths: tuple[int, ...]) -> Any:
     words = np.setdiff1d(np.arange(3, len(model.tokenizer)), [model.tokenizer.filler_id])
     room = model.max_input_length - len(frame.opening) - len(frame.closing)
     rows = [random.choice(words, min(length - 1, room)) for length in lengths]
-    return pad([[*frame.opening, *row, *frame.closing] for row in rows], value=PADDING)
+    ids = pad([[*frame.opening, *row, *frame.closing] for row in rows], value=PADDING)
+    return model._trial_ids(ids)
 
 
 def _run_both(

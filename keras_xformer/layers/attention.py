@@ -109,6 +109,14 @@ def causal_mask(length: int | Tensor, key_length: int | Tensor, position: int | 
     return ops.greater_equal(ops.reshape(rows, (1, 1, -1, 1)), ops.reshape(columns, (1, 1, 1, -1)))
 
 
+def window_mask(
+    length: int | Tensor, key_length: int | Tensor, position: int | Tensor, window: int
+) -> Tensor:
+    """`(length, key_length)`: let those queries see only keys under `window` places away."""
+    rows = ops.arange(length, dtype="int32") + position
+    return ops.abs(ops.expand_dims(rows, 1) - ops.arange(key_length, dtype="int32")) < window
+
+
 def merge_masks(*masks: Tensor | None, pairs: Tensor | None = None) -> Tensor | None:
     """Allow what all of the given masks allow, as `(batch, heads, length, key_length)` or less.
 

@@ -20,7 +20,7 @@ from keras_xformer.layers.base import (
 from keras_xformer.layers.feed_forward import Activation, FeedForward
 from keras_xformer.layers.mask_checks import check_masks
 from keras_xformer.layers.multi_head import CrossAttention, MultiHeadSelfAttention
-from keras_xformer.layers.norm_and_dropout import Dropout, LayerNorm
+from keras_xformer.layers.norm_and_dropout import Dropout, LayerNorm, SandwichNorm, copy_of
 from keras_xformer.layers.projection import dense_arguments
 from keras_xformer.layers.recording import recording
 from keras_xformer.layers.relative_positions import RelativePositions
@@ -30,7 +30,7 @@ class _Block(SequenceLayer):
     """The sublayers that both blocks have, and the residual connection around each."""
 
     _is_causal: ClassVar[bool]
-    _config_layers = ("attention", "positions", "norm", "feed_forward")
+    _config_layers = ("attention", "positions", "norm", "attention_norm", "feed_forward")
     _config_values = """
         num_heads intermediate_dim dropout activation normalize_first head_dim num_key_value_heads
         attention_dropout use_bias layer_norm_epsilon kernel_initializer bias_initializer
@@ -53,6 +53,7 @@ class _Block(SequenceLayer):
         attention: MultiHeadSelfAttention | None = None,
         positions: RelativePositions | None = None,
         norm: keras.Layer | None = None,
+        attention_norm: keras.Layer | None = None,
         feed_forward: keras.Layer | None = None,
         kernel_initializer: Initializer = "glorot_uniform",
         bias_initializer: Initializer = "zeros",
@@ -63,7 +64,9 @@ class _Block(SequenceLayer):
         super().__init__(**kwargs)
         if (intermediate_dim is None) == (feed_forward is None):
             raise ValueError("Give a block either `intermediate_dim` or a `feed_forward` layer.")
-        check_parts(norm=norm, feed_forward=feed_forward)
+        check_parts(norm=norm, attention_norm=attention_norm, feed_forward=feed_forward)
+        if isinstance(norm, SandwichNorm) and not normalize_first:
+            raise ValueError("A `SandwichNorm` needs `normalize_first=True`.")
         check_rates(dropout=dropout, attention_dropout=attention_dropout)
         self.num_heads = num_heads
         self.intermediate_dim = intermediate_dim
@@ -80,6 +83,7 @@ class _Block(SequenceLayer):
         # Out of Keras's sight, because only its copies have weights.
         self._norm_pattern: Callable[[], Any] = lambda: norm
         self._attention_was_given = attention is not None
+        self._attention_norm_was_given = attention_norm is not None
 
         if attention is None:
             attention = MultiHeadSelfAttention(
@@ -90,7 +94,9 @@ class _Block(SequenceLayer):
         else:
             self._check_attention(attention, positions)
         self.self_attention: Any = attention
-        self.self_attention_norm = self.new_norm("self_attention_norm")
+        if attention_norm is None:
+            attention_norm = self.new_norm("self_attention_norm")
+        self.self_attention_norm: keras.Layer = attention_norm
         if intermediate_dim is not None:
             options = {"dtype": self.dtype_policy, "name": "feed_forward", **dense_arguments(self)}
             feed_forward = FeedForward(intermediate_dim, self.activation, use_bias, **options)
@@ -103,6 +109,8 @@ class _Block(SequenceLayer):
     ) -> Tensor:
         dropout = partial(self.residual_dropout, training=training)
         x = ops.cast(x, self.compute_dtype)
+        if isinstance(norm, SandwichNorm):
+            return x + dropout(norm.after(sublayer(norm(x), training=training)))
         if self.normalize_first:
             return x + dropout(sublayer(norm(x), training=training))
         return norm(x + dropout(sublayer(x, training=training)))
@@ -144,14 +152,14 @@ class _Block(SequenceLayer):
 
     def new_norm(self, name: str) -> keras.layers.Layer:
         """A normalisation layer like this block's own."""
-        own = {"dtype": self.dtype_policy, "name": name}
         if (pattern := self._norm_pattern()) is not None:
-            return type(pattern).from_config(pattern.get_config() | own)
+            return copy_of(pattern, self, name)
+        own = {"dtype": self.dtype_policy, "name": name}
         return LayerNorm(epsilon=self.layer_norm_epsilon, center=self.use_bias, **own)
 
     def build(self, input_shape: Shape) -> None:
         build_once(self.self_attention, input_shape)
-        self.self_attention_norm.build(input_shape)
+        build_once(self.self_attention_norm, input_shape)
         build_once(self.feed_forward, input_shape)
         self.feed_forward_norm.build(input_shape)
 
@@ -161,6 +169,8 @@ class _Block(SequenceLayer):
             parts["attention"] = self.self_attention
         else:
             parts["positions"] = self.self_attention.positions
+        if self._attention_norm_was_given:
+            parts["attention_norm"] = self.self_attention_norm
         if self.intermediate_dim is None:
             parts["feed_forward"] = self.feed_forward
         return parts
@@ -186,6 +196,8 @@ class EncoderBlock(_Block):
             the block would make. It must agree with the arguments given to the block.
         positions: A `RotaryPositions` or a `RelativePositionBias`, for the self-attention.
         norm: A layer such as `RMSNorm()`, of which each norm is a copy.
+        attention_norm: The self-attention's own norm, in place of such a copy.
+            `keras.layers.Identity()` leaves that norm out.
         feed_forward: A layer such as `GatedFeedForward(2048)`, in place of `intermediate_dim`
             and `activation`.
         kernel_initializer: As for `keras.layers.Dense`, like the next three. Each projection
@@ -254,6 +266,7 @@ class DecoderBlock(_Block):
         attention: MultiHeadSelfAttention | None = None,
         positions: RelativePositions | None = None,
         norm: keras.Layer | None = None,
+        attention_norm: keras.Layer | None = None,
         feed_forward: keras.Layer | None = None,
         kernel_initializer: Initializer = "glorot_uniform",
         bias_initializer: Initializer = "zeros",
@@ -275,6 +288,7 @@ class DecoderBlock(_Block):
             attention=attention,
             positions=positions,
             norm=norm,
+            attention_norm=attention_norm,
             feed_forward=feed_forward,
             kernel_initializer=kernel_initializer,
             bias_initializer=bias_initializer,

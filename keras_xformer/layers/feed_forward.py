@@ -59,10 +59,7 @@ class FeedForward(SequenceLayer):
         return self._activate(self.intermediate_dense(tokens))
 
     def _activate(self, x: Tensor) -> Tensor:
-        if self.activation is keras.activations.gelu:
-            # On TensorFlow, Keras's exact GELU uses `Erfc`, which ONNX lacks.
-            return 0.5 * x * (1.0 + ops.erf(x * 0.5**0.5))
-        return self.activation(x)
+        return exact_gelu(x) if self.activation is keras.activations.gelu else self.activation(x)
 
 
 @register
@@ -99,3 +96,9 @@ class GatedFeedForward(FeedForward):
 def approximate_gelu(x: Tensor) -> Tensor:
     """GELU in the tanh form that GPT-2 and Flan-T5 were trained with."""
     return ops.gelu(x, approximate=True)
+
+
+@register
+def exact_gelu(x: Tensor) -> Tensor:
+    """On TensorFlow, Keras's own uses `Erfc`, which ONNX lacks."""
+    return 0.5 * x * (1.0 + ops.erf(x * 0.5**0.5))

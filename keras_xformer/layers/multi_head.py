@@ -1,8 +1,10 @@
 """Multi-head attention layers: the projections around `attend`."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
+import keras
 from keras import ops
 
 from keras_xformer.backend import Shape, Tensor, register
@@ -15,6 +17,7 @@ from keras_xformer.layers.attention import (
     flash_attend,
     keras_mask,
     merge_masks,
+    window_mask,
     write,
 )
 from keras_xformer.layers.base import (
@@ -29,20 +32,20 @@ from keras_xformer.layers.base import (
     width_of,
 )
 from keras_xformer.layers.mask_checks import check_masks
-from keras_xformer.layers.norm_and_dropout import Dropout
+from keras_xformer.layers.norm_and_dropout import Dropout, copy_of
 from keras_xformer.layers.projection import Projection, flatten_tokens, unflatten_tokens
 from keras_xformer.layers.recording import is_recording, record, recording
 from keras_xformer.layers.relative_positions import RelativePositions
 
 
 class _MultiHead(SequenceLayer):
-    """The arguments and weights of attention. Only self-attention is causal, or has positions."""
+    """The arguments and weights of attention. Masks by position are for self-attention only."""
 
     _config_values = (
         *"num_heads head_dim num_key_value_heads use_causal_mask dropout use_bias".split(),
         *DENSE_ARGUMENTS,
     )
-    _config_layers = ("positions",)
+    _config_layers = ("positions", "query_key_norm")
 
     def __init__(
         self,
@@ -53,7 +56,10 @@ class _MultiHead(SequenceLayer):
         use_causal_mask: bool = False,
         dropout: float = 0.0,
         use_bias: bool = True,
+        use_output_bias: bool | None = None,
         positions: RelativePositions | None = None,
+        sliding_window: int | None = None,
+        query_key_norm: keras.Layer | None = None,
         kernel_initializer: Initializer = "glorot_uniform",
         bias_initializer: Initializer = "zeros",
         kernel_regularizer: Regularizer = None,
@@ -62,7 +68,9 @@ class _MultiHead(SequenceLayer):
     ) -> None:
         super().__init__(**kwargs)
         check_sizes(num_heads=num_heads, head_dim=head_dim, num_key_value_heads=num_key_value_heads)
+        check_sizes(sliding_window=sliding_window)
         check_rates(dropout=dropout)
+        check_parts(query_key_norm=query_key_norm)
         check_parts(RelativePositions, positions=positions)
         if num_key_value_heads and num_heads % num_key_value_heads:
             raise ValueError(
@@ -75,7 +83,11 @@ class _MultiHead(SequenceLayer):
         self.use_causal_mask = use_causal_mask
         self.dropout = dropout
         self.use_bias = use_bias
+        self.use_output_bias = use_output_bias
         self.positions = positions
+        self.sliding_window = sliding_window
+        # Out of Keras's sight, because only its copies have weights.
+        self._norm_pattern: Callable[[], Any] = lambda: query_key_norm
         self.kernel_initializer, self.bias_initializer = kernel_initializer, bias_initializer
         self.kernel_regularizer, self.bias_regularizer = kernel_regularizer, bias_regularizer
 
@@ -91,14 +103,38 @@ class _MultiHead(SequenceLayer):
         self.query_dense = Projection.between(width, query_width, self, "query")
         self.key_dense = Projection.between(context_width, key_width, self, "key")
         self.value_dense = Projection.between(context_width, key_width, self, "value")
-        self.output_dense = Projection.between(query_width, width, self, "output")
+        self.output_dense = Projection.between(
+            query_width, width, self, "output", self.use_output_bias
+        )
         self.weights_dropout: Any = Dropout(self.dropout, dtype=self.dtype_policy)
+        if self.has_query_key_norm:
+            self.query_norm = self._new_head_norm("query_norm")
+            self.key_norm = self._new_head_norm("key_norm")
+
+    @property
+    def has_query_key_norm(self) -> bool:
+        """Whether it was given a `query_key_norm`, and so has a `query_norm` and a `key_norm`."""
+        return self._norm_pattern() is not None
+
+    def _new_head_norm(self, name: str) -> keras.Layer:
+        norm = copy_of(self._norm_pattern(), self, name)
+        norm.build((None, None, None, self._head_dim))
+        return norm
+
+    def _parts(self) -> dict[str, Any]:
+        return {"positions": self.positions, "query_key_norm": self._norm_pattern()}
+
+    def get_config(self) -> dict[str, Any]:
+        """Without these two unless they are set, since a caller's subclass may not take them."""
+        given = {name: getattr(self, name) for name in ("use_output_bias", "sliding_window")}
+        return super().get_config() | {name: x for name, x in given.items() if x is not None}
 
     def project(self, inputs: Tensor) -> KeyValues:
         """The keys and values of `(batch, length, width)` inputs."""
         batch, tokens = ops.shape(inputs)[0], flatten_tokens(inputs)
-        keys, values = self.key_dense(tokens), self.value_dense(tokens)
-        return KeyValues(self._split_heads(keys, batch), self._split_heads(values, batch))
+        keys = self._split_heads(self.key_dense(tokens), batch)
+        values = self._split_heads(self.value_dense(tokens), batch)
+        return KeyValues(self.key_norm(keys) if self.has_query_key_norm else keys, values)
 
     def _split_heads(self, tokens: Tensor, batch: int | Tensor) -> Tensor:
         # tf2onnx miscompiles this reshape if its sizes are read from the output of a `Dense`.
@@ -111,7 +147,8 @@ class _MultiHead(SequenceLayer):
         Neighbouring rows that share a row of `memory`, such as beams, become one longer row.
         """
         queries = self.query_dense(flatten_tokens(inputs))
-        return self._split_heads(queries, ops.shape(memory.keys)[0])
+        queries = self._split_heads(queries, ops.shape(memory.keys)[0])
+        return self.query_norm(queries) if self.has_query_key_norm else queries
 
     def _attend(
         self,
@@ -153,7 +190,11 @@ class MultiHeadSelfAttention(_MultiHead):
         use_causal_mask: Whether a token is kept from attending to later ones.
         dropout: The share of attention weights dropped in training.
         use_bias: Whether the four projections have biases.
+        use_output_bias: Overrides `use_bias` for the output projection.
         positions: A `RotaryPositions` or a `RelativePositionBias`.
+        sliding_window: A token attends only to tokens that are fewer than so many places away.
+        query_key_norm: A layer such as `RMSNorm()`. One copy normalises each head's queries, and
+            another its keys, before `positions` act.
         kernel_initializer: As for `keras.layers.Dense`, like the next three. Each projection
             draws its own values, unless the initializer has a seed.
         bias_initializer: For the projections' biases.
@@ -201,12 +242,14 @@ class MultiHeadSelfAttention(_MultiHead):
     def position_mask(
         self, length: int | Tensor, key_length: int | Tensor, position: int | Tensor
     ) -> Tensor | None:
-        """Override it to hide keys by their position, as a sliding window does.
+        """Override it to hide keys by their position, as `sliding_window` does.
 
         Returns `(length, key_length)`, true where a query may attend to a key, or None to hide
         none. The first query is at `position`, and the first key at 0.
         """
-        return None
+        if self.sliding_window is None:
+            return None
+        return window_mask(length, key_length, position, self.sliding_window)
 
     def empty_cache(self, batch_size: int | Tensor, capacity: int | None = None) -> KeyValues:
         """A cache for `step`: one that grows, or one of fixed shape for `capacity` tokens."""

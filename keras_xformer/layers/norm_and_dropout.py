@@ -42,6 +42,24 @@ class RMSNorm(SequenceLayer):
         return ops.cast(x * ops.cast(self.gamma, "float32"), self.compute_dtype)
 
 
+@register
+class SandwichNorm(RMSNorm):
+    """Two `RMSNorm`s for each sublayer of a pre-norm block, as in Gemma.
+
+    As the block's `norm`, it gives `x + norm.after(sublayer(norm(x)))`.
+    """
+
+    def build(self, input_shape: Shape) -> None:
+        super().build(input_shape)
+        self.after = RMSNorm(self.epsilon, dtype=self.dtype_policy, name="after")
+        self.after.build(input_shape)
+
+
+def copy_of(norm: keras.Layer, owner: keras.Layer, name: str) -> keras.Layer:
+    """A new norm with the same settings, in its owner's precision."""
+    return type(norm).from_config(norm.get_config() | {"dtype": owner.dtype_policy, "name": name})
+
+
 class Dropout(keras.layers.Dropout):
     """Of single numbers."""
 

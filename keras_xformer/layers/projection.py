@@ -4,6 +4,7 @@ from typing import Any
 
 import keras
 from keras import ops
+from numpy.typing import NDArray
 
 from keras_xformer.backend import Tensor
 from keras_xformer.backend.private import layers_of
@@ -18,9 +19,12 @@ class Projection(keras.layers.Dense):
     """
 
     @classmethod
-    def between(cls, width: int, units: int, owner: Any, name: str) -> "Projection":
+    def between(
+        cls, width: int, units: int, owner: Any, name: str, use_bias: bool | None = None
+    ) -> "Projection":
         """A built one, with its owner's bias, precision, initializers and regularizers."""
-        options = dense_arguments(owner) | {"use_bias": owner.use_bias, "dtype": owner.dtype_policy}
+        use_bias = owner.use_bias if use_bias is None else use_bias
+        options = dense_arguments(owner) | {"use_bias": use_bias, "dtype": owner.dtype_policy}
         for key in ("kernel_initializer", "bias_initializer"):
             # A copy, because one initializer gives the same values each time that it is called.
             if isinstance(shared := options[key], keras.Initializer):
@@ -68,6 +72,24 @@ def dense_arguments(owner: Any) -> dict[str, Any]:
 def projections(model: keras.Layer) -> list[Projection]:
     """The dense layers inside our layers, in a fixed order."""
     return [layer for layer in layers_of(model) if isinstance(layer, Projection)]
+
+
+def without_adapters(model: keras.Layer) -> list[keras.Variable]:
+    """Its weights, apart from those of LoRA adapters."""
+    adapted = [layer for layer in projections(model) if layer.lora_rank]
+    factors = {id(x) for layer in adapted for x in (layer.lora_kernel_a, layer.lora_kernel_b)}
+    return [weight for weight in model.weights if id(weight) not in factors]
+
+
+def merged_values(model: keras.Layer) -> dict[int, NDArray[Any]]:
+    """By `id`, the values of those weights, with the adapters added and half precision widened."""
+    adapted = {id(x.base_kernel): x for x in projections(model) if x.lora_enabled}
+    values = {}
+    for weight in without_adapters(model):
+        value = adapted[id(weight)].merged_kernel() if id(weight) in adapted else weight.value
+        is_half = weight.dtype in ("float16", "bfloat16")
+        values[id(weight)] = ops.convert_to_numpy(ops.cast(value, "float32") if is_half else value)
+    return values
 
 
 def flatten_tokens(x: Tensor) -> Tensor:

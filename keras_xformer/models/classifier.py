@@ -7,10 +7,10 @@ from typing import Any, Unpack
 import keras
 import numpy as np
 
-from keras_xformer.backend import Tensor, register
+from keras_xformer.backend import register
 from keras_xformer.lazy_numpy import Floats
-from keras_xformer.models.encoder_task import EncoderTask, distinct_labels, text_or_pair_batches
-from keras_xformer.models.presets import TaskArguments
+from keras_xformer.models.encoder_task import distinct_labels, text_or_pair_batches
+from keras_xformer.models.head_task import HeadArguments, TextHeadTask
 from keras_xformer.tasks.classify import ClassificationMethods
 from keras_xformer.tasks.text_or_pair import Text
 from keras_xformer.text.coverage import counting_unspelled
@@ -24,23 +24,23 @@ _log = logging.getLogger(__name__)
 
 
 @register
-class Classifier(EncoderTask, ClassificationMethods):
+class Classifier(TextHeadTask, ClassificationMethods):
     """Learns to label texts or pairs of texts. Called on ids, it gives `(batch, labels)` logits.
 
     Args:
         tokenizer: One trained with `lowercase=True` usually does best.
-        labels: The names of the classes, or their number.
+        labels: The names of the classes, or their number. 1 makes a reranker, whose one output
+            says how relevant a pair's second text is to its first.
         preset: `"tiny"` (the default), `"base"` or `"big"`.
         multi_label: Whether a text may have any number of labels, and not exactly one.
         pairs: Whether the command line reads two texts from each line. `fit` turns it on when it
-            is given pairs.
-        pooling: How the vectors of the real tokens become one: `"mean"`, `"max"` or `"first"`.
+            is given pairs. While it is None, a line with a tab is a pair.
+        activation: From a reranker's logit to its score: `"sigmoid"`, `"linear"` or `"tanh"`.
+        pooling: `"mean"`, `"max"`, `"first"` or `"last"`, of the vectors of the real tokens.
         hidden_activation: That of a square layer, `hidden`, before the head. By default none.
-        **arguments: See `TaskArguments`. A `network` maps ids to a vector for each token.
+        **arguments: See `HeadArguments`. A `network` maps ids to a vector for each token.
             `max_length` is 1,024 by default.
     """
-
-    _model_settings = ("pooling", "hidden_activation")
 
     def __init__(
         self,
@@ -49,24 +49,30 @@ class Classifier(EncoderTask, ClassificationMethods):
         preset: str | None = None,
         *,
         multi_label: bool = False,
-        pairs: bool = False,
+        pairs: bool | None = False,
+        activation: str | None = None,
         pooling: str = "mean",
         hidden_activation: str | None = None,
-        **arguments: Unpack[TaskArguments],
+        **arguments: Unpack[HeadArguments],
     ) -> None:
-        super().__init__(tokenizer, preset, **arguments)
+        super().__init__(tokenizer, preset, hidden_activation=hidden_activation, **arguments)
+        if isinstance(labels, int | np.integer) and labels == 1 and not multi_label:
+            labels, multi_label, activation = ["relevant"], True, activation or "sigmoid"
         self.labels = distinct_labels(
             range(labels) if isinstance(labels, int | np.integer) else labels
         )
         self.multi_label = multi_label
         self.pairs = pairs
+        self.activation = activation
+        if activation and not (self.can_rank and activation in ("sigmoid", "linear", "tanh")):
+            raise ValueError(
+                f"The activation {activation!r:.40} must be sigmoid, linear or tanh, and is for a "
+                "model with one output."
+            )
         if len(self.labels) < 2 and not multi_label:
             raise ValueError(f"A classifier needs two labels or more, but has {[*self.labels]}.")
-        self._add_text_head(len(self.labels), pooling, hidden_activation)
+        self._add_head(len(self.labels), pooling)
         self.build()
-
-    def _compute(self, ids: Tensor, training: bool | None) -> Tensor:
-        return self._text_head(ids, training)
 
     def _default_loss(self) -> keras.Loss:
         if self.multi_label:
@@ -101,7 +107,8 @@ class Classifier(EncoderTask, ClassificationMethods):
         return class_weight_table(class_weight, len(places), indices_of)
 
     def _learn_from(self, x: Any, y: Any) -> None:
-        self.pairs |= isinstance(x, Batches) and x.facts["has_pairs"]
+        if isinstance(x, Batches) and x.facts["has_pairs"]:
+            self.pairs = True
 
     @counting_unspelled()
     def dataset(
@@ -119,7 +126,7 @@ class Classifier(EncoderTask, ClassificationMethods):
             texts: Strings, or pairs of strings. Those with a blank side are left out, and counted.
             labels: Each one's label or, if multi-label, its list of labels. Or vectors, with a 0 or
                 a 1 for each of the model's labels. An integer is an index of `labels`, unless
-                those are integers too.
+                those are integers too. With one output, it is a number from 0 to 1.
             batch_size: Texts in a batch: 64, or 32 from a checkpoint. Above 64 tokens, longer
                 texts come in smaller batches.
             batch_tokens: In place of `batch_size`: the most tokens on a side, padding included.
@@ -128,6 +135,9 @@ class Classifier(EncoderTask, ClassificationMethods):
         read, indices = self._label_reader(), {label: i for i, label in enumerate(self.labels)}
 
         def targets(labels: list[Any]) -> Iterator[Any]:
+            if self.can_rank:
+                yield from np.array(self._gain_reader()(labels), np.float32)[:, None]
+                return
             for names in read(labels):
                 if unknown := names.difference(indices):
                     raise ValueError(f"The label {min(unknown)!r} is not among the model's labels.")

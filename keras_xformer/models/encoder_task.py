@@ -1,20 +1,28 @@
 """What the tasks that read text with an encoder share."""
 
+import functools
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, ClassVar
 
 import keras
+import numpy as np
 from keras import ops
 
 from keras_xformer.backend import IMPOSSIBLE, Tensor, fill_padding
+from keras_xformer.backend.pieces import in_pieces
 from keras_xformer.data.batching import BatchSize
+from keras_xformer.data.lines import Stream
+from keras_xformer.layers.feed_forward import approximate_gelu, exact_gelu
 from keras_xformer.models.task import Task
 from keras_xformer.networks.sized import EncoderOnly
 from keras_xformer.tasks.text_or_pair import Text, TextOrPairMethods, has_blank_side
-from keras_xformer.text.inputs import as_rows, in_aligned_runs
+from keras_xformer.text.inputs import InputError, as_rows, in_aligned_runs
 from keras_xformer.training.datasets import Batches, Example
 
-POOLINGS = ("mean", "max", "first")
+POOLINGS = ("mean", "max", "first", "last")
+
+_ACTIVATIONS = {"gelu": exact_gelu, "approximate_gelu": approximate_gelu}
 
 
 class EncoderTask(Task):
@@ -35,23 +43,19 @@ class EncoderTask(Task):
             )
         self._vector_width = shape[2]
 
-    def _dense(self, name: str, units: int, activation: str | None = None) -> keras.layers.Dense:
-        dense = keras.layers.Dense(units, activation, dtype=self.dtype_policy, name=name)
-        dense.build((None, self._vector_width))
+    def _dense(
+        self,
+        name: str,
+        units: int,
+        activation: str | None = None,
+        use_bias: bool = True,
+        width: int | None = None,
+    ) -> keras.layers.Dense:
+        """A built layer for inputs of this width, or for the network's vectors."""
+        function = _ACTIVATIONS.get(activation or "", activation)
+        dense = keras.layers.Dense(units, function, use_bias, dtype=self.dtype_policy, name=name)
+        dense.build((None, width or self._vector_width))
         return dense
-
-    def _add_text_head(self, units: int, pooling: str, hidden_activation: str | None) -> None:
-        """For `_text_head`: pooling, a square layer if it has an activation, and `head`."""
-        self.pooling = checked_pooling(pooling)
-        self.hidden_activation = hidden_activation
-        if hidden_activation:
-            self.hidden = self._dense("hidden", self._vector_width, hidden_activation)
-        self.head = self._dense("head", units)
-
-    def _text_head(self, ids: Tensor, training: bool | None) -> Tensor:
-        """`(batch, units)`."""
-        x = self._pooled(ids, training, self.pooling)
-        return self.head(self.hidden(x) if self.hidden_activation else x)
 
     def _encoder_parts(self) -> list[keras.Layer]:
         return [self.network]
@@ -62,6 +66,9 @@ class EncoderTask(Task):
         if pooling == "first":
             return x[:, 0]
         real = ops.expand_dims(ops.cast(ops.not_equal(ids, self.tokenizer.pad_id), "float32"), 2)
+        if pooling == "last":
+            is_last = ops.equal(ops.cumsum(real, axis=1), ops.sum(real, axis=1, keepdims=True))
+            real = real * ops.cast(is_last, "float32")
         if pooling == "max":
             return ops.max(x + (1 - real) * IMPOSSIBLE, axis=1) * ops.max(real, axis=1)
         return ops.sum(x * real, axis=1) / ops.maximum(ops.sum(real, axis=1), 1.0)
@@ -70,6 +77,31 @@ class EncoderTask(Task):
         (name,) = self.output_axes
         ids = fill_padding(ids, self.tokenizer.filler_id)
         return {name: ops.cast(self(ids, training=False), "float32")}
+
+    def _infer_tokens(self, ids: Tensor, head: Callable[[Tensor], Tensor], units: int) -> Tensor:
+        """`(batch, length, units)` in float32: `head` on each token, a few rows at a time."""
+
+        def by_token(rows: Tensor) -> Tensor:
+            outputs = head(self.network(rows, training=False))
+            return ops.cast(ops.reshape(outputs, (-1, units)), "float32")
+
+        ids = fill_padding(ids, self.tokenizer.filler_id)
+        return ops.reshape(in_pieces(by_token, ids, units), (*ops.shape(ids), units))
+
+
+def columns_of(rows: Iterable[Any], count: int, what: str) -> list[Iterable[Any]]:
+    """So many columns. They can be read again if the rows can, and need not be kept then."""
+
+    def column(place: int, rows: Iterable[Any]) -> Iterator[Any]:
+        for index, row in enumerate(rows):
+            if not (isinstance(row, list | tuple | np.ndarray) and len(row) == count):
+                problem = f"must be {what}, which is what it learns from, but is {row!r:.60}."
+                raise InputError("Example", index, problem)
+            yield row[place]
+
+    if isinstance(rows, Iterator):
+        return [column(place, copy) for place, copy in enumerate(itertools.tee(rows, count))]
+    return [Stream(functools.partial(column, place, rows)) for place in range(count)]
 
 
 def text_or_pair_batches(

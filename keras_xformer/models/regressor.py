@@ -8,8 +8,8 @@ import numpy as np
 from keras import ops
 
 from keras_xformer.backend import Tensor, register
-from keras_xformer.models.encoder_task import EncoderTask, text_or_pair_batches
-from keras_xformer.models.presets import TaskArguments
+from keras_xformer.models.encoder_task import text_or_pair_batches
+from keras_xformer.models.head_task import HeadArguments, TextHeadTask
 from keras_xformer.tasks.regress import RegressionMethods, checked_values
 from keras_xformer.tasks.text_or_pair import Text
 from keras_xformer.text.coverage import counting_unspelled
@@ -24,7 +24,7 @@ class StandardizedError(keras.losses.MeanSquaredError):
 
 
 @register
-class Regressor(EncoderTask, RegressionMethods):
+class Regressor(TextHeadTask, RegressionMethods):
     """Learns a number for a text or a pair of texts. Called on ids, it gives `(batch, 1)` values.
 
     Args:
@@ -34,13 +34,13 @@ class Regressor(EncoderTask, RegressionMethods):
             of the first `fit`, and shifted by their mean. A checkpoint's own head is not.
         pairs: Whether the command line reads two texts from each line. `fit` sets it from its
             dataset. While it is None, a line with a tab is a pair.
-        pooling: How the vectors of the real tokens become one: `"mean"`, `"max"` or `"first"`.
+        pooling: `"mean"`, `"max"`, `"first"` or `"last"`, of the vectors of the real tokens.
         hidden_activation: That of a square layer, `hidden`, before the head. By default none.
-        **arguments: See `TaskArguments`. A `network` maps ids to a vector for each token.
+        **arguments: See `HeadArguments`. A `network` maps ids to a vector for each token.
             `max_length` is 1,024 by default.
     """
 
-    _model_settings = ("standardize", "pooling", "hidden_activation")
+    _model_settings = (*TextHeadTask._model_settings, "standardize")
 
     def __init__(
         self,
@@ -51,12 +51,12 @@ class Regressor(EncoderTask, RegressionMethods):
         pairs: bool | None = None,
         pooling: str = "mean",
         hidden_activation: str | None = None,
-        **arguments: Unpack[TaskArguments],
+        **arguments: Unpack[HeadArguments],
     ) -> None:
-        super().__init__(tokenizer, preset, **arguments)
+        super().__init__(tokenizer, preset, hidden_activation=hidden_activation, **arguments)
         self.standardize = standardize
         self.pairs: Any = pairs
-        self._add_text_head(1, pooling, hidden_activation)
+        self._add_head(1, pooling)
         if standardize:  # The mean and the standard deviation, which is 0 until they are set.
             self.moments = self.add_weight(
                 (2,), "zeros", "float32", trainable=False, autocast=False, name="moments"
@@ -71,7 +71,15 @@ class Regressor(EncoderTask, RegressionMethods):
 
     def _compute(self, ids: Tensor, training: bool | None) -> Tensor:
         mean, deviation = self._mean_and_deviation()
-        return mean + deviation * ops.cast(self._text_head(ids, training), "float32")
+        return mean + deviation * ops.cast(super()._compute(ids, training), "float32")
+
+    def _fold_into(self, values: dict[int, Any]) -> dict[str, Any]:
+        if self.standardize:
+            mean, deviation = values.pop(id(self.moments))
+            kernel, bias = map(id, self.head.weights)
+            values[kernel] = values[kernel] * (deviation or 1)
+            values[bias] = values[bias] * (deviation or 1) + mean
+        return {"standardize": False}
 
     def infer(self, ids: Tensor, options: None = None) -> dict[str, Tensor]:
         return {"values": ops.squeeze(super().infer(ids)["values"], 1)}

@@ -56,7 +56,10 @@ class SearchTask(Task, SearchMethods):
         return measure
 
     def _export_options(self) -> dict[str, float]:
-        return dict(self.default_options()._asdict())
+        options = dict(self.default_options()._asdict())
+        if not self.tokenizer.languages:
+            del options["target_language_id"]
+        return options
 
     def _check_outputs(self, shape: tuple[int, ...]) -> None:
         call, size = self._network_call, len(self.tokenizer)

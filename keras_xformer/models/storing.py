@@ -1,4 +1,4 @@
-"""What a task keeps in a `.keras` file beside its weights: the config, and dropout's generators."""
+"""What a task keeps in a `.keras` file beside its weights: its config, and its assets."""
 
 import json
 from collections.abc import Mapping
@@ -15,6 +15,7 @@ from keras_xformer.runtime.manifest import FORMAT_VERSION, check_version
 from keras_xformer.text.tokenizer import restore
 
 _RANDOM_STATES = "random_states.json"
+_CHECKPOINT = "checkpoint."  # What the names of those assets begin with.
 
 
 def plain(value: Any) -> Any:
@@ -76,3 +77,15 @@ def read_random_states(states: list[keras.Variable], folder: Path) -> None:
     if (path := folder / _RANDOM_STATES).is_file():
         for state, values in zip(states, json.loads(path.read_text()), strict=False):
             state.assign(np.array(values).astype(state.dtype))
+
+
+def write_checkpoint_files(files: Mapping[str, bytes], folder: Path) -> None:
+    """As assets too."""
+    for name, data in files.items():
+        (folder / f"{_CHECKPOINT}{name}").write_bytes(data)
+
+
+def read_checkpoint_files(folder: Path) -> dict[str, bytes]:
+    """A model that was trained from scratch has none, and nor has a file of the second format."""
+    paths = folder.glob(f"{_CHECKPOINT}*")
+    return {path.name.removeprefix(_CHECKPOINT): path.read_bytes() for path in paths}

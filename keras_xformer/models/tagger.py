@@ -12,11 +12,10 @@ import numpy as np
 from keras import ops
 
 from keras_xformer.backend import Tensor, fill_padding, larger, pick, register, smaller
-from keras_xformer.backend.pieces import in_pieces
 from keras_xformer.data.spans import OUTSIDE, word_tags
 from keras_xformer.lazy_numpy import Floats
-from keras_xformer.models.encoder_task import EncoderTask, distinct_labels
-from keras_xformer.models.presets import TaskArguments
+from keras_xformer.models.encoder_task import distinct_labels
+from keras_xformer.models.head_task import HeadArguments, HeadTask
 from keras_xformer.models.storing import plain
 from keras_xformer.networks.word_encoder import WordEncoder
 from keras_xformer.tasks.tag import PREFIXED_TAG, TaggingMethods, as_spans
@@ -33,7 +32,7 @@ _log = logging.getLogger(__name__)
 
 
 @register
-class Tagger(EncoderTask, TaggingMethods):
+class Tagger(HeadTask, TaggingMethods):
     """Learns to find named entities. Called on ids, it gives `(batch, length, labels)` logits.
 
     Args:
@@ -45,7 +44,8 @@ class Tagger(EncoderTask, TaggingMethods):
         exact_tags: Whether `labels` are the tags just as a checkpoint has them. Each word then
             gets its likeliest tag.
         affixes: The rules by which an entity begins or ends inside a word. `fit` learns them.
-        **arguments: See `TaskArguments`. A `network` maps ids to a vector for each token.
+        hidden_activation: That of a square layer, `hidden`, before the head. By default none.
+        **arguments: See `HeadArguments`. A `network` maps ids to a vector for each token.
             `max_length`, 64 by default, is the size of the windows that cover a longer text.
     """
 
@@ -59,13 +59,14 @@ class Tagger(EncoderTask, TaggingMethods):
         *,
         exact_tags: bool = False,
         affixes: Affixes | None = None,
-        **arguments: Unpack[TaskArguments],
+        hidden_activation: str | None = None,
+        **arguments: Unpack[HeadArguments],
     ) -> None:
         if isinstance(tokenizer, Tokenizer):
             tokenizer = tokenizer.splitting_words()
             if arguments.get("network") is None:
                 tokenizer = tokenizer.in_every_case()
-        super().__init__(tokenizer, preset, **arguments)
+        super().__init__(tokenizer, preset, hidden_activation=hidden_activation, **arguments)
         self.exact_tags = exact_tags
         self.affixes = {side: dict(rules) for side, rules in (affixes or {}).items()}
         self.labels = distinct_labels(labels) if exact_tags else iob2_tags(labels)
@@ -76,17 +77,13 @@ class Tagger(EncoderTask, TaggingMethods):
         return WordEncoder.for_pieces(self.tokenizer.pieces, **settings)
 
     def _compute(self, ids: Tensor, training: bool | None) -> Tensor:
-        return self._by_windows(ids, lambda x: self.head(self.network(x, training=training)))
+        return self._by_windows(
+            ids, lambda x: self._through_head(self.network(x, training=training))
+        )
 
     def infer(self, ids: Tensor, options: None = None) -> dict[str, Tensor]:
-        count = len(self.labels)
-
-        def by_token(windows: Tensor) -> Tensor:
-            logits = self.head(self.network(windows, training=False))
-            return ops.cast(ops.reshape(logits, (-1, count)), "float32")
-
         def read(windows: Tensor) -> Tensor:
-            return ops.reshape(in_pieces(by_token, windows, count), (*ops.shape(windows), count))
+            return self._infer_tokens(windows, self._through_head, len(self.labels))
 
         return {"logits": self._by_windows(fill_padding(ids, self.tokenizer.filler_id), read)}
 

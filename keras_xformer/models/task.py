@@ -106,8 +106,8 @@ class Task(keras.Model, TextMethods):
         self._has_more_positions = limit is None or self.max_length < limit
 
     @classmethod
-    def from_pretrained(cls, name: str | os.PathLike[str], **arguments: Any) -> Self:
-        """This task on a checkpoint's network. See `keras_xformer.from_pretrained`."""
+    def from_pretrained(cls, name: "str | os.PathLike[str] | Task", **arguments: Any) -> Self:
+        """This task on a checkpoint, or on another model's encoder. See `kx.from_pretrained`."""
         from keras_xformer.pretrained import import_checkpoint
 
         model: Self = import_checkpoint(name, cls, **arguments)
@@ -172,6 +172,22 @@ class Task(keras.Model, TextMethods):
         """What `freeze_encoder` freezes."""
         return []
 
+    def _token_ids(self, inputs: Any) -> list[Tensor]:
+        """Those of the inputs of `call` that are ids."""
+        return list(keras.tree.flatten(inputs))
+
+    def _after_pooling(self) -> dict[str, str] | None:
+        """If it pools its tokens and only dense layers follow: their paths and activations."""
+        return None
+
+    def _fold_into(self, values: dict[int, Any]) -> dict[str, Any]:
+        """Fold weights that no checkpoint has into the others. Returns the settings that change."""
+        return {}
+
+    def _request_checks(self, ids: Tensor) -> dict[str, Tensor]:
+        """What an export must require of its ids beside the usual limits, by the error's text."""
+        return {}
+
     def _export_options(self) -> dict[str, float]:
         """The search options that an export takes, with their defaults."""
         return {}
@@ -203,7 +219,7 @@ class Task(keras.Model, TextMethods):
             return self._compute(inputs, training)
         valid = [
             ops.all(ops.logical_and(ids >= 0, ids < len(self.tokenizer)))
-            for ids in keras.tree.flatten(inputs)
+            for ids in self._token_ids(inputs)
         ]
         return checked(
             functools.reduce(ops.logical_and, valid),
@@ -596,6 +612,30 @@ class Task(keras.Model, TextMethods):
 
         export(self, filepath, format, verbose=verbose, input_signature=input_signature, **kwargs)
 
+    def save_pretrained(
+        self, folder: str | os.PathLike[str], *, like: str | os.PathLike[str] | None = None
+    ) -> None:
+        """Write a model that began as a checkpoint as a folder for transformers.
+
+        A sentence encoder's is for sentence-transformers. Weights are float32, with any LoRA
+        adapters merged. `kx.from_pretrained` opens it too.
+
+        Args:
+            folder: New, or without a checkpoint, or one that this method wrote. Its other files,
+                such as a model card, stay.
+            like: The checkpoint that the model began as. Only a model from a `.keras` file of
+                format 2 needs it.
+        """
+        from keras_xformer.pretrained import save_checkpoint
+
+        save_checkpoint(self, folder, like)
+
+    @property
+    def checkpoint_files(self) -> dict[str, bytes]:
+        """The config and the tokenizer files of the checkpoint that it began as, by name."""
+        files: dict[str, bytes] = self.__dict__.setdefault("_checkpoint_files", {})
+        return files
+
     def stored_settings(self, *more: str) -> dict[str, Any]:
         """The tokenizer's settings and ours, as plain values and not as Keras tracks them."""
         own = {name: storing.plain(getattr(self, name)) for name in (*self.settings, *more)}
@@ -616,7 +656,9 @@ class Task(keras.Model, TextMethods):
     def save_assets(self, dir_path: str) -> None:
         """Keras stores no generator's state, without which dropout would start over."""
         storing.write_random_states(self.random_states(), Path(dir_path))
+        storing.write_checkpoint_files(self.checkpoint_files, Path(dir_path))
 
     def load_assets(self, dir_path: str | None) -> None:
         if dir_path:
             storing.read_random_states(self.random_states(), Path(dir_path))
+            self.checkpoint_files.update(storing.read_checkpoint_files(Path(dir_path)))

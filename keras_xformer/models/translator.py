@@ -1,11 +1,15 @@
 """The translation task."""
 
+import logging
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import keras
+from keras import ops
 
 from keras_xformer.backend import Tensor, register
+from keras_xformer.data.batching import PADDING
+from keras_xformer.decoding.rules import SearchRules
 from keras_xformer.decoding.searches import ExternalNetwork, translate
 from keras_xformer.models.search_task import SearchTask
 from keras_xformer.networks.sized import EncoderDecoder
@@ -18,6 +22,8 @@ from keras_xformer.text.tokenizer import Tokenizer
 from keras_xformer.training.datasets import Batches, Example
 from keras_xformer.training.losses import TokenCrossentropy
 
+_log = logging.getLogger(__name__)
+
 
 @register
 class Translator(SearchTask, TranslationMethods):
@@ -29,6 +35,8 @@ class Translator(SearchTask, TranslationMethods):
         search_options: Defaults for `translate` and for exports, such as `{"num_beams": 4}`.
         search_rules: Fields of `SearchRules`, as a checkpoint sets them.
         prefix: Goes before each source, such as `"translate English to German: "` for T5.
+        source_language: For a checkpoint that has language codes, such as `"eng_Latn"` for NLLB.
+        target_language: The same for the translations.
         **arguments: See `TaskArguments`. A `network` maps `[source_ids, target_ids]` to logits of
             shape `(batch, target_length, len(tokenizer))`. `max_length` is 1,024 by default.
     """
@@ -38,10 +46,30 @@ class Translator(SearchTask, TranslationMethods):
     _network_call = "network([source_ids, target_ids])"
 
     def __init__(
-        self, tokenizer: Tokenizer, preset: str | None = None, *, prefix: str = "", **arguments: Any
+        self,
+        tokenizer: Tokenizer,
+        preset: str | None = None,
+        *,
+        prefix: str = "",
+        source_language: str | None = None,
+        target_language: str | None = None,
+        **arguments: Any,
     ) -> None:
         super().__init__(tokenizer, preset, **arguments)
         (self.prefix,) = as_texts([prefix])
+        forced = self.search_rules.get("forced_first_id")
+        own = next((code for code, i in tokenizer.languages.items() if i == forced), None)
+        self.source_language, self.target_language = source_language, target_language or own
+        if tokenizer.languages and source_language is None:
+            _log.info(
+                f"Sources are taken to be {self.source_language}, unless `source_language` is set."
+            )
+
+    def _rules(self) -> SearchRules:
+        rules = super()._rules()
+        if self.target_language is None:
+            return rules
+        return rules._replace(forced_first_id=self._target_language_id())
 
     def _new_network(self, **settings: Any) -> keras.Model:
         return EncoderDecoder(len(self.tokenizer), **settings)
@@ -87,6 +115,8 @@ class Translator(SearchTask, TranslationMethods):
         written = self._encode(targets, "Target", tokenizer.for_targets())
         for source, target in zip(rows, written, strict=True):
             blank = any(map(tokenizer.frame.is_blank, (source, target)))
+            if tokenizer.languages:
+                target[0] = self._target_language_id()
             yield None if blank else ((source, [tokenizer.start_id, *target[:-1]]), target)
 
     def _attention_source(self, text: str) -> list[int]:
@@ -98,8 +128,9 @@ class Translator(SearchTask, TranslationMethods):
     def infer(
         self, ids: Tensor, options: SearchOptions, external: ExternalNetwork | None = None
     ) -> dict[str, Tensor]:
-        limit = self._output_limit or self.max_length
-        found = translate(
-            self.network, self.tokenizer, self._rules(), ids, options, limit, external
-        )
+        limit, rules = self._output_limit or self.max_length, self._rules()
+        if self.tokenizer.languages:
+            asked, own = options.target_language_id, rules.forced_first_id or PADDING
+            rules = rules._replace(forced_first_id=ops.where(asked > 0, asked, own))
+        found = translate(self.network, self.tokenizer, rules, ids, options, limit, external)
         return {"sequences": found.sequences, "scores": found.scores}

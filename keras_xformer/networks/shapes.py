@@ -15,6 +15,7 @@ from keras_xformer.layers.base import Configured, build_once
 from keras_xformer.layers.positional_encoding import PositionalEncoding
 from keras_xformer.layers.projection import flatten_tokens, unflatten_tokens
 from keras_xformer.networks.stacks import Decoder, Encoder
+from keras_xformer.text.tokenizer import Frame
 
 Cache = tuple[KeyValues, ...]  # One for each block.
 Memory = tuple[Cache, Tensor]  # The keys and values of the sources, and their mask.
@@ -22,9 +23,9 @@ Memory = tuple[Cache, Tensor]  # The keys and values of the sources, and their m
 
 @register_as("Entry")
 class StackInput(Configured, keras.layers.Layer):
-    """Between an embedding and its stack: positions, a norm and dropout, each if given."""
+    """Between an embedding and its stack: a scale, positions, a norm and dropout, each if given."""
 
-    _config_values = ("dropout",)
+    _config_values = ("dropout", "scale")
     _config_layers = ("positions", "norm")
 
     def __init__(
@@ -33,9 +34,11 @@ class StackInput(Configured, keras.layers.Layer):
         norm: keras.Layer | None = None,
         dropout: float = 0.0,
         dropout_class: type[keras.layers.Dropout] = keras.layers.Dropout,
+        scale: float = 1.0,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
+        self.scale = scale
         self.positions = positions
         self.norm = norm
         self.dropout = dropout
@@ -47,6 +50,8 @@ class StackInput(Configured, keras.layers.Layer):
 
     def run(self, x: Tensor, training: bool | None, position: int | Tensor = 0) -> Tensor:
         """`position` is that of the first token."""
+        if self.scale != 1:
+            x = x * self.scale
         if self.positions is not None:
             x = self.positions(x, position=position)
         if self.norm is not None:
@@ -68,6 +73,9 @@ class Network(Configured, keras.Model):
 
     def build(self, input_shape: Any = None) -> None:
         """Nothing is left to build."""
+
+    def mark_second_texts(self, frame: Frame | None) -> None:
+        """If it has a segment for them, use that in pairs which have this frame, or else never."""
 
     def _built(self, part: Any, num_inputs: int = 1) -> Any:
         build_once(part, *[(None, None, self.embedding.output_dim)] * num_inputs)
@@ -120,6 +128,11 @@ class AssembledEncoder(Network):
             x = self.dropped_tokens(x, training=training)
         x = self.entry.run(self._add_segments(x, ids), training)
         return self.encoder(x, inputs_mask=ops.not_equal(ids, self.pad_id), training=training)
+
+    def mark_second_texts(self, frame: Frame | None) -> None:
+        has_two = self.segments is not None and self.segments.input_dim > 1
+        is_marked = has_two and frame and frame.marks_second and frame.middle
+        self.separator_id = frame.middle[0] if frame and is_marked else None
 
     def _add_segments(self, x: Tensor, ids: Tensor) -> Tensor:
         """A pair's second text runs from after the first separator up to the last."""
@@ -259,3 +272,25 @@ class AssembledEncoderDecoder(Network):
         if self.use_output_bias:
             logits = logits + ops.cast(self.output_bias, logits.dtype)
         return unflatten_tokens(logits, x)
+
+
+@register
+class EncoderDecoderReader(AssembledEncoderDecoder):
+    """An encoder-decoder as an encoder, as BART classifies: both of its stacks read the text.
+
+    It maps ids to the decoder's vector for each token. The decoder reads `start_id` and then the
+    ids, one place behind.
+    """
+
+    id_inputs = ("input_ids",)  # type: ignore[assignment]
+    _config_values = ["pad_id", "start_id"]  # noqa: RUF012
+
+    def __init__(self, *args: Any, start_id: int, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.start_id = start_id
+
+    def call(self, ids: Tensor, training: bool | None = None) -> Tensor:
+        context, mask = self._encode(ids, training)
+        behind = ops.concatenate([ids[:, :1] * 0 + self.start_id, ids[:, :-1]], axis=1)
+        x = self.target_entry.run(self.embedding(behind), training)
+        return self.decoder(x, context, context_mask=mask, training=training)

@@ -7,6 +7,7 @@ from keras_xformer.backend import Shape, Tensor, register
 from keras_xformer.layers.attention import KeyValues
 from keras_xformer.layers.base import SequenceLayer, build_once
 from keras_xformer.layers.blocks import DecoderBlock, EncoderBlock
+from keras_xformer.layers.norm_and_dropout import RMSNorm, SandwichNorm
 
 
 class _Stack(SequenceLayer):
@@ -25,7 +26,10 @@ class _Stack(SequenceLayer):
         self.blocks = list(blocks)
         # A pre-norm block leaves its output unnormalised.
         last = blocks[-1]
-        self.output_norm = last.new_norm("output_norm") if last.normalize_first else None
+        norm = last.new_norm("output_norm") if last.normalize_first else None
+        if isinstance(norm, SandwichNorm):  # No sublayer follows, so one of its norms is enough.
+            norm = RMSNorm(norm.epsilon, dtype=norm.dtype_policy, name=norm.name)
+        self.output_norm = norm
 
     def _build(self, inputs_shape: Shape, *context_shape: Shape | None) -> None:
         for block in self.blocks:

@@ -1,9 +1,10 @@
 """Models from Hugging Face checkpoints, on our own blocks, without torch or transformers."""
 
 import os
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from keras_xformer.pretrained.files import Files
+from keras_xformer.pretrained.files import KEPT, open_checkpoint
 
 if TYPE_CHECKING:
     from keras_xformer import _AnyModel
@@ -17,9 +18,13 @@ def from_pretrained(name: str | os.PathLike[str], **arguments: Any) -> "_AnyMode
 
     Args:
         name: A folder, or a name on the Hugging Face Hub. Downloads are cached, and the cache
-            serves when the Hub cannot be reached.
-        **arguments: `revision`, a branch, tag or commit on the Hub, and the task's own arguments,
-            such as `max_length` or `dtype`. These override the checkpoint's settings.
+            serves when the Hub cannot be reached. A PEFT LoRA adapter is merged into the checkpoint
+            that it names. The class of an encoder task also takes another of our models, or its
+            `.keras` file, and starts from a copy of that one's encoder.
+        **arguments: `revision`, a branch, tag or commit on the Hub; `base`, for an adapter whose
+            checkpoint has moved; `transformers_head=True`, for a new head of the kind that
+            transformers has; and the task's own arguments, such as `max_length` or `dtype`. These
+            override the checkpoint's settings.
 
     Raises:
         ValueError: If the checkpoint has a family, a setting or a weight that we cannot use.
@@ -30,13 +35,35 @@ def from_pretrained(name: str | os.PathLike[str], **arguments: Any) -> "_AnyMode
 
 
 def import_checkpoint(
-    name: str | os.PathLike[str], task: type | None, revision: str | None = None, **arguments: Any
+    name: Any, task: type | None, revision: str | None = None, base: Any = None, **arguments: Any
 ) -> Any:
     """`from_pretrained`, for this class of task or for the checkpoint's own."""
-    files = Files(name, revision)  # Before Keras is imported, so that a wrong name fails at once.
+    if not isinstance(name, str | os.PathLike) or Path(name).suffix.lower() == ".keras":
+        from keras_xformer.pretrained.encoders import on_encoder_of
+
+        return on_encoder_of(name, task, arguments)
+    # Before Keras loads, so that a wrong name fails at once.
+    files = open_checkpoint(name, revision, base)
     from keras_xformer.pretrained.assembly import assemble
 
     try:
         return assemble(files, task, arguments)
     except ValueError as error:
         raise ValueError(f"Cannot import {files.name}. {error}") from error
+
+
+def save_checkpoint(model: Any, folder: str | os.PathLike[str], like: Any = None) -> None:
+    """`Task.save_pretrained`."""
+    from keras_xformer.pretrained.saving import write_checkpoint
+
+    if not model.tokenizer.is_pretrained:
+        raise ValueError(
+            "Only a model that began as a checkpoint has a family in transformers. Use `save` or "
+            "`export`."
+        )
+    kept = open_checkpoint(like).kept_for_saving() if like else model.checkpoint_files
+    if "config.json" not in kept:
+        raise ValueError(
+            "The model does not hold its checkpoint's config. Name that one in `like`."
+        )
+    write_checkpoint(model, Path(folder).expanduser(), {x: kept[x] for x in KEPT if x in kept})

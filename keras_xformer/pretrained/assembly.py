@@ -2,24 +2,25 @@
 
 import contextlib
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import keras
-from tokenizers import normalizers
 
 from keras_xformer.models import model_class
 from keras_xformer.models.task import Task
-from keras_xformer.pretrained.families import FAMILIES
-from keras_xformer.pretrained.families.family import Config, Family, Head
-from keras_xformer.pretrained.files import Files
-from keras_xformer.pretrained.search_settings import as_list, read_settings, search_arguments
-from keras_xformer.pretrained.vocabularies import Vocabulary
-from keras_xformer.pretrained.weights import Tensors, listed
+from keras_xformer.networks.shapes import Network
+from keras_xformer.pretrained.adapters import Adapter
+from keras_xformer.pretrained.families import read_config
+from keras_xformer.pretrained.families.family import LM_HEAD, Config, Family, Head, Plan
+from keras_xformer.pretrained.files import WEIGHTS, Files
+from keras_xformer.pretrained.search_settings import read_settings, search_arguments
+from keras_xformer.pretrained.vocabularies import read_tokenizer
+from keras_xformer.pretrained.weights import Tensors, keys_of, listed
+from keras_xformer.runtime.manifest import MANIFEST, check_version
 from keras_xformer.tasks import TASKS
+from keras_xformer.tasks.sentence_modules import dense_folders
 from keras_xformer.tasks.spec import TaskSpec
-from keras_xformer.text.chat import ChatFormat
-from keras_xformer.text.tokenizer import CheckpointTokenizer
 
 _log = logging.getLogger(__name__)
 
@@ -38,143 +39,166 @@ _POOLER = r"pooler\.dense\..*"
 
 def assemble(files: Files, kind: type[Task] | None, arguments: dict[str, Any]) -> Task:
     """A model of this class, or of the checkpoint's own. `arguments` override the checkpoint."""
-    family, config = _read_config(files)
-    spec = _choose_task(family, config, kind)
-    head = _choose_head(family, config, spec, arguments)
-    has_new_head = spec.architecture is not None and head is None
+    family, config = read_config(files.json("config.json"))
+    adapter = Adapter(files) if files.base else None
+    if adapter:
+        adapter.add_head_to(config, family.as_encoder or family, arguments)
+    saved_task, saved = _saved_by_us(files)
+    family, spec = _choose_task(
+        family, config, TASKS[kind.task] if kind else saved_task, saved_task
+    )
+    kind = kind or model_class(spec)
+    if family.shape != "encoder" and files.has("modules.json"):
+        raise ValueError("It is a sentence-transformers model that is not built on an encoder.")
+    if spec is not saved_task or spec.new_head_argument in arguments:
+        saved = {}
+    head, is_new = _choose_head(family, config, spec, arguments, bool(saved))
+
     generation = read_settings(files, config)
-    tokenizer = _read_tokenizer(files, family, config, generation)
-    settings = {} if has_new_head else spec.checkpoint_arguments(config, files.json)
-    if head:
-        settings |= head.arguments
+    tokenizer = read_tokenizer(files, family, config, generation)
+    with _policy(arguments.get("dtype")):
+        plan = family.plan(config, tokenizer)
+    settings = dict(spec.checkpoint_defaults)
+    if not (is_new or saved):
+        settings |= spec.checkpoint_arguments(config, files.json)
+    settings |= head.arguments if head else {}
+    settings |= {k: x for k, x in saved.items() if k in (*kind.settings, *kind._model_settings)}
+    if plan.max_length:
+        settings["max_length"] = min(settings.get("max_length", plan.max_length), plan.max_length)
     if family.shape != "encoder":
         given = (arguments.pop(key, None) for key in ("search_options", "search_rules"))
         settings |= search_arguments(generation, family.shape != "decoder", *given)
-        settings["max_length"] = config.get("max_position_embeddings")
+        settings.setdefault("max_length", config.get("max_position_embeddings"))
 
+    # Every setting has been read by now, so none is refused after a long download.
     tensors = Tensors(files.weight_files(), family.prefix)
+    if adapter:
+        adapter.apply_to(tensors, family)
     with _policy(arguments.get("dtype")):
-        network, table = family.plan(config, tokenizer, tensors)
-    if family.shape == "encoder" and not spec.reads_pairs:
-        network.separator_id = None
-    model = (kind or model_class(spec))(tokenizer, network=network, **settings | arguments)
-    model.fine_tuning_rate = family.rate / network.embedding.output_dim
-    model.has_new_head = has_new_head
-    rows = {f"network.{path}": source for path, source in table.items()}
-    filled = tensors.fill(model, {**rows, **head.table} if head else rows)
+        network = _network(family, config, plan, tensors)
+    network.mark_second_texts(tokenizer.frame if spec.reads_pairs else None)
+    model = kind(tokenizer, network=network, **settings | arguments)
+    filled = tensors.fill(model, family.table(plan, network))
+    if head:
+        filled |= _fill_head(model, head, tensors, is_new)
+    elif not is_new:
+        filled |= _fill_modules(model, files, tensors)
     tensors.discard(f"{family.derived}|{_POOLER}")
-    left_out = [] if head else tensors.discard(family.head_tensors)
+    left_out = [] if head and not (is_new or adapter) else tensors.discard(family.head_tensors)
     tensors.check_all_used()
     if left_out:
         _log.warning(f"Left out of {files.name}: its head ({listed(left_out, 4)}).")
     if new := [weight.path for weight in model.weights if id(weight) not in filled]:
         _log.warning(f"Newly initialised, and yet to be trained: {listed(new)}.")
+    model.fine_tuning_rate, model.has_new_head = family.rate / plan.width, bool(new)
+    model.checkpoint_files.update(files.kept_for_saving())
     return model
 
 
-def _read_config(files: Files) -> tuple[Family, Config]:
-    given = files.json("config.json")
-    kind = given.get("model_type") if isinstance(given, dict) else None
-    if kind not in FAMILIES:
-        raise ValueError(f"Its family, {kind!r}, is not one of {', '.join(FAMILIES)}.")
-    family = FAMILIES[kind]
-    config = Config({**family.defaults, **given})
-    for key in ("auto_map", "quantization_config", "pruned_heads"):  # The first is remote code.
-        if config.get(key):
-            config.refuse(key)
-    for key, value in family.fixed.items():
-        if config.get(key) not in (None, value):
-            config.refuse(key)
-    return family, config
+def _saved_by_us(files: Files) -> tuple[TaskSpec | None, dict[str, Any]]:
+    """The task and settings from `save_pretrained`, unless the model has been saved over since."""
+    if not (manifest := files.json(MANIFEST)):
+        return None, {}
+    check_version(manifest.get("format_version"))
+    if files.base or manifest.get("config") != files.json("config.json"):
+        return None, {}
+    return TASKS.get(manifest["task"]), manifest["settings"]
 
 
-def _choose_task(family: Family, config: Config, kind: type[Task] | None) -> TaskSpec:
-    """That of `kind`, or else the first in the registry that the checkpoint was trained for."""
+def _choose_task(
+    family: Family, config: Config, wanted: TaskSpec | None, saved: TaskSpec | None
+) -> tuple[Family, TaskSpec]:
+    """The `wanted` one, or else the first in the registry that the checkpoint was trained for."""
+    if reader := family.as_encoder:
+        architecture = (wanted.architecture or "") if wanted else config.architecture
+        was_reader = wanted and saved and wanted.shape == saved.shape == reader.shape
+        if was_reader or architecture.endswith(tuple(reader.heads(config))):
+            family = reader
     possible = [spec for spec in TASKS.values() if spec.shape == family.shape]
     if config.architecture.endswith(_TRAINED_HEADS):
         own = [spec for spec in possible if _own_head(family, config, spec)]
     else:
         own = [spec for spec in possible if spec.architecture is None]
-    if not own and not (kind and family.heads):
+    has_heads = bool(family.heads(config))
+    if not own and not (wanted and has_heads):
         name, advice = config.architecture, ""
-        if family.heads:
+        if has_heads:
             advice = " Choose a task for its encoder, as in `kx.Tagger.from_pretrained`."
         if problem := config.get("problem_type"):
             name += f" with problem_type {problem!r}"
         raise ValueError(f"Its architecture, {name}, is not supported.{advice}")
-    if kind is None:
-        return own[0]
-    if TASKS[kind.task] not in possible:
+    if wanted and wanted not in possible:
         names = " or a ".join(model_class(spec).__name__ for spec in possible)
-        raise ValueError(f"It can be a {names}, but not a {kind.__name__}.")
-    return TASKS[kind.task]
+        raise ValueError(f"It can be a {names}, but not a {model_class(wanted).__name__}.")
+    return family, wanted or own[0]
 
 
 def _choose_head(
-    family: Family, config: Config, spec: TaskSpec, arguments: dict[str, Any]
-) -> Head | None:
-    """The checkpoint's head, unless the task has none or gets a new one."""
-    needed = spec.new_head_argument
-    if needed in arguments:
-        return None
-    for name in arguments:
+    family: Family, config: Config, spec: TaskSpec, arguments: dict[str, Any], is_saved: bool
+) -> tuple[Head | None, bool]:
+    """The family's head, if the model is to have that kind, and whether its head is new."""
+    needed, is_asked_for = spec.new_head_argument, arguments.pop("transformers_head", False)
+    for name in arguments.keys() - {needed}:
         if takers := [model_class(x) for x in TASKS.values() if x.new_head_argument == name]:
             calls = " or ".join(f"`{kind.__name__}.from_pretrained`" for kind in takers)
             raise ValueError(f"`{name}` are for {calls}.")
-    head = _own_head(family, config, spec)
-    if needed and not head:
-        name = model_class(spec).__name__
-        raise ValueError(f"It has no head for a {name}. Pass `{needed}` for a new one.")
-    return head
+    if spec.architecture is None:
+        return None, False
+    if needed not in arguments:
+        if own := _own_head(family, config, spec):
+            return own, False
+        if is_saved and not config.architecture.endswith(spec.architecture):
+            return None, False  # Its head is among sentence-transformers' modules.
+        if needed:
+            name = model_class(spec).__name__
+            raise ValueError(f"It has no head for a {name}. Pass `{needed}` for a new one.")
+    head = family.heads(config).get(spec.architecture)
+    return head if head and (head.is_default or is_asked_for) else None, True
 
 
 def _own_head(family: Family, config: Config, spec: TaskSpec) -> Head | None:
     ending = spec.architecture
     if ending and config.architecture.endswith(ending) and spec.can_use_head(config):
-        return family.heads.get(ending)
+        return family.heads(config).get(ending)
     return None
 
 
-def _read_tokenizer(
-    files: Files, family: Family, config: Config, generation: dict[str, Any]
-) -> CheckpointTokenizer:
-    vocabulary = Vocabulary(files, config.get("tokenizer_class") or family.tokenizer_class)
-    size = config["vocab_size"]
-    engine = vocabulary.engine(size)
-    if files.json("sentence_bert_config.json").get("do_lower_case"):
-        rest = [engine.normalizer] if engine.normalizer else []
-        engine.normalizer = normalizers.Sequence([normalizers.Lowercase(), *rest])
-
-    def find(role: str) -> list[int]:
-        """The tokenizer's word goes first: a config's ids are often left from another model."""
-        ids = as_list(engine.token_to_id(vocabulary.tokens.get(role, "")))
-        return ids or as_list(config.get(f"{role}_id"))
-
-    ends = as_list(generation.get("eos_token_id")) or find("eos_token")
-    ends = [i for i in ends if 0 <= i < size] or find("eos_token")
-    # A decoder needs no id to be kept for padding, and the one that it names is often a token too.
-    pads = [None] if family.shape == "decoder" else find("pad_token")
-    start = generation.get("decoder_start_token_id", config.get("decoder_start_token_id"))
-    if not pads or (family.shape != "encoder" and not ends):
-        raise ValueError(f"It names no {'eos' if pads else 'pad'}_token.")
-    if family.shape == "encoder-decoder" and start is None:
-        raise ValueError("It names no decoder_start_token_id.")
-    apart = vocabulary.splits_targets_apart()
-    tokenizer = CheckpointTokenizer(
-        engine.to_str(),
-        size=size,
-        pad_id=pads[0],
-        start_id=start,
-        end_ids=ends,
-        chat_template=vocabulary.chat_template() if family.shape == "decoder" else None,
-        named_tokens=vocabulary.tokens,
-        target_definition=vocabulary.engine(size, target=True).to_str() if apart else None,
+def _network(family: Family, config: Config, plan: Plan, tensors: Tensors) -> Network:
+    """Outside an encoder, the embedding gives the logits too, unless `LM_HEAD` is apart from it."""
+    size, names = config["vocab_size"], [f"{module}.weight" for module in family.embeddings]
+    if family.shape == "encoder":
+        tensors.unify(*names)
+        return plan.network(keras.layers.Embedding(size, plan.width, "zeros", name="embedding"))
+    tensors.unify(*names, *([LM_HEAD] if config["tie_word_embeddings"] else []))
+    is_tied = config["tie_word_embeddings"] and LM_HEAD not in tensors
+    embedding = keras.layers.ReversibleEmbedding(
+        size, plan.width, is_tied, "zeros", name="embedding"
     )
-    # Some checkpoints do not list the token that ends a turn. A faulty template fails in `chat`.
-    with contextlib.suppress(ValueError):
-        if (end := ChatFormat(tokenizer).end_of_turn()) is not None and end not in ends:
-            tokenizer.end_ids += (end,)
-    return tokenizer
+    options = {"use_output_bias": True} if family.output_bias in tensors else {}
+    return plan.network(embedding, **options)
+
+
+def _fill_head(model: Task, head: Head, tensors: Tensors, is_new: bool) -> set[int]:
+    """A new head takes what the checkpoint has of the layers before its last, as a pooler."""
+    for name, copies in head.copies.items():
+        tensors.unify(name, *copies)
+        if apart := [copy for copy in copies if copy in tensors]:
+            raise ValueError(f"Its weight {apart[0]} is not tied to {name}. That is not supported.")
+    table: Mapping[str, Any] = head.table
+    if is_new:
+        table = {path: x for path, x in table.items() if path != "head" and hasattr(model, path)}
+    return tensors.fill(model, table, may_lack=is_new)
+
+
+def _fill_modules(model: Task, files: Files, tensors: Tensors) -> set[int]:
+    """The layers after the pooling, from sentence-transformers' `Dense` modules."""
+    table = {}
+    for path, folder in zip(model._after_pooling() or (), dense_folders(files.json), strict=False):
+        file = files.safetensors_file(f"{folder}/{WEIGHTS}")
+        for key in keys_of(file):
+            tensors.put(f"{folder}.{key}", file, key)
+        table[path] = f"{folder}.linear"
+    return tensors.fill(model, table)
 
 
 @contextlib.contextmanager

@@ -1,4 +1,4 @@
-"""A checkpoint's `generation_config.json`, as our search's options and rules."""
+"""A checkpoint's `generation_config.json`, as our search's options and rules, and back."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -70,8 +70,8 @@ def _search_options(settings: Mapping[str, Any], has_source: bool) -> dict[str, 
         if settings.get("num_beams", 1) > 1:
             _refuse("do_sample with num_beams", settings["num_beams"])
         options |= {"do_sample": True} | {k: settings.get(k, v) for k, v in _SAMPLING.items()}
-    elif sampling := {key: settings[key] for key in _SAMPLING if key in settings}:
-        options |= {"do_sample": False} | _SAMPLING | sampling  # For a call that turns it on.
+    else:  # For a call that turns it on.
+        options |= {"do_sample": False} | {k: settings.get(k, v) for k, v in _SAMPLING.items()}
     for end in ("max", "min"):
         # These lengths count a translator's start token. A language model's count its prompt,
         # so there they bound only what can be known beforehand.
@@ -89,7 +89,7 @@ def _search_rules(settings: Mapping[str, Any], has_source: bool) -> dict[str, An
     banned = settings.get("bad_words_ids", [])
     if any(len(phrase) != 1 for phrase in banned):
         _refuse("bad_words_ids", banned)
-    if (early := settings.get("early_stopping", False)) not in (True, False):
+    if (early := settings.get("early_stopping", False)) not in (True, False, "never"):
         _refuse("early_stopping", early)
     rules = {
         "banned_ids": [*(phrase[0] for phrase in banned), *settings.get("suppress_tokens", [])],
@@ -102,6 +102,26 @@ def _search_rules(settings: Mapping[str, Any], has_source: bool) -> dict[str, An
                 _refuse(theirs, settings[theirs])
             rules[f"forced_{ours}_id"] = ids[0]
     return rules
+
+
+def generation_config(model: Any, has_source: bool) -> dict[str, Any]:
+    """The settings with which transformers writes what this model does."""
+    options, rules, tokenizer = model.default_options(), model._rules(), model.tokenizer
+    settings = {key: getattr(options, key) for key in _SAME} | {
+        "do_sample": bool(options.do_sample),
+        "eos_token_id": list(tokenizer.end_ids),
+        "pad_token_id": tokenizer.filler_id,
+        "decoder_start_token_id": tokenizer.start_id if has_source else None,
+        "max_new_tokens": options.max_new_tokens or None,
+        "min_new_tokens": options.min_new_tokens or None,
+        "forced_bos_token_id": rules.forced_first_id,
+        "forced_eos_token_id": rules.forced_last_id,
+        "suppress_tokens": list(rules.banned_ids) or None,
+        "renormalize_logits": rules.renormalize or None,
+        "early_stopping": rules.early_stopping or None,
+    }
+    settings |= {k: x for k, usual in _SAMPLING.items() if (x := getattr(options, k)) != usual}
+    return {key: value for key, value in settings.items() if value is not None}
 
 
 def as_list(ids: int | list[int] | None) -> list[int]:

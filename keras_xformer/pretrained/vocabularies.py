@@ -4,16 +4,22 @@ Where the checkpoint names one of transformers' tokenizer classes, that class de
 prepared, whatever a `tokenizer.json` says. The same is done here, for the same ids.
 """
 
+import contextlib
 import json
+import re
 from collections.abc import Mapping
 from typing import Any
 
 import tokenizers
 from tokenizers import decoders, models, normalizers, pre_tokenizers, processors
 
+from keras_xformer.pretrained.families.family import Config, Family
 from keras_xformer.pretrained.files import Files
+from keras_xformer.pretrained.search_settings import as_list
+from keras_xformer.pretrained.sentencepieces import from_sentencepiece
+from keras_xformer.text.chat import ChatFormat
 from keras_xformer.text.subwords import WORD_MARK
-from keras_xformer.text.tokenizer import parse
+from keras_xformer.text.tokenizer import CheckpointTokenizer, parse
 
 _ALIASES = {"DistilBert": "Bert", "Bart": "Roberta"}
 _ROLES = (
@@ -27,9 +33,14 @@ _ROLES = (
 )
 _USUAL_TOKENS = {  # In the order of the roles.
     "Bert": ("", "", "[UNK]", "[SEP]", "[PAD]", "[CLS]", "[MASK]"),
+    "Gemma": ("<bos>", "<eos>", "<unk>", "", "<pad>"),
     "GPT2": ("<|endoftext|>",) * 3,
     "Llama": ("<s>", "</s>", "<unk>"),
+    "M2M100": ("<s>", "</s>", "<unk>", "</s>", "<pad>"),
     "Marian": ("", "</s>", "<unk>", "", "<pad>"),
+    "MPNet": ("<s>", "</s>", "[UNK]", "</s>", "<pad>", "<s>", "<mask>"),
+    "Nllb": ("<s>", "</s>", "<unk>", "</s>", "<pad>", "<s>", "<mask>"),
+    "Qwen2": ("", "<|endoftext|>", "<|endoftext|>", "", "<|endoftext|>"),
     "Roberta": ("<s>", "</s>", "<unk>", "</s>", "<pad>", "<s>", "<mask>"),
     "T5": ("", "</s>", "<unk>", "", "<pad>"),
     "XLMRoberta": ("<s>", "</s>", "<unk>", "</s>", "<pad>", "<s>", "<mask>"),
@@ -38,9 +49,58 @@ _USUAL_TOKENS = {  # In the order of the roles.
 # What `clean_up_tokenization_spaces` removes the spaces from.
 _DETACHED = (" .", " ?", " !", " ,", " ' ", " n't", " 'm", " 's", " 've", " 're")
 
-# Times one more than its length, the score of a piece that only the other language has. So it is
-# chosen only if it is a character that cannot be spelled otherwise.
-_FOREIGN_SCORE = -1000.0
+_QWEN_WORDS = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*"
+    r"|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+_LANGUAGE_CODE = re.compile(r"([a-z]{3}_[A-Z][a-z]{3})|__([a-z]{2,3})__")  # NLLB's, and M2M-100's.
+
+
+def read_tokenizer(
+    files: Files, family: Family, config: Config, generation: dict[str, Any]
+) -> CheckpointTokenizer:
+    """The checkpoint's, with its special ids, its chat template and its languages."""
+    vocabulary = Vocabulary(files, config.get("tokenizer_class") or family.tokenizer_class)
+    size = config["vocab_size"]
+    engine = vocabulary.engine(size)
+    if files.json("sentence_bert_config.json").get("do_lower_case"):
+        rest = [engine.normalizer] if engine.normalizer else []
+        engine.normalizer = normalizers.Sequence([normalizers.Lowercase(), *rest])
+
+    def find(role: str) -> list[int]:
+        """The tokenizer's word goes first: a config's ids are often left from another model."""
+        ids = as_list(engine.token_to_id(vocabulary.tokens.get(role, "")))
+        return ids or as_list(config.get(f"{role}_id"))
+
+    ends = as_list(generation.get("eos_token_id")) or find("eos_token")
+    ends = [i for i in ends if 0 <= i < size] or find("eos_token")
+    # A decoder needs no id to be kept for padding, and the one that it names is often a token too.
+    pads = [None] if family.shape == "decoder" else find("pad_token")
+    start = generation.get("decoder_start_token_id", config.get("decoder_start_token_id"))
+    if not pads or (family.shape != "encoder" and not ends):
+        raise ValueError(f"It names no {'eos' if pads else 'pad'}_token.")
+    if family.shape == "encoder-decoder" and start is None:
+        raise ValueError("It names no decoder_start_token_id.")
+    apart = vocabulary.splits_targets_apart()
+    tokenizer = CheckpointTokenizer(
+        engine.to_str(),
+        size=size,
+        pad_id=pads[0],
+        start_id=start,
+        end_ids=ends,
+        chat_template=vocabulary.chat_template() if family.shape == "decoder" else None,
+        named_tokens=vocabulary.tokens,
+        target_definition=vocabulary.engine(size, target=True).to_str() if apart else None,
+        languages=vocabulary.languages(engine),
+    )
+    if codes := tokenizer.languages:
+        usual = (vocabulary.settings.get("src_lang"), "eng_Latn", "en", next(iter(codes)))
+        tokenizer.open_with(next(codes[code] for code in usual if code in codes))
+    # Some checkpoints do not list the token that ends a turn. A faulty template fails in `chat`.
+    with contextlib.suppress(ValueError):
+        if (end := ChatFormat(tokenizer).end_of_turn()) is not None and end not in ends:
+            tokenizer.end_ids += (end,)
+    return tokenizer
 
 
 class Vocabulary:
@@ -63,7 +123,7 @@ class Vocabulary:
 
     def engine(self, size: int, target: bool = False) -> tokenizers.Tokenizer:
         """The tokenizer of sources, or of targets, for a network with `size` ids."""
-        for key in ("separate_vocabs", "split_special_tokens"):
+        for key in ("separate_vocabs", "split_special_tokens", "legacy_behaviour"):
             if self.settings.get(key):
                 raise ValueError(f"Its tokenizer sets {key}, which is not supported.")
         engine = self._read(target)
@@ -89,55 +149,38 @@ class Vocabulary:
         """Whether targets have a tokenizer of their own."""
         return self._files.has("target.spm") and not self._files.has("tokenizer.json")
 
+    def languages(self, engine: tokenizers.Tokenizer) -> dict[str, int]:
+        """The id of each language's code, if its texts open with one."""
+        if self._kind not in ("Nllb", "M2M100"):
+            return {}
+        added = engine.get_added_tokens_decoder()
+        codes = ((_LANGUAGE_CODE.fullmatch(added[i].content), i) for i in sorted(added))
+        if not (found := {code[1] or code[2]: i for code, i in codes if code}):
+            raise ValueError("Its tokenizer lists no language codes.")
+        return found
+
     def _read(self, target: bool) -> tokenizers.Tokenizer:
-        files, folder = self._files, self._files.folder
+        files, kind = self._files, self._kind
         if files.has("tokenizer.json"):
             return parse(json.dumps(files.json("tokenizer.json")))
-        if files.has("source.spm", "target.spm", "vocab.json"):
-            return self._sentencepiece(f"{'target' if target else 'source'}.spm", "vocab.json")
-        if self._kind == "T5" and files.has("spiece.model"):
-            return self._sentencepiece("spiece.model", None)
-        if self._kind == "Bert" and files.has("vocab.txt"):
-            path, unknown = str(folder / "vocab.txt"), self.tokens["unk_token"]
+        if kind in ("Bert", "MPNet") and files.has("vocab.txt"):
+            path, unknown = str(files.path("vocab.txt")), self.tokens["unk_token"]
             engine = tokenizers.Tokenizer(models.WordPiece.from_file(path, unk_token=unknown))
             engine.decoder = decoders.WordPiece()
             return engine
-        if self._kind in ("GPT2", "Roberta") and files.has("vocab.json", "merges.txt"):
-            paths = (str(folder / name) for name in ("vocab.json", "merges.txt"))
+        if kind in ("GPT2", "Roberta", "Qwen2") and files.has("vocab.json", "merges.txt"):
+            paths = (str(files.path(name)) for name in ("vocab.json", "merges.txt"))
             engine = tokenizers.Tokenizer(models.BPE.from_file(*paths))
             engine.decoder = decoders.ByteLevel()
+            if kind == "Qwen2":
+                words = pre_tokenizers.Split(tokenizers.Regex(_QWEN_WORDS), "isolated")
+                as_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+                engine.normalizer = normalizers.NFC()
+                engine.pre_tokenizer = pre_tokenizers.Sequence([words, as_bytes])
             return engine
+        if found := from_sentencepiece(files, kind, self.settings, self.tokens, target):
+            return found
         raise ValueError("It has no tokenizer.json. Save its tokenizer there with transformers.")
-
-    def _sentencepiece(self, name: str, ids_name: str | None) -> tokenizers.Tokenizer:
-        """From a unigram model, and any file that numbers its pieces otherwise."""
-        from sentencepiece import sentencepiece_model_pb2
-
-        model = sentencepiece_model_pb2.ModelProto()
-        model.ParseFromString((self._files.folder / name).read_bytes())
-        if model.trainer_spec.model_type != model.trainer_spec.UNIGRAM:
-            raise ValueError(f"Its {name} is not a unigram model.")
-        scores = {piece.piece: piece.score for piece in model.pieces}
-        if ids_name:
-            ids = self._files.json(ids_name)
-            pieces = sorted(ids, key=ids.get)
-            added = [piece for piece in pieces if piece.startswith(">>") and piece.endswith("<<")]
-            if [ids[piece] for piece in pieces] != list(range(len(pieces))):
-                raise ValueError(f"The ids in its {ids_name} have gaps.")
-        else:
-            added = [f"<extra_id_{i}>" for i in range(self.settings.get("extra_ids", 100))][::-1]
-            pieces = [*scores, *added]
-        entries = [
-            (piece, scores.get(piece, _FOREIGN_SCORE * (len(piece) + 1))) for piece in pieces
-        ]
-        engine = tokenizers.Tokenizer(
-            models.Unigram(entries, pieces.index(self.tokens["unk_token"]))
-        )
-        if rules := model.normalizer_spec.precompiled_charsmap:
-            engine.normalizer = normalizers.Precompiled(rules)
-        engine.decoder = decoders.Metaspace(WORD_MARK)
-        engine.add_special_tokens(added)
-        return engine
 
     def _add_tokens(self, engine: tokenizers.Tokenizer) -> None:
         known = {token.content for token in engine.get_added_tokens_decoder().values()}
@@ -146,6 +189,9 @@ class Vocabulary:
         for _, fields in sorted(listed.items()):
             if fields["content"] not in known:
                 engine.add_tokens([tokenizers.AddedToken(**fields)])
+        if self._kind in ("Nllb", "M2M100"):  # Their language codes may be listed only there.
+            for key in ("additional_special_tokens", "extra_special_tokens"):
+                engine.add_special_tokens([*map(_content, self.settings.get(key) or ())])
         known = {x.content for x in engine.get_added_tokens_decoder().values() if x.special}
         present = [x for x in self.tokens.values() if engine.token_to_id(x) is not None]
         engine.add_special_tokens([token for token in present if token not in known])
@@ -158,15 +204,17 @@ class Vocabulary:
                 raise ValueError(f"Its tokenizer has no {role}.")
             return self.tokens[role], engine.token_to_id(self.tokens[role])
 
-        if kind == "Bert" and isinstance(model, models.WordPiece):
+        if kind in ("Bert", "MPNet") and isinstance(model, models.WordPiece):
             engine.normalizer = normalizers.BertNormalizer(
                 handle_chinese_chars=settings.get("tokenize_chinese_chars", True),
                 strip_accents=settings.get("strip_accents"),
                 lowercase=settings.get("do_lower_case", True),
             )
             engine.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
-            framing = processors.BertProcessing(special("sep_token"), special("cls_token"))
-            engine.post_processor = framing
+            ends = special("sep_token"), special("cls_token")
+            engine.post_processor = processors.BertProcessing(*ends)
+            if kind == "MPNet":
+                engine.post_processor = processors.RobertaProcessing(*ends, add_prefix_space=False)
         elif kind in ("GPT2", "Roberta") and isinstance(model, models.BPE):
             spaced = bool(settings.get("add_prefix_space"))
             engine.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=spaced)
@@ -180,7 +228,10 @@ class Vocabulary:
             engine.pre_tokenizer = pre_tokenizers.Sequence(
                 [pre_tokenizers.WhitespaceSplit(), marker]
             )
-            if kind != "XLMRoberta":
+            if kind == "XLMRoberta":
+                ends = special("eos_token"), special("bos_token")
+                engine.post_processor = processors.RobertaProcessing(*ends, trim_offsets=False)
+            else:
                 end = self.tokens["eos_token"]
                 engine.post_processor = processors.TemplateProcessing(
                     single=["$A", end],
@@ -196,7 +247,7 @@ class Vocabulary:
     def chat_template(self) -> str | None:
         """The Jinja source of the default template."""
         if self._files.has("chat_template.jinja"):
-            return (self._files.folder / "chat_template.jinja").read_text(encoding="utf-8")
+            return self._files.path("chat_template.jinja").read_text(encoding="utf-8")
         template = self.settings.get("chat_template")
         if isinstance(template, list):
             template = next((x["template"] for x in template if x["name"] == "default"), None)

@@ -24,6 +24,7 @@ _POSTS: dict[str, tuple[type[schemas.Body], Handler]] = {
     "/v1/chat/completions": (schemas.ChatRequest, completions.chat),
     "/v1/completions": (schemas.CompletionRequest, completions.completions),
     "/v1/embeddings": (schemas.EmbeddingRequest, predictions.embeddings),
+    "/v1/rerank": (schemas.RerankRequest, predictions.rerank),
     "/v1/predict": (schemas.PredictRequest, predictions.predict),
 }
 _PAGE_FILES = {

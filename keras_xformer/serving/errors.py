@@ -39,12 +39,15 @@ class ApiError(Exception):
 
 
 @contextlib.contextmanager
-def naming_input(field: str, advice: str) -> Iterator[None]:
-    """An error about one text gives its index, and advice that suits a client."""
+def naming_input(field: str, advice: str, others: dict[str, str] | None = None) -> Iterator[None]:
+    """An error about one text gives its index, and advice that suits a client.
+
+    `others` has the fields of texts that are not in the list, by the error's noun for each.
+    """
     try:
         yield
     except InputError as error:
-        param = f"{field}.{error.index}"
+        param = (others or {}).get(error.noun, f"{field}.{error.index}")
         if error.size is None:
             raise ApiError(400, f"`{param}` {error.problem}", param) from None
         message = f"`{param}` {error.size} {advice}"

@@ -64,9 +64,16 @@ function classRow({ label, score }) {
   return element("div", { className: "class" }, ...cells);
 }
 
+function maskRows(fillings, index) {
+  const rows = fillings.map(({ text, score }) => classRow({ label: text, score }));
+  return element("div", {}, element("b", {}, `Mask ${index + 1}`), ...rows);
+}
+
 // A result is shown by the fields that it has, so a new task needs nothing here.
 function shown(result) {
   if (result.entities) return withEntities(result);
+  if (result.text === "" && "start" in result) return ["No answer"];
+  if (result.masks) return result.masks.map(maskRows);
   if (result.labels) return result.labels.map(classRow);
   if (result.embedding) {
     const first = result.embedding.slice(0, VECTOR_NUMBERS_SHOWN).map((x) => x.toFixed(3));
@@ -81,6 +88,17 @@ async function predict(model, text, signal) {
   const body = { model: model.id, inputs: model.pairs ? [lines] : lines, options: model.page_options };
   const { results } = await (await call("v1/predict", body, signal)).json();
   const boxes = results.map((x) => element("div", { className: "result", dir: "auto" }, ...shown(x)));
+  $("results").replaceChildren(...boxes);
+}
+
+async function rank(model, text, signal) {
+  const [query, ...documents] = text.split("\n").filter((line) => line.trim());
+  if (!documents.length) return predict({ ...model, pairs: false }, text, signal);
+  const { results } = await (await call("v1/rerank", { model: model.id, query, documents }, signal)).json();
+  const boxes = results.map(({ index, relevance_score }) => {
+    const score = element("b", {}, `${relevance_score.toFixed(3)} `);
+    return element("div", { className: "result", dir: "auto" }, score, documents[index]);
+  });
   $("results").replaceChildren(...boxes);
 }
 
@@ -123,7 +141,7 @@ async function run(event) {
   if (running || !text.trim()) return;
   running = new AbortController();
   [$("run").disabled, $("stop").hidden] = [true, false];
-  const action = model.chats ? chat : model.generates ? continueText : predict;
+  const action = model.chats ? chat : model.generates ? continueText : model.reranks ? rank : predict;
   await reporting(() => action(model, text, running.signal));
   running = null;
   [$("run").disabled, $("stop").hidden] = [false, true];
@@ -132,7 +150,8 @@ async function run(event) {
 function hintFor(model) {
   if (model.chats) return "Your message. Enter sends it.";
   if (model.generates) return "A text to continue";
-  return model.pairs ? "Two texts, one on each line" : "A text on each line";
+  if (model.reranks) return "A query, and then a document on each line";
+  return model.page_hint ?? (model.pairs ? "Two texts, one on each line" : "A text on each line");
 }
 
 function startAgain() {

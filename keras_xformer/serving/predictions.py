@@ -1,4 +1,4 @@
-"""The routes that answer each input at once: `/v1/predict` and `/v1/embeddings`."""
+"""The routes that answer each input at once: `/v1/predict`, `/v1/embeddings`, `/v1/rerank`."""
 
 import base64
 import json
@@ -6,7 +6,7 @@ from typing import Any
 
 from keras_xformer.lazy_numpy import Floats
 from keras_xformer.serving.errors import ApiError, naming_input
-from keras_xformer.serving.schemas import EmbeddingRequest, PredictRequest
+from keras_xformer.serving.schemas import EmbeddingRequest, PredictRequest, RerankRequest
 from keras_xformer.serving.service import Served, Service
 from keras_xformer.serving.settings import MAX_SEQUENCES
 from keras_xformer.text.inputs import truncating
@@ -54,17 +54,18 @@ async def embeddings(service: Service, body: EmbeddingRequest) -> dict[str, Any]
     with service.admitted(body.model, lambda served: served.task.gives_vectors) as served:
         model, texts = served.model, [body.input] if isinstance(body.input, str) else body.input
         service.check_size(texts, "input")
+        service.check_size([body.prompt or ""], "prompt")
+        options = {"prompt": body.prompt, "dimensions": body.dimensions}
 
         def answer(texts: list[str], _: int) -> list[tuple[Floats, int]]:
             vectors = getattr(model, model.main_method)(
-                texts, batch_size=service.settings.batch_size
+                texts, batch_size=service.settings.batch_size, **options
             )
             return list(zip(vectors, map(len, model.tokenizer.encode_batch(texts)), strict=True))
 
         with naming_input("input", "Split it."):
-            vectors, counts = zip(*await served.batcher.run("vectors", answer, texts), strict=True)
-    if body.dimensions not in (None, width := len(vectors[0])):
-        raise ApiError(400, f"This model's vectors have {width} dimensions.", "dimensions")
+            results = await served.batcher.run(("vectors", *options.values()), answer, texts)
+    vectors, counts = zip(*results, strict=True)
 
     def encoded(vector: Floats) -> Any:
         if body.encoding_format == "base64":
@@ -81,3 +82,26 @@ async def embeddings(service: Service, body: EmbeddingRequest) -> dict[str, Any]
         "model": served.name,
         "usage": {"prompt_tokens": tokens, "total_tokens": tokens},
     }
+
+
+async def rerank(service: Service, body: RerankRequest) -> dict[str, Any]:
+    """The documents by their relevance to the query, best first, as in Cohere's API."""
+    with service.admitted(body.model, lambda served: served.ranks) as served:
+        documents = [x if isinstance(x, str) else x.text for x in body.documents]
+        service.check_size([body.query], "query")
+        service.check_size(documents, "documents")
+
+        def answer(pairs: list[tuple[str, str]], _: int) -> list[float]:
+            with truncating(body.truncate):
+                return list(
+                    served.model._relevance(pairs, service.settings.batch_size, None).tolist()
+                )
+
+        with naming_input("documents", "Split it, or set `truncate`.", {"Query": "query"}):
+            pairs = [(body.query, document) for document in documents]
+            scores = await served.batcher.run(("relevance", body.truncate), answer, pairs)
+    results = []
+    for index in sorted(range(len(scores)), key=lambda i: -scores[i])[: body.top_n]:
+        document = {"document": {"text": documents[index]}} if body.return_documents else {}
+        results.append({"index": index, "relevance_score": scores[index], **document})
+    return {"model": served.name, "results": results}

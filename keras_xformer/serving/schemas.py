@@ -105,7 +105,20 @@ class CompletionRequest(Generating):
 class EmbeddingRequest(Body):
     input: str | _Texts = Field(description="Text. Token ids are refused.")
     encoding_format: Literal["float", "base64"] = "float"
-    dimensions: int | None = Field(None, description="Only the model's own width.")
+    dimensions: int | None = Field(None, description="Keeps the first so many, and normalises.")
+    prompt: str | None = Field(None, description="A prompt's name, or a text to put first.")
+
+
+class Document(Fields):
+    text: str
+
+
+class RerankRequest(Body):
+    query: str
+    documents: list[str | Document] = Field(fail_fast=True)
+    top_n: int | None = Field(None, ge=1)
+    return_documents: bool = False
+    truncate: bool = Field(False, description="Cut what is too long for the model.")
 
 
 def _predict_options() -> type[Fields]:
@@ -114,8 +127,10 @@ def _predict_options() -> type[Fields]:
     for name in SearchArguments.__annotations__:
         default, _, high, _ = OPTIONS[name]
         kinds[name] = bool if isinstance(default, int) and high == 1 else type(default)
-    for flag in (x for task in TASKS.values() for x in task.flags if x.goes_to == "predict"):
-        kinds[flag.name] = _Stops if flag.kind is list else flag.kind
+    bounded: dict[type, Any] = {list: _Stops, str: _Stop}
+    for task in TASKS.values():
+        for flag in (x for x in task.flags if x.name in task.predict_options):
+            kinds[flag.name] = bounded.get(flag.kind, flag.kind)
     fields: dict[str, Any] = {name: (kind | None, None) for name, kind in kinds.items()}
     return create_model("PredictOptions", __base__=Fields, **fields)
 

@@ -21,6 +21,7 @@ class Served:
         self.batcher = Batcher(settings.batch_size, metrics.batch_rows.labels(name).observe)
         self.generator = Generator(name, model, settings, metrics) if self.task.can_chat else None
         self.chats = self.task.can_chat and bool(model.tokenizer.chat_template)
+        self.ranks = bool(getattr(model, "can_rank", False))
         self.requests = 0  # That wait or run.
         self._created = int(time.time())
         metrics.queue.labels(name).set_function(lambda: self.requests)
@@ -36,7 +37,10 @@ class Served:
             "max_length": self.model.max_length,
             "generates": self.task.can_chat,
             "chats": self.chats,
+            "ranks": self.ranks,
+            "reranks": bool(getattr(self.model, "activation", None)),
             "pairs": bool(getattr(self.model, "pairs", False)),
+            "page_hint": self.task.page_hint,
             "page_options": self.task.page_options,
         }
 

@@ -4,7 +4,7 @@ import importlib
 
 from keras_xformer.tasks.spec import TaskSpec
 
-_NAMES = ("translate", "tag", "classify", "generate", "embed", "regress")
+_NAMES = ("translate", "tag", "classify", "generate", "embed", "regress", "answer", "fill")
 
 TASKS: dict[str, TaskSpec] = {
     name: importlib.import_module(f"{__name__}.{name}").Spec() for name in _NAMES

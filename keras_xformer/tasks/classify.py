@@ -1,15 +1,28 @@
 """Classification: labels for a text or for a pair of texts."""
 
+import functools
 import itertools
 import logging
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from numbers import Real
+from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
+from keras_xformer.data.columns import as_number
 from keras_xformer.data.labelled import is_vectors, stream_classes
+from keras_xformer.data.triplets import stream_relevance
 from keras_xformer.lazy_numpy import Floats, np
-from keras_xformer.tasks.methods import Arrays, Progress, padded_field, softmax
+from keras_xformer.tasks.methods import (
+    Arrays,
+    Progress,
+    best_indices,
+    check_top_k,
+    padded_field,
+    softmax,
+)
+from keras_xformer.tasks.sentence_modules import cross_encoder_config, read_cross_encoder
 from keras_xformer.tasks.spec import (
     Data,
     Flag,
@@ -18,11 +31,13 @@ from keras_xformer.tasks.spec import (
     Tensors,
     checkpoint_labels,
     describe_examples,
+    labels_config,
 )
 from keras_xformer.tasks.text_or_pair import Text, TextOrPairMethods, TextOrPairSpec, has_blank_side
+from keras_xformer.tasks.zero_shot import TEMPLATE, checked_candidates, entailment_logits
 from keras_xformer.text.inputs import InputError, as_rows, in_aligned_runs
 from keras_xformer.text.keras_forms import text_data
-from keras_xformer.text.metrics import class_report, note_unknown_labels
+from keras_xformer.text.metrics import class_report, note_unknown_labels, ranking_report
 
 _log = logging.getLogger(__name__)
 
@@ -45,16 +60,20 @@ class ClassificationMethods(TextOrPairMethods):
 
     task = main_method = "classify"
     output_axes: ClassVar = {"logits": ("batch", "labels")}
-    settings = ("max_length", "labels", "multi_label", "pairs")
+    settings = ("max_length", "labels", "multi_label", "pairs", "activation")
 
     labels: Sequence[str]
     multi_label: bool
+    activation: str | None = None  # A reranker's, from its one logit to its score.
 
     def classify(
         self,
         texts: Iterable[Text],
         *,
         top_k: int | None = None,
+        candidates: Iterable[str] | None = None,
+        template: str = TEMPLATE,
+        independent: bool = False,
         batch_size: int = 64,
         progress: Progress = None,
     ) -> list[Any]:
@@ -65,45 +84,98 @@ class ClassificationMethods(TextOrPairMethods):
         Args:
             texts: Strings, or pairs of strings.
             top_k: Give a list of so many predictions for each text, best first.
+            candidates: For a model of entailment: labels to choose among, in place of its own.
+            template: Makes a candidate, in the place of `{}`, into what the text should entail.
+            independent: Judge each candidate alone, as a multi-label model judges its labels.
             batch_size: The most texts run at once. It does not change the result.
             progress: Called with the number of texts in each finished batch.
         """
-        if top_k is not None and not (isinstance(top_k, int | np.integer) and top_k > 0):
-            raise ValueError(f"`top_k` must be a positive integer, but is {top_k!r}.")
+        check_top_k(top_k)
+        labels, logits, scores = self._judge(
+            texts, candidates, template, independent, batch_size, progress
+        )
+        gives_several = self.multi_label if candidates is None else independent
         results: list[Any] = []
-        for logits in self._forward(self._encode_texts(texts), batch_size, progress):
-            scores = self._as_probabilities(logits)
-            if top_k:
-                chosen = _best(logits, top_k)
-            elif self.multi_label:
-                chosen = _best(logits, np.count_nonzero(scores >= THRESHOLD))
-            else:
-                chosen = [int(logits.argmax())]
-            ranked = [Prediction(self.labels[i], float(scores[i])) for i in chosen]
-            results.append(ranked if top_k or self.multi_label else ranked[0])
+        for own_logits, own_scores in zip(logits, scores, strict=True):
+            count = np.count_nonzero(own_scores >= THRESHOLD) if gives_several else 1
+            chosen = best_indices(own_logits, top_k or count)
+            ranked = [Prediction(labels[i], float(own_scores[i])) for i in chosen]
+            results.append(ranked if top_k or gives_several else ranked[0])
         return results
 
     def probabilities(
-        self, texts: Iterable[Text], *, batch_size: int = 64, progress: Progress = None
+        self,
+        texts: Iterable[Text],
+        *,
+        candidates: Iterable[str] | None = None,
+        template: str = TEMPLATE,
+        independent: bool = False,
+        batch_size: int = 64,
+        progress: Progress = None,
     ) -> Floats:
         """`(texts, labels)`, in the order of `labels`. A row adds up to 1, unless multi-label.
 
         It takes texts in every form that `predict` does, and the other arguments of `classify`.
         """
-        rows = self._forward(self._encode_texts(text_data(texts).texts), batch_size, progress)
-        return self._as_probabilities(np.array(rows, np.float32).reshape(-1, len(self.labels)))
+        texts = text_data(texts).texts
+        return self._judge(texts, candidates, template, independent, batch_size, progress)[2]
 
-    def _as_probabilities(self, logits: Floats) -> Floats:
-        return (1 + np.tanh(logits / 2)) / 2 if self.multi_label else softmax(logits)
+    def _judge(
+        self,
+        texts: Iterable[Any],
+        candidates: Iterable[str] | None,
+        template: str,
+        independent: bool,
+        batch_size: int,
+        progress: Progress,
+    ) -> tuple[Sequence[str], Floats, Floats]:
+        """The labels, and their logits and probabilities for each text."""
+        logits_of = functools.partial(self._logits, batch_size=batch_size, progress=progress)
+        if candidates is None:
+            if independent or template != TEMPLATE:
+                raise ValueError("`template` and `independent` go with `candidates`.")
+            logits = logits_of(texts)
+            return self.labels, logits, _sigmoid(logits) if self.multi_label else softmax(logits)
+        labels = checked_candidates(candidates, template)
+        independent = independent or len(labels) == 1  # Among itself, one would always win.
+        hypotheses = [template.replace("{}", label) for label in labels]
+        logits = entailment_logits(logits_of, self.labels, texts, hypotheses, independent)
+        return labels, logits, _sigmoid(logits) if independent else softmax(logits)
+
+    def _logits(self, texts: Iterable[Text], batch_size: int, progress: Progress) -> Floats:
+        rows = self._forward(self._encode_texts(texts), batch_size, progress)
+        return np.array(rows, np.float32).reshape(-1, len(self.labels))
+
+    @property
+    def can_rank(self) -> bool:
+        return len(self.labels) == 1
+
+    def _relevance(
+        self, pairs: Sequence[tuple[str, str]], batch_size: int, progress: Progress
+    ) -> Floats:
+        if not self.can_rank:
+            raise ValueError(
+                f"Ranking needs one output, but the model has {len(self.labels)} labels. Make a "
+                "reranker with `labels=1`."
+            )
+        return self._activated(self._logits(pairs, batch_size, progress)[:, 0])
+
+    def _activated(self, logits: Floats) -> Floats:
+        if self.activation == "linear":
+            return logits
+        return np.tanh(logits) if self.activation == "tanh" else _sigmoid(logits)
 
     def score(self, texts: Iterable[Text], labels: Iterable[Any], **options: Any) -> dict[str, Any]:
         """Compare with the true labels.
 
         Returns `accuracy` (the share of texts with exactly the right labels), `f1` (the mean over
         the classes), and `classes`, which holds each one's precision, recall, F1 and support.
-        Blank texts are left out.
+        Blank texts are left out. A reranker adds the figures of `score_ranking`, for which the
+        pairs that share a first text are one query's documents.
         """
         label_sets, labels = self._label_reader(), self._in_own_order(labels)
+        if self.can_rank:
+            return self._score_reranker(texts, labels, **options)
 
         def compared(texts: list[Text], labels: list[Any]) -> Iterator[tuple[set[str], set[str]]]:
             results = self.classify(texts, **options)
@@ -114,6 +186,43 @@ class ClassificationMethods(TextOrPairMethods):
         report = class_report(in_aligned_runs(compared, texts=texts, labels=labels))
         note_unknown_labels(report, self.labels)
         return report
+
+    def _score_reranker(
+        self, texts: Any, labels: Any, batch_size: int = 64, progress: Progress = None
+    ) -> dict[str, Any]:
+        by_query: dict[str, list[tuple[float, float]]] = defaultdict(list)
+        read_gains, own = self._gain_reader(), set(self.labels)
+
+        def compared(texts: list[Text], labels: list[Any]) -> Iterator[tuple[set[str], set[str]]]:
+            logits = self._logits(texts, batch_size, progress)[:, 0]
+            for text, gain, logit in zip(texts, read_gains(labels), logits, strict=True):
+                if not has_blank_side(text):
+                    if not isinstance(text, str):
+                        by_query[text[0]].append((logit, gain))
+                    yield own if gain >= THRESHOLD else set(), own if logit >= 0 else set()
+
+        report = class_report(in_aligned_runs(compared, texts=texts, labels=labels))
+        queries = [
+            (np.array(rows)[:, 0], {i: gain for i, (_, gain) in enumerate(rows) if gain})
+            for rows in by_query.values()
+            if len(rows) > 1
+        ]
+        return report | (ranking_report(queries, 10) if any(x for _, x in queries) else {})
+
+    def _gain_reader(self) -> Callable[[list[Any]], list[float]]:
+        """For a model with one output: reads runs of labels as numbers from 0 to 1."""
+        (own,), name_of = self.labels, self._label_namer()
+
+        def gain(index: int, label: Any) -> float:
+            (names,) = self._label_sets([label], name_of)
+            if names <= {own}:
+                return float(len(names))
+            if len(names) > 1 or not 0 <= (number := as_number(next(iter(names)))) <= 1:
+                problem = f"is {label!r:.60}. It must be {own!r} or a number from 0 to 1."
+                raise InputError("Label", index, problem)
+            return number
+
+        return lambda labels: [gain(*pair) for pair in enumerate(labels)]
 
     def _in_own_order(self, labels: Any) -> Any:
         """A data frame with a column of zeros and ones for each class, in the order of `labels`.
@@ -194,14 +303,8 @@ class ClassificationMethods(TextOrPairMethods):
         return sets
 
 
-def _best(logits: Floats, count: Any) -> list[int]:
-    """The indices of the highest, best first. Only those are sorted."""
-    if not count:
-        return []
-    place = max(len(logits) - count, 0)
-    leaders = np.flatnonzero(logits >= np.partition(logits, place)[place])
-    best: list[int] = leaders[np.argsort(-logits[leaders], kind="stable")][:count].tolist()
-    return best
+def _sigmoid(logits: Floats) -> Floats:
+    return np.asarray(np.exp(-np.logaddexp(0, -logits)))
 
 
 class Spec(TextOrPairSpec):
@@ -209,18 +312,36 @@ class Spec(TextOrPairSpec):
 
     methods = ClassificationMethods
     model_class = "classifier.Classifier"
-    flags = (Flag("multi_label", bool, "read", "A cell lists labels, as in a,b or a|b."),)
+    flags = (
+        Flag("multi_label", bool, "read", "A cell lists labels, as in a,b or a|b."),
+        Flag("rerank", bool, "read", "One output, from pairs with 0 or 1, or from triplets."),
+        Flag("candidates", list, "predict", "For an entailment model: labels, as in a,b,c."),
+        Flag("template", str, "predict", f"What a candidate is put in.  [default: {TEMPLATE}]"),
+        Flag("independent", bool, "predict", "Judge each candidate alone."),
+    )
     reader = stream_classes
     epochs = 20
     vocabulary_size = 2000
-    predict_options = frozenset({"top_k"})
+    predict_options = frozenset({"top_k", "candidates", "template", "independent"})
     page_options: ClassVar = {"top_k": 10}
     new_head_argument = "labels"
 
+    def read(
+        self, path: Path, columns: list[str] | None, encoding: str | None, **form: Any
+    ) -> Data:
+        """A reranker's labels are floats."""
+        if form.pop("rerank", False):
+            return stream_relevance(path, columns, encoding)
+        return super().read(path, columns, encoding, **form)
+
     def data_form(self, model: ClassificationMethods | None) -> dict[str, Any]:
+        if model is not None and model.activation:
+            return {"rerank": True}
         return {"multi_label": True} if model is not None and model.multi_label else {}
 
     def head_arguments(self, data: Data) -> dict[str, Any]:
+        if isinstance(next(iter(data[1])), float):
+            return {"labels": 1}
         multi_label = isinstance(next(iter(data[1])), list)
         labels = set(itertools.chain.from_iterable(data[1]) if multi_label else data[1])
         return {"labels": labels, "multi_label": multi_label}
@@ -230,7 +351,13 @@ class Spec(TextOrPairSpec):
         return describe_examples("examples", zip(*data, strict=True), labels)
 
     def predict(self, model: Any, lines: list[str], **options: Any) -> list[Result]:
-        answers, results = model.classify(self.line_texts(model, lines), **options), []
+        if model.activation and not options.keys() & self.predict_options - {"top_k"}:
+            return self._reranker_results(model, lines, options["batch_size"])
+        if given := options.get("candidates"):  # One string may list them.
+            given = [given] if isinstance(given, str) else given
+            options["candidates"] = given if given[1:] else [*map(str.strip, given[0].split(","))]
+        texts = lines if given else self.line_texts(model, lines)
+        answers, results = model.classify(texts, **options), []
         for line, found in zip(lines, answers, strict=True):
             several = isinstance(found, list)
             ranked = (found if several else [found]) if "".join(line).strip() else []
@@ -240,13 +367,42 @@ class Spec(TextOrPairSpec):
             results.append((text, {"labels": values} if several else best))
         return results
 
+    def _reranker_results(self, model: Any, lines: list[str], batch_size: int) -> list[Result]:
+        """Each line's score, however low. Its label still comes with its probability."""
+        logits = model._logits(self.line_texts(model, lines), batch_size, None)[:, 0]
+        scores, chances = model._activated(logits).tolist(), _sigmoid(logits).tolist()
+        return [
+            (
+                f"{score:.7g}",
+                {"score": score, "labels": [{"label": model.labels[0], "score": chance}]},
+            )
+            if "".join(line).strip()
+            else ("", {"score": None, "labels": []})
+            for line, score, chance in zip(lines, scores, chances, strict=True)
+        ]
+
     def can_use_head(self, config: Mapping[str, Any]) -> bool:
         return config.get("problem_type") != "regression"
 
     def checkpoint_arguments(self, config: Mapping[str, Any], read: ReadJson) -> dict[str, Any]:
         labels = checkpoint_labels(config)
         is_multi_label = config.get("problem_type") == "multi_label_classification"
-        return {"labels": labels, "multi_label": is_multi_label or len(labels) == 1}
+        arguments = {"labels": labels, "multi_label": is_multi_label or len(labels) == 1}
+        if len(labels) == 1:
+            arguments |= {"pairs": None, **read_cross_encoder(config, read)}
+        elif any(label.lower().startswith("entail") for label in labels):
+            arguments["pairs"] = None
+        return arguments
+
+    def head_config(self, model: ClassificationMethods) -> dict[str, Any]:
+        kind = "multi" if model.multi_label else "single"
+        config = labels_config(model.labels) | {"problem_type": f"{kind}_label_classification"}
+        return config | (cross_encoder_config(model.activation) if model.activation else {})
+
+    def keeps_head(self, config: Mapping[str, Any], data: Data) -> bool:
+        """A reranker's, for labels of 0 and 1."""
+        is_reranker = len(config.get("id2label") or ()) == 1 and self.can_use_head(config)
+        return is_reranker and all(isinstance(x, float) or x in ("0", "1") for x in data[1])
 
     def served_outputs(self, model: ClassificationMethods, outputs: Tensors) -> Tensors:
         import tensorflow as tf

@@ -1,89 +1,239 @@
 """Sentence embedding: a vector for each text."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, ClassVar
 
 from keras_xformer.data.batching import PADDING, pad
-from keras_xformer.data.labelled import stream_scored_pairs
+from keras_xformer.data.triplets import stream_pairs_or_triplets
 from keras_xformer.lazy_numpy import Floats, np
-from keras_xformer.tasks.methods import Progress, TextMethods
-from keras_xformer.tasks.spec import Data, ReadJson, Result, TaskSpec, describe_examples
-from keras_xformer.text.inputs import in_aligned_runs
+from keras_xformer.tasks.methods import Progress, check_top_k
+from keras_xformer.tasks.ranking import RankingMethods
+from keras_xformer.tasks.sentence_modules import read_modules
+from keras_xformer.tasks.spec import (
+    Data,
+    Flag,
+    ReadJson,
+    Result,
+    Signature,
+    TaskSpec,
+    describe_examples,
+)
+from keras_xformer.text.inputs import aligned_runs, as_texts, in_aligned_runs
 from keras_xformer.text.metrics import spearman
 
-# sentence-transformers' names, and ours.
-_POOLINGS = {
-    **dict.fromkeys(("mean", "mean_tokens"), "mean"),
-    **dict.fromkeys(("max", "max_tokens"), "max"),
-    **dict.fromkeys(("cls", "cls_token"), "first"),
-}
+SIMILARITIES = ("cosine", "dot", "euclidean", "manhattan")
+_DOCUMENT_NAMES = ("document", "passage", "corpus")  # Checkpoints use any of them.
 
 
-class EmbeddingMethods(TextMethods):
+class EmbeddingMethods(RankingMethods):
     """For a `SentenceEncoder` and its exports."""
 
     task = main_method = "embed"
     output_axes: ClassVar = {"embeddings": ("batch", "width")}
-    settings = ("max_length", "pooling", "normalize")
+    settings = ("max_length", "pooling", "normalize", "prompts", "default_prompt", "similarity")
 
     normalize = True
+    prompts: Mapping[str, str] = MappingProxyType({})
+    default_prompt: str | None = None
+    similarity = "cosine"
 
     def embed(
-        self, texts: Iterable[str], *, batch_size: int = 64, progress: Progress = None
+        self,
+        texts: Iterable[str],
+        *,
+        prompt: str | None = None,
+        dimensions: int | None = None,
+        batch_size: int = 64,
+        progress: Progress = None,
     ) -> Floats:
         """A vector for each text, as `(texts, width)`, of length 1 unless `normalize` is off.
 
         Args:
             texts: Sentences of at most `max_length` tokens.
+            prompt: The name of one of the model's `prompts`, such as `"query"`, or else the text
+                to put before each.
+            dimensions: Keep so many of each vector's first numbers, and normalise it again.
             batch_size: The most texts run at once. It does not change the result.
             progress: Called with the number of texts in each finished batch.
         """
-        rows = self._encode(texts)
-        if not rows:
-            return self._run(pad(self._encode([""]), value=PADDING))["embeddings"][:0]
-        return np.stack(self._forward(rows, batch_size, progress))
+        check_top_k(dimensions, "dimensions")
+        rows = self._encode_after(self._prompt_text(prompt), texts)
+        vectors = self._vectors(rows, batch_size, progress)
+        if dimensions is None:
+            return vectors
+        if dimensions > (width := vectors.shape[1]):
+            raise ValueError(f"`dimensions` is {dimensions:,}, but the vectors have {width}.")
+        return _unit(vectors[:, :dimensions]) if self.normalize else vectors[:, :dimensions]
 
     def score(
         self,
         first: Iterable[str],
         second: Iterable[str],
-        scores: Iterable[float] | None,
+        scores: Iterable[float] | None = None,
+        negatives: Iterable[Any] | None = None,
         **options: Any,
     ) -> dict[str, float]:
-        """`spearman`, the rank correlation of the pairs' cosines with their true `scores`.
+        """Compare with what `dataset` takes. Pairs that are blank on a side are left out.
 
-        Pairs that are blank on a side are left out.
+        With `scores`, it returns `spearman`, their rank correlation with the pairs' similarities.
+        Without, each first text searches all second texts and `negatives` for its partners, and it
+        returns the figures of `score_ranking`.
         """
         if scores is None:
-            raise ValueError("Evaluating needs a score for each pair, in a third column.")
+            return self._score_search(first, second, negatives, **options)
 
         def compared(first: list[str], second: list[str], scores: list[float]) -> Iterator[Any]:
-            a, b = self.embed(first, **options), self.embed(second, **options)
-            cosines = (a * b).sum(axis=1)
-            if not self.normalize:
-                cosines /= np.maximum(np.linalg.norm(a, axis=1) * np.linalg.norm(b, axis=1), 1e-12)
-            rows = zip(first, second, cosines, scores, strict=True)
-            return ((cosine, score) for x, y, cosine, score in rows if x.strip() and y.strip())
+            found = self._compare(self.embed(first, **options), self.embed(second, **options))
+            rows = zip(first, second, found, scores, strict=True)
+            return ((value, score) for x, y, value, score in rows if x.strip() and y.strip())
 
         pairs = in_aligned_runs(compared, first=first, second=second, scores=scores)
         return {"spearman": spearman(*np.fromiter(pairs, np.dtype((float, 2))).T)}
 
+    @property
+    def query_prompt(self) -> str:
+        """What `rank` puts before its query: the prompt named `"query"`, or else the default."""
+        return self.prompts.get("query", self._prompt_text(None))
+
+    @query_prompt.setter
+    def query_prompt(self, text: str) -> None:
+        self.prompts = {**self.prompts, "query": text}
+
+    @property
+    def document_prompt(self) -> str:
+        """Likewise for documents, whose prompt may also be named `"passage"` or `"corpus"`."""
+        own = (self.prompts[name] for name in _DOCUMENT_NAMES if name in self.prompts)
+        return next(own, self._prompt_text(None))
+
+    @document_prompt.setter
+    def document_prompt(self, text: str) -> None:
+        self.prompts = {**self.prompts, "document": text}
+
+    def _prompt_text(self, prompt: str | None) -> str:
+        if prompt is None:
+            return self.prompts[self.default_prompt] if self.default_prompt else ""
+        (prompt,) = as_texts([prompt])
+        if prompt in self.prompts:
+            return self.prompts[prompt]
+        if prompt == "query" or prompt in _DOCUMENT_NAMES:
+            text = self.query_prompt if prompt == "query" else self.document_prompt
+            if not self.prompts:
+                self._say_once(f"The model has no prompts, so {prompt!r} puts nothing first.")
+            return text
+        if prompt.isidentifier():
+            self._say_once(
+                "The `prompt` is one word that names none of the model's prompts, so that word "
+                "itself is put before each text."
+            )
+        return prompt
+
+    def _encode_after(
+        self, prompt: str, texts: Iterable[str], noun: str = "Text"
+    ) -> list[list[int]]:
+        return self._encode([prompt + text for text in as_texts(texts)], noun)
+
+    def _encode_texts(self, texts: Iterable[str]) -> list[list[int]]:
+        return self._encode_after(self._prompt_text(None), texts)
+
+    def _vectors(self, rows: list[list[int]], batch_size: int, progress: Progress) -> Floats:
+        if not rows:
+            return self._run(pad(self._encode([""]), value=PADDING))["embeddings"][:0]
+        return np.stack(self._forward(rows, batch_size, progress))
+
+    def _compare(self, a: Floats, b: Floats) -> Floats:
+        """The similarity of the vectors along the last axis. A distance is negated."""
+        if self.similarity == "cosine":
+            a, b = _unit(a), _unit(b)
+        if self.similarity in ("cosine", "dot"):
+            return np.asarray((a * b).sum(axis=-1))
+        return np.asarray(-np.linalg.norm(a - b, 1 if self.similarity == "manhattan" else 2, -1))
+
+    def _for_search(
+        self, queries: Sequence[str], documents: Sequence[str], batch_size: int, progress: Progress
+    ) -> tuple[Floats, Floats]:
+        query_rows = self._encode_after(self.query_prompt, queries, "Query")
+        rows = self._encode_after(self.document_prompt, documents, "Document")
+        query_vectors = self._vectors(query_rows, batch_size, None)
+        return query_vectors, self._vectors(rows, batch_size, progress)
+
+    def _relevance(
+        self, pairs: Sequence[tuple[str, str]], batch_size: int, progress: Progress
+    ) -> Floats:
+        places = {query: i for i, query in enumerate(dict.fromkeys(x for x, _ in pairs))}
+        queries, documents = self._for_search(
+            [*places], [x for _, x in pairs], batch_size, progress
+        )
+        return self._compare(queries[[places[query] for query, _ in pairs]], documents)
+
+    def _relevance_to_all(
+        self, queries: list[str], documents: list[str], batch_size: int, progress: Progress
+    ) -> Iterator[Floats]:
+        asking, found = self._for_search(queries, documents, batch_size, progress)
+        if self.similarity == "cosine":
+            asking, found = _unit(asking), _unit(found)
+        is_product = self.similarity in ("cosine", "dot")
+        return (found @ x if is_product else self._compare(x, found) for x in asking)
+
+    def _score_search(
+        self, first: Iterable[str], second: Iterable[str], negatives: Any, **options: Any
+    ) -> dict[str, float]:
+        columns = {"first": first, "second": second}
+        if negatives is not None:
+            columns["negatives"] = negatives
+        places: dict[str, int] = {}
+        partners: dict[str, list[int]] = {}
+        for queries, documents, *rest in aligned_runs(**columns):
+            for query, document in zip(as_texts(queries), as_texts(documents), strict=True):
+                if query.strip() and document.strip():
+                    place = places.setdefault(document, len(places))
+                    partners.setdefault(query, []).append(place)
+            for text in (x for run in rest for row in run for x in as_negatives(row)):
+                places.setdefault(text, len(places))
+        return self.score_ranking(partners, places, partners.values(), **options)
+
+
+def as_negatives(row: Any) -> list[str]:
+    """One example's: a text, several or none. Blank ones are left out."""
+    texts = [row] if isinstance(row, str) else row if isinstance(row, Iterable) else []
+    return [text for text in as_texts(texts) if text.strip()]
+
+
+def _unit(vectors: Floats) -> Floats:
+    return np.asarray(vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12))
+
 
 class Spec(TaskSpec):
-    """Learn sentence vectors, from pairs that have a similarity score or that are plain matches."""
+    """Learn sentence vectors, from scored pairs, from matches, or from matches with negatives."""
 
     methods = EmbeddingMethods
     model_class = "sentence_encoder.SentenceEncoder"
-    reader = stream_scored_pairs
+    flags = (
+        Flag("query_prompt", str, "model", "Goes before each query, like E5's 'query: '."),
+        Flag("document_prompt", str, "model", "Goes before each document."),
+        Flag("prompt", str, "predict", "A prompt's name, such as query, or a text to put first."),
+        Flag("dimensions", int, "predict", "Keep so many of each vector's first numbers."),
+    )
+    reader = stream_pairs_or_triplets
     epochs = 10
     vocabulary_size = 4000
+    predict_options = frozenset({"prompt", "dimensions"})
     gives_vectors = True
 
+    def vocabulary_texts(self, data: Data) -> Iterable[str]:
+        yield from super().vocabulary_texts(data)
+        yield from (text for column in data[3:] for row in column for text in row)
+
+    def dataset(self, model: Any, data: Data, **options: Any) -> Any:
+        return model.dataset(*data[:3], negatives=data[3] if data[3:] else None, **options)
+
     def validation_options(self, data: Data) -> dict[str, Any] | None:
-        return None if data[2] is None else {}
+        return None if data[2] is None and not data[3:] else {}
 
     def describe(self, data: Data) -> str:
+        if data[3:]:
+            rows = zip(data[0], data[1], data[3], strict=True)
+            return describe_examples("matching pairs, with negatives", rows)
         if data[2] is None:
             return describe_examples("matching pairs, with no scores", zip(*data[:2], strict=True))
         span = f"{min(data[2]):g} to {max(data[2]):g}"
@@ -94,33 +244,12 @@ class Spec(TaskSpec):
         return [(" ".join(f"{x:.7g}" for x in row), {"embedding": row}) for row in rows]
 
     def checkpoint_arguments(self, config: Mapping[str, Any], read: ReadJson) -> dict[str, Any]:
-        """What a sentence-transformers checkpoint says about pooling, normalising and length."""
-        modules = read("modules.json")
-        if not modules:
-            return {}
-        kinds = [module["type"].rpartition(".")[2] for module in modules]
-        if kinds[:2] != ["Transformer", "Pooling"] or kinds[2:] not in ([], ["Normalize"]):
-            raise ValueError(
-                f"Its modules.json lists {', '.join(kinds)}, but only Transformer, Pooling and "
-                "Normalize are supported."
-            )
-        name = f"{Path(modules[1]['path']).name}/config.json"
-        pooling = read(name)
-        modes = [k.removeprefix("pooling_mode_") for k in pooling if "mode_" in k and pooling[k]]
-        modes = pooling.get("pooling_mode") or modes
-        mode = modes if isinstance(modes, str) else " and ".join(modes)
-        if mode not in _POOLINGS:
-            raise ValueError(
-                f"Its {name} asks for pooling by {mode or 'nothing'}, which is not supported."
-            )
-        if prompt := read("config_sentence_transformers.json").get("default_prompt_name"):
-            raise ValueError(f"It sets default_prompt_name to {prompt!r}, which is not supported.")
-        settings = {"pooling": _POOLINGS[mode], "normalize": len(kinds) == 3}
-        if length := read("sentence_bert_config.json").get("max_seq_length"):
-            settings["max_length"] = length
-        return settings
+        return read_modules(read)
+
+    def signatures(self, model: Any, tokenizer: Any, run: Any) -> dict[str, Signature]:
+        prompt = model._prompt_text(None)
+        return {"serving_default": Signature(lambda x: run(tokenizer.encode(prompt + x["text"])))}
 
     def describe_agreement(self, exact: Floats, found: Floats) -> str:
-        lengths = np.linalg.norm(exact, axis=1) * np.linalg.norm(found, axis=1)
-        cosines = (exact * found).sum(axis=1) / lengths
+        cosines = (_unit(exact) * _unit(found)).sum(axis=1)
         return f"the cosine with float32 is {cosines.mean():.4f}, and {cosines.min():.4f} at worst"

@@ -4,6 +4,7 @@ Each task's methods are one mixin, used by its Keras model and by both of its ex
 only in `_run`.
 """
 
+import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, ClassVar
 
@@ -26,6 +27,8 @@ Progress = Callable[[int], None] | None
 
 # No token spells more characters than this, so a longer text need not be tokenized to be refused.
 MAX_CHARACTERS_PER_TOKEN, _MAX_CHARACTERS = 64, 4_000_000
+
+_log = logging.getLogger(__name__)
 
 WHY_NOT_FINITE = "Its training has diverged, or it overflows in half precision."
 
@@ -66,15 +69,27 @@ class TextMethods:
         texts, tokenizer = as_texts(texts), tokenizer or self.tokenizer
         if not (truncation := current_truncation()):
             self._check_characters(texts, noun)
-            rows = self._check_lengths(tokenizer.encode_batch(texts), noun, texts)
+            rows = self._check_lengths(self._tokenize(tokenizer, texts), noun, texts)
             self._note_unspelled(tokenizer, texts, rows)
             return rows
         most, keeps_end = self._max_characters, noun == "Prompt"
-        rows = tokenizer.encode_batch(x[-most:] if keeps_end else x[:most] for x in texts)
+        rows = self._tokenize(tokenizer, [x[-most:] if keeps_end else x[:most] for x in texts])
         self._note_unspelled(tokenizer, texts, rows)
         pairs = zip(texts, rows, strict=True)
         truncation.count += sum(len(x) > most or len(y) > self.max_input_length for x, y in pairs)
         return [tokenizer.frame.cut(row, self.max_input_length, keeps_end) for row in rows]
+
+    def _tokenize(self, tokenizer: Tokenizer, texts: list[str]) -> list[list[int]]:
+        return tokenizer.encode_batch(texts)
+
+    def _trial_ids(self, ids: Ids) -> Ids:
+        """Random ids, made into an input with which the model's outputs depend on its weights."""
+        return ids
+
+    def _say_once(self, notice: str) -> None:
+        if notice not in (said := vars(self).setdefault("_said", set())):
+            said.add(notice)
+            _log.warning(notice)
 
     def _encode_texts(self, texts: Iterable[Any]) -> list[list[int]]:
         """The ids of what `main_method` takes."""
@@ -169,6 +184,22 @@ def batches(
         yield indices, pad([rows[i] for i in indices], value=PADDING)
         if progress:
             progress(len(indices))
+
+
+def check_top_k(count: Any, name: str = "top_k") -> None:
+    """It must be a positive integer, or None."""
+    if count is not None and not (isinstance(count, int | np.integer) and count > 0):
+        raise ValueError(f"`{name}` must be a positive integer, but is {count!r}.")
+
+
+def best_indices(scores: Array, count: Any) -> list[int]:
+    """Those of the highest, best first. Only those are sorted."""
+    if not count:
+        return []
+    place = max(len(scores) - count, 0)
+    leaders = np.flatnonzero(scores >= np.partition(scores, place)[place])
+    best: list[int] = leaders[np.argsort(-scores[leaders], kind="stable")][:count].tolist()
+    return best
 
 
 def softmax(logits: Array) -> Array:

@@ -13,13 +13,13 @@ from keras_xformer.data.lines import Stream
 from keras_xformer.data.tables import Wanted, read_table
 from keras_xformer.lazy_numpy import Floats, np
 from keras_xformer.tasks.methods import Progress
-from keras_xformer.tasks.spec import Data, ReadJson, Result, describe_examples
+from keras_xformer.tasks.sentence_modules import cross_encoder_config
+from keras_xformer.tasks.spec import Data, ReadJson, Result, describe_examples, labels_config
 from keras_xformer.tasks.text_or_pair import (
     Text,
     TextOrPairMethods,
     TextOrPairSpec,
     has_blank_side,
-    split_at_tab,
 )
 from keras_xformer.text.inputs import InputError, in_aligned_runs
 from keras_xformer.text.metrics import spearman
@@ -54,6 +54,11 @@ class RegressionMethods(TextOrPairMethods):
             progress: Called with the number of texts in each finished batch.
         """
         return np.array(self._forward(self._encode_texts(texts), batch_size, progress), np.float32)
+
+    def _relevance(
+        self, pairs: Sequence[tuple[str, str]], batch_size: int, progress: Progress
+    ) -> Floats:
+        return self.estimate(pairs, batch_size=batch_size, progress=progress)
 
     def score(
         self, texts: Iterable[Text], values: Iterable[float], **options: Any
@@ -128,16 +133,18 @@ class Spec(TextOrPairSpec):
             for line, value in zip(lines, values, strict=True)
         ]
 
-    def line_texts(self, model: TextOrPairMethods, lines: list[str]) -> Sequence[Text]:
-        if model.pairs is None:  # A checkpoint does not say, so each line does.
-            return [split_at_tab(line) for line in lines]
-        return super().line_texts(model, lines)
-
     def can_use_head(self, config: Mapping[str, Any]) -> bool:
         return len(config.get("id2label") or ()) == 1
 
     def checkpoint_arguments(self, config: Mapping[str, Any], read: ReadJson) -> dict[str, Any]:
         return {"standardize": False}
+
+    def head_config(self, model: Any) -> dict[str, Any]:
+        return (
+            labels_config(["value"])
+            | cross_encoder_config("linear")
+            | {"problem_type": "regression"}
+        )
 
     def describe_agreement(self, exact: Floats, found: Floats) -> str:
         errors = np.abs(found - exact)

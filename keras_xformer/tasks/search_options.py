@@ -78,9 +78,10 @@ class SearchArguments(TypedDict, total=False):
 
 OPTIONS: dict[str, Option] = {
     **{name: get_args(hint)[1] for name, hint in SearchArguments.__annotations__.items()},
-    # The text methods set these two themselves.
+    # The text methods set these themselves.
     "first_row": Option(0, 0, _INT32),  # That of the batch, so that batches sample apart.
     "score_input": Option(0, 0, _MILLION),  # Above 0, the input is scored from this token on.
+    "target_language_id": Option(0, 0, _MILLION),  # Above 0, the token that results begin with.
 }
 
 _DEFAULTS = [option.default for option in OPTIONS.values()]

@@ -24,7 +24,8 @@ class Flag(NamedTuple):
 
     Attributes:
         name: That of the argument which it becomes.
-        kind: `bool`, `int` (positive), `str`, `list` (text that may be repeated) or `Path`.
+        kind: `bool`, `int` (positive), `float` (a share), `str`, `list` (text that may be
+            repeated) or `Path`.
         goes_to: What takes the argument. `"files"` is `read_files`, in place of `--data`. A
             `"model"` flag sets an attribute, in every command that opens a model.
     """
@@ -104,6 +105,7 @@ class TaskSpec:
     export_options: ClassVar[frozenset[str]] = frozenset()  # For `set_search_options`.
     can_chat: ClassVar[bool] = False  # Whether it continues text, and chats if it has a template.
     gives_vectors: ClassVar[bool] = False  # Whether its `main_method` serves `/v1/embeddings`.
+    page_hint: ClassVar[str | None] = None  # What the server's page asks for, if not the usual.
     page_options: ClassVar[dict[str, Any]] = {}  # What the server's page gives `predict`.
 
     def is_seeded(self, model: Any, options: Mapping[str, Any]) -> bool:
@@ -130,6 +132,7 @@ class TaskSpec:
     architecture: ClassVar[str | None] = None  # How transformers' name for its head ends.
     new_head_argument: ClassVar[str | None] = None  # What a caller must give to get a new head.
     reads_pairs: ClassVar[bool] = False  # Whether one row of ids may hold two texts.
+    checkpoint_defaults: ClassVar[dict[str, Any]] = {}  # Arguments of any model from a checkpoint.
 
     def can_use_head(self, config: Mapping[str, Any]) -> bool:
         """Whether the head of a checkpoint that has its `architecture` suits it."""
@@ -138,6 +141,14 @@ class TaskSpec:
     def checkpoint_arguments(self, config: Mapping[str, Any], read: ReadJson) -> dict[str, Any]:
         """The arguments of the model that a checkpoint gives. It is not asked for a new head."""
         return {}
+
+    def head_config(self, model: Any) -> dict[str, Any]:
+        """The way back: what a checkpoint's config must say about the model's head."""
+        return {}
+
+    def keeps_head(self, config: Mapping[str, Any], data: Data) -> bool:
+        """Whether `train` goes on with a checkpoint's head, and does without `head_arguments`."""
+        return False
 
     # Exporting.
 
@@ -149,6 +160,10 @@ class TaskSpec:
     def sample_texts(self, model: Any, lines: list[str]) -> list[Any]:
         """What `main_method` takes, from the lines of `--sample`."""
         return lines
+
+    def trial_inputs(self, texts: Sequence[Any]) -> list[Any]:
+        """What `main_method` takes, from any texts, to check or to quantise an export with."""
+        return list(texts)
 
     def signatures(self, model: Any, tokenizer: Any, run: Any) -> dict[str, Signature]:
         """`main_method` again, as TensorFlow operators, because strings cannot enter `keras.ops`.
@@ -234,3 +249,11 @@ def checkpoint_labels(config: Mapping[str, Any]) -> list[str]:
     """The names of a head's outputs, as transformers reads them."""
     names = config.get("id2label") or {str(i): f"LABEL_{i}" for i in range(2)}
     return [names[key] for key in sorted(names, key=int)]
+
+
+def labels_config(labels: Sequence[str]) -> dict[str, Any]:
+    """The way back from `checkpoint_labels`."""
+    return {
+        "id2label": {str(index): label for index, label in enumerate(labels)},
+        "label2id": {label: index for index, label in enumerate(labels)},
+    }

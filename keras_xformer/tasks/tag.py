@@ -21,6 +21,7 @@ from keras_xformer.tasks.spec import (
     Tensors,
     checkpoint_labels,
     describe_examples,
+    labels_config,
 )
 from keras_xformer.text.affixes import Affixes, trimmed
 from keras_xformer.text.inputs import (
@@ -271,6 +272,9 @@ class Spec(TaskSpec):
 
     def checkpoint_arguments(self, config: Mapping[str, Any], read: ReadJson) -> dict[str, Any]:
         return {"labels": checkpoint_labels(config), "exact_tags": True}
+
+    def head_config(self, model: TaggingMethods) -> dict[str, Any]:
+        return labels_config(model.labels)
 
     def signatures(self, model: TaggingMethods, tokenizer: Any, run: Any) -> dict[str, Signature]:
         import tensorflow as tf

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
 from keras_xformer.lazy_numpy import np
-from keras_xformer.tasks.methods import TextMethods
+from keras_xformer.tasks.ranking import RankingMethods
 from keras_xformer.tasks.spec import Data, Signature, TaskSpec, Tensors
 from keras_xformer.text.inputs import (
     InputError,
@@ -28,10 +28,11 @@ def split_at_tab(line: Text) -> Sequence[str]:
     return line.split("\t") if isinstance(line, str) else line
 
 
-class TextOrPairMethods(TextMethods):
+class TextOrPairMethods(RankingMethods):
     """The base of their mixins."""
 
-    pairs: bool  # Whether the command line reads two texts from each line.
+    # Whether the command line reads two texts from each line. If it is None, each line says.
+    pairs: bool | None
 
     def _encode_texts(self, texts: Iterable[Text]) -> list[list[int]]:
         if isinstance(texts, str):
@@ -82,6 +83,8 @@ class TextOrPairSpec(TaskSpec):
 
     def line_texts(self, model: TextOrPairMethods, lines: list[str]) -> Sequence[Text]:
         """The text or the pair on each line that `predict` reads."""
+        if model.pairs is None:
+            return [split_at_tab(line) for line in lines]
         if not model.pairs:
             return lines
         pairs = [split_at_tab(line) if "".join(line).strip() else ["", ""] for line in lines]

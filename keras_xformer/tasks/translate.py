@@ -1,18 +1,19 @@
 """Translation: from one text to another."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, ClassVar, Literal, NamedTuple, Unpack, overload
+from typing import Any, ClassVar, Literal, NamedTuple, Unpack, cast, overload
 
 from keras_xformer.data.pairs import stream_pairs, stream_parallel
 from keras_xformer.lazy_numpy import Floats, Sequences
 from keras_xformer.tasks.methods import Progress
-from keras_xformer.tasks.search_options import SearchArguments
+from keras_xformer.tasks.search_options import SearchArguments, SearchOptions
 from keras_xformer.tasks.searching import SEVERAL_RESULTS, PlainArguments, SearchMethods, SearchSpec
 from keras_xformer.tasks.spec import Data, Flag, Result, describe_examples
 from keras_xformer.text.inputs import as_texts, in_aligned_runs
 from keras_xformer.text.metrics import TranslationScores, translation_report
 from keras_xformer.text.subwords import is_blank
+from keras_xformer.text.tokenizer import CheckpointTokenizer
 
 
 class Translation(NamedTuple):
@@ -26,14 +27,23 @@ class TranslationMethods(SearchMethods):
     """For a `Translator` and its exports."""
 
     task = main_method = "translate"
-    settings = (*SearchMethods.settings, "prefix")
+    settings = (*SearchMethods.settings, "prefix", "source_language", "target_language")
+
+    _target_language: str | None = None
 
     @overload
     def translate(
         self, texts: Iterable[str], *, num_return_sequences: int, **options: Any
     ) -> list[Any]: ...
     @overload
-    def translate(self, texts: Iterable[str], **options: Unpack[PlainArguments]) -> list[str]: ...
+    def translate(
+        self,
+        texts: Iterable[str],
+        *,
+        source_language: str | None = None,
+        target_language: str | None = None,
+        **options: Unpack[PlainArguments],
+    ) -> list[str]: ...
     @overload
     def translate(
         self, texts: Iterable[str], *, return_scores: Literal[True], **options: Any
@@ -47,6 +57,8 @@ class TranslationMethods(SearchMethods):
         batch_size: int = 32,
         return_scores: bool = False,
         progress: Progress = None,
+        source_language: str | None = None,
+        target_language: str | None = None,
         **options: Unpack[SearchArguments],
     ) -> list[Any]:
         """Translate each text. A blank text gives a blank translation.
@@ -56,6 +68,8 @@ class TranslationMethods(SearchMethods):
             batch_size: The most sentences searched at once. It does not change the result.
             return_scores: Whether to return a `Translation` in place of each string.
             progress: Called with the number of texts in each finished batch.
+            source_language: For a model that has language codes, one in place of its own.
+            target_language: Likewise.
             **options: Such as `num_beams`. `max_new_tokens` is by default twice the source's
                 tokens plus 50, and never more than `max_length`.
         """
@@ -64,7 +78,9 @@ class TranslationMethods(SearchMethods):
             text = self.tokenizer.decode(self._content(ids))
             return Translation(text, score) if return_scores else text
 
-        chosen, rows = self._options(options), self._encode_sources(texts)
+        chosen, rows = self._options(options, target_language), self._encode_sources(texts)
+        if source_language is not None:
+            rows = [[self._language_id(source_language), *row[1:]] for row in rows]
         return self._search_texts(rows, chosen, result, batch_size, progress)
 
     def translate_ids(
@@ -98,6 +114,51 @@ class TranslationMethods(SearchMethods):
         return translation_report(in_aligned_runs(pairs, sources=sources, references=references))
 
     @property
+    def source_language(self) -> str | None:
+        """For a model that has language codes, such as NLLB: the one that opens each source."""
+        opening = self.tokenizer.frame.opening
+        return next((x for x, i in self.tokenizer.languages.items() if i in opening), None)
+
+    @source_language.setter
+    def source_language(self, code: str | None) -> None:
+        if code is not None:
+            token_id = self._language_id(code)
+            cast(CheckpointTokenizer, self.tokenizer).open_with(token_id)
+
+    @property
+    def target_language(self) -> str | None:
+        """And the one that each translation begins with."""
+        return self._target_language
+
+    @target_language.setter
+    def target_language(self, code: str | None) -> None:
+        if code is not None:
+            self._language_id(code)
+        self._target_language = code
+
+    def _language_id(self, code: str) -> int:
+        if not (codes := self.tokenizer.languages):
+            raise ValueError("This model has no language codes. Its `prefix` may name a language.")
+        if code not in codes:
+            alike = [x for x in codes if x.lower().startswith(str(code).lower()[:2])] or list(codes)
+            raise ValueError(
+                f"{code!r:.40} is not one of the model's {len(codes)} language codes, which are "
+                f"like {', '.join(alike[:5])}."
+            )
+        return codes[code]
+
+    def _target_language_id(self, code: str | None = None) -> int:
+        if (code := code or self.target_language) is None:
+            raise ValueError("Say which language to translate into, with `target_language`.")
+        return self._language_id(code)
+
+    def _options(self, arguments: Mapping[str, Any], language: str | None = None) -> SearchOptions:
+        options = super()._options(arguments)
+        if not (language or self.tokenizer.languages):
+            return options
+        return options.updated(target_language_id=self._target_language_id(language))
+
+    @property
     def _most_new_tokens(self) -> int:
         return self.max_length
 
@@ -121,6 +182,8 @@ class Spec(SearchSpec):
             "model",
             "Goes before each source, like T5's 'translate English to German: '.",
         ),
+        Flag("source_language", str, "model", "For NLLB or M2M-100: a code, like eng_Latn or en."),
+        Flag("target_language", str, "model", "That of the translations."),
         SEVERAL_RESULTS,
     )
     reader = stream_pairs
@@ -128,6 +191,7 @@ class Spec(SearchSpec):
     vocabulary_size = 5000
     model_defaults: ClassVar = {"search_options": {"num_beams": 4}}
     score_options = SearchSpec.predict_options
+    predict_options = score_options | {"source_language", "target_language"}
     tokenizer_needs = "decoding"
 
     def read_files(self, encoding: str | None, **files: Path) -> Data:

@@ -1,4 +1,4 @@
-"""Scores for labels, entities, translations and similarities, over examples that stream by."""
+"""Scores for labels, entities, translations, similarities and rankings, over streamed examples."""
 
 import itertools
 import logging
@@ -129,3 +129,29 @@ def spearman(a: Array, b: Array) -> float:
             raise ValueError("A rank correlation needs at least two different values on each side.")
         ranks.append((np.cumsum(sizes) - sizes / 2)[groups].tolist())
     return statistics.correlation(*ranks)
+
+
+def ranking_report(queries: Iterable[tuple[Array, dict[int, float]]], k: int) -> dict[str, float]:
+    """From each query's scores for its documents, and the gains of the right ones by their index.
+
+    Of documents with equal scores, the better ones count as the later, so that a tie wins nothing.
+    """
+    rows = []
+    for scores, right in queries:
+        if not right:
+            continue
+        gains = np.zeros(len(scores))
+        gains[list(right)] = list(right.values())
+        place = max(len(scores) - k, 0)
+        leaders = np.flatnonzero(scores >= np.partition(scores, place)[place])
+        found = gains[leaders[np.lexsort((gains[leaders], -scores[leaders]))]][:k]
+        ideal = np.array(sorted(right.values(), reverse=True)[:k])
+        discounts = 1 / np.log2(np.arange(len(found)) + 2)
+        ndcg = found @ discounts / (ideal @ discounts[: len(ideal)])
+        ranks = np.flatnonzero(found) + 1
+        reciprocal = 1 / ranks[0] if ranks.size else 0.0
+        rows.append(((1 in ranks) / len(right), len(ranks) / len(right), reciprocal, ndcg))
+    if not rows:
+        raise ValueError("No query has a relevant document.")
+    names = ("recall_at_1", f"recall_at_{k}", f"mrr_at_{k}", f"ndcg_at_{k}")
+    return dict(zip(names, np.mean(rows, axis=0).tolist(), strict=True))

@@ -4,7 +4,7 @@ import io
 import json
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import NamedTuple
 
 import tokenizers
@@ -127,13 +127,7 @@ def _count_words(texts: Iterable[str], style: Style) -> Counter[str]:
 def assemble(pieces: list[str], style: Style) -> tokenizers.Tokenizer:
     """The tokenizer that splits text as sentencepiece does with these pieces, best first."""
     ids = {piece: i for i, piece in enumerate(pieces)}
-    merges = [
-        (piece[:cut], piece[cut:])
-        for piece in pieces
-        if piece not in _RESERVED
-        for cut in range(1, len(piece))
-        if piece[:cut] in ids and piece[cut:] in ids
-    ]
+    merges = merges_of((piece for piece in pieces if piece not in _RESERVED), ids)
     pad, start, end, unknown = SPECIAL_PIECES
     tokenizer = tokenizers.Tokenizer(
         models.BPE(
@@ -161,6 +155,16 @@ def assemble(pieces: list[str], style: Style) -> tokenizers.Tokenizer:
         steps += [decoders.Replace(Regex(SPACES), " "), decoders.Replace(Regex("^ | $"), "")]
     tokenizer.decoder = decoders.Sequence(steps)
     return tokenizer
+
+
+def merges_of(pieces: Iterable[str], known: Container[str]) -> list[tuple[str, str]]:
+    """Each way to make one of the pieces out of two known ones. Their order is kept."""
+    return [
+        (piece[:cut], piece[cut:])
+        for piece in pieces
+        for cut in range(1, len(piece))
+        if piece[:cut] in known and piece[cut:] in known
+    ]
 
 
 def case_variants(pieces: list[str]) -> list[str]:

@@ -6,9 +6,11 @@ import json
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, NamedTuple, Self
 
 import tokenizers
+from tokenizers import processors
 
 from keras_xformer.data.lines import TextFile
 from keras_xformer.data.output import staged
@@ -17,6 +19,11 @@ from keras_xformer.text.inputs import as_texts, checked_texts
 
 DEFAULT_VOCABULARY_SIZE = 8000
 MAX_VOCABULARY_SIZE = 1_000_000
+
+MASK = "[MASK]"  # How callers write a mask, whatever the vocabulary calls it.
+
+# No vocabulary has this character. Text that is put straight behind it does not begin a word.
+GLUE = "\U0010ffff"
 
 
 class Frame(NamedTuple):
@@ -55,6 +62,13 @@ class Words(NamedTuple):
     firsts: list[int]
 
 
+class Spanned(NamedTuple):
+    """A text's token ids without the frame, and the span of each. White space has an empty one."""
+
+    ids: list[int]
+    spans: list[tuple[int, int]]
+
+
 class Tokenizer:
     """Byte-pair subwords. A model that is given a tokenizer saves and exports it with itself.
 
@@ -70,7 +84,9 @@ class Tokenizer:
     end_id = subwords.END_ID
     end_ids: tuple[int, ...] = (end_id,)
     unknown_id = subwords.UNKNOWN_ID
+    mask_id: int | None = subwords.START_ID  # An encoder has no other use for it.
     frame = Frame((), end_ids, end_ids)
+    languages: Mapping[str, int] = MappingProxyType({})  # The ids of a translator's language codes.
     chat_template: str | None = None
     is_pretrained = False  # Whether it came with a checkpoint.
 
@@ -142,6 +158,25 @@ class Tokenizer:
     def encode_batch(self, texts: Iterable[str]) -> list[list[int]]:
         """The ids of each text, not padded."""
         return [encoding.ids for encoding in self._engine.encode_batch_fast(as_texts(texts))]
+
+    def encode_masked(self, texts: Iterable[str]) -> list[list[int]]:
+        """`encode_batch`, with `mask_id` for each `[MASK]` and for any space before it."""
+        split = [text.replace(f" {MASK}", MASK).split(MASK) for text in as_texts(texts)]
+        later = iter(self.encode_batch(GLUE + part for parts in split for part in parts[1:]))
+        skipped, rows = len(self.encode(GLUE)) - 1, self.encode_batch(x[0] for x in split)
+        for ids, parts in zip(rows, split, strict=True):
+            for _ in parts[1:]:
+                ids[-1:] = [subwords.START_ID, *next(later)[skipped:]]
+        return rows
+
+    def encode_with_spans(self, texts: Iterable[str]) -> list[Spanned]:
+        """Here a token has the span of its whole word."""
+        results = []
+        for ids, spans, firsts in self.split_words(texts):
+            counts = (b - a for a, b in itertools.pairwise([*firsts, len(ids) - 1]))
+            each = [span for span, count in zip(spans, counts, strict=True) for _ in range(count)]
+            results.append(Spanned(ids[:-1], each))
+        return results
 
     def decode(self, ids: Iterable[int]) -> str:
         """The text of `ids`, without padding, start and end tokens."""
@@ -230,6 +265,7 @@ class CheckpointTokenizer(Tokenizer):
         chat_template: Jinja source that turns messages into a prompt.
         named_tokens: The template's variables, such as `bos_token`.
         target_definition: For a translator whose targets are split otherwise, into the same ids.
+        languages: The id of each language's code, if every text opens with one.
     """
 
     is_pretrained = True
@@ -245,6 +281,7 @@ class CheckpointTokenizer(Tokenizer):
         chat_template: str | None = None,
         named_tokens: Mapping[str, str] | None = None,
         target_definition: str | None = None,
+        languages: Mapping[str, int] | None = None,
     ) -> None:
         self._engine = parse(definition)
         self._size = size
@@ -254,6 +291,7 @@ class CheckpointTokenizer(Tokenizer):
         self.chat_template = chat_template
         self.named_tokens = dict(named_tokens or {})
         self._target_definition = target_definition
+        self.languages = dict(languages or {})
 
     def settings(self) -> dict[str, Any]:
         return {
@@ -264,6 +302,7 @@ class CheckpointTokenizer(Tokenizer):
             "chat_template": self.chat_template,
             "named_tokens": self.named_tokens,
             "target_definition": self._target_definition,
+            **({"languages": self.languages} if self.languages else {}),
         }
 
     def __len__(self) -> int:
@@ -276,6 +315,11 @@ class CheckpointTokenizer(Tokenizer):
     @property
     def unknown_id(self) -> int | None:  # type: ignore[override]
         found: int | None = self._engine.token_to_id(self.named_tokens.get("unk_token", ""))
+        return found
+
+    @property
+    def mask_id(self) -> int | None:  # type: ignore[override]
+        found: int | None = self._engine.token_to_id(self.named_tokens.get("mask_token", ""))
         return found
 
     @functools.cached_property
@@ -307,6 +351,26 @@ class CheckpointTokenizer(Tokenizer):
         if self._target_definition is None:
             return self
         return CheckpointTokenizer(self._target_definition, size=len(self), pad_id=self.pad_id)
+
+    def open_with(self, token_id: int) -> None:
+        """Put this token before each text from now on, and the end token after it."""
+        first, last = ((self.piece(i), i) for i in (token_id, self.end_ids[0]))
+        self._engine.post_processor = processors.TemplateProcessing(
+            [first[0], "$A", last[0]], [first[0], "$A", "$B", last[0]], [first, last]
+        )
+        vars(self).pop("frame", None)
+
+    def encode_masked(self, texts: Iterable[str]) -> list[list[int]]:
+        own = self.named_tokens["mask_token"]
+        return self.encode_batch(text.replace(MASK, own) for text in as_texts(texts))
+
+    def encode_with_spans(self, texts: Iterable[str]) -> list[Spanned]:
+        texts, results = as_texts(texts), []
+        encodings = self._engine.encode_batch(texts, add_special_tokens=False)
+        for text, encoding in zip(texts, encodings, strict=True):
+            spans = [(b - len(text[a:b].lstrip()), b) for a, b in encoding.offsets]
+            results.append(Spanned(encoding.ids, spans))
+        return results
 
     def encode_with_ends(self, text: str) -> tuple[list[int], list[int]]:
         """The ids of `text` without the frame, and the index in it at which each token ends."""

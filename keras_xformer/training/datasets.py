@@ -58,14 +58,9 @@ class TaskDataset(keras.utils.PyDataset):
 
     def weighted(self, sample_weight: Any) -> Self:
         """A copy in which each of the texts that it was given counts so much."""
-        weights = np.asarray(sample_weight)
-        if weights.shape not in ((self.num_given,), (self.num_given, 1)):
-            raise ValueError(
-                f"`sample_weight` must hold one number for each of the {self.num_given:,} texts, "
-                f"but has shape {weights.shape}."
-            )
+        weights = one_for_each(sample_weight, self.num_given)
         result = copy.copy(self)
-        result._sample_weight = checked_weights(weights.ravel(), "sample_weight")
+        result._sample_weight = checked_weights(weights, "sample_weight")
         result.checksum = zlib.crc32(result._sample_weight.tobytes(), self.checksum)
         return result
 
@@ -108,6 +103,17 @@ class TaskDataset(keras.utils.PyDataset):
         raise NotImplementedError
 
 
+def one_for_each(sample_weight: Any, texts: int) -> NDArray[Any]:
+    """A caller's `sample_weight` as a vector, checked to have a number for each of the texts."""
+    weights = np.asarray(sample_weight)
+    if weights.shape not in ((texts,), (texts, 1)):
+        raise ValueError(
+            f"`sample_weight` must hold one number for each of the {texts:,} texts, but has shape "
+            f"{weights.shape}."
+        )
+    return weights.ravel()
+
+
 def checked_weights(weights: NDArray[Any], name: str) -> NDArray[np.float32]:
     """A caller's weights, as float32."""
     if weights.dtype.kind not in "biuf" or not (np.isfinite(weights) & (weights >= 0)).all():
@@ -135,6 +141,19 @@ def held_out_count(total: int, share: float, noun: str, least: int = 1) -> int:
             "have nothing to learn from or to measure."
         )
     return count
+
+
+def held_out(is_kept: NDArray[np.bool_], share: float) -> NDArray[np.bool_]:
+    """Which of the kept examples are held out: one from each stretch of `1 / share` neighbours.
+
+    So examples that come grouped by label, source or length are held out in proportion.
+    """
+    numbers = np.flatnonzero(is_kept)
+    count = held_out_count(len(numbers), share, "examples")
+    edges = np.arange(count + 1) * len(numbers) // count
+    is_held_out = np.zeros(len(is_kept), bool)
+    is_held_out[numbers[np.random.default_rng(0).integers(edges[:-1], edges[1:])]] = True
+    return is_held_out
 
 
 class Batches(TaskDataset):
@@ -197,16 +216,11 @@ class Batches(TaskDataset):
         return result
 
     def split(self, share: float) -> tuple[Self, Self]:
-        """One example is drawn from each stretch of `1 / share` neighbours.
-
-        So examples that come grouped by label, source or length are held out in proportion.
-        """
-        numbers = np.flatnonzero(self.is_kept())
-        count = held_out_count(len(numbers), share, "examples")
-        edges = np.arange(count + 1) * len(numbers) // count
-        is_held_out = np.zeros(self.num_given, bool)
-        is_held_out[numbers[np.random.default_rng(0).integers(edges[:-1], edges[1:])]] = True
+        is_held_out = self._held_out(share)
         return self._only(~is_held_out), self._only(is_held_out)
+
+    def _held_out(self, share: float) -> NDArray[np.bool_]:
+        return held_out(self.is_kept(), share)
 
     def is_kept(self) -> NDArray[np.bool_]:
         """For each example that was given, whether it is here, and neither blank nor split off."""

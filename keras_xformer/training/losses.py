@@ -58,10 +58,11 @@ class TokenCrossentropy(ClassCrossentropy):
 
 @register
 class PairLoss(keras.losses.Loss):
-    """For pairs of unit vectors, `(batch, 2, width)`.
+    """For pairs of unit vectors, `(batch, 2, width)`, which any hard negatives follow.
 
     A scored pair's loss is the squared error of its cosine. An `UNSCORED` pair's is the
-    cross-entropy of picking each side's partner among the batch, by cosines times `scale`.
+    cross-entropy of picking each side's partner among the batch, by cosines times `scale`. A first
+    text's rivals include all negatives of the batch. A vector of zeros is no negative.
     """
 
     def __init__(self, scale: float = 20.0, name: str | None = None) -> None:
@@ -82,7 +83,16 @@ class PairLoss(keras.losses.Loss):
         cosines = ops.sum(first * second, axis=1)
         logits = self.scale * ops.matmul(first, ops.transpose(second))
         absent = ops.cast(ops.equal(scores, _LEFT_OUT), "float32") * IMPOSSIBLE
-        rivals = sum(ops.logsumexp(x + absent, axis=1) for x in (logits, ops.transpose(logits))) / 2
+        forward, backward = logits + absent, ops.transpose(logits) + absent
+        if vectors.shape[1] != 2:
+            negatives = vectors[:, 2:]
+            is_empty = ops.cast(ops.equal(ops.sum(ops.abs(negatives), axis=2), 0), "float32")
+            hidden = ops.reshape(is_empty * IMPOSSIBLE + ops.expand_dims(absent, 1), (-1,))
+            negatives = ops.transpose(ops.reshape(negatives, (-1, vectors.shape[2])))
+            forward = ops.concatenate(
+                [forward, self.scale * ops.matmul(first, negatives) + hidden], 1
+            )
+        rivals = (ops.logsumexp(forward, axis=1) + ops.logsumexp(backward, axis=1)) / 2
         return ops.where(scores < 0, rivals - self.scale * cosines, ops.square(cosines - scores))
 
     def get_config(self) -> dict[str, Any]:

@@ -8,7 +8,7 @@ import keras
 from keras_xformer.training.curves import Epochs
 
 # In the order in which they are preferred.
-_MEASURES = ("val_bleu", "val_spearman", "val_f1", "val_perplexity", "val_loss")
+_MEASURES = ("val_bleu", "val_spearman", "val_f1", "val_ndcg_at_10", "val_perplexity", "val_loss")
 
 
 class TaskScores(keras.callbacks.Callback):

@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 from marks import slow_except
 from networks import PlainDecoder, PlainEncoder
-from support import SMALL, randomize, word_pairs
+from support import SMALL, assert_same, randomize, word_pairs
 
 import keras_xformer as kx
 
@@ -43,15 +43,6 @@ CASES = {
     "own generate": lambda: own(kx.LanguageModel, PlainDecoder),
     "own embed": lambda: own(kx.SentenceEncoder, PlainEncoder),
 }
-
-
-def assert_same(actual, expected):
-    if isinstance(expected, list | tuple | np.ndarray):
-        assert len(actual) == len(expected)
-        for pair in zip(actual, expected, strict=True):
-            assert_same(*pair)
-    else:
-        assert actual == pytest.approx(expected, abs=1e-4)
 
 
 def served(function, **inputs):

@@ -90,7 +90,7 @@ def test_the_onnx_interface(folder, model):
     assert [o.name for o in session.get_outputs()] == ["sequences", "scores"]
     assert {i.name for i in session.get_overridable_initializers()} == {
         *model.default_options()._fields
-    } - {"shortlist"}  # Its vocabulary is too small for one.
+    } - {"shortlist", "target_language_id"}  # Its vocabulary is small, and has no language codes.
 
     feeds = {
         "input_ids": np.array([[300, 2, 301, 301]]),

@@ -27,6 +27,7 @@ class Case(NamedTuple):
 
 
 SCORES = [float(("cat" in a) == ("cat" in b)) for a, b in PAIRS]
+LAST_WORDS = [context.split()[-1] for _, context in PAIRS]
 CASES = {
     "translate": Case(TEXTS, GERMAN),
     "tag": Case(TEXTS, [*map(entities, TEXTS)], arguments={"labels": ["ANIMAL", "PLACE"]}),
@@ -34,6 +35,8 @@ CASES = {
     "generate": Case(TEXTS, None, (TEXTS,), {"max_length": 4}),
     "embed": Case(PAIRS, SCORES, (TEXTS, TEXTS[::-1], SCORES)),
     "regress": Case(TEXTS, [*map(len, TEXTS)]),
+    "answer": Case(PAIRS, LAST_WORDS, (TEXTS, TEXTS[::-1], LAST_WORDS)),
+    "fill": Case(TEXTS, None, (TEXTS,)),
 }
 
 
@@ -74,6 +77,11 @@ def test_a_weight_goes_with_its_text(task):
         _, labels, found = dataset.weighted([2, 0, 5, 1])[0]
         for word, weight in (("cat", 2), ("dog", 0), ("red", 1)):
             assert set(found[labels == tokenizer().encode(word)[0]]) == {weight}
+        return
+    if task == "fill":  # Its masks depend on the batch, so look at them.
+        _, labels, found = model.dataset(["cat cat", "dog", " ", "red"]).weighted([2, 0, 5, 1])[0]
+        assert sorted(found[found > 0].tolist()) == [1, 2]
+        assert [tokenizer().decode(labels[found == weight]) for weight in (2, 1)] == ["cat", "red"]
         return
     weighted = model.evaluate(x, y, sample_weight=weights, return_dict=True, verbose=0)
     alone = model.evaluate(x[:12], y[:12], return_dict=True, verbose=0)

@@ -10,14 +10,16 @@ import numpy as np
 import pytest
 import safetensors.numpy
 import torch
-from checkpoints import TEXTS, checkpoint, edited_copy, unigram_model
+from checkpoints import TEXTS, checkpoint, edited_copy, sentencepiece_model
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from marks import slow_except
 from support import assert_close, run_code, spawned
 
 import keras_xformer as kx
 
 IDS = np.array([[5, 9, 0, 7]])
+SENTENCEPIECES = ("xlm-roberta", "llama", "gemma3_text", "nllb")
 
 
 def with_weights(folder, destination, change):
@@ -86,13 +88,20 @@ def test_a_wrong_weight_is_named(tmp_path, change, message):
         ("bert", "tokenizer_config", {"cls_token": None}, "no cls_token"),
         ("llama", "config", {"rope_scaling": {"type": "yarn", "factor": 2}}, "rope_scaling.*yarn"),
         ("bert", "config", {"position_embedding_type": "relative_key"}, "relative_key"),
-        ("bert", "config", {"architectures": ["BertForQuestionAnswering"]}, "QuestionAnswering"),
+        ("bert", "config", {"architectures": ["BertForMultipleChoice"]}, "MultipleChoice"),
+        ("modernbert", "config", {"layer_types": ["a", "b"]}, "layer_types"),
+        ("gemma3_text", "config", {"final_logit_softcapping": 30}, "softcapping"),
+        ("t5", "config", {"dense_act_fn": "mish"}, "mish"),
+        ("bart", "config", {"activation_function": "mish"}, "mish"),
         ("bert", "config", {"vocab_size": 20}, "more entries"),
     ],
 )
 def test_a_setting_that_we_lack_is_named(tmp_path, kind, name, changes, message):
+    edited_copy(checkpoint(kind)[0], tmp_path, f"{name}.json", **changes)
+    if "missing" not in message:  # So the refusal needs no download of the weights.
+        (tmp_path / "model.safetensors").unlink()
     with pytest.raises(ValueError, match=message):
-        kx.from_pretrained(edited_copy(checkpoint(kind)[0], tmp_path, f"{name}.json", **changes))
+        kx.from_pretrained(tmp_path)
 
 
 def test_sampling_defaults_are_those_of_transformers(tmp_path):
@@ -106,6 +115,7 @@ def test_sampling_defaults_are_those_of_transformers(tmp_path):
     edited_copy(checkpoint("gpt2")[0], tmp_path, "generation_config.json", temperature=0.2)
     options = kx.from_pretrained(tmp_path).search_options
     assert options == {"do_sample": 0, "temperature": 0.2, "top_k": 50}
+    assert kx.from_pretrained(checkpoint("gpt2")[0]).search_options == {"do_sample": 0, "top_k": 50}
     greedy = {"do_sample": True, "temperature": 0}
     edited_copy(checkpoint("gpt2")[0], tmp_path, "generation_config.json", **greedy)
     assert kx.from_pretrained(tmp_path).search_options == {"do_sample": 0, "top_k": 50}
@@ -134,16 +144,25 @@ def test_a_task_that_the_checkpoint_cannot_do():
         kx.Classifier.from_pretrained(checkpoint("bert")[0])
 
 
-@pytest.mark.parametrize("kind", ["distilbert", "roberta", "t5"])
+@pytest.mark.parametrize(
+    "kind", slow_except(["t5"], [*"distilbert roberta t5 mpnet qwen2".split(), *SENTENCEPIECES])
+)
 def test_vocabulary_files_without_a_tokenizer_json(tmp_path, kind):
     import transformers
 
     folder, _, tokenizer = checkpoint(kind)
     (edited_copy(folder, tmp_path) / "tokenizer.json").unlink()
     if kind == "t5":
-        model = unigram_model(TEXTS, pad_id=0, eos_id=1, unk_id=2, bos_id=-1)
+        model = sentencepiece_model(TEXTS, pad_id=0, eos_id=1, unk_id=2, bos_id=-1)
         (tmp_path / "spiece.model").write_bytes(model)
-    else:
+    elif kind == "xlm-roberta":
+        (tmp_path / "sentencepiece.bpe.model").write_bytes(sentencepiece_model(TEXTS))
+    elif kind == "llama":
+        model = sentencepiece_model(TEXTS, 299, model_type="bpe", byte_fallback=True)
+        (tmp_path / "tokenizer.model").write_bytes(model)
+        settings = {"tokenizer_class": "LlamaTokenizer", "add_bos_token": True}
+        (tmp_path / "tokenizer_config.json").write_text(json.dumps(settings))
+    elif kind not in SENTENCEPIECES:
         tokenizer.backend_tokenizer.model.save(str(tmp_path))
     texts = [*TEXTS, f"a {tokenizer.pad_token} b <extra_id_1>"]
     expected = transformers.AutoTokenizer.from_pretrained(tmp_path)(texts).input_ids
@@ -151,7 +170,10 @@ def test_vocabulary_files_without_a_tokenizer_json(tmp_path, kind):
     assert ours.encode_batch(texts) == expected
     ours.save(tmp_path / "own.json")
     again = kx.Tokenizer.load(tmp_path / "own.json")
-    assert (again.encode_batch(texts), again.pad_id) == (expected, tokenizer.pad_token_id)
+    assert (again.encode_batch(texts), again.pad_id) == (expected, ours.pad_id)
+    assert ours.pad_id == (
+        None if kind in ("qwen2", "gemma3_text", "llama") else tokenizer.pad_token_id
+    )
 
 
 @pytest.mark.slow
@@ -185,35 +207,54 @@ def test_the_graph_tokenizer_equals_the_checkpoints(kind):
             words = tokenizer.split_words(texts)
             assert firsts.to_list() == [x.firsts for x in words]
             assert spans.numpy().tolist() == [[*span] for x in words for span in x.spans]
+            tokens = tokenizer.encode_with_spans(texts)
+            spans = graph.encode_with_spans(tf.constant(texts))[1].numpy().tolist()
+            assert spans == [[*span] for x in tokens for span in x.spans]
 
     check()
 
 
 class Hub(http.server.BaseHTTPRequestHandler):
-    """Serves `own/model` at the revision `v1`, and lists the files of `own/gated`."""
+    """Serves `own/model` at the revision `v1`, and lists the files of `own/gated`.
 
-    COMMIT = "a" * 40
+    `own/model-old` has its safetensors only in a pull request.
+    """
+
+    COMMIT, PROPOSED = "a" * 40, "b" * 40
 
     def do_GET(self):
         path = self.path.partition("?")[0]
         files = {file.name: file.read_bytes() for file in self.server.folder.iterdir()}
         files["pytorch_model.bin"] = b""
         name = path.rpartition("/")[2]
-        if "/own/model" not in path and "/own/gated" not in path:
+        is_proposed = "%2F7" in path or self.PROPOSED in path
+        commit = self.PROPOSED if is_proposed else self.COMMIT
+        if "-old" in path and not is_proposed:
+            del files["model.safetensors"]
+        if name == "discussions":
+            request = {"title": "", "status": "open", "isPullRequest": True}
+            request |= {
+                "createdAt": "2024-01-01T00:00:00.000Z",
+                "repo": {"name": "x", "type": "model"},
+            }
+            authors = {7: "SFconvertbot", 9: "other"}
+            found = [request | {"num": n, "author": {"name": x}} for n, x in authors.items()]
+            self.answer(200, json.dumps({"discussions": found, "count": 2, "start": 0}).encode())
+        elif "/own/model" not in path and "/own/gated" not in path:
             self.answer(404, b"", {"X-Error-Code": "RepoNotFound"})
-        elif "/revision/" in path and name not in ("main", "v1", self.COMMIT):
+        elif "/revision/" in path and name not in ("main", "v1", commit, "refs%2Fpr%2F7"):
             self.answer(404, b"", {"X-Error-Code": "RevisionNotFound"})
         elif "/tree/" in path:
             tree = [{"type": "file", "path": k, "size": len(v), "oid": k} for k, v in files.items()]
             self.answer(200, json.dumps(tree).encode())
         elif path.startswith("/api/"):
-            self.answer(200, json.dumps({"id": "own/model", "sha": self.COMMIT}).encode())
+            self.answer(200, json.dumps({"id": "own/model", "sha": commit}).encode())
         elif "/gated/" in path:
             self.answer(403, b"", {"X-Error-Code": "GatedRepo"})
         else:
             self.server.asked.add(name)
             tag = hashlib.sha1(files[name]).hexdigest()
-            self.answer(200, files[name], {"X-Repo-Commit": self.COMMIT, "ETag": tag})
+            self.answer(200, files[name], {"X-Repo-Commit": commit, "ETag": tag})
 
     do_HEAD = do_GET
 
@@ -253,6 +294,7 @@ def test_a_download_needs_no_torch_and_then_no_network(hub):
         import keras_xformer as kx, numpy as np
         print(float(kx.from_pretrained("own/model", revision="v1")(np.array([[5, 9]]))[0, 1, 3]))
         assert not {"torch", "transformers"} & sys.modules.keys()
+        assert kx.from_pretrained("own/model-old").max_length == 64
     """
     expected = checkpoint("gpt2")[1](torch.tensor([[5, 9]])).logits[0, 1, 3].item()
     assert float(run_code(code, **environment)) == pytest.approx(expected, abs=1e-4)

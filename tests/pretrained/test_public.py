@@ -5,7 +5,7 @@ import pytest
 import torch
 import transformers
 from checkpoints import generated, pipeline_entities
-from support import TESTS, assert_close
+from support import TESTS, assert_close, assert_same
 
 import keras_xformer as kx
 
@@ -111,12 +111,37 @@ def mean_vectors(name):
     return torch.nn.functional.normalize(torch.cat(means)).numpy()
 
 
-def test_sentence_encoder(tmp_path):
-    name = "sentence-transformers/all-MiniLM-L6-v2"
+@pytest.mark.parametrize("name", ["all-MiniLM-L6-v2", "all-mpnet-base-v2"])
+def test_sentence_encoders(name, tmp_path):
+    name = f"sentence-transformers/{name}"
     expected = mean_vectors(name)
     for form in forms(name, tmp_path):
         assert_close(form.embed(TEXTS), expected)
     assert_close(served(form, TEXTS, "embeddings"), expected)
+
+
+def test_modernbert_fills_masks_past_its_window(tmp_path):
+    name = "answerdotai/ModernBERT-base"
+    theirs, tokenizer = reference(name, "AutoModelForMaskedLM")
+    texts = ["The capital of France is [MASK].", 3 * ARTICLE + " The [MASK] will be higher."]
+    expected = []
+    for text in texts:
+        inputs = tokenizer(text, return_tensors="pt")
+        (logits,) = theirs(**inputs).logits[inputs.input_ids == tokenizer.mask_token_id]
+        scores, ids = logits.softmax(0).topk(5)
+        words = [tokenizer.decode([i]).strip() for i in ids]
+        expected.append([[*zip(words, scores.tolist(), strict=True)]])
+    model = kx.MaskedLanguageModel.from_pretrained(name)
+    model.export(tmp_path / "m.onnx")
+    for form in (model, kx.load(tmp_path / "m.onnx")):
+        assert_same(form.fill(texts), expected)
+
+
+def test_zero_shot_with_bart():
+    name, labels = "facebook/bart-large-mnli", ["films", "politics", "food"]
+    expected = transformers.pipeline("zero-shot-classification", name)(TEXTS, labels)
+    found = kx.from_pretrained(name).classify(TEXTS, candidates=labels, top_k=3)
+    assert_same(found, [[*zip(x["labels"], x["scores"], strict=True)] for x in expected])
 
 
 def test_xlm_roberta():

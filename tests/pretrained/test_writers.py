@@ -1,9 +1,11 @@
 """The families that write text, against transformers."""
 
+import functools
+
 import numpy as np
 import pytest
 import torch
-from checkpoints import TEXTS, checkpoint, generated
+from checkpoints import TEXTS, checkpoint, edited_copy, generated
 from keras import ops
 from marks import slow_except
 from support import array, assert_close
@@ -45,6 +47,9 @@ VARIANTS = {
     "linear": lambda: checkpoint(
         "llama", rope_parameters={"rope_type": "linear", "factor": 4.0}, mlp_bias=True
     ),
+    # The texts of each test run past their sliding windows.
+    **{x: functools.partial(checkpoint, x) for x in ("qwen2", "qwen3", "gemma3_text")},
+    **{x: functools.partial(checkpoint, x) for x in ("nllb", "m2m_100")},
 }
 
 
@@ -168,3 +173,79 @@ def test_attention_is_shown_with_readable_tokens():
     maps = kx.attention_maps(kx.from_pretrained(CASES["bart"]()[0]), "red cat")
     assert "".join(maps["cross"].keys) == "<s>red cat</s>"
     assert len(maps["decoder"].layers) == 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", ["qwen2", "qwen3", "gemma3_text"])
+def test_sliding_windows_and_further_norms_as_onnx(case, tmp_path):
+    folder, theirs, tokenizer = VARIANTS[case]()
+    kx.from_pretrained(folder).save(tmp_path / "m.keras")
+    model = kx.load(tmp_path / "m.keras")
+    model.export(tmp_path / "m.onnx")
+    exported, rows = kx.load(tmp_path / "m.onnx"), tokenizer(TEXTS).input_ids
+    assert "host_cache" in exported.manifest
+    for options in ({"num_beams": 3}, {"num_beams": 1}):
+        expected = generated(theirs, tokenizer, TEXTS, max_new_tokens=9, **options)
+        found, _ = exported.generate_ids(rows, max_new_tokens=9, **options)
+        assert found.tolist() == padded(expected, model.tokenizer.filler_id).tolist()
+    cache = exported.new_cache(len(rows))
+    for _ in range(7):
+        for row, logits in zip(rows, exported.next_logits(rows, cache), strict=True):
+            assert_close(logits, theirs(torch.tensor([row])).logits[0, -1].numpy(), 1e-4)
+            row.append(int(logits.argmax()))
+    if case == "gemma3_text":  # Past its context, the whole text's window moves too.
+        options = {"min_new_tokens": 40, "max_new_tokens": 40, "num_beams": 2}
+        found, expected = (x.generate_ids(rows, **options) for x in (exported, model))
+        assert found[0].tolist() == expected[0].tolist()
+
+
+@pytest.mark.slow
+def test_one_export_translates_between_any_languages(tmp_path):
+    folder, theirs, tokenizer = VARIANTS["nllb"]()
+    kx.from_pretrained(folder, target_language="deu_Latn").save(tmp_path / "m.keras")
+    model = kx.load(tmp_path / "m.keras")
+    model.export(tmp_path / "m.onnx")
+    exported = kx.load(tmp_path / "m.onnx")
+    for source, target in (("fra_Latn", "eng_Latn"), (None, None)):
+        tokenizer.src_lang = source or "eng_Latn"
+        forced = tokenizer.convert_tokens_to_ids(target or "deu_Latn")
+        options = {"num_beams": 2, "max_new_tokens": 6}
+        ids = generated(theirs, tokenizer, TEXTS, forced_bos_token_id=forced, **options)
+        expected = [*tokenizer.batch_decode(ids, skip_special_tokens=True), ""]
+        options |= {"source_language": source, "target_language": target}
+        for form in (model, exported):
+            assert form.translate([*TEXTS, " "], **options) == expected
+    feeds = {"input_ids": np.array([model.tokenizer.encode("cat")]), "max_new_tokens": np.array(2)}
+    raw = exported.engine.run(feeds | {"attention_mask": np.ones_like(feeds["input_ids"])})
+    assert raw["sequences"][0, 0] == forced
+
+
+@pytest.mark.parametrize(("case", "codes"), [("nllb", "fra_Latn deu_Latn"), ("m2m_100", "fr de")])
+def test_language_codes_open_sources_and_targets(case, codes, capsys):
+    import transformers
+
+    (source, target), folder = codes.split(), VARIANTS[case]()[0]
+    model = kx.from_pretrained(folder)
+    assert "Sources are taken to be en" in capsys.readouterr().err
+    with pytest.raises(ValueError, match="Say which language"):
+        model.translate(["cat"])
+    with pytest.raises(ValueError, match="'German' is not one of"):
+        model.target_language = "German"
+    model.source_language, model.target_language = source, target
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder, src_lang=source, tgt_lang=target)
+    expected = tokenizer("red cat", text_target="rot Katze")
+    (sources, _), labels = model.dataset(["red cat"], ["rot Katze"])[0]
+    assert (sources.tolist(), labels.tolist()) == ([expected.input_ids], [expected.labels])
+
+
+@pytest.mark.slow
+def test_beams_that_never_stop_early(tmp_path):
+    folder, theirs, tokenizer = checkpoint("gpt2")
+    ends = {"eos_token_id": list(range(0, 300, 50)), "pad_token_id": 0}
+    options = {"num_beams": 2, "max_new_tokens": 24, "length_penalty": 3.0}
+    usual = generated(theirs, tokenizer, TEXTS, **options, **ends)
+    expected = generated(theirs, tokenizer, TEXTS, early_stopping="never", **options, **ends)
+    assert expected != usual
+    edited_copy(folder, tmp_path, "generation_config.json", early_stopping="never", **ends)
+    found, _ = kx.from_pretrained(tmp_path).generate_ids(tokenizer(TEXTS).input_ids, **options)
+    assert found.tolist() == padded(expected, 0).tolist()

@@ -224,7 +224,10 @@ IMAGE = {"type": "image_url", "image_url": {"url": "file:///none.png"}}
         ("/v1/completions", {"model": "llama", "prompt": "red " * 200}, 400, "model reads 128"),
         ("/v1/completions", {"model": "llama", "prompt": " "}, 400, "is blank"),
         ("/v1/embeddings", {"input": [[1, 2]]}, 400, "`input.0`: Input should be a valid string"),
-        ("/v1/embeddings", {"input": "a", "dimensions": 3}, 400, "dimensions"),
+        ("/v1/embeddings", {"input": "a", "dimensions": 999}, 400, "dimensions"),
+        ("/v1/rerank", {"model": "classifier", "query": "a", "documents": []}, 400, "/v1/predict"),
+        ("/v1/rerank", {"query": "a", "documents": ["a", "dog " * 2000]}, 400, "documents.1"),
+        ("/v1/rerank", {"query": "dog " * 2000, "documents": ["a"]}, 400, "`query` has"),
         ("/v1/embeddings", {"input": ["a"] * 301}, 413, "may have 300"),
         ("/v1/predict", {"model": "tagger", "inputs": ["a" * 600_000]}, 413, "characters"),
         ("/v1/predict", {"model": "tagger", "inputs": [["a", "b"]]}, 400, "not pairs"),
@@ -418,3 +421,15 @@ def test_a_keras_file_a_saved_model_and_a_checkpoint(model):
         assert [x["choices"][0]["message"]["content"] for x in replies] == expected * 2
         found = server.send("/v1/predict", {"model": "translator", "inputs": ["red cat"]})[1]
         assert found["results"][0]["text"] == "rot Katze"
+
+
+def test_reranking_and_shorter_vectors(server, client):
+    encoder, documents = kx.load(FILES["sentence_encoder"]), ["big dog", "red cat", "green house"]
+    body = {"query": "cat", "documents": [*documents[:2], {"text": documents[2]}], "top_n": 2}
+    assert server.send("/v1/rerank", body | {"return_documents": True})[1]["results"] == [
+        {"index": i, "relevance_score": pytest.approx(score, abs=1e-5), "document": {"text": text}}
+        for i, score, text in encoder.rank("cat", documents, top_k=2)
+    ]
+    (found,) = client.embeddings.create(model="sentence_encoder", input="cat", dimensions=3).data
+    start = encoder.embed(["cat"])[0, :3]
+    assert found.embedding == pytest.approx(start / np.linalg.norm(start), abs=1e-5)

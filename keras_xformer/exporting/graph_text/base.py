@@ -11,7 +11,7 @@ import tensorflow_text
 from keras_xformer.backend import Tensor
 from keras_xformer.exporting.graph_text.affixes import trimmed_spans
 from keras_xformer.text.subwords import WORD_MARK
-from keras_xformer.text.tokenizer import Tokenizer
+from keras_xformer.text.tokenizer import MASK, Tokenizer
 
 
 class NotReproducibleError(Exception):
@@ -24,14 +24,23 @@ class GraphTokenizer(tf.Module):
     def __init__(self, tokenizer: Tokenizer) -> None:
         super().__init__()
         self._frame = tokenizer.frame
+        self._mask = tokenizer.piece(tokenizer.mask_id or 0)
 
-    def _pieces(self, text: Tensor) -> Tensor:
+    def pieces(self, text: Tensor) -> Tensor:
         """Strings, `(batch,)`, to ragged int64 ids without the frame."""
         raise NotImplementedError
 
     def encode(self, text: Tensor, text_pair: Tensor | None = None) -> Tensor:
         """Strings, or pairs of them, to ragged int64 ids."""
-        return self._framed(*(self._pieces(x) for x in (text, text_pair) if x is not None))
+        return self.framed(*(self.pieces(x) for x in (text, text_pair) if x is not None))
+
+    def encode_masked(self, text: Tensor) -> Tensor:
+        """As `Tokenizer.encode_masked`."""
+        return self.encode(tf.strings.regex_replace(text, re.escape(MASK), self._mask))
+
+    def encode_with_spans(self, text: Tensor) -> tuple[Tensor, Tensor]:
+        """Ragged ids without the frame, and `(tokens, 2)` spans for those of all texts together."""
+        raise NotImplementedError
 
     def encode_words(self, text: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Encode word by word.
@@ -50,7 +59,8 @@ class GraphTokenizer(tf.Module):
         """
         raise NotImplementedError
 
-    def _framed(self, first: Tensor, second: Tensor | None = None) -> Tensor:
+    def framed(self, first: Tensor, second: Tensor | None = None) -> Tensor:
+        """The `pieces` of texts, or of pairs, inside the tokenizer's frame."""
         frame = self._frame
 
         def each_row(ids: Any) -> list[Tensor]:

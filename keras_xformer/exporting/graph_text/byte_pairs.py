@@ -1,5 +1,7 @@
 """Our own tokenizer, in a graph."""
 
+import re
+
 import tensorflow as tf
 import tensorflow_text
 from sentencepiece import sentencepiece_model_pb2
@@ -7,7 +9,7 @@ from sentencepiece import sentencepiece_model_pb2
 from keras_xformer.backend import Tensor
 from keras_xformer.exporting.graph_text.base import GraphTokenizer, idle_rules
 from keras_xformer.text import subwords
-from keras_xformer.text.tokenizer import Tokenizer
+from keras_xformer.text.tokenizer import GLUE, MASK, Tokenizer
 
 _BYTES = {piece: bytes([value]) for value, piece in enumerate(subwords.BYTE_PIECES)}
 
@@ -18,7 +20,8 @@ class GraphBytePairs(GraphTokenizer):
     def __init__(self, tokenizer: Tokenizer) -> None:
         super().__init__(tokenizer)
         pieces = tokenizer.pieces
-        self._lowercase, self._keep_spaces, _ = tokenizer.style
+        self._lowercase, self._keep_spaces, self._splits_words = tokenizer.style
+        self._glue_tokens = len(tokenizer.encode(GLUE)) - 1
         self._splitter = tensorflow_text.SentencepieceTokenizer(
             _sentencepiece_model(pieces, self._keep_spaces), out_type=tf.int32
         )
@@ -26,14 +29,36 @@ class GraphBytePairs(GraphTokenizer):
         self._sizes = tf.constant([subwords.character_size(piece) for piece in pieces])
         self._is_byte = tf.constant([piece in _BYTES for piece in pieces])
 
+    def pieces(self, text: Tensor) -> Tensor:
+        return self._by_word(text)[0].merge_dims(1, 2) if self._splits_words else self._split(text)
+
+    def encode_masked(self, text: Tensor) -> Tensor:
+        parts = tf.strings.split(tf.strings.regex_replace(text, re.escape(f" {MASK}"), MASK), MASK)
+        is_later = tf.ragged.range(parts.row_lengths()).values > 0
+        pieces = self.pieces(tf.where(is_later, GLUE + parts.values, parts.values))
+        # Of the glue's tokens, the last becomes the mask and the others go.
+        last = tf.where(is_later, tf.constant(self._glue_tokens - 1, "int64"), -1)
+        beyond = tf.ragged.range(-last, pieces.row_lengths() - last)
+        pieces = pieces.with_values(tf.where(beyond.values == 0, subwords.START_ID, pieces.values))
+        kept = tf.ragged.boolean_mask(pieces, beyond >= 0)
+        return self.framed(parts.with_values(kept).merge_dims(1, 2))
+
+    def encode_with_spans(self, text: Tensor) -> tuple[Tensor, Tensor]:
+        pieces, spans = self._by_word(text)
+        return pieces.merge_dims(1, 2), tf.gather(spans, pieces.values.value_rowids())
+
     def encode_words(self, text: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        pieces, spans = self._by_word(text)
+        ids = pieces.merge_dims(1, 2)
+        firsts = pieces.values.row_starts() - tf.gather(ids.row_starts(), pieces.value_rowids())
+        return self.framed(ids), pieces.with_values(firsts), spans
+
+    def _by_word(self, text: Tensor) -> tuple[Tensor, Tensor]:
+        """Ragged ids by text and word, and each word's span."""
         text = tf.strings.regex_replace(text, r"\x00", " ")  # The splitter stops at one.
         words, *byte_spans = tensorflow_text.regex_split_with_offsets(
             text, f"{subwords.SPACES}|{subwords.WORD}", subwords.WORD
         )
-        pieces = words.with_values(self._pieces(words.values))
-        ids = pieces.merge_dims(1, 2)
-        firsts = pieces.values.row_starts() - tf.gather(ids.row_starts(), words.value_rowids())
         # The characters before a byte are the bytes before it that do not continue a character.
         data = tf.io.decode_raw(tf.strings.reduce_join(text), "uint8")
         leading = tf.cast((data < 0x80) | (data >= 0xC0), "int64")
@@ -44,9 +69,9 @@ class GraphBytePairs(GraphTokenizer):
             tf.gather(characters, bases + x.values) - tf.gather(characters, bases)
             for x in byte_spans
         ]
-        return self._framed(ids), words.with_values(firsts), tf.stack(spans, axis=1)
+        return words.with_values(self._split(words.values)), tf.stack(spans, axis=1)
 
-    def _pieces(self, text: Tensor) -> Tensor:
+    def _split(self, text: Tensor) -> Tensor:
         text = tensorflow_text.normalize_utf8(self._tidy(text), "NFC")
         if self._lowercase:
             text = tf.strings.regex_replace(tf.strings.lower(text, "utf-8"), *subwords.SIGMAS)

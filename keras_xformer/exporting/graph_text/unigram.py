@@ -40,7 +40,7 @@ class GraphUnigram(GraphTokenizer):
             raise NotReproducibleError("decoder")
         self._replacements = tuple(zip(patterns, (x["content"] for x in rest[1:]), strict=True))
 
-    def _pieces(self, text: Tensor) -> Tensor:
+    def pieces(self, text: Tensor) -> Tensor:
         parts, added = self._added.split(text)
         # The rules leave U+0085 alone, and `WhitespaceSplit` cuts at it.
         plain = tf.strings.regex_replace(tf.where(added < 0, parts.values, ""), r"\x{85}", " ")

@@ -67,17 +67,21 @@ class GraphWordPieces(GraphTokenizer):
         self._changed = tf.constant([-1, *changed])
         self._changes = tf.constant(["", *changed.values()])
 
-    def _pieces(self, text: Tensor) -> Tensor:
+    def pieces(self, text: Tensor) -> Tensor:
         return self._split(text)[0].merge_dims(1, 2)
 
     def encode_words(self, text: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        pieces, spans = self._split(text)
+        pieces, spans, _ = self._split(text)
         ids = pieces.merge_dims(1, 2)
         firsts = pieces.values.row_starts() - tf.gather(ids.row_starts(), pieces.value_rowids())
-        return self._framed(ids), pieces.with_values(firsts + len(self._frame.opening)), spans
+        return self.framed(ids), pieces.with_values(firsts + len(self._frame.opening)), spans
 
-    def _split(self, text: Tensor) -> tuple[Tensor, Tensor]:
-        """Ragged ids by text and word, and each word's span."""
+    def encode_with_spans(self, text: Tensor) -> tuple[Tensor, Tensor]:
+        pieces, _, spans = self._split(text)
+        return pieces.merge_dims(1, 2), spans
+
+    def _split(self, text: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Ragged ids by text and word, each word's span, and each token's."""
         parts, added = self._added.split(text)
         codes = tf.strings.unicode_decode(parts.values, "UTF-8")
         by_text = parts.with_values(codes).merge_dims(1, 2)
@@ -106,7 +110,18 @@ class GraphWordPieces(GraphTokenizer):
         words = tf.strings.unsorted_segment_join(spelled, word, tf.size(added[opens]))
         too_long = tf.strings.length(words, "UTF8_CHAR") > self._longest
         whole = tf.where(too_long, tf.cast(self._unknown, "int64"), added[opens])[:, None]
-        pieces = self._splitter.tokenize(tf.where(whole[:, 0] < 0, words, ""))
-        pieces = tf.concat([pieces, tf.ragged.boolean_mask(whole, whole >= 0)], 1)
-        spans = tf.stack([place[opens], tf.math.segment_max(place, word) + 1], axis=1)
-        return tf.RaggedTensor.from_value_rowids(pieces, owner[opens], parts.nrows()), spans
+        split = self._splitter.tokenize_with_offsets(tf.where(whole[:, 0] < 0, words, ""))
+        sizes = tf.cast(tf.strings.length(words), "int64")[:, None]
+        pieces, starts, ends = (
+            tf.concat([own, tf.ragged.boolean_mask(unsplit, whole >= 0)], 1)
+            for own, unsplit in zip(split, (whole, 0 * sizes, sizes), strict=True)
+        )
+        # Those offsets count a word's bytes as it is spelled. Each byte comes from one character.
+        place_of_byte = tf.repeat(place, tf.strings.length(spelled))
+        bases = tf.gather(tf.cumsum(sizes[:, 0], exclusive=True), pieces.value_rowids())
+        first_and_last = tf.stack([bases + starts.values, bases + ends.values - 1], axis=1)
+        return (
+            tf.RaggedTensor.from_value_rowids(pieces, owner[opens], parts.nrows()),
+            tf.stack([place[opens], tf.math.segment_max(place, word) + 1], axis=1),
+            tf.gather(place_of_byte, first_and_last) + tf.constant([0, 1], "int64"),
+        )

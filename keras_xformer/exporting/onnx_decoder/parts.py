@@ -15,7 +15,7 @@ from keras_xformer.exporting.program import value_of
 from keras_xformer.layers.blocks import DecoderBlock
 from keras_xformer.layers.feed_forward import FeedForward, GatedFeedForward, approximate_gelu
 from keras_xformer.layers.multi_head import MultiHeadSelfAttention
-from keras_xformer.layers.norm_and_dropout import LayerNorm, RMSNorm
+from keras_xformer.layers.norm_and_dropout import LayerNorm, RMSNorm, SandwichNorm
 from keras_xformer.layers.positional_encoding import QUARTER_TURN, PositionalEncoding, split_turns
 from keras_xformer.layers.projection import Projection, projections
 from keras_xformer.layers.quantization import quantization_of
@@ -42,9 +42,12 @@ def is_stock(network: Any) -> bool:
         Decoder,
     ):
         return False
-    # A distance bias is written for a cache of one part, which is a translator's.
+    # A distance bias is written for a translator's cache, and a window for a language model's.
     positions = [type(None), RotaryPositions]
-    positions += [RelativePositionBias] if base is AssembledEncoderDecoder else []
+    if base is AssembledEncoderDecoder:
+        positions.append(RelativePositionBias)
+        if any(block.self_attention.sliding_window for block in decoder.blocks):
+            return False
     return (
         embedding.logit_soft_cap is None
         and not quantization_of(network)
@@ -65,7 +68,8 @@ def _is_stock_block(block: Any, positions: list[type]) -> bool:
         and type(attention.positions) in positions
         and type(feed_forward) in (FeedForward, GatedFeedForward)
         and feed_forward.activation in _ACTIVATIONS
-        and _are_stock_norms(block.self_attention_norm)
+        and _are_stock_norms(block.self_attention_norm, block.feed_forward_norm)
+        and (not attention.has_query_key_norm or type(attention.query_norm) is RMSNorm)
     )
 
 
@@ -79,7 +83,7 @@ def _are_stock_norms(*norms: Any) -> bool:
             and not norm.rms_scaling
         )
 
-    return all(norm is None or type(norm) is RMSNorm or is_layer_norm(norm) for norm in norms)
+    return all(type(x) in (type(None), RMSNorm, SandwichNorm) or is_layer_norm(x) for x in norms)
 
 
 def entry_of(network: Any) -> StackInput:
@@ -110,6 +114,7 @@ class Parts:
     ) -> None:
         self.g, self.network, self._stored, self._opset = g, network, stored, opset
         self.blocks: list[Any] = list(network.decoder.blocks)
+        self.windows: list[int | None] = [x.self_attention.sliding_window for x in self.blocks]
         self.key_heads, self.group, self.head_dim = heads_of(self.blocks[0].self_attention)
 
     def variable(self, weight: keras.Variable) -> Symbol:
@@ -129,6 +134,8 @@ class Parts:
         """`StackInput.run` on the tokens' embeddings."""
         g, entry = self.g, entry_of(self.network)
         x = g.Gather(self.variable(self.network.embedding.embeddings), ids)
+        if entry.scale != 1:
+            x = x * float(entry.scale)
         if (encoding := entry.positions) is not None:
             if encoding.input_scale != 1:
                 x = x * encoding.input_scale
@@ -162,6 +169,8 @@ class Parts:
         self, block: Any, norm: Any, x: Symbol, sublayer: Callable[[Symbol], Symbol]
     ) -> Symbol:
         """As in `_Block._residual`."""
+        if isinstance(norm, SandwichNorm):
+            return x + self.norm(norm.after, sublayer(self.norm(norm, x)))
         if block.normalize_first:
             return x + sublayer(self.norm(norm, x))
         return self.norm(norm, x + sublayer(x))
@@ -217,13 +226,18 @@ class Parts:
     def project(self, attention: Any, x: Symbol, positions: Symbol) -> Symbol:
         """`(tokens, key_heads, group + 2, head_dim)`: scaled queries, then a key and a value."""
         g, heads, group, size = self.g, self.key_heads, self.group, self.head_dim
+        scale = np.float32(size**-0.5)
 
         def by_key_head(queries: Any, keys: Any, values: Any) -> Any:
-            parts = (queries * np.float32(size**-0.5), keys, values)
+            parts = (queries if attention.has_query_key_norm else queries * scale, keys, values)
             return np.concatenate([x.reshape(*x.shape[:-1], heads, -1) for x in parts], -1)
 
         layers = (attention.query_dense, attention.key_dense, attention.value_dense)
         projected = g.reshape(self.merged(layers, x, by_key_head), -1, heads, group + 2, size)
+        if attention.has_query_key_norm:
+            query, key, values = g.split(projected, [group, 1, 1], axis=2)
+            query, key = self.norm(attention.query_norm, query), self.norm(attention.key_norm, key)
+            projected = g.Concat(query * scale, key, values, axis=2)
         if not isinstance(rotary := attention.positions, RotaryPositions):
             return projected
 

@@ -6,7 +6,7 @@ piece of one prompt at a time, so its memory grows only linearly with the length
 
 import functools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from keras_xformer.exporting.onnx_decoder.builder import Symbol
 from keras_xformer.exporting.onnx_decoder.parts import KeysAndValues, Parts
@@ -67,7 +67,13 @@ class PromptReader:
         self._key_ends = g.Concat(rows_column + 1, end, axis=1)
         # Each piece's causal mask is a slice of this one, whose first query is at `longest`.
         queries = g.Unsqueeze(g.count_to(size) + self._longest, [1])
-        self._causal = self._parts.hiding(g.count_to(self._longest + size) > queries)
+        behind = queries - g.count_to(self._longest + size)
+        self._causal = {
+            window: self._parts.hiding(
+                g.Or(behind < 0, behind > window - 1) if window else behind < 0
+            )
+            for window in dict.fromkeys(self._parts.windows)
+        }
         self._mask_starts = self._longest - begin
         self._mask_ends = self._mask_starts + end
         slots = g.CumSum(_divide_up(new, size), 0, exclusive=1) * size - unread.known
@@ -95,7 +101,7 @@ class PromptReader:
             every = g.Gather(joined, self._sources)
             keys, values = g.split(g.Transpose(every, perm=[0, 2, 3, 1, 4]), [1, 1], axis=2)
             long_parts.append((keys, values))
-            heads = self._attend(queries, keys, values, attention.query_dense.units)
+            heads = self._attend(attention, queries, keys, values)
             return parts.dense(attention.output_dense, heads)
 
         # What the last block makes of these tokens is of no use, and is dropped as dead code.
@@ -106,14 +112,15 @@ class PromptReader:
             x = parts.feed_forward(block, x)
         return long_parts, g.Concat(*(g.reshape(x, -1) for x in new_parts), axis=0)
 
-    def _attend(self, queries: Symbol, keys: Symbol, values: Symbol, width: int) -> Symbol:
-        g, parts = self._parts.g, self._parts
+    def _attend(self, attention: Any, queries: Symbol, keys: Symbol, values: Symbol) -> Symbol:
+        g, parts, width = self._parts.g, self._parts, attention.query_dense.units
+        causal = self._causal[attention.sliding_window]
 
         def piece(i: Symbol) -> Symbol:
             own = g.Gather(queries, g.Gather(self._queries, g.Unsqueeze(i, [0])))
             span = g.Gather(self._key_starts, i), g.Gather(self._key_ends, i), [0, 3]
             bias = g.Slice(
-                self._causal, g.Gather(self._mask_starts, i), g.Gather(self._mask_ends, i), [1]
+                causal, g.Gather(self._mask_starts, i), g.Gather(self._mask_ends, i), [1]
             )
             seen = g.Slice(keys, *span), g.Slice(values, *span)
             heads = parts.attend(g.Transpose(own, perm=[0, 2, 3, 1, 4]), [seen], bias)

@@ -93,6 +93,10 @@ class DecoderSteps:
         by_beam = g.Gather(ancestry, g.count_to(self._batch * beams) // beams)
         self._ancestry = LoopState(g, loop, by_beam, 2)
         self._cache = _new_cache(parts, loop, self._batch)
+        if any(parts.windows):
+            long = [g.count_to(g.size(keys, 3)) for keys, _ in (self._past[0], self._read[0])]
+            by_row = g.Expand(g.Cast(g.Concat(*long, axis=0), to=FLOAT), g.sizes(self._batch, 1))
+            self._key_positions = LoopState(g, loop, by_row, 2)
         self.logits = LoopState(g, loop, g.symbol(np.zeros((0, 0))), 2)  # The last step's.
 
     def _host_part(self, name: str) -> Symbol:
@@ -162,6 +166,7 @@ class DecoderSteps:
         places = _slots_of(g, rows.sentences, self._batch)
         bias = g.Gather(g.reshape(bias, active, 1, 1, beams * length, -1), places)
         to_batch = g.reshape(g.Unsqueeze(places * (beams * length), [1]) + slots, -1)
+        biases = {None: bias} | self._windowed(bias, g.Gather(positions, to_batch), kept)
 
         def self_attention(index: int, x: Symbol) -> Symbol:
             attention = parts.blocks[index].self_attention
@@ -171,9 +176,8 @@ class DecoderSteps:
                 state.update(g.Concat(g.Slice(state.current, [0], kept, [3]), part, axis=3))
                 for state, part in zip(self._cache[index], new, strict=True)
             )
-            heads = parts.attend(
-                queries, [self._past[index], self._read[index], (keys, values)], bias
-            )
+            seen = [self._past[index], self._read[index], (keys, values)]
+            heads = parts.attend(queries, seen, biases[attention.sliding_window])
             heads = parts.join_heads(g.Gather(heads, rows.sentences), attention.query_dense.units)
             return parts.dense(attention.output_dense, heads)
 
@@ -185,6 +189,18 @@ class DecoderSteps:
             x = parts.feed_forward(block, x)
         last = g.Gather(x, (g.count_to(count) + 1) * length - 1)
         return parts.norm(parts.network.decoder.output_norm, last)
+
+    def _windowed(self, bias: Symbol, positions: Symbol, kept: Symbol) -> dict[int | None, Symbol]:
+        """For each sliding window, the bias that also hides the keys which lie too far behind."""
+        g, parts = self._parts.g, self._parts
+        if not any(parts.windows):
+            return {}
+        new = g.reshape(g.Cast(positions, to=FLOAT), self._batch, -1)
+        earlier = g.Slice(self._key_positions.current, [0], self._long + kept, [1])
+        keys = self._key_positions.update(g.Concat(earlier, new, axis=1))
+        behind = g.Unsqueeze(new, [1, 2, 4]) - g.Unsqueeze(keys, [1, 2, 3])
+        windows = dict.fromkeys(filter(None, parts.windows))
+        return {window: bias + parts.hiding(behind > window - 0.5) for window in windows}
 
     def for_host(self) -> Symbol:
         """In one vector, if a host keeps the cache: the new keys and values, and any logits."""

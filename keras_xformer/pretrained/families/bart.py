@@ -1,25 +1,29 @@
-"""BART, and Marian, which has sinusoids in place of its learned positions and their norm."""
+"""BART, and two families that have sinusoids in place of its learned positions and their norm.
+
+They are Marian, and M2M-100 with NLLB, whose blocks are pre-norm.
+"""
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from keras_xformer.layers.blocks import DecoderBlock, EncoderBlock
 from keras_xformer.layers.positional_encoding import PositionalEncoding
-from keras_xformer.networks.shapes import AssembledEncoderDecoder, StackInput
+from keras_xformer.networks.shapes import AssembledEncoderDecoder, EncoderDecoderReader, StackInput
 from keras_xformer.networks.stacks import Decoder, Encoder
 from keras_xformer.pretrained.families.family import (
     Config,
     Family,
+    Head,
     Plan,
     attention,
     feed_forward,
     layer_norm,
-    tied_embedding,
 )
-from keras_xformer.pretrained.weights import Array, Changed, Tensors, within
+from keras_xformer.pretrained.weights import Array, Changed, within
 from keras_xformer.text.tokenizer import CheckpointTokenizer
 
 _PROJECTIONS = "q_proj k_proj v_proj out_proj"
@@ -35,31 +39,31 @@ _UNUSED_POSITIONS = 2
 
 
 def _plan(
-    config: Config, tokenizer: CheckpointTokenizer, tensors: Tensors, learned: bool = True
+    config: Config,
+    tokenizer: CheckpointTokenizer,
+    sinusoids: Callable[[Config], Array] | None = None,
+    normalize_first: bool = False,
 ) -> Plan:
     width, length = config["d_model"], config["max_position_embeddings"]
-    copies = ("encoder.embed_tokens", "decoder.embed_tokens")
-    embedding, tied = tied_embedding(config, tensors, width, "shared", *copies)
     table: dict[str, Any] = {
-        **tied,
         **within("encoder.blocks.{i}", "encoder.layers.{i}", _ENCODER_BLOCK),
         **within("decoder.blocks.{i}", "decoder.layers.{i}", _DECODER_BLOCK),
     }
-    if use_output_bias := "final_logits_bias" in tensors:
-        table["output_bias"] = Changed("final_logits_bias", np.ravel)
-    for ours, theirs in (("source_entry", "encoder"), ("target_entry", "decoder")):
-        if learned:
-            rows = Changed(f"{theirs}.embed_positions", lambda x: x[_UNUSED_POSITIONS:])
-            table |= {f"{ours}.positions": rows, f"{ours}.norm": f"{theirs}.layernorm_embedding"}
+    for ours, stack in (("source_entry", "encoder"), ("target_entry", "decoder")):
+        if sinusoids:
+            table[f"{ours}.positions.table"] = sinusoids(config)
         else:
-            table[f"{ours}.positions.table"] = _sinusoids(length, width)
+            rows = Changed(f"{stack}.embed_positions", skipped=_UNUSED_POSITIONS)
+            table |= {f"{ours}.positions": rows, f"{ours}.norm": f"{stack}.layernorm_embedding"}
+        if normalize_first:
+            table[f"{stack}.output_norm"] = f"{stack}.layer_norm"
 
     def entry() -> StackInput:
         scale = width**0.5 if config["scale_embedding"] else 1.0
         positions = PositionalEncoding(
-            "learned", max_length=length, input_scale=scale, trainable=learned
+            "learned", max_length=length, input_scale=scale, trainable=not sinusoids
         )
-        return StackInput(positions, layer_norm(1e-5) if learned else None, config["dropout"])
+        return StackInput(positions, None if sinusoids else layer_norm(1e-5), config["dropout"])
 
     def blocks(block: type, side: str) -> list[Any]:
         return [
@@ -68,33 +72,53 @@ def _plan(
                 config[f"{side}_ffn_dim"],
                 dropout=config["dropout"],
                 activation=config.activation("activation_function"),
+                normalize_first=normalize_first,
                 attention_dropout=config["attention_dropout"],
             )
             for _ in range(config[f"{side}_layers"])
         ]
 
-    network = AssembledEncoderDecoder(
-        embedding,
-        entry(),
-        Encoder(blocks(EncoderBlock, "encoder")),
-        entry(),
-        Decoder(blocks(DecoderBlock, "decoder")),
+    network = functools.partial(
+        AssembledEncoderDecoder,
+        source_entry=entry(),
+        encoder=Encoder(blocks(EncoderBlock, "encoder")),
+        target_entry=entry(),
+        decoder=Decoder(blocks(DecoderBlock, "decoder")),
         pad_id=tokenizer.filler_id,
-        use_output_bias=use_output_bias,
     )
-    return network, table
+    return Plan(width, network, table)
 
 
-def _sinusoids(length: int, width: int) -> Array:
+def _reader_plan(config: Config, tokenizer: CheckpointTokenizer) -> Plan:
+    plan = _plan(config, tokenizer)
+    parts = plan.network.keywords | {"start_id": config["decoder_start_token_id"]}
+    network = functools.partial(EncoderDecoderReader, **parts)
+    return Plan(plan.width, network, plan.table, config["max_position_embeddings"])
+
+
+def _marian_sinusoids(config: Config) -> Array:
     """All sines come before the cosines."""
-    angles = np.outer(np.arange(length), 10000.0 ** (-np.arange(0, width, 2) / width))
+    width = config["d_model"]
+    rates = 10000.0 ** (-np.arange(0, width, 2) / width)
+    angles = np.outer(np.arange(config["max_position_embeddings"]), rates)
     return np.hstack([np.sin(angles), np.cos(angles[:, : width // 2])], dtype=np.float32)
 
 
-BART = Family(
+def _fairseq_sinusoids(config: Config) -> Array:
+    """Their slowest rate is 1 / 10,000, and positions count from the padding id plus one."""
+    half, odd = divmod(config["d_model"], 2)
+    positions = np.arange(config["max_position_embeddings"]) + config["pad_token_id"] + 1
+    angles = np.outer(positions, 10000.0 ** -np.linspace(0, 1, half))
+    return np.hstack([np.sin(angles), np.cos(angles), 0 * angles[:, :odd]], dtype=np.float32)
+
+
+_WRITER = Family(
     shape="encoder-decoder",
     plan=_plan,
+    name="Bart",
+    architecture="ForConditionalGeneration",
     prefix="model",
+    embeddings=["shared", "encoder.embed_tokens", "decoder.embed_tokens"],
     tokenizer_class="Roberta",
     defaults={
         "activation_function": "gelu",
@@ -104,11 +128,49 @@ BART = Family(
         "tie_word_embeddings": True,
     },
     fixed={"is_encoder_decoder": True, "normalize_before": False, "add_final_layer_norm": False},
+    derived=r"(en|de)coder\.version",
+    output_bias="final_logits_bias",
+    head_tensors=r"classification_head\..*",
+)
+_TEXT_HEAD = Head(
+    {"pooling": "last", "hidden_activation": "tanh"},
+    {"hidden": "classification_head.dense", "head": "classification_head.out_proj"},
+)
+BART = dataclasses.replace(
+    _WRITER,
+    as_encoder=dataclasses.replace(
+        _WRITER,
+        shape="encoder",
+        plan=_reader_plan,
+        architecture="Model",
+        defaults={**_WRITER.defaults, "decoder_start_token_id": 2},
+        output_bias="",
+        head_tensors=r"classification_head\..*|final_logits_bias|lm_head\.weight",
+        heads=lambda config: {"ForSequenceClassification": _TEXT_HEAD},
+    ),
 )
 MARIAN = dataclasses.replace(
-    BART,
-    plan=functools.partial(_plan, learned=False),
+    _WRITER,
+    plan=functools.partial(_plan, sinusoids=_marian_sinusoids),
+    name="Marian",
+    architecture="MTModel",
     tokenizer_class="Marian",
     fixed={**BART.fixed, "share_encoder_decoder_embeddings": True, "normalize_embedding": False},
     derived=r"(en|de)coder\.embed_positions\.weight",
+)
+M2M100 = dataclasses.replace(
+    _WRITER,
+    plan=functools.partial(_plan, sinusoids=_fairseq_sinusoids, normalize_first=True),
+    name="M2M100",
+    tokenizer_class="M2M100",
+    defaults={
+        **BART.defaults,
+        "activation_function": "relu",
+        "attention_dropout": 0.1,
+        "scale_embedding": True,
+        "pad_token_id": 1,
+        "decoder_start_token_id": 2,
+    },
+    fixed={"is_encoder_decoder": True},
+    derived=r"(en|de)coder\.embed_positions\.weights",
 )

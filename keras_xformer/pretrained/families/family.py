@@ -1,16 +1,23 @@
 """What a family consists of, and the pieces that several use."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, NamedTuple, NoReturn
 
 import keras
 import numpy as np
 
 from keras_xformer.layers.feed_forward import Activation, approximate_gelu
-from keras_xformer.pretrained.weights import Changed, Table, Tensors
+from keras_xformer.layers.relative_positions import RotaryPositions
+from keras_xformer.networks.shapes import Network
+from keras_xformer.pretrained.weights import Changed, Table
 from keras_xformer.tasks.spec import NetworkShape
 from keras_xformer.text.tokenizer import CheckpointTokenizer
+
+LM_HEAD = "lm_head.weight"
+FULL, SLIDING = "full_attention", "sliding_attention"  # transformers' types of layer.
 
 _ACTIVATIONS: dict[str, str | Activation] = {
     "gelu": "gelu",
@@ -43,16 +50,42 @@ class Config(dict[str, Any]):
         """Ours, for the one that this setting names."""
         return _ACTIVATIONS.get(self[key]) or self.refuse(key)
 
+    def head_activation(self, key: str) -> str:
+        """The same for a head, which stores its activation by name."""
+        found = self.activation(key)
+        return found if isinstance(found, str) else "approximate_gelu"
 
-# A built network, and where each of its weights comes from.
-Plan = tuple[keras.Model, Table]
+
+class Plan(NamedTuple):
+    """What a config calls for. It is made before any weight is downloaded.
+
+    Attributes:
+        width: That of the embedding.
+        network: Makes the network around its embedding.
+        table: Where each weight comes from, apart from the embedding's.
+        max_length: The most tokens that an encoder reads.
+    """
+
+    width: int
+    network: functools.partial[Network]
+    table: Table
+    max_length: int | None = None
 
 
 class Head(NamedTuple):
-    """A head that a checkpoint may have: the task's arguments, and its rows of the table."""
+    """A head that transformers has for a family.
+
+    Attributes:
+        arguments: Those that give a task this head.
+        table: Its rows.
+        copies: For a tensor's name, the others that tied copies of it are saved under.
+        is_default: Whether a new head is of this kind without being asked to be.
+    """
 
     arguments: Mapping[str, Any]
     table: Table
+    copies: Mapping[str, Sequence[str]] = MappingProxyType({})
+    is_default: bool = True
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,53 +94,80 @@ class Family:
 
     Attributes:
         shape: That of its network, which decides the tasks that it can serve.
-        plan: Builds the network.
+        plan: Reads the config.
+        name: What the names of its classes in transformers begin with.
+        architecture: How the name ends of the class that has none of the `heads`.
         prefix: What tensors' names begin with in a model that has a head.
+        embeddings: The module of the embedding, and then those that may hold copies of it.
         tokenizer_class: What transformers assumes if the checkpoint names none.
         defaults: The values that transformers gives to settings that a config leaves out.
         fixed: Settings of which we implement one value.
         derived: A pattern for tensors that are no weights, but follow from the config.
+        output_bias: The tensor that is added to the logits, if the checkpoint has it.
         head_tensors: A pattern for the tensors of all heads. Unused ones are named.
         heads: Those that we read, by how transformers' name for the architecture ends.
+        as_encoder: The family again, for the heads that it has although it is no encoder.
         rate: The default peak rate of fine-tuning, times the width.
     """
 
     shape: NetworkShape
-    plan: Callable[[Config, CheckpointTokenizer, Tensors], Plan]
+    plan: Callable[[Config, CheckpointTokenizer], Plan]
+    name: str
+    architecture: str
     prefix: str
+    embeddings: Sequence[str]
     tokenizer_class: str
     defaults: Mapping[str, Any]
     fixed: Mapping[str, Any]
     derived: str = ""
+    output_bias: str = ""
     head_tensors: str = ""
-    heads: Mapping[str, Head] = dataclasses.field(default_factory=dict)
+    heads: Callable[[Config], Mapping[str, Head]] = lambda config: {}
+    as_encoder: "Family | None" = None
     rate: float = 0.0384
 
+    def table(self, plan: Plan, network: Network) -> Table:
+        """All rows for a task's `network`."""
+        rows = {"embedding.embeddings": f"{self.embeddings[0]}.weight", **plan.table}
+        if not getattr(network.embedding, "tie_weights", True):
+            rows["embedding.reverse_embeddings"] = LM_HEAD
+        if getattr(network, "use_output_bias", False):
+            rows["output_bias"] = Changed(self.output_bias, in_row=True)
+        return {f"network.{path}": source for path, source in rows.items()}
 
-def layer_norm(epsilon: float) -> keras.Layer:
+
+def layer_norm(epsilon: float, center: bool = True) -> keras.Layer:
     """The usual norm."""
-    return keras.layers.LayerNormalization(epsilon=epsilon, name="norm")
+    return keras.layers.LayerNormalization(epsilon=epsilon, center=center, name="norm")
 
 
-def tied_embedding(
-    config: Config, tensors: Tensors, width: int, name: str, *copies: str
-) -> tuple[keras.layers.ReversibleEmbedding, Table]:
-    """The embedding in the module `name` or in its `copies`, and its rows of the table.
+def sliding_layers(config: Config, count: int, is_sliding: Callable[[int], Any]) -> list[bool]:
+    """Whether each layer has a sliding window. `is_sliding` decides if the config has no list."""
+    if (kinds := config.get("layer_types")) is None:
+        return [bool(is_sliding(index)) for index in range(count)]
+    if len(kinds) != count or not {*kinds} <= {FULL, SLIDING}:
+        config.refuse("layer_types")
+    return [kind == SLIDING for kind in kinds]
 
-    It gives the logits too, unless the config unties it or `lm_head` holds other numbers.
-    """
-    names = [f"{module}.weight" for module in (name, *copies)]
-    if config["tie_word_embeddings"]:
-        names.append("lm_head.weight")
-    tensors.unify(*names)
-    tied = config["tie_word_embeddings"] and "lm_head.weight" not in tensors
-    layer = keras.layers.ReversibleEmbedding(
-        config["vocab_size"], width, tied, "zeros", name="embedding"
-    )
-    table: dict[str, Any] = {"embedding.embeddings": names[0]}
-    if not tied:
-        table["embedding.reverse_embeddings"] = Changed("lm_head.weight", np.transpose)
-    return layer, table
+
+def rotary(config: Config, head_dim: int, base: float, layer_type: str = "") -> RotaryPositions:
+    """The positions of all layers, or of those of one type. `base` is the older setting for it."""
+    key = "rope_scaling" if config.get("rope_scaling") else "rope_parameters"
+    rope: dict[str, Any] = config.get(key) or {}
+    if rope.keys() & {FULL, SLIDING}:
+        rope = rope.get(layer_type) or {} if layer_type else config.refuse(key)
+    base = rope.get("rope_theta", base)
+    kind = rope.get("rope_type", rope.get("type")) or "default"
+    if rope.get("partial_rotary_factor", 1) != 1 or kind not in ("default", "linear", "llama3"):
+        config.refuse(key)
+    if kind == "default":
+        return RotaryPositions(base)
+    kept = np.zeros(head_dim // 2)  # How much of each pair's own rate is kept.
+    if kind == "llama3":  # By how many turns the pair made in the original context.
+        rates = base ** (-np.arange(0, head_dim, 2) / head_dim)
+        turns = rope["original_max_position_embeddings"] * rates / (2 * np.pi)
+        kept = np.interp(turns, (rope["low_freq_factor"], rope["high_freq_factor"]), (0, 1))
+    return RotaryPositions(base, slowdown=(1 / (kept + (1 - kept) / rope["factor"])).tolist())
 
 
 def attention(ours: str, theirs: str, names: str, norm: str) -> dict[str, str | Changed]:

@@ -1,35 +1,33 @@
 """GPT-2."""
 
-import numpy as np
+import functools
 
 from keras_xformer.layers.blocks import DecoderBlock
 from keras_xformer.layers.positional_encoding import PositionalEncoding
 from keras_xformer.networks.shapes import AssembledDecoder, StackInput
 from keras_xformer.networks.stacks import Decoder
-from keras_xformer.pretrained.families.family import Config, Family, Plan, tied_embedding
-from keras_xformer.pretrained.weights import Changed, Tensors, within
+from keras_xformer.pretrained.families.family import Config, Family, Plan
+from keras_xformer.pretrained.weights import Changed, within
 from keras_xformer.text.tokenizer import CheckpointTokenizer
 
 
 def _third(index: int) -> Changed:
-    return Changed("attn.c_attn", lambda x: np.split(x.T, 3, axis=-1)[index])
+    return Changed("attn.c_attn", inputs_first=True, part=(index, 3))
 
 
-# Its dense layers are stored as Keras stores them, so the usual transposition is undone.
 _BLOCK: dict[str, str | Changed] = {
     "self_attention_norm": "ln_1",
     "self_attention.query_dense": _third(0),
     "self_attention.key_dense": _third(1),
     "self_attention.value_dense": _third(2),
-    "self_attention.output_dense": Changed("attn.c_proj", np.transpose),
+    "self_attention.output_dense": Changed("attn.c_proj", inputs_first=True),
     "feed_forward_norm": "ln_2",
-    "feed_forward.intermediate_dense": Changed("mlp.c_fc", np.transpose),
-    "feed_forward.output_dense": Changed("mlp.c_proj", np.transpose),
+    "feed_forward.intermediate_dense": Changed("mlp.c_fc", inputs_first=True),
+    "feed_forward.output_dense": Changed("mlp.c_proj", inputs_first=True),
 }
 
 
-def _plan(config: Config, tokenizer: CheckpointTokenizer, tensors: Tensors) -> Plan:
-    embedding, table = tied_embedding(config, tensors, config["n_embd"], "wte")
+def _plan(config: Config, tokenizer: CheckpointTokenizer) -> Plan:
     blocks = [
         DecoderBlock(
             config["n_head"],
@@ -46,14 +44,17 @@ def _plan(config: Config, tokenizer: CheckpointTokenizer, tensors: Tensors) -> P
     positions = PositionalEncoding("learned", max_length=config["n_positions"])
     entry = StackInput(positions, dropout=config["embd_pdrop"])
     rest = {"entry.positions": "wpe", "decoder.output_norm": "ln_f"}
-    network = AssembledDecoder(embedding, entry, Decoder(blocks))
-    return network, {**table, **rest, **within("decoder.blocks.{i}", "h.{i}", _BLOCK)}
+    network = functools.partial(AssembledDecoder, entry=entry, decoder=Decoder(blocks))
+    return Plan(config["n_embd"], network, rest | within("decoder.blocks.{i}", "h.{i}", _BLOCK))
 
 
 GPT2 = Family(
     shape="decoder",
     plan=_plan,
+    name="GPT2",
+    architecture="LMHeadModel",
     prefix="transformer",
+    embeddings=["wte"],
     tokenizer_class="GPT2",
     defaults={
         "n_inner": None,

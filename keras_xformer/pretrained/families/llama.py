@@ -1,13 +1,16 @@
-"""Llama, and the models that share its architecture, such as SmolLM2."""
+"""Llama, the models that share its architecture, such as SmolLM2, and Qwen2 and Qwen3.
 
+Qwen2 adds biases to the queries, keys and values. Qwen3 normalises its queries and keys instead.
+"""
+
+import dataclasses
+import functools
 from typing import Any
-
-import numpy as np
 
 from keras_xformer.layers.blocks import DecoderBlock
 from keras_xformer.layers.feed_forward import GatedFeedForward
+from keras_xformer.layers.multi_head import MultiHeadSelfAttention
 from keras_xformer.layers.norm_and_dropout import RMSNorm
-from keras_xformer.layers.relative_positions import RotaryPositions
 from keras_xformer.networks.shapes import AssembledDecoder, StackInput
 from keras_xformer.networks.stacks import Decoder
 from keras_xformer.pretrained.families.family import (
@@ -16,34 +19,47 @@ from keras_xformer.pretrained.families.family import (
     Plan,
     attention,
     feed_forward,
-    tied_embedding,
+    rotary,
+    sliding_layers,
 )
-from keras_xformer.pretrained.weights import Tensors, within
+from keras_xformer.pretrained.weights import within
 from keras_xformer.text.tokenizer import CheckpointTokenizer
 
-_BLOCK = {
+BLOCK = {
     **attention("self_attention", "self_attn", "q_proj k_proj v_proj o_proj", "input_layernorm"),
     **feed_forward("mlp.up_proj", "mlp.down_proj", "post_attention_layernorm"),
     "feed_forward.gate_dense": "mlp.gate_proj",
 }
+_HEAD_NORMS = {
+    "self_attention.query_norm": "self_attn.q_norm",
+    "self_attention.key_norm": "self_attn.k_norm",
+}
 
 
-def _plan(config: Config, tokenizer: CheckpointTokenizer, tensors: Tensors) -> Plan:
+def _plan(
+    config: Config, tokenizer: CheckpointTokenizer, may_slide: bool = True, **attention_options: Any
+) -> Plan:
     width, heads = config["hidden_size"], config["num_attention_heads"]
     head_dim = config.get("head_dim") or width // heads
-    embedding, table = tied_embedding(config, tensors, width, "embed_tokens")
-    positions = _rotary(config, head_dim)
-    blocks = [
-        DecoderBlock(
+    positions = rotary(config, head_dim, config["rope_theta"])
+
+    def block(window: int | None) -> DecoderBlock:
+        return DecoderBlock(
             heads,
             cross_attention=False,
             dropout=0.0,
             normalize_first=True,
-            head_dim=head_dim,
-            num_key_value_heads=config.get("num_key_value_heads"),
-            attention_dropout=config["attention_dropout"],
-            use_bias=config["attention_bias"],
-            positions=positions,
+            attention=MultiHeadSelfAttention(
+                heads,
+                head_dim,
+                num_key_value_heads=config.get("num_key_value_heads"),
+                use_causal_mask=True,
+                dropout=config["attention_dropout"],
+                positions=positions,
+                sliding_window=window,
+                name="self_attention",
+                **{"use_bias": config["attention_bias"]} | attention_options,
+            ),
             norm=RMSNorm(config["rms_norm_eps"]),
             feed_forward=GatedFeedForward(
                 config["intermediate_size"],
@@ -51,34 +67,35 @@ def _plan(config: Config, tokenizer: CheckpointTokenizer, tensors: Tensors) -> P
                 use_bias=config["mlp_bias"],
             ),
         )
-        for _ in range(config["num_hidden_layers"])
-    ]
-    network = AssembledDecoder(embedding, StackInput(), Decoder(blocks))
-    rest = {"decoder.output_norm": "norm", **within("decoder.blocks.{i}", "layers.{i}", _BLOCK)}
-    return network, {**table, **rest}
+
+    decoder = Decoder([*map(block, _windows(config, may_slide))])
+    rows = BLOCK | (_HEAD_NORMS if "query_key_norm" in attention_options else {})
+    table = {"decoder.output_norm": "norm", **within("decoder.blocks.{i}", "layers.{i}", rows)}
+    return Plan(
+        width, functools.partial(AssembledDecoder, entry=StackInput(), decoder=decoder), table
+    )
 
 
-def _rotary(config: Config, head_dim: int) -> RotaryPositions:
-    key = "rope_scaling" if config.get("rope_scaling") else "rope_parameters"
-    rope: dict[str, Any] = config.get(key) or {}
-    base = rope.get("rope_theta", config["rope_theta"])
-    kind = rope.get("rope_type", rope.get("type")) or "default"
-    if rope.get("partial_rotary_factor", 1) != 1 or kind not in ("default", "linear", "llama3"):
-        config.refuse(key)
-    if kind == "default":
-        return RotaryPositions(base)
-    kept = np.zeros(head_dim // 2)  # How much of each pair's own rate is kept.
-    if kind == "llama3":  # By how many turns the pair made in the original context.
-        rates = base ** (-np.arange(0, head_dim, 2) / head_dim)
-        turns = rope["original_max_position_embeddings"] * rates / (2 * np.pi)
-        kept = np.interp(turns, (rope["low_freq_factor"], rope["high_freq_factor"]), (0, 1))
-    return RotaryPositions(base, slowdown=(1 / (kept + (1 - kept) / rope["factor"])).tolist())
+def _windows(config: Config, may_slide: bool) -> list[int | None]:
+    """Each layer's. Qwen's may slide from some layer on."""
+    count = config["num_hidden_layers"]
+    if not (may_slide and config.get("use_sliding_window")):
+        return [None] * count
+    sliding = sliding_layers(config, count, lambda index: index >= config["max_window_layers"])
+    return [config["sliding_window"] if slides else None for slides in sliding]
+
+
+def _qwen3_plan(config: Config, tokenizer: CheckpointTokenizer) -> Plan:
+    return _plan(config, tokenizer, query_key_norm=RMSNorm(config["rms_norm_eps"]))
 
 
 LLAMA = Family(
     shape="decoder",
-    plan=_plan,
+    plan=functools.partial(_plan, may_slide=False),
+    name="Llama",
+    architecture="ForCausalLM",
     prefix="model",
+    embeddings=["embed_tokens"],
     tokenizer_class="Llama",
     defaults={
         "hidden_act": "silu",
@@ -92,4 +109,21 @@ LLAMA = Family(
     },
     fixed={"rope_interleaved": False, "partial_rotary_factor": 1},
     derived=r".*rotary_emb\.inv_freq",
+)
+QWEN2 = dataclasses.replace(
+    LLAMA,
+    plan=functools.partial(_plan, use_bias=True, use_output_bias=False),
+    name="Qwen2",
+    tokenizer_class="Qwen2",
+    defaults={
+        **LLAMA.defaults,
+        "max_position_embeddings": 32768,
+        "num_key_value_heads": 32,
+        "sliding_window": 4096,
+        "max_window_layers": 28,
+    },
+    fixed={"partial_rotary_factor": 1, "use_mrope": False, "dual_chunk_attention_config": None},
+)
+QWEN3 = dataclasses.replace(
+    QWEN2, plan=_qwen3_plan, name="Qwen3", defaults={**QWEN2.defaults, "head_dim": 128}
 )

@@ -1,5 +1,6 @@
 """T5, with its later form that Flan-T5 has."""
 
+import functools
 from typing import Any
 
 from keras_xformer.layers.blocks import DecoderBlock, EncoderBlock
@@ -14,15 +15,14 @@ from keras_xformer.pretrained.families.family import (
     Plan,
     attention,
     feed_forward,
-    tied_embedding,
 )
-from keras_xformer.pretrained.weights import Changed, Tensors, within
+from keras_xformer.pretrained.weights import Changed, within
 from keras_xformer.text.tokenizer import CheckpointTokenizer
 
 _ACTIVATIONS = {"gated-gelu": "gelu_new"}  # Otherwise, the setting's last word.
 
 
-def _plan(config: Config, tokenizer: CheckpointTokenizer, tensors: Tensors) -> Plan:
+def _plan(config: Config, tokenizer: CheckpointTokenizer) -> Plan:
     width, dropout, kind = config["d_model"], config["dropout_rate"], config["feed_forward_proj"]
     gated = kind.startswith("gated-")
     config.setdefault("dense_act_fn", _ACTIVATIONS.get(kind, kind.removeprefix("gated-")))
@@ -51,20 +51,19 @@ def _plan(config: Config, tokenizer: CheckpointTokenizer, tensors: Tensors) -> P
             for _ in range(count)
         ]
 
-    copies = ("encoder.embed_tokens", "decoder.embed_tokens")
-    embedding, table = tied_embedding(config, tensors, width, "shared", *copies)
+    decoder_layers = config.get("num_decoder_layers") or config["num_layers"]
     scaled = config.get("scale_decoder_outputs", config["tie_word_embeddings"])
-    network = AssembledEncoderDecoder(
-        embedding,
-        StackInput(dropout=dropout),
-        Encoder(blocks(EncoderBlock, config["num_layers"])),
-        StackInput(dropout=dropout),
-        Decoder(blocks(DecoderBlock, config.get("num_decoder_layers") or config["num_layers"])),
+    network = functools.partial(
+        AssembledEncoderDecoder,
+        source_entry=StackInput(dropout=dropout),
+        encoder=Encoder(blocks(EncoderBlock, config["num_layers"])),
+        target_entry=StackInput(dropout=dropout),
+        decoder=Decoder(blocks(DecoderBlock, decoder_layers)),
         pad_id=tokenizer.filler_id,
         output_scale=width**-0.5 if scaled else 1.0,
     )
     stacks = (_stack(name, gated, config["d_kv"]) for name in ("encoder", "decoder"))
-    return network, {**table, **next(stacks), **next(stacks)}
+    return Plan(width, network, next(stacks) | next(stacks))
 
 
 def _stack(name: str, gated: bool, head_dim: int) -> dict[str, Any]:
@@ -76,7 +75,7 @@ def _stack(name: str, gated: bool, head_dim: int) -> dict[str, Any]:
         theirs = f"layer.{index}.{theirs}"
         block |= attention(ours, theirs, "q k v o", f"layer.{index}.layer_norm")
         # T5 does not divide its scores by this root, and our attention does.
-        block[f"{ours}.query_dense"] = Changed(f"{theirs}.q", lambda x: x * head_dim**0.5)
+        block[f"{ours}.query_dense"] = Changed(f"{theirs}.q", scale=head_dim**0.5)
     last = f"layer.{len(sublayers)}"
     dense = f"{last}.DenseReluDense"
     intermediate = f"{dense}.wi_1" if gated else f"{dense}.wi"
@@ -95,7 +94,10 @@ def _stack(name: str, gated: bool, head_dim: int) -> dict[str, Any]:
 T5 = Family(
     shape="encoder-decoder",
     plan=_plan,
-    prefix="transformer",
+    name="T5",
+    architecture="ForConditionalGeneration",
+    prefix="",
+    embeddings=["shared", "encoder.embed_tokens", "decoder.embed_tokens"],
     tokenizer_class="T5",
     defaults={
         "feed_forward_proj": "relu",

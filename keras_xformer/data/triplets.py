@@ -1,0 +1,153 @@
+"""Queries, each with a text that answers it and with hard negatives, which only seem to."""
+
+import functools
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from keras_xformer.data.columns import Choice, Column, choose_texts_and_number, profile
+from keras_xformer.data.formats import Source, open_source
+from keras_xformer.data.labelled import (
+    FIRST,
+    SCORE,
+    SECOND,
+    TEXT,
+    as_list,
+    numbers,
+    stream_scored_pairs,
+)
+from keras_xformer.data.lines import InputFile, Stream
+from keras_xformer.data.tables import Table, Wanted, explain, read_table
+
+_POSITIVE = f"positive pos positives {SECOND} passage document"
+_NEGATIVE = "negative neg negatives hard_negative hard_negatives negative_1 negative1"
+_FURTHER_NEGATIVE = re.compile(r"negative_?\d+")
+_MANY_CLASSES = 10_000
+
+
+def _three_texts(columns: list[Column]) -> Choice:
+    texts = [column for column in columns if column.is_text]
+    return Choice(texts[:3], len(texts) == len(columns) == 3)
+
+
+_TRIPLETS = Wanted(
+    "triplets",
+    [("query", "positive", "negative")],
+    [(f"query {FIRST}", _POSITIVE, _NEGATIVE)],
+    _three_texts,
+)
+_LABEL = f"label relevance relevant {SCORE}"
+_RELEVANCE = Wanted(
+    "relevance",
+    [("text", "label"), ("query", "document", "label")],
+    [(f"query {FIRST} text", f"{_POSITIVE} text_pair", _LABEL), (TEXT, _LABEL)],
+    functools.partial(choose_texts_and_number, texts=range(1, 3), is_optional=False),
+)
+
+
+class Triplets(NamedTuple):
+    """For each query, a text that matches it and a list of texts that do not."""
+
+    queries: list[str]
+    positives: list[str]
+    negatives: list[list[str]]
+
+
+def read_triplets(
+    path: str | os.PathLike[str], columns: Sequence[str] | None = None, encoding: str | None = None
+) -> Triplets:
+    """Read a table, in any of our formats, with a query, a positive and a negative.
+
+    The arguments are those of `read_classes`. A cell may list several negatives, and so may columns
+    named `negative_1`, `negative_2` and so on. A list of positives gives a row for each.
+    """
+    table = read_table(path, _TRIPLETS, columns, encoding)
+    return Triplets(*map(list, _columns(table, columns)))  # type: ignore[arg-type]
+
+
+def stream_triplets(
+    path: str | os.PathLike[str], columns: Sequence[str] | None, source: Source
+) -> tuple[Iterable[str], Iterable[str], Iterable[list[str]]] | None:
+    """Those columns, read again on every pass, or None if the file holds no triplets.
+
+    Without the usual names, the third column must be text that hardly repeats, and so no label.
+    """
+    try:
+        table = read_table(path, _TRIPLETS, columns, None, source, quietly=True)
+    except ValueError:
+        return None
+    if columns or not table.is_named:
+        texts = profile((cells for _, cells in table.all_rows), table.chosen)
+        repeats = 2 * len(texts[2].values) <= min(texts[2].filled, _MANY_CLASSES)
+        if not all(x.is_text for x in texts) or not texts[2].phrases or repeats:
+            return None
+    return _columns(read_table(path, _TRIPLETS, columns, None, source), columns)
+
+
+def stream_pairs_or_triplets(
+    path: str | os.PathLike[str], columns: Sequence[str] | None, encoding: str | None
+) -> tuple[Any, ...]:
+    """First texts, second texts and any scores, and then any negatives."""
+    source = open_source(InputFile(path, encoding))
+    if found := stream_triplets(path, columns, source):
+        return *found[:2], None, found[2]
+    return stream_scored_pairs(path, columns, encoding, source)
+
+
+def stream_relevance(
+    path: str | os.PathLike[str], columns: Sequence[str] | None, encoding: str | None
+) -> tuple[Iterable[Any], Iterable[float]]:
+    """Texts or pairs, each with a number from 0 to 1. A positive has 1, and a negative 0."""
+    source = open_source(InputFile(path, encoding))
+    if found := stream_triplets(path, columns, source):
+        queries, positives, negatives = found
+
+        def rows() -> Iterator[tuple[tuple[str, str], float]]:
+            previous = None
+            for query, positive, others in zip(queries, positives, negatives, strict=True):
+                yield (query, positive), 1.0
+                if (query, others) != previous:  # Rows from one list of positives repeat them.
+                    yield from (((query, text), 0.0) for text in others)
+                previous = query, others
+
+        return Stream(lambda: (x for x, _ in rows())), Stream(lambda: (x for _, x in rows()))
+    table = read_table(path, _RELEVANCE, columns, encoding, source)
+    gains = numbers(table)
+    for (number, _), gain in zip(table.rows, gains, strict=True):
+        if not 0 <= gain <= 1:
+            raise table.fault(number, f"has the label {gain:g}. A reranker's go from 0 to 1.")
+    table.explain(_RELEVANCE)
+    return table.texts_or_pairs(), gains
+
+
+def _columns(
+    table: Table, asked: Sequence[str] | None
+) -> tuple[Iterable[str], Iterable[str], Iterable[list[str]]]:
+    titles = [title.strip().lower() for title in table.titles]
+    further = [i for i in table.unused() if not asked and _FURTHER_NEGATIVE.fullmatch(titles[i])]
+    if further:
+        table.source = table.source._replace(absorbed=f"(?i:{_FURTHER_NEGATIVE.pattern})")
+    table.explain(_TRIPLETS)
+    if further:
+        explain(f"More negatives come from {', '.join(map(table.name, further))}.")
+
+    def texts(number: int, cell: Any) -> list[str]:
+        found = as_list(cell)
+        found = found if isinstance(found, list) else [found]
+        if not all(isinstance(text, str) for text in found):
+            raise table.fault(number, f"has {cell!r:.60} where a text or a list of texts must be.")
+        return [text for text in found if text.strip()]
+
+    def rows() -> Iterator[tuple[str, str, list[str]]]:
+        _, positive, negative = table.chosen
+        for query, (number, cells) in zip(table.texts(0), table.all_rows, strict=True):
+            given = (cells[i] for i in (negative, *further) if i < len(cells))
+            negatives = [text for cell in given for text in texts(number, cell)]
+            for text in texts(number, cells[positive]) or [""]:
+                yield query, text, negatives
+
+    def column(place: int) -> Stream[Any]:
+        return Stream(lambda: (row[place] for row in rows()))
+
+    return column(0), column(1), column(2)

@@ -1,0 +1,360 @@
+"""Question answering: the span of a context that answers a question."""
+
+import functools
+import re
+import string
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, ClassVar, NamedTuple
+
+from keras_xformer.data.questions import TrueAnswer, as_answers, stream_questions
+from keras_xformer.lazy_numpy import Floats, np
+from keras_xformer.tasks.methods import Arrays, Progress, TextMethods, check_top_k, softmax
+from keras_xformer.tasks.search_options import IMPOSSIBLE
+from keras_xformer.tasks.spec import (
+    Data,
+    Flag,
+    Result,
+    Signature,
+    TaskSpec,
+    Tensors,
+    describe_examples,
+)
+from keras_xformer.tasks.text_or_pair import split_at_tab
+from keras_xformer.text.inputs import (
+    InputError,
+    as_rows,
+    as_texts,
+    current_truncation,
+    in_aligned_runs,
+)
+
+MAX_CONTEXT_CHARACTERS = 1_000_000
+_ANSWER_TOKENS = 30
+_OVERLAP = 128  # The tokens that two windows share, unless that is over half of one.
+
+
+class Answer(NamedTuple):
+    """`text` is `[start:end]` of the context. It is empty for "no answer".
+
+    `score` is the probability of its start times that of its end.
+    """
+
+    text: str
+    start: int
+    end: int
+    score: float
+
+
+class Window(NamedTuple):
+    """A question with a part of its context, whose tokens begin at `offset` and have `spans`."""
+
+    ids: list[int]
+    offset: int
+    spans: list[tuple[int, int]]
+
+
+class AnsweringMethods(TextMethods):
+    """For a `QuestionAnswerer` and its exports."""
+
+    task = main_method = "answer"
+    has_token_outputs = True
+    output_axes: ClassVar = {"logits": ("batch", "length", "ends")}
+    settings = ("max_length", "no_answer")
+
+    pairs = True
+    no_answer: bool | None = False
+
+    def answer(
+        self,
+        questions: Iterable[Any],
+        contexts: Iterable[str] | str | None = None,
+        *,
+        no_answer: bool | None = None,
+        max_answer_tokens: int = _ANSWER_TOKENS,
+        batch_size: int = 32,
+        progress: Progress = None,
+    ) -> list[Answer]:
+        """For each question, the span whose start and end have the highest sum of logits.
+
+        Args:
+            questions: Texts of at most half of `max_length` tokens. Without `contexts`, pairs of a
+                question and its context.
+            contexts: One for each question, or one string for all. A long one is read in
+                overlapping windows.
+            no_answer: Whether the answer is empty if the model finds that likelier than any span.
+                By default the model's own `no_answer`.
+            max_answer_tokens: The longest answer.
+            batch_size: The most windows run at once. It does not change the result.
+            progress: Called with the number of windows in each finished batch.
+        """
+        check_top_k(max_answer_tokens, "max_answer_tokens")
+        questions, contexts = _as_columns(questions, contexts)
+        by_question = self._windows(questions, contexts)
+        rows = [window.ids for windows in by_question for window in windows]
+        outputs = iter(self._forward(rows, batch_size, progress))
+        may_abstain = self.no_answer if no_answer is None else no_answer
+        answers = []
+        for context, windows in zip(contexts, by_question, strict=True):
+            choices = [_choices(x, next(outputs), max_answer_tokens) for x in windows]
+            best = max((span for span, _ in choices), key=_logit_sum, default=_NOTHING)
+            # Most windows rightly have no answer, so the one that is least sure of it counts.
+            empty = min((empty for _, empty in choices), key=_logit_sum, default=_NOTHING)
+            if best.logit_sum < (empty.logit_sum if may_abstain else IMPOSSIBLE / 2):
+                best = empty
+            answers.append(Answer(context[best.start : best.end], best.start, best.end, best.score))
+        return answers
+
+    def score(
+        self,
+        questions: Iterable[str],
+        contexts: Iterable[str],
+        answers: Iterable[Any],
+        **options: Any,
+    ) -> dict[str, float]:
+        """SQuAD's `exact_match` and `f1`, from 0 to 1, against the best of each one's true answers.
+
+        Letter case, ASCII punctuation and English articles do not count. `answers` are as for
+        `dataset`. Examples whose question or context is blank are left out.
+        """
+
+        def compared(
+            questions: list[str], contexts: list[str], answers: list[Any]
+        ) -> Iterator[Any]:
+            found = self.answer(questions, contexts, **options)
+            rows = zip(questions, contexts, true_answers(answers, contexts), found, strict=True)
+            for question, context, true, answer in rows:
+                if question.strip() and context.strip():
+                    given = _words(answer.text)
+                    right = [words for x in true if (words := _words(x.text))] or [[]]
+                    yield given in right, max(_f1(given, words) for words in right)
+
+        rows = in_aligned_runs(compared, questions=questions, contexts=contexts, answers=answers)
+        if not (scores := np.fromiter(rows, np.dtype((float, 2)))).size:
+            raise ValueError("Every example is blank, or has a blank side.")
+        return dict(zip(("exact_match", "f1"), scores.mean(axis=0).tolist(), strict=True))
+
+    def _encode_texts(self, texts: Iterable[Any]) -> list[list[int]]:
+        return [x.ids for windows in self._windows(*_as_columns(texts, None)) for x in windows]
+
+    def _windows(self, questions: list[str], contexts: list[str]) -> list[list[Window]]:
+        """Those of each question. It has none if it or its context has no token."""
+        for index, context in enumerate(contexts):
+            if len(context) > MAX_CONTEXT_CHARACTERS:
+                problem = f"has over {MAX_CONTEXT_CHARACTERS:,} characters. Split it."
+                raise InputError("Context", index, problem)
+        distinct, frame = list(dict.fromkeys(contexts)), self.tokenizer.frame
+        encoded = dict(zip(distinct, self.tokenizer.encode_with_spans(distinct), strict=True))
+        self._note_unspelled(self.tokenizer, distinct, [x.ids for x in encoded.values()])
+        results = []
+        for question, context in zip(self._encode_questions(questions), contexts, strict=True):
+            (ids, spans), opening = encoded[context], [*frame.opening, *question, *frame.middle]
+            room = self.max_length - len(opening) - len(frame.closing)
+            overlap = min(_OVERLAP, room // 2)
+            starts = (
+                range(0, max(len(ids) - overlap, 1), room - overlap) if question and ids else ()
+            )
+            parts = (slice(start, start + room) for start in starts)
+            results.append(
+                [Window([*opening, *ids[x], *frame.closing], len(opening), spans[x]) for x in parts]
+            )
+        return results
+
+    def _encode_questions(self, questions: list[str]) -> list[list[int]]:
+        """Without the frame."""
+        frame, most, truncation = self.tokenizer.frame, self.max_length // 2, current_truncation()
+        rows = self._encode([x if x.strip() else "" for x in questions], "Question")
+        rows = [frame.unclosed(row)[len(frame.opening) :] for row in rows]
+        for index, row in enumerate(rows):
+            if len(row) > most and not truncation:
+                size = (
+                    f"has {len(row):,} tokens, but the model takes at most {most:,} in a question."
+                )
+                raise InputError("Question", index, f"{size} Is it the context?", size)
+            if len(row) > most and truncation:
+                truncation.count += 1
+        return [row[:most] for row in rows]
+
+
+class _Choice(NamedTuple):
+    logit_sum: float
+    start: int
+    end: int
+    score: float
+
+
+_NOTHING = _Choice(IMPOSSIBLE, 0, 0, 0.0)
+
+
+def _logit_sum(choice: _Choice) -> float:
+    return choice.logit_sum
+
+
+def _choices(window: Window, logits: Floats, longest: int) -> tuple[_Choice, _Choice]:
+    """A window's best span, and its "no answer", for which its first token stands."""
+    count, spans = len(window.spans), window.spans
+    own = np.concatenate([logits[window.offset : window.offset + count], logits[:1]])
+    start_chances, end_chances = softmax(own.T)
+    has_text = np.array([[a < b] for a, b in spans])
+    starts, ends = np.where(has_text, own[:count], IMPOSSIBLE).T
+    longest = min(longest, count)
+    ends = np.pad(ends, (0, longest - 1), constant_values=IMPOSSIBLE)
+    sums = starts[:, None] + np.lib.stride_tricks.sliding_window_view(ends, longest)
+    first, further = divmod(int(sums.argmax()), longest)
+    last = min(first + further, count - 1)
+    chance = float(start_chances[first] * end_chances[last])
+    return (
+        _Choice(float(sums.max()), spans[first][0], spans[last][1], chance),
+        _Choice(float(logits[0].sum()), 0, 0, float(start_chances[-1] * end_chances[-1])),
+    )
+
+
+def _as_columns(questions: Iterable[Any], contexts: Any) -> tuple[list[str], list[str]]:
+    if contexts is None and not isinstance(questions, str):
+        pairs = list(as_rows(questions))
+        for index, pair in enumerate(pairs):
+            if isinstance(pair, str) or not isinstance(pair, Iterable) or len(list(pair)) != 2:
+                raise InputError("Question", index, "comes without its context.")
+        questions, contexts = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
+    questions = as_texts(questions)
+    if isinstance(contexts, str):
+        return questions, as_texts([contexts]) * len(questions)
+    if len(contexts := as_texts(contexts)) != len(questions):
+        raise ValueError(f"There are {len(questions):,} questions but {len(contexts):,} contexts.")
+    return questions, contexts
+
+
+def true_answers(answers: Sequence[Any], contexts: Sequence[str]) -> list[list[TrueAnswer]]:
+    """A caller's, checked."""
+    results = []
+    for index, (given, context) in enumerate(zip(answers, contexts, strict=True)):
+        try:
+            results.append(as_answers(given, context))
+        except ValueError as error:
+            raise InputError("Question", index, str(error)) from None
+    return results
+
+
+def _words(text: str) -> list[str]:
+    """As SQuAD compares answers."""
+    text = text.lower().translate(str.maketrans("", "", string.punctuation))
+    return re.sub(r"\b(a|an|the)\b", " ", text).split()
+
+
+def _f1(given: list[str], true: list[str]) -> float:
+    if not (given and true):
+        return float(given == true)
+    return 2 * (Counter(given) & Counter(true)).total() / (len(given) + len(true))
+
+
+class Spec(TaskSpec):
+    """Learn to find answers in a context, from SQuAD's JSON or from a table."""
+
+    methods = AnsweringMethods
+    model_class = "question_answerer.QuestionAnswerer"
+    flags = (Flag("no_answer", bool, "model", "Let it find that a context has no answer."),)
+    reader = stream_questions
+    epochs = 10
+    vocabulary_size = 8000
+    architecture = "ForQuestionAnswering"
+    checkpoint_defaults: ClassVar = {"max_length": 384}  # What SQuAD's models are trained on.
+    reads_pairs = True
+    page_hint = "A question, and its context on the next line"
+    tokenizer_needs = "words"
+
+    def vocabulary_texts(self, data: Data) -> Iterable[str]:
+        yield from data[0]
+        yield from dict.fromkeys(data[1])
+
+    def describe(self, data: Data) -> str:
+        answers = ([answer.text for answer in row] for row in data[2])
+        unanswered = sum(not row for row in data[2])
+        noun = f"questions, {unanswered:,} of them without an answer" if unanswered else "questions"
+        return describe_examples(noun, zip(data[0], data[1], answers, strict=True))
+
+    def predict(self, model: Any, lines: list[str], **options: Any) -> list[Result]:
+        pairs = [_question_and_context(index, line) for index, line in enumerate(lines)]
+        return [(found.text, found._asdict()) for found in model.answer(pairs, **options)]
+
+    def sample_texts(self, model: Any, lines: list[str]) -> list[Any]:
+        return [_question_and_context(index, line) for index, line in enumerate(lines)]
+
+    def trial_inputs(self, texts: Sequence[Any]) -> list[Any]:
+        return [("What?", text) if isinstance(text, str) else text for text in texts]
+
+    def signatures(self, model: Any, tokenizer: Any, run: Any) -> dict[str, Signature]:
+        answer = functools.partial(_answer_in_graph, model, tokenizer, run)
+        return {"serving_default": Signature(answer, ("question", "context"))}
+
+    def as_served(self, results: list[Answer]) -> Arrays:
+        return {
+            "text": np.array([x.text for x in results], object),
+            "spans": np.array([(x.start, x.end) for x in results]),
+            "scores": np.array([x.score for x in results]),
+        }
+
+
+def _question_and_context(index: int, line: Any) -> tuple[str, str]:
+    question, *rest = split_at_tab(line)
+    if not rest and question.strip():
+        raise InputError("Line", index, "must hold a question, a tab and a context.")
+    return question, "\t".join(rest)
+
+
+def _answer_in_graph(model: Any, tokenizer: Any, run: Any, inputs: Tensors) -> Tensors:
+    """`answer`, in TensorFlow. The windows of all questions are the rows of one batch."""
+    import tensorflow as tf
+
+    frame, most = model.tokenizer.frame, model.max_length // 2
+    questions = tokenizer.pieces(inputs["question"])
+    contexts, spans = tokenizer.encode_with_spans(inputs["context"])
+    asked, lengths = questions.row_lengths(), contexts.row_lengths()
+    tf.debugging.Assert(tf.size(asked) == tf.size(lengths), ["Give a context for each question."])
+    tf.debugging.Assert(tf.reduce_all(asked <= most), [f"A question may have {most} tokens."])
+    offsets = len(frame.opening) + asked + len(frame.middle)
+    room = model.max_length - offsets - len(frame.closing)
+    overlap = tf.minimum(room // 2, _OVERLAP)
+    starts = tf.ragged.range(0 * room, tf.maximum(lengths - overlap, 1), room - overlap)
+    owners = starts.value_rowids()
+    firsts = tf.gather(contexts.row_starts(), owners) + starts.values  # Among all contexts' tokens.
+    sizes = tf.minimum(tf.gather(room, owners), tf.gather(lengths, owners) - starts.values)
+    parts = tf.gather(contexts.values, tf.ragged.range(firsts, firsts + sizes))
+    logits = run(tokenizer.framed(tf.gather(questions, owners), parts))["logits"]
+
+    columns, offsets = tf.range(tf.shape(logits, "int64")[1]), tf.gather(offsets, owners)
+    places = columns - offsets[:, None]
+    inside = ((places >= 0) & (places < sizes[:, None]))[:, :, None]
+    chances = tf.nn.softmax(tf.where(inside | (columns == 0)[:, None], logits, IMPOSSIBLE), axis=1)
+    by_start, by_end = tf.unstack(tf.where(inside, logits, IMPOSSIBLE), 2, axis=2)
+    by_end = tf.pad(by_end, [[0, 0], [0, _ANSWER_TOKENS]], constant_values=IMPOSSIBLE)
+    reach = columns[:, None] + tf.range(_ANSWER_TOKENS, dtype="int64")
+    sums = by_start[:, :, None] + tf.gather(by_end, reach, axis=1)  # (windows, start, further)
+    first = tf.argmax(tf.reduce_max(sums, axis=2), axis=1)
+    last = first + tf.argmax(tf.gather(sums, first, batch_dims=1), axis=1)
+    ends = tf.minimum(tf.stack([first, last], axis=1), tf.size(columns, "int64") - 1)
+    span_chances = tf.gather(tf.transpose(chances, [0, 2, 1]), ends, batch_dims=2)
+    tokens = tf.clip_by_value(ends + (firsts - offsets)[:, None], 0, tf.shape(spans, "int64")[0])
+    bounds = tf.linalg.diag_part(tf.gather(tf.pad(spans, [[0, 1], [0, 0]]), tokens))
+
+    def of_best_window(values: Any, *others: Any) -> list[Any]:
+        by_question = starts.with_values(values).to_tensor(2 * IMPOSSIBLE)
+        by_question = tf.pad(by_question, [[0, 0], [0, 1]], constant_values=2 * IMPOSSIBLE)
+        best = starts.row_starts() + tf.argmax(by_question, axis=1)
+        return [tf.gather(x, best) for x in (values, *others)]
+
+    best, bounds, scores = of_best_window(
+        tf.reduce_max(sums, axis=(1, 2)), bounds, tf.reduce_prod(span_chances, axis=1)
+    )
+    is_empty = is_blank = (asked == 0) | (lengths == 0)
+    if model.no_answer:
+        doubt, empty_scores = of_best_window(
+            -tf.reduce_sum(logits[:, 0], axis=1), tf.reduce_prod(chances[:, 0], axis=1)
+        )
+        is_empty, scores = is_blank | (best < -doubt), tf.where(best < -doubt, empty_scores, scores)
+    bounds = tf.where(is_empty[:, None], 0 * bounds, bounds)
+    size = bounds[:, 1] - bounds[:, 0]
+    return {
+        "text": tf.strings.substr(inputs["context"], bounds[:, 0], size, unit="UTF8_CHAR"),
+        "spans": bounds,
+        "scores": tf.where(is_blank, 0.0, scores),
+    }
