@@ -1,7 +1,7 @@
 """The task of filling masks, by which an encoder is pretrained."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any, Unpack
+from typing import Any, ClassVar, Unpack
 
 import keras
 from keras import ops
@@ -9,6 +9,7 @@ from keras import ops
 from keras_xformer.backend import FIXED_SHAPES, Tensor, pick, register
 from keras_xformer.layers.projection import flatten_tokens, unflatten_tokens
 from keras_xformer.models.head_task import HeadArguments, HeadTask
+from keras_xformer.networks.sized import EncoderOnly
 from keras_xformer.tasks.fill import MAX_LOGITS, FillingMethods
 from keras_xformer.text.coverage import counting_unspelled
 from keras_xformer.text.inputs import in_aligned_runs
@@ -38,6 +39,7 @@ class MaskedLanguageModel(HeadTask, FillingMethods):
             an `embedding` of the tokens, that gives the logits too. `max_length` is 128 by default.
     """
 
+    _tiny: ClassVar = HeadTask._tiny | {"dropout": 0.0}  # The masks are noise enough.
     _default_max_length = 128
     _needs_labels = False
 
@@ -107,6 +109,13 @@ class MaskedLanguageModel(HeadTask, FillingMethods):
         most = MAX_LOGITS // len(self.tokenizer)
         places = ops.shape(ids)[0] * ops.maximum(ops.max(masks), 1)
         return {f"A request may hold {most} masks with their padding": places <= most}
+
+    def _network_to_reuse(self) -> dict[str, Any]:
+        """A task with few labels needs the dropout that the preset did without."""
+        described = super()._network_to_reuse()
+        if type(self.network) is EncoderOnly and not self.network.dropout:
+            described["config"]["dropout"] = HeadTask._tiny["dropout"]
+        return described
 
     def _default_loss(self) -> keras.Loss:
         return ClassCrossentropy()

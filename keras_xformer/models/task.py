@@ -180,6 +180,10 @@ class Task(keras.Model, TextMethods):
         """If it pools its tokens and only dense layers follow: their paths and activations."""
         return None
 
+    def _network_to_reuse(self) -> dict[str, Any]:
+        """The serialised network that another task starts from."""
+        return dict(self.get_config()["network"])
+
     def _fold_into(self, values: dict[int, Any]) -> dict[str, Any]:
         """Fold weights that no checkpoint has into the others. Returns the settings that change."""
         return {}

@@ -75,7 +75,7 @@ def _copy(source: Task) -> Any:
     """Of its network, with any adapters merged, and with nothing frozen."""
     own_classes = {type(layer).__name__: type(layer) for layer in layers_of(source.network)}
     with keras.saving.custom_object_scope(own_classes):
-        copy = keras.saving.deserialize_keras_object(source.get_config()["network"])
+        copy = keras.saving.deserialize_keras_object(source._network_to_reuse())
     copy.trainable = False  # TensorFlow skips an assignment that changes nothing.
     copy.trainable = True
     ids = [keras.ops.ones((1, length), "int32") for length in source._probe_lengths]

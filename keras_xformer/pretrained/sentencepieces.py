@@ -75,7 +75,9 @@ def from_sentencepiece(
         engine.add_tokens([x.piece for x in model.pieces if x.type == x.USER_DEFINED])
         _prepare_for_language_model(engine, kind, settings, tokens)
     elif kind in ("M2M100", "Nllb"):
-        spaces = [normalizers.Replace(Regex(" {2,}"), " "), normalizers.Strip()]
+        spaces = [normalizers.Replace(Regex(" {2,}"), " ")]
+        if kind == "M2M100":
+            spaces.append(normalizers.Strip())
         engine.normalizer = normalizers.Sequence([*filter(None, [engine.normalizer]), *spaces])
         engine.pre_tokenizer = pre_tokenizers.Metaspace(WORD_MARK)
     return engine
@@ -113,7 +115,7 @@ def _prepare_for_language_model(
     if kind == "Llama" and settings.get("add_prefix_space") is not False:
         steps.append(decoders.Strip(" ", left=1))
     engine.decoder = decoders.Sequence(steps)
-    start = [tokens["bos_token"]] if settings.get("add_bos_token", True) else []
+    start = [tokens["bos_token"]] if settings.get("add_bos_token", kind == "Llama") else []
     end = [tokens["eos_token"]] if settings.get("add_eos_token") else []
     engine.post_processor = processors.TemplateProcessing(
         single=[*start, "$A", *end],

@@ -156,7 +156,7 @@ class Vocabulary:
         added = engine.get_added_tokens_decoder()
         codes = ((_LANGUAGE_CODE.fullmatch(added[i].content), i) for i in sorted(added))
         if not (found := {code[1] or code[2]: i for code, i in codes if code}):
-            raise ValueError("Its tokenizer lists no language codes.")
+            raise ValueError("Its tokenizer gives no ids for language codes. Add its tokenizer.json.")
         return found
 
     def _read(self, target: bool) -> tokenizers.Tokenizer:
@@ -189,9 +189,6 @@ class Vocabulary:
         for _, fields in sorted(listed.items()):
             if fields["content"] not in known:
                 engine.add_tokens([tokenizers.AddedToken(**fields)])
-        if self._kind in ("Nllb", "M2M100"):  # Their language codes may be listed only there.
-            for key in ("additional_special_tokens", "extra_special_tokens"):
-                engine.add_special_tokens([*map(_content, self.settings.get(key) or ())])
         known = {x.content for x in engine.get_added_tokens_decoder().values() if x.special}
         present = [x for x in self.tokens.values() if engine.token_to_id(x) is not None]
         engine.add_special_tokens([token for token in present if token not in known])

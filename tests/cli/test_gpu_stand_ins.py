@@ -95,7 +95,8 @@ def train(tmp_path):
     return ["train", "classify", *files, "--epochs", 1]
 
 
-def test_devices_hides_the_other_gpus(train):
+def test_devices_hides_the_other_gpus(train, monkeypatch):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)  # An earlier `export` sets it.
     at = "keras_xformer.backend.devices.distributed"
     seen = environment_of(*train, "--devices", 2, at=at, CUDA_VISIBLE_DEVICES="4,6,7")
     assert seen["CUDA_VISIBLE_DEVICES"] == "4,6"

@@ -80,6 +80,7 @@ def test_other_tasks_start_from_a_copy_of_the_encoder(tmp_path):
     randomize(source).save(tmp_path / "m.keras")
     ids = np.array([tokenizer().encode("red cat")])
     classifier = kx.Classifier.from_pretrained(tmp_path / "m.keras", labels=["a", "b"])
+    assert (source.network.dropout, classifier.network.dropout) == (0, 0.2)
     classifier.freeze_encoder()
     tagger = kx.Tagger.from_pretrained(classifier, labels=["A"])
     assert_close(tagger.network(ids), source.network(ids))

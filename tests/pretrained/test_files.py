@@ -162,6 +162,14 @@ def test_vocabulary_files_without_a_tokenizer_json(tmp_path, kind):
         (tmp_path / "tokenizer.model").write_bytes(model)
         settings = {"tokenizer_class": "LlamaTokenizer", "add_bos_token": True}
         (tmp_path / "tokenizer_config.json").write_text(json.dumps(settings))
+    elif kind == "nllb":  # Libraries number its codes in different ways, so they must be listed.
+        with pytest.raises(ValueError, match="no ids for language codes"):
+            kx.from_pretrained(tmp_path)
+        added = {i: {"content": str(x)} for i, x in tokenizer.added_tokens_decoder.items()}
+        listed = {i: x | {"special": True} for i, x in added.items()}
+        config = json.loads((tmp_path / "tokenizer_config.json").read_text())
+        config["added_tokens_decoder"] = listed
+        (tmp_path / "tokenizer_config.json").write_text(json.dumps(config))
     elif kind not in SENTENCEPIECES:
         tokenizer.backend_tokenizer.model.save(str(tmp_path))
     texts = [*TEXTS, f"a {tokenizer.pad_token} b <extra_id_1>"]

@@ -139,7 +139,7 @@ def adapter(folder, destination, head, **settings):
 )
 def test_lora_adapters(kind, head, settings, tmp_path):
     folder = checkpoint(kind, "ForMaskedLM" if kind == "roberta" else "")[0]
-    theirs, ids = adapter(folder, tmp_path, head, **settings), np.array([[0, 9, 5, 7, 2]])
+    theirs, ids = adapter(folder, tmp_path, head, **settings), np.array([[4, 9, 5, 7, 2]])
     inputs = dict.fromkeys(
         ["input_ids", *["decoder_input_ids"] * (kind == "t5")], torch.tensor(ids)
     )

@@ -176,7 +176,7 @@ def test_byte_level_gives_a_saved_model_of_ids_and_says_so(tmp_path, capsys):
 def test_tokens_far_apart(kind):
     """Past ModernBERT's sliding window, and past the last of MPNet's buckets."""
     folder, theirs, tokenizer = checkpoint(kind, "ForTokenClassification", **labelled(TAGS))
-    inputs = tokenizer([" ".join(TEXTS * 6), TEXTS[0]], padding=True, return_tensors="pt")
+    inputs = tokenizer([" ".join(TEXTS * 7), TEXTS[0]], padding=True, return_tensors="pt")
     ids, real = inputs.input_ids[:, :150], inputs.attention_mask[:, :150]
     assert ids.shape[1] > 130
     expected = theirs(ids, attention_mask=real).logits[real > 0]

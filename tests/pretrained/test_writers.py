@@ -241,7 +241,7 @@ def test_language_codes_open_sources_and_targets(case, codes, capsys):
 @pytest.mark.slow
 def test_beams_that_never_stop_early(tmp_path):
     folder, theirs, tokenizer = checkpoint("gpt2")
-    ends = {"eos_token_id": list(range(0, 300, 50)), "pad_token_id": 0}
+    ends = {"eos_token_id": list(range(0, 300, 7)), "pad_token_id": 0}
     options = {"num_beams": 2, "max_new_tokens": 24, "length_penalty": 3.0}
     usual = generated(theirs, tokenizer, TEXTS, **options, **ends)
     expected = generated(theirs, tokenizer, TEXTS, early_stopping="never", **options, **ends)

@@ -39,7 +39,8 @@ class GraphBytePairs(GraphTokenizer):
         # Of the glue's tokens, the last becomes the mask and the others go.
         last = tf.where(is_later, tf.constant(self._glue_tokens - 1, "int64"), -1)
         beyond = tf.ragged.range(-last, pieces.row_lengths() - last)
-        pieces = pieces.with_values(tf.where(beyond.values == 0, subwords.START_ID, pieces.values))
+        mask_id = tf.constant(subwords.START_ID, pieces.dtype)
+        pieces = pieces.with_values(tf.where(beyond.values == 0, mask_id, pieces.values))
         kept = tf.ragged.boolean_mask(pieces, beyond >= 0)
         return self.framed(parts.with_values(kept).merge_dims(1, 2))
 
