@@ -202,7 +202,7 @@ def test_ids_and_decoding_are_pythons(web, kind):
 
 
 def test_the_guides_module_example(web):
-    code = (ROOT / "docs/runtimes.md").read_text(encoding="utf-8").split("```js")[1].split("```")[0]
+    code = (ROOT / "docs/javascript.md").read_text("utf-8").split("```js")[1].split("```")[0]
     code = code.replace("./export/web/", "./").replace("en-de.onnx", OLD.as_posix())
     expected = printed(OLD, ["The cat got fat."], num_beams=4)
     assert node(web, "--input-type=module", "-e", code) == (0, expected, "")
