@@ -12,6 +12,7 @@ nav:
   - Tasks:
       - models.md
       - translation.md
+      - documents.md
       - tagging.md
       - classification.md
       - generation.md

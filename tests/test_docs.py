@@ -61,6 +61,7 @@ def folder(tmp_path, monkeypatch):
         ("questions.csv",): "\n".join(
             map(",".join, [("question", "context", "answer"), *zip(*questions(8), strict=True)])
         ),
+        ("guide.md",): "# red cat\n",
         ("chats.jsonl",): json.dumps({"messages": reply}),
     }
     for names, text in files.items():

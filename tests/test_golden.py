@@ -118,3 +118,21 @@ def test_a_quantized_classifier_of_version_3():
     assert keras.ops.convert_to_numpy(model.optimizer.learning_rate) == pytest.approx(0.001)
     scores = model.evaluate(["red cat", "dog"], ["cat", "other"], verbose=0, return_dict=True)
     assert scores["f1_score"] == pytest.approx(1)
+
+
+@pytest.mark.parametrize("suffix", [slow(".keras"), ".onnx"])
+def test_answers_masks_and_a_reranker_of_version_3(suffix):
+    """The reranker is a small random ModernBERT, and transformers gave the same score."""
+    names = ("question_answerer", "masked_language_model", "modernbert_reranker")
+    reader, filler, reranker = (kx.load(TESTS / f"golden/3/{x}{suffix}") for x in names)
+    found = reader.answer(["animal", "colour"], ["big cat red house", "small dog"])
+    assert [x[:3] for x in found] == [("cat", 4, 7), ("", 0, 0)]
+    assert filler.fill(["red [MASK]"], 1) == [[[("cat", pytest.approx(0.983014, abs=1e-4))]]]
+    assert reranker.rank("cat", ["red dog"])[0].score == pytest.approx(0.9051, abs=1e-4)
+
+
+@pytest.mark.slow
+def test_a_gemma_of_version_3_still_knows_its_checkpoint(tmp_path):
+    kx.load(TESTS / "golden/3/gemma.keras").save_pretrained(tmp_path)
+    ids, _ = kx.from_pretrained(tmp_path).generate_ids([[2, 300, 271, 278]], max_new_tokens=3)
+    assert ids.tolist() == [[301, 301, 301]]

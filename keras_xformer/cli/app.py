@@ -17,6 +17,7 @@ from keras_xformer.cli.flags import with_flags
 from keras_xformer.cli.predict import predict
 from keras_xformer.cli.serve import serve
 from keras_xformer.cli.train import train
+from keras_xformer.cli.translate import translate
 from keras_xformer.cli.writing import attention, export, save_pretrained
 from keras_xformer.loading import explain_missing
 
@@ -30,7 +31,7 @@ _NO_MEMORY = re.compile(
 
 
 @click.group(
-    commands=[demo, train, predict, evaluate, export, save_pretrained, attention, chat, serve],
+    commands=[demo, train, predict, translate, evaluate, export, save_pretrained, attention, chat, serve],
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
 )
 @click.version_option(__version__)

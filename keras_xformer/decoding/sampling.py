@@ -6,7 +6,7 @@ noise is a hash of the seed, the sentence, the position and the token, in wrappi
 
 from keras import ops
 
-from keras_xformer.backend import IMPOSSIBLE, Tensor, smaller, when
+from keras_xformer.backend import IMPOSSIBLE, Tensor, larger, smaller, when
 from keras_xformer.tasks.choosing import NOISE_BITS, NOISE_MULTIPLIERS
 from keras_xformer.tasks.search_options import LOWEST_TEMPERATURE, SearchOptions
 
@@ -30,7 +30,8 @@ def sample(scores: Tensor, position: Tensor, sentences: Tensor, options: SearchO
 
 
 def _top_k(scores: Tensor, k: int | Tensor) -> Tensor:
-    k = smaller(k, scores.shape[-1])
+    # A runtime that freezes the default, 0, checks this branch although it never runs.
+    k = smaller(larger(k, 1), scores.shape[-1])
     return ops.where(scores < ops.top_k(scores, k)[0][:, -1:], IMPOSSIBLE, scores)
 
 

@@ -14,7 +14,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from keras_xformer import __version__
-from keras_xformer.serving import completions, predictions, schemas
+from keras_xformer.serving import completions, documents, predictions, schemas
 from keras_xformer.serving.access import OPEN_PATHS, Access
 from keras_xformer.serving.errors import ApiError, as_api_error
 from keras_xformer.serving.exchange import Exchange, Handler, error_response
@@ -25,11 +25,13 @@ _POSTS: dict[str, tuple[type[schemas.Body], Handler]] = {
     "/v1/completions": (schemas.CompletionRequest, completions.completions),
     "/v1/embeddings": (schemas.EmbeddingRequest, predictions.embeddings),
     "/v1/rerank": (schemas.RerankRequest, predictions.rerank),
+    "/v1/translate_document": (schemas.DocumentRequest, documents.translate_document),
     "/v1/predict": (schemas.PredictRequest, predictions.predict),
 }
 _PAGE_FILES = {
     "/": ("page.html", "text/html"),
     "/page.js": ("page.js", "text/javascript"),
+    "/view.js": ("view.js", "text/javascript"),
     "/page.css": ("page.css", "text/css"),
 }
 _PAGE_HEADERS = {

@@ -18,7 +18,7 @@ async def predict(service: Service, body: PredictRequest) -> dict[str, Any]:
         task, model, options = served.task, served.model, body.options.model_dump(exclude_none=True)
         truncate = options.pop("truncate", False)
         service.check_size(body.inputs, "inputs")
-        _check_options(service, served, options)
+        check_options(service, served, options)
         if not (task.reads_pairs or all(isinstance(x, str) for x in body.inputs)):
             raise ApiError(400, f"A model for '{task.name}' takes texts, not pairs.", "inputs")
         is_seeded = task.is_seeded(model, options)
@@ -37,7 +37,8 @@ async def predict(service: Service, body: PredictRequest) -> dict[str, Any]:
         return {"model": served.name, "results": results}
 
 
-def _check_options(service: Service, served: Served, options: dict[str, Any]) -> None:
+def check_options(service: Service, served: Served, options: dict[str, Any]) -> None:
+    """They must suit the model's task, and keep to the server's limits."""
     for name, value in options.items():
         field = f"options.{name}"
         if name not in served.task.predict_options:

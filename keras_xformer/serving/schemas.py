@@ -141,3 +141,10 @@ PredictOptions: Any = _predict_options()
 class PredictRequest(Body):
     inputs: list[str | _Pair] = Field(fail_fast=True, description="Texts, or pairs of texts.")
     options: PredictOptions = PredictOptions()
+
+
+class DocumentRequest(Body):
+    text: str
+    format: Literal["text", "markdown", "html", "srt", "vtt", "po"] = "text"
+    language: str | None = Field(None, max_length=35, description="For finding its sentences.")
+    options: PredictOptions = PredictOptions()

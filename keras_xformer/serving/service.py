@@ -40,6 +40,7 @@ class Served:
             "ranks": self.ranks,
             "reranks": bool(getattr(self.model, "activation", None)),
             "pairs": bool(getattr(self.model, "pairs", False)),
+            "document_formats": list(self.task.document_formats),
             "page_hint": self.task.page_hint,
             "page_options": self.task.page_options,
         }

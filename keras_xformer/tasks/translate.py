@@ -1,10 +1,12 @@
 """Translation: from one text to another."""
 
+import functools
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, ClassVar, Literal, NamedTuple, Unpack, cast, overload
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Unpack, cast, overload
 
 from keras_xformer.data.pairs import stream_pairs, stream_parallel
+from keras_xformer.documents import FORMATS
 from keras_xformer.lazy_numpy import Floats, Sequences
 from keras_xformer.tasks.methods import Progress
 from keras_xformer.tasks.search_options import SearchArguments, SearchOptions
@@ -14,6 +16,14 @@ from keras_xformer.text.inputs import as_texts, in_aligned_runs
 from keras_xformer.text.metrics import TranslationScores, translation_report
 from keras_xformer.text.subwords import is_blank
 from keras_xformer.text.tokenizer import CheckpointTokenizer
+
+if TYPE_CHECKING:
+    from keras_xformer.documents.translating import DocumentJob
+
+_LOST_SENTENCES = (
+    "A text of several sentences came back far shorter. Most translators take one sentence at a "
+    "time, so use translate_document, or the command translate."
+)
 
 
 class Translation(NamedTuple):
@@ -78,10 +88,68 @@ class TranslationMethods(SearchMethods):
             text = self.tokenizer.decode(self._content(ids))
             return Translation(text, score) if return_scores else text
 
-        chosen, rows = self._options(options, target_language), self._encode_sources(texts)
+        chosen, texts = self._options(options, target_language), as_texts(texts)
+        rows = self._encode_sources(texts)
         if source_language is not None:
             rows = [[self._language_id(source_language), *row[1:]] for row in rows]
-        return self._search_texts(rows, chosen, result, batch_size, progress)
+        results = self._search_texts(rows, chosen, result, batch_size, progress)
+        self._note_lost_sentences(texts, results)
+        return results
+
+    def translate_document(
+        self,
+        text: str,
+        format: str = "text",
+        *,
+        language: str | None = None,
+        batch_size: int = 32,
+        progress: Progress = None,
+        **options: Any,
+    ) -> str:
+        """Translate a document sentence by sentence, and keep everything else in it as it is.
+
+        Args:
+            text: The whole document.
+            format: `"text"`, `"markdown"`, `"html"`, `"srt"`, `"vtt"` or `"po"`.
+            language: The document's, such as `"de"`, whose rules find the ends of its sentences.
+                By default the `source_language`, or else English.
+            batch_size: The most sentences searched at once.
+            progress: Called with the number of sentences in each finished batch.
+            **options: Those of `translate`, such as `num_beams`.
+        """
+        for name in options.keys() & {"num_return_sequences", "return_scores"}:
+            raise ValueError(
+                f"A document has one translation and no score, so `{name}` is no option."
+            )
+        translate = functools.partial(
+            self.translate, batch_size=batch_size, progress=progress, **options
+        )
+        translate([])  # A wrong option is refused even for a blank document.
+        job = self._document_job(text, format, language or options.get("source_language"))
+        return job.run(translate)
+
+    def _document_job(self, text: str, format: str, language: str | None) -> "DocumentJob":
+        from keras_xformer.documents.translating import DocumentJob
+
+        def fits(sentence: str) -> bool:
+            return len(self.tokenizer.encode(self.prefix + sentence)) <= room
+
+        # A translation must fit too, and may have more tokens.
+        fixed = len(self.tokenizer.encode(self.prefix))
+        room = fixed + (self.max_length - fixed) * 2 // 3
+        code = (language or self.source_language or "en")[:2].lower()
+        return DocumentJob(text, format, code, self.tokenizer, fits)
+
+    def _note_lost_sentences(self, texts: list[str], results: list[Any]) -> None:
+        if _LOST_SENTENCES in vars(self).get("_said", ()):
+            return
+        from keras_xformer.documents.sentences import is_far_shorter
+
+        for text, result in zip(texts, results, strict=True):
+            best = result[0] if isinstance(result, list) else result
+            if is_far_shorter(text, best if isinstance(best, str) else best.text):
+                self._say_once(_LOST_SENTENCES)
+                return
 
     def translate_ids(
         self, input_ids: Any, **options: Unpack[SearchArguments]
@@ -193,6 +261,7 @@ class Spec(SearchSpec):
     score_options = SearchSpec.predict_options
     predict_options = score_options | {"source_language", "target_language"}
     tokenizer_needs = "decoding"
+    document_formats = tuple(FORMATS)
 
     def read_files(self, encoding: str | None, **files: Path) -> Data:
         return stream_parallel(files["source"], files["target"], encoding)

@@ -433,3 +433,18 @@ def test_reranking_and_shorter_vectors(server, client):
     (found,) = client.embeddings.create(model="sentence_encoder", input="cat", dimensions=3).data
     start = encoder.embed(["cat"])[0, :3]
     assert found.embedding == pytest.approx(start / np.linalg.norm(start), abs=1e-5)
+
+
+def test_a_document(server):
+    body = {"model": "translator", "text": "<p>red cat<br>big dog <code>a</code>", "format": "html"}
+    status, reply, _ = server.send("/v1/translate_document", body | {"options": {"num_beams": 1}})
+    assert (status, reply["text"]) == (200, "<p>rot Katze<br>groß Hund <code>a</code>")
+    for changes, expected, message in (
+        ({"format": "docx"}, 400, "format"),
+        ({"format": "srt"}, 400, "not valid SRT"),
+        ({"model": "tagger"}, 400, "is a model for 'tag'"),
+        ({"options": {"num_return_sequences": 2}}, 400, "one translation"),
+        ({"text": "a" * 500_001}, 413, "500,000 characters"),
+    ):
+        status, reply, _ = server.send("/v1/translate_document", body | changes)
+        assert status == expected and message in reply["error"]["message"], reply

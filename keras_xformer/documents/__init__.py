@@ -1,0 +1,13 @@
+"""Translating a document's text, with everything else in it left as it is."""
+
+# Each format, and the suffixes of its files.
+FORMATS = {
+    "text": (".txt", ".text"),
+    "markdown": (".md", ".markdown"),
+    "html": (".html", ".htm"),
+    "srt": (".srt",),
+    "vtt": (".vtt",),
+    "po": (".po", ".pot"),
+}
+
+MAX_DOCUMENT_CHARACTERS = 20_000_000

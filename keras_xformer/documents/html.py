@@ -1,0 +1,149 @@
+"""HTML. The text between tags is translated, and no tag changes."""
+
+import html
+import itertools
+import re
+from html.parser import HTMLParser
+from typing import Any, NamedTuple
+
+from keras_xformer.documents.units import (
+    Document,
+    Kind,
+    Passage,
+    Unit,
+    line_break,
+    wall,
+    with_entities,
+)
+
+_INLINE = frozenset(
+    """
+    a abbr b bdi bdo big cite data del dfn em font i ins mark q s small span strike strong sub sup
+    time u
+    """.split()
+)
+_KEPT_INLINE = frozenset("code kbd math samp svg tt var".split())
+_KEPT_BLOCKS = frozenset("iframe pre script style textarea xmp".split())
+_VOID_INLINE = frozenset("img input wbr".split())
+_VOID = _VOID_INLINE | set("area base br col embed hr link meta param source track".split())
+_ENDS_AT_ITS_LIKE = frozenset("dd dt li option p td th tr".split())
+
+_TAG = re.compile(r"<(/?)([A-Za-z][^\s/>]*)")
+_LINE_BREAK = re.compile(r"((?<![ \t])[ \t]*[\r\n]\s*)", re.ASCII)
+
+
+class _Event(NamedTuple):
+    start: int
+    tag: str | None  # None for text, and "" for a comment or a declaration.
+    is_end: bool = False
+    is_whole: bool = False  # It has no end tag.
+    is_kept: bool = False
+
+
+class _Events(HTMLParser):
+    """Notes where each part of the source begins."""
+
+    def __init__(self, source: str) -> None:
+        super().__init__()
+        self.events: list[_Event] = []
+        self._line_starts = [0, *(found.end() for found in re.finditer("\n", source))]
+        # Not closed, since recovering from a tag that never ends takes the parser quadratic time.
+        self.feed(f"{source}<!---->")
+        if self._position() < len(source):
+            raise ValueError(
+                f"The HTML has a tag or script that never ends, on line {self.lineno}."
+            )
+        self.events = [event for event in self.events if event.start < len(source)]
+
+    def _position(self) -> int:
+        line, column = self.getpos()
+        return self._line_starts[line - 1] + column
+
+    def handle_starttag(self, tag: str, attrs: Any, is_whole: bool = False) -> None:
+        values = {name: (value or "").lower() for name, value in attrs}
+        is_marked = values.get("translate") == "no" or "notranslate" in values.get("class", "")
+        is_kept = is_marked or tag in _KEPT_INLINE or tag in _KEPT_BLOCKS
+        self.events.append(_Event(self._position(), tag, False, is_whole or tag in _VOID, is_kept))
+
+    def handle_startendtag(self, tag: str, attrs: Any) -> None:
+        self.handle_starttag(tag, attrs, is_whole=True)
+
+    def handle_endtag(self, tag: str) -> None:
+        self.events.append(_Event(self._position(), tag, is_end=True))
+
+    def handle_data(self, data: str) -> None:
+        if not self.events or self.events[-1].tag is not None:
+            self.events.append(_Event(self._position(), None))
+
+    def handle_comment(self, data: str) -> None:
+        self.events.append(_Event(self._position(), ""))
+
+    handle_decl = handle_pi = unknown_decl = handle_comment  # type: ignore[assignment]
+
+
+def read_html(source: str) -> Document:
+    return Document([html_passage(source)])
+
+
+def html_passage(source: str) -> Passage:
+    try:
+        events = _Events(source).events
+    except AssertionError as error:  # How the parser refuses a declaration that it does not know.
+        raise ValueError(f"The HTML cannot be read: {error}") from None
+    starts = [*(event.start for event in events), len(source)]
+    units, index = [wall(source[: starts[0]])], 0
+    while index < len(events):
+        event, end = events[index], _after_element(events, index)
+        part = source[event.start : starts[end]]
+        if event.tag is None:
+            units += _text_units(part)
+        elif event.is_kept:
+            is_inline = event.tag in _INLINE | _KEPT_INLINE | _VOID_INLINE
+            units.append(Unit(Kind.KEPT if is_inline else Kind.WALL, part))
+        else:
+            add_tag(units, part)
+        index = end
+    return Passage(units, lambda text, before, after: html.escape(text, quote=False))
+
+
+def add_tag(units: list[Unit], source: str) -> None:
+    """Append a tag or a comment. An empty inline element, like an icon, is a symbol."""
+    found = _TAG.match(source)
+    if not found or (name := found[2].lower()) in _VOID_INLINE:
+        units.append(Unit(Kind.SYMBOL, source))
+    elif name not in _INLINE:
+        units.append(wall(source))
+    elif not found[1]:
+        units.append(Unit(Kind.OPEN, source))
+    elif units and units[-1].kind is Kind.OPEN:
+        units[-1] = Unit(Kind.SYMBOL, units[-1].source + source)
+    else:
+        units.append(Unit(Kind.CLOSE, source))
+
+
+def opens_kept_element(source: str) -> str | None:
+    """The name of the element that this tag opens, if its content is not to be translated."""
+    events = _Events(source).events if _TAG.match(source) else []
+    return next((x.tag for x in events[:1] if x.is_kept and not x.is_whole), None)
+
+
+def _after_element(events: list[_Event], index: int) -> int:
+    """The index of the event after this one or, if it opens a kept element, after that element."""
+    first = events[index]
+    if first.is_whole or not first.is_kept:
+        return index + 1
+    inside: dict[str | None, int] = {}
+    for later in range(index + 1, len(events)):
+        event = events[later]
+        if event.is_end and not inside.get(event.tag):
+            return later + (event.tag == first.tag)  # Or else its parent ends it.
+        if event.tag == first.tag and event.tag in _ENDS_AT_ITS_LIKE and not any(inside.values()):
+            return later
+        if event.tag and not event.is_whole:
+            inside[event.tag] = inside.get(event.tag, 0) + (-1 if event.is_end else 1)
+    return len(events)
+
+
+def _text_units(source: str) -> list[Unit]:
+    parts = enumerate(_LINE_BREAK.split(source))
+    return [*itertools.chain(*([line_break(x)] if i % 2 else with_entities(x) for i, x in parts))]

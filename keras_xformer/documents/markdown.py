@@ -1,0 +1,233 @@
+"""CommonMark, with GitHub's tables and strikethrough.
+
+The parser gives the lines of each block but no columns. So each line of a block's text is looked up
+in its source line, and the parser's inline rules are wrapped to note where they match.
+"""
+
+import functools
+import itertools
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from markdown_it import MarkdownIt, rules_inline
+from markdown_it.rules_inline import StateInline
+from markdown_it.token import Token
+
+from keras_xformer.documents.html import add_tag, html_passage, opens_kept_element
+from keras_xformer.documents.units import (
+    LINE_END,
+    Document,
+    Kind,
+    Passage,
+    Unit,
+    characters,
+    escaped,
+    lines_with_ends,
+    source_of,
+    wall,
+)
+
+_FRONT_MATTER = re.compile(r"(---|\+\+\+)[ \t]*\r?\n\S.*?\n(\1|\.\.\.)[ \t]*(\r?\n|$)", re.DOTALL)
+# What sites add to Markdown: a task's box, a footnote, an alert, a heading's id and maths.
+_EXTENSION = re.compile(
+    r"\A\[[ xX]\](?= )|\[\^[^\]\s]{1,100}\]:?|\A\[![A-Z]{1,20}\]|\$\$[^$]{1,2000}\$\$"
+    r"|\$(?=[^\s\d$])[^$\n]{1,200}(?<=\S)\$(?!\d)|\{\{.{0,200}?\}\}|\{%.{0,200}?%\}"
+)
+_ACTIVE = re.compile(r"[\\`*_\[\]<>|~#{}$]|&(?=#?\w*(;|$))|:(?=//)|(?<=www)\.|(?<=\w)@")
+_OPENS_BLOCK = re.compile(r"^(\d{0,9})((?<=\d)[.)](?= |$)|(?<!\d)[-+=:])")
+
+_RULES: dict[str, Callable[[StateInline, bool], bool]] = {
+    "newline": rules_inline.newline,
+    "escape": rules_inline.escape,
+    "backticks": rules_inline.backtick,
+    "strikethrough": rules_inline.strikethrough.tokenize,
+    "emphasis": rules_inline.emphasis.tokenize,
+    "link": rules_inline.link,
+    "image": rules_inline.image,
+    "autolink": rules_inline.autolink,
+    "html_inline": rules_inline.html_inline,
+    "entity": rules_inline.entity,
+}
+
+
+def _new_parser() -> MarkdownIt:
+    return MarkdownIt("commonmark").enable(["table", "strikethrough"])
+
+
+@functools.cache
+def _parsers() -> tuple[MarkdownIt, MarkdownIt, MarkdownIt]:
+    """One for blocks alone, one that notes where inline markup is, and a plain one."""
+    noting = _new_parser().disable("fragments_join")
+    for name, rule in _RULES.items():
+        noting.inline.ruler.at(name, functools.partial(_noting, name, rule))
+    return _new_parser().disable("inline"), noting, _new_parser()
+
+
+def _noting(name: str, rule: Any, state: StateInline, silent: bool) -> bool:
+    """Run a rule, and note its span and its tokens. An image's text has a state of its own."""
+    start, earlier = state.pos, len(state.tokens) + bool(state.pending)
+    is_outermost = not silent and state.tokens is state.env["tokens"]
+    if is_outermost and name == "link" and state.src[start] == "[":
+        label_end = state.md.helpers.parseLinkLabel(state, start, True)
+    if not rule(state, silent):
+        return False
+    if is_outermost and name == "link":
+        if state.src[label_end : state.pos] in ("]", "][]"):  # Its text is its reference too.
+            state.env["spans"].append(("reference", start, state.pos, []))
+        else:
+            state.env["spans"].append(("open", start, start + 1, []))
+            state.env["spans"].append(("close", label_end, state.pos, []))
+    elif is_outermost:
+        tokens = state.tokens[earlier:] if name != "newline" else state.tokens[-1:]
+        state.env["spans"].append((name, start, state.pos, tokens))
+    return True
+
+
+def read_markdown(source: str) -> Document:
+    front = _FRONT_MATTER.match(source)
+    head, source = (front[0], source[front.end() :]) if front else ("", source)
+    lines = lines_with_ends(source)
+    starts = [0, *itertools.accumulate(len(line + end) for line, end in lines)]
+    environment: dict[str, Any] = {}
+    tokens = _parsers()[0].parse(source, environment)
+    references = {"references": environment.get("references", {})}
+    passages, done, cell_end = [Passage([wall(head)])], 0, 0
+    for parent, token in itertools.pairwise([Token("", "", 0), *tokens]):
+        if not (token.map and token.type in ("inline", "html_block") and token.content.strip()):
+            continue
+        is_cell = parent.type in ("th_open", "td_open")
+        content = token.content.replace("|", "\\|") if is_cell else token.content.rstrip("\n")
+        parts, offsets = [line.lstrip(" \t") for line in content.split("\n")], []
+        for number, part in enumerate(parts, token.map[0]):
+            if is_cell:
+                offsets.append(source.find(part, max(cell_end, starts[number]), starts[number + 1]))
+                cell_end = offsets[-1] + len(part)
+            else:
+                offsets.append(
+                    source.rfind(part, starts[number], starts[number] + len(lines[number][0]))
+                )
+        if min(offsets) < done:
+            continue
+        end = offsets[-1] + len(parts[-1])
+        if token.type == "html_block":
+            passage = _html_block(source[offsets[0] : end], token.level)
+        else:
+            is_block = parent.type == "paragraph_open" or len(parts) > 1
+            passage = _inline(source, parts, offsets, references, is_block)
+        passages += [Passage([wall(source[done : offsets[0]])]), passage]
+        done = end
+    return Document([*passages, Passage([wall(source[done:])])])
+
+
+def _html_block(source: str, level: int) -> Passage:
+    """One that blank lines have cut in the middle of a tag, or that is in a quote, is kept."""
+    try:
+        if not (level and re.search(r"[\r\n][ \t]*>", source)):
+            return html_passage(source)
+    except ValueError:
+        pass
+    return Passage([wall(source)])
+
+
+def _inline(
+    source: str, parts: list[str], offsets: list[int], references: dict[str, Any], is_block: bool
+) -> Passage:
+    """`parts` are the lines of a block's text, which begin at `offsets` in the source."""
+    content = "\n".join(parts)
+    # The line end in the content stands for all that is between two lines in the source.
+    places = [
+        offset + column
+        for part, offset in zip(parts, offsets, strict=True)
+        for column in range(len(part) + 1)
+    ]
+    units: list[Unit] = []
+    done, kept_until = 0, None
+    for name, start, end, tokens in _spans(content, references):
+        if start < done:
+            continue
+        units += characters(content[done:start])
+        part, done = source[places[start] : places[end]], end
+        if kept_until is None:
+            _add_markup(units, name, part, tokens)
+        else:
+            units.append(Unit(Kind.KEPT, part))
+        if name == "html_inline" and kept_until is None and (tag := opens_kept_element(part)):
+            kept_until = tag, len(units) - 1
+        elif kept_until and part.lower().replace(" ", "") == f"</{kept_until[0]}>":
+            units[kept_until[1] :] = [Unit(Kind.KEPT, source_of(units[kept_until[1] :]))]
+            kept_until = None
+    units += characters(content[done:])
+
+    def structure(source: str) -> list[Any]:
+        text = re.sub(f"(?:{LINE_END})[ \t>]*", "\n", source)
+        parse = _parsers()[2].parse if is_block else _parsers()[2].parseInline
+        return list(_structure(parse(text, dict(references))))
+
+    return Passage(units, _escape, lambda new: structure(new) == structure(source_of(units)))
+
+
+def _spans(content: str, references: dict[str, Any]) -> list[tuple[str, int, int, list[Token]]]:
+    """Each piece of inline markup: its rule's name, its start and end, and its tokens."""
+    parser = _parsers()[1]
+    environment: dict[str, Any] = references | {"spans": [], "tokens": []}
+    parser.inline.parse(content, parser, environment, environment["tokens"])
+    spans = environment["spans"]
+    starts = {start for name, start, *_ in spans if name == "open"}
+    for found in _EXTENSION.finditer(content):
+        if found.start() not in starts:
+            spans.append(("extension", *found.span(), []))
+    return sorted(spans, key=lambda span: (span[1], -span[2]))
+
+
+def _add_markup(units: list[Unit], name: str, source: str, tokens: list[Token]) -> None:
+    kinds = {token.type for token in tokens}
+    if name == "html_inline":
+        add_tag(units, source)
+    elif "hardbreak" in kinds:
+        while units and units[-1].source == " ":
+            source = units.pop().source + source
+        units.append(wall(source))
+    elif name == "newline":
+        while units and units[-1].source == " ":
+            source = units.pop().source + source
+        units.append(Unit(Kind.BREAK, source, " "))
+    elif name in ("escape", "entity") and tokens:
+        text = tokens[-1].content
+        units += characters(source) if text == source else [escaped(source, text)]
+    elif name in ("emphasis", "strikethrough"):
+        units += _delimiters(source[0], tokens)
+    elif name in ("open", "close"):
+        units.append(Unit(Kind.OPEN if name == "open" else Kind.CLOSE, source))
+    elif name == "backticks" and "code_inline" not in kinds:
+        units.append(Unit(Kind.SYMBOL, source))
+    else:
+        units.append(Unit(Kind.KEPT, source))
+
+
+def _delimiters(marker: str, tokens: list[Token]) -> Iterator[Unit]:
+    """By now the parser has paired them. Of the two tokens of `**`, it has emptied one."""
+    for token in tokens:
+        if token.nesting:
+            yield Unit(Kind.OPEN if token.nesting > 0 else Kind.CLOSE, token.markup)
+        else:
+            yield from characters(marker * len(token.content))
+
+
+def _structure(tokens: list[Token]) -> Iterator[Any]:
+    for token in tokens:
+        if token.type == "inline":
+            yield from _structure(token.children or [])
+        elif token.type != "text":
+            yield token.type, token.content, token.attrs
+
+
+def _escape(text: str, before: str, after: str) -> str:
+    text = _ACTIVE.sub(r"\\\g<0>", text)
+    if not before or re.search("[\r\n]", before):
+        text = _OPENS_BLOCK.sub(r"\1\\\2", text)
+    if before.endswith("]") and text.startswith(("(", ":")):
+        text = f"\\{text}"
+    if after.startswith("[") and text.endswith("!"):
+        text = f"{text[:-1]}\\!"
+    return text

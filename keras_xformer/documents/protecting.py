@@ -1,0 +1,110 @@
+"""Finding what a model must not be given: URLs, placeholders, code, and what it cannot spell."""
+
+import re
+import unicodedata
+from collections.abc import Iterator
+
+from keras_xformer.documents.units import Kind, Passage, Unit, source_of
+from keras_xformer.text.subwords import BYTE_PIECES, word_spans
+from keras_xformer.text.tokenizer import Tokenizer
+
+PERCENT_PLACEHOLDER = (
+    r"(?<!\d)%(?:\(\w+\)|\d+\$)?[-+#0']*(?:\d+|\*)?(?:\.(?:\d+|\*))?(?:hh|ll|[hlLzjt])?"
+    r"[diouxXeEfFgGcrsap@]"
+)
+
+# A pattern that could fail after a long run either begins only where that run does, or is bounded.
+# So the search takes linear time.
+_PROTECTED = re.compile(
+    "|".join(
+        [
+            r"(?P<url>(?:(?<![A-Za-z0-9+.-])[A-Za-z][A-Za-z0-9+.-]*://|\bwww\.|\bmailto:)"
+            r"[^\s<>\"\x00\u3000-\u303f\uff00-\uff65“”„«»]+)",
+            r"(?<![A-Za-z0-9._%+-])[A-Za-z0-9._%+-]+@[A-Za-z0-9-]+(?:\.[A-Za-z0-9-]+)+",
+            r"``[^\x00]{1,500}?``|`[^`\x00]{1,500}`",
+            r"\{\{[^{}\x00]{0,200}\}\}|\{%[^{}\x00]{0,200}%\}",
+            r"[$%#]?\{(?:[^{}\x00]|\{[^{}\x00]{0,200}\}){0,200}\}",
+            rf"%%|{PERCENT_PLACEHOLDER}|%[A-Z_]{{2,40}}%|(?<!\d)%\d{{1,2}}\b|\$[A-Za-z_]\w*",
+            r"</?[A-Za-z][^<>\x00]{0,500}>|&(?:#\d+|#x[0-9a-fA-F]+|[a-zA-Z]+);",
+            r"(?<![\d:])\d+:\d\d(?::\d\d(?:[.,]\d+)?|\.\d{3})",
+            r"(?<![\w/.~-])(?:~|\.\.?)?/[\w.-]*\w(?:/[\w.-]*\w)+/?",  # A path.
+            r"(?<![\w:\\])[A-Za-z]:(?:\\[\w.-]*\w)+",
+            r"(?<![\w-])--[a-z][a-z-]*[a-z]\b",  # A flag.
+            r"(?a:\b_*[A-Za-z0-9]+(?:[_=]+[A-Za-z0-9]+)+_*)",  # snake_case, and key=value.
+        ]
+    )
+)
+_AFTER_URL = ".,;:!?'’*]"
+_JOINERS = ("Cf", "Mn", "Me", "Sk")  # Such as those inside an emoji.
+
+
+class Protector:
+    """Turns those parts of a text into single units, for the vocabulary of one model."""
+
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self._tokenizers = {tokenizer, tokenizer.for_targets()}
+        self._lacks: dict[str, bool] = {" ": False, "\0": False}
+
+    def protect(self, passage: Passage) -> list[Unit]:
+        units = passage.units
+        for find in (_patterns, self._unspelled):
+            # One character for each unit, so that an index is good for both.
+            text = "".join(x.text if x.kind is Kind.TEXT else "\0" for x in units)
+            merged, done = [], 0
+            for start, end in find(text):
+                is_word = any(map(str.isalnum, text[start:end])) or find is _patterns
+                merged += units[done:start]
+                merged.append(
+                    Unit(Kind.KEPT if is_word else Kind.SYMBOL, source_of(units[start:end]))
+                )
+                done = end
+            units = merged + units[done:]
+        reserved = set(passage.reserved)
+        return [Unit(Kind.SYMBOL, x.source) if x.text in reserved else x for x in units]
+
+    def can_spell(self, text: str) -> bool:
+        return not any(map(self._is_lacking, set(text)))
+
+    def _unspelled(self, text: str) -> Iterator[tuple[int, int]]:
+        """The whole word around a letter that the vocabulary lacks, and any other such symbol."""
+        if self.can_spell(text):
+            return
+        for run in re.finditer(r"[^ \0]+", text):
+            if self.can_spell(run[0]):
+                continue
+            is_kept = [*map(self._is_lacking, run[0])]
+            for start, end in word_spans(run[0]):
+                if any(is_kept[i] and run[0][i].isalpha() for i in range(start, end)):
+                    is_kept[start:end] = [True] * (end - start)
+            for index, character in enumerate(run[0][1:], 1):
+                if unicodedata.category(character) in _JOINERS:
+                    is_kept[index] = is_kept[index - 1] = is_kept[index] or is_kept[index - 1]
+            for kept in re.finditer(b"\x01+", bytes(is_kept)):
+                yield run.start() + kept.start(), run.start() + kept.end()
+
+    def _is_lacking(self, character: str) -> bool:
+        if character not in self._lacks:
+            self._lacks[character] = not all(_spells(x, character) for x in self._tokenizers)
+        return self._lacks[character]
+
+
+def _spells(tokenizer: Tokenizer, character: str) -> bool:
+    """A character that is spelled in bytes is one that the model has hardly seen."""
+    ids = tokenizer.encode(character)
+    if tokenizer.unknown_id in ids or any(tokenizer.piece(i) in BYTE_PIECES for i in ids):
+        return False
+    if unicodedata.category(character)[0] in "PM" or character == "\xad":
+        return True  # An ellipsis may become three dots, and an accent joins its letter.
+    same = unicodedata.normalize("NFC", character)
+    return tokenizer.decode(ids).strip() in (same, same.lower())
+
+
+def _patterns(text: str) -> Iterator[tuple[int, int]]:
+    for found in _PROTECTED.finditer(text):
+        span = found[0]
+        if found["url"]:  # The sentence's punctuation is not part of it.
+            span = span.rstrip(_AFTER_URL)
+            unopened = span.count(")") - span.count("(")
+            if unopened > 0 and span.endswith(")" * unopened):
+                span = span[:-unopened].rstrip(_AFTER_URL)
+        yield found.start(), found.start() + len(span)

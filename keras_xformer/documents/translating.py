@@ -1,0 +1,130 @@
+"""From a document to the sentences that a model must translate, and back."""
+
+import importlib
+import logging
+from collections.abc import Callable, Iterable
+
+from keras_xformer.documents import FORMATS, MAX_DOCUMENT_CHARACTERS
+from keras_xformer.documents.phrases import SPANS, Phrase, Written, one_line
+from keras_xformer.documents.protecting import Protector
+from keras_xformer.documents.sentences import sentences
+from keras_xformer.documents.units import Document, Passage, Unit, source_of
+from keras_xformer.text.inputs import as_texts
+from keras_xformer.text.tokenizer import Tokenizer
+
+_log = logging.getLogger(__name__)
+
+_MODULES = {"text": "plain", "srt": "subtitles", "vtt": "subtitles"}  # Or else the format's name.
+_BOM = "\ufeff"
+
+
+class DocumentJob:
+    """Call `give` with the translations of `needed` until that is empty, and then `result`.
+
+    Args:
+        text: The document.
+        format: One of `FORMATS`.
+        language: The code of its language, for finding its sentences.
+        tokenizer: The model's.
+        fits: Whether the model takes a text.
+    """
+
+    def __init__(
+        self,
+        text: str,
+        format: str,
+        language: str,
+        tokenizer: Tokenizer,
+        fits: Callable[[str], bool],
+    ) -> None:
+        self._bom = _BOM if _checked(text, format).startswith(_BOM) else ""
+        module = importlib.import_module(f"{__package__}.{_MODULES.get(format, format)}")
+        self._document: Document = getattr(module, f"read_{format}")(text.removeprefix(_BOM))
+        self._tokenizer, self._protector = tokenizer, Protector(tokenizer)
+        self._sentences = [
+            [*map(Phrase, sentences(self._protector.protect(passage), language, fits))]
+            for passage in self._document.passages
+        ]
+        self._translations: dict[str, str | None] = {}
+        self._waiting = self._unfinished(x for row in self._sentences for x in row)
+
+    def needed(self) -> list[str]:
+        """The texts to translate next. None comes twice."""
+        while True:
+            texts = dict.fromkeys(text for phrase in self._waiting for text in phrase.needs())
+            if missing := [text for text in texts if text not in self._translations]:
+                return missing
+            if not self._waiting:
+                return []
+            for phrase in self._waiting:
+                phrase.finish(self._translations)
+            self._waiting = self._unfinished(x for phrase in self._waiting for x in phrase.parts)
+
+    def give(self, texts: list[str], translations: list[str]) -> None:
+        """A text that comes back as it was keeps its source, which a tokenizer would normalise."""
+        spelled = map(self._tokenizer.decode, self._tokenizer.encode_batch(texts))
+        for text, normal, translation in zip(texts, spelled, translations, strict=True):
+            is_same = one_line(translation) in (text, one_line(normal))
+            self._translations[text] = None if is_same else translation
+
+    def run(self, translate: Callable[[list[str]], list[str]]) -> str:
+        """All steps. It logs the notices."""
+        while texts := self.needed():
+            self.give(texts, translate(texts))
+        text, notices = self.result()
+        for notice in notices:
+            _log.warning(notice)
+        return text
+
+    def result(self) -> tuple[str, list[str]]:
+        """The translated document, and counts of what may read badly or is not translated."""
+        sources, refused = [], 0
+        for passage, phrases in zip(self._document.passages, self._sentences, strict=True):
+            original, source = source_of(passage.units), _written(passage, phrases)
+            if source != original and not passage.accepts(source):
+                source, refused = original, refused + 1
+            sources.append(source)
+        empty = sum(x is not None and not one_line(x) for x in self._translations.values())
+        counts = {
+            "Sentences translated in parts, to keep their tags, placeholders or lines": sum(
+                bool(phrase.parts) for row in self._sentences for phrase in row
+            ),
+            "Texts left as they were, because the model wrote nothing for them": empty,
+            "Paragraphs left as they were, since a translation would change their markup": refused,
+        }
+        notices = [f"{what}: {count:,}." for what, count in counts.items() if count]
+        return self._bom + self._document.assemble(sources), notices
+
+    def _unfinished(self, phrases: Iterable[Phrase | Unit]) -> list[Phrase]:
+        """Those that need the model. One that it could not read is taken apart at once."""
+        found = []
+        for phrase in phrases:
+            if isinstance(phrase, Phrase) and phrase.output is None:
+                names = "".join(unit.text for unit in phrase.units if unit.kind in SPANS)
+                if self._protector.can_spell(names):
+                    found.append(phrase)
+                else:
+                    phrase.take_apart()
+                    found += self._unfinished(phrase.parts)
+        return found
+
+
+def _checked(text: str, format: str) -> str:
+    if format not in FORMATS:
+        raise ValueError(f"`format` must be one of {', '.join(FORMATS)}, not {format!r:.40}.")
+    if not isinstance(text, str):
+        raise TypeError(f"A document must be one string, but is {text!r:.60}.")
+    if len(text) > MAX_DOCUMENT_CHARACTERS:
+        raise ValueError(f"A document may have {MAX_DOCUMENT_CHARACTERS:,} characters. Split it.")
+    if "\0" in text:
+        raise ValueError("The document holds a NUL character, so it is damaged or not text.")
+    return as_texts([text])[0]
+
+
+def _written(passage: Passage, phrases: list[Phrase]) -> str:
+    pieces = [x for phrase in phrases for x in phrase.flattened() if x]
+    sources = ["", *(x if isinstance(x, Written) else x.source for x in pieces), ""]
+    for index, piece in enumerate(pieces, 1):
+        if isinstance(piece, Written):
+            sources[index] = passage.escape(piece, sources[index - 1], sources[index + 1])
+    return "".join(sources)

@@ -1,0 +1,36 @@
+"""`/v1/translate_document`."""
+
+import asyncio
+import json
+from typing import Any
+
+from keras_xformer.serving.errors import ApiError
+from keras_xformer.serving.predictions import check_options
+from keras_xformer.serving.schemas import DocumentRequest
+from keras_xformer.serving.service import Service
+
+
+async def translate_document(service: Service, body: DocumentRequest) -> dict[str, Any]:
+    """A document, translated with its layout and markup intact."""
+    with service.admitted(body.model, lambda served: bool(served.task.document_formats)) as served:
+        model, options = served.model, body.options.model_dump(exclude_none=True)
+        service.check_size([body.text], "text")
+        check_options(service, served, options)
+        if "num_return_sequences" in options:
+            message = "A document has one translation."
+            raise ApiError(400, message, "options.num_return_sequences", "unsupported_parameter")
+        is_seeded = served.task.is_seeded(model, options)
+
+        def answer(texts: list[str], earlier: int) -> list[str]:
+            numbering = {"first_row": earlier} if is_seeded else {}
+            size = service.settings.batch_size
+            return list(model.translate(texts, batch_size=size, **options, **numbering))
+
+        # Its sentences take turns with other requests, and parsing it holds up none of them.
+        key = object() if is_seeded else json.dumps(["document", options])
+        language = body.language or options.get("source_language")
+        job = await asyncio.to_thread(model._document_job, body.text, body.format, language)
+        while texts := await asyncio.to_thread(job.needed):
+            await asyncio.to_thread(job.give, texts, await served.batcher.run(key, answer, texts))
+        text, notices = await asyncio.to_thread(job.result)
+        return {"model": served.name, "text": text, "notices": notices}
