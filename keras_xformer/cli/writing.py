@@ -111,16 +111,20 @@ def save_pretrained(model: str, folder: Path, like: str | None, **options: Any) 
 @click.argument("text")
 @click.option("--output", type=PATH, required=True, help="A .html page or a .png picture.")
 def attention(model: str, text: str, output: Path) -> None:
-    """Show what a .keras MODEL or a checkpoint attends to in TEXT."""
+    """Show what a .keras MODEL or a checkpoint attends to in TEXT.
+
+    Put a tab between the texts of a pair, such as a question and its context.
+    """
     check_not_exported(model)
     if output.suffix.lower() not in (".html", ".png"):
         raise ValueError(f"--output must end in .html or .png, but is {output}.")
     with staged(output) as draft:
-        maps = kx.attention_maps(load_task(model), text)
-        from keras_xformer.attention.views import write_page, write_picture
+        loaded = load_task(model)
+        from keras_xformer.attention.page import write_page
+        from keras_xformer.attention.picture import write_picture
 
-        if output.suffix.lower() == ".png":
-            write_picture(maps, draft)
-        else:
-            write_page(maps, text, draft)
+        write = write_picture if output.suffix.lower() == ".png" else write_page
+        notes = write(loaded, text, draft)
+    for note in notes:
+        say(note)
     say(f"Wrote {output}.")

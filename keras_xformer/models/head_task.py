@@ -82,6 +82,11 @@ class TextHeadTask(HeadTask):
     def _compute(self, ids: Tensor, training: bool | None) -> Tensor:
         return self._through_head(self._pooled(ids, training, self.pooling))
 
+    def _attention_source(self, text: str) -> tuple[list[list[int]], str]:
+        if self.pairs is not False and text.count("\t") == 1:
+            return self._encode_texts([text.split("\t")]), ""
+        return super()._attention_source(text)
+
     def _after_pooling(self) -> dict[str, str] | None:
         hidden = {"hidden": self.hidden_activation} if self.hidden_activation else {}
         return None if self.hidden_norm_epsilon else hidden | {"head": "linear"}

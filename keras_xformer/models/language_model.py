@@ -20,6 +20,7 @@ from keras_xformer.networks.sized import DecoderOnly
 from keras_xformer.runtime.stepping import KeyValueCache
 from keras_xformer.tasks.choosing import TokenRules
 from keras_xformer.tasks.generate import GenerationMethods, are_conversations
+from keras_xformer.tasks.limits import window_hop
 from keras_xformer.tasks.methods import check_finite
 from keras_xformer.tasks.search_options import SearchOptions
 from keras_xformer.text.coverage import counting_unspelled
@@ -192,8 +193,16 @@ class LanguageModel(SearchTask, GenerationMethods):
         """Its search reads no padding, so few lengths cost little."""
         return max(power_of_two(length), _LEAST_PADDED_LENGTH)
 
-    def _attention_source(self, text: str) -> list[int]:
-        return self.tokenizer.frame.unclosed(self.tokenizer.encode(text))
+    def _attention_source(self, text: str) -> tuple[list[list[int]], str]:
+        ids = self.tokenizer.frame.unclosed(self.tokenizer.encode(text))
+        if len(ids) <= self.max_length:
+            return [ids], ""
+        hop = window_hop(self.max_length)  # As in a search, the context moves on by whole hops.
+        window = ids[(len(ids) - 1 - self.max_length + hop) // hop * hop :]
+        return [window], (
+            f"The prompt has {len(ids):,} tokens, which is more than the model's context. Only the "
+            f"last {len(window):,} are shown: the model chooses its next token from those."
+        )
 
     def infer(
         self,

@@ -107,6 +107,14 @@ class QuestionAnswerer(HeadTask, AnsweringMethods):
         logits = self._infer_tokens(ids, self._through_head, 2)
         return {"logits": logits * ops.expand_dims(ops.cast(is_token(ids), "float32"), 2)}
 
+    def _attention_source(self, text: str) -> tuple[list[list[int]], str]:
+        question, _, context = text.partition("\t")
+        if context.strip() and (windows := self._windows([question], [context])[0]):
+            return [window.ids for window in windows], ""
+        if len(ids := self.tokenizer.encode(text)) > self.max_length:
+            raise ValueError("Give a question, a tab and a context.")
+        return [ids], "The text is read alone. To ask, give a question, a tab and a context."
+
     def _default_loss(self) -> keras.Loss:
         return SpanCrossentropy()
 

@@ -121,6 +121,9 @@ class SentenceEncoder(EncoderTask, EmbeddingMethods):
         x = self._unscaled(ids, training) * ops.cast(is_real, "float32")
         return ops.transpose(ops.reshape(x, (len(inputs), -1, x.shape[-1])), (1, 0, 2))
 
+    def _attention_source(self, text: str) -> tuple[list[list[int]], str]:
+        return super()._attention_source(self._prompt_text(None) + text if text else text)
+
     def _default_loss(self) -> keras.Loss:
         return PairLoss()
 

@@ -123,6 +123,18 @@ class Tagger(HeadTask, TaggingMethods):
         closes = ops.logical_and(ops.equal(offsets, self.max_length - 1), goes_on)
         return ops.where(closes, frame.closing[-1], ops.where(opens, frame.opening[0], windows))
 
+    def _attention_source(self, text: str) -> tuple[list[list[int]], str]:
+        (words,), found = self._split([text]), []
+
+        def note_windows(windows: Tensor) -> Tensor:
+            found.extend(ops.convert_to_numpy(windows).tolist())
+            return ops.zeros((*windows.shape, len(self.labels)))
+
+        self._by_windows(ops.array([words.ids], "int32"), note_windows)
+        while len(found[-1]) > 1 and found[-1][-1] == self.tokenizer.pad_id:
+            found[-1].pop()
+        return found, ""
+
     def _default_loss(self) -> keras.Loss:
         return keras.losses.SparseCategoricalCrossentropy(
             from_logits=True, reduction="mean_with_sample_weight"

@@ -204,9 +204,9 @@ class Task(keras.Model, TextMethods):
         """That of the inputs of `infer`, where each shape is compiled anew."""
         return bucket(length)
 
-    def _attention_source(self, text: str) -> list[int]:
-        """The ids in which `attention_maps` shows a text."""
-        return self.tokenizer.encode(text)
+    def _attention_source(self, text: str) -> tuple[list[list[int]], str]:
+        """The ids of each window in which a text is read, and a note for the user, or ""."""
+        return self._tokenize(self.tokenizer, [text]), ""
 
     def _attention_target(self, source: list[int], limit: int) -> list[int] | None:
         """What is written for them, if the network has a second input."""

@@ -119,8 +119,8 @@ class Translator(SearchTask, TranslationMethods):
                 target[0] = self._target_language_id()
             yield None if blank else ((source, [tokenizer.start_id, *target[:-1]]), target)
 
-    def _attention_source(self, text: str) -> list[int]:
-        return self.tokenizer.encode(self.prefix + text if text.strip() else text)
+    def _attention_source(self, text: str) -> tuple[list[list[int]], str]:
+        return super()._attention_source(self.prefix + text if text.strip() else text)
 
     def _attention_target(self, source: list[int], limit: int) -> list[int]:
         return list(self.translate_ids([source], max_new_tokens=limit)[0][0].tolist())

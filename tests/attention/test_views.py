@@ -1,16 +1,20 @@
-"""The attention maps, the picture, and the page in a real browser."""
+"""The attention maps of every task, and the picture."""
 
-import shutil
+import re
+from unittest import mock
 
+import keras
 import numpy as np
 import pytest
 from matplotlib.image import imread
 from networks import PlainDecoder, PlainEncoder
-from playwright.sync_api import sync_playwright
 from scipy import ndimage
-from support import assert_close, randomize, tokenizer
+from support import SMALL, TESTS, assert_close, randomize, tokenizer
 
 import keras_xformer as kx
+from keras_xformer.attention.collecting import collect, shapes
+from keras_xformer.attention.picture import heat_map, write_picture
+from keras_xformer.attention.reading import read
 from keras_xformer.cli import main
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -35,14 +39,96 @@ def test_maps_hold_the_layers_own_weights_for_any_network():
 
     model = kx.LanguageModel(tokenizer(), network=PlainDecoder(len(tokenizer())))
     assert_close(kx.attention_maps(model, "red cat")["decoder"].layers[0][:, 0], np.eye(2)[[0, 0]])
-    for text in ("", "cat " * 9):
-        with pytest.raises(ValueError, match="shown for 1 to 8"):
-            kx.attention_maps(model, text)
+    with pytest.raises(ValueError, match="shown for 1 to 8"):
+        kx.attention_maps(model, "")
+
+
+def tiny(task, *arguments, **options):
+    return task(tokenizer(), *arguments, **{**SMALL, "max_length": 8, **options})
+
+
+def windows_of(model, text):
+    """The ids that the network is given."""
+    return [window.inputs[0] for window in read(model, text).windows]
+
+
+def test_a_prompt_longer_than_the_context_is_shown_as_the_model_reads_it(capsys):
+    model, text = tiny(kx.LanguageModel), "dog dog dog dog red cat big green house dog cat"
+    keys = kx.attention_maps(model, text)["decoder"].keys
+    assert "".join(keys) == " red cat big green house dog cat"  # The context moves on by twos.
+    assert re.search("has 11 tokens.*Only the last 7 are shown", capsys.readouterr().err)
+
+
+def test_a_taggers_windows_are_all_read_and_the_first_is_returned(capsys):
+    model, text = randomize(tiny(kx.Tagger, ["x"])), "red cat big dog green house " * 3
+    ids = model.tokenizer.encode(text)
+    assert windows_of(model, text) == [ids[:8], ids[4:12], ids[8:16], ids[12:]]
+    (first,) = kx.attention_maps(model, text).values()
+    assert "Of the 4 windows, only the first is shown." in capsys.readouterr().err
+
+    reading = read(model, text)
+    together = [views["encoder"].layers[0] for views in collect(reading, np.copy)]
+    assert [x.shape for x in together] == shapes(reading) == [(2, 8, 8)] * 3 + [(2, 7, 7)]
+    (alone,) = collect(reading._replace(windows=reading.windows[1:2]), np.copy)
+    assert_close(together[0], first.layers[0])
+    assert_close(together[1], alone["encoder"].layers[0])
+    assert np.abs(together[0] - together[1]).max() > 0.01
+
+
+def test_a_question_is_read_with_each_window_of_its_context():
+    model, words = tiny(kx.QuestionAnswerer, max_length=16), ["red", "cat", "big", "dog"] * 4
+    encode = model.tokenizer.encode
+    expected = [encode("cat dog") + encode(" ".join(part)) for part in (words[:12], words[6:])]
+    assert windows_of(model, "cat dog\t" + " ".join(words)) == expected
+    assert read(model, "red cat").notes[0].startswith("The text is read alone.")
+    with pytest.raises(ValueError, match="a question, a tab and a context"):
+        kx.attention_maps(model, "cat " * 17)
+
+
+def test_a_mask_is_the_mask_token():
+    model = tiny(kx.MaskedLanguageModel)
+    assert windows_of(model, "red [MASK]")[0][1] == tokenizer().mask_id
+    assert kx.attention_maps(model, "red [MASK]")["encoder"].keys == [" red", " [MASK]", "</s>"]
+
+
+def test_pairs_and_prompts_are_read_as_the_task_reads_them():
+    encode = tokenizer().encode
+    assert windows_of(tiny(kx.Regressor), "red\tcat") == [encode("red") + encode("cat")]
+    assert windows_of(tiny(kx.Classifier, ["a", "b"]), "red\tcat") == [encode("red\tcat")]
+    model = tiny(kx.SentenceEncoder, prompts={"query": "big "}, default_prompt="query")
+    assert windows_of(model, "cat") == [encode("big cat")]
+
+
+def test_a_text_past_a_limit_is_refused(monkeypatch):
+    model = tiny(kx.Classifier, ["a", "b"])
+    with pytest.raises(ValueError, match="has 9 tokens, but attention is shown for 1 to 7"):
+        kx.attention_maps(model, "cat " * 9)
+    with pytest.raises(ValueError, match="has 4,000,004 characters"):
+        kx.attention_maps(model, "cat " * 1_000_001)
+    model.max_length = 32_768
+    with pytest.raises(ValueError, match="shown for 1 to 9,999"):
+        kx.attention_maps(model, "cat " * 10_000)
+    monkeypatch.setattr("keras_xformer.attention.maps.MAX_WEIGHTS", 17)
+    with pytest.raises(ValueError, match="has 18 attention weights"):
+        kx.attention_maps(model, "red cat")
+
+
+def test_a_layers_weights_are_handed_on_before_the_next_layer_runs():
+    blocks, events = [kx.EncoderBlock(2, 8), kx.EncoderBlock(2, 8)], []
+    model = keras.Sequential([keras.Input((None,)), keras.layers.Embedding(9, 8), *blocks])
+    with mock.patch.object(blocks[1], "call", wraps=blocks[1].call) as second:
+        collect(read(model, [4, 5]), lambda weights: events.append(second.called))
+    assert events == [False, True]
 
 
 def test_bytes_show_their_character():
     model = kx.SentenceEncoder(kx.Tokenizer.train(["cat"]), num_layers=1, width=8)
     assert kx.attention_maps(model, "cat猫")["encoder"].keys == [" cat", "猫", "猫", "猫", "</s>"]
+
+
+def test_a_checkpoints_bytes_show_their_character():
+    reading = read(kx.load(TESTS / "golden/2/gpt2.keras"), "cat😀")
+    assert reading.names(reading.windows[0].written)[-4:] == ["😀"] * 4
 
 
 def heat_maps(pixels):
@@ -63,11 +149,12 @@ def heat_maps(pixels):
 )
 def test_the_picture(tmp_path, text, max_length):
     saved = save_translator(tmp_path, max_length)
-    main(["attention", str(saved), text, "--output", str(tmp_path / "a.png")])
+    with mock.patch("keras_xformer.attention.picture.read", wraps=read) as reader:
+        main(["attention", str(saved), text, "--output", str(tmp_path / "a.png")])
     pixels = imread(tmp_path / "a.png")
     assert pixels.shape[0] > pixels.shape[1] > 500  # Three kinds, by two layers.
     panels, scale = heat_maps(pixels)
-    maps = kx.attention_maps(kx.load(saved), text)
+    maps = kx.attention_maps(reader.call_args.args[0], text)  # Its search is compiled already.
     layers = [heads for found in maps.values() for heads in found.layers]
     assert len(layers) == 6
     for panel, heads in zip(panels, layers, strict=True):
@@ -82,36 +169,13 @@ def test_the_picture(tmp_path, text, max_length):
         np.testing.assert_allclose(shown, expected, atol=0.01)
 
 
-@pytest.mark.slow
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on the PATH")
-def test_the_page(tmp_path):
-    saved, path = save_translator(tmp_path), tmp_path / "a.html"
-    main(["attention", str(saved), TEXT, "--output", str(path)])
-    maps = kx.attention_maps(kx.load(saved), TEXT)
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page = browser.new_context(offline=True).new_page()
-        requests, errors = [], []
-        page.on("request", lambda request: requests.append(request.url))
-        page.on("pageerror", lambda error: errors.append(error))
-        page.goto(path.as_uri())
+def test_a_long_texts_picture_keeps_small_and_single_weights_visible(tmp_path):
+    weights = np.zeros((2, 1000, 300), "float32")
+    weights[0, 500, 7] = 1
+    cells = heat_map(weights)
+    assert (cells.shape, cells[500 // 3, 7], cells.sum()) == ((334, 300), 0.5, 0.5)
 
-        assert page.text_content("#text") == TEXT
-        assert "".join(page.locator("#queries button").all_text_contents()) == (
-            "".join(token.strip() or " " for token in maps["encoder"].queries)
-        )
-        assert page.evaluate("window.broken") is None
-        assert page.locator("b").count() == 0
-        for kind, layer, head, row in (
-            ("encoder", 2, 3, 3),
-            ("cross", 1, "mean", 0),
-            ("decoder", 2, 1, 0),
-        ):
-            for name, value in (("kind", kind), ("layer", layer), ("head", head)):
-                page.select_option(f"#{name}", value=str(value))
-            page.locator("#queries button").nth(row).hover()
-            shown = [int(text[:-1]) for text in page.locator("#keys small").all_text_contents()]
-            heads = maps[kind].layers[layer - 1]
-            expected = heads.mean(axis=0) if head == "mean" else heads[head - 1]
-            np.testing.assert_allclose(shown, 100 * expected[row], atol=0.75, err_msg=kind)
-        assert (requests, errors) == ([path.as_uri()], [])
+    notes = write_picture(tiny(kx.SentenceEncoder, max_length=512), "cat " * 500, tmp_path / "a")
+    assert re.search("numbered.*logarithmic.*up to 2 tokens", " ".join(notes))
+    (panel,), _ = heat_maps(imread(tmp_path / "a", "png"))
+    assert np.median(panel[..., 0]) < 0.85  # Each weight is near 0.002, and yet far from white.

@@ -1,0 +1,280 @@
+"""The attention page in a real browser, at the width of a desktop and of a phone."""
+
+import re
+import shutil
+
+import numpy as np
+import pytest
+from playwright.sync_api import sync_playwright
+from support import SMALL, randomize, tokenizer
+
+import keras_xformer as kx
+from keras_xformer.attention.collecting import View
+from keras_xformer.attention.packing import Plan
+from keras_xformer.attention.page import page_html, write_page
+from keras_xformer.cli import main
+
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on the PATH"),
+    pytest.mark.filterwarnings("error::UserWarning"),
+]
+
+TEXT = "cat </script><script>window.broken=1</script> <b>dog</b> <!-- $x_$ & 猫 @DATA@"
+SOURCE = [" A", " cat", " ", "😀", "\u200d", " " + "x" * 90, "</s>"]
+OUTPUT = [" Eine", " Katze", "</s>"]
+LONG = [f" w{i}" for i in range(300)]
+
+
+@pytest.fixture(scope="module")
+def tab():
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        yield browser.new_context(offline=True).new_page()
+
+
+@pytest.fixture(params=[1200, 390])
+def page(tab, request):
+    """Whatever a test does, the page must not fail, fetch anything or scroll sideways."""
+    requests, errors = [], []
+    listeners = {
+        "request": lambda x: requests.append(x.url),
+        "pageerror": lambda x: errors.append(x),
+    }
+    for event, listener in listeners.items():
+        tab.on(event, listener)
+    tab.set_viewport_size({"width": request.param, "height": 700})
+    yield tab
+    for event, listener in listeners.items():
+        tab.remove_listener(event, listener)
+    assert (requests, errors) == ([tab.url], [])
+    assert tab.evaluate("document.documentElement.scrollWidth") <= request.param
+
+
+def weights(queries, keys):
+    """Two heads whose weights are all small, if there are many keys."""
+    scores = np.random.default_rng(0).lognormal(0, 0.2, (2, len(queries), len(keys)))
+    return (scores / scores.sum(axis=-1, keepdims=True)).astype("float32")
+
+
+@pytest.fixture(scope="module")
+def pages(tmp_path_factory):
+    """The address of each page that is made from arrays."""
+    folder = tmp_path_factory.mktemp("pages")
+
+    def address(name, plan, **axes):
+        views = {kind: View(*x, [plan.pack(weights(*x))] * 2) for kind, x in axes.items()}
+        html = page_html("".join(axes["encoder"][0]), [views], plan.notes())
+        (folder / f"{name}.html").write_text(html, encoding="utf-8")
+        return (folder / f"{name}.html").as_uri()
+
+    hebrew = [" שלום", " עולם", " New", " York", " 2", "0", " בארץ", " ישראל"]
+    decoder, cross = (OUTPUT, ["<s>", *OUTPUT[:-1]]), (OUTPUT, SOURCE)
+    return {
+        "short": address("short", Plan(), encoder=(SOURCE, SOURCE), decoder=decoder, cross=cross),
+        "long": address("long", Plan(None, 6), encoder=(LONG, LONG)),
+        "hebrew": address("hebrew", Plan(), encoder=(hebrew, hebrew)),
+    }
+
+
+def token(page, index):
+    return page.locator("#queries button").nth(index)
+
+
+def chosen(page):
+    """The token that the heading names last."""
+    return page.locator("#chosen bdi").last.text_content()
+
+
+def press(page, *keys):
+    for key in keys:
+        page.keyboard.press(key)
+
+
+def focused(page):
+    return page.evaluate("document.activeElement.id || document.activeElement.textContent")
+
+
+def fractions(texts):
+    """Of percentages. A blank gives NaN."""
+    return np.array([float(text[:-1] or "nan") for text in texts]) / 100
+
+
+def shown_weights(page):
+    return fractions(page.locator("#keys small").all_text_contents())
+
+
+def shades(page, selector):
+    colours = page.eval_on_selector_all(selector, "all => all.map(x => x.style.backgroundColor)")
+    return np.array([float([*re.findall(r"[\d.]+", colour), 1][3]) for colour in colours])
+
+
+def is_on_screen(page, selector):
+    """Whether the element is what shows at its own centre."""
+    script = """x => {
+        const box = x.getBoundingClientRect();
+        return x.contains(document.elementFromPoint(box.x + box.width / 2, box.y + box.height / 2));
+    }"""
+    return page.eval_on_selector(selector, script)
+
+
+@pytest.fixture(scope="module")
+def translated(tmp_path_factory):
+    """A translator's page, and its maps."""
+    folder = tmp_path_factory.mktemp("translator")
+    sizes = {"num_layers": 2, "width": 12, "num_heads": 3, "intermediate_dim": 8}
+    model = randomize(kx.Translator(kx.Tokenizer.train([TEXT]), **sizes, max_length=60), 0.6)
+    write_page(model, TEXT, folder / "a.html")
+    return (folder / "a.html").as_uri(), kx.attention_maps(model, TEXT)
+
+
+def test_the_page(page, translated):
+    address, maps = translated
+    page.goto(address)
+    assert page.text_content("#text") == TEXT
+    assert page.locator("#queries button").all_text_contents() == [
+        name.strip() or "␣" for name in maps["encoder"].queries
+    ]
+    assert page.evaluate("window.broken") is None
+    assert page.locator("b").count() == 0
+    for kind, layer, head, row in (
+        ("encoder", 2, 3, 3),
+        ("cross", 1, "mean", 0),
+        ("decoder", 2, 1, 0),
+    ):
+        for name, value in (("kind", kind), ("layer", layer), ("head", head)):
+            page.select_option(f"#{name}", value=str(value))
+        token(page, row).hover()
+        heads = maps[kind].layers[layer - 1]
+        expected = heads.mean(axis=0) if head == "mean" else heads[head - 1]
+        np.testing.assert_allclose(shown_weights(page), expected[row], atol=0.0075, err_msg=kind)
+
+
+def test_a_long_paragraph_is_shown_in_the_models_windows(page, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("keras_xformer.attention.page.MAX_PAGE_TOKENS", 450)
+    monkeypatch.setattr("keras_xformer.attention.page.MAX_QUOTED_CHARACTERS", 1000)
+    kx.Tagger(tokenizer(), ["x"], **SMALL, max_length=200).save(tmp_path / "m.keras")
+    text = "red " * 100 + "cat " * 199 + "dog " * 100
+    main(["attention", str(tmp_path / "m.keras"), text, "--output", str(tmp_path / "a.html")])
+    page.goto((tmp_path / "a.html").as_uri())
+    notes = page.locator("#notes li").all_text_contents()
+    assert re.search("in 3 overlapping.*the first 2 are shown.*first 1,000 char", " ".join(notes))
+    assert capsys.readouterr().err.splitlines()[-4:-1] == notes
+    assert page.locator("#queries button").all_text_contents() == ["red"] * 100 + ["cat"] * 100
+    page.get_by_label("Window").press("ArrowDown")
+    assert page.locator("#queries button").all_text_contents() == ["cat"] * 199 + ["dog"]
+
+
+def test_a_click_holds_a_token_and_the_heading_names_it(page, pages):
+    page.goto(pages["long"])
+    token(page, 2).hover()
+    assert page.text_content("#chosen") == "“w2” (3 of 300) attends most to"
+    token(page, 4).click()
+    token(page, 1).hover()
+    page.mouse.wheel(0, 90)
+    page.wait_for_function("() => document.getElementById('queries').scrollTop > 0")
+    page.hover("#head")
+    page.select_option("#layer", "2")
+    assert chosen(page) == page.text_content("[aria-pressed=true]") == "w4"
+    press(page, "Escape")
+    token(page, 3).hover()
+    assert chosen(page) == "w3"
+
+
+def test_the_tokens_are_one_tab_stop_and_arrow_keys_move_among_them(page, pages):
+    page.goto(pages["long"])
+    page.focus("#head")
+    press(page, "Tab", "ArrowLeft", "ArrowRight", "ArrowRight", "ArrowRight", "ArrowLeft")
+    assert focused(page) == chosen(page) == "w2"
+    press(page, "Shift+Tab")
+    assert focused(page) == "head"
+    press(page, "ArrowDown", "Tab")
+    assert (page.input_value("#head"), focused(page), chosen(page)) == ("1", "w2", "w2")
+
+    above = page.locator(":focus").bounding_box()
+    press(page, "ArrowDown")
+    below = page.locator(":focus").bounding_box()
+    assert 1 <= (below["y"] - above["y"]) / above["height"] < 2
+    assert abs(below["x"] - above["x"]) < below["width"]
+    for key, expected in (("Home", "w0"), ("ArrowUp", "w0"), ("PageDown", "w24"), ("End", "w299")):
+        press(page, key)
+        assert focused(page) == chosen(page) == expected
+    press(page, "Tab")
+    assert (focused(page), chosen(page)) == ("keys", "w299")
+
+
+def test_a_long_texts_small_weights_are_on_screen_and_readable(page, pages):
+    page.goto(pages["long"])
+    heads = weights(LONG, LONG)
+    assert heads.max() < 0.01
+    token(page, 0).press("End")
+    for selector in (":focus", "#chosen", "#strongest li:last-child"):
+        assert is_on_screen(page, selector), selector
+    expected = heads.mean(axis=0)[-1]
+    np.testing.assert_allclose(shown_weights(page), expected, atol=0.00006)
+    levels = np.sqrt(expected / expected.max())
+    np.testing.assert_allclose(shades(page, "#keys > *"), levels, atol=0.01)
+
+    page.select_option("#head", "2")
+    best = np.argsort(-heads[1, -1])[:6]
+    assert page.locator("#strongest bdi").all_text_contents() == [f"w{i}" for i in best[:5]]
+    assert set(np.flatnonzero(np.isfinite(shown_weights(page)))) == set(best)
+    assert "6 strongest weights in each head" in page.text_content("#notes")
+    rest = 1 - heads[1, -1, best].sum()
+    assert page.text_content("#rest") == f"The 294 tokens without a number share {rest:.0%}."
+
+
+def test_the_matrix_has_labels_and_a_colour_key(page, pages):
+    page.goto(pages["long"])
+    mean = weights(LONG, LONG).mean(axis=0)
+
+    def check_matrix():
+        rows, columns = (
+            [int(x[1:]) for x in page.locator(f"th[scope={scope}]").all_text_contents()]
+            for scope in ("row", "col")
+        )
+        levels = np.sqrt(mean / mean.max(axis=1, keepdims=True))[np.ix_(rows, columns)]
+        np.testing.assert_allclose(shades(page, "tbody td"), levels.ravel(), atol=0.01)
+        assert page.text_content("tr.chosen th") == chosen(page)
+        key = fractions(page.locator("#ticks span").all_text_contents())
+        strongest = mean[int(chosen(page)[1:])].max()
+        np.testing.assert_allclose(key, [0, strongest / 4, strongest], atol=0.00006)
+        return rows, columns
+
+    token(page, 0).press("End")
+    assert check_matrix()[0][-1] == 299
+    size = page.locator("#overview").bounding_box()["width"]
+    page.click("#overview", position={"x": size * 0.8, "y": size * 0.3})
+    rows, columns = check_matrix()
+    assert 90 in rows
+    assert 240 in columns
+    assert page.is_visible("#ramp")
+
+
+def test_the_views_and_blank_tokens_have_names_and_the_shift_is_explained(page, pages):
+    page.goto(pages["short"])
+    names = ["Encoder self-attention", "Decoder self-attention", "Cross-attention"]
+    assert page.locator("#kind option").all_text_contents() == names
+    assert "shifted" not in page.text_content("#about")
+    assert page.get_by_role("button", name="space", exact=True).text_content() == "␣"
+    assert [token(page, i).text_content() for i in (3, 4)] == ["😀", "U+200D"]
+    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+    token(page, 0).press("ArrowRight")
+
+    page.press("#kind", "ArrowDown")
+    assert page.text_content("#chosen").startswith("Reading “<s>” to write “Eine”")
+    assert "shifted by one" in page.text_content("#about")
+    token(page, 0).press("ArrowRight")
+    page.press("#kind", "ArrowDown")
+    assert page.text_content("#chosen").startswith("Reading “Eine” to write “Katze”")
+    assert "shifted by one" in page.text_content("#about")
+    page.press("#kind", "Home")
+    assert chosen(page) == "cat"
+
+
+def test_right_to_left_text_is_in_reading_order(page, pages):
+    page.goto(pages["hebrew"])
+    first, second, new, york = (token(page, i).bounding_box()["x"] for i in range(4))
+    assert new < york < second < first
+    token(page, 0).press("ArrowLeft")
+    assert chosen(page) == "עולם"
