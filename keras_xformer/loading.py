@@ -1,4 +1,4 @@
-"""Opening a `.keras` file, an ONNX file or a SavedModel."""
+"""Opening a `.keras` file or an export."""
 
 import errno
 import os
@@ -25,8 +25,9 @@ def load(
     """Open a saved or exported model. A translator has the same text methods in each form.
 
     Args:
-        path: A `.keras` file, an ONNX file or a SavedModel folder.
-        threads: For an ONNX file, how many threads one call may use. By default, all cores.
+        path: A `.keras` file, an ONNX file, a SavedModel folder or a LiteRT file.
+        threads: For an ONNX or LiteRT file, how many threads one call may use. By default, all
+            cores for ONNX and one for LiteRT.
         providers: For an ONNX file, onnxruntime's execution providers, each a name or a name and
             its options, as in `["CUDAExecutionProvider"]`. One that cannot be used is an error.
         custom_objects: For a `.keras` file, your own classes by name, if they are not registered
@@ -45,7 +46,7 @@ def load(
         raise ValueError(f"{path} is empty.")
     is_keras = path.is_file() and path.suffix.lower() == ".keras"
     if threads is not None and (is_keras or path.is_dir() or threads < 1):
-        raise ValueError("`threads` must be 1 or more, and applies to ONNX files only.")
+        raise ValueError("`threads` must be 1 or more, and applies to ONNX and LiteRT files only.")
     if providers is not None and (is_keras or path.is_dir() or isinstance(providers, str)):
         raise ValueError("`providers` must be a list, and applies to ONNX files only.")
     if is_keras and not zipfile.is_zipfile(path):

@@ -131,6 +131,12 @@ def test_answers_masks_and_a_reranker_of_version_3(suffix):
     assert reranker.rank("cat", ["red dog"])[0].score == pytest.approx(0.9051, abs=1e-4)
 
 
+def test_a_litert_file_of_version_3():
+    """It is version 1's classifier."""
+    found = kx.load(TESTS / "golden/3/classifier.tflite").classify(["red cat"])
+    assert found == [("cat", pytest.approx(0.944776, abs=1e-4))]
+
+
 @pytest.mark.slow
 def test_a_gemma_of_version_3_still_knows_its_checkpoint(tmp_path):
     kx.load(TESTS / "golden/3/gemma.keras").save_pretrained(tmp_path)

@@ -26,5 +26,6 @@ def in_pieces(compute: Callable[[Tensor], Tensor], ids: Tensor, width: int) -> T
         done, outputs = state
         return done + rows, ops.concatenate([outputs, compute(ids[done : done + rows])])
 
-    start = (ops.convert_to_tensor(0, "int32"), ops.zeros((0, width), "float32"))
-    return while_loop(lambda state: state[0] < count, add_piece, start)[1]
+    # It starts from a spare vector, because OpenVINO cannot load a loop that starts from none.
+    start = (ops.convert_to_tensor(0, "int32"), ops.zeros((1, width), "float32"))
+    return while_loop(lambda state: state[0] < count, add_piece, start)[1][1:]

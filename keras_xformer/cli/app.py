@@ -31,7 +31,18 @@ _NO_MEMORY = re.compile(
 
 
 @click.group(
-    commands=[demo, train, predict, translate, evaluate, export, save_pretrained, attention, chat, serve],
+    commands=[
+        demo,
+        train,
+        predict,
+        translate,
+        evaluate,
+        export,
+        save_pretrained,
+        attention,
+        chat,
+        serve,
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
 )
 @click.version_option(__version__)

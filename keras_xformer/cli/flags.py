@@ -54,7 +54,9 @@ MODEL = click.Argument(["model"])
 ENCODING = click.Option(
     ["--encoding"], help="Needed only if not UTF-8, UTF-16 with a mark, or Windows-1252."
 )
-THREADS = click.Option(["--threads"], type=POSITIVE, help="For an ONNX file.  [default: all cores]")
+THREADS = click.Option(
+    ["--threads"], type=POSITIVE, help="For ONNX or LiteRT.  [default: all cores, 1 for LiteRT]"
+)
 TRUNCATE = click.Option(
     ["--truncate"], is_flag=True, help="Cut texts that are too long for the model, and count them."
 )

@@ -34,7 +34,7 @@ def load_model(name: str, threads: int | None = None, task: str | None = None) -
     if checkpoint and threads is None:
         return kx.from_pretrained(**checkpoint)
     if checkpoint:
-        raise ValueError("`threads` applies to ONNX files only.")
+        raise ValueError("`threads` applies to ONNX and LiteRT files only.")
     if Path(name).suffix.lower() == ".onnx" and threads is None and _has_cuda_provider():
         try:
             return kx.load(name, providers=[CUDA_PROVIDER])

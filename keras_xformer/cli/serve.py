@@ -11,6 +11,7 @@ from keras_xformer.cli.display import say
 from keras_xformer.cli.flags import MODEL_OPTIONS, POSITIVE, THREADS, dashed, taken, task_flags
 from keras_xformer.cli.opening import apply_settings, load_task
 from keras_xformer.serving.settings import Settings
+from keras_xformer.runtime.manifest import FILE_SUFFIXES
 from keras_xformer.tasks import TASKS
 
 _KEY_VARIABLE = "KERAS_XFORMER_API_KEY"
@@ -102,17 +103,17 @@ def _by_name(arguments: tuple[str, ...]) -> dict[str, str]:
 
 
 def _load(sources: dict[str, str], threads: int | None, flags: dict[str, Any]) -> dict[str, Any]:
-    """`threads` goes to the ONNX files, and each of `flags` to the models whose task has it."""
-    onnx_files = [x for x in sources.values() if Path(x).suffix.lower() == ".onnx"]
-    if threads and not onnx_files:
-        raise ValueError("`threads` applies to ONNX files only.")
+    """`threads` goes to the files that take it, and each of `flags` to the tasks that have it."""
+    threaded = [x for x in sources.values() if Path(x).suffix.lower() in FILE_SUFFIXES]
+    if threads and not threaded:
+        raise ValueError("`threads` applies to ONNX and LiteRT files only.")
     models, unused = {}, set(flags)
     for name, source in sources.items():
-        models[name] = model = load_task(source, threads if source in onnx_files else None)
+        models[name] = model = load_task(source, threads if source in threaded else None)
         own = {flag.name for flag in task_flags("model", [TASKS[model.task]])}
         apply_settings(model, {flag: flags[flag] for flag in own & flags.keys()})
         unused -= own
-        if source not in onnx_files:
+        if source not in threaded:
             say(f"{name} would be quicker as an ONNX file. See 'keras-xformer export'.")
     if unused:
         raise ValueError(f"`{min(unused)}` applies to none of these models.")

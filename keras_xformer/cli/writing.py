@@ -26,7 +26,7 @@ _SECONDS_BETWEEN_LINES = 30
 @click.command(params=[flags.MODEL, flags.ENCODING, *flags.MODEL_OPTIONS, *flags.SEARCH_OPTIONS])
 @click.argument("output", type=PATH)
 @click.option(
-    "--format", type=click.Choice(FORMATS), help="[default: onnx if OUTPUT ends in .onnx]"
+    "--format", type=click.Choice(FORMATS), help="[default: onnx for .onnx, litert for .tflite]"
 )
 @click.option("--no-tokenizer", is_flag=True, help="A SavedModel of ids, for plain TensorFlow.")
 @click.option(
@@ -34,6 +34,7 @@ _SECONDS_BETWEEN_LINES = 30
 )
 @click.option("--sample", type=PATH, help="Lines like its real input, to quantise by.")
 @click.option("--opset", type=int, help="The newest that the ONNX file may use: 18 or more.")
+@click.option("--portable", is_flag=True, help="A plainer, slower ONNX search, for OpenVINO.")
 def export(
     model: str,
     output: Path,
@@ -42,20 +43,21 @@ def export(
     quantize: str | None,
     sample: Path | None,
     opset: int | None,
+    portable: bool,
     encoding: str | None,
     **options: Any,
 ) -> None:
-    """Write a .keras MODEL or a checkpoint as an ONNX file or a SavedModel, and verify it.
+    """Write a .keras MODEL or a checkpoint as ONNX, a SavedModel or LiteRT, and verify it.
 
     Search options become the export's defaults.
     """
     check_not_exported(model)
-    check_output(output, saved_model=(format or format_of(output)) != "onnx")
+    check_output(output, saved_model=(format or format_of(output)) == "tf_saved_model")
     texts: list[Any] | None = read_lines(sample, encoding) if sample else None
     if not importlib.util.find_spec("tensorflow"):
         raise ValueError("Exporting needs TensorFlow. Install it, or export where it is.")
-    os.environ["KERAS_BACKEND"] = "tensorflow"  # It traces both formats.
-    os.environ["CUDA_VISIBLE_DEVICES"] = "-1"  # Both are verified on the CPU.
+    os.environ["KERAS_BACKEND"] = "tensorflow"  # It traces every format.
+    os.environ["CUDA_VISIBLE_DEVICES"] = "-1"  # Each is verified on the CPU.
     loaded = load_model(model, task=options["task"])
     apply_settings(loaded, options)
     name = getattr(loaded, "task", "no task")
@@ -76,6 +78,7 @@ def export(
             quantize=quantize,
             sample=texts,
             opset=opset,
+            portable=portable,
             progress=_showing(advance),
         )
     checked = "its float32 form" if quantize else "it"

@@ -1,6 +1,6 @@
 """Exporting from the JAX and PyTorch backends.
 
-Both formats are traced by TensorFlow, and Keras cannot change its backend once loaded. So the
+All formats are traced by TensorFlow, and Keras cannot change its backend once loaded. So the
 model is saved, and a second process opens and exports it.
 """
 

@@ -20,7 +20,7 @@ def guarded(model: Any, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
     Padding beyond the longest text that the model takes is cut off.
     """
     ids, is_real = inputs["input_ids"], inputs["attention_mask"] != 0
-    rows, length = tf.unstack(tf.shape(ids, "int64"))
+    rows, length = (tf.cast(size, "int64") for size in tf.unstack(tf.shape(ids)))
     limit, size = model.max_input_length, len(model.tokenizer)
     keeps_length = any("length" in axes for axes in model.output_axes.values())
     fits = length <= limit if keeps_length else _count(is_real[:, limit:]) == 0

@@ -47,6 +47,8 @@ def write_onnx(program: Program, path: Path, opset: int, embedded: bool = True) 
     if program.decoder:
         stored = {id(w): values[name] for w, name in zip(program.weights, weights, strict=False)}
         program.decoder.splice(model, stored, opset)
+    else:
+        repairs.hide_first_shapes(model)
 
     for spec in program.inputs:
         values[spec.name].shape = ir.Shape(spec.shape)

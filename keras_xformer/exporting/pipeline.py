@@ -17,7 +17,9 @@ from keras_xformer.exporting.onnx_graph.fusions import BLOCKS_OPSET, OPSET
 from keras_xformer.exporting.program import ExportError, Settings, Stages, as_exported, sample_path
 from keras_xformer.models.task import Task
 from keras_xformer.runtime.exported import open_export
+from keras_xformer.runtime.litert import litert_module
 from keras_xformer.runtime.manifest import FORMATS, QUANTIZATIONS, format_of
+from keras_xformer.tasks.searching import SearchMethods
 from keras_xformer.training.finite import check_weights
 
 _log = logging.getLogger(__name__)
@@ -33,6 +35,7 @@ def export(
     quantize: str | None = None,
     sample: Any = None,
     opset: int | None = None,
+    portable: bool = False,
     verbose: bool | None = None,
     progress: Stages | None = None,
 ) -> None:
@@ -44,8 +47,9 @@ def export(
 
     Args:
         model: A built Keras model.
-        filepath: The ONNX file or the SavedModel folder.
-        format: `"onnx"` or `"tf_saved_model"`. By default ONNX if `filepath` ends in `.onnx`.
+        filepath: The ONNX file, the LiteRT file or the SavedModel folder.
+        format: `"onnx"`, `"tf_saved_model"`, or `"litert"` for a model without a search. By default
+            ONNX if `filepath` ends in `.onnx`, LiteRT if in `.tflite`, and otherwise a SavedModel.
         input_signature: For a model that is not a task, a `keras.InputSpec` for each input, nested
             as the inputs are. By default it is inferred.
         include_tokenizer: False leaves the text operators out of a SavedModel, so that plain
@@ -56,6 +60,8 @@ def export(
             Quantisation is fitted to them, and measured on them. By default, a dozen English
             sentences or random inputs.
         opset: The newest ONNX opset that the file may use, for an older runtime: 18 or more.
+        portable: True gives an ONNX search a plainer and slower graph, which OpenVINO needs.
+            It has no shortlist, and keeps no cache between calls.
         verbose: Whether to describe each stage and the result on standard error.
         progress: Called with a few words as each stage begins.
 
@@ -72,10 +78,11 @@ def export(
         raise TypeError(f"`model` must be a Keras model, but is {model!r:.60}.")
     if isinstance(model, Task) and input_signature is not None:
         raise ValueError("A task's inputs are fixed: leave `input_signature` out.")
+    if format == "litert":
+        _check_litert(model)
 
-    settings = Settings(
-        format, include_tokenizer, quantize, BLOCKS_OPSET if opset is None else opset
-    )
+    newest = BLOCKS_OPSET if opset is None else opset
+    settings = Settings(format, include_tokenizer, quantize, newest, portable)
     _check_settings(settings, has_opset=opset is not None)
     if sample is not None and (not quantize or isinstance(sample, str)):
         raise ValueError("`sample` must be a list of texts, and goes with `quantize`.")
@@ -106,11 +113,17 @@ def export(
         _log.info(f"Exported {filepath}, and checked it against the model.")
 
 
+def _check_litert(model: keras.Model) -> None:
+    if isinstance(model, SearchMethods):
+        raise ValueError("A LiteRT file cannot hold a search loop. Export this model to ONNX.")
+    litert_module("interpreter")
+
+
 def _check_settings(settings: Settings, has_opset: bool) -> None:
     if settings.quantize not in (None, *QUANTIZATIONS):
         raise ValueError(f"`quantize` must be 'int8' or 'int4', not {settings.quantize!r}.")
-    if settings.format != "onnx" and (settings.quantize or has_opset):
-        raise ValueError("`quantize` and `opset` apply to ONNX files only.")
+    if settings.format != "onnx" and (settings.quantize or has_opset or settings.portable):
+        raise ValueError("`portable`, `quantize` and `opset` apply to ONNX files only.")
     if not isinstance(settings.opset, int) or settings.opset < OPSET:
         raise ValueError(f"`opset` must be {OPSET} or more, but is {settings.opset!r}.")
     if settings.quantize == "int4" and settings.opset < BLOCKS_OPSET:
@@ -124,24 +137,28 @@ def write_verified(
     import tensorflow as tf
 
     from keras_xformer.exporting.any_model import describe_model
+    from keras_xformer.exporting.litert import write_litert
     from keras_xformer.exporting.saved_model import write_saved_model
     from keras_xformer.exporting.task_program import describe_task
 
     is_onnx, is_final = settings.format == "onnx", not settings.quantize
     # A GPU multiplies float32 with fewer bits, which would fail a correct file.
     on_cpu = tf.device("/CPU:0")
-    with staged(path, saved_model=not is_onnx) as draft, on_cpu, as_exported(model):
+    is_folder = settings.format == "tf_saved_model"
+    with staged(path, saved_model=is_folder) as draft, on_cpu, as_exported(model):
         tell("Tracing and writing the model")
         if isinstance(model, Task):
-            program = describe_task(model, is_onnx, may_shortlist=is_final)
+            program = describe_task(model, is_onnx, is_final, settings.portable)
         else:
             program = describe_model(model, input_signature)
         if is_onnx:
             from keras_xformer.exporting.onnx_file import write_onnx
 
             write_onnx(program, draft, settings.opset, embedded=is_final)
-        else:
+        elif is_folder:
             write_saved_model(program, draft, settings.include_tokenizer)
+        else:
+            write_litert(program, draft)
         if program.sample and not is_final:
             np.savez(sample_path(draft), **program.sample)
         tell("Checking it against the model")

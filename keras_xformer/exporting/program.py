@@ -28,6 +28,7 @@ class Settings(NamedTuple):
     include_tokenizer: bool
     quantize: str | None
     opset: int
+    portable: bool = False
 
 
 Stages = Callable[[str], None]  # Is told what an export does next.

@@ -31,10 +31,16 @@ _TRIALS = (
 _SHORTLIST_TOLERANCE = 0.05
 
 
-def describe_task(model: Task, for_onnx: bool = False, may_shortlist: bool = True) -> Program:
-    """The program, from `input_ids` and `attention_mask`."""
-    defaults, empty_cache, decoder = model._export_options(), model._first_cache(), None
-    if for_onnx and defaults and is_stock(model.network):
+def describe_task(
+    model: Task, for_onnx: bool = False, may_shortlist: bool = True, portable: bool = False
+) -> Program:
+    """The program, from `input_ids` and `attention_mask`.
+
+    A `portable` one is traced whole, and takes no cache: OpenVINO misreads an empty default.
+    """
+    defaults, decoder = model._export_options(), None
+    empty_cache = None if portable else model._first_cache()
+    if for_onnx and defaults and is_stock(model.network) and not portable:
         may_shortlist = may_shortlist and bool(defaults["shortlist"])
         decoder = SplicedDecoder(model.network, may_shortlist, model.max_length)
     if not (decoder and decoder.has_shortlist):

@@ -611,7 +611,7 @@ class Task(keras.Model, TextMethods):
         input_signature: Any = None,
         **kwargs: Any,
     ) -> None:
-        """Write an ONNX file or a SavedModel that serves alone. See `keras_xformer.export`."""
+        """Write ONNX, a SavedModel or LiteRT, to serve alone. See `keras_xformer.export`."""
         from keras_xformer.exporting import export
 
         export(self, filepath, format, verbose=verbose, input_signature=input_signature, **kwargs)

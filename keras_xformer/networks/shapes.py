@@ -143,7 +143,8 @@ class AssembledEncoder(Network):
         separators = ops.cast(ops.equal(ids, self.separator_id), "int32")
         before = ops.cumsum(separators, axis=1) - separators
         more = before < ops.sum(separators, axis=1, keepdims=True)
-        return x + self.segments(ops.cast(ops.logical_and(before > 0, more), "int32"))
+        # Not a plain cast of booleans, whose lookup LiteRT cannot convert.
+        return x + self.segments(ops.minimum(before, ops.cast(more, "int32")))
 
 
 @register

@@ -156,7 +156,9 @@ class Vocabulary:
         added = engine.get_added_tokens_decoder()
         codes = ((_LANGUAGE_CODE.fullmatch(added[i].content), i) for i in sorted(added))
         if not (found := {code[1] or code[2]: i for code, i in codes if code}):
-            raise ValueError("Its tokenizer gives no ids for language codes. Add its tokenizer.json.")
+            raise ValueError(
+                "Its tokenizer gives no ids for language codes. Add its tokenizer.json."
+            )
         return found
 
     def _read(self, target: bool) -> tokenizers.Tokenizer:

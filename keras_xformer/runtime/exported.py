@@ -1,4 +1,4 @@
-"""What `load` returns for an ONNX file or a SavedModel."""
+"""What `load` returns for an export."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -10,6 +10,7 @@ from keras_xformer.data.batching import is_token
 from keras_xformer.lazy_numpy import Ids
 from keras_xformer.runtime.engines import Engine, OnnxEngine, SavedModelEngine
 from keras_xformer.runtime.host_cache import HostCacheMethods
+from keras_xformer.runtime.litert import LiteRTEngine, is_litert
 from keras_xformer.runtime.manifest import MANIFEST, TOKENIZER, read_manifest
 from keras_xformer.tasks import TASKS
 from keras_xformer.tasks.methods import Arrays, TextMethods
@@ -129,10 +130,16 @@ def open_export(
     providers: Sequence[Any] | None = None,
     frugal: bool = False,
 ) -> Exported:
-    """Open a SavedModel folder or an ONNX file."""
-    engine: Engine = (
-        SavedModelEngine(path) if path.is_dir() else OnnxEngine(path, threads, providers, frugal)
-    )
+    """Open a SavedModel folder, a LiteRT file or an ONNX file."""
+    engine: Engine
+    if path.is_dir():
+        engine = SavedModelEngine(path)
+    elif not is_litert(path):
+        engine = OnnxEngine(path, threads, providers, frugal)
+    elif providers is None:
+        engine = LiteRTEngine(path, threads)
+    else:
+        raise ValueError("`providers` applies to ONNX files only.")
     if MANIFEST not in engine.metadata:
         raise ValueError("It was not exported by keras_xformer.")
     manifest = read_manifest(engine.metadata[MANIFEST])

@@ -8,18 +8,20 @@ from typing import Any
 # Of `.keras` files and exports alike. It rises when an older release would misread a new file.
 FORMAT_VERSION = 3
 
-# Keys in an ONNX file's metadata, and file names in a SavedModel's `assets.extra` folder.
+# Keys in an ONNX or LiteRT file's metadata, and file names in a SavedModel's `assets.extra`.
 MANIFEST = "keras_xformer.json"
 TOKENIZER = "tokenizer.json"
 ASSETS_FOLDER = "assets.extra"
 
-FORMATS = ("onnx", "tf_saved_model")
+FORMATS = ("onnx", "tf_saved_model", "litert")
 QUANTIZATIONS = ("int8", "int4")
 CUDA_PROVIDER = "CUDAExecutionProvider"  # onnxruntime's name for an NVIDIA GPU.
 
+FILE_SUFFIXES = {".onnx": "onnx", ".tflite": "litert", ".litert": "litert"}
+
 # A SavedModel folder with such a name would be taken for something that it is not.
 _OTHER_FORMATS = """
-    .tflite .litert .lite .h5 .hdf5 .pb .pt .pt2 .pth .ckpt .bin .safetensors .gguf .xml .ort
+    .lite .h5 .hdf5 .pb .pt .pt2 .pth .ckpt .bin .safetensors .gguf .xml .ort
     .engine .mlmodel .mlpackage .json .npz .pkl .zip
 """.split()
 
@@ -29,9 +31,9 @@ def format_of(path: str | os.PathLike[str]) -> str:
     if (suffix := Path(path).suffix.lower()) in _OTHER_FORMATS:
         raise ValueError(
             f"{path} names a {suffix} file, which is not a format that can be exported. End the "
-            "name in .onnx for an ONNX file, or give it no suffix for a SavedModel folder."
+            "name in .onnx for ONNX or .tflite for LiteRT, or give it no suffix for a SavedModel."
         )
-    return "onnx" if suffix == ".onnx" else "tf_saved_model"
+    return FILE_SUFFIXES.get(suffix, "tf_saved_model")
 
 
 def check_version(version: object) -> None:

@@ -149,4 +149,4 @@ def test_mistakes_are_named(tmp_path):
     with pytest.raises(ExportError, match="inputs are unknown"):
         kx.export(PlainNetwork(10), tmp_path / "m.onnx")
     with pytest.raises(ValueError, match="onnx, tf_saved_model"):
-        kx.export(PlainNetwork(10), tmp_path / "m", format="litert")
+        kx.export(PlainNetwork(10), tmp_path / "m", format="coreml")

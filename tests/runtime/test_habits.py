@@ -11,7 +11,7 @@ import keras_xformer as kx
 GOLDEN = TESTS / "golden"
 
 
-@pytest.mark.parametrize("name", ["m.tflite", "m.H5", "m.gguf"])
+@pytest.mark.parametrize("name", ["m.mlmodel", "m.H5", "m.gguf"])
 def test_a_name_of_another_format_is_refused(name, tmp_path):
     with pytest.raises(ValueError, match="not a format that can be exported"):
         kx.export(kx.Classifier(tokenizer(), 2, **SMALL), tmp_path / name)

@@ -52,6 +52,23 @@ def shape_loop_counters(model: ir.Model) -> None:
         node.attributes["body"].as_graph().inputs[0].shape = ir.Shape([])
 
 
+def hide_first_shapes(model: ir.Model) -> None:
+    """Slice each loop's first state to its own sizes, which a rounding hides from inference.
+
+    OpenVINO takes sizes that are equal on entering a loop to stay equal. A search in which one
+    text ends before the others would then give wrong tokens. It sees through a reshape.
+    """
+    for node in nodes(model, "Loop"):
+        add, body = Inserter(node), node.attributes["body"].as_graph()
+        for index in range(2, len(node.inputs)):  # After the limit and the condition.
+            first, shape = node.inputs[index], body.inputs[index].shape
+            if shape is not None and not shape.is_static():
+                sizes = add("Round", add("Cast", add("Shape", first), to=ir.DataType.DOUBLE))
+                sizes = add("Cast", sizes, to=ir.DataType.INT64)
+                starts = np.zeros(len(shape), np.int64)
+                node.replace_input_with(index, add("Slice", first, starts, sizes))
+
+
 def harden_guards(model: ir.Model) -> None:
     """On a GPU, a lookup out of range gives 0. A reshape of one number to two fails everywhere."""
     for node in nodes(model, "Gather"):

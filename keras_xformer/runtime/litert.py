@@ -1,0 +1,56 @@
+"""Running a LiteRT (TensorFlow Lite) file."""
+
+import importlib
+import threading
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from keras_xformer.runtime.engines import Engine
+from keras_xformer.runtime.manifest import MANIFEST, TOKENIZER
+from keras_xformer.tasks.methods import Arrays
+
+
+def litert_module(name: str) -> Any:
+    """A module of LiteRT's own package, which the plain install leaves out."""
+    try:
+        return importlib.import_module(f"ai_edge_litert.{name}")
+    except ModuleNotFoundError as error:
+        raise ValueError(
+            "LiteRT files need one more package: pip install ai-edge-litert"
+        ) from error
+
+
+def is_litert(path: Path) -> bool:
+    """Whether the file has that format's identifier, whatever its name."""
+    with path.open("rb") as file:
+        return file.read(8)[4:] == b"TFL3"
+
+
+class LiteRTEngine(Engine):
+    """A LiteRT file in LiteRT's interpreter."""
+
+    def __init__(self, path: Path, threads: int | None = None) -> None:
+        super().__init__(path, threads)
+        data = path.read_bytes()
+        self.metadata = _metadata(data)
+        interpreter = litert_module("interpreter").Interpreter(
+            model_content=data, num_threads=threads
+        )
+        self._runner = interpreter.get_signature_runner()
+        self._lock = threading.Lock()  # The interpreter holds one call's tensors.
+        inputs = self._runner.get_input_details()
+        self.dtypes = {name: np.dtype(details["dtype"]) for name, details in inputs.items()}
+
+    def run(self, feeds: Arrays) -> Arrays:
+        with self._lock:
+            return dict(self._runner(**feeds))
+
+
+def _metadata(data: bytes) -> dict[str, str]:
+    model = litert_module("schema_py_generated").Model.GetRootAs(data)
+    entries = map(model.Metadata, range(model.MetadataLength()))
+    buffers = {entry.Name().decode(): model.Buffers(entry.Buffer()) for entry in entries}
+    own = buffers.keys() & {MANIFEST, TOKENIZER}
+    return {name: buffers[name].DataAsNumpy().tobytes().decode() for name in own}
