@@ -2,24 +2,48 @@
 
 import { PbfReader, PbfWriter } from "pbf";
 
+import { ARRAYS } from "./tensors.js";
+
+const FORMAT_VERSION = 3;
+
 // Field numbers in onnx.proto.
 const MODEL = { graph: 7, metadata: 14 };
 const GRAPH = { initializer: 5, input: 11 };
-const TENSOR = { type: 2, name: 8, data: 9 };
+const TENSOR = { dims: 1, type: 2, name: 8, data: 9, externalData: 13 };
 const ENTRY = { key: 1, value: 2 };
 const INPUT = { name: 1 };
 
-const FLOAT32 = 1; // An option is this or int64.
+const TYPES = { 1: "float32", 7: "int64", 9: "bool" }; // Those that optional inputs have.
 const WITH_LENGTH = 2; // The wire type of strings and messages.
 
-/** The metadata, as a Map. */
-export function readMetadata(bytes) {
+/** The manifest and the tokenizer's definition, if this is a file that we can read. */
+export function describe(bytes) {
+  let metadata;
+  try {
+    metadata = readMetadata(bytes);
+  } catch (cause) {
+    throw new Error("The model is not an ONNX file, or is cut short.", { cause });
+  }
+  if (!metadata.has("keras_xformer.json")) {
+    throw new Error("The model was not exported by keras_xformer.");
+  }
+  const manifest = JSON.parse(metadata.get("keras_xformer.json"));
+  if (!(manifest.format_version <= FORMAT_VERSION)) {
+    throw new Error(
+      `The model has format version ${manifest.format_version}, but this client reads up to ` +
+        `${FORMAT_VERSION}. Use the client of a later keras_xformer.`,
+    );
+  }
+  return { manifest, definition: metadata.get("tokenizer.json") };
+}
+
+function readMetadata(bytes) {
   const entries = all(fields(bytes), MODEL.metadata).map(fields);
   return new Map(entries.map((entry) => [text(entry, ENTRY.key), text(entry, ENTRY.value)]));
 }
 
 /**
- * A copy of the model in which the options are required inputs, and their types and defaults.
+ * A copy of the model in which the optional inputs are required, and their default tensors.
  * An optional input is one that has an initializer, and onnxruntime-web refuses to feed those.
  */
 export function requireOptions(bytes) {
@@ -30,12 +54,16 @@ export function requireOptions(bytes) {
   const kept = [];
   for (const field of graph) {
     const tensor = field.number === GRAPH.initializer && fields(field.value);
+    if (tensor && all(tensor, TENSOR.externalData).length) {
+      throw new Error("The model keeps its weights in a .onnx.data file, which is not supported.");
+    }
     if (tensor && inputs.includes(text(tensor, TENSOR.name))) {
-      defaults[text(tensor, TENSOR.name)] = scalar(tensor);
+      defaults[text(tensor, TENSOR.name)] = plainTensor(tensor);
     } else {
       kept.push(field.whole);
     }
   }
+  if (kept.length === graph.length) return { model: bytes, defaults };
   const header = new PbfWriter();
   header.writeTag(MODEL.graph, WITH_LENGTH);
   header.writeVarint(size(kept));
@@ -65,11 +93,10 @@ function text(message, number) {
   return new TextDecoder().decode(all(message, number)[0]);
 }
 
-function scalar(tensor) {
-  const data = new PbfReader(all(tensor, TENSOR.data)[0]);
-  return all(tensor, TENSOR.type)[0] === FLOAT32
-    ? { type: "float32", value: data.readFloat() }
-    : { type: "int64", value: data.readSFixed64() };
+function plainTensor(tensor) {
+  const type = TYPES[all(tensor, TENSOR.type)[0]];
+  const { buffer } = Uint8Array.from(all(tensor, TENSOR.data)[0] ?? []);
+  return { type, data: new ARRAYS[type](buffer), dims: all(tensor, TENSOR.dims) };
 }
 
 function size(parts) {

@@ -94,6 +94,7 @@ function fill(container, tokens, box) {
   tokens.forEach((token, i) => {
     const element = box(token), mark = {ltr: "\u200e", rtl: "\u200f"}[directions[i]];
     element.classList.toggle("word", token.startsWith(" "));
+    if (mark) element.dir = directions[i];  // So that the gap before a word is on the side where it begins.
     content.append(...(mark ? [mark, element, mark] : [element]));
   });
   container.dir = letters.filter(x => RIGHT_TO_LEFT.test(x)).length > letters.length / 2 ? "rtl" : "ltr";

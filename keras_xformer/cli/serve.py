@@ -10,8 +10,8 @@ import click
 from keras_xformer.cli.display import say
 from keras_xformer.cli.flags import MODEL_OPTIONS, POSITIVE, THREADS, dashed, taken, task_flags
 from keras_xformer.cli.opening import apply_settings, load_task
-from keras_xformer.serving.settings import Settings
 from keras_xformer.runtime.manifest import FILE_SUFFIXES
+from keras_xformer.serving.settings import Settings
 from keras_xformer.tasks import TASKS
 
 _KEY_VARIABLE = "KERAS_XFORMER_API_KEY"

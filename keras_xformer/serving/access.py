@@ -12,7 +12,7 @@ from keras_xformer.serving.exchange import error_response
 from keras_xformer.serving.service import Service
 
 # These hold nothing about the models. The page must load before it can ask for the key.
-OPEN_PATHS = frozenset({"/", "/page.js", "/page.css", "/health", "/openapi.json"})
+OPEN_PATHS = frozenset({"/", "/page.js", "/view.js", "/page.css", "/health", "/openapi.json"})
 
 
 class Access:

@@ -1,27 +1,36 @@
-"""The Node command and the browser page of `export/web` against Python."""
+"""The JavaScript package in `export/web`, its command and its page, against Python."""
 
 import base64
+import contextlib
 import functools
 import http.server
 import io
 import json
 import random
+import re
 import shutil
 import subprocess
+import tarfile
 import threading
 
 import onnx
 import pytest
 import sentencepiece
 import tokenizers
+from clients import web_calls
+from clients.web_calls import CALLS, MISTAKES, python_result, task_files, utf16_offset
 from playwright.sync_api import expect, sync_playwright
 from sentencepiece import sentencepiece_model_pb2
 from support import ROOT, SMALL, TESTS, randomize, word_pairs
-from tokenizers import decoders, normalizers, pre_tokenizers
+from tokenizers import decoders, normalizers, pre_tokenizers, processors
 
 import keras_xformer as kx
 from keras_xformer.runtime.manifest import FORMAT_VERSION, MANIFEST
-from keras_xformer.tasks.search_options import MAX_BEAMS
+from keras_xformer.serving.service import Service
+from keras_xformer.serving.settings import Settings
+from keras_xformer.tasks import TASKS
+from keras_xformer.tasks.search_options import MAX_BEAMS, OPTIONS, SearchArguments
+from keras_xformer.text.tokenizer import CheckpointTokenizer, restore
 
 pytestmark = [
     pytest.mark.slow,
@@ -31,6 +40,7 @@ pytestmark = [
 NODE = ["node", "--liftoff-only"]  # Optimizing the WebAssembly takes longer than these runs do.
 GOLDEN = TESTS / "golden"
 OLD, T5 = GOLDEN / "1" / "translator.onnx", GOLDEN / "2" / "t5.onnx"
+LLAMA = GOLDEN / "3" / "llama.onnx"
 MARKUP = "<b>dog</b> <img src=x onerror=window.broken=1> $& <!--"
 CORPUS = [*word_pairs(100)[0], *word_pairs(100)[1], "Größe ΟΔΟΣ İstanbul café, aaaa.", MARKUP]
 TEXTS = [
@@ -50,6 +60,7 @@ def web(tmp_path_factory):
     folder = tmp_path_factory.mktemp("clients") / "web"
     shutil.copytree(ROOT / "export/web", folder, ignore=shutil.ignore_patterns("node_modules"))
     subprocess.run(["npm", "ci", "--no-audit", "--no-fund"], cwd=folder, check=True)
+    shutil.copy(TESTS / "clients/run-calls.js", folder)
     return folder
 
 
@@ -68,8 +79,22 @@ def node(web, *arguments, stdin=b""):
     return done.returncode, done.stdout.decode(), done.stderr.decode()
 
 
+def script(web, code, request=None):
+    """What a module prints, as JSON. It finds the `request` under that name."""
+    start = 'const request = await (await import("node:stream/consumers")).json(process.stdin);'
+    stdin = json.dumps(request, default=str).encode()
+    status, output, errors = node(web, "--input-type=module", "-e", start + code, stdin=stdin)
+    assert (status, errors) == (0, "")
+    return json.loads(output)
+
+
+@functools.cache
+def loaded(path):
+    return kx.load(path, threads=1)
+
+
 def printed(path, texts, **options):
-    return "".join(f"{text}\n" for text in kx.load(path, threads=1).translate(texts, **options))
+    return "".join(f"{text}\n" for text in loaded(path).translate(texts, **options))
 
 
 @pytest.mark.parametrize(
@@ -115,6 +140,8 @@ def test_a_mistake_is_one_line(web, tmp_path):
     (tmp_path / "cut.onnx").write_bytes(OLD.read_bytes()[:5000])
     later = edited(tmp_path / "later.onnx", format_version=FORMAT_VERSION + 1)
     short = edited(tmp_path / "short.onnx", max_length=3)
+    apart = tmp_path / "apart.onnx"
+    onnx.save(onnx.load(OLD), apart, save_as_external_data=True, location="apart.onnx.data")
     for arguments, stdin, message in (
         ([], b"", "Usage"),
         (["absent.onnx"], b"", "no such file"),
@@ -122,6 +149,7 @@ def test_a_mistake_is_one_line(web, tmp_path):
         ([tmp_path / "cut.onnx"], b"", "cut short"),
         ([edited(tmp_path / "foreign.onnx")], b"", "not exported by keras_xformer"),
         ([later], b"", f"version {FORMAT_VERSION + 1}, but this client reads up to"),
+        ([apart], b"", "weights in a .onnx.data file"),
         ([GOLDEN / "1" / "tagger.onnx"], b"", "task is tag"),
         ([OLD, "--beams=2"], b"", "--beams"),
         ([OLD, "--num-beams=1.5"], b"", f"num_beams must be an integer from 1 to {MAX_BEAMS}."),
@@ -162,6 +190,49 @@ def byte_level():
     return engine.to_str()
 
 
+def word_piece(lowercase):
+    """As BERT's."""
+    engine = tokenizers.BertWordPieceTokenizer(lowercase=lowercase)
+    engine.train_from_iterator(CORPUS + TEXTS, min_frequency=1, show_progress=False)
+    engine.post_processor = processors.BertProcessing(("[SEP]", 3), ("[CLS]", 2))
+    return engine.to_str()
+
+
+def trimming():
+    """As RoBERTa's, which trims offsets, and whose mask takes the space before it."""
+    engine = tokenizers.Tokenizer.from_str(byte_level())
+    engine.add_special_tokens([tokenizers.AddedToken("<unk>", lstrip=True)])
+    engine.add_tokens([tokenizers.AddedToken("aaa", single_word=True, rstrip=True)])
+    engine.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=True)
+    engine.post_processor = processors.RobertaProcessing(("</s>", 0), ("</s>", 0))
+    return engine.to_str()
+
+
+def split_first():
+    """With the steps of Qwen's and of SmolLM2's."""
+    engine = tokenizers.Tokenizer.from_str(byte_level())
+    words = tokenizers.Regex(r"(?i:'s)|[^\r\n\p{L}\p{N}]?\p{L}+|\s*[\r\n]+|\s+(?!\S)")
+    engine.normalizer = normalizers.NFC()
+    engine.pre_tokenizer = pre_tokenizers.Sequence(
+        [
+            pre_tokenizers.Digits(individual_digits=True),
+            pre_tokenizers.Split(words, "isolated"),
+            pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
+        ]
+    )
+    return engine.to_str()
+
+
+def byte_fallback():
+    """As Llama's and Mistral's."""
+    engine = tokenizers.Tokenizer.from_str(kx.Tokenizer.train(CORPUS, 600).to_json())
+    engine.normalizer = None
+    engine.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first", split=False)
+    engine.add_special_tokens(["<unk>", "</s>"])
+    return engine.to_str()
+
+
+OWN = ("bytes", "no bytes", "lower case", "spaces kept")
 TOKENIZERS = {
     "bytes": lambda: kx.Tokenizer.train(CORPUS, 600).to_json(),
     "no bytes": lambda: kx.Tokenizer.train(CORPUS, 200).to_json(),
@@ -169,88 +240,298 @@ TOKENIZERS = {
     "spaces kept": lambda: kx.Tokenizer.train(CORPUS, 600, keep_spaces=True).to_json(),
     "unigram": unigram,
     "byte level": byte_level,
+    "cased word piece": lambda: word_piece(lowercase=False),
+    "uncased word piece": lambda: word_piece(lowercase=True),
+    "trimming": trimming,
+    "split first": split_first,
+    "byte fallback": byte_fallback,
 }
 PARTS = [
     *"aeΣςİß.'猫🐈ﬁ²～한ｶﾞ  \t\n\r\0\x85\xa0\xad",
     *"\u0301\u0308\u1100\u1161\u200b\u200d\u2028\u2581\u3000\ufe0f\ufeff\ufffd",
-    *("</s>", "<unk>", "<0x41>", " cat", "ΟΔΟΣ", "aaa"),
+    *("</s>", "<unk>", "<0x41>", " cat", "ΟΔΟΣ", "aaa", "𠮷", "[SEP]", " [MASK]", "12"),
 ]
 TOKENIZE = """
-    import { json } from "node:stream/consumers";
+    import { modelTokenizer } from "./text/model-tokenizers.js";
     import { Tokenizer } from "./tokenizer.js";
-    const { definition, texts, rows } = await json(process.stdin);
-    const tokenizer = new Tokenizer(definition);
-    const encoded = texts.map((text) => tokenizer.encode(text));
-    console.log(JSON.stringify([encoded, rows.map((ids) => tokenizer.decode(ids))]));
+    const { definition, settings, texts, rows } = request;
+    const [tokenizer, own] = [new Tokenizer(definition), modelTokenizer(definition, settings)];
+    const split = ({ ids, words }) => [ids, words.map((x) => x.span), words.map((x) => x.first)];
+    console.log(JSON.stringify({
+        ids: texts.map((text) => tokenizer.encode(text)),
+        masked: texts.map((text) => own.encodeMasked(text)),
+        words: texts.map((text) => split(own.splitWords(text))),
+        spans: texts.map((text) => own.spannedTokens(text).map(({ span }) => span)),
+        decoded: rows.map((ids) => tokenizer.decode(ids)),
+        continued: rows.map((ids) => own.continuation(ids)),
+        frame: [own.frame.opening, own.frame.middle, own.frame.closing],
+    }));
 """
 
 
 @pytest.mark.parametrize("kind", TOKENIZERS)
-def test_ids_and_decoding_are_pythons(web, kind):
+def test_ids_offsets_and_decoding_are_pythons(web, kind):
     definition, draw = TOKENIZERS[kind](), random.Random(0)
     engine = tokenizers.Tokenizer.from_str(definition)
+    size = engine.get_vocab_size()
+    checkpoint = {"size": size + 4, "pad_id": None, "named_tokens": {"mask_token": "<unk>"}}
+    settings = None if kind in OWN else checkpoint
+    own = restore(definition, settings)
     texts = TEXTS + ["".join(draw.choices(PARTS, k=draw.randint(1, 8))) for _ in range(1000)]
     ids = [engine.encode(text).ids for text in texts]
     # Random ids hold broken UTF-8, special tokens and, as T5's may, ids without a piece.
-    rows = ids + [draw.choices(range(engine.get_vocab_size() + 4), k=n % 9) for n in range(1000)]
-    request = json.dumps({"definition": definition, "texts": texts, "rows": rows}).encode()
-    status, output, errors = node(web, "--input-type=module", "-e", TOKENIZE, stdin=request)
-    assert status == 0, errors
-    encoded, decoded = json.loads(output)
-    assert [text for text, a, b in zip(texts, encoded, ids, strict=True) if a != b] == []
-    assert decoded == engine.decode_batch(rows)
+    rows = ids + [draw.choices(range(size + 4), k=n % 9) for n in range(1000)]
+    request = {"definition": definition, "settings": settings, "texts": texts, "rows": rows}
+    found = script(web, TOKENIZE, request)
+
+    def differences(name, expected, inputs=texts):
+        return [(x, a, b) for x, a, b in zip(inputs, found[name], expected, strict=True) if a != b]
+
+    def in_utf16(text, spans):
+        return [[utf16_offset(text, offset) for offset in span] for span in spans]
+
+    assert differences("ids", ids) == []
+    assert differences("masked", own.encode_masked(texts)) == []
+    assert found["decoded"] == engine.decode_batch(rows)
+    for row, text in zip(rows, found["continued"], strict=True):
+        assert max(row, default=0) >= len(own) or text == own.continuation(row), row
+    assert found["frame"] == [list(part) for part in own.frame[:3]]
+    split = zip(texts, own.split_words(texts), strict=True)
+    assert differences("words", [[x.ids, in_utf16(t, x.spans), x.firsts] for t, x in split]) == []
+    spanned = zip(texts, own.encode_with_spans(texts), strict=True)
+    assert differences("spans", [in_utf16(text, x.spans) for text, x in spanned]) == []
 
 
-def test_the_guides_module_example(web):
-    code = (ROOT / "docs/javascript.md").read_text("utf-8").split("```js")[1].split("```")[0]
-    code = code.replace("./export/web/", "./").replace("en-de.onnx", OLD.as_posix())
-    expected = printed(OLD, ["The cat got fat."], num_beams=4)
-    assert node(web, "--input-type=module", "-e", code) == (0, expected, "")
+@pytest.fixture(scope="module")
+def files(web):
+    """A file for each name in `CALLS`, also in the folder that the page is served from."""
+    (folder := web / "models").mkdir()
+    engine = tokenizers.Tokenizer.from_str(kx.Tokenizer.train(CORPUS, 600).to_json())
+    engine.add_special_tokens(codes := ["<en>", "<de>", "<fr>"])
+    tokenizer = CheckpointTokenizer(
+        engine.to_str(),
+        size=engine.get_vocab_size(),
+        pad_id=0,
+        start_id=1,
+        end_ids=[2],
+        languages={code: engine.token_to_id(code) for code in codes},
+    )
+    network = kx.EncoderDecoder(len(tokenizer), **SMALL)
+    model = kx.Translator(
+        tokenizer, network=network, source_language="<en>", target_language="<de>"
+    )
+    model.set_search_options(max_new_tokens=6)
+    randomize(model, 0.6).export(folder / "languages.onnx")
+    (folder / "golden").symlink_to(web_calls.GOLDEN)
+    return task_files(folder) | {"languages": folder / "languages.onnx"}
 
 
-@pytest.fixture
-def page(web):
-    """The page, which must ask no other server for anything, and throw nothing."""
+@pytest.fixture(scope="module")
+def expected(files):
+    return [python_result(loaded(files[call.model]), call) for call in CALLS]
+
+
+def check_results(found, expected):
+    """`found` is for `CALLS` and then for `MISTAKES`."""
+    results = zip(CALLS, found[: len(CALLS)], expected, strict=True)
+    assert [(call, a, b) for call, a, b in results if a != b] == []
+    for (call, message), result in zip(MISTAKES, found[len(CALLS) :], strict=True):
+        assert message in result["error"], call
+
+
+ALL_CALLS = CALLS + [call for call, _ in MISTAKES]
+
+
+def test_the_calls_cover_every_task_and_tell_results_apart(files, expected):
+    assert {loaded(files[call.model]).task for call in CALLS} == set(TASKS)
+
+    def results(model):
+        return [result for call, result in zip(CALLS, expected, strict=True) if call.model == model]
+
+    own, other_source, other_target = (results("languages")[i::3] for i in range(3))
+    assert other_source != own != other_target
+    assert {"서울", "부산"} <= {x["text"] for row in results("3/tagger") for x in row}
+    assert {bool(x["text"]) for x in results("3/question_answerer")[:-3:3]} == {True, False}
+
+
+def test_node_gives_pythons_results_for_every_task(web, files, expected):
+    code = """
+        import { readFile } from "node:fs/promises";
+        import { runCalls } from "./run-calls.js";
+        const read = (name) => readFile(request.files[name]);
+        console.log(JSON.stringify(await runCalls(request.calls, read)));
+    """
+    check_results(script(web, code, {"calls": ALL_CALLS, "files": files}), expected)
+
+
+def test_streams_stop_and_share_a_model(web):
+    code = """
+        import { readFile } from "node:fs/promises";
+        import { load } from "./index.js";
+        import { SEARCH_OPTIONS } from "./tasks/searching.js";
+        const model = await load(await readFile(request));
+        const joined = async (stream, text = "") => {
+            for await (const piece of stream) text += piece;
+            return text;
+        };
+        const failure = (promise) => promise.then(() => "none", (error) => error.message);
+
+        const endless = { stream: true, min_new_tokens: 90_000, signal: AbortSignal.timeout(50) };
+        const aborted = await failure(joined(model.generate("red", endless)));
+        for await (const piece of model.chat("green dog", { stream: true })) break;
+        const streams = ["red cat", "big dog"].map((text) => model.chat(text, { stream: true }));
+        const replies = await Promise.all(streams.map((stream) => joined(stream)));
+        const sample = () => model.generate("red", { temperature: 9, min_new_tokens: 9 });
+        const samples = new Set([await sample(), await sample()]).size;
+        const damaged = await failure(model.chat("\\ud83d"));
+        await model.close();
+        const closed = await failure(model.chat("cat"));
+        console.log(JSON.stringify({ aborted, replies, samples, damaged, closed, SEARCH_OPTIONS }));
+    """
+    found = script(web, code, LLAMA)
+    assert "timeout" in found["aborted"]
+    assert found["replies"] == [loaded(LLAMA).chat(text) for text in ("red cat", "big dog")]
+    assert found["samples"] == 2
+    assert "not valid Unicode" in found["damaged"] and found["closed"] == "The model is closed."
+    names = SearchArguments.__annotations__.keys() - {"num_return_sequences"}
+    assert found["SEARCH_OPTIONS"] == {x: [OPTIONS[x].low, OPTIONS[x].high] for x in names}
+
+
+@pytest.fixture(scope="module")
+def project(web):
+    """A user's folder, with what `npm pack` gives. The dependencies are in the folder above."""
+    (folder := web / "project").mkdir()
+    subprocess.run(["npm", "pack", "--silent", "--pack-destination", folder], cwd=web, check=True)
+    with tarfile.open(next(folder.glob("*.tgz"))) as packed:
+        packed.extractall(folder / "node_modules", filter="data")
+    (folder / "node_modules/package").rename(folder / "node_modules/keras-xformer-web")
+    (folder / "package.json").write_text('{"type": "module"}')
+    return folder
+
+
+def test_the_packed_types(web, project):
+    shutil.copy(TESTS / "clients/typed.ts", project)
+    flags = ["--strict", "--noEmit", "--module", "nodenext", "--target", "es2023"]
+    assert node(project, web / "node_modules/typescript/bin/tsc", *flags, "typed.ts") == (0, "", "")
+
+
+def test_the_guides_examples_run_on_the_packed_package(project):
+    blocks = re.findall(r"```js\n(.*?)```", (ROOT / "docs/javascript.md").read_text("utf-8"), re.S)
+    tagger = GOLDEN / "1/tagger.onnx"
+    for name, path in {"en-de": OLD, "assistant": LLAMA, "tagger": tagger}.items():
+        shutil.copy(path, project / f"{name}.onnx")
+    (entities,) = loaded(tagger).tag(["🐈 A red cat lives in Paris."])
+    expected = [
+        printed(OLD, ["The cat got fat."], num_beams=4),
+        loaded(LLAMA).chat("Name a red animal.", max_new_tokens=40) + "\n",
+        *(f"{x.label} {x.text}\n" for x in entities),
+    ]
+    assert entities
+    assert node(project, "--input-type=module", "-e", "".join(blocks)) == (0, "".join(expected), "")
+
+
+class Files(http.server.SimpleHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture(scope="module")
+def site(web):
+    """A browser, and the address of the page."""
     if not shutil.which("chromium"):
         pytest.skip("needs chromium on the PATH")
-    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=web)
+    handler = functools.partial(Files, directory=web)
     with (
         http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server,
         sync_playwright() as playwright,
     ):
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        address = f"http://127.0.0.1:{server.server_port}/"
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
-        requests, errors = [], []
-        page.context.on("request", lambda request: requests.append(request.url))
+        browser = playwright.chromium.launch(
+            executable_path=shutil.which("chromium"), args=[f"--js-flags={NODE[1]}"]
+        )
+        yield browser, f"http://127.0.0.1:{server.server_port}/"
+        server.shutdown()
+
+
+@contextlib.contextmanager
+def opened(site, width=1100):
+    """The page, which must ask no other server for anything, and throw nothing."""
+    browser, address = site
+    with browser.new_context(viewport={"width": width, "height": 600}) as context:
+        page, requests, errors = context.new_page(), [], []
+        context.on("request", lambda request: requests.append(request.url))
         page.on("pageerror", lambda error: errors.append(error))
         page.goto(address)
+        expect(page.locator("#status")).to_have_text("Choose a model.")
         yield page
-        server.shutdown()
     assert [url for url in requests if not url.startswith(address)] == errors == []
 
 
+@pytest.fixture(scope="module")
+def page(site):
+    with opened(site) as page:
+        yield page
+
+
+def url_of(name):
+    return f"models/golden/{name}.onnx" if "/" in name else f"models/{name}.onnx"
+
+
+def test_chromium_gives_pythons_results_for_every_task(page, files, expected):
+    code = """async (request) => {
+        const { calls, urls } = JSON.parse(request);
+        const { runCalls } = await import("./run-calls.js");
+        const read = async (name) => (await fetch(urls[name])).arrayBuffer();
+        return JSON.stringify(await runCalls(calls, read));
+    }"""
+    urls = {name: url_of(name) for name in files}
+    found = page.evaluate(code, json.dumps({"calls": ALL_CALLS, "urls": urls}))
+    check_results(json.loads(found), expected)
+
+
+def wait_until_hidden(page, selector):
+    page.wait_for_function("(x) => document.querySelector(x).hidden", arg=selector)
+
+
 def status(page):
-    """The page's message, once it has finished its job."""
-    expect(page.locator("#file")).to_be_enabled(timeout=60_000)
+    """The page's message about its model, once it has finished loading."""
+    wait_until_hidden(page, "#loading")
     return page.text_content("#status")
 
 
+def choose(page, path):
+    page.set_input_files("#file", path)
+    assert status(page).startswith(f"{path.name} is ready.")
+
+
+def results(page):
+    """What the page shows, once it has finished running."""
+    wait_until_hidden(page, "#stop")
+    return page.locator(".result").all_text_contents()
+
+
+def run(page, *lines):
+    page.fill("#text", "\n".join(lines))
+    page.click("#run")
+    return results(page)
+
+
 def translate(page, texts, beams=None):
-    page.fill("#source", "\n".join(texts))
+    """The page's message."""
     page.fill("#beams", str(beams or ""))
-    page.click("#translate")
-    return status(page)
+    run(page, *texts)
+    return page.inner_text("#messages").strip()
 
 
 def test_the_page_gives_pythons_translations(page, models):
     for path in models.values():
-        page.set_input_files("#file", path)
-        assert status(page) == f"{path.name} is ready."
+        choose(page, path)
         for beams in (None, 1, 4):
-            assert translate(page, TEXTS, beams).startswith("Translated")
-            assert page.text_content("#translation") + "\n" == printed(path, TEXTS, num_beams=beams)
-            assert page.locator("#translation *").count() == 0
+            assert translate(page, TEXTS, beams).startswith("Done")
+            texts = [text for text in TEXTS if text.strip()]
+            assert results(page) == loaded(path).translate(texts, num_beams=beams)
+            assert page.locator(".result *").count() == 0
+    assert page.is_hidden("#documents")
 
 
 def drop(page, name, data):
@@ -265,11 +546,136 @@ def drop(page, name, data):
 
 
 def test_the_page_takes_a_dropped_file_and_explains_mistakes(page):
+    page.reload()
     assert "not an ONNX file" in drop(page, "notes.txt", b"red cat")
-    assert page.is_disabled("#translate")
-    assert drop(page, MARKUP, OLD.read_bytes()) == f"{MARKUP} is ready."
+    assert page.is_hidden("#run")
+    assert drop(page, MARKUP, OLD.read_bytes()).startswith(f"{MARKUP} is ready.")
     assert translate(page, ["cat", "cat " * 2000]).startswith("Line 2: The text has 2001 tokens")
     assert translate(page, ["cat"], MAX_BEAMS + 1).startswith("num_beams must be")
-    assert translate(page, ["red cat"]).startswith("Translated")
-    assert page.text_content("#translation") == "rot Katze"
+    assert translate(page, ["red cat"]).startswith("Done")
+    assert results(page) == ["rot Katze"]
     assert (page.locator("b, img").count(), page.evaluate("window.broken")) == (0, None)
+
+
+def test_the_page_shows_each_task_as_the_server_would(page, files):
+    """The view is the server's own, so it is enough that it gets the same to show."""
+    code = """async ([url, input]) => {
+        const { load } = await import("./index.js");
+        const { forView } = await import("./page/local-model.js");
+        const model = await load(await (await fetch(url)).arrayBuffer());
+        const view = forView(model);
+        const result = input && (await view.predict(input, view.page_options));
+        await model.close();
+        return JSON.stringify([view, result]);
+    }"""
+    text = "🐈 red cat"
+    for name, given in {
+        "1/translator": text,
+        "1/tagger": text,
+        "1/classifier": text,
+        "1/sentence_encoder": text,
+        "regressor": f"cat\t{text}",
+        "3/question_answerer": ["cat?", "the cat is red ."],
+        "3/masked_language_model": f"{text} [MASK]",
+        "3/modernbert_reranker": text,
+        "2/gpt2": None,
+        "3/llama": None,
+    }.items():
+        model = loaded(files[name])
+        view, result = json.loads(page.evaluate(code, [url_of(name), given]))
+        described = Service({name: model}, Settings()).named(name).description()
+        for field in ("task", "generates", "chats", "reranks", "pairs", "page_hint"):
+            assert view.get(field) == described[field], (name, field)
+        assert view.get("page_options", {}) == described["page_options"]
+        if given:
+            options = described["page_options"]
+            ((_, served),) = TASKS[model.task].predict(model, [given], batch_size=1, **options)
+            served = web_calls.plain(served, text if model.task == "tag" else given[-1])
+            assert result == {field: served[field] for field in result} != {}, name
+
+
+def test_the_page_chats_and_marks_entities(page):
+    choose(page, LLAMA)
+    for text in ("red cat", "<b>"):
+        page.fill("#text", text)
+        page.press("#text", "Enter")
+        results(page)
+    turns = zip(("user", "assistant", "user"), ("red cat", "rot Katze", "<b>"), strict=True)
+    reply = loaded(LLAMA).chat([{"role": role, "content": text} for role, text in turns])
+    shown = page.locator(".user, .assistant").all_text_contents()
+    assert shown == ["red cat", "rot Katze", "<b>", reply]
+
+    choose(page, tagger := GOLDEN / "1/tagger.onnx")
+    text = f"🐈 red cat {MARKUP}"
+    assert run(page, text) == [text]
+    (entities,) = loaded(tagger).tag([text])
+    assert page.locator("mark").all_text_contents() == [x.text for x in entities] != []
+    assert page.locator(".user, main img, mark *").count() == 0
+
+
+def press(page, selector, key="Tab"):
+    """Reach a control with Tab or Shift+Tab, and press Enter on it."""
+    for _ in range(8):
+        if page.evaluate("(x) => document.activeElement.matches(x)", selector):
+            return page.keyboard.press("Enter")
+        page.keyboard.press(key)
+    pytest.fail(f"The keyboard does not reach {selector}.")
+
+
+def pick(page, path):
+    with page.expect_file_chooser() as chooser:
+        press(page, "#file", "Shift+Tab")
+    chooser.value.set_files(path)
+
+
+def check_on_screen(page, selector, text):
+    expect(page.locator(selector)).to_contain_text(text)
+    expect(page.locator(selector)).to_be_in_viewport(ratio=1)
+    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+
+
+@pytest.mark.parametrize("width", [1100, 390])
+def test_by_keyboard_the_page_stops_recovers_and_keeps_its_model(site, web, width):
+    with opened(site, width) as page:
+        downloads = []
+        page.context.route("**/*.wasm", lambda route: downloads.append(route))
+
+        # Loading tells its stage and its seconds, and can be stopped.
+        pick(page, T5)
+        check_on_screen(page, "#opening", "Downloading the runtime")
+        expect(page.locator("#seconds")).to_have_text(re.compile("[1-9] s"))
+        expect(page.get_by_role("progressbar")).to_be_visible()
+        press(page, "#cancel")
+        check_on_screen(page, "#status", "Stopped loading t5.onnx.")
+
+        # After a failed download of the runtime, it recovers.
+        downloads.pop().abort()
+        page.context.unroute("**/*.wasm")
+        page.context.route("**/*.wasm", lambda route: route.abort())
+        pick(page, T5)
+        check_on_screen(page, "#status", "The runtime could not be downloaded")
+        page.context.unroute("**/*.wasm")
+        press(page, "#retry")
+        assert status(page).startswith("t5.onnx is ready.")
+
+        # A search that would take minutes can be stopped, and the model then still works.
+        page.fill("#text", "red cat " * 300)
+        page.fill("#beams", str(MAX_BEAMS))
+        press(page, "#run", "Shift+Tab")
+        check_on_screen(page, "#progress", "Working")
+        press(page, "#stop")
+        check_on_screen(page, "#progress", "Stopped.")
+        expect(page.locator("#run")).to_be_focused()
+        page.fill("#beams", "")
+
+        # A wrong file leaves the model in use.
+        pick(page, web / "index.html")
+        check_on_screen(page, "#status", "is cut short. t5.onnx is still in use.")
+
+        # A line that is too long does not stop the later ones.
+        page.fill("#text", "\n".join(["red cat", "", "cat " * 2000, "big dog"]))
+        press(page, "#run")
+        first, failure, last = results(page)
+        assert [first, last] == loaded(T5).translate(["red cat", "big dog"])
+        assert failure.startswith("Line 3: The text has")
+        check_on_screen(page, "#error", failure)

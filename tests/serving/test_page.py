@@ -64,10 +64,59 @@ def test_a_chat_keeps_its_turns(page):
 
 
 def test_translations_and_a_continuation(page):
+    page.get_by_label("Model").select_option("<b>named")
+    page.get_by_label("Form").select_option(label="A sentence on each line")
     run(page, "<b>named", "red cat\n\nbig dog")
     expect(page.locator(".result")).to_have_text(["rot Katze", "groß Hund"])
+    run(page, "<b>named", "cat " * 2000 + "\nbig dog")
+    expect(page.locator(".result")).to_contain_text(["Line 1: The text has 2,001", "groß Hund"])
     run(page, "language_model", "<i>the cat")
     expect(page.locator(".result b")).to_have_text(["<i>the cat"])
+
+
+def open_document(page, name, data):
+    page.locator("#document").set_input_files({"name": name, "mimeType": "", "buffer": data})
+
+
+def test_a_document_is_translated_shown_as_text_and_downloaded(page):
+    model = kx.load(GOLDEN / "2/translator.onnx")
+    run(page, "translator", text := "red cat. big dog.")
+    assert page.get_by_label("Form").input_value() == "text"
+    assert page.text_content(".result") == model.translate_document(text, format="text")
+
+    text = f"<p>red cat</p>\r\n{MARKUP}big dog</b>\r\n"
+    open_document(page, "Page.HTM", text.encode("utf-8-sig"))
+    expect(page.get_by_label("Form")).to_have_value("html")
+    page.locator("#run").click()
+    with page.expect_download() as download:
+        page.get_by_role("link").press("Enter")
+    expected = model.translate_document(text, format="html")
+    assert "rot Katze</p>\r\n<img" in expected
+    assert page.text_content(".result") == expected
+    assert (page.locator(".result *").count(), page.evaluate("window.broken")) == (0, None)
+    assert download.value.suggested_filename == "translated-Page.HTM"
+    assert download.value.path().read_bytes() == expected.encode("utf-8-sig")
+
+    run(page, "translator", "red {name} cat")  # This model drops the placeholder's stand-in.
+    expect(page.locator(".notice")).to_contain_text("in parts")
+
+
+def test_a_document_that_cannot_be_read_is_refused(page):
+    run(page, "translator", "red cat")
+    for name, data, message in (
+        ("a.srt", "grün".encode("cp1252"), "a.srt is not UTF-8"),
+        ("b.po", "red".encode("utf-16-le"), "b.po is not UTF-8"),
+        (
+            "c.docx",
+            b"red",
+            "must end in one of: .txt, .md, .markdown, .html, .htm, .srt, .vtt, .po",
+        ),
+    ):
+        open_document(page, name, data)
+        expect(page.get_by_role("alert")).to_contain_text(message)
+        expect(page.locator("#text")).to_have_value("red cat")
+    page.get_by_label("Model").select_option("tagger")
+    expect(page.locator("#document")).to_be_hidden()
 
 
 def test_entities_are_marked_in_the_text(page):

@@ -5,7 +5,7 @@ const graphemes = new Intl.Segmenter();
 const encoder = new TextEncoder();
 const decoder = new TextDecoder("utf-8", { ignoreBOM: true });
 
-/** The function that normalizes a text as Python's `Precompiled` does with this table. */
+/** The function that normalizes an `Aligned` as Python's `Precompiled` does with this table. */
 export function charsmapNormalizer(base64) {
   // The size of a double-array trie, that trie, then the replacements, each ended by a zero.
   const bytes = Uint8Array.from(atob(base64), (character) => character.charCodeAt(0));
@@ -28,9 +28,22 @@ export function charsmapNormalizer(base64) {
     return undefined;
   }
 
-  // Only a grapheme of under six bytes is looked up whole.
-  const replace = ({ segment }) =>
-    (encoder.encode(segment).length < 6 ? lookUp(segment) : undefined) ??
-    Array.from(segment, (character) => lookUp(character) ?? character).join("");
-  return (text) => Array.from(graphemes.segment(text), replace).join("");
+  /** What each of a grapheme's characters becomes. */
+  function replace(grapheme) {
+    const characters = Array.from(grapheme);
+    // Only a grapheme of under six bytes is looked up whole.
+    const whole = encoder.encode(grapheme).length < 6 ? lookUp(grapheme) : undefined;
+    if (whole === undefined) return characters.map((character) => lookUp(character) ?? character);
+    const rest = Array.from(whole);
+    const last = characters.length - 1;
+    return characters.map((_, index) => (index < last ? rest.splice(0, 1) : rest).join(""));
+  }
+
+  return (aligned) => aligned.rewrite(graphemesOf(aligned.text).flatMap(replace));
+}
+
+/** Node 20 takes time for the whole text at each grapheme, so it gets a word at a time. */
+function graphemesOf(text) {
+  const words = text.split(/(?<=[!-~])(?= )/);
+  return words.flatMap((word) => Array.from(graphemes.segment(word), ({ segment }) => segment));
 }

@@ -1,0 +1,42 @@
+// Checks of what a caller gives.
+
+/** A text cannot be taken, as when it is too long. The model and the options are not at fault. */
+export class InputError extends Error {
+  name = "InputError";
+}
+
+/** `subject` begins the message, as in "The text". */
+export function checkText(text, subject) {
+  if (typeof text !== "string") {
+    const kind = Array.isArray(text) ? "an array" : `of type ${typeof text}`;
+    throw new TypeError(`${subject} must be a string, but is ${kind}.`);
+  }
+  if (!text.isWellFormed()) {
+    throw new InputError(`${subject} is not valid Unicode: it has half of a surrogate pair.`);
+  }
+}
+
+/** Refuses any option but `known` and `signal`, which every method takes. */
+export function checkOptions(options, known) {
+  if (typeof options !== "object" || options === null || Array.isArray(options)) {
+    throw new TypeError("The options must be an object.");
+  }
+  const names = [...known, "signal"];
+  const unknown = Object.keys(options).find((name) => !names.includes(name));
+  if (unknown) throw new Error(`Unknown option ${unknown}. Choose from ${names.join(", ")}.`);
+  options.signal?.throwIfAborted();
+}
+
+/** It must be a positive integer, or left out. */
+export function checkCount(count, name) {
+  if (count !== undefined && !(Number.isInteger(count) && count > 0)) {
+    throw new Error(`${name} must be a positive integer, but is ${count}.`);
+  }
+}
+
+/** It must be true, false or left out. */
+export function checkFlag(flag, name) {
+  if (flag !== undefined && typeof flag !== "boolean") {
+    throw new TypeError(`${name} must be true or false, but is ${flag}.`);
+  }
+}

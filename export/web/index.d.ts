@@ -1,0 +1,231 @@
+// Options have Python's names. An option that a method does not list is refused.
+// Offsets count UTF-16 code units, as `String.prototype.slice` does. Python's count code points.
+
+/** Opens the contents of an ONNX file. The result's `task` says which class it has. */
+export function load(bytes: Uint8Array | ArrayBuffer, options?: OpenOptions): Promise<AnyModel>;
+
+export type AnyModel =
+  | Translator
+  | LanguageModel
+  | Tagger
+  | Classifier
+  | SentenceEncoder
+  | Regressor
+  | QuestionAnswerer
+  | MaskedLanguageModel;
+
+export interface Abortable {
+  /** Ends the call before its next run of the graph. The call then rejects with its `reason`. */
+  signal?: AbortSignal;
+}
+
+export interface OpenOptions extends Abortable {
+  /** Runs the graph elsewhere, such as in a worker. By default it runs on the calling thread. */
+  createSession?: (graph: Uint8Array, signal?: AbortSignal) => Promise<Session>;
+}
+
+export interface Session {
+  run(feeds: Record<string, Tensor>, signal?: AbortSignal): Promise<Record<string, Tensor>>;
+  release(): Promise<void> | void;
+}
+
+export interface Tensor {
+  type: "float32" | "int64" | "bool";
+  data: Float32Array | BigInt64Array | Uint8Array;
+  dims: readonly number[];
+}
+
+/** The file's `keras_xformer.json`. */
+export interface Manifest {
+  format_version: number;
+  task: string;
+  max_length: number;
+  labels?: string[];
+  [setting: string]: unknown;
+}
+
+/** One that is left out is the model's own. */
+export interface SearchOptions extends Abortable {
+  num_beams?: number;
+  max_new_tokens?: number;
+  min_new_tokens?: number;
+  length_penalty?: number;
+  length_penalty_offset?: number;
+  /** On if `temperature`, `top_k`, `top_p` or `min_p` is given. */
+  do_sample?: boolean;
+  /** 0 is greedy. */
+  temperature?: number;
+  top_k?: number;
+  top_p?: number;
+  min_p?: number;
+  /** Without one, a language model draws a seed, and a translator uses the file's. */
+  seed?: number;
+  repetition_penalty?: number;
+  no_repeat_ngram_size?: number;
+  shortlist?: boolean;
+}
+
+export interface TranslateOptions extends SearchOptions {
+  /** For a model that has language codes, such as NLLB: one in place of its own. */
+  source_language?: string;
+  target_language?: string;
+}
+
+export interface GenerateOptions extends SearchOptions {
+  /** The result is cut just before the first of these. Only a stream ends its search there. */
+  stop?: string | readonly string[];
+}
+
+export interface TopKOptions extends Abortable {
+  /** Give so many results, best first. */
+  top_k?: number;
+}
+
+export interface ClassifyOptions extends TopKOptions {
+  /** For a model of entailment: labels to choose among, in place of its own. */
+  candidates?: readonly string[];
+  /** Makes a candidate, in the place of `{}`, into what the text should entail. */
+  template?: string;
+  /** Judge each candidate alone, as a multi-label model judges its labels. */
+  independent?: boolean;
+}
+
+export interface EmbedOptions extends Abortable {
+  /** The name of one of the model's prompts, such as "query", or else the text to put first. */
+  prompt?: string;
+  /** Keep so many of the vector's first numbers, and normalize it again. */
+  dimensions?: number;
+}
+
+export interface AnswerOptions extends Abortable {
+  /** Whether the answer is empty if the model finds that likelier than any span. */
+  no_answer?: boolean;
+  max_answer_tokens?: number;
+}
+
+export interface Message {
+  role: string;
+  content: string;
+}
+
+export type TextOrPair = string | readonly [string, string];
+
+/** `text` is `slice(start, end)` of the string given, so the offsets count UTF-16 code units. */
+export interface Span {
+  text: string;
+  start: number;
+  end: number;
+  score: number;
+}
+
+export interface Entity extends Span {
+  label: string;
+}
+
+export interface Prediction {
+  label: string;
+  score: number;
+}
+
+export interface Ranked {
+  /** The document's place among those given. */
+  index: number;
+  score: number;
+  text: string;
+}
+
+export interface Filling {
+  text: string;
+  score: number;
+}
+
+/** A text cannot be taken, as when it is too long. The model and the options are not at fault. */
+export class InputError extends Error {}
+
+export class Tokenizer {
+  /** @param definition The text of a tokenizer.json. */
+  constructor(definition: string);
+  /** The ids of a text, with the tokens that frame it. */
+  encode(text: string): number[];
+  /** The text of ids, without special tokens. */
+  decode(ids: readonly number[]): string;
+}
+
+declare abstract class Model {
+  /** Like `load`, but refuses a file of another task. */
+  static open<Task>(
+    this: { prototype: Task },
+    bytes: Uint8Array | ArrayBuffer,
+    options?: OpenOptions,
+  ): Promise<Task>;
+  protected constructor();
+  readonly manifest: Manifest;
+  readonly tokenizer: Tokenizer;
+  /** Frees the weights, which the garbage collector cannot. */
+  close(): Promise<void>;
+}
+
+declare abstract class RankingModel extends Model {
+  /** The documents, best first. A classifier needs to have one label for this. */
+  rank(query: string, documents: readonly string[], options?: TopKOptions): Promise<Ranked[]>;
+}
+
+export class Translator extends Model {
+  readonly task: "translate";
+  /** A blank text gives a blank translation. */
+  translate(text: string, options?: TranslateOptions): Promise<string>;
+}
+
+export class LanguageModel extends Model {
+  readonly task: "generate";
+  /** Whether it has a chat template. */
+  readonly chats: boolean;
+  /** The continuation, or with `stream` its pieces. Leaving their loop ends the search. */
+  generate(prompt: string, options: GenerateOptions & { stream: true }): AsyncGenerator<string>;
+  generate(prompt: string, options?: GenerateOptions & { stream?: false }): Promise<string>;
+  /** The assistant's reply, or with `stream` its pieces. One string is a user's message. */
+  chat(
+    messages: string | readonly Message[],
+    options: GenerateOptions & { stream: true },
+  ): AsyncGenerator<string>;
+  chat(
+    messages: string | readonly Message[],
+    options?: GenerateOptions & { stream?: false },
+  ): Promise<string>;
+}
+
+export class Tagger extends Model {
+  readonly task: "tag";
+  /** The entities of a sentence, or of a document, which is read in overlapping windows. */
+  tag(text: string, options?: Abortable): Promise<Entity[]>;
+}
+
+export class Classifier extends RankingModel {
+  readonly task: "classify";
+  /** The likeliest label, or for a multi-label model those of probability 0.5 or more. */
+  classify(text: TextOrPair, options?: ClassifyOptions): Promise<Prediction[]>;
+}
+
+export class SentenceEncoder extends RankingModel {
+  readonly task: "embed";
+  embed(text: string, options?: EmbedOptions): Promise<Float32Array>;
+}
+
+export class Regressor extends RankingModel {
+  readonly task: "regress";
+  estimate(text: TextOrPair, options?: Abortable): Promise<number>;
+}
+
+export class QuestionAnswerer extends Model {
+  readonly task: "answer";
+  /** A span of the context, which is read in overlapping windows. It is empty for "no answer". */
+  answer(question: string, context: string, options?: AnswerOptions): Promise<Span>;
+}
+
+export class MaskedLanguageModel extends Model {
+  readonly task: "fill";
+  /** For each `[MASK]`, the five likeliest tokens, or `top_k` of them. */
+  fill(text: string, options?: TopKOptions): Promise<Filling[][]>;
+}
+
+export {}; // Only what is marked above is exported.

@@ -1,0 +1,40 @@
+// Runs a keras_xformer ONNX file, in Node or a browser. index.d.ts describes each method.
+
+import { openAs } from "./model.js";
+import { QuestionAnswerer } from "./tasks/answer.js";
+import { Classifier } from "./tasks/classify.js";
+import { SentenceEncoder } from "./tasks/embed.js";
+import { MaskedLanguageModel } from "./tasks/fill.js";
+import { LanguageModel } from "./tasks/generate.js";
+import { Regressor } from "./tasks/regress.js";
+import { Tagger } from "./tasks/tag.js";
+import { Translator } from "./tasks/translate.js";
+
+export { InputError } from "./checks.js";
+export { Tokenizer } from "./tokenizer.js";
+export {
+  Classifier,
+  LanguageModel,
+  MaskedLanguageModel,
+  QuestionAnswerer,
+  Regressor,
+  SentenceEncoder,
+  Tagger,
+  Translator,
+};
+
+const CLASSES = [
+  Translator,
+  LanguageModel,
+  Tagger,
+  Classifier,
+  SentenceEncoder,
+  Regressor,
+  QuestionAnswerer,
+  MaskedLanguageModel,
+];
+
+/** Opens the contents of an ONNX file as the class of its task. */
+export function load(bytes, options) {
+  return openAs(CLASSES, bytes, options);
+}

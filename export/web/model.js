@@ -1,0 +1,104 @@
+// What all tasks share: opening a file, checking a text's length, and running the graph.
+
+import { checkOptions, checkText, InputError } from "./checks.js";
+import { describe, requireOptions } from "./model-file.js";
+import { createSession as createOwnSession } from "./session.js";
+import { idFeeds } from "./tensors.js";
+import { modelTokenizer } from "./text/model-tokenizers.js";
+
+// No token spells more characters than this, so a longer text need not be tokenized to be refused.
+export const MAX_CHARACTERS_PER_TOKEN = 64;
+const MAX_CHARACTERS = 4_000_000;
+
+export const WHY_NOT_FINITE = "Its training has diverged, or it overflows in half precision.";
+
+/** Opens a file as the one of `classes` that has its task. */
+export async function openAs(classes, contents, options = {}) {
+  checkOptions(options, ["createSession"]);
+  const { createSession = createOwnSession, signal } = options;
+  if (!(contents instanceof Uint8Array || contents instanceof ArrayBuffer)) {
+    throw new TypeError("Give the contents of the ONNX file, as a Uint8Array or an ArrayBuffer.");
+  }
+  const bytes = contents instanceof ArrayBuffer ? new Uint8Array(contents) : contents;
+  const { manifest, definition } = describe(bytes);
+  const Task = classes.find(({ task }) => task === manifest.task);
+  if (!Task) {
+    const tasks = classes.map(({ task }) => task).join(", ");
+    throw new Error(`The model's task is ${manifest.task ?? "none"}, but must be one of: ${tasks}.`);
+  }
+  const tokenizer = modelTokenizer(definition, manifest.tokenizer_settings);
+  const { model, defaults } = requireOptions(bytes);
+  const session = await createSession(model, signal);
+  if (signal?.aborted) {
+    await session.release();
+    throw signal.reason;
+  }
+  return new Task(session, defaults, manifest, tokenizer);
+}
+
+/** The base of each task's class. A member whose name begins with _ is for those classes alone. */
+export class Model {
+  #session;
+
+  /** Opens the contents of an ONNX file, which must have this class's task. */
+  static open(bytes, options) {
+    return openAs([this], bytes, options);
+  }
+
+  constructor(session, defaults, manifest, tokenizer) {
+    this.#session = session;
+    this._defaults = defaults; // The tensor of each optional input.
+    this.task = manifest.task;
+    this.manifest = manifest;
+    this.tokenizer = tokenizer;
+  }
+
+  /** Frees the weights, which the garbage collector cannot. */
+  async close() {
+    const session = this.#session;
+    this.#session = null;
+    await session?.release();
+  }
+
+  /** The most tokens in a text. */
+  get _maxInputLength() {
+    return this.manifest.max_length;
+  }
+
+  /** The framed ids of a text that fits. `subject` begins a message, as in "The text". */
+  _encode(text, subject, prefix = "") {
+    this._checkCharacters(text, subject);
+    return this._fitting(this.tokenizer.encode(prefix + text), subject);
+  }
+
+  _checkCharacters(text, subject) {
+    checkText(text, subject);
+    if (text.length > Math.min(this._maxInputLength * MAX_CHARACTERS_PER_TOKEN, MAX_CHARACTERS)) {
+      throw this.#tooLong(subject, `${text.length} characters`);
+    }
+  }
+
+  _fitting(ids, subject) {
+    if (ids.length > this._maxInputLength) throw this.#tooLong(subject, `${ids.length} tokens`);
+    return ids;
+  }
+
+  async _run(ids, feeds, signal) {
+    if (!this.#session) throw new Error("The model is closed.");
+    return this.#session.run({ ...this._defaults, ...idFeeds(ids), ...feeds }, signal);
+  }
+
+  /** The numbers of an encoder's one output. */
+  async _forward(ids, signal) {
+    const [{ data }] = Object.values(await this._run(ids, {}, signal));
+    if (!data.every(Number.isFinite)) {
+      throw new Error(`The model's outputs are not finite. ${WHY_NOT_FINITE}`);
+    }
+    return data;
+  }
+
+  #tooLong(subject, size) {
+    const limit = `the model takes at most ${this._maxInputLength} tokens`;
+    return new InputError(`${subject} has ${size}, but ${limit}. Split it.`);
+  }
+}

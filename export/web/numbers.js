@@ -1,0 +1,35 @@
+// Arithmetic on a model's outputs.
+
+export function sum(values) {
+  return values.reduce((total, value) => total + value, 0);
+}
+
+export function mean(values) {
+  return sum(values) / values.length;
+}
+
+/** The index of the first of the highest. */
+export function argmax(values) {
+  return values.reduce((best, value, index) => (value > values[best] ? index : best), 0);
+}
+
+/** The indices of the highest, best first. Equal values keep their order. */
+export function bestIndices(values, count = values.length) {
+  return [...values.keys()].sort((a, b) => values[b] - values[a]).slice(0, count);
+}
+
+export function softmax(logits) {
+  const highest = logits[argmax(logits)];
+  const exponentials = Array.from(logits, (logit) => Math.exp(logit - highest));
+  const total = sum(exponentials);
+  return exponentials.map((value) => value / total);
+}
+
+export function sigmoid(logit) {
+  return 1 / (1 + Math.exp(-logit));
+}
+
+/** One row of a flat matrix. */
+export function rowOf(matrix, index, width) {
+  return matrix.subarray(index * width, (index + 1) * width);
+}

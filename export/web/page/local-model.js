@@ -1,0 +1,39 @@
+// A model of this package, in the form that view.js takes: as the server would describe and run it.
+
+const PAGE_HINTS = {
+  answer: "A question, and its context on the next line",
+  fill: "A text with [MASK] for each missing word",
+};
+const PAGE_OPTIONS = { classify: { top_k: 10 } };
+
+// For each task, what `/v1/predict` gives for one input.
+const PREDICTIONS = {
+  translate: async (model, text, options) => ({ text: await model.translate(text, options) }),
+  tag: async (model, text, options) => ({ text, entities: await model.tag(text, options) }),
+  classify: async (model, input, options) => ({ labels: await model.classify(input, options) }),
+  embed: async (model, text, options) => ({ embedding: [...(await model.embed(text, options))] }),
+  regress: async (model, input, options) => ({ value: await model.estimate(input, options) }),
+  answer: (model, [question, context], options) => model.answer(question, context, options),
+  fill: async (model, text, options) => ({ masks: await model.fill(text, options) }),
+};
+
+export function forView(model) {
+  const { task, manifest } = model;
+  return {
+    task,
+    generates: task === "generate",
+    chats: Boolean(model.chats),
+    reranks: task === "classify" && Boolean(manifest.activation),
+    pairs: task === "answer" || Boolean(manifest.pairs),
+    page_hint: PAGE_HINTS[task],
+    page_options: PAGE_OPTIONS[task],
+    predict(input, options, signal) {
+      // Where the manifest leaves it open, a tab makes a line a pair.
+      const isPair = manifest.pairs === null && input.includes("\t");
+      return PREDICTIONS[task](model, isPair ? input.split("\t") : input, { ...options, signal });
+    },
+    rank: (query, documents, signal) => model.rank(query, documents, { signal }),
+    generate: (prompt, signal) => model.generate(prompt, { stream: true, num_beams: 1, signal }),
+    chat: (messages, signal) => model.chat(messages, { stream: true, num_beams: 1, signal }),
+  };
+}
