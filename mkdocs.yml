@@ -32,8 +32,10 @@ nav:
       - serving.md
       - deploying.md
       - runtimes.md
+      - javascript.md
       - stepping.md
       - attention.md
+      - troubleshooting.md
   - Reference:
       - layers.md
       - search.md
