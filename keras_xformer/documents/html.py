@@ -29,6 +29,7 @@ _VOID = _VOID_INLINE | set("area base br col embed hr link meta param source tra
 _ENDS_AT_ITS_LIKE = frozenset("dd dt li option p td th tr".split())
 
 _TAG = re.compile(r"<(/?)([A-Za-z][^\s/>]*)")
+_SERVER_CODE = re.compile(r"<\?(?:(?!<\?).)*?\?(?=>)", re.DOTALL)  # Such as PHP.
 _LINE_BREAK = re.compile(r"((?<![ \t])[ \t]*[\r\n]\s*)", re.ASCII)
 
 
@@ -47,6 +48,7 @@ class _Events(HTMLParser):
         super().__init__()
         self.events: list[_Event] = []
         self._line_starts = [0, *(found.end() for found in re.finditer("\n", source))]
+        source = _SERVER_CODE.sub(lambda code: code[0].replace(">", " "), source)
         # Not closed, since recovering from a tag that never ends takes the parser quadratic time.
         self.feed(f"{source}<!---->")
         if self._position() < len(source):
@@ -103,7 +105,12 @@ def html_passage(source: str) -> Passage:
         else:
             add_tag(units, part)
         index = end
-    return Passage(units, lambda text, before, after: html.escape(text, quote=False))
+    return Passage(units, _escape)
+
+
+def _escape(text: str, before: str, after: str) -> str:
+    """A brace could open a template's tag."""
+    return html.escape(text, quote=False).replace("{", "&#123;")
 
 
 def add_tag(units: list[Unit], source: str) -> None:
@@ -114,6 +121,9 @@ def add_tag(units: list[Unit], source: str) -> None:
     elif name not in _INLINE:
         units.append(wall(source))
     elif not found[1]:
+        last = next((x for x in reversed(units) if x.text != " "), wall(""))
+        if name == "a" and last.source.lower() == "</a>":  # Links in a row are a menu.
+            units.append(wall(""))
         units.append(Unit(Kind.OPEN, source))
     elif units and units[-1].kind is Kind.OPEN:
         units[-1] = Unit(Kind.SYMBOL, units[-1].source + source)
@@ -127,6 +137,16 @@ def opens_kept_element(source: str) -> str | None:
     return next((x.tag for x in events[:1] if x.is_kept and not x.is_whole), None)
 
 
+def unclosed_kept_element(source: str) -> tuple[str, int] | None:
+    """The name and the start of a kept element that goes on after the end of this HTML."""
+    events, index = _Events(f"{source}<!---->").events, 0
+    while index < len(events) - 1:
+        first, index = events[index], _after_element(events, index)
+        if index == len(events):
+            return str(first.tag), first.start
+    return None
+
+
 def _after_element(events: list[_Event], index: int) -> int:
     """The index of the event after this one or, if it opens a kept element, after that element."""
     first = events[index]
@@ -137,7 +157,8 @@ def _after_element(events: list[_Event], index: int) -> int:
         event = events[later]
         if event.is_end and not inside.get(event.tag):
             return later + (event.tag == first.tag)  # Or else its parent ends it.
-        if event.tag == first.tag and event.tag in _ENDS_AT_ITS_LIKE and not any(inside.values()):
+        is_its_like = event.tag == first.tag and event.tag in _ENDS_AT_ITS_LIKE
+        if is_its_like and not any(count for tag, count in inside.items() if tag != "p"):
             return later
         if event.tag and not event.is_whole:
             inside[event.tag] = inside.get(event.tag, 0) + (-1 if event.is_end else 1)

@@ -14,7 +14,13 @@ from markdown_it import MarkdownIt, rules_inline
 from markdown_it.rules_inline import StateInline
 from markdown_it.token import Token
 
-from keras_xformer.documents.html import add_tag, html_passage, opens_kept_element
+from keras_xformer.documents.html import (
+    add_tag,
+    html_passage,
+    opens_kept_element,
+    unclosed_kept_element,
+)
+from keras_xformer.documents.markdown_extensions import FRONT_MATTER, as_commonmark, kept_spans
 from keras_xformer.documents.units import (
     LINE_END,
     Document,
@@ -28,14 +34,8 @@ from keras_xformer.documents.units import (
     wall,
 )
 
-_FRONT_MATTER = re.compile(r"(---|\+\+\+)[ \t]*\r?\n\S.*?\n(\1|\.\.\.)[ \t]*(\r?\n|$)", re.DOTALL)
-# What sites add to Markdown: a task's box, a footnote, an alert, a heading's id and maths.
-_EXTENSION = re.compile(
-    r"\A\[[ xX]\](?= )|\[\^[^\]\s]{1,100}\]:?|\A\[![A-Z]{1,20}\]|\$\$[^$]{1,2000}\$\$"
-    r"|\$(?=[^\s\d$])[^$\n]{1,200}(?<=\S)\$(?!\d)|\{\{.{0,200}?\}\}|\{%.{0,200}?%\}"
-)
 _ACTIVE = re.compile(r"[\\`*_\[\]<>|~#{}$]|&(?=#?\w*(;|$))|:(?=//)|(?<=www)\.|(?<=\w)@")
-_OPENS_BLOCK = re.compile(r"^(\d{0,9})((?<=\d)[.)](?= |$)|(?<!\d)[-+=:])")
+_OPENS_BLOCK = re.compile(r"^(\d{0,9})((?<=\d)[.)](?= |$)|(?<!\d)(?:[-+=:]|[!?](?=[!?]{2})))")
 
 _RULES: dict[str, Callable[[StateInline, bool], bool]] = {
     "newline": rules_inline.newline,
@@ -85,14 +85,15 @@ def _noting(name: str, rule: Any, state: StateInline, silent: bool) -> bool:
 
 
 def read_markdown(source: str) -> Document:
-    front = _FRONT_MATTER.match(source)
+    front = FRONT_MATTER.match(source)
     head, source = (front[0], source[front.end() :]) if front else ("", source)
     lines = lines_with_ends(source)
     starts = [0, *itertools.accumulate(len(line + end) for line, end in lines)]
     environment: dict[str, Any] = {}
-    tokens = _parsers()[0].parse(source, environment)
+    tokens = _parsers()[0].parse(as_commonmark([line for line, _ in lines]), environment)
     references = {"references": environment.get("references", {})}
     passages, done, cell_end = [Passage([wall(head)])], 0, 0
+    kept_until, unclosed = 0, set[str]()
     for parent, token in itertools.pairwise([Token("", "", 0), *tokens]):
         if not (token.map and token.type in ("inline", "html_block") and token.content.strip()):
             continue
@@ -107,17 +108,32 @@ def read_markdown(source: str) -> Document:
                 offsets.append(
                     source.rfind(part, starts[number], starts[number] + len(lines[number][0]))
                 )
-        if min(offsets) < done:
+        if min(offsets) < max(done, kept_until):
             continue
         end = offsets[-1] + len(parts[-1])
         if token.type == "html_block":
             passage = _html_block(source[offsets[0] : end], token.level)
+            # Blank lines cut an element into several blocks.
+            if passage.units[1:] and (opened := unclosed_kept_element(source[offsets[0] : end])):
+                kept_until = _element_end(source, opened[0], offsets[0] + opened[1], unclosed)
         else:
             is_block = parent.type == "paragraph_open" or len(parts) > 1
             passage = _inline(source, parts, offsets, references, is_block)
         passages += [Passage([wall(source[done : offsets[0]])]), passage]
         done = end
     return Document([*passages, Passage([wall(source[done:])])])
+
+
+def _element_end(source: str, tag: str, start: int, unclosed: set[str]) -> int:
+    """Where its end tag is, or 0. A tag that has none is noted, and not looked for again."""
+    if tag not in unclosed:
+        depth = 0
+        for found in re.compile(rf"<(/?){re.escape(tag)}[\s>]", re.I).finditer(source, start):
+            depth += -1 if found[1] else 1
+            if not depth:
+                return found.start()
+    unclosed.add(tag)
+    return 0
 
 
 def _html_block(source: str, level: int) -> Passage:
@@ -142,7 +158,7 @@ def _inline(
         for column in range(len(part) + 1)
     ]
     units: list[Unit] = []
-    done, kept_until = 0, None
+    done, kept_until, depth = 0, None, 0
     for name, start, end, tokens in _spans(content, references):
         if start < done:
             continue
@@ -153,10 +169,12 @@ def _inline(
         else:
             units.append(Unit(Kind.KEPT, part))
         if name == "html_inline" and kept_until is None and (tag := opens_kept_element(part)):
-            kept_until = tag, len(units) - 1
-        elif kept_until and part.lower().replace(" ", "") == f"</{kept_until[0]}>":
-            units[kept_until[1] :] = [Unit(Kind.KEPT, source_of(units[kept_until[1] :]))]
-            kept_until = None
+            kept_until, depth = (tag, len(units) - 1), 1
+        elif kept_until and (like := re.match(rf"<(/?){kept_until[0]}[\s>]", part, re.I)):
+            depth += -1 if like[1] else 1
+            if not depth:
+                units[kept_until[1] :] = [Unit(Kind.KEPT, source_of(units[kept_until[1] :]))]
+                kept_until = None
     units += characters(content[done:])
 
     def structure(source: str) -> list[Any]:
@@ -174,9 +192,7 @@ def _spans(content: str, references: dict[str, Any]) -> list[tuple[str, int, int
     parser.inline.parse(content, parser, environment, environment["tokens"])
     spans = environment["spans"]
     starts = {start for name, start, *_ in spans if name == "open"}
-    for found in _EXTENSION.finditer(content):
-        if found.start() not in starts:
-            spans.append(("extension", *found.span(), []))
+    spans += [("extension", *span, []) for span in kept_spans(content) if span[0] not in starts]
     return sorted(spans, key=lambda span: (span[1], -span[2]))
 
 

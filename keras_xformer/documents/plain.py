@@ -14,7 +14,7 @@ from keras_xformer.documents.units import (
 )
 
 _MARGIN = re.compile(r"[\s>]*(?P<item>(?:[-*+•–]|#+|\(?\d{1,3}[.)]|\(?[a-z]\))\s+)?")
-_COLUMN_GAP = re.compile(r"(\s*\t\s*| {3,})")
+_COLUMN_GAP = re.compile(r"((?<!\s)\s*\t\s*| {3,})")
 _FULL_SHARE = 0.7  # Of its paragraph's width. A shorter line was ended on purpose.
 _LEAST_WRAPPING_WIDTH = 40
 _SENTENCE_END = tuple('.!?"”。！？')

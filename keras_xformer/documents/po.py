@@ -14,6 +14,14 @@ _EMPTY_MSGSTR = re.compile(r'^([ \t]*msgstr(?:\[(\d+)\])?[ \t]+)""', re.MULTILIN
 _CHARSET = re.compile(r"(Content-Type:[^\n]*charset=)([\w.-]+)")
 _PERCENT_FORMATS = {"c-format", "objc-format", "perl-format", "php-format", "python-format"}
 
+# Of printf and strftime. A space is a flag only in a message that is marked as a format.
+_DIRECTIVE = (
+    r"%(?:\([^()\n\0]{1,100}\)|\d{1,3}\$)?[-+#0'_^SPACE]{0,5}(?:\d{1,9}|\*)?(?:\.(?:\d{1,9}|\*))?"
+    r"(?:<PRI\w{1,20}>|(?:hh|ll|[hlLqzjtEO])?[A-Za-z@]|%)"
+)
+# An escape such as \033, which polib reads as a backslash and digits.
+_UNREAD_ESCAPE = re.compile(r'^[ \t]*(?:msgid\w*[ \t]+)?"(?:[^\\\n]|\\[^a0-7x])*\\[a0-7x]', re.M)
+
 # What would be a tag or a placeholder. Those of the message itself never reach the model.
 _OPENS_MARKUP = re.compile(r"<(?=[/!A-Za-z]|$)|\$(?=[\w{(])")
 _BRACES = str.maketrans("{}", "()")
@@ -33,7 +41,8 @@ def read_po(source: str) -> Document:
         if not (entry.msgstr or any(entry.msgstr_plural.values())):
             forms = [entry.msgid, *filter(None, [entry.msgid_plural])]
             owners.append((place, [*range(len(passages), len(passages) + len(forms))]))
-            passages += (_passage(form, entry) for form in forms)
+            is_writable = not _UNREAD_ESCAPE.search(chunks[place])
+            passages += (_passage(form, entry, is_writable) for form in forms)
 
     def assemble(sources: list[str]) -> str:
         written = list(chunks)
@@ -58,9 +67,9 @@ def _entries(source: str) -> list[Any]:
     return [entry for entry in entries if not entry.obsolete and (entry.msgid or entry.msgctxt)]
 
 
-def _passage(text: str, entry: Any) -> Passage:
-    forms = entry.msgid + entry.msgid_plural
-    is_format = _PERCENT_FORMATS & set(entry.flags) or re.search(PERCENT_PLACEHOLDER, forms)
+def _passage(text: str, entry: Any, is_writable: bool) -> Passage:
+    is_marked = _PERCENT_FORMATS & set(entry.flags)
+    is_format = is_marked or re.search(PERCENT_PLACEHOLDER, entry.msgid + entry.msgid_plural)
 
     def escape(text: str, before: str, after: str) -> str:
         text = _OPENS_MARKUP.sub(r"\g<0> ", text.translate(_BRACES))
@@ -68,7 +77,9 @@ def _passage(text: str, entry: Any) -> Passage:
             return text.replace("%", "%%")
         return re.sub(r"%(?=[\w(])", "% ", text)
 
-    return Passage(plain_units(text), escape)
+    directives = _DIRECTIVE.replace("SPACE", " " if is_marked else "")
+    kept = directives if is_marked else rf"%[A-Z_]{{2,40}}%|{directives}"  # As in %PATH%.
+    return Passage(plain_units(text), escape, lambda source: is_writable, kept=kept)
 
 
 def _filled(chunk: str, forms: list[str]) -> str:

@@ -9,9 +9,13 @@ from keras_xformer.text.subwords import BYTE_PIECES, word_spans
 from keras_xformer.text.tokenizer import Tokenizer
 
 PERCENT_PLACEHOLDER = (
-    r"(?<!\d)%(?:\(\w+\)|\d+\$)?[-+#0']*(?:\d+|\*)?(?:\.(?:\d+|\*))?(?:hh|ll|[hlLzjt])?"
-    r"[diouxXeEfFgGcrsap@]"
+    r"(?<!\d)%(?:\([\w.]{1,100}\)|\d{1,3}\$)?[-+#0']{0,5}(?:\d{1,9}|\*)?(?:\.(?:\d{1,9}|\*))?"
+    r"(?:hh|ll|[hlLzjt])?[diouxXeEfFgGcrsap@]"
 )
+_FILE_SUFFIXES = """
+    bat cfg conf cpp css csv dll docx exe gif gz html ini java jpeg jpg js json lock log md pdf php
+    png py rb rs sh sql svg tar toml ts tsv txt xlsx xml yaml yml zip
+""".split()
 
 # A pattern that could fail after a long run either begins only where that run does, or is bounded.
 # So the search takes linear time.
@@ -23,13 +27,16 @@ _PROTECTED = re.compile(
             r"(?<![A-Za-z0-9._%+-])[A-Za-z0-9._%+-]+@[A-Za-z0-9-]+(?:\.[A-Za-z0-9-]+)+",
             r"``[^\x00]{1,500}?``|`[^`\x00]{1,500}`",
             r"\{\{[^{}\x00]{0,200}\}\}|\{%[^{}\x00]{0,200}%\}",
-            r"[$%#]?\{(?:[^{}\x00]|\{[^{}\x00]{0,200}\}){0,200}\}",
-            rf"%%|{PERCENT_PLACEHOLDER}|%[A-Z_]{{2,40}}%|(?<!\d)%\d{{1,2}}\b|\$[A-Za-z_]\w*",
+            r"[$%#]?\{(?:[^{}\n\x00]|\{[^{}\x00]{0,200}\}){0,200}\}",
+            rf"%%|{PERCENT_PLACEHOLDER}|%[A-Z_]{{2,40}}%|\$[A-Za-z_]\w*",
+            r"(?<!\d)%(?:\d{1,2}|[A-Za-z])\b",  # Qt's %1, and strftime's %H.
             r"</?[A-Za-z][^<>\x00]{0,500}>|&(?:#\d+|#x[0-9a-fA-F]+|[a-zA-Z]+);",
             r"(?<![\d:])\d+:\d\d(?::\d\d(?:[.,]\d+)?|\.\d{3})",
             r"(?<![\w/.~-])(?:~|\.\.?)?/[\w.-]*\w(?:/[\w.-]*\w)+/?",  # A path.
+            r"(?<![\w/.~-])(?:~|\.\.?)/[\w.-]*\w",
+            rf"(?a:(?<![\w/.-])\.?\w[\w/.-]*\.(?:{'|'.join(_FILE_SUFFIXES)})\b)",
             r"(?<![\w:\\])[A-Za-z]:(?:\\[\w.-]*\w)+",
-            r"(?<![\w-])--[a-z][a-z-]*[a-z]\b",  # A flag.
+            r"(?<![\w-])--[a-z][a-z0-9-]*[a-z0-9]\b",  # A flag.
             r"(?a:\b_*[A-Za-z0-9]+(?:[_=]+[A-Za-z0-9]+)+_*)",  # snake_case, and key=value.
         ]
     )
@@ -43,16 +50,18 @@ class Protector:
 
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._tokenizers = {tokenizer, tokenizer.for_targets()}
-        self._lacks: dict[str, bool] = {" ": False, "\0": False}
+        self._lacks: dict[str, bool] = dict.fromkeys(" \n\0", False)
 
     def protect(self, passage: Passage) -> list[Unit]:
+        def own_patterns(text: str) -> Iterator[tuple[int, int]]:
+            return (found.span() for found in re.finditer(passage.kept, text))
+
         units = passage.units
-        for find in (_patterns, self._unspelled):
-            # One character for each unit, so that an index is good for both.
-            text = "".join(x.text if x.kind is Kind.TEXT else "\0" for x in units)
+        for find in (*([own_patterns] if passage.kept else []), _patterns, self._unspelled):
+            text = "".join(map(_as_character, units))  # So that an index is good for both.
             merged, done = [], 0
             for start, end in find(text):
-                is_word = any(map(str.isalnum, text[start:end])) or find is _patterns
+                is_word = any(map(str.isalnum, text[start:end])) or find != self._unspelled
                 merged += units[done:start]
                 merged.append(
                     Unit(Kind.KEPT if is_word else Kind.SYMBOL, source_of(units[start:end]))
@@ -69,7 +78,7 @@ class Protector:
         """The whole word around a letter that the vocabulary lacks, and any other such symbol."""
         if self.can_spell(text):
             return
-        for run in re.finditer(r"[^ \0]+", text):
+        for run in re.finditer(r"[^ \n\0]+", text):
             if self.can_spell(run[0]):
                 continue
             is_kept = [*map(self._is_lacking, run[0])]
@@ -86,6 +95,13 @@ class Protector:
         if character not in self._lacks:
             self._lacks[character] = not all(_spells(x, character) for x in self._tokenizers)
         return self._lacks[character]
+
+
+def _as_character(unit: Unit) -> str:
+    """Code and template tags may run over a line break. Nothing runs over other markup."""
+    if unit.kind is Kind.TEXT:
+        return unit.text
+    return "\n" if unit.kind is Kind.BREAK else "\0"
 
 
 def _spells(tokenizer: Tokenizer, character: str) -> bool:

@@ -83,20 +83,23 @@ def _units(source: str, format: str, text_units: Callable[[str], list[Unit]]) ->
 
 
 def _cues(lines: list[str], timings: list[int], format: str) -> list[Any]:
-    """The parser's, which must be one for each line of times."""
-    first = next((i for i, line in enumerate(lines) if line.strip()), None)
-    if first is None:
-        return []
-    try:
-        cues = webvtt.from_buffer([x.strip() for x in lines[first:]] + [""], format).captions
-    except (MalformedFileError, MalformedCaptionError) as error:
-        raise ValueError(f"The document is not valid {format.upper()}: {error}.") from None
-    if len(cues) != len(timings):
-        raise ValueError(
-            f"The document is not valid {format.upper()}: it has {len(timings):,} lines with "
-            f"times, but {len(cues):,} cues that can be read."
-        )
-    return list(cues)
+    """The parser reads each line of times alone, since it skips a cue without a number or text."""
+    problem = f"The document is not valid {format.upper()}:"
+    first = next((line.strip() for line in lines if line.strip()), None)
+    if first and format == "vtt" and not first.startswith("WEBVTT"):
+        raise ValueError(f"{problem} it does not begin with WEBVTT.")
+    if first and format == "srt" and not timings:
+        raise ValueError(f"{problem} it has no line like 00:00:01,000 --> 00:00:02,000.")
+    cues, head = [], ["WEBVTT", ""] if format == "vtt" else ["1"]
+    for number in timings:
+        try:
+            (cue,) = webvtt.from_buffer([*head, lines[number].strip(), "text", ""], format).captions
+        except (MalformedFileError, MalformedCaptionError, ValueError):
+            raise ValueError(
+                f"{problem} the times on line {number + 1:,} are unreadable."
+            ) from None
+        cues.append(cue)
+    return cues
 
 
 def _seconds(time: Any) -> float:

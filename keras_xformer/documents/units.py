@@ -33,13 +33,15 @@ Escape = Callable[[str, str, str], str]
 class Passage(NamedTuple):
     """Units that are written in one way.
 
-    `accepts` may refuse their translated source. The characters in `reserved` are never translated.
+    `accepts` may refuse their translated source. The characters in `reserved` are never translated,
+    and neither is what the pattern `kept` matches.
     """
 
     units: list[Unit]
     escape: Escape = lambda text, before, after: text
     accepts: Callable[[str], bool] = lambda source: True
     reserved: str = ""
+    kept: str = ""
 
 
 class Document(NamedTuple):
@@ -50,7 +52,10 @@ class Document(NamedTuple):
 
 
 LINE_END = r"\r\n|\r|\n"
-_ENTITY_OR_CHARACTER = re.compile(r"&(?:#\d{1,7}|#[xX][0-9a-fA-F]{1,6}|\w{1,32});|.", re.DOTALL)
+_ENTITY_OR_CHARACTER = re.compile(
+    r"&(?:#\d{1,7}|#[xX][0-9a-fA-F]{1,6}|\w{1,32});|&(?:amp|copy|gt|lt|nbsp|quot|reg)\b|.",
+    re.DOTALL,
+)
 
 
 def characters(text: str) -> list[Unit]:

@@ -92,7 +92,7 @@ def test_a_sentence_over_two_cues_and_a_pause(translation, lines):
 @pytest.mark.parametrize(
     ("format", "source", "expected"),
     [
-        ("html", "<p>Hi!", "<p>1. &lt;b&gt;*a* &amp; {b} 5%"),
+        ("html", "<p>Hi!", "<p>1. &lt;b&gt;*a* &amp; &#123;b} 5%"),
         ("markdown", "Hi!", "1\\. \\<b\\>\\*a\\* & \\{b\\} 5%"),
         ("markdown", "---\ntitle: Hi!\n---\n`Hi!`", "---\ntitle: Hi!\n---\n`Hi!`"),
         ("po", '#, c-format\nmsgid "Hi!"\nmsgstr ""', 'msgstr "1. < b>*a* & (b) 5%%"'),
@@ -133,7 +133,7 @@ def test_a_sentence_that_is_too_long_is_cut_at_its_pauses():
         ("a\0", "text", "NUL"),
         ("a" * 20_000_001, "text", "may have 20,000,000"),
         ("The cat.", "srt", "not valid SRT"),
-        ("WEBVTT\n\n00:01.000 --> later\nThe cat.", "vtt", "1 lines with times, but 0 cues"),
+        ("WEBVTT\n\n00:01.000 --> later\nThe cat.", "vtt", "the times on line 3 are unreadable"),
         ('msgid "a"\nmsgstring', "po", "line 2"),
         ("<p>\n<script>a", "html", "never ends, on line 2"),
     ],
