@@ -1,10 +1,10 @@
 """Does pretraining help? banking77, with 10 labelled texts for each class.
 
-python benchmarks/pretraining.py DATA [--seeds 0 1 2]
+TF_ENABLE_ONEDNN_OPTS=1 python benchmarks/pretraining.py DATA [--seeds 0 1 2]
 
 Each seed draws its own labelled texts, and pretrains its own `tiny` encoder on all texts of the
 training file. Both classifiers get the default recipe. `--validate` scores on training texts whose
-labels were not drawn, and leaves the test file unread.
+labels were not drawn, and leaves the test file unread. Each count of epochs was chosen that way.
 """
 
 import argparse
@@ -39,8 +39,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
-    parser.add_argument("--pretraining-epochs", type=int, default=30)
-    parser.add_argument("--epochs", type=int, default=40)
+    parser.add_argument("--pretraining-epochs", type=int, default=60)
+    parser.add_argument("--epochs", type=int, nargs=2, default=[40, 20], help="Scratch, and tuned.")
     parser.add_argument("--validate", action="store_true")
     arguments = parser.parse_args()
     texts, labels = kx.read_classes(arguments.data / "banking77/train.csv")
@@ -63,7 +63,8 @@ def main():
             kx.Classifier(tokenizer, names),
             kx.Classifier.from_pretrained(pretrained, labels=names),
         )
-        results.append([accuracy(x, training, test, arguments.epochs) for x in models])
+        plans = zip(models, arguments.epochs, strict=True)
+        results.append([accuracy(model, training, test, epochs) for model, epochs in plans])
         scratch, tuned = results[-1]
         print(
             f"Seed {seed}: {scratch:.4f} from scratch, {tuned:.4f} after {seconds:.0f} s more",
