@@ -172,6 +172,8 @@ EXAMPLES = {
     "generate": (["\n".join(SOURCES)],),
     "embed": (SOURCES, TARGETS),
     "regress": (SOURCES, [float(len(text)) for text in TARGETS]),
+    "answer": (["first?"] * len(SOURCES), SOURCES, [text.split()[0] for text in SOURCES]),
+    "fill": (["red cat"] * 64,),  # One text, so that each epoch's new masks change the loss little.
 }
 
 

@@ -124,7 +124,8 @@ def over_whole_batch(compute: Callable[..., Tensor], *tensors: Tensor) -> Tensor
 
     context, rows = tf.distribute.get_replica_context(), tf.shape(tensors[0])[0]
     start = rows * context.replica_id_in_sync_group
-    return compute(*(context.all_gather(x, axis=0) for x in tensors))[start : start + rows]
+    gathered = (tf.ensure_shape(context.all_gather(x, 0), [None, *x.shape[1:]]) for x in tensors)
+    return compute(*gathered)[start : start + rows]
 
 
 def has_flash_attention(dtype: str) -> bool:

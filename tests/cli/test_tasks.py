@@ -64,7 +64,7 @@ def test_classify(command, capfd):
     assert (first.split()[:2], totals) == (["cat", "1.000"], "accuracy 1  f1 1")
     for line, message in (
         ("predict m.onnx --num-beams 2 --input classes.csv", "--num-beams does not apply"),
-        ("train tag --data entities.jsonl --from m.keras --output n.keras", "for 'classify'"),
+        ("train generate --data text.txt --from m.keras --output n.keras", "for 'classify'"),
     ):
         with pytest.raises(SystemExit):
             command(line)

@@ -23,9 +23,10 @@ def test_saving_exporting_and_text_methods(task, tmp_path):
     labels = {"labels": ["A", "B"]} if TASKS[task].new_head_argument else {}
     model = model_class(TASKS[task])(tokenizer(), **labels, **SMALL)
     answer, healthy = getattr(model, model.main_method), model.get_weights()
+    inputs = TASKS[task].trial_inputs(TEXTS[:1])
     spoil(model)
     for call, given in (
-        (answer, TEXTS[:1]),
+        (answer, inputs),
         (model.save, tmp_path / "m.keras"),
         (model.save_weights, tmp_path / "m.weights.h5"),
         (model.export, tmp_path / "m.onnx"),
@@ -34,10 +35,10 @@ def test_saving_exporting_and_text_methods(task, tmp_path):
             call(given)
     assert not list(tmp_path.iterdir())
     model.set_weights(healthy)
-    answer(TEXTS[:1])
+    answer(inputs)
     spoil(model)
     with pytest.raises(ValueError, match=r"(outputs|scores) are not finite"):
-        answer(TEXTS[:1])
+        answer(inputs)
 
 
 def test_fit_stops_before_a_callback_can_save(tmp_path):
