@@ -39,7 +39,12 @@ LONGEST = [
     "exporting/test_task_exports.py",
     "pretrained/test_writers.py",
     "runs/test_resuming.py",
+    "clients/test_web.py",
     "runs/test_devices.py",
+    "exporting/test_presets.py",
+    "pretrained/test_readers.py",
+    "exporting/test_answers_and_masks.py",
+    "exporting/test_openvino.py",
     "test_golden.py",
     "cli/test_tasks.py",
     "runs/test_ownership.py",
@@ -77,6 +82,12 @@ def pytest_collection_finish():
         mlir.make_ir_context = functools.cache(mlir.make_ir_context)
 
 
+def pytest_runtest_logfinish():
+    # Keras's `quantize` and our `export` collect garbage, and would walk over all that tests keep.
+    gc.collect()
+    gc.freeze()
+
+
 @pytest.fixture(autouse=True)
 def _seeded():
     if "keras" not in sys.modules:
@@ -86,6 +97,16 @@ def _seeded():
     tensorflow = sys.modules.get("tensorflow")
     with mock.patch.object(tensorflow.random, "set_seed") if tensorflow else nullcontext():
         sys.modules["keras"].utils.set_random_seed(0)
+
+
+@pytest.fixture
+def shallow_tiny(monkeypatch):
+    """Gives the `tiny` preset one layer, for programs that are run as they are written."""
+    from keras_xformer.models import head_task, masked_language_model, presets
+
+    monkeypatch.setitem(presets.PRESETS["tiny"], "num_layers", 1)
+    for task in (head_task.HeadTask, masked_language_model.MaskedLanguageModel):
+        monkeypatch.setitem(task._tiny, "num_layers", 1)
 
 
 @pytest.fixture

@@ -45,7 +45,7 @@ RESULTS = {}  # The files that a command wrote, for other pages that have the sa
 
 
 @pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
+def folder(tmp_path, monkeypatch, shallow_tiny):
     """The files that the pages name, and training cut to two steps."""
     monkeypatch.chdir(task_files(tmp_path, 8))
     sources, targets = word_pairs(8)

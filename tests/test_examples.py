@@ -20,11 +20,11 @@ def output(script, *arguments):
 
 
 @pytest.fixture
-def example(monkeypatch, capsys):
+def example(monkeypatch, capsys, shallow_tiny):
     """Runs one in this process, where Keras is seeded, and gives the lines that it prints."""
 
-    def example(name, *arguments):
-        script = str(ROOT / f"examples/{name}.py")
+    def example(name, *arguments, folder="examples"):
+        script = str(ROOT / f"{folder}/{name}.py")
         monkeypatch.setattr(sys, "argv", [script, *map(str, arguments)])
         runpy.run_path(script, run_name="__main__")
         return capsys.readouterr().out.splitlines()
@@ -123,10 +123,10 @@ def test_ask_documents(example, tmp_path):
     assert place == f"{tmp_path}/{places[best]})"
 
 
-def test_export_scripts(tmp_path):
+def test_export_scripts(example, tmp_path):
     model = shutil.copy(TESTS / "golden/1/translator.keras", tmp_path)
-    for script, name in (("to_onnx.py", "a"), ("to_saved_model.py", "b")):
-        output(f"export/{script}", model, tmp_path / name)
+    for script, name in (("to_onnx", "a"), ("to_saved_model", "b")):
+        example(script, model, tmp_path / name, folder="export")
         assert kx.load(tmp_path / name).translate(["red cat"]) == ["rot Katze"]
     assert (tmp_path / "a").is_file()
     assert (tmp_path / "b").is_dir()

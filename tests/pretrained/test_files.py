@@ -1,5 +1,6 @@
 """The forms that checkpoints come in, and all that is refused."""
 
+import functools
 import hashlib
 import http.server
 import json
@@ -202,21 +203,25 @@ def test_the_graph_tokenizer_equals_the_checkpoints(kind):
     anything = st.characters(codec="utf-8") if kind != "t5" else st.nothing()
     text = st.lists(st.sampled_from(parts) | anything, max_size=9).map("".join)
 
+    @functools.cache
+    def traced(name):
+        return tf.function(getattr(graph, name), [tf.TensorSpec([None], "string")], autograph=False)
+
     @settings(max_examples=60)
     @given(st.lists(text, min_size=1, max_size=3))
     def check(texts):
-        rows = graph.encode(tf.constant(texts))
+        rows = traced("encode")(tf.constant(texts))
         assert rows.to_list() == tokenizer.encode_batch(texts)
         if kind == "t5":
             found = [text.decode() for text in graph.decode(rows.to_tensor()).numpy()]
             assert found == [*map(tokenizer.decode, rows.to_list())]
         else:
-            _, firsts, spans = graph.encode_words(tf.constant(texts))
+            _, firsts, spans = traced("encode_words")(tf.constant(texts))
             words = tokenizer.split_words(texts)
             assert firsts.to_list() == [x.firsts for x in words]
             assert spans.numpy().tolist() == [[*span] for x in words for span in x.spans]
             tokens = tokenizer.encode_with_spans(texts)
-            spans = graph.encode_with_spans(tf.constant(texts))[1].numpy().tolist()
+            spans = traced("encode_with_spans")(tf.constant(texts))[1].numpy().tolist()
             assert spans == [[*span] for x in tokens for span in x.spans]
 
     check()
