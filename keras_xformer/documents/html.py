@@ -27,6 +27,7 @@ _KEPT_BLOCKS = frozenset("iframe pre script style textarea xmp".split())
 _VOID_INLINE = frozenset("img input wbr".split())
 _VOID = _VOID_INLINE | set("area base br col embed hr link meta param source track".split())
 _ENDS_AT_ITS_LIKE = frozenset("dd dt li option p td th tr".split())
+_OPT_OUT = ("translate", "no")  # An attribute and its value.
 
 _TAG = re.compile(r"<(/?)([A-Za-z][^\s/>]*)")
 _SERVER_CODE = re.compile(r"<\?(?:(?!<\?).)*?\?(?=>)", re.DOTALL)  # Such as PHP.
@@ -63,7 +64,7 @@ class _Events(HTMLParser):
 
     def handle_starttag(self, tag: str, attrs: Any, is_whole: bool = False) -> None:
         values = {name: (value or "").lower() for name, value in attrs}
-        is_marked = values.get("translate") == "no" or "notranslate" in values.get("class", "")
+        is_marked = _OPT_OUT in values.items() or "notranslate" in values.get("class", "")
         is_kept = is_marked or tag in _KEPT_INLINE or tag in _KEPT_BLOCKS
         self.events.append(_Event(self._position(), tag, False, is_whole or tag in _VOID, is_kept))
 
