@@ -18,7 +18,8 @@ SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def exported(name: str, work: Path, *options: str) -> Path:
-    path = work / f"{name.partition('/')[2]}.onnx"
+    mark = ".prefixed" if "--prefix" in options else ""  # serving.py's file must have no prefix.
+    path = work / f"{name.partition('/')[2]}{mark}.onnx"
     if not path.exists():
         run("export", name, path, *options)
     return path
