@@ -17,7 +17,7 @@ _BLOCK, _MIN_BLOCKS = 64, 32
 
 
 # A shortlist is for no more tokens than these in a row.
-_MAX_SHORTLISTED = 64
+MAX_SHORTLISTED = 64
 
 
 class Head(NamedTuple):
@@ -70,7 +70,7 @@ def best_tokens(
 
     if not isinstance(head, Head):
         return ranked(head)
-    is_wanted = ops.logical_and(options.shortlist > 0, some <= _MAX_SHORTLISTED)
+    is_wanted = ops.logical_and(options.shortlist > 0, some <= MAX_SHORTLISTED)
     is_short = ops.logical_and(is_wanted, ops.logical_not(needs_all))
     logits, *shortlist = head.run(is_short, some)
     scores, ids = ops.cond(is_short, lambda: banned_afterwards(*shortlist), lambda: ranked(logits))

@@ -51,7 +51,7 @@ def path(model, tmp_path_factory):
         }.items():
             patch.setattr(head, name, value)
         patch.setattr(reading, "QUERIES_IN_PIECE", 4)
-        patch.setattr(steps, "SCORES_IN_PIECE", 2000)
+        patch.setattr(steps, "NUMBERS_IN_PIECE", 2000)
         model.export(path, opset=18)
     return path
 
@@ -89,6 +89,21 @@ def test_the_shortlist_finds_the_same_tokens_with_nearly_the_same_scores(exporte
     short, whole = (exported.generate_ids(rows, max_new_tokens=9, shortlist=x) for x in (1, 0))
     assert short[0].tolist() == whole[0].tolist()
     assert 0 < np.abs(short[1] - whole[1]).max() < 5e-3
+
+
+def test_the_rough_table_survives_channels_and_directions_that_dwarf_the_rest():
+    random, sizes = np.random.default_rng(0), np.where(np.arange(64) < 2, 300, 1)
+    table = random.normal(size=(999, 64)) + random.normal(size=(999, 1)) * 10 + 50
+    x = (random.normal(size=(96, 64)) * sizes).astype("float32")
+    table = (table / sizes).astype("float32")
+    rough = head.rough_table(table, x)
+    columns = (rough.levels * rough.scales)[:, :999]
+    mixed = x @ rough.mixing
+    step = np.abs(mixed).max(axis=1, keepdims=True) / 127
+    found = np.round(mixed / step) * step @ columns + (x @ rough.common)[:, None]
+    assert (found - x @ table.T).std() < 0.02 * (x @ table.T).std(axis=1).mean()
+    expected = np.cov(columns)
+    assert_close(rough.covariance / rough.covariance.trace(), expected / expected.trace(), 1e-4)
 
 
 def test_the_file_keeps_its_outputs_and_the_opset_asked_for(path):

@@ -41,6 +41,6 @@ def test_base_trains_and_exports(tokenizer, tmp_path):
     losses = model.fit(model.dataset(["abc de"], ["fg hij"]), epochs=4, verbose=0).history["loss"]
     assert losses[-1] < losses[0]
     model.export(tmp_path / "base.onnx", format="onnx")
-    shortlist = len(tokenizer) * 512  # A byte for each number of the table.
+    shortlist = (len(tokenizer) + 2 * 4 * 512) * 512  # The table in bytes, and two square matrices.
     size = (tmp_path / "base.onnx").stat().st_size - shortlist
     assert size < 1.02 * 4 * model.network.count_params()

@@ -11,6 +11,7 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 
 from keras_xformer.backend import IMPOSSIBLE
+from keras_xformer.decoding.candidates import MAX_SHORTLISTED
 from keras_xformer.exporting.onnx_decoder.builder import Builder, Symbol
 from keras_xformer.exporting.onnx_decoder.parts import Parts
 from keras_xformer.exporting.onnx_graph.rounding import column_levels
@@ -19,37 +20,49 @@ from keras_xformer.exporting.program import value_of
 # Under these, the output product is too small a part of a step.
 MIN_TOKENS, MIN_NUMBERS = 8192, 2**22
 
-_SHORTLIST, _BLOCK = 64, 32
-_ROWS_AT_ONCE = 4096
+# The error of the softmax's sum comes from the tokens left out, and must hardly ever reorder beams.
+_SHORTLIST, _BLOCK = 3 * MAX_SHORTLISTED, 16
+_ROWS_AT_ONCE, _SAMPLED_ROWS = 4096, 8192
 
 
 class RoughTable(NamedTuple):
-    """`logits = ((x - centre) * gain) @ (levels * scales) + shift + (x - centre) @ common`.
+    """`logits = (x @ mixing) @ (levels * scales) + x @ common + bias`.
 
-    The last term is the same for all tokens. Taking it out, and evening out the channels of `x`,
-    leaves numbers that eight bits hold well.
+    The term with `common` is the same for all tokens. `mixing` spreads a few large channels of `x`
+    over all, and enlarges the directions in which tokens differ most. That leaves numbers that
+    eight bits hold well. `covariance` is that of the columns of `levels * scales`, up to a factor.
     """
 
-    centre: NDArray[Any]
-    gain: NDArray[Any]
+    mixing: NDArray[Any]
+    covariance: NDArray[Any]
     levels: NDArray[Any]
     scales: NDArray[Any]
-    shift: NDArray[Any]
     common: NDArray[Any]
 
 
-def rough_table(table: NDArray[Any], bias: Any, samples: NDArray[Any]) -> RoughTable:
+def rough_table(table: NDArray[Any], samples: NDArray[Any]) -> RoughTable:
     """From the `(tokens, width)` table and some hidden vectors. It is filled up to whole blocks."""
-    (size, width), centre, common = table.shape, np.median(samples, axis=0), table.mean(axis=0)
-    deviations = (samples - centre).std(axis=0) / np.maximum(table[::16].std(axis=0), 1e-12)
-    spread = np.sqrt(np.maximum(deviations / max(np.median(deviations), 1e-12), 0.1))
+    (size, width), common = table.shape, table.mean(axis=0)
+    some = table[:: size // _SAMPLED_ROWS or 1] - common
+    spread = _relative(samples.std(axis=0) / np.maximum(some.std(axis=0), 1e-12)) ** 0.5
+    variances, axes = np.linalg.eigh((some * spread).T @ (some * spread))
+    gains = _relative(variances) ** 0.2
+    rotation = np.linalg.qr(np.random.default_rng(0).standard_normal((width, width), np.float32))[0]
+    mixing = (axes / spread[:, None] * gains) @ rotation
+    unmixing = (axes * spread[:, None] / gains) @ rotation  # The inverse, transposed.
+
     filled = size + -size % _BLOCK
     levels, scales = np.zeros((width, filled), np.int8), np.zeros(filled, np.float32)
     for start in range(0, size, _ROWS_AT_ONCE):
         part = slice(start, min(start + _ROWS_AT_ONCE, size))
-        levels[:, part], scales[part] = column_levels(((table[part] - common) * spread).T)
-    shift = np.pad(table @ centre + bias, (0, filled - size), constant_values=IMPOSSIBLE)
-    return RoughTable(centre, 1 / spread, levels, scales, shift, common)
+        levels[:, part], scales[part] = column_levels(((table[part] - common) @ unmixing).T)
+    covariance = (rotation.T * (_relative(variances) / gains**2)) @ rotation
+    return RoughTable(mixing, covariance, levels, scales, common)
+
+
+def _relative(sizes: NDArray[Any]) -> NDArray[Any]:
+    """To their median, and no less than a tenth."""
+    return np.asarray(np.maximum(sizes / max(np.median(sizes), 1e-12), 0.1), np.float32)
 
 
 class Head:
@@ -81,20 +94,23 @@ class Head:
     def shortlist(self, x: Symbol, count: Symbol, samples: NDArray[Any]) -> tuple[Symbol, Symbol]:
         """The log-probabilities and ids of each row's best `count` tokens. `x` may be empty."""
         g, rows = self._parts.g, self._parts.g.size(x, 0)
-        bias = np.float32(0) if self._bias is None else value_of(self._bias)
-        table = rough_table(self._read_table(), bias, samples)
-        centre, gain, levels, scales, shift, common = (
+        table = rough_table(self._read_table(), samples)
+        mixing, covariance, levels, scales, common = (
             g.weight(f"shortlist/{name}", array.shape, array.view, ir.tensor(array).dtype)
             for name, array in zip(table._fields, table, strict=True)
         )
-        centred = x - centre
-        rough = _integer_product(g, centred * gain, levels, scales, len(table.shift)) + shift
+        rough = _integer_product(g, g.MatMul(x, mixing), covariance, levels, scales)
+        filling = len(table.scales) - self._shape[0]
+        if filling or self._bias is not None:
+            bias = np.zeros(self._shape[0]) if self._bias is None else value_of(self._bias)
+            bias = np.pad(bias.astype(np.float32), (0, filling), constant_values=IMPOSSIBLE)
+            rough = rough + g.weight("shortlist/bias", bias.shape, bias.view)
 
-        size, blocks = g.Max(count * 2, _SHORTLIST), len(table.shift) // _BLOCK
+        size, blocks = g.symbol([_SHORTLIST]), len(table.scales) // _BLOCK
         by_block = g.reshape(rough, rows, blocks, _BLOCK)
         _, chosen = g.several("TopK", 2, g.ReduceMax(by_block, [2], keepdims=0), size, sorted=0)
         members = g.Unsqueeze(chosen * _BLOCK, [2]) + np.arange(_BLOCK)
-        members = g.reshape(members, rows, size * _BLOCK)
+        members = g.reshape(members, rows, _SHORTLIST * _BLOCK)
         rough_best, places = g.several(
             "TopK", 2, g.GatherElements(rough, members, axis=1), size, sorted=0
         )
@@ -103,7 +119,7 @@ class Head:
         exact = g.MatMul(
             g.Unsqueeze(x, [1]), g.Transpose(g.Gather(self._table(), ids), perm=[0, 2, 1])
         )
-        exact = g.Squeeze(exact, [1]) - g.ReduceSum(centred * common, [1])
+        exact = g.Squeeze(exact, [1]) - g.ReduceSum(x * common, [1])
         if self._bias is not None:
             exact = exact + g.Gather(self._parts.variable(self._bias), ids)
         rough_shares = g.GatherElements(g.LogSoftmax(rough), ids, axis=1)
@@ -114,20 +130,17 @@ class Head:
         return best, g.Cast(g.GatherElements(ids, order, axis=1), to=ir.DataType.INT32)
 
 
-def _integer_product(g: Builder, x: Symbol, levels: Symbol, scales: Symbol, size: int) -> Symbol:
-    """`x @ (levels * scales)`, with each row of `x` as two eight-bit digits.
+def _integer_product(
+    g: Builder, x: Symbol, covariance: Symbol, levels: Symbol, scales: Symbol
+) -> Symbol:
+    """`x @ (levels * scales)`, with each row of `x` rounded to eight bits.
 
-    One digit's rounding would move all unlikely tokens the same way, and the softmax's sum with
-    them, by enough to reorder beams. The table is read once for both digits.
+    The tokens that weigh in the softmax's sum lie around the direction `x @ covariance`. A rounding
+    error along it would move them all the same way, so each row gets the scale that leaves none.
     """
-    rows, base = g.size(x, 0), 127.0
-    peak = g.Max(g.ReduceMax(g.Abs(x), [1]), 1e-20)
-    scaled = x / peak * base
-    high = g.Round(scaled)
-    digits = g.Concat(g.Unsqueeze(high, [1]), g.Unsqueeze((scaled - high) * base, [1]), axis=1)
+    rounded = g.Round(x / g.Max(g.ReduceMax(g.Abs(x), [1]), 1e-20) * 127.0)
+    likely = g.MatMul(rounded, covariance)
+    scale = g.ReduceSum(x * likely, [1]) / g.Max(g.ReduceSum(rounded * likely, [1]), 1e-20)
     middle = np.uint8(128)  # Runtimes make one integer product of this form.
-    digits = g.reshape(digits, rows * 2, g.size(x, 1))
-    digits = g.DequantizeLinear(g.QuantizeLinear(digits, 1.0, middle), 1.0, middle)
-    products = g.MatMul(digits, g.DequantizeLinear(levels, scales, axis=1))
-    worth = g.Unsqueeze(peak * [1 / base, 1 / base**2], [1])
-    return g.reshape(g.MatMul(worth, g.reshape(products, rows, 2, size)), rows, size)
+    rounded = g.DequantizeLinear(g.QuantizeLinear(rounded, 1.0, middle), 1.0, middle)
+    return g.MatMul(rounded, g.DequantizeLinear(levels, scales, axis=1)) * scale

@@ -7,6 +7,7 @@ import keras
 import numpy as np
 import onnx_ir as ir
 from keras import activations
+from numpy.typing import NDArray
 
 from keras_xformer.backend import IMPOSSIBLE
 from keras_xformer.exporting.onnx_decoder.builder import FLOAT, Builder, Symbol
@@ -23,7 +24,7 @@ from keras_xformer.layers.relative_positions import RelativePositionBias, Rotary
 from keras_xformer.networks.shapes import AssembledDecoder, AssembledEncoderDecoder, StackInput
 from keras_xformer.networks.stacks import Decoder
 
-_ACTIVATIONS = (activations.relu, activations.silu, activations.gelu, approximate_gelu)
+STOCK_ACTIVATIONS = (activations.relu, activations.silu, activations.gelu, approximate_gelu)
 
 # Keys and values, each `(batch, key_heads, 1, length, head_dim)`.
 KeysAndValues = tuple[Symbol, Symbol]
@@ -52,7 +53,7 @@ def is_stock(network: Any) -> bool:
         embedding.logit_soft_cap is None
         and not quantization_of(network)
         and type(entry.positions) in (type(None), PositionalEncoding)
-        and _are_stock_norms(entry.norm, decoder.output_norm)
+        and are_stock_norms(entry.norm, decoder.output_norm)
         and all(type(layer) is Projection for layer in projections(decoder))
         and all(_is_stock_block(block, positions) for block in decoder.blocks)
         and len({heads_of(block.self_attention) for block in decoder.blocks}) == 1
@@ -67,13 +68,15 @@ def _is_stock_block(block: Any, positions: list[type]) -> bool:
         and all(type(layer) is Projection for layer in (*dense, attention.output_dense))
         and type(attention.positions) in positions
         and type(feed_forward) in (FeedForward, GatedFeedForward)
-        and feed_forward.activation in _ACTIVATIONS
-        and _are_stock_norms(block.self_attention_norm, block.feed_forward_norm)
+        and feed_forward.activation in STOCK_ACTIVATIONS
+        and are_stock_norms(block.self_attention_norm, block.feed_forward_norm)
         and (not attention.has_query_key_norm or type(attention.query_norm) is RMSNorm)
     )
 
 
-def _are_stock_norms(*norms: Any) -> bool:
+def are_stock_norms(*norms: Any) -> bool:
+    """Whether each is None, or a known norm over the last axis."""
+
     def is_layer_norm(norm: Any) -> bool:
         is_ours_or_keras = type(norm) in (LayerNorm, keras.layers.LayerNormalization)
         return (
@@ -223,8 +226,8 @@ class Parts:
             return x * 0.5 * (g.Erf(x * 0.5**0.5) + 1.0)
         return x * 0.5 * (g.Tanh((x + g.Pow(x, 3.0) * 0.044715) * (2 / np.pi) ** 0.5) + 1.0)
 
-    def project(self, attention: Any, x: Symbol, positions: Symbol) -> Symbol:
-        """`(tokens, key_heads, group + 2, head_dim)`: scaled queries, then a key and a value."""
+    def _qkv(self, attention: Any, x: Symbol) -> Symbol:
+        """For each token and key head: its scaled queries, then a key and a value."""
         g, heads, group, size = self.g, self.key_heads, self.group, self.head_dim
         scale = np.float32(size**-0.5)
 
@@ -233,11 +236,17 @@ class Parts:
             return np.concatenate([x.reshape(*x.shape[:-1], heads, -1) for x in parts], -1)
 
         layers = (attention.query_dense, attention.key_dense, attention.value_dense)
-        projected = g.reshape(self.merged(layers, x, by_key_head), -1, heads, group + 2, size)
-        if attention.has_query_key_norm:
-            query, key, values = g.split(projected, [group, 1, 1], axis=2)
-            query, key = self.norm(attention.query_norm, query), self.norm(attention.key_norm, key)
-            projected = g.Concat(query * scale, key, values, axis=2)
+        merged = self.merged(layers, x, by_key_head)
+        if not attention.has_query_key_norm:
+            return merged
+        query, key, values = g.split(g.reshape(merged, -1, group + 2, size), [group, 1, 1], axis=1)
+        query, key = self.norm(attention.query_norm, query), self.norm(attention.key_norm, key)
+        return g.Concat(query * scale, key, values, axis=1)
+
+    def project(self, attention: Any, x: Symbol, positions: Symbol) -> Symbol:
+        """`(tokens, key_heads, group + 2, head_dim)`: scaled queries, then a key and a value."""
+        g, heads, group, size = self.g, self.key_heads, self.group, self.head_dim
+        projected = g.reshape(self._qkv(attention, x), -1, heads, group + 2, size)
         if not isinstance(rotary := attention.positions, RotaryPositions):
             return projected
 
@@ -246,8 +255,33 @@ class Parts:
             return [self._sines(positions, rates, phase) for phase in (QUARTER_TURN, 0.0)]
 
         cos, sin = g.once(("turns", rotary.base, rotary.slowdown), turns)
-        swap_halves = np.roll(np.eye(size), size // 2, axis=1)
-        return projected * cos + g.MatMul(projected, swap_halves) * sin
+        return projected * cos + g.MatMul(projected, _swap_halves(size)) * sin
+
+    def project_few(
+        self, attention: Any, x: Symbol, positions: Symbol, tokens: Symbol
+    ) -> list[Symbol]:
+        """`project` and `split_heads` in fewer operators, which is what counts for a few tokens.
+
+        `tokens` is `(rows, tokens in each)`, and says where in `x` each lies.
+        """
+        g, group, size = self.g, self.group, self.head_dim
+        vectors = np.arange(self.key_heads * (group + 2)).reshape(self.key_heads, group + 2)
+        rotated = plain = g.reshape(self._qkv(attention, x), -1, vectors.size, size)
+        if isinstance(rotary := attention.positions, RotaryPositions):
+
+            def matrices() -> Symbol:
+                rates = rotary.rates(size)[None]
+                cos, sin = (self._sines(positions, rates, phase) for phase in (QUARTER_TURN, 0.0))
+                return cos * np.eye(size) + sin * _swap_halves(size)
+
+            rotated = g.MatMul(plain, g.once(("rotations", rotary.base, rotary.slowdown), matrices))
+
+        def places() -> list[Symbol]:
+            token = g.Unsqueeze(tokens, [1, 2, 4]) * [1, 0]
+            return g.split(token + vectors[:, :, None, None] * [0, 1], [group, 1, 1], axis=2)
+
+        queries, keys, values = g.once("places", places)
+        return [g.GatherND(rotated, queries), g.GatherND(rotated, keys), g.GatherND(plain, values)]
 
     def split_heads(self, projected: Symbol, rows: Symbol) -> list[Symbol]:
         """Queries, `(rows, key_heads, group, tokens in each, head_dim)`, and keys and values."""
@@ -280,3 +314,8 @@ class Parts:
     def empty_part(self, rows: Symbol) -> Symbol:
         """The keys, or the values, of no token."""
         return self.g.ConstantOfShape(self.g.sizes(rows, self.key_heads, 1, 0, self.head_dim))
+
+
+def _swap_halves(size: int) -> NDArray[Any]:
+    """The matrix that does so to a vector."""
+    return np.roll(np.eye(size), size // 2, axis=1)

@@ -1,7 +1,7 @@
 """One step of a language model and of a translator, inside the search's loop.
 
 Beams never reorder the cache. Each step appends a slot for every beam of a sentence, and each beam
-has a row of biases that hides all slots but its ancestors'. Only those rows are reordered.
+has a row that marks its ancestors' slots and hides the rest. Only those rows are reordered.
 """
 
 import functools
@@ -19,8 +19,8 @@ from keras_xformer.layers.relative_positions import RelativePositionBias
 from keras_xformer.runtime.stepping import KNOWN, WITH_CACHE, WITH_LOGITS, past_names
 from keras_xformer.tasks.limits import window_hop
 
-# For each head. A window that has moved is read in pieces that have no more scores than these.
-SCORES_IN_PIECE = 2**22
+# For each head. A window that has moved is read in pieces that have no more numbers than these.
+NUMBERS_IN_PIECE = 2**22
 
 
 class StepRows(NamedTuple):
@@ -82,8 +82,10 @@ class DecoderSteps:
             for (keys, _), count in ((self._past[0], in_past), (self._read[0], self._counts))
         ]
         self._beams = beams = g.reshape(beams, 1)
+        # A token's rotation matrix serves all heads, of which there are about eight.
+        each_token = (beams + 1) * context + parts.head_dim**2 // 8
         self._piece = g.Max(
-            g.symbol(SCORES_IN_PIECE) // (g.Max(self._batch, 1) * beams * (beams + 1) * context), 1
+            g.symbol(NUMBERS_IN_PIECE) // (g.Max(self._batch, 1) * beams * each_token), 1
         )
         self._first_start = start
         # The columns that the cache holds, from and up to.
@@ -165,13 +167,12 @@ class DecoderSteps:
         self._ancestry.update(g.reshape(g.Gather(bias, -1, axis=2), count, -1))
         places = _slots_of(g, rows.sentences, self._batch)
         bias = g.Gather(g.reshape(bias, active, 1, 1, beams * length, -1), places)
-        to_batch = g.reshape(g.Unsqueeze(places * (beams * length), [1]) + slots, -1)
+        to_batch = g.Unsqueeze(places * (beams * length), [1]) + slots
         biases = {None: bias} | self._windowed(bias, g.Gather(positions, to_batch), kept)
 
         def self_attention(index: int, x: Symbol) -> Symbol:
             attention = parts.blocks[index].self_attention
-            projected = g.Gather(parts.project(attention, x, positions), to_batch)
-            queries, *new = parts.split_heads(projected, self._batch)
+            queries, *new = parts.project_few(attention, x, positions, to_batch)
             keys, values = (
                 state.update(g.Concat(g.Slice(state.current, [0], kept, [3]), part, axis=3))
                 for state, part in zip(self._cache[index], new, strict=True)
@@ -195,7 +196,7 @@ class DecoderSteps:
         g, parts = self._parts.g, self._parts
         if not any(parts.windows):
             return {}
-        new = g.reshape(g.Cast(positions, to=FLOAT), self._batch, -1)
+        new = g.Cast(positions, to=FLOAT)
         earlier = g.Slice(self._key_positions.current, [0], self._long + kept, [1])
         keys = self._key_positions.update(g.Concat(earlier, new, axis=1))
         behind = g.Unsqueeze(new, [1, 2, 4]) - g.Unsqueeze(keys, [1, 2, 3])
@@ -243,7 +244,11 @@ class DecoderSteps:
 
 
 class TranslatorSteps:
-    """The sources' keys and values are never copied. A sentence that is done leaves the cache."""
+    """The sources' keys and values are never copied, and the cache holds only what beams can see.
+
+    A sentence that is done leaves it, and so does a slot that has no descendant. Beams share all
+    but their last few tokens, so that leaves little more than one beam's slots.
+    """
 
     def __init__(self, parts: Parts, loop: ir.Node, context: int, given: Sequence[Symbol]) -> None:
         """Writes what comes before the loop."""
@@ -253,8 +258,8 @@ class TranslatorSteps:
         self._memory: list[KeysAndValues] = list(zip(flat[::2], flat[1::2], strict=True))
         self._source_bias = g.Unsqueeze(parts.hiding(g.Not(is_real)), [1, 2, 3])
         beams = g.reshape(g.integers(beams), 1)
+        # For each beam and slot, 1 if the slot holds one of the beam's tokens.
         self._ancestry = LoopState(g, loop, g.ConstantOfShape(g.sizes(self._batch * beams, 0)), 2)
-        self._slot_positions = LoopState(g, loop, g.symbol(np.zeros(0)), 1)
         self._places = LoopState(g, loop, g.Cast(g.count_to(self._batch), to=FLOAT), 1)
         self._cache = _new_cache(parts, loop, self._batch)
 
@@ -267,25 +272,24 @@ class TranslatorSteps:
         places = _slots_of(g, rows.sentences, self._batch)
         self._places.update(g.Cast(places, to=FLOAT))
 
-        beam_of_row = g.Unsqueeze(g.Mod(g.count_to(count), beams), [1])
-        own = parts.hiding(g.Not(g.Equal(beam_of_row, g.count_to(beams))))
-        earlier = g.Gather(self._ancestry.current, rows.origins)
-        ancestry = g.reshape(
-            self._ancestry.update(g.Concat(earlier, own, axis=1)), active, 1, 1, beams, -1
-        )
-        now = g.Cast(position, to=FLOAT)
-        written = g.Concat(self._slot_positions.current, g.Expand(now, beams), axis=0)
-        ahead = g.integers(self._slot_positions.update(written) - now)
+        ancestry, kept = self._prune(rows.origins, staying, active, beams)
+        own = g.Cast(g.Equal(g.Unsqueeze(g.count_to(beams), [1]), g.count_to(beams)), to=FLOAT)
+        ancestry = g.Concat(ancestry, g.Expand(own, g.sizes(active, 1, 1)), axis=2)
+        self._ancestry.update(g.reshape(ancestry, count, -1))
+        hiding = g.Unsqueeze(parts.hiding(ancestry < 0.5), [1, 2])
+
+        def pruned(cache: Symbol) -> Symbol:
+            return g.Gather(g.reshape(cache, -1, parts.head_dim), kept)
 
         def self_attention(index: int, x: Symbol) -> Symbol:
-            attention, bias = parts.blocks[index].self_attention, ancestry
+            attention, bias = parts.blocks[index].self_attention, hiding
             if isinstance(layer := attention.positions, RelativePositionBias):
                 bias = g.once(
-                    ("bias", id(layer)), lambda: ancestry + self._distance_bias(layer, ahead)
+                    ("bias", id(layer)), lambda: hiding + self._distance_bias(layer, ancestry)
                 )
             queries, *new = parts.split_heads(parts.project(attention, x, position), active)
             keys, values = (
-                state.update(g.Concat(g.Gather(state.current, staying), part, axis=3))
+                state.update(g.Concat(pruned(state.current), part, axis=3))
                 for state, part in zip(self._cache[index], new, strict=True)
             )
             heads = parts.attend(queries, [(keys, values)], bias)
@@ -318,11 +322,33 @@ class TranslatorSteps:
         x = parts.norm(parts.network.decoder.output_norm, x)
         return x if parts.network.output_scale == 1 else x * float(parts.network.output_scale)
 
-    def _distance_bias(self, layer: RelativePositionBias, ahead: Symbol) -> Symbol:
-        """`(key_heads, group, 1, slots)`, for slots that lie so far ahead of the query."""
-        g, parts, buckets = self._parts.g, self._parts, layer.buckets()
-        shape = (parts.key_heads, parts.group, 1, len(buckets))
+    def _prune(
+        self, origins: Symbol, staying: Symbol, active: Symbol, beams: Symbol
+    ) -> tuple[Symbol, Symbol]:
+        """The ancestry over the slots that stay, and where their vectors lie in the last cache.
+
+        The shapes are `(active, beams, slots)` and `(active, key_heads, 1, slots)`. The slots keep
+        their order, and a sentence that has fewer than another is filled up with unseen ones.
+        """
+        g, heads = self._parts.g, self._parts.key_heads
+        slots = g.size(self._ancestry.current, 1)
+        ancestry = g.reshape(g.Gather(self._ancestry.current, origins), active, beams, slots)
+        is_seen = g.ReduceMax(ancestry, [1])  # (active, 1, slots)
+        most = g.reshape(g.integers(g.ReduceMax(g.ReduceSum(is_seen, [2]))), 1)
+        # The seen slots rank first, and among them the older ones.
+        ranks = g.integers(is_seen) * slots - g.count_to(slots)
+        _, kept = g.several("TopK", 2, ranks, most)
+        ancestry = g.GatherElements(ancestry, g.Expand(kept, g.sizes(1, beams, 1)), axis=2)
+        firsts = (g.Unsqueeze(staying * heads, [1]) + np.arange(heads)) * slots
+        return ancestry, g.Unsqueeze(firsts, [2, 3]) + g.Unsqueeze(kept, [1])
+
+    def _distance_bias(self, layer: RelativePositionBias, ancestry: Symbol) -> Symbol:
+        """`(active, key_heads, group, beams, slots)`."""
+        g, parts = self._parts.g, self._parts
+        buckets = layer.buckets()[layer.max_distance :: -1]
+        shape = (len(buckets), parts.key_heads, parts.group)
         table = parts.derived(
-            layer.table, "by_offset", shape, lambda: value_of(layer.table)[buckets].T.reshape(shape)
+            layer.table, "by_distance", shape, lambda: value_of(layer.table)[buckets].reshape(shape)
         )
-        return g.Gather(table, g.Max(ahead + layer.max_distance, 0), axis=3)
+        behind = g.integers(g.CumSum(ancestry, 2, exclusive=1, reverse=1))
+        return g.Transpose(g.Gather(table, g.Min(behind, layer.max_distance)), perm=[0, 3, 4, 1, 2])
