@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, cast
 
-from keras_xformer.runtime.manifest import MANIFEST
+from keras_xformer.runtime.manifest import FILE_SUFFIXES, MANIFEST
 
 _log = logging.getLogger(__name__)
 
@@ -38,7 +38,7 @@ def may_be_checkpoint(name: str | os.PathLike[str]) -> bool:
     path = Path(name)
     if path.exists():
         return (path / "config.json").is_file() or (path / ADAPTER).is_file()
-    is_file_name = path.suffix.lower() in (".keras", ".onnx", ".tflite", ".h5", ".safetensors")
+    is_file_name = path.suffix.lower() in (*FILE_SUFFIXES, ".keras", ".h5", ".safetensors")
     return bool(_HUB_NAME.fullmatch(os.fspath(name))) and not is_file_name
 
 

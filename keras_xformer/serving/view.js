@@ -13,7 +13,7 @@
 const VECTOR_NUMBERS_SHOWN = 8;
 const LINES = "lines"; // The form that is no document.
 const FORMATS = {
-  text: { name: "Plain text document", suffixes: [".txt"] },
+  text: { name: "Plain text document", suffixes: [".txt", ".text"] },
   markdown: { name: "Markdown", suffixes: [".md", ".markdown"] },
   html: { name: "HTML", suffixes: [".html", ".htm"] },
   srt: { name: "SRT subtitles", suffixes: [".srt"] },
