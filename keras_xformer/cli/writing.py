@@ -34,7 +34,9 @@ _SECONDS_BETWEEN_LINES = 30
 )
 @click.option("--sample", type=PATH, help="Lines like its real input, to quantise by.")
 @click.option("--opset", type=int, help="The newest that the ONNX file may use: 18 or more.")
-@click.option("--portable", is_flag=True, help="A plainer, slower ONNX search, for OpenVINO.")
+@click.option(
+    "--portable", is_flag=True, help="A plainer, slower ONNX graph, as OpenVINO needs for a search."
+)
 def export(
     model: str,
     output: Path,
@@ -58,6 +60,8 @@ def export(
         raise ValueError("Exporting needs TensorFlow. Install it, or export where it is.")
     os.environ["KERAS_BACKEND"] = "tensorflow"  # It traces every format.
     os.environ["CUDA_VISIBLE_DEVICES"] = "-1"  # Each is verified on the CPU.
+    if "tensorflow" not in sys.modules:  # It reads this once, as it is imported.
+        os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"  # Its allocator never gives memory back.
     loaded = load_model(model, task=options["task"])
     apply_settings(loaded, options)
     name = getattr(loaded, "task", "no task")
@@ -69,9 +73,11 @@ def export(
         texts = task.sample_texts(loaded, texts)
     elif texts:
         raise ValueError("`sample` is for a model that takes text. In Python it can be any inputs.")
+    handed_over = [loaded]  # With no other reference to it, `export` frees it once it is written.
+    del loaded
     with bar("Exporting") as advance:
         kx.export(
-            loaded,
+            handed_over.pop(),
             output,
             format,
             include_tokenizer=not no_tokenizer,

@@ -67,6 +67,7 @@ def export_on_tensorflow(
             "KERAS_BACKEND": "tensorflow",
             "PYTHONPATH": os.pathsep.join(sys.path),
             "CUDA_VISIBLE_DEVICES": "-1",  # This process may hold all of a GPU's memory.
+            "TF_ENABLE_ONEDNN_OPTS": "0",  # Its allocator never gives memory back.
         }
         tell("Writing and checking the model, in a TensorFlow process")
         result = subprocess.run(
@@ -93,5 +94,6 @@ def work(write: Callable[..., None]) -> None:
                 model, Path(job["path"]), signature, Settings(*job["settings"]), lambda stage: None
             )
     except (OSError, ValueError) as error:
-        Path(job["failure"]).write_text(str(error))
+        reason = getattr(error, "strerror", None)
+        Path(job["failure"]).write_text(f"Cannot export: {reason}." if reason else str(error))
         raise

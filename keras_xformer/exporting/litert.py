@@ -33,10 +33,11 @@ def write_litert(program: Program, path: Path) -> None:
     import flatbuffers
 
     schema = litert_module("schema_py_generated")
-    if (size := sum(x.nbytes for x in program.weight_values())) > _MAX_WEIGHT_BYTES:
+    values = list(program.weight_values())
+    if (size := sum(x.nbytes for x in values)) > _MAX_WEIGHT_BYTES:
         raise ExportError(f"LiteRT holds 2 GB of weights, not {size / 1e9:.1f}. Export to ONNX.")
 
-    model = schema.ModelT.InitFromPackedBuf(_converted(program))
+    model = schema.ModelT.InitFromPackedBuf(_converted(program, values))
     model.metadata = model.metadata or []
     for name, text in {MANIFEST: write_manifest(**program.manifest), **program.files}.items():
         model.metadata.append(schema.MetadataT(name, len(model.buffers)))
@@ -47,9 +48,7 @@ def write_litert(program: Program, path: Path) -> None:
     path.write_bytes(builder.Output())
 
 
-def _converted(program: Program) -> bytes:
-    values = list(program.weight_values())
-
+def _converted(program: Program, values: list[Any]) -> bytes:
     def run(**inputs: Tensor) -> dict[str, Tensor]:
         return program.run(inputs, [tf.constant(value) for value in values])
 

@@ -4,6 +4,7 @@ import gc
 import logging
 import os
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +14,10 @@ import numpy as np
 from keras_xformer import backend
 from keras_xformer.backend.devices import is_chief
 from keras_xformer.data.output import staged
+from keras_xformer.exporting.delegate import export_on_tensorflow
 from keras_xformer.exporting.onnx_graph.fusions import BLOCKS_OPSET, OPSET
 from keras_xformer.exporting.program import ExportError, Settings, Stages, as_exported, sample_path
+from keras_xformer.exporting.quantizing import usable_samples, write_quantized
 from keras_xformer.models.task import Task
 from keras_xformer.runtime.exported import open_export
 from keras_xformer.runtime.litert import litert_module
@@ -61,7 +64,8 @@ def export(
             sentences or random inputs.
         opset: The newest ONNX opset that the file may use, for an older runtime: 18 or more.
         portable: True gives an ONNX search a plainer and slower graph, which OpenVINO needs.
-            It has no shortlist, and keeps no cache between calls.
+            It has no shortlist, and keeps no cache between calls. An encoder then computes its
+            padding too, so that no shape depends on the ids.
         verbose: Whether to describe each stage and the result on standard error.
         progress: Called with a few words as each stage begins.
 
@@ -96,19 +100,21 @@ def export(
     check_weights(model, ExportError)
     if not is_chief():
         return
-    write = write_verified
-    if backend.NAME != "tensorflow":
-        from keras_xformer.exporting.delegate import export_on_tensorflow as write
-    if quantize:
-        from keras_xformer.exporting.quantizing import usable_samples, write_quantized
-
-        if sample is not None and isinstance(model, Task):
-            sample = usable_samples(sample)
-        with staged(filepath) as draft, tempfile.TemporaryDirectory(dir=draft.parent) as folder:
-            write(model, Path(folder, "float32.onnx"), input_signature, settings, tell)
-            write_quantized(Path(folder, "float32.onnx"), draft, settings, sample, tell)
-    else:
-        write(model, Path(filepath), input_signature, settings, tell)
+    if sample is not None and isinstance(model, Task):
+        sample = usable_samples(sample)
+    with (
+        staged(filepath, saved_model=format == "tf_saved_model") as draft,
+        tempfile.TemporaryDirectory(dir=draft.parent) as folder,
+    ):
+        exact = Path(folder, "float32.onnx") if quantize else draft
+        if backend.NAME == "tensorflow":
+            verify = _write(model, exact, input_signature, settings, tell)
+            del model  # If the caller has not kept it, the runtime's weights can take its place.
+            _check(exact, verify, tell)
+        else:
+            export_on_tensorflow(model, exact, input_signature, settings, tell)
+        if quantize:
+            write_quantized(exact, draft, settings, sample, tell)
     if verbose:
         _log.info(f"Exported {filepath}, and checked it against the model.")
 
@@ -133,7 +139,14 @@ def _check_settings(settings: Settings, has_opset: bool) -> None:
 def write_verified(
     model: keras.Model, path: Path, input_signature: Any, settings: Settings, tell: Stages
 ) -> None:
-    """The float32 export. One that is to be quantised keeps its weights in a second file."""
+    """The float32 export, as the process of `export_on_tensorflow` makes it."""
+    _check(path, _write(model, path, input_signature, settings, tell), tell)
+
+
+def _write(
+    model: keras.Model, draft: Path, input_signature: Any, settings: Settings, tell: Stages
+) -> Callable[[Any], None]:
+    """Returns `Program.verify`. A file that is to be quantised has its weights in a second file."""
     import tensorflow as tf
 
     from keras_xformer.exporting.any_model import describe_model
@@ -143,9 +156,7 @@ def write_verified(
 
     is_onnx, is_final = settings.format == "onnx", not settings.quantize
     # A GPU multiplies float32 with fewer bits, which would fail a correct file.
-    on_cpu = tf.device("/CPU:0")
-    is_folder = settings.format == "tf_saved_model"
-    with staged(path, saved_model=is_folder) as draft, on_cpu, as_exported(model):
+    with tf.device("/CPU:0"), as_exported(model):
         tell("Tracing and writing the model")
         if isinstance(model, Task):
             program = describe_task(model, is_onnx, is_final, settings.portable)
@@ -155,18 +166,25 @@ def write_verified(
             from keras_xformer.exporting.onnx_file import write_onnx
 
             write_onnx(program, draft, settings.opset, embedded=is_final)
-        elif is_folder:
+        elif settings.format == "tf_saved_model":
             write_saved_model(program, draft, settings.include_tokenizer)
         else:
             write_litert(program, draft)
         if program.sample and not is_final:
             np.savez(sample_path(draft), **program.sample)
-        tell("Checking it against the model")
-        gc.collect()  # The converted graph, before the runtime's copy of the weights joins it.
-        try:
-            program.verify(open_export(draft, frugal=True))
-        except ExportError:
-            raise
-        except Exception as error:  # Each runtime has error types of its own.
-            reason = str(error).strip().partition("\n")[0]
-            raise ExportError(f"The export does not run: {reason}") from error
+    return program.verify
+
+
+def _check(draft: Path, verify: Callable[[Any], None], tell: Stages) -> None:
+    import tensorflow as tf
+
+    tell("Checking it against the model")
+    gc.collect()  # The converted graph, and any model that is no longer in use.
+    try:
+        with tf.device("/CPU:0"):
+            verify(open_export(draft, frugal=True))
+    except ExportError:
+        raise
+    except Exception as error:  # Each runtime has error types of its own.
+        reason = str(error).strip().partition("\n")[0]
+        raise ExportError(f"The export does not run: {reason}") from error

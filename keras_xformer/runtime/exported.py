@@ -71,7 +71,7 @@ class ExportedTask(Exported, TextMethods):
     def __init__(self, engine: Engine, manifest: dict[str, Any]) -> None:
         super().__init__(engine, manifest)
         if engine.has_cheap_calls:
-            self._efficient_tokens = 128
+            self._efficient_tokens = 256
         self.tokenizer = restore(engine.metadata[TOKENIZER], manifest.get("tokenizer_settings"))
         for name in manifest.keys() & self.settings:  # An older file lacks the later ones.
             setattr(self, name, manifest[name])

@@ -1,0 +1,151 @@
+"""How a task's export is compared with its model."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from keras import ops
+
+from keras_xformer.backend import IMPOSSIBLE
+from keras_xformer.data.batching import PADDING, pad
+from keras_xformer.exporting.program import ExportError, compare
+from keras_xformer.exporting.saved_model import verify_text
+from keras_xformer.lazy_numpy import Floats, Ids
+from keras_xformer.models.task import Task
+from keras_xformer.tasks.methods import Arrays
+from keras_xformer.tasks.search_options import SearchOptions
+
+# Text lengths and options to verify a search with. Between them they use every option.
+_TRIALS = (
+    ((5, 3, 1, 4), SearchOptions(max_new_tokens=4, min_new_tokens=3, no_repeat_ngram_size=2)),
+    ((8, 9), SearchOptions(3, 2, 3, 0, 0.6, 5.0, repetition_penalty=1.3)),
+    (
+        (5,),
+        SearchOptions(1, 2, 3, do_sample=1, temperature=2.0, top_k=9, top_p=0.9, min_p=0.1, seed=7),
+    ),
+)
+
+_SHORTLIST_TOLERANCE = 0.05
+
+
+class _Answer(NamedTuple):
+    """What the model gives for some inputs."""
+
+    ids: Ids
+    options: SearchOptions | None
+    outputs: Arrays
+
+
+def verifier(
+    model: Task, defaults: Mapping[str, Any], has_host_cache: bool
+) -> Callable[[Any], None]:
+    """A check of the opened export. The model runs now, so that it need not be in memory then.
+
+    `defaults` are the export's search options, if it has a search.
+    """
+    try:
+        if defaults:
+            answers = [_answer(model, x, options._replace(shortlist=0)) for x, options in _TRIALS]
+        else:
+            answers = [_answer(model, lengths, None) for lengths in ((7, 2, 1), (3, 150))]
+        prompt_and_logits = _next_logits(model) if has_host_cache else None
+    except Exception as error:  # A caller's own network may raise any type.
+        raise ExportError(
+            f"The model does not run on the export's trial inputs: {error}"
+        ) from error
+
+    def verify(exported: Any) -> None:
+        (_verify_search if defaults else _verify_outputs)(exported, answers)
+        if "empty_cache" in exported.manifest:
+            _verify_cache(exported)
+        if prompt_and_logits:
+            _verify_host_cache(exported, *prompt_and_logits)
+        if defaults.get("shortlist"):
+            _verify_shortlist(exported)
+        if exported.manifest.get("takes_text"):
+            verify_text(exported)
+
+    return verify
+
+
+def random_ids(model: Any, lengths: tuple[int, ...]) -> Any:
+    """Texts of about these lengths, each inside the tokenizer's frame."""
+    random, frame = np.random.default_rng(lengths), model.tokenizer.frame
+    words = np.setdiff1d(np.arange(3, len(model.tokenizer)), [model.tokenizer.filler_id])
+    room = model.max_input_length - len(frame.opening) - len(frame.closing)
+    rows = [random.choice(words, min(length - 1, room)) for length in lengths]
+    ids = pad([[*frame.opening, *row, *frame.closing] for row in rows], value=PADDING)
+    return model._trial_ids(ids)
+
+
+def _answer(model: Task, lengths: tuple[int, ...], options: SearchOptions | None) -> _Answer:
+    """The model runs eagerly, so as to share no trace with the export."""
+    ids = random_ids(model, lengths)
+    outputs = model.infer(ops.convert_to_tensor(ids), options)
+    return _Answer(ids, options, {name: ops.convert_to_numpy(x) for name, x in outputs.items()})
+
+
+def _next_logits(model: Task) -> tuple[list[int], Floats]:
+    """A prompt, and the logits of the token after it."""
+    unread = {model.tokenizer.pad_id, *model.tokenizer.frame.closing}
+    prompt = [x for x in random_ids(model, (6,))[0].tolist() if x not in unread][: model.max_length]
+    logits = model.network(ops.convert_to_tensor([prompt], "int32"), training=False)
+    return prompt, ops.convert_to_numpy(logits[0, -1])
+
+
+def _verify_outputs(exported: Any, answers: Sequence[_Answer]) -> None:
+    for ids, _, expected in answers:
+        outputs = exported._run(ids)
+        for name in expected:
+            compare(name, outputs[name], expected[name])
+
+
+def _verify_search(exported: Any, answers: Sequence[_Answer]) -> None:
+    diverged = 0
+    for ids, options, expected in answers:
+        outputs = exported._run(ids, options)
+        if not expected["scores"][0] > IMPOSSIBLE / 2:
+            raise ExportError("The model's outputs are not finite. Did its training diverge?")
+        pairs = zip(outputs["sequences"].tolist(), expected["sequences"].tolist(), strict=True)
+        same = np.array([exported._content(a) == exported._content(b) for a, b in pairs])
+        diverged += int((~same).reshape(len(ids), -1).any(axis=1).sum())
+        if diverged > 1:  # Rounding may break a tie the other way, but hardly twice.
+            raise ExportError(
+                f"The export disagrees with the model: it gives {outputs['sequences'].tolist()}, "
+                f"not {expected['sequences'].tolist()}."
+            )
+        compare("scores", outputs["scores"][same], expected["scores"][same])
+
+
+def _verify_cache(exported: Any) -> None:
+    """A text must score the same whether or not its beginning comes from a cache."""
+    ids, scoring = random_ids(exported, (7,)), SearchOptions(max_new_tokens=1, score_input=5)
+    cache = exported._run(ids[:, :3], SearchOptions(max_new_tokens=1))["next_cache"]
+    with_cache, without = (exported._run(ids, scoring, x)["scores"] for x in (cache, None))
+    compare("next_cache", with_cache, without)
+
+
+def _verify_host_cache(exported: Any, prompt: list[int], logits: Floats) -> None:
+    """Likewise for rows of different lengths, and a cache that a host keeps."""
+    ids, cache = random_ids(exported, (9, 6)), exported.new_cache(2)
+    options = SearchOptions(max_new_tokens=1, shortlist=0)
+    for end in (3, 4, None):
+        with_cache = exported._run(ids[:, :end], options, cache)["scores"]
+    compare("scores", with_cache, exported._run(ids, options)["scores"])
+    other = exported._prompts(ids)[0][: exported.max_length]
+    for end in (3, None):
+        found = exported.next_logits([other, prompt[:end]], cache)[1]
+    compare("logits", found, logits)
+
+
+def _verify_shortlist(exported: Any) -> None:
+    """It must find the best token, and nearly the same probability for it."""
+    ids = random_ids(exported, tuple(range(2, 10)))
+    short, whole = (
+        exported._run(ids, SearchOptions(max_new_tokens=1, shortlist=x))["scores"] for x in (1, 0)
+    )
+    if not (error := np.abs(short - whole).max()) < _SHORTLIST_TOLERANCE:
+        raise ExportError(
+            f"With the shortlist, a log-probability is off by {error:.2g}. Turn it off, with "
+            "--no-shortlist or `set_search_options(shortlist=False)`."
+        )

@@ -1,0 +1,89 @@
+"""An encoder that skips its padding, against the Keras model, which does not."""
+
+import weakref
+
+import keras
+import numpy as np
+import onnx_ir as ir
+import pytest
+from marks import slow
+from support import SMALL, assert_close, command, randomize, tokenizer
+
+import keras_xformer as kx
+from keras_xformer.cli import writing
+from keras_xformer.exporting import ExportError, pipeline, task_program
+from keras_xformer.exporting.unpadded import can_skip_padding
+from keras_xformer.networks.shapes import AssembledEncoder, StackInput
+
+IDS = np.array([[0, 0, 0, 0, 0, 0], [5, 9, 7, 8, 6, 2], [4, 2, 0, 0, 0, 0], [0, 7, 0, 9, 2, 0]])
+
+
+def network(*blocks):
+    embedding = keras.layers.Embedding(len(tokenizer()), 32)
+    return AssembledEncoder(embedding, StackInput(), kx.Encoder(blocks), pad_id=0)
+
+
+def varied_network():
+    turning = kx.MultiHeadSelfAttention(
+        4,
+        num_key_value_heads=2,
+        positions=kx.RotaryPositions(50),
+        sliding_window=3,
+        query_key_norm=kx.RMSNorm(),
+    )
+    return network(
+        kx.EncoderBlock(4, 24, attention=turning),
+        kx.EncoderBlock(4, 24, positions=kx.RelativePositionBias(4), normalize_first=True),
+    )
+
+
+@pytest.mark.parametrize("pooling", ["first", slow("last")])
+def test_blank_short_and_gapped_texts_keep_their_vectors(pooling, tmp_path):
+    model = randomize(kx.SentenceEncoder(tokenizer(), network=varied_network(), pooling=pooling))
+    model.export(tmp_path / "m.onnx")
+    assert "NonZero" in {x.op_type for x in ir.load(tmp_path / "m.onnx").graph.all_nodes()}
+    exported = kx.load(tmp_path / "m.onnx")
+    for ids in (IDS, IDS[:1], IDS[::-1]):
+        assert_close(exported.predict(ids), model(ids), 1e-5)
+
+
+def test_what_might_read_the_padding_keeps_it():
+    class Smoothing(kx.GatedFeedForward): ...
+
+    class Own(kx.Classifier): ...
+
+    assert can_skip_padding(varied_network())
+    assert not can_skip_padding(network(kx.EncoderBlock(4, feed_forward=Smoothing(24))))
+    assert not can_skip_padding(network(kx.EncoderBlock(4, 24, activation="softmax")))
+    assert task_program._ignores_padding(kx.Classifier(tokenizer(), 2, **SMALL), None)
+    assert not task_program._ignores_padding(Own(tokenizer(), 2, **SMALL), None)
+    assert not task_program._ignores_padding(kx.Tagger(tokenizer(), ["A"], **SMALL), None)
+
+
+@pytest.mark.slow
+def test_the_command_frees_the_model_before_it_opens_the_file(tmp_path, monkeypatch):
+    weights, is_freed, open_export = [], [], pipeline.open_export
+
+    def load_model(*_, **__):
+        model = kx.Classifier(tokenizer(), 2, **SMALL)
+        weights.extend(weakref.ref(weight.value) for weight in model.weights)
+        return model
+
+    def opening(*arguments, **options):
+        is_freed.extend(weight() is None for weight in weights)
+        return open_export(*arguments, **options)
+
+    monkeypatch.setattr(writing, "load_model", load_model)
+    monkeypatch.setattr(pipeline, "open_export", opening)
+    assert command("export", "m.keras", tmp_path / "m.onnx").returncode == 0
+    assert set(is_freed) == {True}
+
+
+def test_a_network_that_fails_on_a_long_text_is_refused_in_words(tmp_path):
+    class Short(keras.Model):
+        def call(self, ids):
+            return keras.ops.reshape(keras.ops.cast(ids[:, :9], "float32"), (*ids.shape, 1))
+
+    with pytest.raises(ExportError, match="does not run on the export's trial inputs"):
+        kx.Classifier(tokenizer(), 2, network=Short()).export(tmp_path / "m.onnx")
+    assert not any(tmp_path.iterdir())
