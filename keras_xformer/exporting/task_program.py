@@ -9,10 +9,11 @@ from keras_xformer.backend import Tensor
 from keras_xformer.backend.pieces import in_pieces
 from keras_xformer.data.batching import PADDING
 from keras_xformer.exporting.guards import guarded
-from keras_xformer.exporting.onnx_decoder import SplicedDecoder, is_stock
+from keras_xformer.exporting.onnx_decoder import SplicedDecoder
 from keras_xformer.exporting.program import Input, Program
+from keras_xformer.exporting.stock import has_stock_decoder, has_stock_encoder
 from keras_xformer.exporting.task_checks import random_ids, verifier
-from keras_xformer.exporting.unpadded import can_skip_padding, skipping_padding
+from keras_xformer.exporting.unpadded import skipping_padding
 from keras_xformer.models.task import Task
 from keras_xformer.runtime.manifest import TOKENIZER
 from keras_xformer.runtime.stepping import ALLOWED, WITH_CACHE, WITH_LOGITS
@@ -28,7 +29,7 @@ def describe_task(
     """
     defaults, decoder = model._export_options(), None
     empty_cache = None if portable else model._first_cache()
-    if for_onnx and defaults and is_stock(model.network) and not portable:
+    if for_onnx and defaults and has_stock_decoder(model.network) and not portable:
         may_shortlist = may_shortlist and bool(defaults["shortlist"])
         decoder = SplicedDecoder(model.network, may_shortlist, model.max_length)
     if not (decoder and decoder.has_shortlist):
@@ -90,7 +91,7 @@ def describe_task(
 def _ignores_padding(model: Task, decoder: SplicedDecoder | None) -> bool:
     """Whether nothing reads the encoder's vectors at padding: they are pooled, or attended to."""
     is_our_task = type(model).__module__.startswith("keras_xformer.")
-    if not (is_our_task and can_skip_padding(model.network)):
+    if not (is_our_task and has_stock_encoder(model.network)):
         return False
     is_pooled = not model.has_token_outputs and model.network.pad_id == model.tokenizer.pad_id
     return is_pooled or decoder is not None

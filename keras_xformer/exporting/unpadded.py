@@ -11,47 +11,15 @@ from typing import Any
 from keras import ops
 
 from keras_xformer.backend import Tensor
-from keras_xformer.exporting.onnx_decoder.parts import STOCK_ACTIVATIONS, are_stock_norms
 from keras_xformer.layers.attention import attend, merge_masks
-from keras_xformer.layers.blocks import EncoderBlock
-from keras_xformer.layers.feed_forward import FeedForward, GatedFeedForward
 from keras_xformer.layers.multi_head import MultiHeadSelfAttention
-from keras_xformer.layers.norm_and_dropout import RMSNorm
 from keras_xformer.layers.projection import flatten_tokens, unflatten_tokens
-from keras_xformer.layers.relative_positions import RelativePositionBias, RotaryPositions
-from keras_xformer.networks.shapes import AssembledEncoder, AssembledEncoderDecoder
 from keras_xformer.networks.stacks import Encoder
-
-
-def can_skip_padding(network: Any) -> bool:
-    """Whether only stock attention mixes tokens. A caller's own layer might read the padding."""
-    base = AssembledEncoder if isinstance(network, AssembledEncoder) else AssembledEncoderDecoder
-    methods = [name for name in ("call", "_encode") if hasattr(base, name)]
-    if any(getattr(type(network), name, None) is not getattr(base, name) for name in methods):
-        return False
-    return (
-        type(network.encoder) is Encoder
-        and are_stock_norms(network.encoder.output_norm)
-        and all(map(_is_stock_block, network.encoder.blocks))
-    )
-
-
-def _is_stock_block(block: Any) -> bool:
-    attention = block.self_attention
-    return (
-        (type(block), type(attention)) == (EncoderBlock, MultiHeadSelfAttention)
-        and not attention.use_causal_mask
-        and type(attention.positions) in (type(None), RotaryPositions, RelativePositionBias)
-        and (not attention.has_query_key_norm or type(attention.query_norm) is RMSNorm)
-        and type(block.feed_forward) in (FeedForward, GatedFeedForward)
-        and block.feed_forward.activation in STOCK_ACTIVATIONS
-        and are_stock_norms(block.self_attention_norm, block.feed_forward_norm)
-    )
 
 
 @contextlib.contextmanager
 def skipping_padding(network: Any) -> Iterator[None]:
-    """For the time of a trace, make a network that `can_skip_padding` do so."""
+    """For the time of a trace, make a network that `has_stock_encoder` do so."""
     vars(network.encoder)["_through"] = functools.partial(_encode, network.encoder)
     try:
         yield

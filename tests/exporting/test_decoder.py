@@ -9,7 +9,8 @@ from support import SMALL, TESTS, assert_close, randomize, tokenizer
 
 import keras_xformer as kx
 from keras_xformer.data.batching import PADDING, pad
-from keras_xformer.exporting.onnx_decoder import head, is_stock, reading, steps
+from keras_xformer.exporting.onnx_decoder import head, reading, steps
+from keras_xformer.exporting.stock import has_stock_decoder
 from keras_xformer.networks.shapes import AssembledDecoder, StackInput
 from keras_xformer.runtime import host_cache
 from keras_xformer.tasks.search_options import SearchOptions
@@ -173,9 +174,9 @@ def test_a_callers_own_layers_are_traced():
         def decode_step(self, *arguments):
             return super().decode_step(*arguments)
 
-    assert is_stock(network())
-    assert is_stock(kx.DecoderOnly(9, **SMALL))
+    assert has_stock_decoder(network())
+    assert has_stock_decoder(kx.DecoderOnly(9, **SMALL))
     attention = Windowed(4, num_key_value_heads=2, use_causal_mask=True)
-    assert not is_stock(network(attention=attention, positions=None))
-    assert not is_stock(network(norm=keras.layers.RMSNormalization()))
-    assert not is_stock(Own(9, **SMALL))
+    assert not has_stock_decoder(network(attention=attention, positions=None))
+    assert not has_stock_decoder(network(norm=keras.layers.RMSNormalization()))
+    assert not has_stock_decoder(Own(9, **SMALL))

@@ -12,7 +12,7 @@ from support import SMALL, assert_close, command, randomize, tokenizer
 import keras_xformer as kx
 from keras_xformer.cli import writing
 from keras_xformer.exporting import ExportError, pipeline, task_program
-from keras_xformer.exporting.unpadded import can_skip_padding
+from keras_xformer.exporting.stock import has_stock_encoder
 from keras_xformer.networks.shapes import AssembledEncoder, StackInput
 
 IDS = np.array([[0, 0, 0, 0, 0, 0], [5, 9, 7, 8, 6, 2], [4, 2, 0, 0, 0, 0], [0, 7, 0, 9, 2, 0]])
@@ -52,9 +52,9 @@ def test_what_might_read_the_padding_keeps_it():
 
     class Own(kx.Classifier): ...
 
-    assert can_skip_padding(varied_network())
-    assert not can_skip_padding(network(kx.EncoderBlock(4, feed_forward=Smoothing(24))))
-    assert not can_skip_padding(network(kx.EncoderBlock(4, 24, activation="softmax")))
+    assert has_stock_encoder(varied_network())
+    assert not has_stock_encoder(network(kx.EncoderBlock(4, feed_forward=Smoothing(24))))
+    assert not has_stock_encoder(network(kx.EncoderBlock(4, 24, activation="softmax")))
     assert task_program._ignores_padding(kx.Classifier(tokenizer(), 2, **SMALL), None)
     assert not task_program._ignores_padding(Own(tokenizer(), 2, **SMALL), None)
     assert not task_program._ignores_padding(kx.Tagger(tokenizer(), ["A"], **SMALL), None)

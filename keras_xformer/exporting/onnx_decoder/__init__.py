@@ -5,7 +5,6 @@ these operators in their place. They compute what `Decoder.step` does, which eve
 but with merged products, and with a cache whose long part a step only reads.
 """
 
-from keras_xformer.exporting.onnx_decoder.parts import is_stock
 from keras_xformer.exporting.onnx_decoder.splicing import SplicedDecoder
 
-__all__ = ["SplicedDecoder", "is_stock"]
+__all__ = ["SplicedDecoder"]

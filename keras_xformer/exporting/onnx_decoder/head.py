@@ -66,7 +66,7 @@ def _relative(sizes: NDArray[Any]) -> NDArray[Any]:
 
 
 class Head:
-    """Writes the logits of a network that `is_stock`."""
+    """Writes the logits of a network that `has_stock_decoder`."""
 
     def __init__(self, parts: Parts) -> None:
         self._parts, embedding = parts, parts.network.embedding

@@ -13,97 +13,19 @@ from keras_xformer.backend import IMPOSSIBLE
 from keras_xformer.exporting.onnx_decoder.builder import FLOAT, Builder, Symbol
 from keras_xformer.exporting.onnx_graph.fusions import GELU_OPSET, use_opset
 from keras_xformer.exporting.program import value_of
-from keras_xformer.layers.blocks import DecoderBlock
-from keras_xformer.layers.feed_forward import FeedForward, GatedFeedForward, approximate_gelu
-from keras_xformer.layers.multi_head import MultiHeadSelfAttention
-from keras_xformer.layers.norm_and_dropout import LayerNorm, RMSNorm, SandwichNorm
-from keras_xformer.layers.positional_encoding import QUARTER_TURN, PositionalEncoding, split_turns
-from keras_xformer.layers.projection import Projection, projections
-from keras_xformer.layers.quantization import quantization_of
-from keras_xformer.layers.relative_positions import RelativePositionBias, RotaryPositions
-from keras_xformer.networks.shapes import AssembledDecoder, AssembledEncoderDecoder, StackInput
-from keras_xformer.networks.stacks import Decoder
-
-STOCK_ACTIVATIONS = (activations.relu, activations.silu, activations.gelu, approximate_gelu)
+from keras_xformer.exporting.stock import entry_of, heads_of
+from keras_xformer.layers.feed_forward import GatedFeedForward
+from keras_xformer.layers.norm_and_dropout import RMSNorm, SandwichNorm
+from keras_xformer.layers.positional_encoding import QUARTER_TURN, split_turns
+from keras_xformer.layers.projection import Projection
+from keras_xformer.layers.relative_positions import RotaryPositions
 
 # Keys and values, each `(batch, key_heads, 1, length, head_dim)`.
 KeysAndValues = tuple[Symbol, Symbol]
 
 
-def is_stock(network: Any) -> bool:
-    """Whether nothing in its decoder is a caller's own, so that `Parts` computes the same."""
-    base = AssembledDecoder if isinstance(network, AssembledDecoder) else AssembledEncoderDecoder
-    methods = [name for name in ("start_decoding", "decode_step", "_logits") if hasattr(base, name)]
-    if any(getattr(type(network), name, None) is not getattr(base, name) for name in methods):
-        return False
-    embedding, entry, decoder = network.embedding, entry_of(network), network.decoder
-    if (type(embedding), type(entry), type(decoder)) != (
-        keras.layers.ReversibleEmbedding,
-        StackInput,
-        Decoder,
-    ):
-        return False
-    # A distance bias is written for a translator's cache, and a window for a language model's.
-    positions = [type(None), RotaryPositions]
-    if base is AssembledEncoderDecoder:
-        positions.append(RelativePositionBias)
-        if any(block.self_attention.sliding_window for block in decoder.blocks):
-            return False
-    return (
-        embedding.logit_soft_cap is None
-        and not quantization_of(network)
-        and type(entry.positions) in (type(None), PositionalEncoding)
-        and are_stock_norms(entry.norm, decoder.output_norm)
-        and all(type(layer) is Projection for layer in projections(decoder))
-        and all(_is_stock_block(block, positions) for block in decoder.blocks)
-        and len({heads_of(block.self_attention) for block in decoder.blocks}) == 1
-    )
-
-
-def _is_stock_block(block: Any, positions: list[type]) -> bool:
-    attention, feed_forward = block.self_attention, block.feed_forward
-    dense = (attention.query_dense, attention.key_dense, attention.value_dense)
-    return (
-        (type(block), type(attention)) == (DecoderBlock, MultiHeadSelfAttention)
-        and all(type(layer) is Projection for layer in (*dense, attention.output_dense))
-        and type(attention.positions) in positions
-        and type(feed_forward) in (FeedForward, GatedFeedForward)
-        and feed_forward.activation in STOCK_ACTIVATIONS
-        and are_stock_norms(block.self_attention_norm, block.feed_forward_norm)
-        and (not attention.has_query_key_norm or type(attention.query_norm) is RMSNorm)
-    )
-
-
-def are_stock_norms(*norms: Any) -> bool:
-    """Whether each is None, or a known norm over the last axis."""
-
-    def is_layer_norm(norm: Any) -> bool:
-        is_ours_or_keras = type(norm) in (LayerNorm, keras.layers.LayerNormalization)
-        return (
-            is_ours_or_keras
-            and np.ravel(norm.axis).tolist() in ([-1], [2])  # Building may turn one into the other.
-            and norm.scale
-            and not norm.rms_scaling
-        )
-
-    return all(type(x) in (type(None), RMSNorm, SandwichNorm) or is_layer_norm(x) for x in norms)
-
-
-def entry_of(network: Any) -> StackInput:
-    """What leads to its decoder."""
-    entry: StackInput = (
-        network.entry if isinstance(network, AssembledDecoder) else network.target_entry
-    )
-    return entry
-
-
-def heads_of(attention: Any) -> tuple[int, int, int]:
-    """The key heads, the query heads that share each, and their size."""
-    return attention._key_heads, attention.num_heads // attention._key_heads, attention._head_dim
-
-
 class Parts:
-    """Writes the layers of a network that `is_stock`.
+    """Writes the layers of a network that `has_stock_decoder`.
 
     Args:
         g: Where to write.

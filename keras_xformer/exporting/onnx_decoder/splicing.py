@@ -15,11 +15,12 @@ from keras_xformer.decoding.beam_search import CatchingUp, Prompts, Rows, Step
 from keras_xformer.decoding.candidates import Head
 from keras_xformer.exporting.onnx_decoder import head
 from keras_xformer.exporting.onnx_decoder.builder import Builder, Symbol
-from keras_xformer.exporting.onnx_decoder.parts import Parts, entry_of, heads_of
+from keras_xformer.exporting.onnx_decoder.parts import Parts
 from keras_xformer.exporting.onnx_decoder.steps import DecoderSteps, StepRows, TranslatorSteps
 from keras_xformer.exporting.onnx_graph.editing import attribute, inputs, nodes, replace
 from keras_xformer.exporting.onnx_graph.repairs import STAND_IN
 from keras_xformer.exporting.program import Input
+from keras_xformer.exporting.stock import entry_of, heads_of
 from keras_xformer.networks.shapes import AssembledDecoder
 from keras_xformer.runtime.stepping import ALLOWED, KNOWN, WITH_LOGITS, past_names
 
@@ -30,7 +31,7 @@ class SplicedDecoder:
     """A `searches.ExternalNetwork` whose steps are written as ONNX operators.
 
     Args:
-        network: One that `is_stock`.
+        network: One that `has_stock_decoder`.
         may_shortlist: Whether a large vocabulary gets a shortlist.
         max_length: The most tokens that the network reads.
     """

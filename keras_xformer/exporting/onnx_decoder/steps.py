@@ -12,9 +12,10 @@ import numpy as np
 import onnx_ir as ir
 
 from keras_xformer.exporting.onnx_decoder.builder import END, FLOAT, Builder, LoopState, Symbol
-from keras_xformer.exporting.onnx_decoder.parts import KeysAndValues, Parts, heads_of
+from keras_xformer.exporting.onnx_decoder.parts import KeysAndValues, Parts
 from keras_xformer.exporting.onnx_decoder.reading import PromptReader, Unread
 from keras_xformer.exporting.program import value_of
+from keras_xformer.exporting.stock import heads_of
 from keras_xformer.layers.relative_positions import RelativePositionBias
 from keras_xformer.runtime.stepping import KNOWN, WITH_CACHE, WITH_LOGITS, past_names
 from keras_xformer.tasks.limits import window_hop
