@@ -56,16 +56,15 @@ async def embeddings(service: Service, body: EmbeddingRequest) -> dict[str, Any]
         model, texts = served.model, [body.input] if isinstance(body.input, str) else body.input
         service.check_size(texts, "input")
         service.check_size([body.prompt or ""], "prompt")
-        options = {"prompt": body.prompt, "dimensions": body.dimensions}
 
         def answer(texts: list[str], _: int) -> list[tuple[Floats, int]]:
-            vectors = getattr(model, model.main_method)(
-                texts, batch_size=service.settings.batch_size, **options
-            )
-            return list(zip(vectors, map(len, model.tokenizer.encode_batch(texts)), strict=True))
+            rows = model._encode_after(model._prompt_text(body.prompt), texts)
+            vectors = model._embed_rows(rows, body.dimensions, service.settings.batch_size, None)
+            return list(zip(vectors, map(len, rows), strict=True))
 
         with naming_input("input", "Split it."):
-            results = await served.batcher.run(("vectors", *options.values()), answer, texts)
+            key = ("vectors", body.prompt, body.dimensions)
+            results = await served.batcher.run(key, answer, texts)
     vectors, counts = zip(*results, strict=True)
 
     def encoded(vector: Floats) -> Any:

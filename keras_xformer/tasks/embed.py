@@ -57,8 +57,13 @@ class EmbeddingMethods(RankingMethods):
             batch_size: The most texts run at once. It does not change the result.
             progress: Called with the number of texts in each finished batch.
         """
-        check_top_k(dimensions, "dimensions")
         rows = self._encode_after(self._prompt_text(prompt), texts)
+        return self._embed_rows(rows, dimensions, batch_size, progress)
+
+    def _embed_rows(
+        self, rows: list[list[int]], dimensions: int | None, batch_size: int, progress: Progress
+    ) -> Floats:
+        check_top_k(dimensions, "dimensions")
         vectors = self._vectors(rows, batch_size, progress)
         if dimensions is None:
             return vectors

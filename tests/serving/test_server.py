@@ -123,6 +123,10 @@ def test_embeddings(client):
             [x.embedding for x in found.data], encoder.embed(texts), atol=1e-5
         )
     assert found.usage.prompt_tokens == sum(map(len, encoder.tokenizer.encode_batch(texts)))
+    prompted = client.embeddings.create(
+        model="sentence_encoder", input=texts[0], extra_body={"prompt": "one two: "}
+    )
+    assert prompted.usage.prompt_tokens == len(encoder.tokenizer.encode(f"one two: {texts[0]}"))
 
 
 def test_structured_output_and_log_probabilities(client):
