@@ -141,6 +141,8 @@ def assert_next_cache_continues_the_text(exported):
         assert_close(*scores, 1e-4)
     declined, kept = exported._search(ids, one), exported._run(ids, one)
     assert (declined["next_cache"].shape[2], kept["next_cache"].shape[2]) == (0, 110)
+    nothing = exported._run(np.zeros((0, 4), "int32"), one)
+    assert [x.size for x in nothing.values()] == [0, 0, 0]
     assert_close(declined["scores"], kept["scores"], 1e-6)
 
 

@@ -240,7 +240,7 @@ class DecoderSteps:
             return [g.Squeeze(g.Concat(*rows, axis=0), [2])]
 
         is_declined = g.Equal(g.reshape(g.symbol(self._inputs[WITH_CACHE]), 1), 0)
-        is_empty = g.Or(self._has_host, is_declined)
+        is_empty = g.Or(g.Or(self._has_host, is_declined), self._batch < 1)
         return g.choose(is_empty, lambda: [g.symbol(np.zeros(shape))], joined)[0]
 
 
