@@ -85,6 +85,7 @@ def describe_task(
     verify = verifier(model, defaults, has_host_cache=bool(decoder and decoder.has_host_cache))
     if for_onnx and not portable and _ignores_padding(model, decoder):
         infer = skipping_padding(model.network)(infer)
+        manifest["skips_padding"] = True
     return Program(model, infer, inputs, outputs, manifest, files, verify, decoder=decoder)
 
 

@@ -70,8 +70,8 @@ class ExportedTask(Exported, TextMethods):
 
     def __init__(self, engine: Engine, manifest: dict[str, Any]) -> None:
         super().__init__(engine, manifest)
-        if engine.has_cheap_calls:
-            self._efficient_tokens = 256
+        if engine.has_cheap_calls:  # Where only attention pays for padding, larger batches gain.
+            self._efficient_tokens = 256 if manifest.get("skips_padding") else 128
         self.tokenizer = restore(engine.metadata[TOKENIZER], manifest.get("tokenizer_settings"))
         for name in manifest.keys() & self.settings:  # An older file lacks the later ones.
             setattr(self, name, manifest[name])

@@ -42,6 +42,7 @@ def test_blank_short_and_gapped_texts_keep_their_vectors(pooling, tmp_path):
     model = randomize(kx.SentenceEncoder(tokenizer(), network=varied_network(), pooling=pooling))
     model.export(tmp_path / "m.onnx")
     assert "NonZero" in {x.op_type for x in ir.load(tmp_path / "m.onnx").graph.all_nodes()}
+    assert kx.load(tmp_path / "m.onnx").manifest["skips_padding"]
     exported = kx.load(tmp_path / "m.onnx")
     for ids in (IDS, IDS[:1], IDS[::-1]):
         assert_close(exported.predict(ids), model(ids), 1e-5)
