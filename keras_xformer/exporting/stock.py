@@ -81,7 +81,7 @@ def _overrides(network: Any, base: type, *names: str) -> bool:
     return any(getattr(type(network), name, None) is not getattr(base, name) for name in methods)
 
 
-def _is_stock_block(block: Any, kind: type) -> bool:
+def _is_stock_block(block: Any, kind: type[EncoderBlock | DecoderBlock]) -> bool:
     if type(block) is not kind:
         return False
     attention, feed_forward = block.self_attention, block.feed_forward

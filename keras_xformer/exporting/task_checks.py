@@ -43,8 +43,9 @@ def verifier(
 
     `defaults` are the export's search options, if it has a search.
     """
+    has_search = bool(defaults)
     try:
-        if defaults:
+        if has_search:
             answers = [_answer(model, x, options._replace(shortlist=0)) for x, options in _TRIALS]
         else:
             answers = [_answer(model, lengths, None) for lengths in ((7, 2, 1), (3, 150))]
@@ -55,7 +56,7 @@ def verifier(
         ) from error
 
     def verify(exported: Any) -> None:
-        (_verify_search if defaults else _verify_outputs)(exported, answers)
+        (_verify_search if has_search else _verify_outputs)(exported, answers)
         if "empty_cache" in exported.manifest:
             _verify_cache(exported)
         if prompt_and_logits:
@@ -86,7 +87,10 @@ def _answer(model: Task, lengths: tuple[int, ...], options: SearchOptions | None
 
 
 def _next_logits(model: Task) -> tuple[list[int], Floats]:
-    """A prompt, and the logits of the token after it."""
+    """A prompt, and the logits of the token after it.
+
+    An export reads no padding or closing token of a prompt, so the network is given none.
+    """
     unread = {model.tokenizer.pad_id, *model.tokenizer.frame.closing}
     prompt = [x for x in random_ids(model, (6,))[0].tolist() if x not in unread][: model.max_length]
     logits = model.network(ops.convert_to_tensor([prompt], "int32"), training=False)

@@ -19,7 +19,7 @@ from keras_xformer.networks.stacks import Encoder
 
 @contextlib.contextmanager
 def skipping_padding(network: Any) -> Iterator[None]:
-    """For the time of a trace, make a network that `has_stock_encoder` do so."""
+    """Inside, the encoder skips padding. The network must pass `has_stock_encoder`."""
     vars(network.encoder)["_through"] = functools.partial(_encode, network.encoder)
     try:
         yield

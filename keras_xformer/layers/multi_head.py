@@ -284,9 +284,10 @@ class MultiHeadSelfAttention(_MultiHead):
         position: int | Tensor = 0,
         training: bool | None = False,
     ) -> tuple[Tensor, Tensor, KeyValues]:
-        """The one forward pass behind `call` and `step`: outputs, weights and cache.
+        """The forward pass behind `call` and `step`: outputs, weights and cache.
 
-        The weights may be None unless a `recording` is open.
+        The weights may be None unless a `recording` is open. ONNX files have forms of their own, in
+        `exporting/unpadded.py` and `exporting/onnx_decoder`.
         """
         memory = self.project(inputs)
         queries = self.project_queries(inputs, memory)

@@ -239,5 +239,5 @@ class Parts:
 
 
 def _swap_halves(size: int) -> NDArray[Any]:
-    """The matrix that does so to a vector."""
+    """The matrix that swaps the two halves of a vector."""
     return np.roll(np.eye(size), size // 2, axis=1)
