@@ -95,9 +95,13 @@ def fill_padding(ids: Tensor, filler_id: int) -> Tensor:
     return ops.where(is_padding(ids), filler_id, ids)
 
 
-def pick(x: Tensor, indices: Tensor) -> Tensor:
-    """`x[i, indices[i, j]]` for each row `i`, as one plain lookup in every runtime."""
-    batch, count, *rest = ops.shape(x)
+def pick(x: Tensor, indices: Tensor, shape: tuple[Any, ...] | None = None) -> Tensor:
+    """`x[i, indices[i, j]]` for each row `i`, as one plain lookup in every runtime.
+
+    In a loop, give the `shape` of `x` in sizes from outside. An export then does the arithmetic on
+    them once, and not in every step.
+    """
+    batch, count, *rest = shape or ops.shape(x)
     offsets = ops.expand_dims(ops.arange(batch, dtype="int32") * count, 1)
     return ops.take(ops.reshape(x, (-1, *rest)), ops.cast(indices, "int32") + offsets, axis=0)
 

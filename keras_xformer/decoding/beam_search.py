@@ -65,6 +65,15 @@ class _Beams(NamedTuple):
     scores: Tensor  # (batch, beams), best first
 
 
+class _Sizes(NamedTuple):
+    """They are the same in every step."""
+
+    batch: Any
+    beams: Any
+    candidates: Any  # A beam has one more than there are end tokens, so that enough go on.
+    room: Any
+
+
 class _State(NamedTuple):
     position: Tensor
     active: Tensor  # (batch,)
@@ -95,20 +104,24 @@ def beam_search(
         options: `num_return_sequences` of the beams are returned.
         rules: The model's special tokens.
     """
+    (batch, room), beams = ops.shape(prompts.tokens), options.num_beams
+    sizes = _Sizes(batch, beams, (1 + len(rules.end_ids)) * beams, room)
 
     def advance(state: _State) -> _State:
         lengths = state.position + 2 - prompts.starts  # With the token that is chosen now.
-        candidates, parents, tokens, cache = _extend(step, state, prompts, lengths, options, rules)
+        candidates, parents, tokens, cache = _extend(
+            step, state, prompts, lengths, options, rules, sizes
+        )
         full = ops.expand_dims(lengths >= prompts.limits, 1)
         ends = ops.logical_and(is_among(tokens, rules.end_ids), ops.expand_dims(lengths > 0, 1))
         ends = ops.logical_or(ends, full)
         penalty = _length_penalty(ops.expand_dims(ops.maximum(lengths, 1), 1), options)
-        finished = _finish(state, candidates, ends, penalty, options.num_beams)
+        finished = _finish(state, candidates, ends, penalty, sizes)
 
-        scores, kept = ops.top_k(ops.where(ends, IMPOSSIBLE, candidates.scores), options.num_beams)
+        scores, kept = ops.top_k(ops.where(ends, IMPOSSIBLE, candidates.scores), beams)
         if rules.early_stopping == "never":
             at_limit = _length_penalty(ops.expand_dims(ops.maximum(prompts.limits, 1), 1), options)
-            penalty = ops.where(options.num_beams > 1, ops.maximum(penalty, at_limit), penalty)
+            penalty = ops.where(beams > 1, ops.maximum(penalty, at_limit), penalty)
         promising = ops.logical_and(
             _possible(scores[:, 0]), (scores / penalty)[:, 0] > finished.scores[:, -1]
         )
@@ -119,22 +132,20 @@ def beam_search(
         following = state._replace(
             position=state.position + 1,
             active=ops.logical_and(state.active, promising),
-            running=_Beams(pick(candidates.tokens, kept), scores),
+            running=_Beams(pick(candidates.tokens, kept, (batch, sizes.candidates, room)), scores),
             finished=finished,
             cache=cache,
         )
-        parents = pick(parents, kept)
+        parents = pick(parents, kept, (batch, sizes.candidates))
         if isinstance(cache, CatchingUp):
             following = _unless(cache.is_behind, state, following)
-            parents = ops.where(
-                cache.is_behind, ops.arange(options.num_beams, dtype="int32"), parents
-            )
-        return _follow(following, parents, options.num_beams)
+            parents = ops.where(cache.is_behind, ops.arange(beams, dtype="int32"), parents)
+        return _follow(following, parents, sizes)
 
-    start = _start(cache, prompts, options.num_beams)
+    start = _start(cache, prompts, beams)
     end = backend.while_loop(lambda state: ops.any(state.active), advance, start)
 
-    count, room = options.num_return_sequences, ops.shape(prompts.tokens)[1]
+    count = options.num_return_sequences
     columns = ops.expand_dims(prompts.starts, 1) + ops.arange(room, dtype="int32")
     best = ops.transpose(end.finished.tokens[:, :count], (0, 2, 1))  # (batch, room, count)
     shifted = ops.where(
@@ -184,12 +195,10 @@ def _extend(
     lengths: Tensor,
     options: SearchOptions,
     rules: SearchRules,
+    sizes: _Sizes,
 ) -> tuple[_Beams, Tensor, Tensor, Any]:
-    """Each sentence's best one-token extensions, their parent beams, their tokens, and the cache.
-
-    Each beam has one more than there are end tokens, so that enough go on whatever ends.
-    """
-    room, beams = ops.shape(state.running.tokens)[2], options.num_beams
+    """Each sentence's best one-token extensions, their parent beams and tokens, and the cache."""
+    batch, beams, count, room = sizes
     prefixes = ops.take(ops.reshape(state.running.tokens, (-1, room)), state.members, axis=0)
     filled, owners = fill_padding(prefixes, rules.filler_id), state.members // beams
     rows = Rows(filled, state.position, state.sentences, owners, state.origins)
@@ -199,22 +208,24 @@ def _extend(
     row_state = RowState(
         prefixes, state.position, lengths, limits, owners, prompts.offsets, prompts.allowed
     )
-    count = (1 + len(rules.end_ids)) * beams
-    totals, ids = best_tokens(logits, count, row_state, options, rules)
-    some = ops.shape(ids)[1]
+    totals, ids, some = best_tokens(logits, count, row_state, options, rules)
     totals, ids = (ops.take(x, state.rows, axis=0) for x in (totals, ids))  # (batch, beams, some)
     totals = totals + ops.expand_dims(state.running.scores, 2)
     totals, ids = (ops.reshape(x, (-1, beams * some)) for x in (totals, ids))
     scores, best = ops.top_k(totals, count)  # (batch, count)
-    parents, tokens = ops.cast(best, "int32") // some, pick(ids, best)
+    parents, tokens = ops.cast(best, "int32") // some, pick(ids, best, (batch, beams * some))
     here = ops.equal(ops.arange(room, dtype="int32"), state.position + 1)
-    extended = ops.where(here, ops.expand_dims(tokens, 2), pick(state.running.tokens, parents))
+    earlier = pick(state.running.tokens, parents, (batch, beams, room))
+    extended = ops.where(here, ops.expand_dims(tokens, 2), earlier)
     return _Beams(extended, scores), parents, tokens, cache
 
 
-def _finish(state: _State, candidates: _Beams, ends: Tensor, penalty: Tensor, beams: Any) -> _Beams:
+def _finish(
+    state: _State, candidates: _Beams, ends: Tensor, penalty: Tensor, sizes: _Sizes
+) -> _Beams:
     """The best of the finished beams and of the leading candidates that end here."""
-    leading = ops.arange(ops.shape(ends)[1], dtype="int32") < beams
+    batch, beams, count, room = sizes
+    leading = ops.arange(count, dtype="int32") < beams
     eligible = ops.logical_and(
         ops.logical_and(ends, leading),
         ops.logical_and(ops.expand_dims(state.active, 1), _possible(candidates.scores)),
@@ -222,7 +233,8 @@ def _finish(state: _State, candidates: _Beams, ends: Tensor, penalty: Tensor, be
     scores = ops.where(eligible, candidates.scores / penalty, IMPOSSIBLE)
     tokens = ops.where(ops.expand_dims(eligible, 2), candidates.tokens, PADDING)
     scores, kept = ops.top_k(ops.concatenate([state.finished.scores, scores], axis=1), beams)
-    return _Beams(pick(ops.concatenate([state.finished.tokens, tokens], axis=1), kept), scores)
+    tokens = ops.concatenate([state.finished.tokens, tokens], axis=1)
+    return _Beams(pick(tokens, kept, (batch, beams + count, room)), scores)
 
 
 def _unless(waits: Tensor, state: _State, following: _State) -> _State:
@@ -236,9 +248,10 @@ def _unless(waits: Tensor, state: _State, following: _State) -> _State:
     return following._replace(**{name: either(name) for name in names})
 
 
-def _follow(state: _State, parents: Tensor, beams: Any) -> _State:
+def _follow(state: _State, parents: Tensor, sizes: _Sizes) -> _State:
     """Point each beam at the cache of its parent, and drop the sentences that are done."""
-    origins = ops.reshape(pick(state.rows, parents), (-1,))
+    batch, beams = sizes.batch, sizes.beams
+    origins = ops.reshape(pick(state.rows, parents, (batch, beams)), (-1,))
     if backend.FIXED_SHAPES:
         return state._replace(origins=origins)
     sentences = ops.cast(ops.nonzero(state.active)[0], "int32")

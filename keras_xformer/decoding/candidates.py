@@ -33,8 +33,8 @@ class Head(NamedTuple):
 
 def best_tokens(
     head: Tensor | Head, count: Any, state: RowState, options: SearchOptions, rules: SearchRules
-) -> tuple[Tensor, Tensor]:
-    """Scores and ids, `(rows, some)`, among which are each row's best `count` under `restrict`."""
+) -> tuple[Tensor, Tensor, Any]:
+    """Scores and ids, `(rows, some)`, and `some`. Among them are each row's best `count`."""
     size = head.size if isinstance(head, Head) else head.shape[-1]
     some = smaller(count + len(rules.banned_ids) + len(rules.end_ids), size)
     uses = [
@@ -46,8 +46,8 @@ def best_tokens(
     is_certain = any(use is True for use in uses)
     if state.allowed is not None:
         uses.append(ops.shape(state.allowed)[0] > 0)
-    forces = ops.any(is_token(forced_tokens(state, rules)[0]))
-    needs_all = functools.reduce(ops.logical_or, [x for x in uses if x is not False], forces)
+    forces = ops.any(is_token(forced_tokens(state, rules)[0]))  # Last, as it alone varies by step.
+    needs_all = functools.reduce(ops.logical_or, [*(x for x in uses if x is not False), forces])
 
     def banned_afterwards(scores: Tensor, ids: Tensor) -> tuple[Tensor, Tensor]:
         """If the only rules in force ban a few tokens, that can be done after ranking."""
@@ -69,12 +69,12 @@ def best_tokens(
         return scores, ids
 
     if not isinstance(head, Head):
-        return ranked(head)
+        return *ranked(head), some
     is_wanted = ops.logical_and(options.shortlist > 0, some <= MAX_SHORTLISTED)
     is_short = ops.logical_and(is_wanted, ops.logical_not(needs_all))
     logits, *shortlist = head.run(is_short, some)
     scores, ids = ops.cond(is_short, lambda: banned_afterwards(*shortlist), lambda: ranked(logits))
-    return scores, ids
+    return scores, ids, some
 
 
 def _top(scores: Tensor, count: Any) -> tuple[Tensor, Tensor]:

@@ -101,9 +101,10 @@ def test_ranking_by_blocks_finds_the_best_tokens(size, count):
     logits[1, :3] += 9  # The best are banned, or end too early.
     zeros = ops.zeros((3,), "int32")
     place = RowState(ops.full((3, 2), -1, "int32"), 0, zeros + 1, zeros + 9, zeros)
-    found = best_tokens(
+    *found, some = best_tokens(
         ops.array(logits), count, place, SearchOptions(min_new_tokens=1), SearchRules()
     )
+    assert found[0].shape == found[1].shape == (3, some)
     expected = logits - np.log(np.exp(logits).sum(axis=1, keepdims=True))
     for scores, ids, row in zip(*map(array, found), expected, strict=True):
         best = np.argsort(-scores, kind="stable")[:count]
