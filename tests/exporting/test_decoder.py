@@ -1,15 +1,19 @@
 """A stock decoder's ONNX operators, its shortlist and a host's cache, against the Keras model."""
 
+from types import SimpleNamespace
+
 import keras
 import numpy as np
 import onnx
+import onnx_ir as ir
 import onnxruntime
 import pytest
-from support import SMALL, TESTS, assert_close, randomize, tokenizer
+from support import SMALL, TESTS, assert_close, normal, randomize, tokenizer
 
 import keras_xformer as kx
 from keras_xformer.data.batching import PADDING, pad
 from keras_xformer.exporting.onnx_decoder import head, reading, steps
+from keras_xformer.exporting.onnx_decoder.builder import FLOAT, Builder, typed
 from keras_xformer.exporting.stock import has_stock_decoder
 from keras_xformer.networks.shapes import AssembledDecoder, StackInput
 from keras_xformer.runtime import host_cache
@@ -48,7 +52,8 @@ def path(model, tmp_path_factory):
             "MIN_TOKENS": 0,
             "MIN_NUMBERS": 0,
             "_BLOCK": 2,
-            "_SHORTLIST": 8,
+            "_SPARE": 0,
+            "_LIKELY": 0.02,
         }.items():
             patch.setattr(head, name, value)
         patch.setattr(reading, "QUERIES_IN_PIECE", 4)
@@ -85,11 +90,47 @@ def test_prompts_of_any_lengths_and_windows_that_move(model, exported, lengths, 
     assert_close(found[1], expected[1], 1e-4)
 
 
-def test_the_shortlist_finds_the_same_tokens_with_nearly_the_same_scores(exported):
-    rows = prompts(*range(1, 21))
-    short, whole = (exported.generate_ids(rows, max_new_tokens=9, shortlist=x) for x in (1, 0))
+@pytest.mark.parametrize(("lengths", "beams"), [(range(1, 21), 1), ((5,), 1), ((5, 9), 2)])
+def test_the_shortlist_finds_the_same_tokens_with_nearly_the_same_scores(exported, lengths, beams):
+    options = {"max_new_tokens": 9, "num_beams": beams}
+    short, whole = (
+        exported.generate_ids(prompts(*lengths), shortlist=x, **options) for x in (1, 0)
+    )
     assert short[0].tolist() == whole[0].tolist()
     assert 0 < np.abs(short[1] - whole[1]).max() < 5e-3
+
+
+def run_shortlist(table, bias, x, count):
+    """The head alone, as a file."""
+    network = SimpleNamespace(
+        embedding=keras.layers.ReversibleEmbedding(*table.shape), output_bias=keras.Variable(bias)
+    )
+    network.embedding.build()
+    network.embedding.embeddings.assign(table)
+    given, end = typed(FLOAT, 2), ir.node("Constant", [], {"value_int": 0})
+    graph = ir.Graph([given], [], nodes=[end], opset_imports={"": 18}, name="head")
+    g = Builder(ir.Model(graph, ir_version=8))
+    weights = {id(network.embedding.embeddings): table, id(network.output_bias): bias}
+    parts = SimpleNamespace(
+        g=g, network=network, variable=lambda x: g.weight(x.path, x.shape, weights[id(x)].view)
+    )
+    with g.before(end):
+        found = head.Head(parts).shortlist(g.symbol(given), g.symbol([count]), x)
+    graph.outputs.extend(symbol.value for symbol in found)
+    session = onnxruntime.InferenceSession(ir.to_proto(g.model).SerializeToString())
+    return session.run(None, {given.name: x})
+
+
+# From rows in which no token is likely, to rows in which the second's probability underflows.
+@pytest.mark.parametrize(("sharpness", "tolerance"), [(0.01, 1e-4), (3, 1e-3), (300, 1e-2)])
+def test_a_full_sized_shortlist_gives_the_best_log_probabilities(sharpness, tolerance):
+    table, x = normal(8200, 64) / 8, normal(6, 64) * sharpness
+    bias = normal(8200) * sharpness / 10
+    scores, ids = run_shortlist(table, bias, x, 9)
+    logits = x.astype(float) @ table.T + bias
+    expected = logits - np.logaddexp.reduce(logits, axis=1, keepdims=True)
+    assert ids.tolist() == np.argsort(-expected)[:, :9].tolist()
+    assert np.abs(scores - np.take_along_axis(expected, ids, 1)).max() < tolerance
 
 
 def test_the_rough_table_survives_channels_and_directions_that_dwarf_the_rest():

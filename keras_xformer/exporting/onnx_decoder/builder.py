@@ -150,7 +150,7 @@ class Builder:
         then: Callable[[], Sequence[Symbol]],
         otherwise: Callable[[], Sequence[Symbol]],
     ) -> list[Symbol]:
-        """The float32 values of one branch. The other is not computed."""
+        """The values of one branch, float32 unless they have a type. The other is not computed."""
         first, second = self._subgraph([], then), self._subgraph([], otherwise)
         branches = {"then_branch": first, "else_branch": second}
         return self.several("If", len(first.outputs), condition, **branches)

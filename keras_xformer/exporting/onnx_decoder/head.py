@@ -1,7 +1,7 @@
 """The output product, and a shortlist that spares most of it.
 
-For the shortlist, an eight-bit copy of the table ranks the whole vocabulary. The best few tokens
-then get their exact logits, and the rest add their rough ones to the softmax's sum.
+For the shortlist, an eight-bit copy of the table ranks the whole vocabulary. The likely tokens then
+get their exact logits, and the rest add their rough ones to the softmax's sum.
 """
 
 from typing import Any, NamedTuple
@@ -11,8 +11,7 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 
 from keras_xformer.backend import IMPOSSIBLE
-from keras_xformer.decoding.candidates import MAX_SHORTLISTED
-from keras_xformer.exporting.onnx_decoder.builder import Builder, Symbol
+from keras_xformer.exporting.onnx_decoder.builder import FLOAT, Builder, Symbol
 from keras_xformer.exporting.onnx_decoder.parts import Parts
 from keras_xformer.exporting.onnx_graph.rounding import column_levels
 from keras_xformer.exporting.program import value_of
@@ -20,8 +19,11 @@ from keras_xformer.exporting.program import value_of
 # Under these, the output product is too small a part of a step.
 MIN_TOKENS, MIN_NUMBERS = 8192, 2**22
 
-# The error of the softmax's sum comes from the tokens left out, and must hardly ever reorder beams.
-_SHORTLIST, _BLOCK = 3 * MAX_SHORTLISTED, 16
+# A token that is left out adds an error to the softmax's sum, in proportion to its probability.
+# That must hardly ever reorder beams. A row has a few dozen tokens above this one.
+_LIKELY = 3e-4
+_SPARE = 8  # However unlikely, twice the wanted tokens and so many more are on the list.
+_BLOCK = 16
 _ROWS_AT_ONCE, _SAMPLED_ROWS = 4096, 8192
 
 
@@ -93,8 +95,7 @@ class Head:
 
     def shortlist(self, x: Symbol, count: Symbol, samples: NDArray[Any]) -> tuple[Symbol, Symbol]:
         """The log-probabilities and ids of each row's best `count` tokens. `x` may be empty."""
-        g, rows = self._parts.g, self._parts.g.size(x, 0)
-        table = rough_table(self._read_table(), samples)
+        g, table = self._parts.g, rough_table(self._read_table(), samples)
         mixing, covariance, levels, scales, common = (
             g.weight(f"shortlist/{name}", array.shape, array.view, ir.tensor(array).dtype)
             for name, array in zip(table._fields, table, strict=True)
@@ -106,28 +107,54 @@ class Head:
             bias = np.pad(bias.astype(np.float32), (0, filling), constant_values=IMPOSSIBLE)
             rough = rough + g.weight("shortlist/bias", bias.shape, bias.view)
 
-        size, blocks = g.symbol([_SHORTLIST]), len(table.scales) // _BLOCK
-        by_block = g.reshape(rough, rows, blocks, _BLOCK)
-        _, chosen = g.several("TopK", 2, g.ReduceMax(by_block, [2], keepdims=0), size, sorted=0)
-        members = g.Unsqueeze(chosen * _BLOCK, [2]) + np.arange(_BLOCK)
-        members = g.reshape(members, rows, _SHORTLIST * _BLOCK)
-        rough_best, places = g.several(
-            "TopK", 2, g.GatherElements(rough, members, axis=1), size, sorted=0
-        )
-        ids = g.GatherElements(members, places, axis=1)
+        def rescored() -> list[Symbol]:
+            top_logits, top = _top(g, rough, count * 2 + _SPARE, len(table.scales) // _BLOCK)
+            shares = g.Softmax(rough)
+            is_listed = _is_likely(g, shares, top)
+            ids = g.reshape(g.NonZero(is_listed), -1)
+            # What follows is in logarithms, and relative to the rough softmax's sum.
+            highest = g.ReduceMax(g.GatherElements(shares, top, axis=1), [1])
+            rough_sum = g.ReduceMax(top_logits, [1]) - g.Log(highest)
+            exact = self._logits_of(x, ids) - (rough_sum + g.ReduceSum(x * common, [1]))
+            is_other = g.Unsqueeze(g.Cast(g.Not(is_listed), to=FLOAT), [1])
+            others = g.Log(g.Max(g.MatMul(shares, is_other), 1e-30))
+            scores = g.Slice(g.LogSoftmax(g.Concat(exact, others, axis=1)), [0], [-1], [1])
+            best, order = g.several("TopK", 2, scores, count)
+            return [best, _as_ids(g, g.Gather(ids, order))]
 
-        exact = g.MatMul(
-            g.Unsqueeze(x, [1]), g.Transpose(g.Gather(self._table(), ids), perm=[0, 2, 1])
-        )
-        exact = g.Squeeze(exact, [1]) - g.ReduceSum(x * common, [1])
-        if self._bias is not None:
-            exact = exact + g.Gather(self._parts.variable(self._bias), ids)
-        rough_shares = g.GatherElements(g.LogSoftmax(rough), ids, axis=1)
-        shares = exact - rough_best + rough_shares  # Of the rough sum, in logarithms.
-        others = g.Max(g.symbol(1.0) - g.ReduceSum(g.Exp(rough_shares), [1]), 1e-12)
-        scores = g.Slice(g.LogSoftmax(g.Concat(shares, g.Log(others), axis=1)), [0], [-1], [1])
-        best, order = g.several("TopK", 2, scores, count)
-        return best, g.Cast(g.GatherElements(ids, order, axis=1), to=ir.DataType.INT32)
+        def nothing() -> list[Symbol]:
+            return [g.symbol(np.zeros((0, 1))), _as_ids(g, np.zeros((0, 1)))]
+
+        best, ids = g.choose(g.size(x, 0) > 0, rescored, nothing)
+        return best, ids
+
+    def _logits_of(self, x: Symbol, ids: Symbol) -> Symbol:
+        g = self._parts.g
+        bias = [] if self._bias is None else [g.Gather(self._parts.variable(self._bias), ids)]
+        return g.Gemm(x, g.Gather(self._table(), ids), *bias, transB=1)
+
+
+def _top(g: Builder, logits: Symbol, count: Symbol, blocks: int) -> list[Symbol]:
+    """Each row's highest values and their ids, which lie in the blocks with the highest maxima."""
+    maxima = g.ReduceMax(g.reshape(logits, -1, blocks, _BLOCK), [2], keepdims=0)
+    _, chosen = g.several("TopK", 2, maxima, count, sorted=0)
+    members = g.Flatten(g.Unsqueeze(chosen * _BLOCK, [2]) + np.arange(_BLOCK))
+    best, places = g.several("TopK", 2, g.GatherElements(logits, members, axis=1), count, sorted=0)
+    return [best, g.GatherElements(members, places, axis=1)]
+
+
+def _is_likely(g: Builder, shares: Symbol, top: Symbol) -> Symbol:
+    """One list for all rows, so that one product serves: the `top`, and all that is likely."""
+    top = g.reshape(top, -1)
+    # A runtime adds up rows several times sooner as a product than as a reduction.
+    summed = g.MatMul(g.Expand(1.0, g.size(shares, 0)), shares)
+    return g.ScatterElements(summed, top, g.Expand(1.0, g.Shape(top))) > _LIKELY
+
+
+def _as_ids(g: Builder, x: Any) -> Symbol:
+    ids = g.Cast(x, to=ir.DataType.INT32)
+    ids.value.dtype = ir.DataType.INT32
+    return ids
 
 
 def _integer_product(
