@@ -71,10 +71,8 @@ def write_quantized(
         _TaskTrial(TASKS[fields["task"]], sample) if fields["task"] else _ModelTrial(source, sample)
     )
     in_blocks = bits == 4 or (trial.prefers_blocks and settings.opset >= BLOCKS_OPSET)
-    samples, kept = {}, ""
-    if bits == 4 or not in_blocks:
-        tell("Running the sample")
-        samples = _product_inputs(source, trial, thorough=bits == 4)
+    tell("Running the sample")
+    samples, kept = _product_inputs(source, trial, thorough=bits == 4), ""
     if in_blocks:
         quantize_blocks(
             model, bits, samples, lambda done, of: tell(f"Rounding matrix {done + 1} of {of}")

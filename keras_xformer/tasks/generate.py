@@ -384,7 +384,7 @@ class Spec(SearchSpec):
     def calibrate(self, model: Any, texts: Sequence[Any], thorough: bool) -> None:
         """A few texts have too few tokens to compensate errors by, so the model writes more."""
         if not thorough:
-            super().calibrate(model, texts, thorough)
+            model.generate(texts, **self.repeatable_options)  # Its steps see no padding.
             return
         rows, tokens = _CALIBRATION_BATCH
         model.score([text[: 4 * tokens] for text in texts[: 4 * rows]], batch_size=rows)

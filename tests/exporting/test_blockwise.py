@@ -61,6 +61,49 @@ def test_any_keras_model(any_model, kind, share, tolerance, tmp_path, capsys):
     assert {node.domain for node in ir.load(tmp_path / "m.onnx").graph.all_nodes()} == {""}
 
 
+class LoudChannels(keras.Model):
+    """Like GPT-2, it has a few large channels that say little. Products get them three ways."""
+
+    def __init__(self):
+        super().__init__()
+        self.table = keras.layers.ReversibleEmbedding(96, 128)
+        self.norms = [keras.layers.LayerNormalization(), kx.RMSNorm(), kx.RMSNorm()]
+        self.dense = [keras.layers.Dense(128), keras.layers.Dense(128)]
+
+    def call(self, ids):
+        x = self.table(ids)
+        own, shared, last = (norm(x) for norm in self.norms)
+        return {
+            "own": self.dense[0](own),
+            "shared": self.dense[1](shared) + shared[..., :1],
+            "tied": self.table(last, reverse=True),
+        }
+
+
+def test_a_loud_channel_does_not_cost_the_others_their_precision(tmp_path, monkeypatch):
+    model, ids = LoudChannels(), np.arange(96, dtype="int32").reshape(6, 16)
+    model(ids)
+    randomize(model, 0.1)
+    loudness = np.where(np.arange(128) % 64 == 5, 200, 1).astype("float32")
+    for norm in model.norms:
+        norm.gamma.assign(loudness)
+    for layer in model.dense:
+        layer.kernel.assign(layer.kernel / loudness[:, None])
+    table = model.table.embeddings
+    table.assign(table / np.sqrt(loudness))
+    exact = model.predict(ids[3:], verbose=0)
+
+    def errors():
+        kx.export(model, tmp_path / "m.onnx", quantize="int8", sample=ids[:3])
+        found = kx.load(tmp_path / "m.onnx").predict(ids[3:])
+        return np.array([np.std(found[name] - x) / np.std(x) for name, x in exact.items()])
+
+    smoothed = errors()
+    monkeypatch.setattr(blockwise, "spread_for", lambda *_: None)
+    assert smoothed.max() < 0.02
+    assert (smoothed < errors() / 2).all()
+
+
 def test_a_broken_result_is_refused(any_model, tmp_path, monkeypatch):
     def flipped(*arguments):
         levels, scales = block_levels(*arguments)

@@ -15,8 +15,9 @@ from keras_xformer.exporting.onnx_graph.editing import Inserter, inputs, replace
 from keras_xformer.exporting.onnx_graph.fusions import BLOCKS_OPSET, use_opset
 from keras_xformer.exporting.onnx_graph.products import lookups_of, products_of
 from keras_xformer.exporting.onnx_graph.rounding import Array, block_levels, compensated_levels
+from keras_xformer.exporting.onnx_graph.smoothing import divide_inputs, spread_for
 
-_BLOCKS = {8: 64, 4: 32}  # By the bits of a weight: how many share a scale.
+_BLOCKS = {8: 128, 4: 32}  # By the bits of a weight: how many share a scale.
 
 # In four-bit files, tables of tokens keep eight bits while the weights stay under this share.
 _MAX_SHARE = 0.19
@@ -26,6 +27,7 @@ class _Stored(NamedTuple):
     levels: ir.Value
     scales: ir.Value
     bits: int
+    spread: Array | None  # Each input's weights were multiplied by it.
 
 
 def quantize_blocks(
@@ -48,13 +50,16 @@ def quantize_blocks(
     stored: dict[ir.Value, _Stored] = {}
     for weight in weights:
         progress(len(stored), len(weights))
-        is_table = weight in by_token
-        rows = samples.get(str(weight.name))
-        stored[weight] = _store(
-            model.graph, weight, is_table, table_bits if is_table else bits, rows
-        )
+        is_table, rows = weight in by_token, samples.get(str(weight.name))
+        own_bits = table_bits if is_table else bits
+        own = [x for x in products if x.weight is weight]
+        spread = spread_for(own, rows) if own and rows is not None and own_bits == 8 else None
+        stored[weight] = _store(model.graph, weight, is_table, own_bits, rows, spread)
 
-    for node in (product.node for product in products):
+    for product in products:
+        if (spread := stored[product.weight].spread) is not None:
+            divide_inputs(product, spread)
+        node = product.node
         add, (x, weight, *bias) = Inserter(node, "quantized"), inputs(node)
         # A runtime transposes them on loading. That also makes them constants of this loop or
         # branch, without which onnxruntime cannot fuse the product.
@@ -68,23 +73,29 @@ def quantize_blocks(
         replace(node.outputs[0], add("Add", y, *bias) if bias else y)
     for node in lookups:
         add, (table, ids) = Inserter(node, "quantized"), inputs(node)
-        levels, scales, own_bits = stored[table]
+        levels, scales, own_bits, spread = stored[table]
         if own_bits == 4:  # No operator looks up such numbers.
             levels = Inserter(model.graph[0], "quantized")("Cast", levels, to=ir.DataType.INT8)
         found = add("Gather", levels, ids), add("Gather", scales, ids)
-        replace(
-            node.outputs[0], add("DequantizeLinear", *found, axis=-1, block_size=_BLOCKS[own_bits])
-        )
+        vectors = add("DequantizeLinear", *found, axis=-1, block_size=_BLOCKS[own_bits])
+        replace(node.outputs[0], vectors if spread is None else add("Div", vectors, spread))
     use_opset(model, BLOCKS_OPSET)
     common.RemoveUnusedNodesPass()(model)
 
 
 def _store(
-    graph: ir.Graph, weight: ir.Value, is_table: bool, bits: int, rows: Array | None
+    graph: ir.Graph,
+    weight: ir.Value,
+    is_table: bool,
+    bits: int,
+    rows: Array | None,
+    spread: Array | None,
 ) -> _Stored:
     """With a row for each output or token, and blocks along those rows."""
     tensor, block = _tensor(weight), _BLOCKS[bits]
     matrix = tensor.numpy().T if is_table else tensor.numpy()
+    if spread is not None:
+        matrix = matrix * spread[:, None]
     if rows is None or bits == 8:
         levels, scales = block_levels(matrix, bits, block)
     else:
@@ -99,7 +110,7 @@ def _store(
             array = array.astype(ml_dtypes.int4)
         values.append(ir.Value(name=f"{weight.name}/{name}", const_value=ir.tensor(array)))
         graph.register_initializer(values[-1])
-    return _Stored(values[0], values[1], bits)
+    return _Stored(values[0], values[1], bits, spread)
 
 
 def _bytes_each(bits: int) -> float:
