@@ -58,9 +58,9 @@ async def embeddings(service: Service, body: EmbeddingRequest) -> dict[str, Any]
         service.check_size([body.prompt or ""], "prompt")
 
         def answer(texts: list[str], _: int) -> list[tuple[Floats, int]]:
-            rows = model._encode_after(model._prompt_text(body.prompt), texts)
-            vectors = model._embed_rows(rows, body.dimensions, service.settings.batch_size, None)
-            return list(zip(vectors, map(len, rows), strict=True))
+            size = service.settings.batch_size
+            vectors, counts = model._embed_and_count(texts, body.prompt, body.dimensions, size)
+            return list(zip(vectors, counts, strict=True))
 
         with naming_input("input", "Split it."):
             key = ("vectors", body.prompt, body.dimensions)

@@ -57,14 +57,23 @@ class EmbeddingMethods(RankingMethods):
             batch_size: The most texts run at once. It does not change the result.
             progress: Called with the number of texts in each finished batch.
         """
-        rows = self._encode_after(self._prompt_text(prompt), texts)
-        return self._embed_rows(rows, dimensions, batch_size, progress)
+        return self._embed_and_count(texts, prompt, dimensions, batch_size, progress)[0]
 
-    def _embed_rows(
-        self, rows: list[list[int]], dimensions: int | None, batch_size: int, progress: Progress
-    ) -> Floats:
+    def _embed_and_count(
+        self,
+        texts: Iterable[str],
+        prompt: str | None,
+        dimensions: int | None,
+        batch_size: int,
+        progress: Progress = None,
+    ) -> tuple[Floats, list[int]]:
+        """`embed`, and how many tokens each text has with its prompt."""
         check_top_k(dimensions, "dimensions")
+        rows = self._encode_after(self._prompt_text(prompt), texts)
         vectors = self._vectors(rows, batch_size, progress)
+        return self._shortened(vectors, dimensions), [*map(len, rows)]
+
+    def _shortened(self, vectors: Floats, dimensions: int | None) -> Floats:
         if dimensions is None:
             return vectors
         if dimensions > (width := vectors.shape[1]):
