@@ -44,6 +44,20 @@ def test_keras_own_onnx_export_runs_at_other_shapes(tmp_path):
         assert_close(session.run(None, {session.get_inputs()[0].name: ids})[0], model(ids))
 
 
+@pytest.mark.parametrize("kind", ["LSTM", slow("GRU"), slow("SimpleRNN")])
+def test_recurrent_layers_beside_ours(tmp_path, kind):
+    layers = [
+        keras.layers.Embedding(10, 12, mask_zero=True),
+        kx.EncoderBlock(3, 8),
+        keras.layers.Bidirectional(getattr(keras.layers, kind)(4)),
+    ]
+    model = randomize(keras.Sequential([keras.Input((None,), dtype="int64"), *layers]))
+    kx.export(model, tmp_path / "m.onnx")
+    exported = kx.load(tmp_path / "m.onnx")
+    for ids in BATCHES:
+        assert_close(exported.predict(ids), model(ids))
+
+
 @each_form
 def test_a_sequential_model_gets_integer_ids_and_a_dynamic_length(tmp_path, form):
     model = keras.Sequential([*every_option(), keras.layers.Dense(3, "gelu")])

@@ -23,6 +23,7 @@ SPEEDUPS = (
 
 def tidy(model: ir.Model, opset: int) -> None:
     """Apply all passes, to a model whose values carry the shapes that TensorFlow knew."""
+    repairs.trim_identities(model)
     common.IdentityEliminationPass()(model)
     repairs.allow_empty_reshapes(model)
     repairs.shape_loop_counters(model)

@@ -40,6 +40,12 @@ def expand_operators(model: ir.Model) -> None:
             )
 
 
+def trim_identities(model: ir.Model) -> None:
+    """tf2onnx turns a recurrent layer's tensor lists into these, and leaves their shapes on."""
+    for node in nodes(model, "Identity"):
+        node.resize_inputs(1)
+
+
 def allow_empty_reshapes(model: ir.Model) -> None:
     """A size of 0 means empty in TensorFlow, but "keep this axis" in ONNX by default."""
     for node in nodes(model, "Reshape"):
