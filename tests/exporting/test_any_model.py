@@ -44,7 +44,8 @@ def test_keras_own_onnx_export_runs_at_other_shapes(tmp_path):
         assert_close(session.run(None, {session.get_inputs()[0].name: ids})[0], model(ids))
 
 
-@pytest.mark.parametrize("kind", ["LSTM", slow("GRU"), slow("SimpleRNN")])
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["LSTM", "GRU", "SimpleRNN"])
 def test_recurrent_layers_beside_ours(tmp_path, kind):
     layers = [
         keras.layers.Embedding(10, 12, mask_zero=True),
