@@ -1,21 +1,114 @@
 """What a task keeps in a `.keras` file beside its weights: its config, and its assets."""
 
+import contextlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import keras
 import numpy as np
 from keras import ops
 
+from keras_xformer.backend import devices
+from keras_xformer.backend.private import layers_of, seed_states
+from keras_xformer.data.output import staged
 from keras_xformer.layers.projection import projections
 from keras_xformer.layers.quantization import apply_quantization, quantization_of
 from keras_xformer.runtime.manifest import FORMAT_VERSION, check_version
+from keras_xformer.tasks.methods import TextMethods
 from keras_xformer.text.tokenizer import restore
+from keras_xformer.training.finite import check_weights
 
 _RANDOM_STATES = "random_states.json"
 _CHECKPOINT = "checkpoint."  # What the names of those assets begin with.
+
+
+class StoringMethods(keras.Model, TextMethods):
+    """The part of `Task` that writes and reads its `.keras` file."""
+
+    _model_settings: ClassVar[tuple[str, ...]] = ()  # Stored, but of no use to an export.
+
+    def save(
+        self,
+        filepath: Any,
+        overwrite: bool = True,
+        zipped: Any = None,
+        *,
+        include_optimizer: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        """Keras's `save`, with the tokenizer included. A local file is replaced whole.
+
+        Of several processes that train together, only the first writes.
+
+        Args:
+            include_optimizer: If False, the file leaves out the optimizer, whose state is twice
+                the size of the trained weights, and loads as a model that is not compiled.
+        """
+        check_weights(self)
+        if not devices.is_chief():
+            return
+        with contextlib.ExitStack() as stack:
+            if zipped is not False and "://" not in str(filepath) and overwrite:
+                if Path(filepath).suffix != ".keras":
+                    raise ValueError(f"A model's file name must end in .keras, but is {filepath}.")
+                filepath = stack.enter_context(staged(filepath))
+            stack.enter_context(devices.without_distribution())
+            if not include_optimizer:
+                stack.enter_context(_without_optimizer(self))
+            super().save(filepath, overwrite, zipped, **kwargs)
+
+    def save_weights(self, filepath: Any, *args: Any, **kwargs: Any) -> None:
+        check_weights(self)
+        super().save_weights(filepath, *args, **kwargs)
+
+    @property
+    def checkpoint_files(self) -> dict[str, bytes]:
+        """The config and the tokenizer files of the checkpoint that it began as, by name."""
+        files: dict[str, bytes] = self.__dict__.setdefault("_checkpoint_files", {})
+        return files
+
+    def stored_settings(self, *more: str) -> dict[str, Any]:
+        """The tokenizer's settings and ours, as plain values and not as Keras tracks them."""
+        own = {name: plain(getattr(self, name)) for name in (*self.settings, *more)}
+        return {**own, "tokenizer_settings": self.tokenizer.settings()}
+
+    def get_config(self) -> dict[str, Any]:
+        return config_of(self)
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
+        model: Self = rebuild(cls, dict(config), custom_objects)
+        return model
+
+    def random_states(self) -> list[keras.Variable]:
+        """Those of the generators behind dropout, which are not among the weights."""
+        return seed_states(self)
+
+    def save_assets(self, dir_path: str) -> None:
+        """Keras stores no generator's state, without which dropout would start over."""
+        write_random_states(self.random_states(), Path(dir_path))
+        write_checkpoint_files(self.checkpoint_files, Path(dir_path))
+
+    def load_assets(self, dir_path: str | None) -> None:
+        if dir_path:
+            read_random_states(self.random_states(), Path(dir_path))
+            self.checkpoint_files.update(read_checkpoint_files(Path(dir_path)))
+
+
+@contextlib.contextmanager
+def _without_optimizer(task: keras.Model) -> Iterator[None]:
+    """Keras stores whichever optimizer it finds, and heeds `include_optimizer` only for HDF5."""
+    compiled = [vars(x) for x in layers_of(task) if getattr(x, "compiled", False)]
+    optimizers = [attributes["optimizer"] for attributes in compiled]
+    try:
+        for attributes in compiled:
+            attributes.update(compiled=False, optimizer=None)
+        yield
+    finally:
+        for attributes, optimizer in zip(compiled, optimizers, strict=True):
+            attributes.update(compiled=True, optimizer=optimizer)
 
 
 def plain(value: Any) -> Any:

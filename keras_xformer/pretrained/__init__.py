@@ -67,3 +67,10 @@ def save_checkpoint(model: Any, folder: str | os.PathLike[str], like: Any = None
             "The model does not hold its checkpoint's config. Name that one in `like`."
         )
     write_checkpoint(model, Path(folder).expanduser(), {x: kept[x] for x in KEPT if x in kept})
+
+
+def save_adapter(model: Any, folder: str | os.PathLike[str], base: Any = None) -> None:
+    """`Task.save_adapter`."""
+    if not model.lora_rank:
+        raise ValueError("The model has no LoRA adapters. Call `enable_lora` before training it.")
+    raise NotImplementedError

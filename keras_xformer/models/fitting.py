@@ -1,0 +1,332 @@
+"""How a task trains: Keras's `compile`, `fit`, `evaluate` and `predict`, on text too."""
+
+import contextlib
+import inspect
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, ClassVar
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_xformer.backend import NAME, Tensor, devices, kernels
+from keras_xformer.backend.private import layers_of
+from keras_xformer.data.batching import BatchSize
+from keras_xformer.layers.base import check_sizes
+from keras_xformer.layers.quantization import quantization_of
+from keras_xformer.lazy_numpy import Floats
+from keras_xformer.tasks.methods import TextMethods, check_finite
+from keras_xformer.text.keras_forms import inspected
+from keras_xformer.training import feeding
+from keras_xformer.training.datasets import Batches, TaskDataset
+from keras_xformer.training.fit_call import FitArguments, own_callbacks
+from keras_xformer.training.recipe import compiled_plan, default_optimizer
+from keras_xformer.training.stock import OutputKind, inputs_for, loss_on_logits, metric_on_logits
+
+
+class FittingMethods(keras.Model, TextMethods):
+    """The part of `Task` that trains and evaluates it."""
+
+    _batch_sizes: ClassVar[tuple[int, int]] = (64, 32)  # From scratch, and from a checkpoint.
+    _needs_labels: ClassVar[bool] = True  # Whether `fit` must have a `y` beside its texts.
+
+    dataset: Callable[..., TaskDataset]
+
+    _ids_are_checked = False  # If so, a training step need not stop the device to check them.
+    _step_skips_check = False  # Whether the compiled step was made then.
+    _step_plan: Any = None  # The learning rates that are compiled into it.
+    train_function: Any
+
+    # What a task supplies or changes.
+
+    def _default_loss(self) -> keras.Loss:
+        raise NotImplementedError
+
+    def _default_metrics(self) -> list[Any]:
+        return []
+
+    def _output_kind(self) -> OutputKind | None:
+        """What `call` returns, if Keras's stock metrics cannot all read that as it is."""
+        return None
+
+    def _text_dataset(self, texts: Iterable[Any], labels: Any, **options: Any) -> TaskDataset:
+        """`dataset`, from the `x` and `y` of `fit` or `evaluate`."""
+        if labels is None:
+            names = list(inspect.signature(self.dataset).parameters)[:2]
+            raise ValueError(f"The texts came alone. Give two columns: `({', '.join(names)})`.")
+        return self.dataset(texts, labels, **options)
+
+    def _class_weights(self, class_weight: Any, from_text: bool) -> Floats:
+        """`class_weight`, as an array with a place for each of the last axis of `call`."""
+        raise ValueError(
+            "`class_weight` needs a task in which a text or a word has one class. Use "
+            "`sample_weight`."
+        )
+
+    def _learn_from(self, x: Any, y: Any) -> None:
+        """Take from the data of `fit` what is not learned by gradients."""
+
+    def _with_own_pad_id(self, loss_or_metric: Any) -> Any:
+        return loss_or_metric
+
+    def _token_weights(self, y: Tensor, sample_weight: Tensor | None) -> Tensor | None:
+        """If there is a label for each token: weights, which are 0 where it does not count."""
+        return None
+
+    # Training.
+
+    def _batch_size(self, rows: int | None, tokens: int | None) -> BatchSize:
+        from_scratch, from_checkpoint = self._batch_sizes
+        usual = from_scratch if self.fine_tuning_rate is None else from_checkpoint
+        return BatchSize.checked(rows, tokens, usual)
+
+    def _check_arrays(self, x: Any, y: Any = None) -> None:
+        """Check ids before they reach a compiled step, which may be unable to raise an error."""
+        for ids in keras.tree.flatten(x):
+            if isinstance(ids, np.ndarray):
+                self._check_vocabulary(ids)
+            elif isinstance(ids, TaskDataset):
+                self._check_vocabulary(np.array(ids.highest))
+
+    def compile(
+        self,
+        optimizer: Any = None,
+        loss: Any = None,
+        *,
+        learning_rate: float | None = None,
+        gradient_accumulation_steps: int | None = None,
+        metrics: Sequence[Any] | None = None,
+        weighted_metrics: Sequence[Any] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        """Keras's `compile`, with a default for everything. Losses and metrics skip padding.
+
+        Args:
+            optimizer: By default AdamW, whose rate warms up over the first tenth of each `fit` and
+                then falls to 0 on a cosine.
+            loss: By default the task's own. It is given the outputs of `call`, such as logits.
+            learning_rate: The default optimizer's peak rate, which otherwise follows the width, or
+                the checkpoint and how it is fine-tuned.
+            gradient_accumulation_steps: How many batches make one update of the default optimizer.
+            metrics: By default the task's own. Keras's own are given the form that each expects,
+                such as probabilities for `F1Score`. Yours are given the outputs of `call`.
+            weighted_metrics: The same as `metrics`: all are weighted, so as to skip padding.
+            **kwargs: Keras's other arguments, such as `jit_compile`.
+        """
+        check_sizes(gradient_accumulation_steps=gradient_accumulation_steps)
+        if optimizer is None:
+            optimizer = default_optimizer(self, learning_rate, gradient_accumulation_steps)
+        elif learning_rate is not None or gradient_accumulation_steps:
+            name = "gradient_accumulation_steps" if learning_rate is None else "learning_rate"
+            raise ValueError(f"`{name}` is for the default optimizer. Set yours on its own.")
+        mirrored = NAME == "tensorflow" and devices.spread_of(self).replicas > 1
+        accumulates = getattr(optimizer, "gradient_accumulation_steps", None)
+        if mirrored and (accumulates or self.compute_dtype == "float16"):
+            # The first fails in Keras. For the second, it looks for overflows on one device only.
+            raise ValueError(
+                "On several TensorFlow devices, Keras can neither accumulate gradients nor train "
+                "safely in float16. Use KERAS_BACKEND=jax, or set `devices` to 1."
+            )
+        loss = self._default_loss() if loss is None else loss_on_logits(loss)
+        if metrics is None and weighted_metrics is None:
+            metrics = self._default_metrics()
+        given = [*(metrics or ()), *(weighted_metrics or ())]
+        weighted = [metric_on_logits(metric, self._output_kind()) for metric in given]
+        loss, *weighted = map(self._with_own_pad_id, (loss, *weighted))
+        super().compile(optimizer, loss, weighted_metrics=weighted or None, **kwargs)
+
+    def set_precision(self, policy: str) -> None:
+        """Compute in `"float32"`, `"mixed_bfloat16"` or `"mixed_float16"`. Call `compile` after."""
+        if keras.dtype_policies.get(policy).variable_dtype != self.variable_dtype:
+            raise ValueError(
+                f"The weights are {self.variable_dtype}, which {policy} does not keep."
+            )
+        if quantization_of(self):
+            raise ValueError("Call `set_precision` before `quantize`.")
+        for layer in layers_of(self):
+            layer.dtype_policy = policy
+        self.__dict__.pop("_compiled_methods", None)
+
+    def compile_from_config(self, config: dict[str, Any]) -> None:
+        config = keras.saving.deserialize_keras_object(config)
+        super().compile(**config)
+        self.optimizer.build(self.trainable_variables)
+
+    def compute_loss(
+        self,
+        x: Any = None,
+        y: Tensor = None,
+        y_pred: Tensor = None,
+        sample_weight: Tensor | None = None,
+        training: bool = True,
+    ) -> Tensor:
+        weights = self._token_weights(y, sample_weight)
+        if weights is None and devices.spread_of(self).replicas > 1:
+            weights = sample_weight  # Rows that fill up a device's share have none.
+        reduction = getattr(self.loss, "reduction", "mean")
+        y, y_pred = inputs_for(self.loss, self._output_kind(), y, y_pred)
+        if weights is None:
+            return super().compute_loss(x, y, y_pred, sample_weight, training)
+        counted = weights = ops.cast(weights, "float32")
+        if reduction != "mean_with_sample_weight":
+            # Such a loss divides by all positions, padding included. A Keras mask would correct
+            # that, but is lost on JAX. So the weights do, and the copy sheds any mask.
+            counted, y_pred = ops.cast(weights > 0, "float32"), y_pred * 1
+            if reduction not in ("mean", "sum_over_batch_size"):
+                return super().compute_loss(x, y, y_pred, weights, training)
+            weights = ops.divide_no_nan(weights, ops.mean(counted))
+        loss = super().compute_loss(x, y, y_pred, weights, training)
+        if devices.replicas_in_step() == 1:
+            return loss
+        own = ops.sum(counted)  # Keras averages the devices' means as if each had as many tokens.
+        return loss * ops.divide_no_nan(own, *devices.mean_over_replicas([own]))
+
+    def compute_metrics(
+        self, x: Any, y: Tensor, y_pred: Tensor, sample_weight: Tensor | None = None
+    ) -> Any:
+        weights = self._token_weights(y, sample_weight)
+        return super().compute_metrics(x, y, y_pred, sample_weight if weights is None else weights)
+
+    def fit(
+        self,
+        x: Any = None,
+        y: Any = None,
+        batch_size: int | None = None,
+        epochs: int = 1,
+        verbose: Any = "auto",
+        callbacks: Any = None,
+        validation_split: float = 0.0,
+        validation_data: Any = None,
+        shuffle: bool = True,
+        class_weight: Any = None,
+        sample_weight: Any = None,
+        initial_epoch: int = 0,
+        steps_per_epoch: int | None = None,
+        validation_steps: int | None = None,
+        validation_batch_size: int | None = None,
+        validation_freq: Any = 1,
+    ) -> Any:
+        """Keras's `fit`, on text, on a `dataset` or on ids.
+
+        It also plans the default schedule, and resumes a `TrainingRun`. The arguments that are not
+        listed are Keras's own.
+
+        Args:
+            x: Strings or pairs of them: a list, an array, a data frame's column, or a
+                `tf.data.Dataset` that also holds the labels.
+            y: Their labels, as the task's `dataset` takes them.
+            batch_size: For text, that of `dataset`.
+            validation_split: The share of the examples to hold out, drawn from all over them.
+            validation_data: `(x, y)` or `(x, y, sample_weight)`, in any of these forms.
+            class_weight: A weight for each label, by its name or as `y` gives it.
+            sample_weight: A weight for each text.
+        """
+        arguments = FitArguments(
+            x,
+            y,
+            batch_size,
+            epochs,
+            verbose,
+            callbacks,
+            validation_split,
+            validation_data,
+            shuffle,
+            class_weight,
+            sample_weight,
+            initial_epoch,
+            steps_per_epoch,
+            validation_steps,
+            validation_batch_size,
+            validation_freq,
+        )
+        feeding.prepare_data(self, arguments)
+        self._check_arrays(arguments.x, arguments.y)
+        self._learn_from(arguments.x, arguments.y)
+        for dataset in (arguments.x, arguments.validation_data):
+            self._share(dataset)
+        is_ours = isinstance(arguments.x, TaskDataset)
+        with self._skipping_id_check(is_ours), own_callbacks(self, arguments):
+            return super().fit(**vars(arguments))
+
+    @contextlib.contextmanager
+    def _skipping_id_check(self, checked: bool) -> Iterator[None]:
+        if checked != self._step_skips_check:
+            self._step_skips_check, self.train_function = checked, None
+        self._ids_are_checked = checked
+        try:
+            yield
+        finally:
+            self._ids_are_checked = False
+
+    def make_train_function(self, force: bool = False) -> None:
+        before: Any = self.train_function
+        plan = compiled_plan(self)
+        super().make_train_function(force or plan != self._step_plan)
+        if self.train_function is not before:
+            self.train_function = kernels.train_function(self, self.train_function)
+            self._step_plan = plan
+
+    def _share(self, dataset: Any) -> None:
+        if isinstance(dataset, TaskDataset):
+            dataset.spread = devices.spread_of(self)
+            dataset.seek(dataset.order)
+
+    def evaluate(
+        self,
+        x: Any = None,
+        y: Any = None,
+        batch_size: int | None = None,
+        verbose: Any = "auto",
+        sample_weight: Any = None,
+        steps: int | None = None,
+        callbacks: Any = None,
+        return_dict: bool = False,
+        **kwargs: Any,
+    ) -> Any:
+        """Keras's `evaluate`, on what `fit` takes. `score` gives the task's own metrics."""
+        if not kwargs:  # Keras's `fit` adds an argument, and is already reading its data.
+            feed = feeding.Feed(x, y, sample_weight)
+            x, y, sample_weight = feeding.as_feed(self, feed, batch_size, steps, seed=0)
+        self._check_arrays(x, y)
+        self._share(x)
+        if isinstance(x, TaskDataset):
+            x.seek(0)  # A mean over batches depends a little on how they are mixed.
+        return super().evaluate(
+            x, y, batch_size, verbose, sample_weight, steps, callbacks, return_dict, **kwargs
+        )
+
+    def predict(
+        self,
+        x: Any,
+        batch_size: int | None = None,
+        verbose: Any = "auto",
+        steps: int | None = None,
+        callbacks: Any = None,
+    ) -> Any:
+        """Keras's `predict`: the outputs of `call`, for ids, a `dataset` or texts, in their order.
+
+        A task whose outputs are for tokens takes no texts here. Use its text method.
+        """
+        x, is_text = inspected(x)
+        if is_text:
+            x = feeding.batches_to_predict(self, x, batch_size, steps)
+        self._check_arrays(x)
+        if not isinstance(x, Batches):
+            return super().predict(x, batch_size, verbose, steps, callbacks)
+        batches = x.with_same_lengths() if self.has_token_outputs else x
+        self._share(batches)
+        numbers = batches.example_numbers()
+        outputs = super().predict(batches, None, verbose, steps, callbacks)
+        return feeding.in_given_order(check_finite(outputs), batches, numbers)
+
+    def train_on_batch(self, x: Any, *args: Any, **kwargs: Any) -> Any:
+        feeding.refuse_text(x, "fit")
+        return super().train_on_batch(x, *args, **kwargs)
+
+    def test_on_batch(self, x: Any, *args: Any, **kwargs: Any) -> Any:
+        feeding.refuse_text(x, "evaluate")
+        return super().test_on_batch(x, *args, **kwargs)
+
+    def predict_on_batch(self, x: Any) -> Any:
+        feeding.refuse_text(x, "predict")
+        return super().predict_on_batch(x)
