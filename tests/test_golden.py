@@ -4,6 +4,7 @@ import shutil
 
 import keras
 import pytest
+from golden.networks import CUSTOM_OBJECTS
 from marks import slow
 from support import SMALL, TESTS, word_pairs
 
@@ -142,3 +143,61 @@ def test_a_gemma_of_version_3_still_knows_its_checkpoint(tmp_path):
     kx.load(TESTS / "golden/3/gemma.keras").save_pretrained(tmp_path)
     ids, _ = kx.from_pretrained(tmp_path).generate_ids([[2, 300, 271, 278]], max_new_tokens=3)
     assert ids.tolist() == [[301, 301, 301]]
+
+
+SOURCES, TARGETS = ["red cat", "big dog and house"], ["rot Katze", "groß Hund und Haus"]
+
+
+def of_version_3(name):
+    options = {"custom_objects": CUSTOM_OBJECTS} if name.endswith(".keras") else {}
+    return kx.load(TESTS / "golden/3" / name, **options)
+
+
+def scored(texts, scores, tolerance=1e-4):
+    return [(x, pytest.approx(y, abs=tolerance)) for x, y in zip(texts, scores, strict=True)]
+
+
+@pytest.mark.parametrize(
+    ("name", "scores"),
+    [
+        slow("translator.keras", [-0.114117, -0.313540]),
+        ("translator.onnx", [-0.114117, -0.313540]),
+        ("portable_translator.onnx", [-0.114117, -0.313540]),
+        ("subclassed_translator.keras", [-0.106201, -0.103962]),
+        ("subclassed_translator.onnx", [-0.106201, -0.103962]),
+        slow("functional_translator.keras", [-0.099463, -0.099735]),
+    ],
+)
+def test_translators_of_version_3(name, scores):
+    """The preset stores two beams as its default. The own networks have only `call`."""
+    assert of_version_3(name).translate(SOURCES, return_scores=True) == scored(TARGETS, scores)
+
+
+def test_an_int8_translator_of_version_3():
+    """Its weights are quantized by columns. Integer kernels round differently between CPUs."""
+    found = of_version_3("int8_translator.onnx").translate(SOURCES, return_scores=True)
+    assert found == scored(TARGETS, [-0.114368, -0.115277], 5e-3)
+
+
+@pytest.mark.parametrize(
+    ("kind", "scores"), [("int8", [-0.147538, -0.000799]), ("int4", [-0.158759, -0.000814])]
+)
+def test_language_models_of_version_3_with_weights_in_blocks(kind, scores):
+    model = of_version_3(f"{kind}_language_model.onnx")
+    found = model.generate(SOURCES, max_new_tokens=6, temperature=0, return_scores=True)
+    assert found == scored([" and small dog", " and green cat"], scores, 5e-3)
+
+
+def test_a_classifier_of_version_3_whose_network_drops_its_mask():
+    """The values are those of each text alone. Padded, the first would score 0.696."""
+    model = of_version_3("unmasked_classifier.keras")
+    found = [model.classify([text])[0] for text in SOURCES]
+    assert found == scored(["cat", "other"], [0.549772, 0.641629])
+
+
+@pytest.mark.slow
+def test_a_translator_of_version_3_whose_network_drops_its_mask():
+    """The values are those of each text alone. Padded, the first would score -0.108."""
+    model = of_version_3("unmasked_translator.keras")
+    found = [model.translate([text], return_scores=True)[0] for text in SOURCES]
+    assert found == scored(TARGETS, [-0.308092, -0.103496])
