@@ -3,9 +3,10 @@
 import { readFile } from "node:fs/promises";
 import { parseArgs } from "node:util";
 
-import { OPTIONS, Translator } from "./translator.js";
+import { Translator } from "./tasks/translate.js";
 
-const FLAGS = Object.keys(OPTIONS).map((name) => name.replaceAll("_", "-"));
+const OPTIONS = "num_beams max_new_tokens length_penalty repetition_penalty no_repeat_ngram_size";
+const FLAGS = OPTIONS.replaceAll("_", "-").split(" ");
 const USAGE = [
   "Usage: node translate.mjs MODEL.onnx [TEXT ...]",
   ...FLAGS.map((flag) => `[--${flag} N]`),

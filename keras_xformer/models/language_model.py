@@ -130,7 +130,7 @@ class LanguageModel(SearchTask, GenerationMethods):
             yield frame.unclosed(self._encode_whole([text])[0])[len(frame.opening) :]
         yield end
 
-    def empty_cache(self) -> NDArray[np.float32] | None:
+    def _first_cache(self) -> NDArray[np.float32] | None:
         """The cache to begin with, if each search hands its own on, as an assistant's does.
 
         Without that, a stream reads its whole text again for every few tokens.
@@ -139,8 +139,6 @@ class LanguageModel(SearchTask, GenerationMethods):
             return None
         parts = keras.tree.flatten(self.network.start_decoding(1))
         return np.zeros((len(parts), *parts[0].shape[1:]), np.float32)
-
-    _first_cache = empty_cache
 
     def new_cache(self, rows: int = 1) -> KeyValueCache:
         """An empty cache for `next_logits`. On JAX and for your own network it stays empty."""

@@ -1,13 +1,11 @@
 // A user's program. It must compile against the packed package, with each marked line refused.
 
 import * as kx from "keras-xformer-web";
-import { Tokenizer } from "keras-xformer-web/tokenizer.js";
-import { OPTIONS, Translator } from "keras-xformer-web/translator.js";
 
 export async function use(bytes: Uint8Array, signal: AbortSignal): Promise<unknown> {
-  const translator = await Translator.open(bytes);
-  const text: string = await translator.translate("a", { num_beams: OPTIONS.num_beams[0] });
-  const ids: number[] = new Tokenizer("{}").encode(text);
+  const translator = await kx.Translator.open(bytes);
+  const text: string = await translator.translate("a", { num_beams: 4 });
+  const ids: number[] = new kx.Tokenizer("{}").encode(text);
   // @ts-expect-error: A translator has no such option.
   await translator.translate("a", { stream: true });
 
