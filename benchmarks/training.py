@@ -84,15 +84,19 @@ def measure(job, batches, engines, rounds, kerashub_python=sys.executable, deadl
             process = subprocess.Popen(command, env=environment | os.environ, **pipes)
             processes[engine] = stack.enter_context(process)
             stack.callback(process.terminate)  # One that is compiling would not see its input end.
+        for process in processes.values():  # All compile at once.
+            print(file=process.stdin, flush=True)
+        for engine, process in processes.items():
+            answer_of(engine, process, deadline)
         answers = {engine: [] for engine in engines}
-        for _ in range(1 + rounds):
+        for _ in range(rounds):
             for engine, process in processes.items():
-                answers[engine].append(take_turn(engine, process, deadline))
-    return {engine: own[1:] for engine, own in answers.items()}
+                print(file=process.stdin, flush=True)
+                answers[engine].append(answer_of(engine, process, deadline))
+    return answers
 
 
-def take_turn(engine, process, deadline):
-    print(file=process.stdin, flush=True)
+def answer_of(engine, process, deadline):
     if deadline:
         ready, _, _ = select.select([process.stdout], [], [], max(deadline - time.monotonic(), 0))
         if not ready:
