@@ -1,14 +1,24 @@
-"""Training where no compiler fuses operators, so that each is a pass of its own over memory."""
+"""Quicker forms of operators for one backend, and when each pays.
+
+Most are for training where no compiler fuses operators, so that each is a pass over memory.
+"""
 
 from collections.abc import Callable
 from typing import Any
 
 import keras
+import numpy as np
 
 from keras_xformer.backend import NAME, Tensor
 from keras_xformer.backend.private import under_xla
 
 _LEVELS = 2**16
+
+# For other lengths, JAX refuses to take gradients through cuDNN's flash attention.
+NEEDS_EVEN_LENGTHS = NAME == "jax"
+
+# Below this length, cuDNN's kernel is slower than what XLA makes of the explicit equation.
+_SHORTEST_FOR_CUDNN = 128
 
 
 def is_unfused() -> bool:
@@ -19,6 +29,14 @@ def is_unfused() -> bool:
 def is_compiled() -> bool:
     """Whether XLA will fuse what is being traced."""
     return NAME != "torch" and not is_unfused()
+
+
+def flash_pays(*lengths: Any) -> bool:
+    """Whether flash attention is the quicker way for queries and keys of these lengths."""
+    if NAME != "jax":
+        return True
+    # Lengths are symbols while Keras infers shapes.
+    return all(isinstance(n, int) for n in lengths) and max(lengths) >= _SHORTEST_FOR_CUDNN
 
 
 def layer_norm(x: Tensor, gamma: Tensor, beta: Tensor, epsilon: float) -> Tensor:
@@ -52,7 +70,35 @@ def scaled_scores(queries: Tensor, keys: Tensor, scale: float) -> Tensor:
     return tf.matmul(queries, keys, transpose_b=True) * scale
 
 
+def has_dropout() -> bool:
+    """Whether `dropout` can stand in for Keras's here."""
+    return NAME == "jax" or is_unfused()
+
+
 def dropout(x: Tensor, rate: float, seeds: keras.random.SeedGenerator) -> Tensor:
+    """Of single numbers, with less work for each than Keras's."""
+    return (_jax_dropout if NAME == "jax" else _tensorflow_dropout)(x, rate, seeds)
+
+
+def _jax_dropout(x: Tensor, rate: float, seeds: keras.random.SeedGenerator) -> Tensor:
+    """Hashes each number's index. JAX's generator has 20 rounds, which XLA compiles at each use."""
+    from jax import numpy as jnp
+
+    seed, step = seeds.next()
+    offset = _hashed(_hashed(seed) + step)
+    indices = jnp.arange(x.size, dtype="uint32").reshape(x.shape)
+    bits = _hashed(_hashed(indices + offset) ^ _hashed(offset ^ seed))
+    return jnp.where(bits > np.uint32(rate * (2**32 - 1)), x / (1 - rate), 0)
+
+
+def _hashed(words: Tensor) -> Tensor:
+    """MurmurHash3's finalizer: each bit of a uint32 flips each bit of the result half the time."""
+    words = (words ^ words >> 16) * np.uint32(0x85EBCA6B)
+    words = (words ^ words >> 13) * np.uint32(0xC2B2AE35)
+    return words ^ words >> 16
+
+
+def _tensorflow_dropout(x: Tensor, rate: float, seeds: keras.random.SeedGenerator) -> Tensor:
     """With 16 random bits for each number and not 32, and a product in place of a choice."""
     import tensorflow as tf
 

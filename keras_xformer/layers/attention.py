@@ -65,8 +65,16 @@ def flash_attend(
     Such kernels take `causal` as a flag. A mask would turn them off, or take quadratic memory. So
     `padding`, `(batch, 1, 1, key_length)` and false where hidden, goes in as further channels,
     whose product is 0 for a real key and hugely negative for the others.
+
+    `causal` is for as many keys as queries.
     """
-    head_dim = queries.shape[-1]
+    length, key_length, head_dim = queries.shape[2], keys.shape[2], queries.shape[-1]
+    if kernels.NEEDS_EVEN_LENGTHS and (length % 2 or key_length % 2):
+        if padding is None and key_length % 2 and not causal:  # Which would hide the added key.
+            padding = ops.ones((1, 1, 1, key_length), "bool")
+        padding = None if padding is None else _made_even(padding, axis=3)
+        queries, keys, values = (_made_even(x, axis=2) for x in (queries, keys, values))
+        return flash_attend(queries, keys, values, padding, causal)[:, :, :length]
     q, k, v = (ops.transpose(x, (0, 2, 1, 3)) for x in (queries, keys, values))
     if padding is not None:
         real = ops.cast(ops.transpose(padding, (0, 3, 1, 2)), q.dtype)  # (batch, key_length, 1, 1)
@@ -77,6 +85,11 @@ def flash_attend(
         seen = ops.cumsum(seen, axis=1) if causal else ops.sum(seen, axis=1, keepdims=True)
         outputs = outputs[..., :head_dim] * ops.cast(seen > 0, outputs.dtype)
     return ops.transpose(outputs, (0, 2, 1, 3))
+
+
+def _made_even(x: Tensor, axis: int) -> Tensor:
+    """With a last place of zeros, if its size on this axis is odd."""
+    return ops.pad(x, [(0, size % 2 if i == axis else 0) for i, size in enumerate(x.shape)])
 
 
 def _widened(x: Tensor, value: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_xformer.backend import Shape, Tensor, register
+from keras_xformer.backend import Shape, Tensor, kernels, register
 from keras_xformer.backend.devices import has_flash_attention
 from keras_xformer.layers.attention import (
     KeyValues,
@@ -168,12 +168,15 @@ class _MultiHead(SequenceLayer):
         tokens = ops.reshape(ops.transpose(heads, (0, 2, 1, 3)), (-1, self.query_dense.units))
         return self.output_dense(tokens)
 
-    def _can_flash(self, mask: Tensor | None, training: bool | None) -> bool:
+    def _can_flash(
+        self, queries: Tensor, memory: KeyValues, mask: Tensor | None, training: bool | None
+    ) -> bool:
         """`flash_attend` has no weights to show or to drop, and masks only whole keys."""
         if is_recording() or (training and self.dropout):
             return False
         by_key = mask is None or tuple(mask.shape[1:3]) == (1, 1)
-        return by_key and has_flash_attention(self.compute_dtype)
+        pays = kernels.flash_pays(queries.shape[2], memory.keys.shape[2])
+        return by_key and pays and has_flash_attention(self.compute_dtype)
 
 
 @register
@@ -307,7 +310,7 @@ class MultiHeadSelfAttention(_MultiHead):
         sizes = (length, memory.keys.shape[2] if is_fixed else position + length, position)
         mask = merge_masks(mask, pairs=self.position_mask(*sizes))
         bias = None if self.positions is None else self.positions.bias(*sizes)
-        if cache is None and bias is None and self._can_flash(mask, training):
+        if cache is None and bias is None and self._can_flash(queries, memory, mask, training):
             heads = flash_attend(queries, *memory, mask, self.use_causal_mask)
             return unflatten_tokens(self._join_heads(heads), inputs), None, memory
         # One new token sees all of a cache that has no room to spare.
@@ -331,7 +334,7 @@ class CrossAttention(_MultiHead):
         inputs = check_masks(inputs, mask, pairs=None)
         queries, mask = self.project_queries(inputs, memory), merge_masks(mask)
         # Widening the memory for the kernel would cost a step on one token more than it saves.
-        if inputs.shape[1] != 1 and self._can_flash(mask, training):
+        if inputs.shape[1] != 1 and self._can_flash(queries, memory, mask, training):
             outputs = self._join_heads(flash_attend(queries, *memory, mask, False))
         else:
             outputs, _ = self._attend(queries, memory, mask, training)

@@ -64,6 +64,6 @@ class Dropout(keras.layers.Dropout):
     """Of single numbers."""
 
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
-        if training and self.rate and kernels.is_unfused():
+        if training and 0 < self.rate < 1 and kernels.has_dropout():
             return kernels.dropout(inputs, self.rate, self.seed_generator)
         return super().call(inputs, training)

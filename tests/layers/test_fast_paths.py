@@ -7,7 +7,9 @@ from keras import ops
 from support import array, assert_close, gradients, normal, randomize
 
 import keras_xformer as kx
+from keras_xformer.backend import NAME, kernels
 from keras_xformer.layers import multi_head
+from keras_xformer.layers.attention import attend, causal_mask, flash_attend, merge_masks
 from keras_xformer.layers.norm_and_dropout import Dropout, LayerNorm
 
 # Padding on the right, on the left, in the middle, and throughout.
@@ -27,6 +29,7 @@ def flash(monkeypatch):
         monkeypatch.setattr(multi_head, "has_flash_attention", lambda dtype: on)
         return calls
 
+    monkeypatch.setattr(kernels, "_SHORTEST_FOR_CUDNN", 1)
     monkeypatch.setattr(ops, "dot_product_attention", watched)
     return switch
 
@@ -53,6 +56,54 @@ def test_flash_attention_equals_the_explicit_path(flash, masked, options):
     # A mask would turn the kernel off, and so would an odd size.
     assert [given["is_causal"] for _, given in calls[:2]] == [True, False]
     assert all("mask" not in given and (size % 8 == 0 or not masked) for size, given in calls)
+
+
+@pytest.mark.parametrize("masked", [True, False])
+@pytest.mark.parametrize(
+    ("length", "key_length", "causal"),
+    [(5, 5, True), (4, 4, True), (5, 5, False), (4, 4, False), (3, 4, False), (4, 5, False)],
+)
+def test_odd_lengths_reach_the_kernel_as_even_ones(monkeypatch, length, key_length, causal, masked):
+    lengths, kernel = set(), ops.dot_product_attention
+
+    def watched(queries, keys, values, **options):
+        lengths.update(x.shape[1] for x in (queries, keys, values))
+        return kernel(queries, keys, values, **options)
+
+    monkeypatch.setattr(ops, "dot_product_attention", watched)
+    monkeypatch.setattr(kernels, "NEEDS_EVEN_LENGTHS", True)
+    keys, values = normal(2, 4, 2, key_length, 8)
+    inputs = [ops.convert_to_tensor(x) for x in (normal(4, 2, length, 8), keys, values)]
+    padding = merge_masks(MASK[:, :key_length] if masked else None)
+    mask = merge_masks(padding, causal_mask(length, key_length, 0) if causal else None)
+
+    def fused(*inputs):
+        return flash_attend(*inputs, padding, causal)
+
+    def explicit(*inputs):
+        return attend(*inputs, mask, lambda x: x)[0]
+
+    results = ([run(*inputs), *gradients(run, *map(array, inputs))] for run in (fused, explicit))
+    for found, expected in zip(*results, strict=True):
+        assert_close(found, expected, 2e-5)
+    assert lengths and lengths <= {4, 6}
+
+
+@pytest.mark.skipif(NAME != "jax", reason="Only JAX chooses by length.")
+def test_only_long_queries_or_keys_take_the_kernel(flash, monkeypatch):
+    calls, block = flash(True), kx.DecoderBlock(2, 4)
+    monkeypatch.setattr(kernels, "_SHORTEST_FOR_CUDNN", 6)
+    block(normal(1, 5, 8), normal(1, 5, 8))
+    assert not calls
+    block(normal(1, 5, 8), normal(1, 6, 8))
+    assert [given["is_causal"] for _, given in calls] == [False]
+
+    class Wrapper(keras.Layer):  # Keras finds its shape by calling it with symbols as lengths.
+        def call(self, x):
+            return block(x, x)
+
+    unknown = keras.Input((None, 8))
+    assert Wrapper()(unknown).shape == unknown.shape
 
 
 def test_flash_attention_hides_padding_in_half_precision(flash):
@@ -96,7 +147,8 @@ def test_dropout_drops_its_share_and_keeps_the_mean():
     first, second = (array(layer(x, training=True)) for _ in range(2))
     assert np.unique(first) == pytest.approx([0, 1 / 0.7], rel=1e-4)
     assert (first == 0).mean() == pytest.approx(0.3, abs=0.006)
-    for other in (second, np.roll(first, 1)):
+    of_another_layer = array(Dropout(0.3)(x, training=True))
+    for other in (second, of_another_layer, np.roll(first, 1), np.roll(first, 1, axis=0)):
         assert ((first == 0) & (other == 0)).mean() == pytest.approx(0.09, abs=0.004)
     assert_close(layer(x), x, 0)
 
