@@ -18,6 +18,7 @@ from typing import Any
 
 import keras
 
+from keras_xformer.backend.inputs import known_inputs
 from keras_xformer.backend.private import layers_of
 from keras_xformer.exporting.program import ExportError, Settings, Stages
 
@@ -54,12 +55,14 @@ def export_on_tensorflow(
             for spec in keras.tree.flatten(input_signature or [])
         ]
         order = keras.tree.pack_sequence_as(input_signature or [], list(range(len(specs))))
+        known = known_inputs(model) if isinstance(model, keras.Sequential) else None
         job = {
             "saved": str(saved),
             "failure": str(failure),
             "classes": [(kind.__module__, kind.__name__) for kind in own],
             "specs": specs,
             "order": order,
+            "declared": known and known.declared,  # The file does not tell.
             "path": str(path),
             "settings": settings,
         }
@@ -89,6 +92,8 @@ def work(write: Callable[..., None]) -> None:
     signature = keras.tree.map_structure(specs.__getitem__, job["order"]) if specs else None
     try:
         model = keras.saving.load_model(job["saved"], custom_objects=classes, compile=False)
+        if signature is None and job["declared"] is not None and (known := known_inputs(model)):
+            signature = known._replace(declared=job["declared"])
         with contextlib.redirect_stderr(sys.stdout):  # Apart from TensorFlow's own log.
             write(
                 model, Path(job["path"]), signature, Settings(*job["settings"]), lambda stage: None

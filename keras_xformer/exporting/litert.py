@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_xformer.backend import Tensor
-from keras_xformer.exporting.program import ExportError, Program
+from keras_xformer.exporting.program import ExportError, Program, refuse_strings
 from keras_xformer.exporting.saved_model import tensor_spec
 from keras_xformer.runtime.litert import litert_module
 from keras_xformer.runtime.manifest import MANIFEST, write_manifest
@@ -32,6 +32,7 @@ def write_litert(program: Program, path: Path) -> None:
     """Write a file of built-in operators only, with the manifest and tokenizer as its metadata."""
     import flatbuffers
 
+    refuse_strings(program, "a LiteRT file")
     schema = litert_module("schema_py_generated")
     values = list(program.weight_values())
     if (size := sum(x.nbytes for x in values)) > _MAX_WEIGHT_BYTES:

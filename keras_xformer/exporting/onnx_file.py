@@ -14,11 +14,11 @@ from tf2onnx import optimizer, tf_loader, tfonnx
 from keras_xformer import __version__
 from keras_xformer.backend.devices import HALF
 from keras_xformer.exporting import onnx_graph
-from keras_xformer.exporting.onnx_graph import repairs
+from keras_xformer.exporting.onnx_graph import fourier, repairs
 from keras_xformer.exporting.onnx_graph.editing import inputs as inputs_of
 from keras_xformer.exporting.onnx_graph.fusions import OPSET
 from keras_xformer.exporting.onnx_saving import save_onnx
-from keras_xformer.exporting.program import ExportError, Program, value_of
+from keras_xformer.exporting.program import ExportError, Program, refuse_strings, value_of
 from keras_xformer.exporting.saved_model import all_nodes, tensor_spec
 from keras_xformer.runtime.manifest import MANIFEST, write_manifest
 
@@ -33,6 +33,11 @@ def write_onnx(program: Program, path: Path, opset: int, embedded: bool = True) 
     Given the weights themselves, tf2onnx copies them many times over and stores tied ones twice.
     Here each is read only as it is written.
     """
+    refuse_strings(program, "an ONNX file")
+    if shared := program.outputs.keys() & {spec.name for spec in program.inputs}:
+        raise ExportError(
+            f"In ONNX, an input and an output cannot both be named `{min(shared)}`. Rename one."
+        )
     weights = {f"{w.path}:{i}": _lazy_tensor(w) for i, w in enumerate(program.weights)}
     model = _convert(program, weights)
     repairs.check_operators(model, has_stand_ins=program.decoder is not None)
@@ -85,7 +90,10 @@ def _convert(program: Program, weights: dict[str, Any]) -> ir.Model:
     )
     for index, tensor in enumerate(traced.captured_inputs):
         if tensor.dtype == tf.resource:
-            raise ExportError("The model reads a table or a variable that is not a Keras weight.")
+            raise ExportError(
+                "The model reads a lookup table or a variable that is not a Keras weight, which an "
+                "ONNX file cannot hold. Export the layers after the lookup, or a SavedModel."
+            )
         weights[f"constant:{index}"] = ir.tensor(tensor.numpy())
     inputs = [tensor.name for tensor in traced.inputs]
     outputs = [tensor.name for tensor in traced.outputs]
@@ -103,6 +111,7 @@ def _convert(program: Program, weights: dict[str, Any]) -> ir.Model:
                     graph,
                     continue_on_error=True,  # What is left unconverted is named afterwards.
                     opset=OPSET,
+                    custom_op_handlers=fourier.left_to_us(all_nodes(simplified)),
                     input_names=inputs,
                     output_names=outputs,
                     tensors_to_rename=renames,

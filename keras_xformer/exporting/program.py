@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from keras_xformer.backend import Tensor
 from keras_xformer.backend.devices import HALF, computing_in_float32
+from keras_xformer.backend.private import seed_states
 from keras_xformer.layers.projection import projections, without_adapters
 
 _TOLERANCE = 1e-3
@@ -82,6 +83,15 @@ class Program:
             return self.function(inputs)
 
 
+def refuse_strings(program: Program, form: str) -> None:
+    """For the formats that cannot split strings or look them up."""
+    if any(spec.dtype == "string" for spec in program.inputs):
+        raise ExportError(
+            f"The model takes strings, which {form} cannot turn into ids. Export a SavedModel, or "
+            "export the layers after your `TextVectorization` or `StringLookup` and give them ids."
+        )
+
+
 def value_of(weight: keras.Variable) -> NDArray[Any]:
     """With half precision widened. It may share the weight's memory."""
     import tensorflow as tf
@@ -98,6 +108,13 @@ def _reading(weights: Sequence[keras.Variable], values: Sequence[Tensor]) -> Ite
         for update in zip(weights, values, strict=True):
             scope.add_update(update)
         yield
+
+
+def constant_seeds(model: keras.Model) -> contextlib.AbstractContextManager[None]:
+    """For a trace. Some of Keras's random layers draw numbers in inference, and do not use them."""
+    seeds = seed_states(model)
+    values = [x.value for x in model.weights] + [keras.ops.zeros(x.shape, x.dtype) for x in seeds]
+    return _reading([*model.weights, *seeds], values)
 
 
 @contextlib.contextmanager
@@ -119,6 +136,10 @@ def as_exported(model: keras.Model) -> Iterator[None]:
 
 def compare(name: str, got: Any, expected: Any) -> None:
     """Raise unless an output of the export is the model's, to a thousandth of its range."""
+    if expected.dtype == object:
+        if got.tolist() != expected.tolist():
+            raise ExportError(f"The export disagrees with the model: `{name}` has other strings.")
+        return
     if not np.isfinite(expected).all():
         raise ExportError(f"The model's `{name}` is not finite. Did its training diverge?")
     if got.shape != expected.shape:

@@ -9,6 +9,7 @@ from typing import Any
 import tensorflow as tf
 
 from keras_xformer.backend import Tensor
+from keras_xformer.exporting.graph_facts import captured_tables
 from keras_xformer.exporting.program import ExportError, Input, Program, compare
 from keras_xformer.models.task import Task
 from keras_xformer.runtime.engines import IDS_SIGNATURE, NAMED_IDS_SIGNATURE
@@ -66,7 +67,9 @@ def write_saved_model(program: Program, path: Path, include_tokenizer: bool) -> 
         input_signature=[specs],
         autograph=False,
     )
-    _refuse_python(run.get_concrete_function().graph.as_graph_def())
+    graph = run.get_concrete_function().graph
+    _refuse_python(graph.as_graph_def())
+    module.tables = captured_tables(program.model, graph)
 
     def run_with_defaults(tensors: Tensors) -> Any:
         missing = (spec for spec in program.inputs if spec.name not in tensors)

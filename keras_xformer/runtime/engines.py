@@ -142,5 +142,8 @@ class SavedModelEngine(Engine):
                 "option_names": np.array(names, object),
                 "option_values": np.array([feeds[name] for name in names], np.float64),
             }
-        outputs = function(**{name: tf.constant(value) for name, value in feeds.items()})
+        tensors = {
+            k: tf.constant(x, "string" if x.dtype == object else None) for k, x in feeds.items()
+        }
+        outputs = function(**tensors)
         return {name: value.numpy() for name, value in outputs.items()}

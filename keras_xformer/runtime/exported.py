@@ -48,7 +48,7 @@ class ExportedModel(Exported):
     """Any Keras model, exported."""
 
     def predict(self, inputs: Any) -> Any:
-        """Run one batch. Lists and arrays of any numeric type are accepted.
+        """Run one batch. Lists and arrays are accepted: of any numeric type, or of strings.
 
         Several inputs come as a list or a dictionary, and several outputs return as a dictionary.
         """
@@ -58,11 +58,29 @@ class ExportedModel(Exported):
             inputs = dict(zip(names, values, strict=True)) if len(values) == len(names) else {}
         if set(inputs) != set(names):
             raise ValueError(f"The model takes these inputs: {', '.join(names)}.")
-        outputs = self._feed(inputs)
+        outputs = self._feed({name: self._checked(name, x) for name, x in inputs.items()})
         ordered = {name: outputs[name] for name in self.manifest["outputs"]}
         return ordered if len(ordered) > 1 else next(iter(ordered.values()))
 
     __call__ = predict
+
+    def _checked(self, name: str, values: Any) -> Any:
+        """Only onnxruntime checks sizes itself. As in Keras, a last axis of 1 may be left out."""
+        if (shape := self.manifest.get("input_shapes", {}).get(name)) is None:
+            return values  # An older file.
+        takes_strings = self.engine.dtypes[name].kind == "O"
+        array = np.asarray(values, object if takes_strings else None)
+        if takes_strings and not all(isinstance(x, str | bytes) for x in array.flat):
+            raise ValueError(f"`{name}` must hold strings.")
+        if array.ndim == len(shape) - 1 and shape[-1] == 1:
+            array = array[..., None]
+        if array.ndim != len(shape) or any(
+            isinstance(size, int) and size != given
+            for size, given in zip(shape, array.shape, strict=True)
+        ):
+            wanted = ", ".join(map(str, shape))
+            raise ValueError(f"`{name}` must have shape ({wanted}), but has {np.shape(values)}.")
+        return array
 
 
 class ExportedTask(Exported, TextMethods):

@@ -5,6 +5,7 @@ import onnx
 import onnx_ir as ir
 
 from keras_xformer.exporting.onnx_graph.editing import Inserter, inputs, nodes, replace
+from keras_xformer.exporting.onnx_graph.fourier import expand_transforms
 from keras_xformer.exporting.program import ExportError
 
 # A guard is a lookup with this name and then its message, with a slash for each space.
@@ -17,6 +18,7 @@ STAND_IN = "PyFuncStateless"
 def check_operators(model: ir.Model, has_stand_ins: bool = False) -> None:
     """Replace what has a standard equivalent, and name whatever else ONNX lacks."""
     expand_operators(model)
+    expand_transforms(model)
     opset = model.opset_imports[""]
     used = {node.op_type for node in model.graph.all_nodes()}
     unknown = {name for name in used if not onnx.defs.has(name, opset)}
