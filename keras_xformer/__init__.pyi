@@ -20,6 +20,7 @@ from .exporting import export as export
 from .layers.blocks import DecoderBlock as DecoderBlock
 from .layers.blocks import EncoderBlock as EncoderBlock
 from .layers.feed_forward import GatedFeedForward as GatedFeedForward
+from .layers.multi_head import MultiHeadCrossAttention as MultiHeadCrossAttention
 from .layers.multi_head import MultiHeadSelfAttention as MultiHeadSelfAttention
 from .layers.norm_and_dropout import RMSNorm as RMSNorm
 from .layers.norm_and_dropout import SandwichNorm as SandwichNorm

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from keras_xformer.attention.reading import Reading, Window
 from keras_xformer.backend import Tensor
-from keras_xformer.layers.multi_head import CrossAttention, MultiHeadSelfAttention
+from keras_xformer.layers.multi_head import MultiHeadCrossAttention, MultiHeadSelfAttention
 from keras_xformer.layers.recording import _records
 
 Weights: TypeAlias = NDArray[np.float32]  # (heads, queries, keys)
@@ -103,7 +103,7 @@ class _PassedOn(list[Any]):
 
 
 def _kind(layer: keras.Layer) -> str | None:
-    if isinstance(layer, CrossAttention):
+    if isinstance(layer, MultiHeadCrossAttention):
         return "cross"
     if isinstance(layer, MultiHeadSelfAttention):
         return "decoder" if layer.use_causal_mask else "encoder"

@@ -4,6 +4,7 @@ from collections import deque
 from typing import Any
 
 import keras
+from keras.src.backend.common import masking
 
 _PROBE = keras.initializers.Zeros()
 
@@ -44,6 +45,17 @@ def set_direction(metric: keras.Metric, direction: str | None) -> None:
     """Let a callback monitor the metric without being given a `mode`."""
     if direction:
         metric._direction = direction
+
+
+def mask_of(x: Any) -> Any:
+    """The padding mask that Keras has attached to a tensor, or None."""
+    return masking.get_keras_mask(x)
+
+
+def with_mask(x: Any, mask: Any) -> Any:
+    """`x` itself, to which that mask is now attached."""
+    masking.set_keras_mask(x, mask)
+    return x
 
 
 def share_seed() -> None:

@@ -58,6 +58,7 @@ def has_stock_decoder(network: Any) -> bool:
         and _are_stock_norms(entry.norm, decoder.output_norm)
         and all(type(layer) is Projection for layer in projections(decoder))
         and all(_is_stock_block(block, DecoderBlock) for block in decoder.blocks)
+        and all(block.use_causal_mask for block in decoder.blocks)
         and all(_suits_cache(block.self_attention, base) for block in decoder.blocks)
         and len({heads_of(block.self_attention) for block in decoder.blocks}) == 1
     )

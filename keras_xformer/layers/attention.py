@@ -4,7 +4,6 @@ import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
-import keras
 from keras import ops
 
 from keras_xformer.backend import IMPOSSIBLE, Tensor, kernels
@@ -150,23 +149,6 @@ def merge_masks(*masks: Tensor | None, pairs: Tensor | None = None) -> Tensor | 
             mask = ops.expand_dims(mask, 1)
         expanded.append(mask)
     return functools.reduce(ops.logical_and, expanded) if expanded else None
-
-
-def keras_mask(x: Tensor) -> Tensor | None:
-    """The padding mask that Keras has attached to `x`, for methods other than `call`."""
-    found = []
-
-    # Keras hands a mask to `call` and has no other public way to read it.
-    class MaskProbe(keras.layers.Layer):
-        def build(self, input_shape: object) -> None:
-            self.supports_masking = True
-
-        def call(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor:
-            found.append(mask)
-            return inputs
-
-    MaskProbe(name="mask_probe")(x)
-    return found[-1]
 
 
 class KeyValues(NamedTuple):

@@ -1,5 +1,7 @@
 """What the layers share: checks on their arguments, configs, and parts that they are given."""
 
+import functools
+import inspect
 import json
 from collections.abc import Sequence
 from numbers import Integral
@@ -8,8 +10,9 @@ from typing import Any, Self, TypeAlias
 import keras
 import numpy as np
 
-from keras_xformer.backend import Shape
+from keras_xformer.backend import Shape, Tensor
 from keras_xformer.backend.private import serialize_shared
+from keras_xformer.layers.interception import interceptor
 from keras_xformer.layers.quantization import apply_quantization, quantization_of
 
 Initializer: TypeAlias = str | keras.Initializer
@@ -81,8 +84,27 @@ class SequenceLayer(Configured, keras.layers.Layer):
         super().__init__(**kwargs)
         self.supports_masking = True
 
-    def compute_output_shape(self, input_shape: Shape) -> Shape:
-        return input_shape
+    def __call__(self, *args: Any, **kwargs: Any) -> Tensor:
+        return interceptor().call(self, functools.partial(super().__call__, *args, **kwargs))
+
+    def compute_output_shape(self, input_shape: Any = None, *_: Shape, **shapes: Shape) -> Any:
+        """`summary` gives it the arguments of `build`, under whatever names they have there."""
+        return next(iter(shapes.values())) if input_shape is None else input_shape
+
+
+def given(**options: Any) -> dict[str, Any]:
+    """Those that are not None. The others are not passed on, since a subclass may not take them."""
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def call_takes(layer: keras.Layer, name: str) -> bool:
+    """Whether the layer's `call` has a parameter of this name."""
+    return name in inspect.signature(layer.call).parameters
+
+
+def steps_skip_call(layer: Any, base: Any) -> bool:
+    """Whether the layer's class changes the `call` of `base`, and leaves its `step` as it is."""
+    return type(layer).call is not base.call and type(layer).step is base.step
 
 
 def check_parts(kind: type = keras.Layer, **parts: object) -> None:

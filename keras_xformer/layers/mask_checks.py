@@ -5,11 +5,15 @@ import warnings
 import keras
 from keras import ops
 
-from keras_xformer.backend import Tensor, checked, is_concrete
+from keras_xformer.backend import IMPOSSIBLE, Tensor, checked, is_concrete
 
 _ADDITIVE = (
     "A mask has negative values, as an additive mask does. Here true or 1 means attend, and false "
-    "or 0 hides a token. Convert an additive mask with `mask == 0`."
+    "or 0 hides a token. Convert an additive mask with `mask == 0`, or give it as `attention_bias`."
+)
+_BIAS = (
+    "An attention mask holds numbers other than 0 and 1, but a mask only shows or hides a token. "
+    "To add numbers to the scores, give them as `attention_bias`."
 )
 _EXPECTED = (
     "An `attention_mask` of two axes is (length, key_length), with a row for each query. Give a "
@@ -21,9 +25,14 @@ _SQUARE = "If it is meant for the queries, give it a first axis of size 1."
 def check_masks(inputs: Tensor, *padding: Tensor | None, pairs: Tensor | None) -> Tensor:
     """`inputs`, if the masks are as `merge_masks` takes them. See `checked` for what XLA does."""
     for mask in (*padding, pairs):
-        if mask is not None and keras.backend.standardize_dtype(_tensor(mask).dtype) != "bool":
+        if mask is not None and _dtype(mask) != "bool":
             inputs = _requiring(ops.all(_tensor(mask) >= 0), _ADDITIVE, inputs)
-    if pairs is None or len((pairs := _tensor(pairs)).shape) != 2:
+    if pairs is None:
+        return inputs
+    if "float" in _dtype(pairs := _tensor(pairs)):
+        is_flag = ops.logical_or(ops.equal(pairs, 0), ops.equal(pairs, 1))
+        inputs = _requiring(ops.all(is_flag), _BIAS, inputs)
+    if len(pairs.shape) != 2:
         return inputs
 
     (batch, length, _), (rows, columns) = ops.shape(inputs), ops.shape(pairs)
@@ -40,6 +49,23 @@ def check_masks(inputs: Tensor, *padding: Tensor | None, pairs: Tensor | None) -
     if len(sizes) > 1 or sizes == {1}:
         return inputs
     return _check_square(inputs, ops.cast(pairs, "bool"), ops.equal(batch, rows))
+
+
+def checked_bias(bias: Tensor | None) -> Tensor | None:
+    """A caller's `attention_bias` in float32, and finite: a masked key must still score lower."""
+    if bias is None:
+        return None
+    if _dtype(bias := _tensor(bias)) == "bool":
+        raise ValueError(
+            "`attention_bias` is added to the scores, but holds booleans. Give those as "
+            "`attention_mask`."
+        )
+    if len(bias.shape) > 4:
+        raise ValueError(
+            "`attention_bias` must broadcast to (batch, heads, length, key_length), but has shape "
+            f"{tuple(bias.shape)}."
+        )
+    return ops.maximum(ops.cast(bias, "float32"), IMPOSSIBLE / 10)
 
 
 def _check_square(inputs: Tensor, mask: Tensor, has_batch_rows: Tensor) -> Tensor:
@@ -73,6 +99,10 @@ def _like_padding(mask: Tensor) -> tuple[Tensor, Tensor]:
 
 def _tensor(mask: Tensor) -> Tensor:
     return ops.convert_to_tensor(mask)
+
+
+def _dtype(mask: Tensor) -> str:
+    return str(keras.backend.standardize_dtype(_tensor(mask).dtype))
 
 
 def _requiring(condition: Tensor, message: str, inputs: Tensor, on_shapes: bool = False) -> Tensor:

@@ -9,13 +9,13 @@ from keras import ops
 
 from keras_xformer.backend import Shape, Tensor, kernels, register
 from keras_xformer.backend.devices import has_flash_attention
+from keras_xformer.backend.private import mask_of
 from keras_xformer.layers.attention import (
     KeyValues,
     PreallocatedKeyValues,
     attend,
     causal_mask,
     flash_attend,
-    keras_mask,
     merge_masks,
     window_mask,
     write,
@@ -29,17 +29,21 @@ from keras_xformer.layers.base import (
     check_parts,
     check_rates,
     check_sizes,
+    given,
+    steps_skip_call,
     width_of,
 )
-from keras_xformer.layers.mask_checks import check_masks
+from keras_xformer.layers.interception import interceptor
+from keras_xformer.layers.mask_checks import check_masks, checked_bias
 from keras_xformer.layers.norm_and_dropout import Dropout, copy_of
 from keras_xformer.layers.projection import Projection, flatten_tokens, unflatten_tokens
 from keras_xformer.layers.recording import is_recording, record, recording
 from keras_xformer.layers.relative_positions import RelativePositions
+from keras_xformer.layers.weights_output import AttentionWeights, is_symbolic
 
 
 class _MultiHead(SequenceLayer):
-    """The arguments and weights of attention. Masks by position are for self-attention only."""
+    """What attention to the inputs themselves and attention to a context share."""
 
     _config_values = (
         *"num_heads head_dim num_key_value_heads use_causal_mask dropout use_bias".split(),
@@ -110,6 +114,7 @@ class _MultiHead(SequenceLayer):
         if self.has_query_key_norm:
             self.query_norm = self._new_head_norm("query_norm")
             self.key_norm = self._new_head_norm("key_norm")
+        build_once(self.positions, (None, self.num_heads, None, self._head_dim))
 
     @property
     def has_query_key_norm(self) -> bool:
@@ -125,9 +130,8 @@ class _MultiHead(SequenceLayer):
         return {"positions": self.positions, "query_key_norm": self._norm_pattern()}
 
     def get_config(self) -> dict[str, Any]:
-        """Without these two unless they are set, since a caller's subclass may not take them."""
-        given = {name: getattr(self, name) for name in ("use_output_bias", "sliding_window")}
-        return super().get_config() | {name: x for name, x in given.items() if x is not None}
+        more = given(use_output_bias=self.use_output_bias, sliding_window=self.sliding_window)
+        return super().get_config() | more
 
     def project(self, inputs: Tensor) -> KeyValues:
         """The keys and values of `(batch, length, width)` inputs."""
@@ -150,13 +154,42 @@ class _MultiHead(SequenceLayer):
         queries = self._split_heads(queries, ops.shape(memory.keys)[0])
         return self.query_norm(queries) if self.has_query_key_norm else queries
 
+    def position_mask(
+        self, length: int | Tensor, key_length: int | Tensor, position: int | Tensor
+    ) -> Tensor | None:
+        """Override it to hide keys by their position, as `sliding_window` does.
+
+        Returns `(length, key_length)`, true where a query may attend to a key, or None to hide
+        none. The first query is at `position`, and the first key at 0.
+        """
+        if self.sliding_window is None:
+            return None
+        return window_mask(length, key_length, position, self.sliding_window)
+
+    def _rotated(
+        self, queries: Tensor, memory: KeyValues, position: int | Tensor
+    ) -> tuple[Tensor, KeyValues]:
+        if self.positions is None:
+            return queries, memory
+        keys = self.positions.rotate(memory.keys, position)
+        return self.positions.rotate(queries, position), memory._replace(keys=keys)
+
+    def _by_position(
+        self, mask: Tensor | None, bias: Tensor | None, *sizes: int | Tensor
+    ) -> tuple[Tensor | None, Tensor | None]:
+        """Both, with what `position_mask` hides and what `positions` add."""
+        own = None if self.positions is None else self.positions.bias(*sizes)
+        if own is not None:
+            bias = own if bias is None else bias + ops.cast(own, "float32")
+        return merge_masks(mask, pairs=self.position_mask(*sizes)), bias
+
     def _attend(
         self,
         queries: Tensor,
         memory: KeyValues,
         mask: Tensor | None,
         training: bool | None,
-        bias: Tensor | None = None,
+        bias: Tensor | None,
     ) -> tuple[Tensor, Tensor]:
         """The outputs, with a row for each token, and the weights."""
         dropout = functools.partial(self.weights_dropout, training=training)
@@ -208,7 +241,6 @@ class MultiHeadSelfAttention(_MultiHead):
     def build(self, input_shape: Shape) -> None:
         width = width_of(input_shape)
         self._build(width, width)
-        build_once(self.positions, (None, self.num_heads, None, self._head_dim))
 
     def call(
         self,
@@ -217,6 +249,7 @@ class MultiHeadSelfAttention(_MultiHead):
         mask: Tensor | None = None,
         inputs_mask: Tensor | None = None,
         attention_mask: Tensor | None = None,
+        attention_bias: Tensor | None = None,
         training: bool | None = None,
     ) -> Tensor:
         """Attend.
@@ -227,32 +260,31 @@ class MultiHeadSelfAttention(_MultiHead):
             inputs_mask: The same, filled when it passes several.
             attention_mask: `(length, length)`, `(batch, length, length)` or
                 `(batch, heads, length, length)`, true where a row's token may attend to a column's.
+            attention_bias: Added to the scores. It broadcasts to `(batch, heads, length, length)`.
             training: Whether dropout is on.
         """
         inputs = check_masks(inputs, mask, inputs_mask, pairs=attention_mask)
         mask = merge_masks(mask, inputs_mask, pairs=attention_mask)
-        return self.run(inputs, mask, training=training)[0]
+        bias = checked_bias(attention_bias)
+        return interceptor().self_attention(self, inputs, mask, bias, training)
 
     def attention_weights(
-        self, inputs: Tensor, *, mask: Tensor | None = None, attention_mask: Tensor | None = None
+        self,
+        inputs: Tensor,
+        *,
+        mask: Tensor | None = None,
+        attention_mask: Tensor | None = None,
+        attention_bias: Tensor | None = None,
     ) -> Tensor:
         """The weights, `(batch, heads, length, length)`. Each row sums to 1."""
+        if is_symbolic(inputs):
+            more = given(mask=mask, attention_mask=attention_mask, attention_bias=attention_bias)
+            return AttentionWeights(self)(inputs, **more)
         build_once(self, inputs.shape)
         check_masks(inputs, mask, pairs=attention_mask)
+        mask = merge_masks(mask_of(inputs), mask, pairs=attention_mask)
         with recording():
-            return self.run(inputs, merge_masks(keras_mask(inputs), mask, pairs=attention_mask))[1]
-
-    def position_mask(
-        self, length: int | Tensor, key_length: int | Tensor, position: int | Tensor
-    ) -> Tensor | None:
-        """Override it to hide keys by their position, as `sliding_window` does.
-
-        Returns `(length, key_length)`, true where a query may attend to a key, or None to hide
-        none. The first query is at `position`, and the first key at 0.
-        """
-        if self.sliding_window is None:
-            return None
-        return window_mask(length, key_length, position, self.sliding_window)
+            return self.run(inputs, mask, bias=checked_bias(attention_bias))[1]
 
     def empty_cache(self, batch_size: int | Tensor, capacity: int | None = None) -> KeyValues:
         """A cache for `step`: one that grows, or one of fixed shape for `capacity` tokens."""
@@ -261,6 +293,14 @@ class MultiHeadSelfAttention(_MultiHead):
         shape = (batch_size, self._key_heads, capacity or 0, self._head_dim)
         zeros = ops.zeros(shape, self.compute_dtype)
         return (PreallocatedKeyValues if capacity else KeyValues)(zeros, zeros)
+
+    def check_causal(self) -> None:
+        """Refuse to step an attention that sees later tokens."""
+        if not self.use_causal_mask:
+            raise ValueError(
+                "A cache needs `use_causal_mask=True`: without it, each new token would change "
+                "the outputs of earlier ones."
+            )
 
     def step(
         self,
@@ -275,6 +315,12 @@ class MultiHeadSelfAttention(_MultiHead):
         Returns their outputs and the updated cache. The last axis of `attention_mask` covers the
         whole updated cache.
         """
+        self.check_causal()
+        if steps_skip_call(self, MultiHeadSelfAttention):
+            raise TypeError(
+                f"`{type(self).__name__}` changes `call` but not `step`, so a step would give "
+                "other results. Change `position_mask` or a projection instead, which both use."
+            )
         inputs = check_masks(inputs, pairs=attention_mask)
         outputs, _, updated = self.run(inputs, merge_masks(pairs=attention_mask), cache, position)
         return outputs, updated
@@ -286,56 +332,123 @@ class MultiHeadSelfAttention(_MultiHead):
         cache: KeyValues | None = None,
         position: int | Tensor = 0,
         training: bool | None = False,
+        bias: Tensor | None = None,
     ) -> tuple[Tensor, Tensor, KeyValues]:
         """The forward pass behind `call` and `step`: outputs, weights and cache.
 
-        The weights may be None unless a `recording` is open. ONNX files have forms of their own, in
-        `exporting/unpadded.py` and `exporting/onnx_decoder`.
+        With a cache it is always causal. The weights may be None unless a `recording` is open. ONNX
+        files have forms of their own, in `exporting/unpadded.py` and `exporting/onnx_decoder`.
         """
         memory = self.project(inputs)
-        queries = self.project_queries(inputs, memory)
-        if self.positions is not None:
-            queries = self.positions.rotate(queries, position)
-            memory = memory._replace(keys=self.positions.rotate(memory.keys, position))
+        queries, memory = self._rotated(self.project_queries(inputs, memory), memory, position)
         if cache is not None:
-            if not self.use_causal_mask:
-                raise ValueError(
-                    "A cache needs `use_causal_mask=True`: without it, each new token would "
-                    "change the outputs of earlier ones."
-                )
             memory = write(cache, memory, position)
         # Unlike the size of each layer's own cache, this sum lets an export share masks.
         length = ops.shape(inputs)[1]
         is_fixed = isinstance(cache, PreallocatedKeyValues)
         sizes = (length, memory.keys.shape[2] if is_fixed else position + length, position)
-        mask = merge_masks(mask, pairs=self.position_mask(*sizes))
-        bias = None if self.positions is None else self.positions.bias(*sizes)
+        mask, bias = self._by_position(mask, bias, *sizes)
         if cache is None and bias is None and self._can_flash(queries, memory, mask, training):
             heads = flash_attend(queries, *memory, mask, self.use_causal_mask)
             return unflatten_tokens(self._join_heads(heads), inputs), None, memory
         # One new token sees all of a cache that has no room to spare.
         sees_all = type(cache) is KeyValues and inputs.shape[1] == 1
-        if self.use_causal_mask and not sees_all:
+        if (self.use_causal_mask or cache is not None) and not sees_all:
             mask = merge_masks(mask, causal_mask(*sizes))
         outputs, weights = self._attend(queries, memory, mask, training, bias)
         return unflatten_tokens(outputs, inputs), weights, memory
 
 
-class CrossAttention(_MultiHead):
-    """Lets each token attend to a context, whose keys and values come from `project`."""
+@register
+class MultiHeadCrossAttention(_MultiHead):
+    """Lets each token attend to a context. Call it as `layer(inputs, context)`.
+
+    The outputs have the shape of the inputs. The context may have a length and a width of its own,
+    and its padding is ignored when it carries a Keras mask.
+
+    It takes the arguments of `MultiHeadSelfAttention`. For `use_causal_mask`, `positions` and
+    `sliding_window`, the inputs and the context both begin at position 0.
+    """
 
     def build(self, inputs_shape: Shape, context_shape: Shape) -> None:
         self._build(width_of(inputs_shape), width_of(context_shape, "context"))
 
-    def attend_to(
-        self, memory: KeyValues, mask: Tensor | None, inputs: Tensor, training: bool | None
+    def call(
+        self,
+        inputs: Tensor,
+        context: Tensor,
+        *,
+        context_mask: Tensor | None = None,
+        attention_mask: Tensor | None = None,
+        attention_bias: Tensor | None = None,
+        training: bool | None = None,
     ) -> Tensor:
-        """`mask`, `(batch, context_length)`, is false at the context's padding."""
-        inputs = check_masks(inputs, mask, pairs=None)
-        queries, mask = self.project_queries(inputs, memory), merge_masks(mask)
+        """Attend.
+
+        Args:
+            inputs: `(batch, length, width)`.
+            context: `(batch, context_length, context_width)`.
+            context_mask: `(batch, context_length)`, false at the context's padding.
+            attention_mask: `(length, context_length)`, with or without a batch axis, or batch and
+                heads axes, first. It is true where a row's token may attend to a column's.
+            attention_bias: Added to the scores. It broadcasts to
+                `(batch, heads, length, context_length)`.
+            training: Whether dropout is on.
+        """
+        rows, context_rows = inputs.shape[0], context.shape[0]
+        if isinstance(rows, int) and isinstance(context_rows, int) and rows != context_rows:
+            raise ValueError(f"`inputs` has {rows} rows, but `context` has {context_rows}.")
+        has_pairs = attention_mask is not None or attention_bias is not None
+        memory, context_mask = interceptor().memory(self, context, context_mask, has_pairs)
+        return self.attend_to(
+            memory, context_mask, inputs, training, attention_mask, attention_bias
+        )
+
+    def attention_weights(
+        self,
+        inputs: Tensor,
+        context: Tensor,
+        *,
+        context_mask: Tensor | None = None,
+        attention_mask: Tensor | None = None,
+        attention_bias: Tensor | None = None,
+    ) -> Tensor:
+        """The weights, `(batch, heads, length, context_length)`. Each row sums to 1."""
+        pairs = given(attention_mask=attention_mask, attention_bias=attention_bias)
+        if is_symbolic(inputs, context):
+            masks = given(context_mask=context_mask) | pairs
+            return AttentionWeights(self)(inputs, context, **masks)
+        build_once(self, inputs.shape, context.shape)
+        check_masks(inputs, context_mask, pairs=None)
+        context_mask = merge_masks(mask_of(context), context_mask)
+        with recording() as records:
+            self.attend_to(self.project(context), context_mask, inputs, False, **pairs)
+        return records[0][1]
+
+    def attend_to(
+        self,
+        memory: KeyValues,
+        context_mask: Tensor | None,
+        inputs: Tensor,
+        training: bool | None,
+        attention_mask: Tensor | None = None,
+        attention_bias: Tensor | None = None,
+    ) -> Tensor:
+        """`call`, for a context whose keys and values have come from `project`."""
+        inputs = check_masks(inputs, context_mask, pairs=attention_mask)
+        queries, memory = self._rotated(self.project_queries(inputs, memory), memory, 0)
+        sizes = (ops.shape(inputs)[1], ops.shape(memory.keys)[2], 0)
+        mask = merge_masks(context_mask, pairs=attention_mask)
+        mask, bias = self._by_position(mask, checked_bias(attention_bias), *sizes)
+        if self.use_causal_mask:
+            mask = merge_masks(mask, causal_mask(*sizes))
         # Widening the memory for the kernel would cost a step on one token more than it saves.
-        if inputs.shape[1] != 1 and self._can_flash(queries, memory, mask, training):
+        if (
+            inputs.shape[1] != 1
+            and bias is None
+            and self._can_flash(queries, memory, mask, training)
+        ):
             outputs = self._join_heads(flash_attend(queries, *memory, mask, False))
         else:
-            outputs, _ = self._attend(queries, memory, mask, training)
+            outputs, _ = self._attend(queries, memory, mask, training, bias)
         return unflatten_tokens(outputs, inputs)

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from keras_xformer.backend import Shape, Tensor, checked, register
 from keras_xformer.layers.base import Initializer, Regularizer, SequenceLayer, check_sizes, width_of
+from keras_xformer.layers.interception import interceptor
 from keras_xformer.layers.recording import Records, record
 
 QUARTER_TURN = 0.25  # The phase that makes a sine a cosine.
@@ -107,6 +108,7 @@ class PositionalEncoding(SequenceLayer):
         """Add positions. `position` is that of the first token, for cached steps."""
         record(self, inputs)
         _, length, width = ops.shape(inputs)
+        position = position + interceptor().position()
 
         def encode() -> Tensor:
             positions = ops.arange(length, dtype="int32") + position

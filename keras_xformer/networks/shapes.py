@@ -63,6 +63,7 @@ class Network(Configured, keras.Model):
     """An embedding and what follows it. Its parts are built when they are given."""
 
     id_inputs: tuple[str, ...] = ("input_ids",)  # The names of its inputs, in an export.
+    pad_id: int | None = None
     # A checkpoint's decoder has none: padding comes last, where the causal mask hides it.
     target_pad_id: int | None = None
 
@@ -73,6 +74,10 @@ class Network(Configured, keras.Model):
 
     def build(self, input_shape: Any = None) -> None:
         """Nothing is left to build."""
+
+    def compute_mask(self, inputs: Any, previous_mask: Any) -> Tensor | None:
+        """The outputs carry the padding mask of their ids, for pooling layers and losses."""
+        return None if self.pad_id is None else ops.not_equal(inputs, self.pad_id)
 
     def mark_second_texts(self, frame: Frame | None) -> None:
         """If it has a segment for them, use that in pairs which have this frame, or else never."""
@@ -237,6 +242,9 @@ class AssembledEncoderDecoder(Network):
         masks = {"inputs_mask": self._target_mask(target_ids), "context_mask": source_mask}
         return self._logits(self.decoder(x, context, **masks, training=training))
 
+    def compute_mask(self, inputs: Any, previous_mask: Any) -> Tensor | None:
+        return self._target_mask(inputs[1])
+
     def start_decoding(
         self, source_ids: Tensor, rows: int | Tensor, capacity: int | None = None
     ) -> tuple[Memory, Cache]:
@@ -295,3 +303,5 @@ class EncoderDecoderReader(AssembledEncoderDecoder):
         behind = ops.concatenate([ids[:, :1] * 0 + self.start_id, ids[:, :-1]], axis=1)
         x = self.target_entry.run(self.embedding(behind), training)
         return self.decoder(x, context, context_mask=mask, training=training)
+
+    compute_mask = Network.compute_mask

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 from keras_xformer.backend import Shape, Tensor, register
 from keras_xformer.layers.attention import KeyValues
-from keras_xformer.layers.base import SequenceLayer, build_once
+from keras_xformer.layers.base import SequenceLayer, build_once, given
 from keras_xformer.layers.blocks import DecoderBlock, EncoderBlock
 from keras_xformer.layers.norm_and_dropout import RMSNorm, SandwichNorm
 
@@ -73,9 +73,11 @@ class Encoder(_Stack):
         mask: Tensor | None = None,
         inputs_mask: Tensor | None = None,
         attention_mask: Tensor | None = None,
+        attention_bias: Tensor | None = None,
         training: bool | None = None,
     ) -> Tensor:
         masks = {"mask": mask, "inputs_mask": inputs_mask, "attention_mask": attention_mask}
+        masks |= given(attention_bias=attention_bias)
         return self._through(inputs, **masks, training=training)
 
 
@@ -101,9 +103,12 @@ class Decoder(_Stack):
         inputs_mask: Tensor | None = None,
         context_mask: Tensor | None = None,
         attention_mask: Tensor | None = None,
+        attention_bias: Tensor | None = None,
+        cross_attention_mask: Tensor | None = None,
         training: bool | None = None,
     ) -> Tensor:
         masks = {"mask": mask, "inputs_mask": inputs_mask, "attention_mask": attention_mask}
+        masks |= given(attention_bias=attention_bias, cross_attention_mask=cross_attention_mask)
         return self._through(inputs, context, **masks, context_mask=context_mask, training=training)
 
     def project_context(self, context: Tensor) -> tuple[KeyValues, ...]:

@@ -95,7 +95,7 @@ class WordEncoder(Network):
         return network
 
     def call(self, ids: Tensor, training: bool | None = None) -> Tensor:
-        spelling = ops.take(self.spelling, ids, axis=0)
+        spelling = ops.take(self.spelling, ops.cast(ids, "int32"), axis=0)
         features, starts = spelling[:, :, :NUM_FEATURES], spelling[:, :, NUM_FEATURES]
         pieces = ops.sum(self.dropped_features(self.embedding(features), training=training), axis=2)
         real = ops.not_equal(ids, self.pad_id)

@@ -44,15 +44,17 @@ def test_it_is_saved_with_the_block(tmp_path):
     assert_close(loaded(x), model(x), 0)
 
 
-def test_an_own_call_is_run_but_cannot_be_stepped():
+def test_an_own_call_is_run_and_no_step_skips_it():
     class Silent(kx.MultiHeadSelfAttention):
         def call(self, inputs, **masks):
             return inputs * 0
 
     block, x = decoder_block(attention=Silent(2, use_causal_mask=True)), normal(1, 4, 6)
     assert_close(block(x)[:, 3:], block(x[:, 3:]))  # No token sees another.
+    assert_close(block.step(x, block.empty_cache(1), 0)[0], block(x))
+    attention = block.self_attention
     with pytest.raises(TypeError, match="`Silent` changes `call` but not `step`"):
-        block.empty_cache(1)
+        attention.step(x, attention.empty_cache(1), 0)
 
 
 @pytest.mark.parametrize(

@@ -33,6 +33,13 @@ def test_the_states_of_dropout_are_found():
     assert array(state).tolist() == [7, 1]
 
 
+def test_masks_are_read_and_attached():
+    x = keras.layers.Embedding(3, 1, mask_zero=True)(np.array([[1, 0]]))
+    assert array(private.mask_of(x)).tolist() == [[True, False]]
+    masked = private.with_mask(ops.array([[[2.0], [4.0]]]), private.mask_of(x))
+    assert array(keras.layers.GlobalAveragePooling1D()(masked)).tolist() == [[2.0]]
+
+
 def test_parts_are_marked_in_a_file_and_not_in_a_config(tmp_path):
     block = kx.EncoderBlock(2, 4, positions=kx.RotaryPositions())
     assert "shared_object_id" not in block.get_config()["positions"]

@@ -1,0 +1,54 @@
+"""Running a network's own `call` while our layers inside it do something else, such as caching."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from typing import Any
+
+from keras_xformer.backend import Tensor
+
+
+class Interceptor:
+    """What our layers ask as they run. This one changes nothing."""
+
+    def call(self, layer: Any, run: Callable[[], Tensor]) -> Tensor:
+        """The outputs of one of our layers, which `run` computes."""
+        return run()
+
+    def position(self) -> int | Tensor:
+        """How many tokens come before those that the running layer is given."""
+        return 0
+
+    def self_attention(
+        self, layer: Any, inputs: Tensor, mask: Tensor | None, bias: Tensor | None, training: Any
+    ) -> Tensor:
+        """The outputs of a `MultiHeadSelfAttention`."""
+        return layer.run(inputs, mask, training=training, bias=bias)[0]
+
+    def memory(
+        self, layer: Any, context: Tensor, mask: Tensor | None, has_pairs: bool
+    ) -> tuple[Any, Tensor | None]:
+        """The keys and values that a `MultiHeadCrossAttention` attends to, and their mask.
+
+        Rows of its inputs may share them, unless it `has_pairs`: a mask or a bias for each query.
+        """
+        return layer.project(context), mask
+
+
+_PLAIN = Interceptor()
+_current: ContextVar[Interceptor] = ContextVar("interceptor", default=_PLAIN)
+
+
+def interceptor() -> Interceptor:
+    """The one in force in this thread."""
+    return _current.get()
+
+
+@contextlib.contextmanager
+def intercepted_by(other: Interceptor) -> Iterator[None]:
+    """Inside, our layers ask `other`."""
+    token = _current.set(other)
+    try:
+        yield
+    finally:
+        _current.reset(token)
