@@ -184,6 +184,8 @@ def compile_inference(model: keras.Model, function: Callable[..., Any]) -> Calla
     if NAME == "jax":
         import jax
 
+        from keras_xformer.backend.jax_gpu import compiler_options
+
         def stateless(weights: list[Tensor], ids: Tensor, free: Any, options: Any) -> Any:
             with keras.StatelessScope(list(zip(model.weights, weights, strict=True))):
                 if "max_new_tokens" in free:
@@ -191,7 +193,7 @@ def compile_inference(model: keras.Model, function: Callable[..., Any]) -> Calla
                     free = free | {"max_new_tokens": limit}
                 return function(ids, options and options._replace(**free))
 
-        jitted = jax.jit(stateless, static_argnums=3)
+        jitted = jax.jit(stateless, static_argnums=3, compiler_options=compiler_options())
 
         def run_jitted(ids: Any, options: Any) -> Any:
             free, fixed = _free_options(options) if options else ({}, None)

@@ -9,7 +9,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_xformer.backend import NAME, Tensor
+from keras_xformer.backend import NAME, Tensor, jax_gpu
 from keras_xformer.backend.private import under_xla
 
 _LEVELS = 2**16
@@ -138,8 +138,13 @@ def crossentropy(labels: Tensor, logits: Tensor, smoothing: float) -> Tensor:
     return losses(tf.cast(logits, "float32"))
 
 
-def train_function(model: keras.Model, usual: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    """One that is traced once. Keras's `usual` one takes three or four traces to fit all shapes."""
+def train_function(model: keras.Model, usual: Callable[..., Any]) -> Callable[..., Any]:
+    """Keras's `usual` one, or one that starts sooner."""
+    return (jax_gpu.train_function if NAME == "jax" else _traced_once)(model, usual)
+
+
+def _traced_once(model: keras.Model, usual: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """Keras's `usual` train function takes three or four traces to fit all shapes."""
     plain = NAME == "tensorflow" and not (model.jit_compile or model.run_eagerly)
     is_stock = type(model).train_step is keras.Model.train_step
     if not (plain and is_stock) or model.steps_per_execution > 1:

@@ -7,14 +7,17 @@ import keras
 import numpy as np
 from keras import ops
 
+from keras_xformer.backend import jax_gpu
+
 _ROWS_TRIED = 4
 
 
 def check_weights(model: keras.Model, error: type[ValueError] = ValueError) -> None:
     """Raise if a weight is NaN or infinite. A fixed one may hold minus infinity, as masks do."""
-    for weight in model.weights:
-        if "float" not in weight.dtype:
-            continue
+    weights = [weight for weight in model.weights if "float" in weight.dtype]
+    if jax_gpu.is_in_use() and jax_gpu.are_finite([weight.value for weight in weights]):
+        return
+    for weight in weights:
         values = ops.convert_to_numpy(weight)
         if not (np.isfinite(values) if weight.trainable else values < np.inf).all():
             raise error(

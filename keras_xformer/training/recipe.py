@@ -9,7 +9,7 @@ import numpy as np
 from keras import ops
 from keras.callbacks import LearningRateScheduler, ReduceLROnPlateau
 
-from keras_xformer.backend import Tensor, register
+from keras_xformer.backend import Tensor, jax_gpu, register
 from keras_xformer.backend.devices import mean_over_replicas, replicas_in_step
 from keras_xformer.backend.private import AdamWWithClipHook
 from keras_xformer.training.datasets import TaskDataset
@@ -226,6 +226,8 @@ class PlanEpochs(keras.callbacks.Callback):
     Keras's two callbacks that set the rate work from the one that they find, which must then be
     the peak. For `ReduceLROnPlateau`, the rate first warms up over one epoch.
 
+    On a GPU, it also has JAX compile for all of the dataset's shapes before the first step.
+
     Args:
         model: The task. Reading `self.model` in every step would be slow on JAX.
         dataset: The task's own, if each epoch goes through all of it.
@@ -241,6 +243,7 @@ class PlanEpochs(keras.callbacks.Callback):
         super().__init__()
         self._task, self._dataset = model, dataset
         self._planned = False
+        self._step: Any = None  # The train function that has been told of the dataset's shapes.
         self._is_scheduled = any(isinstance(x, LearningRateScheduler) for x in others)
         self._waits_for_plateau = any(isinstance(x, ReduceLROnPlateau) for x in others)
 
@@ -265,6 +268,13 @@ class PlanEpochs(keras.callbacks.Callback):
 
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
         self._task.make_train_function()  # A new one only if `compiled_plan` has changed.
+        if (step := self._task.train_function) is not self._step:
+            self._step = step
+            if self._dataset and isinstance(step, jax_gpu.Step):
+                step.expect(self._dataset)
+
+    def on_test_begin(self, logs: Any = None) -> None:
+        self._task.test_function = jax_gpu.test_function(self._task, self._task.test_function)
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         if self._waits_for_plateau:

@@ -4,13 +4,14 @@ import keras
 import numpy as np
 import pytest
 from keras import ops
-from support import array, assert_close, gradients, normal, randomize
+from support import array, assert_close, gradients, normal, randomize, tokenizer
 
 import keras_xformer as kx
-from keras_xformer.backend import NAME, kernels
+from keras_xformer.backend import NAME, devices, jax_gpu, kernels
 from keras_xformer.layers import multi_head
 from keras_xformer.layers.attention import attend, causal_mask, flash_attend, merge_masks
 from keras_xformer.layers.norm_and_dropout import Dropout, LayerNorm
+from keras_xformer.training.finite import check_weights
 
 # Padding on the right, on the left, in the middle, and throughout.
 MASK = np.array([[1, 1, 1, 0, 0], [0, 0, 1, 1, 1], [1, 0, 1, 0, 1], [0, 0, 0, 0, 0]], bool)
@@ -167,3 +168,70 @@ def test_the_written_out_gradient_of_the_loss(smoothing):
 
     assert_close(ours(logits), theirs(logits))
     assert_close(*gradients(ours, logits), *gradients(theirs, logits))
+
+
+@pytest.fixture
+def jax_on_a_gpu(monkeypatch):
+    if NAME != "jax":
+        pytest.skip("It is about JAX.")
+    monkeypatch.setattr(devices, "gpus", lambda: [devices.Gpu("H100", True)])
+
+
+def test_triton_is_off_unless_the_user_decides_or_xla_lacks_the_option(jax_on_a_gpu, monkeypatch):
+    assert jax_gpu.compiler_options() == {"xla_gpu_enable_triton_gemm": False}
+    with monkeypatch.context() as patch:
+        patch.setenv("XLA_FLAGS", "--xla_gpu_enable_triton_gemm=true")
+        assert jax_gpu.compiler_options() == {}
+    monkeypatch.setattr(jax_gpu, "_TRITON_MATMULS", "xla_gpu_option_that_is_gone")
+    assert jax_gpu.compiler_options() == {}
+
+
+def test_on_a_gpu_each_shape_is_compiled_once_and_before_the_first_step(jax_on_a_gpu):
+    import jax
+
+    events, dtypes = [], set()
+
+    def on_compile(event, seconds, fun_name=None):
+        if event.endswith("backend_compile_duration") and fun_name == "jit(step)":
+            events.append("compile")
+
+    class Network(keras.Model):
+        def __init__(self):
+            super().__init__(dtype="mixed_bfloat16")
+            self.table = keras.layers.ReversibleEmbedding(
+                len(tokenizer()), 4, dtype=self.dtype_policy
+            )
+
+        def call(self, ids, training=None):
+            logits = self.table(self.table(ids[1]), reverse=True)
+            dtypes.add((bool(training), str(logits.dtype)))
+            return logits
+
+    model = kx.Translator(tokenizer(), network=Network())
+    model.compile(keras.optimizers.SGD(1.0))
+    dtypes.clear()
+    texts = ["red", "red cat " * 8] * 2
+    steps = keras.callbacks.LambdaCallback(
+        on_train_batch_end=lambda batch, logs: events.append("step")
+    )
+    dataset, held_out = model.dataset(texts, texts, batch_size=2), (["red"], ["red"])
+    jax.monitoring.register_event_duration_secs_listener(on_compile)
+    try:
+        history = model.fit(dataset, epochs=2, validation_data=held_out, callbacks=[steps])
+    finally:
+        jax.monitoring.unregister_event_duration_listener(on_compile)
+    assert events == ["compile", "compile", "step", "step", "compile", "step", "step"]
+    assert history.history["val_loss"][1] < history.history["val_loss"][0]
+    assert dtypes == {(True, "bfloat16"), (False, "float32")}
+    assert model.network.table.reverse_dtype is None
+
+
+def test_on_a_gpu_a_weight_that_is_not_finite_is_named(jax_on_a_gpu):
+    layer = keras.Layer()
+    bias = layer.add_weight((2,), "zeros", name="bias")
+    check_weights(layer)
+    layer.add_weight((), keras.initializers.Constant(-np.inf), trainable=False)  # As a mask has.
+    check_weights(layer)
+    bias.assign([0, np.nan])
+    with pytest.raises(ValueError, match="bias is not finite"):
+        check_weights(layer)
