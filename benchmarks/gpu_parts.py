@@ -22,6 +22,7 @@ import training
 from jax import numpy as jnp
 
 import keras_xformer as kx
+from keras_xformer.backend.jax_gpu import compiler_options
 from keras_xformer.data.spans import Span
 from keras_xformer.layers.attention import attend, causal_mask, flash_attend, merge_masks
 from keras_xformer.models import model_class
@@ -78,6 +79,7 @@ class Attention(NamedTuple):
 ATTENTION_CASES = {
     "sentences": Attention(512, 37, causal=False, padded=True),
     "sentences, causal": Attention(512, 37, causal=True, padded=True),
+    "128": Attention(128, 128, causal=False, padded=True),
     "512": Attention(32, 512, causal=False, padded=True),
     "512, causal": Attention(32, 512, causal=True, padded=True),
     "4096": Attention(4, 4096, causal=False, padded=True),
@@ -124,7 +126,7 @@ def compare_paths(case, rounds, calls):
             outputs, backward = jax.vjp(lambda *x: path(*x, padding), q, k, v)
             return outputs, *backward(upstream)
 
-        return jax.jit(both_ways).lower(*inputs).compile()
+        return jax.jit(both_ways, compiler_options=compiler_options()).lower(*inputs).compile()
 
     half = jax.device_put([*arrays, padding])
     full = jax.device_put([*(x.astype("float32") for x in arrays), padding])
@@ -213,7 +215,7 @@ def tasks(report):
 
 def base(report):
     """Training beside `torch.nn.Transformer`, each engine in its own process, in turns."""
-    # Every shape is compiled twice, which takes most of the time. So there are only two.
+    # Each engine compiles each shape, which takes most of the time. So there are only two.
     steps, tokens, rounds, places = 40, 25_000, 7, (0.25, 0.75)
     job = training.BASE | {"compiler": "inductor", "needs_gpu": True, "without_tensorflow": True}
     if report.small:  # On a CPU, inductor would spend minutes in a C++ compiler.
@@ -271,7 +273,7 @@ def memory(report):
         logits, _ = network.stateless_call(weights, state, [source, target], training=True)
         return model.loss(labels, logits)
 
-    step = jax.jit(jax.value_and_grad(loss_of))
+    step = jax.jit(jax.value_and_grad(loss_of), compiler_options=compiler_options())
     variables = network.trainable_variables, network.non_trainable_variables
     weights, state = ([x.value for x in group] for group in variables)
     found = report.figures["lengths"] = {}
@@ -298,7 +300,7 @@ class StopInTime(keras.callbacks.Callback):
 
     def __init__(self, report):
         super().__init__()
-        self.deadline, self.epochs = report.training_deadline, []
+        self.began, self.deadline, self.epochs = report.began, report.training_deadline, []
         report.figures["epochs_of_this_call"] = self.epochs
 
     def on_epoch_begin(self, epoch, logs=None):
@@ -306,7 +308,8 @@ class StopInTime(keras.callbacks.Callback):
             raise TimeoutError(f"It stopped after epoch {epoch} of {self.params['epochs']}.")
 
     def on_epoch_end(self, epoch, logs=None):
-        self.epochs.append({"epoch": epoch + 1, **{name: float(x) for name, x in logs.items()}})
+        figures = {name: float(x) for name, x in logs.items()}
+        self.epochs.append({"epoch": epoch + 1, "seconds": time.monotonic() - self.began} | figures)
 
 
 def recipe(report, data, *flags):

@@ -8,7 +8,7 @@ from support import ROOT, run
 
 from keras_xformer.tasks import TASKS
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.rehearsal
 
 SCRIPT = ROOT / "benchmarks/gpu.py"
 ON_CPU = {"KERAS_BACKEND": "jax", "JAX_PLATFORMS": "cpu", "CUDA_VISIBLE_DEVICES": ""}
