@@ -1,5 +1,6 @@
 """Running a network on a text, and collecting the weights of its attention layers."""
 
+import contextlib
 import itertools
 from collections.abc import Callable, Iterator
 from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
@@ -74,7 +75,7 @@ def _run(
     found: list[dict[str, View[Kept]]] = [{} for _ in batch]
 
     def take(layer: keras.Layer, weights: Tensor) -> None:
-        kind = _kind(layer)
+        kind = kind_of(layer)
         if kind is None or [*weights.shape[2:]] != [*map(len, _axes(kind, batch[0]))]:
             return
         for views, window, heads in zip(found, batch, ops.convert_to_numpy(weights), strict=False):
@@ -84,12 +85,19 @@ def _run(
             views[kind].layers.append(keep(heads))
 
     inputs = [ops.array(rows) for rows in zip(*(window.inputs for window in batch), strict=True)]
+    with passing_on(take):
+        reading.network(inputs if len(inputs) > 1 else inputs[0], training=False)
+    return found
+
+
+@contextlib.contextmanager
+def passing_on(take: Callable[[keras.Layer, Tensor], None]) -> Iterator[None]:
+    """Give `take` each record as its layer makes it."""
     token = _records.set(_PassedOn(take))
     try:
-        reading.network(inputs if len(inputs) > 1 else inputs[0], training=False)
+        yield
     finally:
         _records.reset(token)
-    return found
 
 
 class _PassedOn(list[Any]):
@@ -102,7 +110,8 @@ class _PassedOn(list[Any]):
         self._take(*record)
 
 
-def _kind(layer: keras.Layer) -> str | None:
+def kind_of(layer: keras.Layer) -> str | None:
+    """The name of its view, if it is an attention layer."""
     if isinstance(layer, MultiHeadCrossAttention):
         return "cross"
     if isinstance(layer, MultiHeadSelfAttention):

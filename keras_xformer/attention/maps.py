@@ -2,7 +2,6 @@
 
 import logging
 import math
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import keras
@@ -10,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from keras_xformer.attention.collecting import collect, shapes
+from keras_xformer.attention.own_model import own_views
 from keras_xformer.attention.reading import read
 from keras_xformer.models.task import Task
 from keras_xformer.text.tokenizer import Tokenizer
@@ -23,7 +23,7 @@ class AttentionMap(NamedTuple):
     """The weights of one kind of attention.
 
     Attributes:
-        queries: The tokens that attend.
+        queries: The tokens that attend. Patches, frames and the like are named by their positions.
         keys: The tokens attended to.
         layers: For each layer, `(heads, queries, keys)`.
     """
@@ -34,29 +34,39 @@ class AttentionMap(NamedTuple):
 
 
 def attention_maps(
-    model: keras.Model, text: str | Sequence[Any], *, tokenizer: Tokenizer | None = None
+    model: keras.Model, text: Any, *, tokenizer: Tokenizer | None = None
 ) -> dict[str, AttentionMap]:
-    """The attention of any Keras model that is built from our layers, on one text.
+    """The attention of any Keras model that is built from our layers, on one text or example.
 
     The keys are those that apply of `"encoder"`, `"decoder"` (causal self-attention) and `"cross"`.
+    If your own model attends at several sizes, the later ones are `"encoder_2"` and so on.
     A translator's decoder reads its own translation, and its queries are named after the token that
     each one goes on to write. Of a text that the task reads in windows, these are the first
     window's weights.
 
     Args:
-        model: A task, or your own model that takes token ids.
+        model: A task, or your own model.
         text: The text, or a pair with a tab between, such as a question and its context. For your
-            own model also its ids or, if it has two inputs, both of them.
+            own model also its ids, or an array such as one image. If it has several inputs, a list
+            or a dictionary of them.
         tokenizer: For your own model: encodes a text, and names the tokens.
     """
-    reading = read(model, text, tokenizer).first(1)
-    # Your own model may take one length only, so it cannot be tried on a few tokens.
-    if isinstance(model, Task) and (count := sum(map(math.prod, shapes(reading)))) > MAX_WEIGHTS:
-        raise ValueError(
-            f"This text has {count:,} attention weights, but at most {MAX_WEIGHTS:,} are returned. "
-            "Shorten it, or write a page with `keras-xformer attention`."
-        )
-    for note in reading.notes:
-        _log.warning(note)
-    (views,) = collect(reading, lambda weights: weights)
+    if not isinstance(model, keras.Layer):
+        raise ValueError("Attention needs the Keras model: exports do not return its weights.")
+    if isinstance(model, Task):
+        reading = read(model, text).first(1)
+        _check_size(sum(map(math.prod, shapes(reading))))
+        for note in reading.notes:
+            _log.warning(note)
+        (views,) = collect(reading, lambda weights: weights)
+    else:
+        views = own_views(model, text, tokenizer, _check_size)
     return {kind: AttentionMap(*view) for kind, view in views.items()}
+
+
+def _check_size(count: int) -> None:
+    if count > MAX_WEIGHTS:
+        raise ValueError(
+            f"This input has {count:,} attention weights, but at most {MAX_WEIGHTS:,} are "
+            "returned. Shorten it or, for a task, write a page with `keras-xformer attention`."
+        )

@@ -1,10 +1,8 @@
 """What a model reads for a text: the ids of each window, and a name for each token."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, cast
 
 import keras
-import numpy as np
 
 from keras_xformer.models.task import Task
 from keras_xformer.text.subwords import BYTE_PIECES, WORD_MARK, character_size
@@ -32,7 +30,7 @@ class Reading(NamedTuple):
     """A text as a network reads it. `notes` say what is not shown as it was given."""
 
     network: keras.Layer
-    tokenizer: Tokenizer | None
+    tokenizer: Tokenizer
     windows: list[Window]
     notes: list[str]
     has_masks: bool = False
@@ -46,32 +44,26 @@ class Reading(NamedTuple):
         return self._replace(windows=self.windows[:count], notes=[*self.notes, note])
 
     def names(self, ids: list[int]) -> list[str]:
-        """A token that begins a word begins with a space. Each byte shows its whole character."""
-        if (tokenizer := self.tokenizer) is None:
-            return [*map(str, ids)]
-        names: list[str] = []
-        while (start := len(names)) < len(ids):
-            name, count = _first_name(tokenizer, ids[start : start + _MOST_BYTES])
-            if self.has_masks and ids[start] == tokenizer.mask_id and not tokenizer.is_pretrained:
-                name = f" {MASK}"  # Its entry in the vocabulary is that of the start token.
-            name = name.replace(WORD_MARK, " ").replace("\n", "\\n").replace("\t", "\\t")
-            names += [name] * count
-        return names
+        """One for each token."""
+        return token_names(self.tokenizer, ids, self.has_masks)
 
 
-def read(model: Any, text: str | Sequence[Any], tokenizer: Tokenizer | None = None) -> Reading:
-    """The arguments are those of `attention_maps`."""
-    if not isinstance(model, keras.Layer):
-        raise ValueError("Attention needs the Keras model: exports do not return its weights.")
-    if isinstance(model, Task):
-        if not isinstance(text, str):
-            raise TypeError(f"A task takes one string here, but got {text!r:.60}.")
-        return _read_by_task(model, text)
-    rows = _own_inputs(text, tokenizer)
-    return Reading(model, tokenizer, [Window(rows, rows[-1])], [])
+def token_names(tokenizer: Tokenizer, ids: list[int], has_masks: bool = False) -> list[str]:
+    """A token that begins a word begins with a space. Each byte shows its whole character."""
+    names: list[str] = []
+    while (start := len(names)) < len(ids):
+        name, count = _first_name(tokenizer, ids[start : start + _MOST_BYTES])
+        if has_masks and ids[start] == tokenizer.mask_id and not tokenizer.is_pretrained:
+            name = f" {MASK}"  # Its entry in the vocabulary is that of the start token.
+        name = name.replace(WORD_MARK, " ").replace("\n", "\\n").replace("\t", "\\t")
+        names += [name] * count
+    return names
 
 
-def _read_by_task(model: Task, text: str) -> Reading:
+def read(model: Task, text: str) -> Reading:
+    """The windows in which a task reads a text."""
+    if not isinstance(text, str):
+        raise TypeError(f"A task takes one string here, but got {text!r:.60}.")
     if len(text) > MAX_CHARACTERS:
         raise ValueError(
             f"The text has {len(text):,} characters, but attention is shown for at most "
@@ -80,7 +72,7 @@ def _read_by_task(model: Task, text: str) -> Reading:
     sources, note = model._attention_source(text)
     (blank,), _ = model._attention_source("")
     limit = min(MAX_TOKENS, model.max_length)
-    _check_count(max(map(len, sources)) - len(blank), limit - len(blank))
+    check_count(max(map(len, sources)) - len(blank), limit - len(blank))
 
     windows, notes = [], [note] if note else []
     if len(sources) > 1:
@@ -97,22 +89,8 @@ def _read_by_task(model: Task, text: str) -> Reading:
     return Reading(model.network, model.tokenizer, windows, notes, MASK in text)
 
 
-def _own_inputs(text: Any, tokenizer: Tokenizer | None) -> list[list[int]]:
-    is_one = (
-        isinstance(text, str) or not len(text) or not (isinstance(text[0], str) or np.ndim(text[0]))
-    )
-    rows = []
-    for given in [text] if is_one else text:
-        if isinstance(given, str):
-            if tokenizer is None:
-                raise ValueError("For your own model, give `tokenizer` too, or the text's ids.")
-            given = tokenizer.encode(given)
-        rows.append([*map(int, np.ravel(given))])
-        _check_count(len(rows[-1]), MAX_TOKENS)
-    return rows
-
-
-def _check_count(tokens: int, most: int) -> None:
+def check_count(tokens: int, most: int) -> None:
+    """Refuse an empty text, and one that is too long to show."""
     if not 0 < tokens <= most:
         raise ValueError(
             f"The text has {tokens:,} tokens, but attention is shown for 1 to {most:,}."

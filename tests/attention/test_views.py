@@ -9,7 +9,7 @@ import pytest
 from matplotlib.image import imread
 from networks import PlainDecoder, PlainEncoder
 from scipy import ndimage
-from support import SMALL, TESTS, assert_close, randomize, tokenizer
+from support import SMALL, TESTS, array, assert_close, normal, randomize, tokenizer
 
 import keras_xformer as kx
 from keras_xformer.attention.collecting import collect, shapes
@@ -114,11 +114,94 @@ def test_a_text_past_a_limit_is_refused(monkeypatch):
 
 
 def test_a_layers_weights_are_handed_on_before_the_next_layer_runs():
-    blocks, events = [kx.EncoderBlock(2, 8), kx.EncoderBlock(2, 8)], []
-    model = keras.Sequential([keras.Input((None,)), keras.layers.Embedding(9, 8), *blocks])
+    model, events = tiny(kx.SentenceEncoder, num_layers=2), []
+    blocks = model.network.encoder.blocks
     with mock.patch.object(blocks[1], "call", wraps=blocks[1].call) as second:
-        collect(read(model, [4, 5]), lambda weights: events.append(second.called))
+        collect(read(model, "red cat"), lambda weights: events.append(second.called))
     assert events == [False, True]
+
+
+def softmax_weights(layer, x):
+    """Those of one example, by NumPy."""
+
+    def heads(projection, tokens):
+        projected = array(tokens)[0] @ array(projection.kernel) + array(projection.bias)
+        return projected.reshape(len(projected), layer.num_heads, -1).transpose(1, 0, 2)
+
+    queries, keys = heads(layer.query_dense, x), heads(layer.key_dense, x)
+    scores = np.exp(queries @ keys.transpose(0, 2, 1) / queries.shape[-1] ** 0.5)
+    return scores / scores.sum(axis=-1, keepdims=True)
+
+
+class Captioner(keras.Model):
+    def __init__(self):
+        super().__init__()
+        self.patches = keras.Sequential(
+            [keras.layers.Conv2D(8, 2, 2), keras.layers.Reshape((-1, 8))]
+        )
+        self.embedding = keras.layers.Embedding(9, 8)
+        self.encoder, self.decoder = kx.EncoderBlock(2, 8), kx.DecoderBlock(2, 8)
+
+    def call(self, inputs):
+        image, ids = inputs.values() if isinstance(inputs, dict) else inputs
+        return self.decoder(self.embedding(ids), self.encoder(self.patches(image)))
+
+
+def test_maps_of_an_image_with_or_without_its_batch_and_channel():
+    steps = [keras.layers.RandomFlip(), keras.layers.Conv2D(8, 2, 2), keras.layers.Reshape((-1, 8))]
+    block, image = kx.EncoderBlock(2, 8), normal(1, 4, 6, 1)
+    model = randomize(keras.Sequential([keras.Input((4, 6, 1)), *steps, block]))
+    expected = softmax_weights(block.self_attention, steps[2](steps[1](image)))
+    for given in (image, image[0], image[0, ..., 0], image[0].tolist(), keras.ops.array(image)):
+        ((kind, (queries, keys, layers)),) = kx.attention_maps(model, given).items()
+        assert (kind, queries, keys) == ("encoder", list("012345"), list("012345"))
+        assert_close(layers[0], expected)
+    with pytest.raises(ValueError, match="one example, but got a batch of 3"):
+        kx.attention_maps(model, normal(3, 4, 6, 1))
+
+
+@pytest.mark.parametrize("form", ["list", "dictionary", "unbuilt"])
+def test_maps_of_a_subclassed_model_of_an_image_and_ids(form):
+    model, image, ids = Captioner(), normal(4, 4, 3), [5, 6, 7, 8]  # As many ids as patches.
+    packed = (
+        (lambda *x: dict(zip("ab", x, strict=True))) if form == "dictionary" else (lambda *x: [*x])
+    )
+    if form != "unbuilt":
+        model(packed(image[None], np.array([ids])))
+        with pytest.raises(ValueError, match=r"has 2 inputs|a dictionary of a, b"):
+            kx.attention_maps(model, image)
+    maps = kx.attention_maps(model, packed(image, ids))
+    names = {kind: ("".join(x.queries), "".join(x.keys)) for kind, x in maps.items()}
+    assert names == {"encoder": ("0123",) * 2, "decoder": ("5678",) * 2, "cross": ("5678", "0123")}
+    expected = softmax_weights(model.encoder.self_attention, model.patches(image[None]))
+    assert_close(maps["encoder"].layers[0], expected)
+
+
+def test_maps_of_a_long_sound_at_two_sizes_and_within_windows(monkeypatch):
+    front = [keras.layers.MelSpectrogram(2048, 2048, num_mel_bins=8), keras.layers.Permute((2, 1))]
+    blocks = [kx.EncoderBlock(2, 8) for _ in range(3)]
+    sound = keras.Input((None,))
+    frames = front[1](front[0](sound)) / 20
+    pooled = blocks[1](keras.layers.AveragePooling1D(2)(blocks[0](frames)))
+    model = keras.Model(sound, blocks[2](keras.ops.reshape(pooled, (-1, 2, 8))))
+    maps = kx.attention_maps(model, samples := normal(16000))
+    assert {kind: x.layers[0].shape for kind, x in maps.items()} == {
+        "encoder": (2, 8, 8),
+        "encoder_2": (2, 4, 4),
+        "encoder_3": (2, 2, 2, 2),
+    }
+    x = keras.Model(sound, frames)(samples[None])
+    assert_close(maps["encoder"].layers[0], softmax_weights(blocks[0].self_attention, x))
+    monkeypatch.setattr("keras_xformer.attention.maps.MAX_WEIGHTS", 100)
+    with pytest.raises(ValueError, match="has 128 attention weights"):
+        kx.attention_maps(model, samples)
+
+
+def test_text_vectorization_names_the_tokens():
+    vectorization = keras.layers.TextVectorization(vocabulary=["red", "cat"])
+    steps = [vectorization, keras.layers.Embedding(4, 8), kx.EncoderBlock(2, 8)]
+    model = keras.Sequential([keras.Input((1,), dtype="string"), *steps])
+    assert kx.attention_maps(model, "A red cat.")["encoder"].keys == ["[UNK]", "red", "cat"]
 
 
 def test_bytes_show_their_character():
