@@ -204,11 +204,13 @@ def _lengths(graph: Any, inputs: Sequence[Input], seen: list[int | None]) -> lis
         return _LENGTHS[:1]
     window = graph_facts.widest_window(graph)
     wide = [(n * window, n * window // 2) for n in (16, 4)] if window > _LENGTHS[0][1] else []
-    if longest := max(filter(None, seen), default=0):
-        # A model that takes only multiples of some size keeps the length that it was built for.
-        pairs = [*wide, *_LENGTHS, *([(longest, longest // 2)] if longest > 3 else [])]
-        return [(first, second | 1) for first, second in pairs]
-    return [*wide, *_LENGTHS, (96, 64), *([(512, 480)] if window > 1 else [])]
+    if not (known := [*filter(None, seen)]):
+        return [*wide, *_LENGTHS, (96, 64), *([(512, 480)] if window > 1 else [])]
+    # Any model may run on one patch, which broadcasts. So very short lengths are a last resort.
+    count = 0 if wide else 1 + sum(min(known) < first for first, _ in _LENGTHS[:-1])
+    halved = [(max(known), max(known) // 2)] if max(known) > 3 else []
+    # With an odd length, a model that takes only multiples of some size keeps its own.
+    return [*_LENGTHS[:count], *((first, second | 1) for first, second in wide + halved)]
 
 
 def _in_domain(model: keras.Model, structure: Any, sample: Sample) -> Sample:

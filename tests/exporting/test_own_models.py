@@ -155,6 +155,14 @@ SIZES = {
         lambda: Chain(SERIES, layers.Conv1D(2, 8, 8), layers.Flatten(), layers.Dense(1)),
         (20, 3),
     ),
+    "own_table": (
+        lambda: Chain(normal(1, 32, 3), layers.Conv1D(2, 8, 8, "same"), lambda x: x + normal(4, 2)),
+        (32, 3),
+    ),
+    "own_few_positions": (
+        lambda: Chain(normal(1, 2, 4), kx.PositionalEncoding(max_length=3)),
+        ("length", 4),
+    ),
     "own_patches": (lambda: Chain(SERIES, layers.Reshape((-1, 6))), (20, 3)),
     "own_features": (lambda: Chain(SERIES[:, 0], lambda x: x[..., None]), (3,)),
     "own_sound": (lambda: Chain(SOUND, layers.MelSpectrogram(64, 32)), ("length",)),

@@ -175,7 +175,7 @@ def assert_ignores_padding(predict):
     assert_close(predict(IDS[:1, :3]), outputs[:1])
 
 
-@pytest.fixture(scope="module", params=slow_except(["subclassed"], STYLES))
+@pytest.fixture(scope="module", params=slow_except(["functional"], STYLES))
 def styled(request):
     """A style, and a model in it that holds every layer."""
     return request.param, with_every_layer(request.param)
