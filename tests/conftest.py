@@ -2,6 +2,7 @@ import functools
 import gc
 import os
 import sys
+import tempfile
 from contextlib import nullcontext
 from pathlib import Path
 from unittest import mock
@@ -13,8 +14,19 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 # Each worker has one core, on which more threads only wait for each other. Subprocesses inherit it.
-for name in ("OMP_NUM_THREADS", "TF_NUM_INTEROP_THREADS", "TF_NUM_INTRAOP_THREADS"):
+for name in (
+    "OMP_NUM_THREADS",
+    "ORT_INTRA_OP_NUM_THREADS",
+    "RAYON_NUM_THREADS",
+    "TF_NUM_INTEROP_THREADS",
+    "TF_NUM_INTRAOP_THREADS",
+):
     os.environ.setdefault(name, "1")
+
+# The folder of `support.shared`. Workers inherit it, and .ci/run gives one to both of its runs.
+if "KX_TEST_FILES" not in os.environ:
+    _files = tempfile.TemporaryDirectory(prefix="keras_xformer-tests-")
+    os.environ["KX_TEST_FILES"] = _files.name
 
 # The frameworks hold millions of objects, which the collector would walk over every few seconds.
 gc.set_threshold(50_000, 20, 20)
@@ -28,29 +40,29 @@ LONGEST = [
     "backends/test_jax.py",
     "backends/test_torch.py",
     "test_docs.py",
-    "test_examples.py",
-    "test_gpu_benchmark.py",
-    "serving/test_deploying.py",
-    "exporting/test_limits.py",
     "exporting/test_translator_exports.py",
+    "pretrained/test_writers.py",
+    "runs/test_devices.py",
+    "clients/test_web.py",
+    "exporting/test_task_exports.py",
+    "runs/test_resuming.py",
+    "pretrained/test_readers.py",
+    "exporting/test_own_models.py",
+    "serving/test_deploying.py",
     "cli/test_commands.py",
     "serving/test_server.py",
     "serving/test_replies.py",
-    "exporting/test_task_exports.py",
-    "pretrained/test_writers.py",
-    "runs/test_resuming.py",
-    "clients/test_web.py",
-    "runs/test_devices.py",
-    "exporting/test_presets.py",
-    "pretrained/test_readers.py",
     "exporting/test_answers_and_masks.py",
+    "cli/test_tasks.py",
     "exporting/test_openvino.py",
     "test_golden.py",
-    "cli/test_tasks.py",
-    "runs/test_ownership.py",
+    "cli/test_disasters.py",
+    "test_examples.py",
     "training/test_stock_keras.py",
     "models/test_plain_keras.py",
-    "cli/test_disasters.py",
+    "exporting/test_limits.py",
+    "test_imports.py",
+    "runs/test_ownership.py",
     "cli/test_reading.py",
     "exporting/test_decoder.py",
     "models/test_readers.py",
@@ -61,6 +73,13 @@ LONGEST = [
     "training/test_fit.py",
     "runs/test_runs.py",
 ]
+
+
+def pytest_itemcollected(item):
+    from support import ON_EVERY_BACKEND
+
+    if item.path.parent in ON_EVERY_BACKEND:
+        item.add_marker("every_backend")
 
 
 @pytest.hookimpl(trylast=True)

@@ -1,7 +1,6 @@
 """Real server processes, and what their tests share."""
 
 import contextlib
-import functools
 import json
 import os
 import re
@@ -13,7 +12,7 @@ import urllib.error
 import urllib.request
 from pathlib import Path
 
-from support import TESTS
+from support import TESTS, shared
 
 import keras_xformer as kx
 
@@ -45,12 +44,13 @@ def assistant_checkpoint():
     return checkpoint("llama", max_position_embeddings=1024)
 
 
-@functools.cache
 def assistant_file():
     """A small random Llama as ONNX. Its template knows no tools."""
-    folder = assistant_checkpoint()[0]
-    kx.from_pretrained(folder).export(path := folder.with_name("assistant.onnx"))
-    return path
+
+    def write(path):
+        kx.from_pretrained(assistant_checkpoint()[0]).export(path)
+
+    return shared("assistant.onnx", write)
 
 
 class Server:

@@ -9,11 +9,13 @@ import random
 import re
 import subprocess
 import sys
+import tempfile
 import textwrap
 import warnings
 from pathlib import Path
 from unittest import mock
 
+import filelock
 import numpy as np
 
 import keras_xformer as kx
@@ -21,6 +23,7 @@ from keras_xformer.cli import main
 
 TESTS = Path(__file__).parent
 ROOT = TESTS.parent
+ON_EVERY_BACKEND = (TESTS / "layers", TESTS / "decoding")
 
 WORDS = {
     "red": "rot",
@@ -92,8 +95,8 @@ QUICK_JAX = {
 }
 
 
-def run(*command, cwd=None, stdin=None, **environment):
-    """Run Python in a new process that can import these helpers."""
+def quick_start(**environment):
+    """The environment of a new Python that can import these helpers, and starts sooner."""
     backend = environment.get("KERAS_BACKEND", os.environ.get("KERAS_BACKEND", "tensorflow"))
     start = {
         "PYTHONPATH": os.pathsep.join(map(str, [TESTS, TESTS / "startup"])),
@@ -101,14 +104,50 @@ def run(*command, cwd=None, stdin=None, **environment):
     }
     if backend == "jax":
         start |= QUICK_JAX
+    return {**os.environ, **start, **environment}
+
+
+def run(*command, cwd=None, stdin=None, **environment):
+    """Run Python in a new process that can import these helpers."""
     return subprocess.run(
         [sys.executable, *map(str, command)],
         cwd=cwd or TESTS,
         input=stdin,
-        env={**os.environ, **start, **environment},
+        env=quick_start(**environment),
         capture_output=True,
         encoding="utf-8",
     )
+
+
+def shared(name, write):
+    """A path that `write(path)` fills once for all files and workers. Tests must not change it."""
+    path = Path(os.environ["KX_TEST_FILES"], name)
+    with filelock.FileLock(f"{path}.lock"):
+        if not path.exists():
+            draft = Path(tempfile.mkdtemp(dir=path.parent), name)
+            write(draft)
+            draft.rename(path)
+    return path
+
+
+def export_and_load(model, path, **options):
+    """`kx.load` of a new export.
+
+    A SavedModel is opened once, for the export's verification and the test alike, since TensorFlow
+    takes as long to load it and optimize its graphs as to write it.
+    """
+    import tensorflow as tf
+
+    opened, load = [], tf.saved_model.load
+
+    def keep(*arguments, **options):
+        opened.append(load(*arguments, **options))
+        return opened[-1]
+
+    with mock.patch.object(tf.saved_model, "load", keep):
+        model.export(path, **options)
+    with mock.patch.object(tf.saved_model, "load", lambda _: opened[-1]):
+        return kx.load(path)
 
 
 def command(*arguments, cwd=".", stdin=""):
@@ -199,13 +238,21 @@ def task_files(folder, count):
     return folder
 
 
-def run_portable_tests(backend):
-    """Run the tests of the pure Keras code again, on another backend."""
-    folders = [f"tests/{name}" for name in ("layers", "decoding", "training", "models")]
-    options = ["-q", "-p", "no:cacheprovider", "-m", "not hub"]  # The slow ones too.
-    for name in ("test_datasets.py", "test_pipelines.py"):  # They need TensorFlow.
-        options += ["--ignore", f"tests/training/{name}"]
-    result = run("-m", "pytest", *options, *folders, cwd=ROOT, KERAS_BACKEND=backend)
+def run_portable_tests(backend, rest=False):
+    """Run the `every_backend` tests on another backend, or else the `rest` of pure Keras code."""
+    if rest:
+        needs_tensorflow = ("test_datasets.py", "test_pipelines.py")
+        files = [*TESTS.glob("models/test_*.py"), *TESTS.glob("training/test_*.py")]
+        files = [path for path in files if path.name not in needs_tensorflow]
+    else:  # Other files may import TensorFlow.
+        files = [
+            path
+            for path in TESTS.rglob("test_*.py")
+            if path.parent in ON_EVERY_BACKEND or b"mark.every_backend" in path.read_bytes()
+        ]
+    chosen = "not every_backend" if rest else "every_backend and not rehearsal"
+    options = ["-q", "-p", "no:cacheprovider", "-m", f"{chosen} and not hub"]  # The slow ones too.
+    result = run("-m", "pytest", *options, *sorted(files), cwd=ROOT, KERAS_BACKEND=backend)
     assert result.returncode == 0, result.stdout[-6000:]
 
 

@@ -36,6 +36,7 @@ def test_own_model(tmp_path):
     assert output("examples/own_model.py", tmp_path / "m.onnx")[-1] == "[1. 0.]"
 
 
+@pytest.mark.rehearsal
 def test_translator(example, tmp_path):
     sources, targets = word_pairs(8)
     files = [tmp_path / "a.en", tmp_path / "a.de"]
@@ -47,6 +48,7 @@ def test_translator(example, tmp_path):
     assert kx.load(tmp_path / "translator.onnx").translate(sources) == targets
 
 
+@pytest.mark.rehearsal
 def test_classifier(example, tmp_path):
     last = example("classifier", task_files(tmp_path, 128) / "classes.csv", tmp_path / "m.onnx")[-1]
     texts = word_pairs(128)[0]
@@ -55,6 +57,7 @@ def test_classifier(example, tmp_path):
     assert last.startswith(f"{texts[0]} [Prediction(label='{labels[0]}'")
 
 
+@pytest.mark.rehearsal
 def test_tagger(example, tmp_path):
     last = example("tagger", task_files(tmp_path, 960) / "entities.jsonl", tmp_path / "m.onnx")[-1]
     texts = word_pairs(960)[0]
@@ -64,6 +67,7 @@ def test_tagger(example, tmp_path):
     assert re.findall(r"label='(\w+)'", last) == [label for *_, label in entities(texts[0])]
 
 
+@pytest.mark.rehearsal
 def test_language_model(example, tmp_path):
     text = "the cat got fat.\n" * 2500  # Lines of 17 begin at every place in a window of 64.
     (data := tmp_path / "text.txt").write_text(text)
@@ -75,6 +79,7 @@ def test_language_model(example, tmp_path):
     assert printed.endswith(text[:20] + sample)
 
 
+@pytest.mark.rehearsal
 def test_sentence_encoder(example, tmp_path):
     data = task_files(tmp_path, 256) / "scored.csv"
     last = example("sentence_encoder", data, tmp_path / "m.onnx")[-1]
@@ -85,6 +90,7 @@ def test_sentence_encoder(example, tmp_path):
     assert (cosines > 0.5).tolist() == [score > 0 for score in scores]
 
 
+@pytest.mark.rehearsal
 def test_question_answerer(example, tmp_path):
     rows = [row for row in zip(*questions(400), strict=True) if row[2]]
     (data := tmp_path / "a.csv").write_text(
@@ -96,6 +102,7 @@ def test_question_answerer(example, tmp_path):
     assert kx.load(tmp_path / "m.onnx").score(asked, contexts, answers)["exact_match"] > 0.9
 
 
+@pytest.mark.rehearsal
 def test_pretraining(example, tmp_path):
     (corpus := tmp_path / "a.txt").write_text("red cat\nbig dog\n" * 64)
     (data := tmp_path / "a.csv").write_text("text,label\nred cat,small\nbig dog,large\n")
@@ -124,14 +131,16 @@ def test_ask_documents(example, tmp_path):
 
 
 def test_export_scripts(example, tmp_path):
-    model = shutil.copy(TESTS / "golden/1/translator.keras", tmp_path)
+    model = shutil.copy(TESTS / "golden/1/classifier.keras", tmp_path)
+    expected = [("cat", pytest.approx(0.944776, abs=1e-4))]
     for script, name in (("to_onnx", "a"), ("to_saved_model", "b")):
         example(script, model, tmp_path / name, folder="export")
-        assert kx.load(tmp_path / name).translate(["red cat"]) == ["rot Katze"]
+        assert kx.load(tmp_path / name).classify(["red cat"]) == expected
     assert (tmp_path / "a").is_file()
     assert (tmp_path / "b").is_dir()
 
 
+@pytest.mark.rehearsal
 def test_the_wmt14_recipe(tmp_path):
     """`test_gpu_benchmark.py` runs the other two."""
     for side, lines in zip(("en", "de"), word_pairs(12), strict=True):

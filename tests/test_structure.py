@@ -137,5 +137,5 @@ def use(translator: kx.Translator, assistant: kx.LanguageModel, texts: list[str]
 @pytest.mark.slow
 def test_the_types_that_mypy_infers(tmp_path):
     (tmp_path / "program.py").write_text(PROGRAM)
-    result = run("-m", "mypy", "--cache-dir", tmp_path, tmp_path / "program.py", cwd=ROOT)
+    result = run("-m", "mypy", tmp_path / "program.py", cwd=ROOT)  # With the linter's cache.
     assert result.returncode == 0, result.stdout

@@ -105,7 +105,6 @@ def test_evaluate_equals_sacrebleu(runner, folder):
     }
 
 
-@pytest.mark.slow
 def test_training_goes_on_from_a_model(runner, folder):
     line = "train translate --data test.tsv --from m.keras --epochs 1 --output new/m.keras"
     assert float(re.search(r"accuracy ([\d.]+)", succeed(runner, line, folder).stderr)[1]) > 0.8

@@ -7,7 +7,7 @@ import zipfile
 
 import onnx
 import pytest
-from support import TESTS, after_reading
+from support import TESTS, after_reading, quick_start
 
 resource = pytest.importorskip("resource")
 
@@ -67,9 +67,8 @@ def test_one_line_and_no_change(folder, line, room, message):
         return {path: (path.stat().st_size, path.stat().st_mtime_ns) for path in folder.iterdir()}
 
     before, command = contents(), [sys.executable, "-m", "keras_xformer", *line.split()]
-    result = subprocess.run(
-        command, cwd=folder, input="", capture_output=True, text=True, preexec_fn=limit
-    )
+    options = {"cwd": folder, "env": quick_start(), "preexec_fn": limit}
+    result = subprocess.run(command, input="", capture_output=True, text=True, **options)
     assert (result.returncode, result.stdout.strip(), after_reading(result.stderr).count("\n")) == (
         1,
         "",

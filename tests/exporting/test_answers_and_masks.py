@@ -6,7 +6,16 @@ import pytest
 import tensorflow as tf
 from checkpoints import checkpoint
 from servers import serving
-from support import SMALL, assert_same, command, questions, randomize, tokenizer, word_pairs
+from support import (
+    SMALL,
+    assert_same,
+    command,
+    export_and_load,
+    questions,
+    randomize,
+    tokenizer,
+    word_pairs,
+)
 
 import keras_xformer as kx
 
@@ -33,8 +42,7 @@ def test_a_saved_model_answers_in_windows(is_checkpoint, tmp_path):
     asked, contexts = QUESTIONS + asked, CONTEXTS + contexts
     expected = model.answer(asked, contexts)
     assert any(x.text for x in expected)
-    model.export(tmp_path / "saved")
-    saved = kx.load(tmp_path / "saved")
+    saved = export_and_load(model, tmp_path / "saved")
     assert_same(saved.answer(asked, contexts), expected)
     raw = served(saved, asked, contexts)
     rows = zip(raw["text"], raw["spans"], raw["scores"], strict=True)
@@ -51,8 +59,7 @@ def test_a_saved_model_fills_masks(is_checkpoint, tmp_path):
             kx.MaskedLanguageModel(kx.Tokenizer.train(word_pairs(9)[0], 600), **SMALL)
         )
     expected = model.fill(MASKED)
-    model.export(tmp_path / "saved")
-    saved = kx.load(tmp_path / "saved")
+    saved = export_and_load(model, tmp_path / "saved")
     assert_same(saved.fill(MASKED), expected)
     raw = served(saved, MASKED)
     for texts, scores, masks in zip(raw["text"], raw["scores"], expected, strict=True):

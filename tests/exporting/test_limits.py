@@ -3,14 +3,21 @@
 import json
 import pickle
 import shutil
-import subprocess
-import sys
 import textwrap
 
 import numpy as np
 import pytest
 import tensorflow as tf
-from support import SMALL, TESTS, assert_close, randomize, tokenizer, word_pairs
+from support import (
+    SMALL,
+    TESTS,
+    assert_close,
+    export_and_load,
+    randomize,
+    run,
+    tokenizer,
+    word_pairs,
+)
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 import keras_xformer as kx
@@ -20,21 +27,23 @@ from keras_xformer.data.batching import pad
 pytestmark = pytest.mark.slow
 
 
-def both(model, folder):
-    for name in ("m.onnx", "m"):
-        model.export(folder / name)
-    return folder
+@pytest.fixture(scope="module")
+def writer(tmp_path_factory):
+    """A language model's folder, with its ONNX file, and its SavedModel opened."""
+    model = randomize(kx.LanguageModel(tokenizer(), **SMALL, search_options={"max_new_tokens": 5}))
+    folder = tmp_path_factory.mktemp("writer")
+    model.export(folder / "m.onnx")
+    return folder, export_and_load(model, folder / "m").engine.saved_model
 
 
 @pytest.fixture(scope="module")
-def writer(tmp_path_factory):
-    model = randomize(kx.LanguageModel(tokenizer(), **SMALL, search_options={"max_new_tokens": 5}))
-    return both(model, tmp_path_factory.mktemp("writer"))
+def folder(writer):
+    return writer[0]
 
 
 @pytest.fixture(scope="module")
 def saved(writer):
-    return kx.load(writer / "m").engine.saved_model
+    return writer[1]
 
 
 CAPPED = """
@@ -56,7 +65,7 @@ CAPPED = """
 """
 
 
-def test_a_request_past_a_limit_is_refused_within_4_gb(writer):
+def test_a_request_past_a_limit_is_refused_within_4_gb(folder):
     requests = [
         ((1, 3), {"num_beams": 10**6}, "num_beams must be from 1 to 1024"),
         ((1, 3), {"num_beams": 2**32 + 1}, "num_beams must be"),
@@ -75,8 +84,7 @@ def test_a_request_past_a_limit_is_refused_within_4_gb(writer):
         ((1, 100_001), {}, "longer than the 100000 tokens"),
         ((1, 3), {"id": -1}, "outside the vocabulary"),
     ]
-    line = [sys.executable, "-c", textwrap.dedent(CAPPED), writer, json.dumps(requests)]
-    result = subprocess.run(line, capture_output=True, text=True)
+    result = run("-c", textwrap.dedent(CAPPED), folder, json.dumps(requests))
     assert result.returncode == 0, result.stderr[-2000:]
 
 
@@ -85,12 +93,11 @@ def test_an_encoder_takes_its_rows_in_pieces_and_padding_of_any_length(tmp_path,
     model = randomize(kx.Classifier(tokenizer(), 3, max_length=16, **SMALL))
     ids = pad(tokenizer().encode_batch(word_pairs(9)[0]), 20_000)
     for name in ("m.onnx", "m"):
-        model.export(tmp_path / name)
-        run = kx.load(tmp_path / name)._feed
-        found = run({"input_ids": ids, "attention_mask": ids > 0})["logits"]
+        feed = export_and_load(model, tmp_path / name)._feed
+        found = feed({"input_ids": ids, "attention_mask": ids > 0})["logits"]
         assert_close(found, model(ids[:, :16]), 1e-4)
         with pytest.raises(Exception, match="longer than the 16 tokens"):
-            run({"input_ids": ids, "attention_mask": ids >= 0})
+            feed({"input_ids": ids, "attention_mask": ids >= 0})
 
 
 def test_options_by_name(saved):
@@ -116,12 +123,12 @@ def test_options_by_name(saved):
     assert by_ids["sequences"].shape == (1, 1)
 
 
-def test_a_request_for_format_2_still_fits_and_a_server_finds_every_default(writer, saved):
+def test_a_request_for_format_2_still_fits_and_a_server_finds_every_default(folder, saved):
     old = kx.load(TESTS / "golden/2/translator").engine.saved_model
     for name in ("with_options", "from_ids"):
         specs = (x.signatures[name].structured_input_signature for x in (saved, old))
         assert next(specs) == next(specs)
-    (graph,) = SavedModel.FromString((writer / "m/saved_model.pb").read_bytes()).meta_graphs
+    (graph,) = SavedModel.FromString((folder / "m/saved_model.pb").read_bytes()).meta_graphs
     for name in ("with_options", "with_named_options"):
         assert {*graph.signature_def[name].inputs} - {*graph.signature_def[name].defaults} == {
             "text"
@@ -129,10 +136,10 @@ def test_a_request_for_format_2_still_fits_and_a_server_finds_every_default(writ
     assert tf.make_ndarray(graph.signature_def["with_options"].defaults["max_new_tokens"]) == 5
 
 
-def test_many_texts_sample_in_pieces_as_they_do_at_once(writer, saved):
+def test_many_texts_sample_in_pieces_as_they_do_at_once(folder, saved):
     options = {"do_sample": 1, "seed": 3, "num_return_sequences": 100}
     found = saved.with_options(["red cat"] * 5, **options)["text"].numpy()
-    expected = kx.load(writer / "m.onnx").generate(["red cat"] * 5, **options)
+    expected = kx.load(folder / "m.onnx").generate(["red cat"] * 5, **options)
     assert [x.decode() for x in found] == [x for row in expected for x in row]
 
 

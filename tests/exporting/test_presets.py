@@ -35,6 +35,7 @@ def test_the_papers_shape(tokenizer, preset, width, inner, heads, published):
     assert [(b.num_heads, b.normalize_first) for b in blocks] == [(heads, False)] * 12
 
 
+@pytest.mark.rehearsal
 def test_base_trains_and_exports(tokenizer, tmp_path):
     model = kx.Translator(tokenizer, "base")
     model.compile(learning_rate=1e-4, run_eagerly=True)

@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 from marks import slow_except
 from networks import PlainDecoder, PlainEncoder
-from support import SMALL, assert_same, randomize, word_pairs
+from support import SMALL, assert_same, export_and_load, randomize, word_pairs
 
 import keras_xformer as kx
 
@@ -55,9 +55,10 @@ def served(function, **inputs):
 def test_the_three_forms_agree(case, tmp_path):
     model = randomize(CASES[case]())
     texts = SHORT if case in ("own classify", "own embed") else TEXTS
-    model.export(tmp_path / "m.onnx", format="onnx")
-    model.export(tmp_path / "m", format="tf_saved_model")
-    exports = [kx.load(tmp_path / "m.onnx"), kx.load(tmp_path / "m")]
+    exports = [
+        export_and_load(model, tmp_path / "m.onnx", format="onnx"),
+        export_and_load(model, tmp_path / "m", format="tf_saved_model"),
+    ]
     expected = getattr(model, model.task)(texts)
     for exported in exports:
         assert_same(getattr(exported, model.task)(texts), expected)

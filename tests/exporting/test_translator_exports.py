@@ -1,6 +1,7 @@
 """A translator's ONNX file and SavedModel, used as a stranger would use them."""
 
 import json
+import re
 import shutil
 
 import keras
@@ -11,8 +12,19 @@ import pytest
 import tensorflow as tf
 from marks import slow
 from networks import PlainNetwork
-from support import ROOT, assert_close, randomize, run, run_code, small_translator, word_pairs
+from support import (
+    ROOT,
+    assert_close,
+    export_and_load,
+    randomize,
+    run,
+    run_code,
+    shared,
+    small_translator,
+    word_pairs,
+)
 from support import tokenizer as small_tokenizer
+from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 import keras_xformer as kx
 from keras_xformer.exporting import ExportError, onnx_saving
@@ -32,11 +44,9 @@ OPTIONS = [
 ]
 
 
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    """The ONNX file of a saved and loaded model, moved away from all that it was made from."""
+def write_translator(made):
     keras.utils.set_random_seed(0)
-    made = tmp_path_factory.mktemp("made")
+    made.mkdir()
     sources, targets = word_pairs(1024)
     (made / "text").write_text("\n".join(sources + targets), encoding="utf-8")
     tokenizer = kx.Tokenizer.train(files=[made / "text"], vocabulary_size=600)
@@ -49,7 +59,13 @@ def folder(tmp_path_factory):
     model = kx.load(made / "m.keras")
     model.export(made / "m.onnx", format="onnx")
     (made / "text").unlink()
-    return made.rename(made.with_name("moved é"))
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """The ONNX file of a saved and loaded model, moved away from all that it was made from."""
+    made = shared("translator", write_translator)
+    return shutil.copytree(made, tmp_path_factory.mktemp("translator") / "moved é")
 
 
 @pytest.fixture(scope="module")
@@ -163,6 +179,38 @@ def test_the_saved_model_interface(saved_model, folder, model):
 
 
 @pytest.mark.slow
+def test_the_guides_rest_requests_fit_the_signatures(saved_model, folder, model):
+    """No server takes part."""
+    guide = (ROOT / "docs/runtimes.md").read_text(encoding="utf-8")
+    plain, with_options, by_ids = map(json.loads, re.findall(r"-d '(.*?)'", guide, re.DOTALL))
+    (graph,) = SavedModel.FromString((folder / "m/saved_model.pb").read_bytes()).meta_graphs
+
+    def answer(request):
+        """Call the signature that a request names. As a server does, fill in its defaults."""
+        key = request.get("signature_name", "serving_default")
+        defaults = graph.signature_def[key].defaults
+        inputs = {name: tf.make_ndarray(x) for name, x in defaults.items()} | request["inputs"]
+        signature = saved_model.engine.saved_model.signatures[key]
+        specs = signature.structured_input_signature[1]
+        assert inputs.keys() == specs.keys()
+        feeds = {name: tf.constant(x, specs[name].dtype) for name, x in inputs.items()}
+        assert all(spec.is_compatible_with(feeds[name]) for name, spec in specs.items())
+        return {name: value.numpy().tolist() for name, value in signature(**feeds).items()}
+
+    def translations(request, **options):
+        return [text.encode() for text in model.translate(request["inputs"]["text"], **options)]
+
+    assert answer(plain) == {"text": translations(plain)}
+    outputs = answer(with_options)
+    assert outputs.keys() == {"text", "scores"}
+    assert outputs["text"] == translations(with_options, num_beams=4)
+
+    # Without a tokenizer, the default signature is `from_ids` with the options at their defaults.
+    request = {"signature_name": "from_ids", "inputs": by_ids["inputs"]}
+    assert answer(request).keys() == {"sequences", "scores"}
+
+
+@pytest.mark.slow
 def test_plain_tensorflow_loads_a_saved_model_without_the_tokenizer(tmp_path, model):
     model.export(tmp_path / "made", include_tokenizer=False)
     moved = (tmp_path / "made").rename(tmp_path / "moved é")
@@ -183,8 +231,7 @@ def test_plain_tensorflow_loads_a_saved_model_without_the_tokenizer(tmp_path, mo
 def test_a_plain_network_exports(tmp_path, form):
     network = PlainNetwork(len(small_tokenizer()))
     model = randomize(kx.Translator(small_tokenizer(), network=network))
-    model.export(tmp_path / form)
-    exported = kx.load(tmp_path / form)
+    exported = export_and_load(model, tmp_path / form)
     for beams in (1, 3):
         expected = model.translate(TEXTS[:7], num_beams=beams)
         assert exported.translate(TEXTS[:7], num_beams=beams) == expected
@@ -197,11 +244,9 @@ def test_a_plain_network_exports(tmp_path, form):
 def test_half_precision_exports_in_float32(tmp_path, name, form):
     half, full = randomize(small_translator(dtype=name)), small_translator()
     full.set_weights([weight.astype("float32") for weight in half.get_weights()])
-    half.export(tmp_path / form)
+    exported = export_and_load(half, tmp_path / form)
     assert half.network.encoder.blocks[0].dtype_policy.name == name
-    results = (
-        m.translate_ids([[5, 6, 2]], max_new_tokens=4) for m in (kx.load(tmp_path / form), full)
-    )
+    results = (m.translate_ids([[5, 6, 2]], max_new_tokens=4) for m in (exported, full))
     for ours, expected in zip(*results, strict=True):
         assert_close(ours, expected)
 

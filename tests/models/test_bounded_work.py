@@ -10,6 +10,7 @@ from keras_xformer.backend import pieces
 from keras_xformer.data.batching import pad
 
 
+@pytest.mark.every_backend
 def test_a_taggers_windows(monkeypatch):
     monkeypatch.setattr(pieces, "TOKENS_AT_ONCE", 24)
     model = randomize(kx.Tagger(tokenizer(), ["A"], max_length=8, **SMALL))
@@ -43,6 +44,7 @@ def test_a_search_that_is_too_large_is_refused():
         model.generate(["cat"], num_beams=1024, max_new_tokens=10**6)
 
 
+@pytest.mark.every_backend
 @pytest.mark.skipif(keras.config.backend() != "jax", reason="The others compile once, or never.")
 def test_scoring_and_streaming_compile_a_few_programs(monkeypatch):
     import jax

@@ -22,6 +22,7 @@ def test_a_mask_stands_for_one_token_wherever_it_is(style, size):
     assert own.encode_masked(["the [MASK], the [MASK] dog [MASK]"]) == [expected]
 
 
+@pytest.mark.every_backend
 def test_each_mask_gets_the_softmax_of_its_own_position(model, capsys):
     texts = ["[MASK] cat and [MASK]", "red [MASK]", "dog", ""]
     found = model.fill(texts, top_k=3)

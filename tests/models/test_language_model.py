@@ -32,6 +32,7 @@ def dice():
     return scripted({i: dict(zip(IDS.values(), SHARES, strict=True)) for i in IDS.values()})
 
 
+@pytest.mark.every_backend
 @pytest.mark.parametrize(
     ("options", "weights"),
     [
@@ -53,6 +54,7 @@ def test_samples_follow_the_distribution_and_are_independent(dice, options, weig
         assert stats.chisquare(counts, np.outer(shares, shares).ravel() * a.size).pvalue > 0.001
 
 
+@pytest.mark.every_backend
 def test_a_seed_repeats_at_any_batch_size(dice):
     def sample(**options):
         return dice.generate(["a", "b", "c", "d"], do_sample=True, max_new_tokens=20, **options)
@@ -69,6 +71,7 @@ def test_a_stored_seed_repeats(dice):
     assert model.generate(["a"]) == model.generate(["a"]) != dice.generate(["a"])
 
 
+@pytest.mark.every_backend
 def test_repetition_controls(dice):
     assert dice.generate(["a"], max_new_tokens=4) == ["aaaa"]
     assert dice.generate(["b"], max_new_tokens=4, no_repeat_ngram_size=1) == ["acde"]
@@ -86,6 +89,7 @@ def test_the_loss_counts_each_token_once(dice):
     )
 
 
+@pytest.mark.every_backend
 def test_stop_strings_the_end_token_and_blank_prompts():
     a, b, c, d, e = IDS.values()
     model = scripted({a: {b: 1}, b: {c: 1}, c: {d: 1}, d: {e: 1}, e: {TOKENIZER.end_id: 1}})
@@ -123,6 +127,7 @@ def greedy(model, ids, count):
     return ids[-count:]
 
 
+@pytest.mark.every_backend
 @pytest.mark.parametrize("own", [False, slow(True)])
 def test_long_and_mixed_prompts_equal_a_plain_loop(own):
     sizes = {"num_layers": 2, "width": 8, "intermediate_dim": 8, "max_length": 8}

@@ -18,6 +18,7 @@ def spoil(model):
     weight.assign(np.full(weight.shape, np.nan, "float32"))
 
 
+@pytest.mark.every_backend
 @pytest.mark.parametrize("task", slow_except(["classify"], list(TASKS)))
 def test_saving_exporting_and_text_methods(task, tmp_path):
     labels = {"labels": ["A", "B"]} if TASKS[task].new_head_argument else {}

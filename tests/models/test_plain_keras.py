@@ -47,6 +47,7 @@ def new_model(task, **options):
     return model
 
 
+@pytest.mark.every_backend
 @pytest.mark.parametrize("task", slow_except(["classify"], list(TASKS)))
 def test_strings_in_fit_evaluate_and_predict(task):
     x, y, columns, _ = CASES[task]

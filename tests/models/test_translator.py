@@ -34,6 +34,7 @@ def trained():
     return model
 
 
+@pytest.mark.every_backend
 def test_it_learns(trained):
     assert trained.translate(SOURCES) == TARGETS
     assert trained.score([*SOURCES, "cat"], [*TARGETS, " "]) == pytest.approx(
@@ -41,6 +42,7 @@ def test_it_learns(trained):
     )
 
 
+@pytest.mark.every_backend
 @pytest.mark.parametrize("beams", [1, 3])
 def test_a_text_is_translated_alike_alone_and_in_any_batch(trained, beams):
     a, b = "big cat", "dog dog dog house and and red small green cat big"
@@ -58,6 +60,7 @@ def test_blank_input_gives_blank_output(trained):
     assert trained.translate(["", "\n"]) == ["", ""]
 
 
+@pytest.mark.every_backend
 def test_scores_are_the_networks_own(trained):
     source = tokenizer().encode("red house")
     options = {"num_beams": 3, "num_return_sequences": 3, "length_penalty": 0.0}
@@ -70,6 +73,7 @@ def test_scores_are_the_networks_own(trained):
     assert trained.translate(["red house"], **options) == [[*map(tokenizer().decode, sequences)]]
 
 
+@pytest.mark.every_backend
 @pytest.mark.slow
 def test_the_cached_search_equals_rerunning_the_prefix():
     cached = randomize(small_translator(num_layers=2))
@@ -81,6 +85,7 @@ def test_the_cached_search_equals_rerunning_the_prefix():
         assert_close(a, b)
 
 
+@pytest.mark.every_backend
 def test_twelve_tokens_give_the_same_logits_however_they_are_fed():
     network = randomize(small_translator(num_layers=2).network)
     source, target = np.array([[5, 6, 2, 0]]), np.arange(1, 13)[None]
@@ -157,6 +162,7 @@ def test_a_plain_network_trains_searches_and_loads(tmp_path):
     assert loaded.translate(SOURCES, num_beams=2) == TARGETS
 
 
+@pytest.mark.every_backend
 @pytest.mark.slow
 def test_each_side_keeps_within_its_own_positions():
     source, target = keras.Input((None,), dtype="int32"), keras.Input((None,), dtype="int32")
@@ -171,6 +177,7 @@ def test_each_side_keeps_within_its_own_positions():
         kx.Translator(tokenizer(), network=network, max_length=21)
 
 
+@pytest.mark.every_backend
 @pytest.mark.parametrize("bad", [-1, 10_000])
 def test_an_id_outside_the_vocabulary_is_an_error(bad):
     model = small_translator()

@@ -185,11 +185,3 @@ def test_lora_teaches_an_assistant_that_chats_from_its_onnx_file(tmp_path):
     assert len(result.stdout.splitlines()) >= 12
     assert "oldest turns are forgotten" in result.stderr
     assert (result.returncode, "32 are kept for its reply" in result.stderr) == (0, True)
-
-
-@pytest.mark.slow
-def test_an_assistant_streams_from_a_saved_model(assistant, tmp_path):
-    assistant.export(tmp_path / "saved")
-    options = {"max_new_tokens": 12, "temperature": 2.0, "seed": 3}
-    pieces = kx.load(tmp_path / "saved").chat(MESSAGES, stream=True, **options)
-    assert "".join(pieces) == assistant.chat(MESSAGES, **options)

@@ -9,7 +9,7 @@ import torch
 import transformers
 from checkpoints import TEXTS, checkpoint, edited_copy, pipeline_entities
 from marks import slow_except
-from support import array, assert_close
+from support import array, assert_close, export_and_load
 
 import keras_xformer as kx
 
@@ -69,8 +69,7 @@ def test_a_tagger_finds_the_entities_of_the_pipeline(tmp_path):
 
     expected = pipeline_entities(theirs, tokenizer, texts)
     assert {entity[2] for row in expected for entity in row} == {"PER", "LOC"}
-    model.export(tmp_path / "saved")
-    saved = kx.load(tmp_path / "saved")
+    saved = export_and_load(model, tmp_path / "saved")
     for form in (*reloaded_and_exported(model, tmp_path), saved):
         for found, wanted in zip(form.tag(texts), expected, strict=True):
             assert [(x.start, x.end, x.label) for x in found] == [x[:3] for x in wanted]
@@ -135,8 +134,7 @@ def test_sentence_transformers_settings(tmp_path, pooling, more, expect):
     model = kx.from_pretrained(with_modules(folder, tmp_path / "st", pooling, *more))
     assert model.max_length == 30
     states = [theirs(**tokenizer(text, return_tensors="pt"))[0][0].numpy() for text in TEXTS]
-    model.export(tmp_path / "saved")  # It checks raw strings against `embed`.
-    saved = kx.load(tmp_path / "saved")
+    saved = export_and_load(model, tmp_path / "saved")  # It checks raw strings against `embed`.
     assert saved.manifest["takes_text"]
     assert_close(saved.embed(TEXTS), np.array([*map(expect, states)]), 1e-4)
 
@@ -163,9 +161,8 @@ def test_other_modules_are_named(tmp_path, pooling, more, named):
 @pytest.mark.slow
 def test_byte_level_gives_a_saved_model_of_ids_and_says_so(tmp_path, capsys):
     model = kx.from_pretrained(checkpoint("roberta")[0])
-    model.export(tmp_path / "saved")
+    saved = export_and_load(model, tmp_path / "saved")
     assert "takes token ids" in capsys.readouterr().err
-    saved = kx.load(tmp_path / "saved")
     inputs = saved.engine.saved_model.signatures["serving_default"].structured_input_signature[1]
     assert set(inputs) == {"input_ids", "attention_mask"}
     assert_close(saved.embed(TEXTS), model.embed(TEXTS))

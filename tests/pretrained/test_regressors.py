@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from checkpoints import TEXTS, checkpoint
-from support import assert_close
+from support import assert_close, export_and_load
 
 import keras_xformer as kx
 
@@ -21,9 +21,7 @@ def test_its_own_head_gives_the_values_of_transformers(tmp_path, capsys):
         theirs(**tokenizer(*texts, padding=True, return_tensors="pt")).logits[:, 0].numpy()
         for texts in ([TEXTS], zip(*PAIRS, strict=True))
     )
-    model.export(tmp_path / "m.onnx")
-    model.export(tmp_path / "m")
-    exports = kx.load(tmp_path / "m.onnx"), kx.load(tmp_path / "m")
+    exports = [export_and_load(model, tmp_path / name) for name in ("m.onnx", "m")]
     for form in (model, *exports):
         assert_close(form.estimate([*TEXTS, *PAIRS]), np.append(singles, pairs), 1e-4)
     served = exports[1].engine.saved_model

@@ -8,7 +8,7 @@ import torch
 from checkpoints import TEXTS, checkpoint, edited_copy, generated
 from keras import ops
 from marks import slow_except
-from support import array, assert_close
+from support import array, assert_close, export_and_load
 
 import keras_xformer as kx
 from keras_xformer.runtime.engines import OnnxEngine
@@ -154,9 +154,8 @@ def test_a_saved_model_takes_raw_strings_with_the_prefix(tmp_path):
 
     folder, theirs, tokenizer = CASES["flan-t5"]()
     model = kx.from_pretrained(folder, prefix="red ", search_options={"max_new_tokens": 7})
-    model.export(tmp_path / "saved")
+    saved = export_and_load(model, tmp_path / "saved")
     expected = generated(theirs, tokenizer, [f"red {text}" for text in TEXTS], max_new_tokens=7)
-    saved = kx.load(tmp_path / "saved")
     served = saved.engine.saved_model.serve(tf.constant([*TEXTS, " "]))
     texts = tokenizer.batch_decode(expected, skip_special_tokens=True)
     assert [text.decode() for text in served["text"].numpy()] == [*texts, ""]

@@ -58,18 +58,25 @@ def test_two_devices_on_tensorflow(train):
     assert_same_model(two, one)
 
 
-def test_two_devices_and_two_processes_on_jax(train):
-    one, _ = train("jax1", "jax")
+@pytest.fixture(scope="module")
+def one_on_jax(train):
+    return train("jax1", "jax")[0]
+
+
+def test_two_devices_on_jax(train, one_on_jax):
     two, result = train("jax2", "jax", "--devices", 2)
     assert "Using 2 x " in result.stderr
-    assert_same_model(two, one)
+    assert_same_model(two, one_on_jax)
 
+
+@pytest.mark.rehearsal
+def test_two_processes_on_jax(train, one_on_jax):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         cluster = ["--coordinator", f"127.0.0.1:{probe.getsockname()[1]}", "--num-processes", 2]
     with ThreadPoolExecutor(2) as pool:
         jobs = [pool.submit(train, f"p{i}", "jax", *cluster, "--process-id", i) for i in range(2)]
     (chief, first), (worker, second) = (job.result() for job in jobs)
-    assert_same_model(chief, one)
+    assert_same_model(chief, one_on_jax)
     assert not list(worker.iterdir())
     # The last batch has one row, which the second process repeats with no weight.
     assert [x.stdout.splitlines()[-1] for x in (first, second)] == ["rows 0 1 2 3", "rows 0 4 5 6"]

@@ -11,7 +11,7 @@ import filelock
 import keras
 import numpy as np
 import pytest
-from support import command, small_translator, word_pairs
+from support import command, small_translator, spawned, word_pairs
 
 import keras_xformer as kx
 from keras_xformer.cli.fitting import _Report
@@ -42,8 +42,7 @@ def test_a_second_run_is_refused_and_the_first_ends_as_it_does_alone(folder, mon
     def intrude(self, epoch, logs=None):
         begin(self, epoch)
         for more in ("m.keras --seed 1", "m.keras --run-folder x", "o.keras --run-folder m.run"):
-            line = [sys.executable, "-m", "keras_xformer", *TRAIN, *more.split(), "--resume"]
-            errors.append(subprocess.run(line, capture_output=True, text=True).stderr)
+            errors.append(spawned(*TRAIN, *more.split(), "--resume", cwd=folder).stderr)
 
     assert command(*TRAIN, "alone.keras", "--average", 2).returncode == 0
     monkeypatch.setattr(_Report, "on_epoch_begin", intrude)

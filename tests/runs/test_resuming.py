@@ -44,7 +44,9 @@ main(sys.argv[4:])
 """
 
 
-@pytest.mark.parametrize("backend", ["tensorflow", "jax"])
+@pytest.mark.parametrize(
+    "backend", ["tensorflow", pytest.param("jax", marks=pytest.mark.rehearsal)]
+)
 def test_a_stopped_run_ends_as_the_whole_one(tmp_path, backend):
     pairs = zip(*word_pairs(40), strict=True)
     (tmp_path / "pairs.tsv").write_text("\n".join(map("\t".join, pairs)), encoding="utf-8")

@@ -61,7 +61,7 @@ def test_the_light_install_from_what_the_dockerfile_copies(tmp_path):
         assert "the light install" in command(*arguments).stderr
 
 
-@pytest.mark.slow
+@pytest.mark.rehearsal
 def test_ray_data_scores_a_corpus(tmp_path):
     texts, path = word_pairs(300)[0], GOLDEN / "1/classifier.onnx"
     (tmp_path / "corpus.txt").write_text("\n".join([*texts, "dog " * 5000]))

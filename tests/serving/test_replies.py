@@ -10,7 +10,7 @@ import torch
 import transformers
 from checkpoints import TEMPLATE, edited_copy
 from servers import CLOCK, GOLDEN, WEATHER, assistant_checkpoint, assistant_file, schema_format
-from support import SMALL, assert_close, randomize, tokenizer
+from support import SMALL, assert_close, export_and_load, randomize, tokenizer
 
 import keras_xformer as kx
 from keras_xformer.tasks.choosing import choose
@@ -321,19 +321,25 @@ def test_an_older_file_writes_by_its_own_search_but_cannot_be_steered():
 
 
 @pytest.mark.slow
-def test_a_checkpoints_min_p_reaches_a_saved_model(tmp_path):
+def test_a_saved_model_streams_and_has_its_checkpoints_min_p(tmp_path):
     settings = {"do_sample": True, "min_p": 0.5, "temperature": 2.0}
     folder = edited_copy(
         assistant_checkpoint()[0], tmp_path / "c", "generation_config.json", **settings
     )
     assistant = kx.from_pretrained(folder)
     assert assistant.tokenizer.chat_template == TEMPLATE
-    assistant.export(tmp_path / "saved")
-    saved, replies = kx.load(tmp_path / "saved"), set()
+    saved, replies = export_and_load(assistant, tmp_path / "saved"), set()
     for options in ({}, {"min_p": 0.0}):
         replies.add(reply := saved.chat(QUESTION, seed=1, max_new_tokens=9, **options))
         assert reply == assistant.chat(QUESTION, seed=1, max_new_tokens=9, logprobs=True, **options)
     assert len(replies) == 2
+
+    turns = [("system", "small"), ("user", " red cat"), ("assistant", "rot"), ("user", "dog!")]
+    messages = [{"role": role, "content": text} for role, text in turns]
+    for changes in ({}, {"min_p": 0.0}):  # Each goes through another signature.
+        options = {"max_new_tokens": 12, "seed": 3, **changes}
+        pieces = saved.chat(messages, stream=True, **options)
+        assert "".join(pieces) == assistant.chat(messages, **options)
 
 
 @pytest.mark.parametrize(

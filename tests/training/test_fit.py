@@ -44,6 +44,7 @@ def test_lengths_1_to_200_give_few_shapes_and_the_same_in_each_epoch():
     assert max(rows * length for (rows, length), _ in shapes) <= 16 * 64
 
 
+@pytest.mark.every_backend
 @pytest.mark.slow
 @pytest.mark.parametrize("lengths", [[8, 8, 8, 8, 13, 13], [3, 3, 8, 8, 8, 13, 30]])
 def test_uneven_batches_fit_and_the_second_epoch_compiles_nothing(lengths, monkeypatch):

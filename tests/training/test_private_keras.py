@@ -12,6 +12,8 @@ from support import array
 import keras_xformer as kx
 from keras_xformer.backend import private
 
+pytestmark = pytest.mark.every_backend
+
 
 def test_the_order_of_layers_which_stored_lora_adapters_index():
     block = kx.EncoderBlock(2, 4, name="block")
