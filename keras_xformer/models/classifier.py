@@ -1,7 +1,7 @@
 """The classification task."""
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Mapping
 from typing import Any, Unpack
 
 import keras
@@ -12,15 +12,20 @@ from keras_xformer.lazy_numpy import Floats
 from keras_xformer.models.encoder_task import distinct_labels, text_or_pair_batches
 from keras_xformer.models.head_task import HeadArguments, TextHeadTask
 from keras_xformer.tasks.classify import ClassificationMethods
+from keras_xformer.tasks.labels import places_by_name, why_not_probabilities
 from keras_xformer.tasks.text_or_pair import Text
 from keras_xformer.text.coverage import counting_unspelled
+from keras_xformer.text.inputs import InputError
 from keras_xformer.text.tokenizer import Tokenizer
 from keras_xformer.training.datasets import Batches
 from keras_xformer.training.feeding import class_weight_table
 from keras_xformer.training.losses import ClassCrossentropy
-from keras_xformer.training.stock import OutputKind
+from keras_xformer.training.soft_labels import LabelCrossentropy
+from keras_xformer.training.stock import OutputKind, metric_on_logits
 
 _log = logging.getLogger(__name__)
+
+_RELEVANT = "relevant"  # A reranker's one label.
 
 
 @register
@@ -56,11 +61,9 @@ class Classifier(TextHeadTask, ClassificationMethods):
         **arguments: Unpack[HeadArguments],
     ) -> None:
         super().__init__(tokenizer, preset, hidden_activation=hidden_activation, **arguments)
-        if isinstance(labels, int | np.integer) and labels == 1 and not multi_label:
-            labels, multi_label, activation = ["relevant"], True, activation or "sigmoid"
-        self.labels = distinct_labels(
-            range(labels) if isinstance(labels, int | np.integer) else labels
-        )
+        if _is_reranker(labels, multi_label):
+            labels, multi_label, activation = [_RELEVANT], True, activation or "sigmoid"
+        self.labels = _label_names(labels)
         self.multi_label = multi_label
         self.pairs = pairs
         self.activation = activation
@@ -74,10 +77,30 @@ class Classifier(TextHeadTask, ClassificationMethods):
         self._add_head(len(self.labels), pooling)
         self.build()
 
+    @classmethod
+    def _on_known_labels(
+        cls, known: Mapping[str, Any], arguments: Mapping[str, Any]
+    ) -> dict[str, Any] | None:
+        """A reranker's head serves only a model with one output."""
+        labels = arguments["labels"]
+        names = (
+            [_RELEVANT]
+            if _is_reranker(labels, arguments.get("multi_label"))
+            else _label_names(labels)
+        )
+        is_shared = set(places_by_name(names, known["labels"])) != {None}
+        if not is_shared or (known.get("activation") and len(names) > 1):
+            return None
+        return {**arguments, "labels": names}
+
+    @property
+    def _given_labels(self) -> list[str]:
+        return list(self.labels)
+
     def _default_loss(self) -> keras.Loss:
         if self.multi_label:
             return keras.losses.BinaryCrossentropy(from_logits=True)
-        return ClassCrossentropy(label_smoothing=0.1)
+        return LabelCrossentropy(label_smoothing=0.1)
 
     def _default_metrics(self) -> list[Any]:
         if self.multi_label:
@@ -85,12 +108,33 @@ class Classifier(TextHeadTask, ClassificationMethods):
         return [keras.metrics.SparseCategoricalAccuracy("accuracy")]
 
     def _output_kind(self) -> OutputKind:
-        return "labels" if self.multi_label else "classes"
+        return "labels" if self.multi_label else "text_classes"
+
+    def compile_from_config(self, config: dict[str, Any]) -> None:
+        """A file of format 3 or earlier holds a loss and metrics that read no soft labels."""
+        loss, metrics = (
+            keras.saving.deserialize_keras_object(config.get(x))
+            for x in ("loss", "weighted_metrics")
+        )
+        if type(loss) is ClassCrossentropy:
+            loss = LabelCrossentropy(loss.label_smoothing)
+        metrics = metrics and [metric_on_logits(x, self._output_kind()) for x in metrics]
+        current = keras.saving.serialize_keras_object({"loss": loss, "weighted_metrics": metrics})
+        super().compile_from_config(config | current)
+
+    def _check_arrays(self, x: Any, y: Any = None) -> None:
+        """Vectors beside ids must be probabilities too, unless the loss is not the usual one."""
+        super()._check_arrays(x)
+        is_usual = type(self.loss) is type(self._default_loss())
+        if is_usual and isinstance(y, np.ndarray) and y.shape[1:] == (len(self.labels),):
+            for index, vector in enumerate(y):
+                if problem := why_not_probabilities(vector, self.multi_label):
+                    raise InputError("Label", index, problem)
 
     def _class_weights(self, class_weight: Any, from_text: bool) -> Floats:
         if self.multi_label:
             return super()._class_weights(class_weight, from_text)
-        name_of, places = self._label_namer(), {x: [i] for i, x in enumerate(self.labels)}
+        name_of, places = self._label_reader().name_of, {x: [i] for i, x in enumerate(self.labels)}
 
         def indices_of(key: Any) -> list[int]:
             if from_text or isinstance(key, str):
@@ -120,31 +164,38 @@ class Classifier(TextHeadTask, ClassificationMethods):
         batch_tokens: int | None = None,
         seed: int | None = None,
     ) -> Batches:
-        """Batches of `(ids, class_indices)`, or of `(ids, zeros_and_ones)` if multi-label.
+        """Batches of `(ids, class_indices)`, or of `(ids, probabilities)` if soft or multi-label.
 
         Args:
             texts: Strings, or pairs of strings. Those with a blank side are left out, and counted.
-            labels: Each one's label or, if multi-label, its list of labels. Or vectors, with a 0 or
-                a 1 for each of the model's labels. An integer is an index of `labels`, unless
-                those are integers too. With one output, it is a number from 0 to 1.
+            labels: Each one's label or, if multi-label, its list of labels. An integer is an index
+                of `labels`, unless those are integers too. Or soft labels: a probability for each
+                of the model's labels, as a vector or by name. With one output, it is a number from
+                0 to 1.
             batch_size: Texts in a batch: 64, or 32 from a checkpoint. Above 64 tokens, longer
                 texts come in smaller batches.
             batch_tokens: In place of `batch_size`: the most tokens on a side, padding included.
             seed: For the shuffling. By default it follows `keras.utils.set_random_seed`.
         """
-        read, indices = self._label_reader(), {label: i for i, label in enumerate(self.labels)}
+        reader, is_soft = self._label_reader(), False
 
-        def targets(labels: list[Any]) -> Iterator[Any]:
+        def targets(labels: list[Any]) -> Iterable[Any]:
+            nonlocal is_soft
             if self.can_rank:
-                yield from np.array(self._gain_reader()(labels), np.float32)[:, None]
-                return
-            for names in read(labels):
-                if unknown := names.difference(indices):
-                    raise ValueError(f"The label {min(unknown)!r} is not among the model's labels.")
-                if self.multi_label:
-                    yield np.array([label in names for label in self.labels], np.float32)
-                else:
-                    yield np.array(indices[names.pop()], np.int32)
+                return np.array(reader.gains(labels), np.float32)[:, None]
+            found = reader.targets(labels)
+            is_soft |= bool(reader.has_vectors and np.count_nonzero(found) > len(found))
+            return found
 
-        size, labels = self._batch_size(batch_size, batch_tokens), self._in_own_order(labels)
-        return text_or_pair_batches(self, targets, size, seed, texts=texts, labels=labels)
+        size, labels = self._batch_size(batch_size, batch_tokens), reader.rows_of(labels)
+        batches = text_or_pair_batches(self, targets, size, seed, texts=texts, labels=labels)
+        is_one_hot = reader.has_vectors and not (self.multi_label or is_soft)
+        return batches.with_class_indices() if is_one_hot else batches
+
+
+def _is_reranker(labels: Iterable[Any] | int, multi_label: bool | None) -> bool:
+    return isinstance(labels, int | np.integer) and labels == 1 and not multi_label
+
+
+def _label_names(labels: Iterable[Any] | int) -> list[str]:
+    return distinct_labels(range(labels) if isinstance(labels, int | np.integer) else labels)

@@ -2,18 +2,15 @@
 
 import functools
 import itertools
-import logging
-import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from numbers import Real
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
-from keras_xformer.data.columns import as_number
-from keras_xformer.data.labelled import is_vectors, stream_classes
+from keras_xformer.data.labelled import stream_classes
 from keras_xformer.data.triplets import stream_relevance
 from keras_xformer.lazy_numpy import Floats, np
+from keras_xformer.tasks.labels import THRESHOLD, LabelReader
 from keras_xformer.tasks.methods import (
     Arrays,
     Progress,
@@ -35,17 +32,9 @@ from keras_xformer.tasks.spec import (
 )
 from keras_xformer.tasks.text_or_pair import Text, TextOrPairMethods, TextOrPairSpec, has_blank_side
 from keras_xformer.tasks.zero_shot import TEMPLATE, checked_candidates, entailment_logits
-from keras_xformer.text.inputs import InputError, as_rows, in_aligned_runs
+from keras_xformer.text.inputs import in_aligned_runs
 from keras_xformer.text.keras_forms import text_data
 from keras_xformer.text.metrics import class_report, note_unknown_labels, ranking_report
-
-_log = logging.getLogger(__name__)
-
-# With several labels for a text, those of at least this probability are given.
-THRESHOLD = 0.5
-
-_ROWS_LOOKED_AT = 1000
-_WHOLE_NUMBER = re.compile(r"-?\d+(\.0)?")
 
 
 class Prediction(NamedTuple):
@@ -170,16 +159,18 @@ class ClassificationMethods(TextOrPairMethods):
 
         Returns `accuracy` (the share of texts with exactly the right labels), `f1` (the mean over
         the classes), and `classes`, which holds each one's precision, recall, F1 and support.
-        Blank texts are left out. A reranker adds the figures of `score_ranking`, for which the
-        pairs that share a first text are one query's documents.
+        Blank texts are left out. A soft label counts as its likeliest label or, if multi-label, as
+        those of probability 0.5 or more. A reranker adds the figures of `score_ranking`, for which
+        the pairs that share a first text are one query's documents.
         """
-        label_sets, labels = self._label_reader(), self._in_own_order(labels)
+        reader = self._label_reader()
+        labels = reader.rows_of(labels)
         if self.can_rank:
             return self._score_reranker(texts, labels, **options)
 
         def compared(texts: list[Text], labels: list[Any]) -> Iterator[tuple[set[str], set[str]]]:
             results = self.classify(texts, **options)
-            for text, true, result in zip(texts, label_sets(labels), results, strict=True):
+            for text, true, result in zip(texts, reader.names(labels), results, strict=True):
                 if not has_blank_side(text):
                     yield true, {x.label for x in result} if self.multi_label else {result.label}
 
@@ -191,7 +182,7 @@ class ClassificationMethods(TextOrPairMethods):
         self, texts: Any, labels: Any, batch_size: int = 64, progress: Progress = None
     ) -> dict[str, Any]:
         by_query: dict[str, list[tuple[float, float]]] = defaultdict(list)
-        read_gains, own = self._gain_reader(), set(self.labels)
+        read_gains, own = self._label_reader().gains, set(self.labels)
 
         def compared(texts: list[Text], labels: list[Any]) -> Iterator[tuple[set[str], set[str]]]:
             logits = self._logits(texts, batch_size, progress)[:, 0]
@@ -209,98 +200,8 @@ class ClassificationMethods(TextOrPairMethods):
         ]
         return report | (ranking_report(queries, 10) if any(x for _, x in queries) else {})
 
-    def _gain_reader(self) -> Callable[[list[Any]], list[float]]:
-        """For a model with one output: reads runs of labels as numbers from 0 to 1."""
-        (own,), name_of = self.labels, self._label_namer()
-
-        def gain(index: int, label: Any) -> float:
-            (names,) = self._label_sets([label], name_of)
-            if names <= {own}:
-                return float(len(names))
-            if len(names) > 1 or not 0 <= (number := as_number(next(iter(names)))) <= 1:
-                problem = f"is {label!r:.60}. It must be {own!r} or a number from 0 to 1."
-                raise InputError("Label", index, problem)
-            return number
-
-        return lambda labels: [gain(*pair) for pair in enumerate(labels)]
-
-    def _in_own_order(self, labels: Any) -> Any:
-        """A data frame with a column of zeros and ones for each class, in the order of `labels`.
-
-        Its names may share a prefix, as `pandas.get_dummies` writes them.
-        """
-        if not (hasattr(labels, "itertuples") and is_vectors(as_rows(labels[:_ROWS_LOOKED_AT]))):
-            return labels
-        names, own = [*map(str, labels.columns)], list(self.labels)
-        prefixes = {names[0].removesuffix(label) for label in own if names[0].endswith(label)}
-        for prefix in sorted(prefixes):
-            if sorted(names) == sorted(prefix + label for label in own):
-                return labels.iloc[:, [names.index(prefix + label) for label in own]]
-        is_numbered = list(labels.columns) == list(range(len(names)))
-        if not is_numbered and set(names) & set(own):
-            raise ValueError(
-                f"The columns of the labels are {names!r:.200}, but the model's labels are "
-                f"{own!r:.200}. Give one column for each."
-            )
-        if not is_numbered:
-            _log.warning(f"The columns {names!r:.100} stand for the labels {own!r:.100}, in order.")
-        return labels
-
-    def _label_reader(self) -> Callable[[list[Any]], list[set[str]]]:
-        """Reads runs of labels. The first run says whether they are vectors of zeros and ones."""
-        are_vectors: bool | None = None
-        name_of = self._label_namer()
-
-        def read(labels: list[Any]) -> list[set[str]]:
-            nonlocal are_vectors
-            if are_vectors is None:
-                are_vectors = is_vectors(labels)
-            return self._label_sets(self._from_vectors(labels) if are_vectors else labels, name_of)
-
-        return read
-
-    def _label_namer(self) -> Callable[[Any], str]:
-        """A whole number is an index of `labels`, unless some of those are whole numbers too.
-
-        Then it is a name, so that the labels 1, 2 and 3 are never taken to begin at 0.
-        """
-        names = list(self.labels)
-        known, has_numbers = set(names), any(map(_WHOLE_NUMBER.fullmatch, names))
-
-        def name_of(label: Any) -> str:
-            is_whole = isinstance(label, Real | np.bool_) and float(label).is_integer()
-            if str(label) in known or not is_whole:
-                return str(label)
-            number = int(label)
-            if has_numbers:
-                return f"{number}.0" if f"{number}.0" in known else str(number)
-            # Beside only one label, 0 would more likely mean "not that one".
-            return names[number] if 0 <= number < len(names) and names[1:] else str(label)
-
-        return name_of
-
-    def _from_vectors(self, vectors: list[Any]) -> list[list[str]]:
-        if not is_vectors(vectors):
-            raise ValueError("The first labels are vectors of zeros and ones, but not all are.")
-        if len(vectors[0]) != len(self.labels):
-            raise ValueError(
-                f"The labels are vectors of {len(vectors[0])} zeros and ones, but the model has "
-                f"{len(self.labels)} labels. Give it one for each place."
-            )
-        return [list(itertools.compress(self.labels, vector)) for vector in vectors]
-
-    def _label_sets(self, labels: list[Any], name_of: Callable[[Any], str]) -> list[set[str]]:
-        sets = [
-            {*map(name_of, label)}
-            if isinstance(label, list | tuple | set) or np.ndim(label)
-            else {name_of(label)}
-            for label in labels
-        ]
-        for index, names in enumerate(sets):
-            if len(names) != 1 and not self.multi_label:
-                problem = f"has {len(names)} labels, but the model is not `multi_label`."
-                raise InputError("Text", index, problem)
-        return sets
+    def _label_reader(self) -> LabelReader:
+        return LabelReader(self.labels, self.multi_label)
 
 
 def _sigmoid(logits: Floats) -> Floats:

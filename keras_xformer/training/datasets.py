@@ -180,7 +180,7 @@ class Batches(TaskDataset):
         self._numbers: dict[int, ScratchArray] = {}  # Each example's place among those given.
         self._longest: dict[int, NDArray[np.int_]] = {}  # Of each list.
         self._class_weight: NDArray[np.float32] | None = None
-        self._same_lengths = False
+        self._same_lengths = self._gives_indices = False
         self.num_given = 0
         for run in in_runs(examples):
             self._store(run)
@@ -203,10 +203,19 @@ class Batches(TaskDataset):
         return np.concatenate([records["f1"].copy() for records in blocks])  # The second field.
 
     def weighted_by_class(self, class_weight: NDArray[np.float32]) -> Self:
-        """A copy in which a label that is the index `i` counts `class_weight[i]` times."""
+        """A copy in which a label that is the index `i` counts `class_weight[i]` times.
+
+        A soft label counts as the mean of those weights under its probabilities.
+        """
         result = copy.copy(self)
         result._class_weight = class_weight
         result.checksum = zlib.crc32(class_weight.tobytes(), self.checksum)
+        return result
+
+    def with_class_indices(self) -> Self:
+        """A copy whose batches have indices in place of its one-hot labels."""
+        result = copy.copy(self)
+        result._gives_indices = True
         return result
 
     def with_same_lengths(self) -> Self:
@@ -306,10 +315,15 @@ class Batches(TaskDataset):
             for room, places in self._chosen(step, rows)
         ]
         batch = _like(self._form, map(np.concatenate, zip(*parts, strict=True)))
+        if self._gives_indices:
+            batch = batch[0], batch[1].argmax(axis=1).astype(np.int32)
         if self._sample_weight is not None:
             batch = with_weights(batch, self._sample_weight[self._numbers_at(step, rows)])
         if self._class_weight is not None:
-            batch = with_weights(batch, self._class_weight[batch[1]])
+            table, labels = self._class_weight, batch[1]
+            batch = with_weights(
+                batch, labels @ table if labels.dtype.kind == "f" else table[labels]
+            )
         return batch
 
     def _resized(self, records: NDArray[Any], lengths: Sequence[int]) -> Iterator[NDArray[Any]]:

@@ -11,10 +11,14 @@ from keras import losses, metrics, ops
 
 from keras_xformer.backend import Tensor, register
 from keras_xformer.backend.private import direction_of, set_direction
+from keras_xformer.tasks.labels import THRESHOLD
+from keras_xformer.training.soft_labels import are_vectors
 
-# What a task's `call` returns in training: logits of one class among several, logits of labels
-# that each hold or not, pairs of unit vectors, or one number for each text.
-OutputKind = Literal["classes", "labels", "pairs", "values"]
+# What a task's `call` returns in training: logits of one class for each token, the same for each
+# text, whose label may be soft, logits of labels that each hold or not, pairs of unit vectors, or
+# one number for each text.
+OutputKind = Literal["classes", "text_classes", "labels", "pairs", "values"]
+_ONE_OF_SEVERAL = ("classes", "text_classes")
 
 # These count right and wrong answers to a question of yes or no.
 _BINARY_METRICS = (
@@ -34,6 +38,8 @@ _BINARY_METRICS = (
     metrics.TruePositives,
 )
 _HINGES = (metrics.CategoricalHinge, metrics.Hinge, metrics.SquaredHinge)
+# These would take any probability above 0 for a yes, or only one of exactly 1.
+_ON_HARD_LABELS = (*_BINARY_METRICS, *_HINGES, metrics.Accuracy, metrics.FBetaScore, metrics.IoU)
 _CORRELATIONS = (metrics.ConcordanceCorrelation, metrics.PearsonCorrelation)
 
 _CROSSENTROPIES = """
@@ -58,6 +64,8 @@ class AdaptedMetric(keras.Metric):
             y_true, y_pred = _scores_and_cosines(y_true, y_pred)
         elif self.kind == "labels":
             y_pred = self._for_labels(y_pred)
+            if self._wants_hard_labels():
+                y_true = ops.cast(ops.cast(y_true, "float32") >= THRESHOLD, "float32")
         else:
             y_true, y_pred = self._for_classes(y_true, y_pred)
         if sample_weight is not None:
@@ -80,6 +88,10 @@ class AdaptedMetric(keras.Metric):
     def _for_classes(self, labels: Tensor, logits: Tensor) -> tuple[Tensor, Tensor]:
         """A row for each text or token. Of two classes, the second is the positive one."""
         count = logits.shape[-1]
+        if are_vectors(labels, logits) and (self._wants_hard_labels() or _is_sparse(self.metric)):
+            labels = ops.argmax(labels, axis=-1)
+        if _is_sparse(self.metric):
+            return labels, logits
         labels = ops.reshape(_one_hot(labels, logits), (-1, count))
         logits = ops.reshape(logits, (-1, count))
         if self._wants_answers():
@@ -95,6 +107,10 @@ class AdaptedMetric(keras.Metric):
         if count == 2 and not (is_by_class or config.get("multi_label")):
             return labels[:, 1:], scores[:, 1:]
         return labels, scores
+
+    def _wants_hard_labels(self) -> bool:
+        is_crossentropy = isinstance(self.metric, metrics.BinaryCrossentropy)
+        return isinstance(self.metric, _ON_HARD_LABELS) and not is_crossentropy
 
     def _wants_answers(self) -> bool:
         """Whether it compares the answers themselves."""
@@ -131,10 +147,15 @@ def metric_on_logits(given: Any, kind: OutputKind | None) -> Any:
     if isinstance(metric, str) and metric.lower() in ("accuracy", "acc"):
         if kind == "pairs":
             raise ValueError("Pairs have cosines and no classes. Use a metric such as 'mae'.")
-        # Keras picks by the shapes, and would take a text's several labels for one class.
-        return metrics.BinaryAccuracy(metric, threshold=0.0) if kind == "labels" else metric
+        # Keras picks by the first batch's shapes. It would take a text's several labels for one
+        # class, and could not go from soft labels to indices.
+        if kind == "labels":
+            return AdaptedMetric(metrics.BinaryAccuracy(metric, threshold=0.0), kind)
+        if kind == "text_classes":
+            return AdaptedMetric(metrics.SparseCategoricalAccuracy(metric), kind)
+        return metric
     if isinstance(metric, keras.Loss):
-        if kind != "classes" or metric.name.startswith("sparse"):
+        if kind not in _ONE_OF_SEVERAL or metric.name.startswith("sparse"):
             return metric
         raise ValueError(f"`{metric.name}` is a loss. As a metric, use one from `keras.metrics`.")
     if not isinstance(metric, keras.Metric):
@@ -147,8 +168,8 @@ def metric_on_logits(given: Any, kind: OutputKind | None) -> Any:
             f"Keras's `{type(metric).__name__}` correlates the numbers within each example, and "
             "here there is only one. `score` and `TaskScores` give the correlation over all."
         )
-    is_sparse = type(metric).__name__.startswith("Sparse")  # It reads indices and logits.
-    return metric if is_sparse or kind == "values" else AdaptedMetric(metric, kind)
+    reads_as_given = kind == "values" or (_is_sparse(metric) and kind != "text_classes")
+    return metric if reads_as_given else AdaptedMetric(metric, kind)
 
 
 def loss_on_logits(loss: Any) -> Any:
@@ -166,10 +187,15 @@ def inputs_for(
         return _scores_and_cosines(labels, outputs) if len(labels.shape) < 3 else (labels, outputs)
     function = losses.get(loss)
     name = getattr(getattr(function, "fn", function), "__name__", "")
-    if kind == "classes" and not name.startswith("sparse"):
+    if kind in _ONE_OF_SEVERAL and not name.startswith("sparse"):
         labels = _one_hot(labels, outputs)
+    elif kind == "text_classes" and are_vectors(labels, outputs):
+        raise ValueError(
+            f"The loss {name} reads class indices, but the labels are probabilities. Compile with "
+            "the default loss, or with 'categorical_crossentropy'."
+        )
     if name in _PROBABILITY_LOSSES:
-        outputs = ops.softmax(outputs) if kind == "classes" else ops.sigmoid(outputs)
+        outputs = ops.softmax(outputs) if kind in _ONE_OF_SEVERAL else ops.sigmoid(outputs)
     return labels, outputs
 
 
@@ -181,11 +207,16 @@ def _scores_and_cosines(scores: Tensor, vectors: Tensor) -> tuple[Tensor, Tensor
 
 def _one_hot(labels: Tensor, logits: Tensor) -> Tensor:
     """Labels that are vectors already stay as they are."""
+    if are_vectors(labels, logits):
+        return labels
     if len(labels.shape) == len(logits.shape):
-        if labels.shape[-1] != 1:
-            return labels
         labels = ops.squeeze(labels, -1)
     return ops.one_hot(ops.cast(labels, "int32"), logits.shape[-1], dtype="float32")
+
+
+def _is_sparse(metric: keras.Metric) -> bool:
+    """Whether it reads indices and logits."""
+    return type(metric).__name__.startswith("Sparse")
 
 
 def _is_stock(given: Any) -> bool:
