@@ -24,6 +24,7 @@ from keras_xformer.cli.run_folder import (
 )
 from keras_xformer.pretrained.files import open_checkpoint
 from keras_xformer.tasks import TASKS
+from keras_xformer.tasks.labels import places_by_name
 from keras_xformer.tasks.spec import Data, TaskSpec
 from keras_xformer.text.inputs import truncating
 from keras_xformer.text.tokenizer import Tokenizer
@@ -34,13 +35,13 @@ _RATE = click.FloatRange(0, 1, min_open=True)
 
 _START_HELP = (
     "Fine-tune a .keras file, a Hugging Face folder, or NAME[@REVISION] on the Hub. From another "
-    "task's .keras file, take the encoder."
+    "task's .keras file, take the encoder. Known labels keep their weights."
 )
 
 _SHAPE_OPTIONS = [
     click.Option(["--preset"], type=click.Choice(["tiny", "base", "big"]), help="[default: tiny]"),
-    click.Option(["--num-layers"], type=POSITIVE, help="Overrides the preset, like the next four."),
-    click.Option(["--width"], type=POSITIVE),
+    click.Option(["--num-layers"], type=POSITIVE, help="With --from, keeps the first so many."),
+    click.Option(["--width"], type=POSITIVE, help="Overrides the preset, like the other sizes."),
     click.Option(["--num-heads"], type=POSITIVE),
     click.Option(["--intermediate-dim"], type=POSITIVE),
     click.Option(["--dropout"], type=click.FloatRange(0, 1, max_open=True)),
@@ -134,11 +135,15 @@ def _train(task: TaskSpec, output: Path, start: str | None, seed: int, **options
             is_same = model.task == task.name
             data, held = _examples(task, options, task.data_form(model if is_same else None))
             if not is_same:
-                model = kind.from_pretrained(model, **head, **task.head_arguments(data))
+                model = kind.from_pretrained(model, **head, **task.head_arguments(data), **shape)
             elif head:
                 raise ValueError(
                     f"`transformers_head` is for a new head, but {start} keeps its own."
                 )
+            elif changes := _new_labels(task, model, data) | shape:
+                kept = {"lora_rank": model.lora_rank, "freeze_encoder": model.encoder_frozen}
+                tuning = tuning or kept
+                model = type(model).from_pretrained(model, **changes)
         else:
             model = _new_model(task, kind, data, style, **shape)
         apply_settings(model, options)
@@ -157,7 +162,8 @@ def _train(task: TaskSpec, output: Path, start: str | None, seed: int, **options
 
 
 def _check_start(start: str | None, checkpoint: Any, shape: Any, tuning: Any) -> None:
-    if start and (unsuited := [x for x in shape if not (checkpoint and x == "max_length")]):
+    suited = ("num_layers", "max_length") if checkpoint else ("num_layers",)
+    if start and (unsuited := [x for x in shape if x not in suited]):
         raise ValueError(f"`{unsuited[0]}` shapes a new model, and cannot go with --from.")
     if tuning and not start:
         raise ValueError(f"`{next(iter(tuning))}` is for fine-tuning, and needs --from.")
@@ -219,6 +225,24 @@ def _saved_model(task: TaskSpec, path: str) -> Any:
     if model.task != task.name and task.shape != "encoder":
         raise ValueError(f"{path} is a model for '{model.task}', not for '{task.name}'.")
     return model
+
+
+def _new_labels(task: TaskSpec, model: Any, data: Data) -> dict[str, Any]:
+    """If the model lacks some of the data's labels: those and its own, unless they share none."""
+    arguments = task.head_arguments(data)
+    found = arguments.get(needed := task.new_head_argument or "")
+    if not isinstance(found, set) or found <= {*model._given_labels}:
+        return {}
+    names, labels = sorted(found), model._given_labels
+    places = places_by_name(names, labels)
+    if set(places) == {None}:
+        return arguments
+    for name, place in zip(names, places, strict=True):
+        if place is None:
+            labels.append(name)
+        else:
+            labels[place] = name  # In the data's letter case.
+    return {needed: labels}
 
 
 def _tune(model: Any, lora_rank: int | None = None, freeze_encoder: bool = False) -> None:

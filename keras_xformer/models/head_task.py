@@ -1,6 +1,7 @@
 """What the tasks share that put a head on their encoder."""
 
-from typing import ClassVar, Unpack
+from collections.abc import Mapping
+from typing import Any, ClassVar, Unpack
 
 import keras
 
@@ -57,6 +58,21 @@ class HeadTask(EncoderTask):
                 name="hidden_norm",
             )
             self.hidden_norm.build((None, width))
+
+    @classmethod
+    def _on_known_labels(
+        cls, known: Mapping[str, Any], arguments: Mapping[str, Any]
+    ) -> dict[str, Any] | None:
+        """If the task has `labels`: how it goes on from a head that has the `known` settings.
+
+        Returns the constructor's arguments, or None if `arguments` name none of that head's labels.
+        """
+        raise NotImplementedError
+
+    @property
+    def _given_labels(self) -> list[str]:
+        """If the task has `labels`: the names by which its examples give them."""
+        raise NotImplementedError
 
     def _before_head(self, x: Tensor) -> Tensor:
         x = self.hidden(x) if self.hidden_activation else x

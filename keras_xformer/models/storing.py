@@ -69,6 +69,12 @@ class StoringMethods(keras.Model, TextMethods):
         files: dict[str, bytes] = self.__dict__.setdefault("_checkpoint_files", {})
         return files
 
+    @property
+    def checkpoint_origin(self) -> dict[str, Any]:
+        """That checkpoint's `name` and `revision`, as `from_pretrained` was given them."""
+        origin: dict[str, Any] = self.__dict__.setdefault("_checkpoint_origin", {})
+        return origin
+
     def stored_settings(self, *more: str) -> dict[str, Any]:
         """The tokenizer's settings and ours, as plain values and not as Keras tracks them."""
         own = {name: plain(getattr(self, name)) for name in (*self.settings, *more)}
@@ -134,6 +140,7 @@ def config_of(task: keras.Model) -> dict[str, Any]:
             "rate": task.fine_tuning_rate,
             "new_head": task.has_new_head,
             "frozen": task.encoder_frozen,
+            "checkpoint": dict(task.checkpoint_origin) or None,
             "lora": [adapted, task.lora_rank, task.lora_alpha] if task.lora_rank else None,
         },
         "quantization": quantization_of(task),
@@ -151,6 +158,7 @@ def rebuild(kind: type, config: dict[str, Any], custom_objects: Any) -> Any:
     apply_quantization(task, quantization)
     task.fine_tuning_rate = tuning.get("rate")
     task.has_new_head = tuning.get("new_head", False)
+    task.checkpoint_origin.update(tuning.get("checkpoint") or {})
     if tuning.get("frozen"):
         task.freeze_encoder()
     if tuning.get("lora"):

@@ -4,7 +4,7 @@ import functools
 import json
 import logging
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Unpack
 
 import keras
@@ -18,7 +18,8 @@ from keras_xformer.models.encoder_task import distinct_labels
 from keras_xformer.models.head_task import HeadArguments, HeadTask
 from keras_xformer.models.storing import plain
 from keras_xformer.networks.word_encoder import WordEncoder
-from keras_xformer.tasks.tag import PREFIXED_TAG, TaggingMethods, as_spans
+from keras_xformer.tasks.labels import places_by_name
+from keras_xformer.tasks.tag import PREFIXED_TAG, TaggingMethods, TagScheme, as_spans
 from keras_xformer.text.affixes import SIDES, Affixes, cut_of, learn_affixes
 from keras_xformer.text.coverage import counting_unspelled
 from keras_xformer.text.inputs import as_texts, in_aligned_runs
@@ -72,6 +73,31 @@ class Tagger(HeadTask, TaggingMethods):
         self.labels = distinct_labels(labels) if exact_tags else iob2_tags(labels)
         self.head = self._dense("head", len(self.labels))
         self.build()
+
+    @classmethod
+    def _on_known_labels(
+        cls, known: Mapping[str, Any], arguments: Mapping[str, Any]
+    ) -> dict[str, Any] | None:
+        """A checkpoint's tags stay exact, so that the known entities are found as before."""
+        is_exact = arguments.get("exact_tags")
+        tags = (distinct_labels if is_exact else iob2_tags)(arguments["labels"])
+        kinds, scheme = TagScheme.of(tags).kinds, TagScheme.of(known["labels"])
+        names = dict(zip(places_by_name(kinds, scheme.kinds), kinds, strict=True))
+        if not names.keys() - {None}:
+            return None
+        if is_exact is not None or not known.get("exact_tags"):
+            return {**arguments, "labels": tags, "exact_tags": bool(is_exact)}
+        # Beside IOB2's tags, the checkpoint may have others for a kind, such as S-PER.
+        own = [
+            tag.removesuffix(scheme.kinds[kind]) + names[kind]
+            for tag, kind in zip(known["labels"], scheme.kind_of, strict=True)
+            if kind in names
+        ]
+        return {**arguments, "labels": [*dict.fromkeys(tags + own)], "exact_tags": True}
+
+    @property
+    def _given_labels(self) -> list[str]:
+        return self.kinds
 
     def _new_network(self, **settings: Any) -> keras.Model:
         return WordEncoder.for_pieces(self.tokenizer.pieces, **settings)

@@ -1,6 +1,7 @@
 """Models from Hugging Face checkpoints, on our own blocks, without torch or transformers."""
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +15,8 @@ def from_pretrained(name: str | os.PathLike[str], **arguments: Any) -> "_AnyMode
     """The task that a checkpoint was trained for. An encoder with no head gives sentence vectors.
 
     To choose the task, call that class's `from_pretrained`. With `labels`, a `Classifier` or a
-    `Tagger` gets a new head. Weights that are new or left out are named on standard error.
+    `Tagger` gets a head for them, in which the labels that its old head knew keep their weights.
+    Weights that are new or left out are named on standard error.
 
     Args:
         name: A folder, or a name on the Hugging Face Hub. Downloads are cached, and the cache
@@ -22,7 +24,8 @@ def from_pretrained(name: str | os.PathLike[str], **arguments: Any) -> "_AnyMode
             that it names. The class of an encoder task also takes another of our models, or its
             `.keras` file, and starts from a copy of that one's encoder.
         **arguments: `revision`, a branch, tag or commit on the Hub; `base`, for an adapter whose
-            checkpoint has moved; `transformers_head=True`, for a new head of the kind that
+            checkpoint has moved; `num_layers`, to keep only the first blocks of each stack, which
+            any of our models takes too; `transformers_head=True`, for a new head of the kind that
             transformers has; and the task's own arguments, such as `max_length` or `dtype`. These
             override the checkpoint's settings.
 
@@ -38,10 +41,11 @@ def import_checkpoint(
     name: Any, task: type | None, revision: str | None = None, base: Any = None, **arguments: Any
 ) -> Any:
     """`from_pretrained`, for this class of task or for the checkpoint's own."""
+    arguments = {k: list(x) if isinstance(x, Iterator) else x for k, x in arguments.items()}
     if not isinstance(name, str | os.PathLike) or Path(name).suffix.lower() == ".keras":
-        from keras_xformer.pretrained.encoders import on_encoder_of
+        from keras_xformer.pretrained.encoders import on_copy_of
 
-        return on_encoder_of(name, task, arguments)
+        return on_copy_of(name, task, arguments)
     # Before Keras loads, so that a wrong name fails at once.
     files = open_checkpoint(name, revision, base)
     from keras_xformer.pretrained.assembly import assemble
@@ -71,6 +75,15 @@ def save_checkpoint(model: Any, folder: str | os.PathLike[str], like: Any = None
 
 def save_adapter(model: Any, folder: str | os.PathLike[str], base: Any = None) -> None:
     """`Task.save_adapter`."""
+    from keras_xformer.pretrained.adapter_saving import write_adapter
+
+    if not model.tokenizer.is_pretrained:
+        raise ValueError(
+            "An adapter goes on a checkpoint, but this model did not begin as one. Use `save`."
+        )
     if not model.lora_rank:
-        raise ValueError("The model has no LoRA adapters. Call `enable_lora` before training it.")
-    raise NotImplementedError
+        raise ValueError(
+            "The model has no LoRA adapters. Call `enable_lora` before training it, or use "
+            "`save_pretrained`."
+        )
+    write_adapter(model, Path(folder).expanduser(), base)

@@ -7,7 +7,9 @@ from keras_xformer.pretrained.families.family import LM_HEAD, Config, Family
 from keras_xformer.pretrained.files import ADAPTER, Files
 from keras_xformer.pretrained.weights import Tensors, Update, keys_of, read_tensor
 
-_ARCHITECTURES = {
+PEFT_PREFIX = "base_model.model."  # Of every tensor's name.
+# By PEFT's `task_type`: how the name of transformers' class ends.
+ARCHITECTURES = {
     "SEQ_CLS": "ForSequenceClassification",
     "TOKEN_CLS": "ForTokenClassification",
     "QUESTION_ANS": "ForQuestionAnswering",
@@ -40,7 +42,7 @@ class Adapter:
             )
         self._path = files.adapter_weights()
         self._keys = {
-            key.removeprefix("base_model.model.").replace(".base_layer.", "."): key
+            key.removeprefix(PEFT_PREFIX).replace(".base_layer.", "."): key
             for key in keys_of(self._path)
         }
 
@@ -49,7 +51,7 @@ class Adapter:
 
         PEFT stores no names for its outputs. So `labels` in a list name them, and make no new head.
         """
-        ending = _ARCHITECTURES.get(self._settings.get("task_type"))
+        ending = ARCHITECTURES.get(self._settings.get("task_type"))
         if not ending:
             return
         config["architectures"] = [family.name + ending]

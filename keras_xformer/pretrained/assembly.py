@@ -1,6 +1,7 @@
 """Putting a task together from a checkpoint's config, tokenizer and weights."""
 
 import contextlib
+import json
 import logging
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -11,9 +12,11 @@ from keras_xformer.models import model_class
 from keras_xformer.models.task import Task
 from keras_xformer.networks.shapes import Network
 from keras_xformer.pretrained.adapters import Adapter
-from keras_xformer.pretrained.families import read_config
+from keras_xformer.pretrained.depth import later_tensors, shortened_config
+from keras_xformer.pretrained.families import read_config, with_head
 from keras_xformer.pretrained.families.family import LM_HEAD, Config, Family, Head, Plan
-from keras_xformer.pretrained.files import WEIGHTS, Files
+from keras_xformer.pretrained.files import ADAPTER, WEIGHTS, Files
+from keras_xformer.pretrained.heads import arguments_to_keep_head, with_head_of
 from keras_xformer.pretrained.search_settings import read_settings, search_arguments
 from keras_xformer.pretrained.vocabularies import read_tokenizer
 from keras_xformer.pretrained.weights import Tensors, keys_of, listed
@@ -39,19 +42,30 @@ _POOLER = r"pooler\.dense\..*"
 
 def assemble(files: Files, kind: type[Task] | None, arguments: dict[str, Any]) -> Task:
     """A model of this class, or of the checkpoint's own. `arguments` override the checkpoint."""
-    family, config = read_config(files.json("config.json"))
+    given, kept = files.json("config.json"), files.kept_for_saving()
+    if (num_layers := arguments.pop("num_layers", None)) is not None:
+        given = shortened_config(given, num_layers)
+        kept["config.json"] = json.dumps(given, indent=2).encode()
+    manifest = _own_manifest(files)
+    saved_task, saved = TASKS.get(manifest.get("task", "")), manifest.get("settings", {})
+    head_config = manifest.get("head_config")  # An adapter of ours describes its own head.
+    family, config = read_config(with_head(given, head_config) if head_config else given)
     adapter = Adapter(files) if files.base else None
-    if adapter:
+    if adapter and not head_config:
         adapter.add_head_to(config, family.as_encoder or family, arguments)
-    saved_task, saved = _saved_by_us(files)
     family, spec = _choose_task(
         family, config, TASKS[kind.task] if kind else saved_task, saved_task
     )
     kind = kind or model_class(spec)
     if family.shape != "encoder" and files.has("modules.json"):
         raise ValueError("It is a sentence-transformers model that is not built on an encoder.")
-    if spec is not saved_task or spec.new_head_argument in arguments:
-        saved = {}
+    saved, relabelled = saved if spec is saved_task else {}, None
+    if spec.new_head_argument in arguments:
+        relabelled = _to_keep_head(files, family, config, kind, saved, arguments)
+        if relabelled:  # The model is first made with the checkpoint's own labels.
+            arguments = {"dtype": arguments["dtype"]} if "dtype" in arguments else {}
+        else:
+            saved = {}
     head, is_new = _choose_head(family, config, spec, arguments, bool(saved))
 
     generation = read_settings(files, config)
@@ -84,25 +98,48 @@ def assemble(files: Files, kind: type[Task] | None, arguments: dict[str, Any]) -
     elif not is_new:
         filled |= _fill_modules(model, files, tensors)
     tensors.discard(f"{family.derived}|{_POOLER}")
+    if num_layers:
+        tensors.discard(later_tensors(plan.table, num_layers))
     left_out = [] if head and not (is_new or adapter) else tensors.discard(family.head_tensors)
     tensors.check_all_used()
     if left_out:
         _log.warning(f"Left out of {files.name}: its head ({listed(left_out, 4)}).")
     if new := [weight.path for weight in model.weights if id(weight) not in filled]:
         _log.warning(f"Newly initialised, and yet to be trained: {listed(new)}.")
-    model.fine_tuning_rate, model.has_new_head = family.rate / plan.width, bool(new)
-    model.checkpoint_files.update(files.kept_for_saving())
+    model.has_new_head = bool(new)
+    if relabelled:
+        model = with_head_of(model, kind, network, relabelled)
+    model.fine_tuning_rate = family.rate / plan.width
+    model.checkpoint_files.update(kept)
+    model.checkpoint_origin.update(files.origin())
     return model
 
 
-def _saved_by_us(files: Files) -> tuple[TaskSpec | None, dict[str, Any]]:
-    """The task and settings from `save_pretrained`, unless the model has been saved over since."""
+def _own_manifest(files: Files) -> dict[str, Any]:
+    """That of `save_pretrained` or `save_adapter`, unless the model has been saved over since."""
     if not (manifest := files.json(MANIFEST)):
-        return None, {}
+        return {}
     check_version(manifest.get("format_version"))
-    if files.base or manifest.get("config") != files.json("config.json"):
-        return None, {}
-    return TASKS.get(manifest["task"]), manifest["settings"]
+    is_current = manifest.get("config") == files.json(ADAPTER if files.base else "config.json")
+    return manifest if is_current else {}
+
+
+def _to_keep_head(
+    files: Files,
+    family: Family,
+    config: Config,
+    kind: type[Task],
+    saved: dict[str, Any],
+    arguments: dict[str, Any],
+) -> dict[str, Any] | None:
+    """If the checkpoint's head knows some of the labels, the arguments for `with_head_of`."""
+    spec, known, arguments = TASKS[kind.task], saved, dict(arguments)
+    if not saved and (own := _own_head(family, config, spec)):
+        known = spec.checkpoint_arguments(config, files.json) | dict(own.arguments)
+    theirs = family.heads(config).get(spec.architecture or "")
+    if arguments.pop("transformers_head", False) and theirs:
+        arguments = {**theirs.arguments, **arguments}
+    return arguments_to_keep_head(kind, known, arguments) if known else None
 
 
 def _choose_task(
@@ -163,13 +200,18 @@ def _own_head(family: Family, config: Config, spec: TaskSpec) -> Head | None:
     return None
 
 
+def tie_embeddings(family: Family, config: Config, tensors: Tensors) -> None:
+    """Give the embedding its one name, whichever of its copies the checkpoint holds."""
+    is_tied = family.shape != "encoder" and config["tie_word_embeddings"]
+    tensors.unify(*(f"{module}.weight" for module in family.embeddings), *[LM_HEAD] * bool(is_tied))
+
+
 def _network(family: Family, config: Config, plan: Plan, tensors: Tensors) -> Network:
     """Outside an encoder, the embedding gives the logits too, unless `LM_HEAD` is apart from it."""
-    size, names = config["vocab_size"], [f"{module}.weight" for module in family.embeddings]
+    size = config["vocab_size"]
+    tie_embeddings(family, config, tensors)
     if family.shape == "encoder":
-        tensors.unify(*names)
         return plan.network(keras.layers.Embedding(size, plan.width, "zeros", name="embedding"))
-    tensors.unify(*names, *([LM_HEAD] if config["tie_word_embeddings"] else []))
     is_tied = config["tie_word_embeddings"] and LM_HEAD not in tensors
     embedding = keras.layers.ReversibleEmbedding(
         size, plan.width, is_tied, "zeros", name="embedding"

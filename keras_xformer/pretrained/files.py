@@ -28,7 +28,7 @@ _DESCRIPTIONS = f"""
 KEPT = ["config.json", "sentence_bert_config.json", *_TOKENIZER_FILES, *_WITHOUT_TOKENIZER_JSON]
 
 WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"
-ADAPTER, _ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
+ADAPTER, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 _CONVERTER = "SFconvertbot"  # Hugging Face's own account, which proposes safetensors for pickles.
 _HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
 
@@ -111,6 +111,10 @@ class Files:
         except ValueError as error:
             raise ValueError(f"Its {name} is damaged: {error}.") from error
 
+    def origin(self) -> dict[str, Any]:
+        """The arguments that open it again. An adapter gives those of its base."""
+        return self.base.origin() if self.base else {"name": self.name, "revision": self._revision}
+
     def kept_for_saving(self) -> dict[str, bytes]:
         """By name, the files that a model needs in order to be written as a checkpoint again."""
         names = filter(self.has, KEPT)
@@ -132,7 +136,7 @@ class Files:
 
     def adapter_weights(self) -> Path:
         """Its own file, if it has a `base`."""
-        return self.safetensors_file(_ADAPTER_WEIGHTS)
+        return self.safetensors_file(ADAPTER_WEIGHTS)
 
     def safetensors_file(self, name: str) -> Path:
         """One file of weights, which must be there."""
@@ -147,7 +151,8 @@ class Files:
         )
 
     def _fetch(self, names: Sequence[str]) -> None:
-        if not (self._is_local or self.has(*names)):
+        # An adapter's own file goes before one of that name in its base.
+        if not (self._is_local or all((self._folder / name).is_file() for name in names)):
             # A snapshot's folder is named after its commit. One of the first two is there to match.
             self._download(["config.json", ADAPTER, *names], self._folder.name, sys.stderr.isatty())
 

@@ -1,10 +1,11 @@
 """Writing a model as a checkpoint again: its family's weight table, run backwards."""
 
+import contextlib
 import json
 import logging
 import re
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, NamedTuple, Self, TypeVar, cast
 
 import keras
 import safetensors.numpy
@@ -14,11 +15,12 @@ from keras_xformer.data.output import staged
 from keras_xformer.layers.projection import merged_values
 from keras_xformer.layers.quantization import quantization_of
 from keras_xformer.models.task import Task
-from keras_xformer.pretrained.families import read_config
+from keras_xformer.pretrained.families import read_config, with_head
 from keras_xformer.pretrained.families.family import LM_HEAD, Config, Family, Head, Plan
-from keras_xformer.pretrained.files import WEIGHTS, files_read
+from keras_xformer.pretrained.files import ADAPTER, WEIGHTS, files_read
+from keras_xformer.pretrained.heads import PLAIN_HEAD
 from keras_xformer.pretrained.search_settings import generation_config
-from keras_xformer.pretrained.weights import Array, tensors_of
+from keras_xformer.pretrained.weights import Array, Table, tensors_of
 from keras_xformer.runtime.manifest import FORMAT_VERSION, MANIFEST
 from keras_xformer.tasks import TASKS
 from keras_xformer.tasks.sentence_modules import Dense, dense_folders, module_files
@@ -27,66 +29,129 @@ from keras_xformer.training.finite import check_weights
 
 _log = logging.getLogger(__name__)
 
-_PLAIN_HEAD = {"hidden_activation": None, "hidden_norm_epsilon": None, "hidden_bias": True}
+Value = TypeVar("Value")
+Weights = dict[str, dict[str, Array]]  # By the name of each file, its tensors.
 
-# Settings of the first checkpoint that describe its head or its files, and not its network.
-_OUTDATED = """
-    id2label label2id num_labels _num_labels problem_type finetuning_task task_specific_params
-    sentence_transformers sbert_ce_default_activation_function torch_dtype _name_or_path
-""".split()
+
+class Layout(NamedTuple):
+    """The class of transformers that a model is written as.
+
+    Attributes:
+        table: The rows for the model's network.
+        head: That class's head, if the model's computes the same.
+        ending: How that class's name ends.
+    """
+
+    family: Family
+    config: Config
+    table: Table
+    head: Head | None
+    ending: str
+
+    @classmethod
+    def of(cls, model: Task, given: dict[str, Any]) -> Self:
+        """For a model that began as a checkpoint with this `config.json`."""
+        spec, (family, config) = TASKS[model.task], read_config(given)
+        if family.as_encoder and spec.shape != family.shape:
+            family = family.as_encoder
+        head = _fitting_head(model, family, config)
+        table = family.table(_checked_plan(model, family, config), model.network)
+        return cls(
+            family, config, table, head, str(spec.architecture) if head else family.architecture
+        )
+
+    @property
+    def architecture(self) -> str:
+        return self.family.name + self.ending
+
+    def named(self, by_name: dict[str, Value]) -> dict[str, Value]:
+        """With the names that this class gives. If it has a head, the network is one module."""
+        family = self.family
+        outer = re.compile("|".join([family.head_tensors, family.output_bias, LM_HEAD]))
+        prefix = f"{family.prefix}." if family.prefix and self.ending != "Model" else ""
+        return {name if outer.fullmatch(name) else prefix + name: x for name, x in by_name.items()}
+
+    def head_config(self, model: Task) -> dict[str, Any]:
+        """What a `config.json` says about this class and its head."""
+        own = TASKS[model.task].head_config(model) if self.head else {}
+        return {"architectures": [self.architecture], **own}
+
+    def companions(
+        self, model: Task, settings: dict[str, Any], values: dict[int, Array], weights: Weights
+    ) -> dict[str, Any]:
+        """The JSON files for the search, or for sentence-transformers' modules.
+
+        `values` are those that no table has taken. They move to the modules' files in `weights`.
+        """
+        described = {}
+        if self.family.shape != "encoder":
+            has_source = self.family.shape != "decoder"
+            described["generation_config.json"] = generation_config(model, has_source)
+        elif not self.head:
+            described = _as_modules(model, settings, values, weights)
+        if values:
+            left = next(weight.path for weight in model.weights if id(weight) in values)
+            raise ValueError(f"The weight {left} has no place in {self.architecture}.")
+        return described
 
 
 def write_checkpoint(model: Task, folder: Path, kept: dict[str, bytes]) -> None:
     """`Task.save_pretrained`. `kept` has the files that describe the model's first checkpoint."""
-    if quantization_of(model):
-        raise ValueError("A model cannot be saved for transformers after `quantize`.")
-    check_weights(model)
+    check_savable(model, folder)
     _check_folder(folder)
-    spec, given = TASKS[model.task], json.loads(kept["config.json"])
-    family, config = read_config(given)
-    if family.as_encoder and spec.shape != family.shape:
-        family = family.as_encoder
-    head = _fitting_head(model, family, config)
-    ending = str(spec.architecture) if head else family.architecture
-    values = merged_values(model)
+    given = json.loads(kept["config.json"])
+    layout, values = Layout.of(model, given), merged_values(model)
     settings = model.stored_settings(*model._model_settings) | model._fold_into(values)
-    table = {**family.table(_checked_plan(model, family, config), model.network)}
-    tensors = tensors_of(model, table | dict(head.table if head else {}), values)
-    weights = {WEIGHTS: _with_prefix(tensors, family) if ending != "Model" else tensors}
+    tensors = tensors_of(
+        model, {**layout.table, **(layout.head.table if layout.head else {})}, values
+    )
+    weights = {WEIGHTS: layout.named(tensors)}
 
-    given = {key: value for key, value in given.items() if key not in _OUTDATED}
-    given |= {"architectures": [family.name + ending], "dtype": "float32"}
-    if family.shape == "decoder":
-        given["tie_word_embeddings"] = LM_HEAD not in tensors
-    described: dict[str, Any] = {"config.json": given | (spec.head_config(model) if head else {})}
-    if family.shape != "encoder":
-        described["generation_config.json"] = generation_config(model, family.shape != "decoder")
-    elif not head:
-        described |= _as_modules(model, settings, values, weights)
-    if values:
-        left = next(weight.path for weight in model.weights if id(weight) in values)
-        raise ValueError(f"The weight {left} has no place in {family.name + ending}.")
+    config = with_head(given, layout.head_config(model)) | {"dtype": "float32"}
+    if layout.family.shape == "decoder":
+        config["tie_word_embeddings"] = LM_HEAD not in tensors
+    described = layout.companions(model, settings, values, weights)
     if model.tokenizer.languages:
         languages = {
             "src_lang": settings["source_language"],
             "tgt_lang": settings["target_language"],
         }
         described["tokenizer_config.json"] = languages
-    for name in described.keys() & kept.keys() - {"config.json"}:
+    for name in described.keys() & kept.keys():
         described[name] = json.loads(kept[name]) | described[name]
-    for name in ("tokenizer_settings", "search_options", "search_rules"):  # Other files hold them.
-        settings.pop(name, None)
-    described[MANIFEST] = {
-        "format_version": FORMAT_VERSION,
-        "task": model.task,
-        "settings": settings,
-        "config": described["config.json"],
-    }
-    contents = kept | {name: json.dumps(x, indent=2).encode() for name, x in described.items()}
+    described |= {"config.json": config, MANIFEST: manifest(model, settings, config)}
+    contents = kept | {name: as_json(x) for name, x in described.items()}
     if template := model.tokenizer.chat_template:
         contents["chat_template.jinja"] = template.encode()
     if is_chief():
-        _write(folder, contents, weights)
+        # Any other safetensors file is the user's own.
+        earlier = [x for x in files_read(folder) if x.suffix != ".safetensors" or x.name == WEIGHTS]
+        write_folder(folder, "config.json", contents, weights, earlier)
+
+
+def check_savable(model: Task, folder: Path) -> None:
+    """What a checkpoint and an adapter both require."""
+    if quantization_of(model):
+        raise ValueError("A model cannot be saved for transformers after `quantize`.")
+    check_weights(model)
+    if folder.exists() and not folder.is_dir():
+        raise FileExistsError(f"{folder} is a file. Give a folder.")
+
+
+def manifest(model: Task, settings: dict[str, Any], config: dict[str, Any]) -> dict[str, Any]:
+    """Our own settings. They hold for as long as the folder's main file holds this `config`."""
+    elsewhere = ("tokenizer_settings", "search_options", "search_rules")  # Other files hold them.
+    return {
+        "format_version": FORMAT_VERSION,
+        "task": model.task,
+        "settings": {name: x for name, x in settings.items() if name not in elsewhere},
+        "config": config,
+    }
+
+
+def as_json(value: Any) -> bytes:
+    """The contents of a file."""
+    return json.dumps(value, indent=2).encode()
 
 
 def _checked_plan(model: Task, family: Family, config: Config) -> Plan:
@@ -109,7 +174,7 @@ def _outline(stack: Any) -> list[Any]:
 def _fitting_head(model: Task, family: Family, config: Config) -> Head | None:
     """transformers' head for the task, if the model's computes the same."""
     head = family.heads(config).get(TASKS[model.task].architecture or "")
-    if head and all(getattr(model, k) == x for k, x in {**_PLAIN_HEAD, **head.arguments}.items()):
+    if head and all(getattr(model, k) == x for k, x in {**PLAIN_HEAD, **head.arguments}.items()):
         return head
     if family.shape == "encoder" and model._after_pooling() is None:
         raise ValueError(f"transformers has no head like this model's for {family.name}.")
@@ -120,13 +185,6 @@ def _fitting_head(model: Task, family: Family, config: Config) -> Head | None:
             "transformers' pipelines open, fine-tune with `transformers_head=True`."
         )
     return None
-
-
-def _with_prefix(tensors: dict[str, Array], family: Family) -> dict[str, Array]:
-    """The names of a model with a head, in which the network is one module."""
-    outer = re.compile("|".join([family.head_tensors, family.output_bias, LM_HEAD]))
-    prefix = f"{family.prefix}." if family.prefix else ""
-    return {name if outer.fullmatch(name) else prefix + name: x for name, x in tensors.items()}
 
 
 def _as_modules(
@@ -146,8 +204,8 @@ def _as_modules(
 
 
 def _check_folder(folder: Path) -> None:
-    if folder.exists() and not folder.is_dir():
-        raise FileExistsError(f"{folder} is a file. Give a folder.")
+    if (folder / ADAPTER).exists():
+        raise FileExistsError(f"{folder} holds an adapter. Choose another folder.")
     if files_read(folder) and not (folder / MANIFEST).is_file():
         raise FileExistsError(
             f"{folder} holds a checkpoint that `save_pretrained` did not write. Choose another "
@@ -155,16 +213,26 @@ def _check_folder(folder: Path) -> None:
         )
 
 
-def _write(folder: Path, contents: dict[str, bytes], weights: dict[str, dict[str, Array]]) -> None:
-    """All is written aside before any file is replaced. Others, such as a model card, stay."""
-    earlier = files_read(folder)
-    with staged(folder / "config.json") as draft:
-        for name in (*contents, *weights):
-            (draft.parent / name).parent.mkdir(exist_ok=True)
+def write_folder(
+    folder: Path, main: str, contents: dict[str, bytes], weights: Weights, earlier: list[Path]
+) -> None:
+    """All is written aside before any file is replaced, and the `main` file moves in last.
+
+    Those of the `earlier` files that are not written again are removed. Others, such as a model
+    card, stay.
+    """
+    with contextlib.ExitStack() as stack:
+        stages = {Path(): stack.enter_context(staged(folder / main)).parent}
+
+        def aside(name: str) -> Path:
+            path = Path(name)
+            if path.parent not in stages:
+                stages[path.parent] = stack.enter_context(staged(folder / path)).parent
+            return stages[path.parent] / path.name
+
         for name, data in contents.items():
-            (draft.parent / name).write_bytes(data)
+            aside(name).write_bytes(data)
         for name, tensors in weights.items():
-            safetensors.numpy.save_file(tensors, draft.parent / name, {"format": "pt"})
+            safetensors.numpy.save_file(tensors, aside(name), {"format": "pt"})
     for path in set(earlier) - {folder / name for name in (*contents, *weights)}:
-        if path.suffix != ".safetensors" or path.name == WEIGHTS:  # Any other is the user's own.
-            path.unlink(missing_ok=True)
+        path.unlink(missing_ok=True)

@@ -152,7 +152,7 @@ class Tensors:
     def fill(self, model: keras.Layer, table: Table, may_lack: bool = False) -> set[int]:
         """Assign what the table lists. Returns the `id` of each variable that was filled."""
         filled, missing = set(), []
-        for variable, source in _entries(model, table):
+        for variable, source in entries(model, table):
             if isinstance(source, np.ndarray):
                 value = source
             elif source.name not in self:
@@ -172,6 +172,24 @@ class Tensors:
         if missing and not may_lack:
             raise ValueError(f"These weights are missing: {listed(missing)}.")
         return filled
+
+    def matching(self, model: keras.Layer, table: Table) -> set[int]:
+        """The `id` of each variable in the table that holds what `fill` would assign to it."""
+        same = set()
+        for variable, source in entries(model, table):
+            if isinstance(source, np.ndarray):
+                value = source
+            elif source.name in self:
+                tensor = self.read(source.name, source.inputs_first)
+                value = source.ours(tensor, variable.name in _TRANSPOSED)
+            else:
+                continue
+            held = keras.ops.convert_to_numpy(keras.ops.cast(variable.value, "float32"))
+            value = value.astype(variable.dtype).astype(np.float32, copy=False)
+            # A checkpoint that `save_pretrained` wrote may have been scaled there and back.
+            if value.shape == held.shape and np.allclose(value, held, rtol=5e-7, atol=2e-7):
+                same.add(id(variable))
+        return same
 
     def check_all_used(self) -> None:
         """Raise if a tensor has neither been assigned nor given up."""
@@ -201,7 +219,7 @@ def tensors_of(model: keras.Layer, table: Table, values: dict[int, Array]) -> di
     """The table, run backwards. It uses up the `values`, which are by their variables' `id`."""
     parts: dict[str, dict[int, Array]] = {}
     tensors = {}
-    for variable, source in _entries(model, table):
+    for variable, source in entries(model, table):
         value = values.pop(id(variable))
         if isinstance(source, np.ndarray):
             if not np.allclose(value, source, atol=0.01):  # Half precision rounds it.
@@ -215,7 +233,8 @@ def tensors_of(model: keras.Layer, table: Table, values: dict[int, Array]) -> di
     return tensors
 
 
-def _entries(model: keras.Layer, table: Table) -> Iterator[tuple[Any, Changed | Array]]:
+def entries(model: keras.Layer, table: Table) -> Iterator[tuple[Any, Changed | Array]]:
+    """Each variable that the table lists, with its tensor's whole name or its fixed value."""
     for path, given in table.items():
         count = len(_find(model, path.partition(".{i}")[0])) if "{i}" in path else 1
         for i in range(count):

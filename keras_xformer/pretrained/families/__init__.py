@@ -23,6 +23,17 @@ FAMILIES: dict[str, Family] = {
     "xlm-roberta": bert.XLM_ROBERTA,
 }
 
+# Settings that describe a checkpoint's head or its files, and not its network.
+OUTDATED = """
+    id2label label2id num_labels _num_labels problem_type finetuning_task task_specific_params
+    sentence_transformers sbert_ce_default_activation_function torch_dtype _name_or_path
+""".split()
+
+
+def with_head(given: dict[str, Any], head_config: dict[str, Any]) -> dict[str, Any]:
+    """What a `config.json` holds, with these settings in place of those of its own head."""
+    return {key: value for key, value in given.items() if key not in OUTDATED} | head_config
+
 
 def read_config(given: Any) -> tuple[Family, Config]:
     """From what a `config.json` holds. A setting whose value we do not implement is refused."""

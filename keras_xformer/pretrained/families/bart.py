@@ -128,6 +128,7 @@ _WRITER = Family(
         "tie_word_embeddings": True,
     },
     fixed={"is_encoder_decoder": True, "normalize_before": False, "add_final_layer_norm": False},
+    depths=["encoder_layers", "decoder_layers"],
     derived=r"(en|de)coder\.version",
     output_bias="final_logits_bias",
     head_tensors=r"classification_head\..*",

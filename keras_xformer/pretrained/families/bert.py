@@ -207,6 +207,7 @@ DISTILBERT = dataclasses.replace(
     plan=lambda config, tokenizer: _plan(_as_bert(config), tokenizer, _DISTILBERT_BLOCKS),
     name="DistilBert",
     prefix="distilbert",
+    depths=["n_layers"],
     defaults={"activation": "gelu", "dropout": 0.1, "attention_dropout": 0.1, "pad_token_id": 0},
     head_tensors=r"(vocab_(transform|layer_norm|projector)|(pre_)?classifier|qa_outputs)\..*",
     heads=_distilbert_heads,

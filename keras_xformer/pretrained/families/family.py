@@ -102,6 +102,7 @@ class Family:
         tokenizer_class: What transformers assumes if the checkpoint names none.
         defaults: The values that transformers gives to settings that a config leaves out.
         fixed: Settings of which we implement one value.
+        depths: The settings that count the blocks of each stack.
         derived: A pattern for tensors that are no weights, but follow from the config.
         output_bias: The tensor that is added to the logits, if the checkpoint has it.
         head_tensors: A pattern for the tensors of all heads. Unused ones are named.
@@ -119,6 +120,7 @@ class Family:
     tokenizer_class: str
     defaults: Mapping[str, Any]
     fixed: Mapping[str, Any]
+    depths: Sequence[str] = ("num_hidden_layers",)
     derived: str = ""
     output_bias: str = ""
     head_tensors: str = ""

@@ -70,5 +70,6 @@ GPT2 = Family(
         "scale_attn_by_inverse_layer_idx": False,
         "add_cross_attention": False,
     },
+    depths=["n_layer"],
     derived=r"h\.\d+\.attn\.(masked_)?bias",
 )

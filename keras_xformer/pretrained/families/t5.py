@@ -110,6 +110,7 @@ T5 = Family(
         "decoder_start_token_id": 0,
     },
     fixed={"is_encoder_decoder": True},
+    depths=["num_layers", "num_decoder_layers"],
     # The first release saved this table, and no release reads it.
     derived=r"decoder\.block\.0\.layer\.1\.EncDecAttention\.relative_attention_bias\.weight",
     rate=0.1536,  # Its weights are several times larger than other families'.

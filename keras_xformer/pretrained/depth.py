@@ -1,0 +1,67 @@
+"""`num_layers`: keeping only the first blocks of a checkpoint, or of one of our models."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+
+from keras_xformer.layers.base import check_sizes
+from keras_xformer.networks.shapes import Network
+from keras_xformer.pretrained.families import read_config
+from keras_xformer.pretrained.weights import Changed, Table
+
+_STACKS = ("encoder", "decoder")
+
+
+def shortened_config(given: dict[str, Any], count: int) -> dict[str, Any]:
+    """A checkpoint's `config.json`, with at most so many blocks in each stack."""
+    family, config = read_config(given)
+    first, *others = family.depths
+    depths = {first: config[first]} | {key: config[key] for key in others if config.get(key)}
+    check_depth(count, [*depths.values()])
+    changes: dict[str, Any] = {key: min(depth, count) for key, depth in depths.items()}
+    if "num_hidden_layers" in given:  # In any family, transformers reads it as the first depth.
+        changes["num_hidden_layers"] = changes[first]
+    if config.get("layer_types"):
+        changes["layer_types"] = config["layer_types"][:count]
+    return given | changes
+
+
+def later_tensors(table: Table, count: int) -> str:
+    """A pattern for the names of the tensors in the blocks after the first `count`."""
+    names = (x.name if isinstance(x, Changed) else x for x in table.values())
+    stacks = {x.partition("{i}")[0] for x in names if isinstance(x, str) and "{i}" in x}
+    kept = "|".join(map(str, range(count)))
+    return rf"({'|'.join(map(re.escape, stacks))})(?!({kept})\.)\d+\..*"
+
+
+def later_weights(network: keras.Layer, count: int) -> set[int]:
+    """The `id` of each weight that only the blocks after the first `count` use."""
+    stacks = [getattr(network, name) for name in _STACKS if hasattr(network, name)]
+    if not (isinstance(network, Network) and stacks):
+        raise ValueError(
+            "`num_layers` is for a preset or a checkpoint. This model has a network of your own, "
+            "in which only you can say which layers to leave out."
+        )
+    check_depth(count, [len(stack.blocks) for stack in stacks])
+    later = {id(x) for stack in stacks for block in stack.blocks[count:] for x in block.weights}
+    kept = (block for stack in stacks for block in stack.blocks[:count])
+    return later - {id(weight) for block in kept for weight in block.weights}
+
+
+def shorten(config: dict[str, Any], count: int) -> None:
+    """Change the config of a `Network`. A preset's gives its depths, and any other its blocks."""
+    for key in ("num_layers", "num_decoder_layers"):
+        if config.get(key):
+            config[key] = min(config[key], count)
+    for name in config.keys() & _STACKS:
+        del config[name]["config"]["blocks"][count:]
+
+
+def check_depth(count: int, depths: Sequence[int]) -> None:
+    """`count` may not exceed the deepest of these stacks."""
+    check_sizes(num_layers=count)
+    if count > max(depths):
+        has = " + ".join(map(str, depths))
+        raise ValueError(f"`num_layers` is {count}, but the number of its blocks is only {has}.")
