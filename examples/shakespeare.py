@@ -2,7 +2,8 @@
 
 python examples/shakespeare.py input.txt OUTPUT_FOLDER
 
-The last tenth of the text is held out. A run that was stopped goes on.
+The last tenth of the text is held out, and the settings were chosen on it. A run that was stopped
+goes on.
 """
 
 import argparse
@@ -39,14 +40,15 @@ def main(argv=None, callbacks=()):
     x = decoder(keras.layers.Dropout(0.2)(x))
     model = kx.LanguageModel(tokenizer, network=keras.Model(ids, embedding(x, reverse=True)))
 
-    model.compile(learning_rate=0.001)
+    model.compile(learning_rate=0.002)
+    run = kx.TrainingRun(arguments.output / "run", resume=True, patience=3, average=4)
     model.fit(
         [train],
         batch_size=64,
         steps_per_epoch=steps,
         validation_data=[validation],
         epochs=epochs,
-        callbacks=[*callbacks, kx.TrainingRun(arguments.output / "run", resume=True, patience=5)],
+        callbacks=[*callbacks, run],
         verbose=2,
     )
     model.save(arguments.output / "shakespeare.keras")
