@@ -28,7 +28,7 @@ def is_in_use() -> bool:
 def compiler_options() -> dict[str, bool]:
     """For `jax.jit`: on a GPU, leave matmuls to cuBLAS, unless the user's `XLA_FLAGS` decide.
 
-    XLA would compile and time many Triton kernels for each matmul. That takes most of the time of
+    XLA would compile and time many Triton kernels for each matmul. That about doubles the work of
     compiling, and the program is no quicker.
     """
     if not devices.gpus() or _TRITON_MATMULS in os.environ.get("XLA_FLAGS", ""):
