@@ -34,6 +34,7 @@ from .models.masked_language_model import MaskedLanguageModel as MaskedLanguageM
 from .models.question_answerer import QuestionAnswerer as QuestionAnswerer
 from .models.regressor import Regressor as Regressor
 from .models.sentence_encoder import SentenceEncoder as SentenceEncoder
+from .models.sequence_generator import SequenceGenerator as SequenceGenerator
 from .models.tagger import Tagger as Tagger
 from .models.translator import Translator as Translator
 from .networks.sized import DecoderOnly as DecoderOnly
@@ -49,6 +50,7 @@ from .tasks.generate import Continuation as Continuation
 from .tasks.ranking import Ranked as Ranked
 from .tasks.replies import Reply as Reply
 from .tasks.replies import TokenLogprob as TokenLogprob
+from .tasks.sequences import ScoredSequence as ScoredSequence
 from .tasks.tag import Entity as Entity
 from .tasks.translate import Translation as Translation
 from .text.inputs import InputError as InputError

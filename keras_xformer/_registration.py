@@ -31,6 +31,7 @@ def _register() -> None:
     models = importlib.import_module("keras_xformer.models")
     for spec in importlib.import_module("keras_xformer.tasks").TASKS.values():
         models.model_class(spec)
+    importlib.import_module("keras_xformer.models.sequence_generator")
 
 
 class _AfterKeras(importlib.abc.MetaPathFinder):

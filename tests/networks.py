@@ -66,3 +66,32 @@ class Lookup(keras.Model):
 
     def call(self, ids):
         return self.table(ids)
+
+
+class Speech(keras.Model):
+    """From frames of sound to tokens."""
+
+    def __init__(self, vocabulary_size, **kwargs):
+        super().__init__(**kwargs)
+        self.vocabulary_size = vocabulary_size
+        self.front = keras.layers.Conv1D(8, 3, strides=2, padding="same")
+        self.embedding = keras.layers.Embedding(vocabulary_size, 8, mask_zero=True)
+        self.positions = kx.PositionalEncoding()
+        self.encoder = kx.EncoderBlock(2, 6)
+        self.decoder = kx.DecoderBlock(2, 6)
+        self.head = keras.layers.Dense(vocabulary_size)
+
+    def call(self, inputs):
+        context = self.encoder(self.positions(self.front(inputs[0])))
+        return self.head(self.decoder(self.positions(self.embedding(inputs[1])), context))
+
+    def get_config(self):
+        return {"vocabulary_size": self.vocabulary_size}
+
+
+def functional_network(size, source_length=None, target_length=None, activation=None):
+    inputs = [keras.Input((length,)) for length in (source_length, target_length)]
+    embedding, positions = keras.layers.Embedding(size, 8, mask_zero=True), kx.PositionalEncoding()
+    source, target = (positions(embedding(ids)) for ids in inputs)
+    x = kx.DecoderBlock(2, 6)(target, kx.EncoderBlock(2, 6)(source))
+    return keras.Model(inputs, keras.layers.Dense(size, activation)(x))

@@ -43,7 +43,8 @@ def test_the_only_import_circle_is_the_way_up_from_task():
     graph = {name: set(imports(source)) for name, source in SOURCES.items()}
     with pytest.raises(graphlib.CycleError):
         graphlib.TopologicalSorter(graph).prepare()
-    graph["keras_xformer.models.task"] -= {"keras_xformer.exporting", "keras_xformer.pretrained"}
+    graph["keras_xformer.models.base"].remove("keras_xformer.exporting")
+    graph["keras_xformer.models.task"].remove("keras_xformer.pretrained")
     graphlib.TopologicalSorter(graph).prepare()
 
 

@@ -172,12 +172,22 @@ def compile_inference(model: keras.Model, function: Callable[..., Any]) -> Calla
 
         traced = tf.function(lambda *arguments: function(*arguments), autograph=False)
 
+        free_axes = 2  # The batch and the length.
+
         def run(ids: Any, options: Any, *cache: Any) -> Any:
+            nonlocal free_axes
             options = options and tf.nest.map_structure(tf.constant, options)
             growing = [tf.TensorSpec([*x.shape[:2], None, x.shape[3]]) for x in cache]
-            any_ids = tf.TensorSpec([None, None], "int32")
-            graph = traced.get_concrete_function(any_ids, options, *growing)
-            return graph(tf.constant(ids, "int32"), options, *map(tf.constant, cache))
+            shape = [None if axis < free_axes else size for axis, size in enumerate(ids.shape)]
+            spec = tf.TensorSpec(shape, ids.dtype)
+            try:
+                graph = traced.get_concrete_function(spec, options, *growing)
+            except (TypeError, ValueError):  # A caller's network may need to know its length.
+                if free_axes == 1:
+                    raise
+                free_axes = 1
+                return run(ids, options, *cache)
+            return graph(tf.constant(ids), options, *map(tf.constant, cache))
 
         return run
 

@@ -61,19 +61,53 @@ def translate(
     source_ids, options = _spread(source_ids, options)
     lengths = _count_words(source_ids, tokenizer)
     # A limit depends on its own source only, so that no text is affected by its batch.
-    limits, longest = _limits(lengths, source_ids, options, lambda n: 2 * n + 50, max_length)
-    starts = ops.ones_like(lengths)
-    first = ops.expand_dims(starts * tokenizer.start_id, 1)
-    prompts = Prompts(_with_room(first, longest), starts, limits)
+    length = source_ids.shape[1]
+    limits, longest = _limits(lengths, length, options, lambda n: 2 * n + 50, max_length)
+    prompts = _start_tokens(tokenizer.start_id, limits, longest)
     source_ids = fill_padding(source_ids, rules.filler_id)
     if external:
         step = external.for_sources(network.start_decoding(source_ids, 1)[0], options.num_beams)
         return beam_search(step, (), prompts, options, rules)
-    stepper = TargetStepper(network, source_ids)
+    return _search_targets(network, source_ids, prompts, options, rules, max_length)
+
+
+def transduce(
+    network: keras.Model,
+    start_id: int,
+    rules: SearchRules,
+    sources: Tensor,
+    options: SearchOptions,
+    max_length: int,
+    pad_id: int | None,
+) -> Found:
+    """The same with no tokenizer, for sources of any shape. Ids that all pad get no result."""
+    sources, options = _spread(sources, options)
+    lengths = ops.ones((ops.shape(sources)[0],), "int32")
+    if pad_id is not None:
+        lengths = ops.sum(ops.cast(ops.not_equal(sources, pad_id), "int32"), axis=1)
+    limits, longest = _limits(lengths, 1, options, lambda n: max_length, max_length)
+    prompts = _start_tokens(start_id, limits, longest)
+    return _search_targets(network, sources, prompts, options, rules, max_length)
+
+
+def _start_tokens(start_id: int | None, limits: Tensor, longest: Any) -> Prompts:
+    starts = ops.ones_like(limits)
+    return Prompts(_with_room(ops.expand_dims(starts * start_id, 1), longest), starts, limits)
+
+
+def _search_targets(
+    network: keras.Model,
+    sources: Tensor,
+    prompts: Prompts,
+    options: SearchOptions,
+    rules: SearchRules,
+    max_length: int,
+) -> Found:
+    stepper = TargetStepper(network, sources)
     if not has_cache(network):
         return beam_search(uncached_step(stepper, max_length), (), prompts, options, rules)
-    beams = ops.shape(source_ids)[0] * options.num_beams
-    cache = stepper.start(beams, longest if FIXED_SHAPES else None)
+    beams = ops.shape(sources)[0] * options.num_beams
+    cache = stepper.start(beams, prompts.tokens.shape[1] - 1 if FIXED_SHAPES else None)
     return beam_search(cached_step(stepper), cache, prompts, options, rules)
 
 
@@ -95,7 +129,7 @@ def generate(
     prompt_ids, options = _spread(_as_prompts(prompt_ids, tokenizer), options)
     lengths = ops.sum(ops.cast(is_token(prompt_ids), "int32"), axis=1)
     words = _count_words(prompt_ids, tokenizer)
-    limits, longest = _limits(words, prompt_ids, options, lambda n: USUAL_NEW_TOKENS, 2**30)
+    limits, longest = _limits(words, 1, options, lambda n: USUAL_NEW_TOKENS, 2**30)
     scoring = options.score_input > 0
     prompts = Prompts(
         _with_room(prompt_ids, longest),
@@ -169,12 +203,12 @@ class Stepper:
 class TargetStepper(Stepper):
     """The same over an encoder-decoder's methods, for the targets of these sources."""
 
-    def __init__(self, network: keras.Model, source_ids: Tensor) -> None:
+    def __init__(self, network: keras.Model, sources: Tensor) -> None:
         super().__init__(network)
-        self._source_ids = source_ids
+        self._sources = sources
 
     def start(self, rows: int | Tensor, capacity: int | None = None) -> Any:
-        self._memory, cache = self.network.start_decoding(self._source_ids, rows, capacity)
+        self._memory, cache = self.network.start_decoding(self._sources, rows, capacity)
         return cache
 
     def step(self, ids: Tensor, position: Tensor, cache: Any, sentences: Tensor = None) -> Any:
@@ -183,7 +217,7 @@ class TargetStepper(Stepper):
         return ops.squeeze(logits, 1), cache
 
     def forward(self, ids: Tensor, owners: Tensor) -> Tensor:
-        return self.network([ops.take(self._source_ids, owners, axis=0), ids], training=False)
+        return self.network([ops.take(self._sources, owners, axis=0), ids], training=False)
 
 
 def cached_step(stepper: Stepper) -> Step:
@@ -309,15 +343,18 @@ def _count_words(ids: Tensor, tokenizer: Tokenizer) -> Tensor:
 
 
 def _limits(
-    lengths: Tensor, ids: Tensor, options: SearchOptions, usual: Callable[[Any], Any], most: int
+    lengths: Tensor, padded: int, options: SearchOptions, usual: Callable[[Any], Any], most: int
 ) -> tuple[Tensor, Any]:
-    """The most new tokens for each input, which is 0 for a blank one, and a bound on them all."""
+    """The most new tokens for each input, which is 0 for a blank one, and a bound on them all.
+
+    With fixed shapes, that bound is the one for `padded` tokens.
+    """
     asked, least = options.max_new_tokens, options.min_new_tokens + 1
     asked, bound = asked if isinstance(asked, Bounded) else (asked, asked)
     limits = ops.where(asked > 0, asked, ops.maximum(usual(lengths), least))
     limits = ops.where(lengths > 0, ops.minimum(limits, most), 0)
     if FIXED_SHAPES:
-        return limits, min(bound or max(usual(ids.shape[1]), least), most)
+        return limits, min(bound or max(usual(padded), least), most)
     return limits, ops.max(ops.concatenate([limits, ops.ones((1,), "int32")]))
 
 

@@ -10,6 +10,7 @@ from keras_xformer.backend import Tensor
 from keras_xformer.exporting.onnx_graph.repairs import GUARD
 from keras_xformer.tasks.limits import MAX_REQUEST_TOKENS, most_sequences, search_size
 from keras_xformer.tasks.search_options import OPTIONS, SearchOptions
+from keras_xformer.tasks.sequences import SOURCES
 
 _UNBOUNDED = ("seed", "first_row")
 
@@ -36,14 +37,34 @@ def guarded(model: Any, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
     checks |= model._request_checks(ids)
     options = {name: x for name, x in inputs.items() if name in OPTIONS}
     if options:
-        checks |= _search_checks(model, options, rows, tf.minimum(length, limit))
-    zero = functools.reduce(tf.add, (_zero_if(holds, text) for text, holds in checks.items()))
+        checks |= _search_checks(
+            options, rows, tf.minimum(length, limit), model._most_new_tokens, size
+        )
     inputs = inputs | {name: inputs[name][:, :limit] for name in ("input_ids", "attention_mask")}
+    return _after(checks, inputs)
+
+
+def guarded_sources(
+    inputs: dict[str, Tensor], takes_ids: bool, max_length: int, vocabulary_size: int
+) -> dict[str, Tensor]:
+    """The same for a search with no tokenizer."""
+    sources, options = inputs[SOURCES], {name: x for name, x in inputs.items() if name in OPTIONS}
+    sizes = tf.shape(sources, "int64")
+    length = sizes[1] if takes_ids else tf.ones((), "int64")
+    checks = _search_checks(options, sizes[0], length, max_length, vocabulary_size)
+    if takes_ids:  # In ONNX, a lookup would count a negative id from the end.
+        fits = (sources >= 0) & (tf.cast(sources, "int64") < 2**31)
+        checks["An id is negative or too large"] = _count(~fits) == 0
+    return _after(checks, inputs)
+
+
+def _after(checks: Mapping[str, Tensor], inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+    zero = functools.reduce(tf.add, (_zero_if(holds, text) for text, holds in checks.items()))
     return {name: x + zero if x.dtype == tf.int64 else x for name, x in inputs.items()}
 
 
 def _search_checks(
-    model: Any, options: Mapping[str, Tensor], rows: Tensor, length: Tensor
+    options: Mapping[str, Tensor], rows: Tensor, length: Tensor, most_new: int, vocabulary_size: int
 ) -> dict[str, Tensor]:
     checks = {}
     for name, value in options.items():
@@ -52,9 +73,9 @@ def _search_checks(
             if isinstance(default, int) and default == 0 and high > 1:
                 low = -1  # Like 0, it turns the option off.
             checks[f"{name} must be from {low} to {high}"] = (value >= low) & (value <= high)
-    chosen, most_new = SearchOptions(**options), model._most_new_tokens
+    chosen = SearchOptions(**options)
     sequences, tokens = search_size(chosen, length, most_new, tf.maximum, tf.minimum)
-    most = most_sequences(len(model.tokenizer))
+    most = most_sequences(vocabulary_size)
     return checks | {
         f"A search may hold {most} sequences. Send fewer texts or beams": (
             rows * sequences <= most

@@ -18,11 +18,12 @@ from keras_xformer.exporting.delegate import export_on_tensorflow
 from keras_xformer.exporting.onnx_graph.fusions import BLOCKS_OPSET, OPSET
 from keras_xformer.exporting.program import ExportError, Settings, Stages, as_exported, sample_path
 from keras_xformer.exporting.quantizing import usable_samples, write_quantized
+from keras_xformer.models.sequence_generator import SequenceGenerator
 from keras_xformer.models.task import Task
 from keras_xformer.runtime.exported import open_export
 from keras_xformer.runtime.litert import litert_module
 from keras_xformer.runtime.manifest import FORMATS, QUANTIZATIONS, format_of
-from keras_xformer.tasks.searching import SearchMethods
+from keras_xformer.tasks.search_settings import SearchSettings
 from keras_xformer.training.finite import check_weights
 
 _log = logging.getLogger(__name__)
@@ -120,7 +121,7 @@ def export(
 
 
 def _check_litert(model: keras.Model) -> None:
-    if isinstance(model, SearchMethods):
+    if isinstance(model, SearchSettings):
         raise ValueError("A LiteRT file cannot hold a search loop. Export this model to ONNX.")
     litert_module("interpreter")
 
@@ -152,6 +153,7 @@ def _write(
     from keras_xformer.exporting.any_model import describe_model
     from keras_xformer.exporting.litert import write_litert
     from keras_xformer.exporting.saved_model import write_saved_model
+    from keras_xformer.exporting.sequence_program import describe_generator
     from keras_xformer.exporting.task_program import describe_task
 
     is_onnx, is_final = settings.format == "onnx", not settings.quantize
@@ -160,6 +162,8 @@ def _write(
         tell("Tracing and writing the model")
         if isinstance(model, Task):
             program = describe_task(model, is_onnx, is_final, settings.portable)
+        elif isinstance(model, SequenceGenerator):
+            program = describe_generator(model, input_signature, is_onnx)
         else:
             program = describe_model(model, input_signature)
         if is_onnx:

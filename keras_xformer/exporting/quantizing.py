@@ -19,8 +19,10 @@ from keras_xformer.exporting.onnx_graph.quantization import quantize
 from keras_xformer.exporting.onnx_saving import save_onnx
 from keras_xformer.exporting.program import ExportError, Settings, Stages, sample_path
 from keras_xformer.runtime.exported import open_export
-from keras_xformer.runtime.manifest import MANIFEST, read_manifest, write_manifest
+from keras_xformer.runtime.manifest import MANIFEST, SEARCH, read_manifest, write_manifest
 from keras_xformer.tasks import TASKS
+from keras_xformer.tasks.searching import GREEDY_MEAN, SearchSpec
+from keras_xformer.tasks.sequences import SOURCES
 from keras_xformer.tasks.spec import TaskSpec, judge_outputs
 from keras_xformer.text.coverage import counting_unspelled
 from keras_xformer.text.subwords import is_blank
@@ -67,9 +69,11 @@ def write_quantized(
     """
     model, bits = ir.load(source), int(str(settings.quantize).removeprefix("int"))
     fields = read_manifest(model.metadata_props[MANIFEST])
-    trial = (
-        _TaskTrial(TASKS[fields["task"]], sample) if fields["task"] else _ModelTrial(source, sample)
-    )
+    trial: _TaskTrial | _ModelTrial
+    if fields["task"]:
+        trial = _TaskTrial(TASKS[fields["task"]], sample)
+    else:
+        trial = (_SequenceTrial if SEARCH in fields else _ModelTrial)(source, sample)
     in_blocks = bits == 4 or (trial.prefers_blocks and settings.opset >= BLOCKS_OPSET)
     tell("Running the sample")
     samples, kept = _product_inputs(source, trial, thorough=bits == 4), ""
@@ -164,6 +168,25 @@ class _ModelTrial:
     def compare(self, exact: Any, found: Any) -> tuple[str, bool]:
         change, is_broken = judge_outputs(exact, found)
         return f"It was tried on {self._whose}. {change}", is_broken
+
+
+class _SequenceTrial(_ModelTrial):
+    """A search with no tokenizer is tried on one batch of sources."""
+
+    prefers_blocks, rows_per_step = False, 16
+
+    def calibrate(self, exported: Any, thorough: bool) -> None:
+        self.measure(exported)
+
+    def measure(self, exported: Any) -> Any:
+        sources = self._batch[SOURCES] if isinstance(self._batch, dict) else self._batch
+        return exported.generate(sources, return_scores=True, do_sample=False, **GREEDY_MEAN)
+
+    def compare(self, exact: Any, found: Any) -> tuple[str, bool]:
+        same = sum(a.ids == b.ids for a, b in zip(exact, found, strict=True))
+        losses = (-np.mean([x.score for x in results]) for results in (exact, found))
+        change, is_broken = SearchSpec().judge_change(*losses)
+        return f"On {self._whose}, {same} of {len(exact)} results are the same. {change}", is_broken
 
 
 def _product_inputs(

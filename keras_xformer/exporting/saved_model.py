@@ -77,7 +77,7 @@ def write_saved_model(program: Program, path: Path, include_tokenizer: bool) -> 
 
     required = [spec for spec in program.inputs if spec.default is None]
     signatures = {"serving_default": (run_with_defaults, required)}
-    if isinstance(program.model, Task):
+    if isinstance(program.model, Task) or len(required) < len(program.inputs):
         names = IDS_SIGNATURE, NAMED_IDS_SIGNATURE
         signatures |= _with_options(names, run_with_defaults, required, program)
     with_text = {}

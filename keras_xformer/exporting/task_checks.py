@@ -16,7 +16,7 @@ from keras_xformer.tasks.methods import Arrays
 from keras_xformer.tasks.search_options import SearchOptions
 
 # Text lengths and options to verify a search with. Between them they use every option.
-_TRIALS = (
+TRIALS = (
     ((5, 3, 1, 4), SearchOptions(max_new_tokens=4, min_new_tokens=3, no_repeat_ngram_size=2)),
     ((8, 9), SearchOptions(3, 2, 3, 0, 0.6, 5.0, repetition_penalty=1.3)),
     (
@@ -28,7 +28,7 @@ _TRIALS = (
 _SHORTLIST_TOLERANCE = 0.05
 
 
-class _Answer(NamedTuple):
+class Answer(NamedTuple):
     """What the model gives for some inputs."""
 
     ids: Ids
@@ -46,7 +46,7 @@ def verifier(
     has_search = bool(defaults)
     try:
         if has_search:
-            answers = [_answer(model, x, options._replace(shortlist=0)) for x, options in _TRIALS]
+            answers = [_answer(model, x, options._replace(shortlist=0)) for x, options in TRIALS]
         else:
             answers = [_answer(model, lengths, None) for lengths in ((7, 2, 1), (3, 150))]
         prompt_and_logits = _next_logits(model) if has_host_cache else None
@@ -56,7 +56,7 @@ def verifier(
         ) from error
 
     def verify(exported: Any) -> None:
-        (_verify_search if has_search else _verify_outputs)(exported, answers)
+        (verify_search if has_search else _verify_outputs)(exported, answers)
         if "empty_cache" in exported.manifest:
             _verify_cache(exported)
         if prompt_and_logits:
@@ -79,11 +79,11 @@ def random_ids(model: Any, lengths: tuple[int, ...]) -> Any:
     return model._trial_ids(ids)
 
 
-def _answer(model: Task, lengths: tuple[int, ...], options: SearchOptions | None) -> _Answer:
+def _answer(model: Task, lengths: tuple[int, ...], options: SearchOptions | None) -> Answer:
     """The model runs eagerly, so as to share no trace with the export."""
     ids = random_ids(model, lengths)
     outputs = model.infer(ops.convert_to_tensor(ids), options)
-    return _Answer(ids, options, {name: ops.convert_to_numpy(x) for name, x in outputs.items()})
+    return Answer(ids, options, {name: ops.convert_to_numpy(x) for name, x in outputs.items()})
 
 
 def _next_logits(model: Task) -> tuple[list[int], Floats]:
@@ -97,14 +97,14 @@ def _next_logits(model: Task) -> tuple[list[int], Floats]:
     return prompt, ops.convert_to_numpy(logits[0, -1])
 
 
-def _verify_outputs(exported: Any, answers: Sequence[_Answer]) -> None:
+def _verify_outputs(exported: Any, answers: Sequence[Answer]) -> None:
     for ids, _, expected in answers:
         outputs = exported._run(ids)
         for name in expected:
             compare(name, outputs[name], expected[name])
 
 
-def _verify_search(exported: Any, answers: Sequence[_Answer]) -> None:
+def verify_search(exported: Any, answers: Sequence[Answer]) -> None:
     diverged = 0
     for ids, options, expected in answers:
         outputs = exported._run(ids, options)

@@ -1,6 +1,7 @@
 """A task's export: from ids to what its `infer` returns, with any search options as inputs."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 from keras import ops
@@ -10,7 +11,7 @@ from keras_xformer.backend.pieces import in_pieces
 from keras_xformer.data.batching import PADDING
 from keras_xformer.exporting.guards import guarded
 from keras_xformer.exporting.onnx_decoder import SplicedDecoder
-from keras_xformer.exporting.program import Input, Program
+from keras_xformer.exporting.program import ExportError, Input, Program
 from keras_xformer.exporting.stock import has_stock_decoder, has_stock_encoder
 from keras_xformer.exporting.task_checks import random_ids, verifier
 from keras_xformer.exporting.unpadded import skipping_padding
@@ -27,9 +28,11 @@ def describe_task(
 
     A `portable` one is traced whole, and takes no cache: OpenVINO misreads an empty default.
     """
+    model._probed().refuse_faults(ExportError)
     defaults, decoder = model._export_options(), None
     empty_cache = None if portable else model._first_cache()
-    if for_onnx and defaults and has_stock_decoder(model.network) and not portable:
+    steps_itself = bool(defaults) and model._decoder() is model.network
+    if for_onnx and steps_itself and has_stock_decoder(model.network) and not portable:
         may_shortlist = may_shortlist and bool(defaults["shortlist"])
         decoder = SplicedDecoder(model.network, may_shortlist, model.max_length)
     if not (decoder and decoder.has_shortlist):
@@ -46,10 +49,7 @@ def describe_task(
             return _encoded(model, shape, ids)
         if not defaults:
             return model.infer(ids, None)
-        chosen = {
-            name: ops.cast(inputs[name], "int32" if isinstance(default, int) else "float32")
-            for name, default in defaults.items()
-        }
+        chosen = chosen_options(inputs, defaults)
         if decoder:
             decoder.allowed = inputs.get(ALLOWED)
             if WITH_LOGITS in inputs and decoder.has_shortlist:
@@ -63,10 +63,7 @@ def describe_task(
         return outputs | {"sequences": ops.cast(outputs["sequences"], "int64")}
 
     inputs = [Input(name, "int64", ("batch", "length")) for name in ("input_ids", "attention_mask")]
-    inputs += [
-        Input(name, "int64" if isinstance(value, int) else "float32", default=value)
-        for name, value in defaults.items()
-    ]
+    inputs += option_inputs(defaults)
     outputs: dict[str, Any] = dict(model.output_axes)
     manifest = {"task": model.task, **model.stored_settings()}
     if empty_cache is not None:
@@ -87,6 +84,24 @@ def describe_task(
         infer = skipping_padding(model.network)(infer)
         manifest["skips_padding"] = True
     return Program(model, infer, inputs, outputs, manifest, files, verify, decoder=decoder)
+
+
+def option_inputs(defaults: Mapping[str, float]) -> list[Input]:
+    """An optional input for each search option."""
+    return [
+        Input(name, "int64" if isinstance(value, int) else "float32", default=value)
+        for name, value in defaults.items()
+    ]
+
+
+def chosen_options(
+    inputs: Mapping[str, Tensor], defaults: Mapping[str, float]
+) -> dict[str, Tensor]:
+    """Those inputs, as the search takes them."""
+    return {
+        name: ops.cast(inputs[name], "int32" if isinstance(default, int) else "float32")
+        for name, default in defaults.items()
+    }
 
 
 def _ignores_padding(model: Task, decoder: SplicedDecoder | None) -> bool:

@@ -108,7 +108,7 @@ class _Block(SequenceLayer):
         if intermediate_dim is not None:
             options = {"dtype": self.dtype_policy, "name": "feed_forward", **dense_arguments(self)}
             feed_forward = FeedForward(intermediate_dim, self.activation, use_bias, **options)
-        self.feed_forward: keras.Layer = feed_forward
+        self.feed_forward: Any = feed_forward
         self._feed_forward_takes_mask = call_takes(feed_forward, "mask")
         if self._feed_forward_takes_mask:
             self.feed_forward.supports_masking = True  # Or Keras would warn that it is lost.

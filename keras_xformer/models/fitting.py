@@ -12,11 +12,12 @@ from keras import ops
 from keras_xformer.backend import NAME, Tensor, devices, kernels
 from keras_xformer.backend.private import layers_of
 from keras_xformer.data.batching import BatchSize
+from keras_xformer.decoding.probing import Probe
 from keras_xformer.layers.base import check_sizes
 from keras_xformer.layers.quantization import quantization_of
 from keras_xformer.lazy_numpy import Floats
 from keras_xformer.tasks.methods import TextMethods, check_finite
-from keras_xformer.text.keras_forms import inspected
+from keras_xformer.text.keras_forms import inspected, text_data
 from keras_xformer.training import feeding
 from keras_xformer.training.datasets import Batches, TaskDataset
 from keras_xformer.training.fit_call import FitArguments, own_callbacks
@@ -31,6 +32,7 @@ class FittingMethods(keras.Model, TextMethods):
     _needs_labels: ClassVar[bool] = True  # Whether `fit` must have a `y` beside its texts.
 
     dataset: Callable[..., TaskDataset]
+    _probed: Callable[[], Probe]
 
     _ids_are_checked = False  # If so, a training step need not stop the device to check them.
     _step_skips_check = False  # Whether the compiled step was made then.
@@ -239,6 +241,7 @@ class FittingMethods(keras.Model, TextMethods):
             validation_batch_size,
             validation_freq,
         )
+        self._probed().refuse_faults()
         feeding.prepare_data(self, arguments)
         self._check_arrays(arguments.x, arguments.y)
         self._learn_from(arguments.x, arguments.y)
@@ -308,6 +311,9 @@ class FittingMethods(keras.Model, TextMethods):
         A task whose outputs are for tokens takes no texts here. Use its text method.
         """
         x, is_text = inspected(x)
+        if is_text and self._probed().sees_padding:
+            self._check_predicts_texts()
+            return np.stack(self._forward(self._encode_texts(text_data(x).texts), 1, None))
         if is_text:
             x = feeding.batches_to_predict(self, x, batch_size, steps)
         self._check_arrays(x)
@@ -321,6 +327,8 @@ class FittingMethods(keras.Model, TextMethods):
 
     def train_on_batch(self, x: Any, *args: Any, **kwargs: Any) -> Any:
         feeding.refuse_text(x, "fit")
+        if self.train_function is None:
+            self._probed().refuse_faults()
         return super().train_on_batch(x, *args, **kwargs)
 
     def test_on_batch(self, x: Any, *args: Any, **kwargs: Any) -> Any:

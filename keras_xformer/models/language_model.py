@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 from keras_xformer.backend import FIXED_SHAPES, Tensor, fill_padding, register
 from keras_xformer.data.batching import PADDING, is_token, power_of_two
 from keras_xformer.data.lines import InputFile, in_runs
+from keras_xformer.decoding.probing import Probe, trial_targets
 from keras_xformer.decoding.searches import ExternalNetwork, generate, has_cache
 from keras_xformer.lazy_numpy import Floats
 from keras_xformer.models.search_task import SearchTask
-from keras_xformer.networks.shapes import AssembledDecoder
 from keras_xformer.networks.sized import DecoderOnly
 from keras_xformer.runtime.stepping import KeyValueCache
 from keras_xformer.tasks.choosing import TokenRules
@@ -54,6 +54,10 @@ class LanguageModel(SearchTask, GenerationMethods):
 
     def _new_network(self, **settings: Any) -> keras.Model:
         return DecoderOnly(len(self.tokenizer), **settings)
+
+    def _new_probe(self) -> Probe:
+        targets = trial_targets(len(self.tokenizer), self._rules(), start_id=None)
+        return Probe(self.network, targets=targets, max_length=self.max_length)
 
     def _default_loss(self) -> keras.Loss:
         return TokenCrossentropy()
@@ -135,22 +139,23 @@ class LanguageModel(SearchTask, GenerationMethods):
 
         Without that, a stream reads its whole text again for every few tokens.
         """
-        if FIXED_SHAPES or not (self.tokenizer.chat_template and has_cache(self.network)):
+        if not (self.tokenizer.chat_template and (shape := self._cache_shape())):
             return None
-        parts = keras.tree.flatten(self.network.start_decoding(1))
-        return np.zeros((len(parts), *parts[0].shape[1:]), np.float32)
+        blocks, key_heads, head_dim = shape
+        return np.zeros((2 * blocks, key_heads, 0, head_dim), np.float32)
 
     def new_cache(self, rows: int = 1) -> KeyValueCache:
-        """An empty cache for `next_logits`. On JAX and for your own network it stays empty."""
+        """An empty cache for `next_logits`. On JAX, or with no KV cache, it stays empty."""
+        self._probed()
         return KeyValueCache(self._cache_shape() or (0, 1, 1), rows)
 
     def _cache_shape(self) -> tuple[int, int, int] | None:
         """The blocks, the key heads and their size, if every block's cache is alike."""
-        if FIXED_SHAPES or not isinstance(self.network, AssembledDecoder):
+        if FIXED_SHAPES or not has_cache(self._decoder()):
             return None
-        parts = keras.tree.flatten(self.network.start_decoding(1))
+        parts = keras.tree.flatten(self._decoder().start_decoding(1))
         shapes = {tuple(part.shape) for part in parts}
-        if len(shapes) > 1 or len(parts) % 2 or len(shape := shapes.pop()) != 4:
+        if len(shapes) != 1 or len(parts) % 2 or len(shape := shapes.pop()) != 4:
             return None
         return len(parts) // 2, shape[1], shape[3]
 
@@ -161,9 +166,10 @@ class LanguageModel(SearchTask, GenerationMethods):
     def _next_logits(self, rows: list[list[int]], cache: KeyValueCache) -> Floats:
         """A row at a time, because each is at a position of its own."""
         rows, logits = [*map(self.tokenizer.frame.unclosed, rows)], []
+        is_cached = cache.blocks and has_cache(self._probed().decoder)
         for index, (row, known) in enumerate(zip(rows, cache.count_known(rows), strict=True)):
-            held = cache.held(index, known)
-            if len(held):
+            if is_cached:
+                held = cache.held(index, known)
                 outputs = self._compiled(self._read)(np.array([row[known:]], "int32"), None, held)
                 cache.extend(index, row, ops.convert_to_numpy(outputs["new"]))
             else:
@@ -176,9 +182,9 @@ class LanguageModel(SearchTask, GenerationMethods):
     def _read(self, ids: Tensor, _: None, held: Tensor) -> dict[str, Tensor]:
         """The logits after one text's new tokens, and their keys and values."""
         parts = ops.split(ops.cast(held, self.network.compute_dtype), held.shape[0])
-        cache = keras.tree.pack_sequence_as(self.network.start_decoding(1), list(parts))
+        cache = keras.tree.pack_sequence_as(self._decoder().start_decoding(1), list(parts))
         known = ops.shape(held)[2]
-        logits, cache = self.network.decode_step(ids, known, cache)
+        logits, cache = self._decoder().decode_step(ids, known, cache)
         new = ops.concatenate([part[:, :, known:] for part in keras.tree.flatten(cache)])
         return {"logits": ops.cast(logits, "float32"), "new": ops.cast(new, "float32")}
 
@@ -211,7 +217,7 @@ class LanguageModel(SearchTask, GenerationMethods):
     ) -> dict[str, Tensor]:
         known = None if cache is None else ops.cast(cache, self.network.compute_dtype)
         sequences, scores, last = generate(
-            self.network,
+            self._decoder(),
             self.tokenizer,
             self._rules(),
             ids,

@@ -10,11 +10,13 @@ from keras import ops
 
 from keras_xformer import backend
 from keras_xformer.backend import Tensor, checked
-from keras_xformer.data.batching import PADDING, bucket, power_of_two
+from keras_xformer.data.batching import PADDING, bucket, is_token, power_of_two
+from keras_xformer.decoding.probing import SOURCE_LENGTH, Probe, padded_sources, trial_ids
 from keras_xformer.layers.base import check_sizes
 from keras_xformer.layers.positional_encoding import position_limit
 from keras_xformer.layers.recording import recording
-from keras_xformer.lazy_numpy import Ids
+from keras_xformer.lazy_numpy import Array, Ids
+from keras_xformer.models.base import InferenceModel
 from keras_xformer.models.fine_tuning import FineTuningMethods
 from keras_xformer.models.fitting import FittingMethods
 from keras_xformer.models.presets import SIZES, preset_settings
@@ -22,10 +24,9 @@ from keras_xformer.models.storing import StoringMethods
 from keras_xformer.tasks.methods import Arrays
 from keras_xformer.tasks.search_options import SearchOptions
 from keras_xformer.text.tokenizer import Tokenizer
-from keras_xformer.training.finite import check_weights
 
 
-class Task(FittingMethods, FineTuningMethods, StoringMethods):
+class Task(FittingMethods, FineTuningMethods, StoringMethods, InferenceModel):
     """A network on token ids, together with the tokenizer that turns text into them.
 
     A subclass supplies the methods that raise `NotImplementedError`, a `dataset`, and its mixin of
@@ -108,6 +109,9 @@ class Task(FittingMethods, FineTuningMethods, StoringMethods):
         """The outputs of `call`, for ids that have been checked."""
         return self.network(inputs, training=training)
 
+    def _new_probe(self) -> Probe:
+        return Probe(self.network, self._trial_sources(), self.tokenizer.filler_id)
+
     def _token_ids(self, inputs: Any) -> list[Tensor]:
         """Those of the inputs of `call` that are ids."""
         return list(keras.tree.flatten(inputs))
@@ -167,15 +171,23 @@ class Task(FittingMethods, FineTuningMethods, StoringMethods):
             lambda: self._compute(inputs, training),
         )
 
-    def _compiled(self, method: Any) -> Any:
-        """A method like `infer`, compiled once. It is kept out of Keras's sight."""
-        compiled = self.__dict__.setdefault("_compiled_methods", {})
-        if method.__name__ not in compiled:
-            check_weights(self)  # A ReLU can turn NaN into 0, so the results may not show it.
-            compiled[method.__name__] = backend.compile_inference(self, method)
-        return compiled[method.__name__]
+    def _trial_sources(self) -> Ids:
+        pad_id, length = self.tokenizer.filler_id, min(SOURCE_LENGTH, self.max_length)
+        return padded_sources(trial_ids(len(self.tokenizer), [pad_id], 3, length), pad_id)
+
+    def _probed(self, refresh: bool = True) -> Probe:
+        """What is known of the network. It is kept out of Keras's sight."""
+        if (probe := self.__dict__.get("_probe")) is None or probe.network is not self.network:
+            probe, refresh = self._new_probe(), True
+            self.__dict__["_probe"] = probe
+        return probe.refresh() if refresh else probe
+
+    def _decoder(self) -> Any:
+        return self._probed(refresh=False).decoder
 
     def _run(self, ids: Ids, options: SearchOptions | None = None, cache: Any = None) -> Arrays:
+        if self._probed().sees_padding:
+            return self._run_each(ids, options)
         rows, length = ids.shape
         if backend.FIXED_SHAPES:  # Each shape compiles anew, so keep to a few.
             extra_rows = power_of_two(rows) - rows
@@ -189,20 +201,20 @@ class Task(FittingMethods, FineTuningMethods, StoringMethods):
             for name, x in outputs.items()
         }
 
+    def _run_each(self, ids: Ids, options: SearchOptions | None) -> Arrays:
+        """One text at a time and with no padding, for a network that padding disturbs."""
+        filler, found = self.tokenizer.filler_id, []
+        for row in ids:
+            length = np.flatnonzero(is_token(row) & (row != filler)).max(initial=0) + 1
+            found.append(self._compiled(self.infer)(row[None, :length], options))
+            if options and options.do_sample:
+                options = options._replace(first_row=options.first_row + 1)
+        return {
+            name: _joined([ops.convert_to_numpy(x[name]) for x in found], filler)
+            for name in self.output_axes
+        }
+
     # Writing it for other programs.
-
-    def export(
-        self,
-        filepath: str | os.PathLike[str],
-        format: str | None = None,
-        verbose: bool | None = None,
-        input_signature: Any = None,
-        **kwargs: Any,
-    ) -> None:
-        """Write ONNX, a SavedModel or LiteRT, to serve alone. See `keras_xformer.export`."""
-        from keras_xformer.exporting import export
-
-        export(self, filepath, format, verbose=verbose, input_signature=input_signature, **kwargs)
 
     def save_pretrained(
         self, folder: str | os.PathLike[str], *, like: str | os.PathLike[str] | None = None
@@ -242,3 +254,12 @@ class Task(FittingMethods, FineTuningMethods, StoringMethods):
         from keras_xformer.pretrained import save_adapter
 
         save_adapter(self, folder, base)
+
+
+def _joined(batches: list[Array], filler_id: int) -> Array:
+    """As one batch, in which shorter rows of ids are filled up with this id, and others with 0."""
+    shape = np.max([x.shape for x in batches], axis=0)
+    filler = filler_id if batches[0].dtype.kind == "i" else 0
+    return np.concatenate(
+        [np.pad(x, [(0, n) for n in shape - x.shape], constant_values=filler) for x in batches]
+    )

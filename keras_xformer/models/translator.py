@@ -9,6 +9,7 @@ from keras import ops
 
 from keras_xformer.backend import Tensor, register
 from keras_xformer.data.batching import PADDING
+from keras_xformer.decoding.probing import Probe, trial_targets
 from keras_xformer.decoding.rules import SearchRules
 from keras_xformer.decoding.searches import ExternalNetwork, translate
 from keras_xformer.models.search_task import SearchTask
@@ -71,6 +72,11 @@ class Translator(SearchTask, TranslationMethods):
             return rules
         return rules._replace(forced_first_id=self._target_language_id())
 
+    def _new_probe(self) -> Probe:
+        tokenizer, limit = self.tokenizer, self._output_limit or self.max_length
+        targets = trial_targets(len(tokenizer), super()._rules(), tokenizer.start_id)
+        return Probe(self.network, self._trial_sources(), tokenizer.filler_id, targets, limit)
+
     def _new_network(self, **settings: Any) -> keras.Model:
         return EncoderDecoder(len(self.tokenizer), **settings)
 
@@ -132,5 +138,5 @@ class Translator(SearchTask, TranslationMethods):
         if self.tokenizer.languages:
             asked, own = options.target_language_id, rules.forced_first_id or PADDING
             rules = rules._replace(forced_first_id=ops.where(asked > 0, asked, own))
-        found = translate(self.network, self.tokenizer, rules, ids, options, limit, external)
+        found = translate(self._decoder(), self.tokenizer, rules, ids, options, limit, external)
         return {"sequences": found.sequences, "scores": found.scores}

@@ -138,7 +138,7 @@ class SavedModelEngine(Engine):
         else:
             function = self.saved_model.signatures[NAMED_IDS_SIGNATURE]
             names = [name for name, value in feeds.items() if not value.shape]
-            feeds = {name: feeds[name] for name in ("input_ids", "attention_mask")} | {
+            feeds = {name: x for name, x in feeds.items() if x.shape and name != "cache"} | {
                 "option_names": np.array(names, object),
                 "option_values": np.array([feeds[name] for name in names], np.float64),
             }

@@ -7,15 +7,16 @@ from typing import Any
 import numpy as np
 
 from keras_xformer.data.batching import is_token
-from keras_xformer.lazy_numpy import Ids
+from keras_xformer.lazy_numpy import Array, Ids
 from keras_xformer.runtime.engines import Engine, OnnxEngine, SavedModelEngine
 from keras_xformer.runtime.host_cache import HostCacheMethods
 from keras_xformer.runtime.litert import LiteRTEngine, is_litert
-from keras_xformer.runtime.manifest import MANIFEST, TOKENIZER, read_manifest
+from keras_xformer.runtime.manifest import MANIFEST, SEARCH, TOKENIZER, read_manifest
 from keras_xformer.tasks import TASKS
 from keras_xformer.tasks.methods import Arrays, TextMethods
 from keras_xformer.tasks.search_options import SearchOptions
 from keras_xformer.tasks.searching import SearchMethods
+from keras_xformer.tasks.sequences import SOURCES, SequenceMethods
 from keras_xformer.tasks.spec import TaskSpec
 from keras_xformer.text.keras_forms import inspected, text_data
 from keras_xformer.text.tokenizer import restore
@@ -43,6 +44,33 @@ class Exported:
                 raise ValueError(f"`{name}` must hold integers that fit {dtype}.")
         return self.engine.run(arrays)
 
+    def _checked(self, name: str, values: Any) -> Any:
+        """Only onnxruntime checks sizes itself. As in Keras, a last axis of 1 may be left out."""
+        if (shape := self.manifest.get("input_shapes", {}).get(name)) is None:
+            return values  # An older file.
+        takes_strings = self.engine.dtypes[name].kind == "O"
+        array = np.asarray(values, object if takes_strings else None)
+        if takes_strings and not all(isinstance(x, str | bytes) for x in array.flat):
+            raise ValueError(f"`{name}` must hold strings.")
+        if array.ndim == len(shape) - 1 and shape[-1] == 1:
+            array = array[..., None]
+        if array.ndim != len(shape) or any(
+            isinstance(size, int) and size != given
+            for size, given in zip(shape, array.shape, strict=True)
+        ):
+            wanted = ", ".join(map(str, shape))
+            raise ValueError(f"`{name}` must have shape ({wanted}), but has {np.shape(values)}.")
+        return array
+
+    def _option_feeds(self, options: SearchOptions | None) -> dict[str, Any]:
+        feeds = {}
+        for name, value in options._asdict().items() if options else ():
+            if name in self.engine.dtypes:
+                feeds[name] = value
+            elif name != "shortlist" and value != SearchOptions._field_defaults[name]:
+                raise ValueError(f"This export has no `{name}` option. Export the model again.")
+        return feeds
+
 
 class ExportedModel(Exported):
     """Any Keras model, exported."""
@@ -63,24 +91,6 @@ class ExportedModel(Exported):
         return ordered if len(ordered) > 1 else next(iter(ordered.values()))
 
     __call__ = predict
-
-    def _checked(self, name: str, values: Any) -> Any:
-        """Only onnxruntime checks sizes itself. As in Keras, a last axis of 1 may be left out."""
-        if (shape := self.manifest.get("input_shapes", {}).get(name)) is None:
-            return values  # An older file.
-        takes_strings = self.engine.dtypes[name].kind == "O"
-        array = np.asarray(values, object if takes_strings else None)
-        if takes_strings and not all(isinstance(x, str | bytes) for x in array.flat):
-            raise ValueError(f"`{name}` must hold strings.")
-        if array.ndim == len(shape) - 1 and shape[-1] == 1:
-            array = array[..., None]
-        if array.ndim != len(shape) or any(
-            isinstance(size, int) and size != given
-            for size, given in zip(shape, array.shape, strict=True)
-        ):
-            wanted = ", ".join(map(str, shape))
-            raise ValueError(f"`{name}` must have shape ({wanted}), but has {np.shape(values)}.")
-        return array
 
 
 class ExportedTask(Exported, TextMethods):
@@ -119,12 +129,29 @@ class ExportedTask(Exported, TextMethods):
 
     def _feeds(self, ids: Ids, options: SearchOptions | None) -> dict[str, Any]:
         feeds = {"input_ids": np.maximum(ids, 0), "attention_mask": is_token(ids)}
-        for name, value in options._asdict().items() if options else ():
-            if name in self.engine.dtypes:
-                feeds[name] = value
-            elif name != "shortlist" and value != SearchOptions._field_defaults[name]:
-                raise ValueError(f"This export has no `{name}` option. Export the model again.")
-        return feeds
+        return feeds | self._option_feeds(options)
+
+
+class ExportedSequenceGenerator(Exported, SequenceMethods):
+    """A `SequenceGenerator`, exported."""
+
+    def __init__(self, engine: Engine, manifest: dict[str, Any]) -> None:
+        super().__init__(engine, manifest)
+        for name in self.settings:
+            setattr(self, name, manifest[SEARCH][name])
+
+    def _vocabulary_size(self) -> int:
+        return int(self.manifest[SEARCH]["vocabulary_size"])
+
+    def _prepared(self, rows: list[Array]) -> tuple[list[Array], bool]:
+        if not self.manifest[SEARCH]["takes_ids"]:
+            return rows, False
+        _, length = self.manifest["input_shapes"][SOURCES]
+        fitted = self._fitted_ids(rows, length if isinstance(length, int) else None)
+        return fitted, self.pad_id is not None
+
+    def _run(self, sources: Array, options: SearchOptions) -> Arrays:
+        return self._feed({SOURCES: self._checked(SOURCES, sources), **self._option_feeds(options)})
 
 
 def _exported_class(spec: TaskSpec) -> type[ExportedTask]:
@@ -163,4 +190,6 @@ def open_export(
     manifest = read_manifest(engine.metadata[MANIFEST])
     if manifest["task"] not in _CLASSES:
         raise ValueError(f"Its task, {manifest['task']!r}, is unknown. Upgrade keras_xformer.")
+    if SEARCH in manifest:
+        return ExportedSequenceGenerator(engine, manifest)
     return _CLASSES[manifest["task"]](engine, manifest)

@@ -6,12 +6,14 @@ from pathlib import Path
 from typing import Any
 
 # Of `.keras` files and exports alike. It rises when an older release would misread a new file.
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 # Keys in an ONNX or LiteRT file's metadata, and file names in a SavedModel's `assets.extra`.
 MANIFEST = "keras_xformer.json"
 TOKENIZER = "tokenizer.json"
 ASSETS_FOLDER = "assets.extra"
+
+SEARCH = "search"  # The field of a manifest that describes a search with no task.
 
 FORMATS = ("onnx", "tf_saved_model", "litert")
 QUANTIZATIONS = ("int8", "int4")

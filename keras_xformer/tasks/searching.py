@@ -1,23 +1,22 @@
 """What the tasks that write text by a search share."""
 
+import functools
 import itertools
 import math
-import random
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Literal
 
-from keras_xformer.data.batching import check_batch_size
 from keras_xformer.lazy_numpy import Floats, Ids, Sequences, np
-from keras_xformer.tasks.limits import MAX_REQUEST_TOKENS, most_sequences, search_size
-from keras_xformer.tasks.methods import WHY_NOT_FINITE, Arrays, Progress, TextMethods, batches
-from keras_xformer.tasks.search_options import IMPOSSIBLE, OPTIONS, SearchArguments, SearchOptions
+from keras_xformer.tasks.methods import Arrays, Progress, TextMethods, batches
+from keras_xformer.tasks.search_options import OPTIONS, SearchArguments, SearchOptions
+from keras_xformer.tasks.search_settings import SearchSettings, search_batches
 from keras_xformer.tasks.spec import Flag, Result, Signature, TaskSpec, Tensors
 from keras_xformer.text.subwords import SPACES
 
-# Beams and samples multiply memory, so with more than these a batch has fewer rows.
-_RESULTS_PER_ROW = 8
-
 _BROKEN_RATIO = 2  # Of two perplexities.
+
+# The options with which a score is the mean log-probability of a greedy result.
+GREEDY_MEAN = {"num_beams": 1, "length_penalty": 1.0, "length_penalty_offset": 0.0}
 
 # A SavedModel searches for its texts in pieces of so many beams or samples.
 _SEQUENCES_AT_ONCE, _WIDTHS = 256, ("num_beams", "num_return_sequences")
@@ -36,46 +35,17 @@ class PlainArguments(SearchArguments, total=False):
     return_scores: Literal[False]
 
 
-class SearchMethods(TextMethods):
+class SearchMethods(TextMethods, SearchSettings):
     """The base of the mixins whose `_run` is a search."""
 
     has_token_outputs = True
     output_axes: ClassVar = {"sequences": ("results", "output_length"), "scores": ("results",)}
     settings: ClassVar[tuple[str, ...]] = ("max_length", "search_options")
 
-    search_options: dict[str, float]  # The model's own defaults.
     prefix = ""  # A translator's goes before each text, like T5's "translate English to German: ".
 
-    def set_search_options(self, **options: float | None) -> None:
-        """Change the model's defaults. They are saved and exported with it."""
-        self.search_options = self.default_options().updated(**options).as_defaults()
-
-    def default_options(self) -> SearchOptions:
-        """All options, as they are unless a call changes them."""
-        return SearchOptions().updated(**self.search_options)
-
-    def _options(self, arguments: Mapping[str, Any]) -> SearchOptions:
-        options = self.default_options().updated(**arguments)
-        if options.do_sample and options.seed < 0:
-            options = options._replace(seed=random.getrandbits(31))
-        return options
-
-    @property
-    def _most_new_tokens(self) -> int:
-        """Whatever `max_new_tokens` says."""
-        return int(OPTIONS["max_new_tokens"].high)
-
-    def _texts_at_once(self, length: int, options: SearchOptions) -> int:
-        """How many texts of this length one search can take."""
-        sequences, tokens = search_size(options, length, self._most_new_tokens, max, min)
-        if sequences * tokens > MAX_REQUEST_TOKENS:
-            raise ValueError(
-                f"{sequences:,} sequences of up to {tokens:,} tokens are more than the "
-                f"{MAX_REQUEST_TOKENS:,} tokens that a search holds. Lower `num_beams`, "
-                "`num_return_sequences`, `max_new_tokens` or `no_repeat_ngram_size`."
-            )
-        most = min(most_sequences(len(self.tokenizer)), MAX_REQUEST_TOKENS // tokens)
-        return int(most // sequences)
+    def _vocabulary_size(self) -> int:
+        return len(self.tokenizer)
 
     def _search(self, ids: Ids, options: SearchOptions, cache: Any = None) -> Arrays:
         """`_run`, checked to have found a result for each text."""
@@ -83,16 +53,6 @@ class SearchMethods(TextMethods):
         outputs = self._run(ids, options, cache)
         self._check_found(outputs, options)
         return outputs
-
-    def _check_found(
-        self, outputs: Arrays, options: SearchOptions, is_masked: bool = False
-    ) -> None:
-        if not (outputs["scores"][:: options.num_return_sequences] > IMPOSSIBLE / 2).all():
-            can_ban = options.no_repeat_ngram_size and not options.score_input
-            other = " Or else `no_repeat_ngram_size` has ruled out every token." if can_ban else ""
-            if is_masked:
-                other = " Or else the search's options rule out every token that is `allowed`."
-            raise ValueError(f"The model's scores are not finite. {WHY_NOT_FINITE}{other}")
 
     def _take_cache(self) -> Any:
         """The `cache` for the first `_run` of one text, if the caller keeps it."""
@@ -134,24 +94,10 @@ class SearchMethods(TextMethods):
         cache: Any = None,
     ) -> list[Any]:
         """For each row, `result(ids, score)`, or a list of them if several are asked for."""
-        count = options.num_return_sequences
-        if (width := max(options.num_beams, count)) > _RESULTS_PER_ROW and batch_size > 0:
-            batch_size = max(1, batch_size * _RESULTS_PER_ROW // width)
-        check_batch_size(batch_size)
-        batch_size = min(batch_size, self._texts_at_once(max(map(len, [[0], *rows])), options))
-        results: list[Any] = [None] * len(rows)
-        done = 0
-        for indices, ids in batches(
-            rows, batch_size, progress, spread=lambda n: self._length_spread(n, options)
-        ):
-            first_row = (options.first_row + done) * options.do_sample
-            outputs = self._search(ids, options._replace(first_row=first_row), cache)
-            found = list(map(result, outputs["sequences"].tolist(), outputs["scores"].tolist()))
-            for row, index in enumerate(indices):
-                own = found[row * count : (row + 1) * count]
-                results[index] = own[0] if count == 1 else own
-            done += len(indices)
-        return results
+        batch_size = self._search_batch_size(batch_size, max(map(len, [[0], *rows])), options)
+        spread = functools.partial(self._length_spread, options=options)
+        each = batches(rows, batch_size, progress, spread=spread)
+        return search_batches(each, functools.partial(self._search, cache=cache), options, result)
 
 
 class SearchSpec(TaskSpec):
@@ -218,9 +164,8 @@ class SearchSpec(TaskSpec):
 
     def fingerprint(self, model: Any, texts: Sequence[Any]) -> Any:
         """The mean cross-entropy of the model's own results."""
-        options = {"num_beams": 1, "length_penalty": 1.0, "length_penalty_offset": 0.0}
         results = getattr(model, model.main_method)(
-            texts, return_scores=True, **self.repeatable_options, **options
+            texts, return_scores=True, **self.repeatable_options, **GREEDY_MEAN
         )
         return -np.mean([result.score for result in results])
 

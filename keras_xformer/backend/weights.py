@@ -1,0 +1,67 @@
+"""Running a few trials on a network, and noticing when its weights have changed."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_xformer.backend import NAME, Tensor
+
+
+def fingerprint(network: keras.Layer) -> bytes:
+    """The size of each weight. It takes one pass over them, on their own device."""
+    values = [weight.value for weight in network.weights]
+    return ops.convert_to_numpy(_sizes()(values)).tobytes() if values else b""
+
+
+@functools.cache
+def _sizes() -> Any:
+    if NAME == "tensorflow":
+        import tensorflow as tf
+
+        return lambda values: tf.stack([tf.nn.l2_loss(tf.cast(x, "float32")) for x in values])
+    if NAME == "jax":
+        import jax
+
+        return jax.jit(lambda values: ops.stack([(x.astype("float32") ** 2).sum() for x in values]))
+    import torch
+
+    return lambda values: torch.stack([x.detach().float().norm() for x in values])
+
+
+def for_trials(network: keras.Layer, function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function`, which reads the network's weights, in the form that suits a few calls on arrays.
+
+    That is eager, except on JAX, which would compile each operator apart.
+    """
+
+    def run(*arguments: Any) -> Any:
+        return function(*keras.tree.map_structure(ops.convert_to_tensor, arguments))
+
+    if NAME == "jax":
+        import jax
+
+        @jax.jit
+        def stateless(weights: list[Tensor], *arguments: Any) -> Any:
+            with keras.StatelessScope(list(zip(network.weights, weights, strict=True))):
+                return run(*arguments)
+
+        return lambda *arguments: stateless([x.value for x in network.weights], *arguments)
+    if NAME == "torch":
+        import torch
+
+        run = torch.no_grad()(run)
+    return run
+
+
+def trace(function: Callable[[], Any]) -> None:
+    """Run the Python of `function`. On JAX, nothing is computed or compiled."""
+    if NAME == "jax":
+        import jax
+
+        with keras.StatelessScope():
+            jax.eval_shape(function)
+    else:
+        function()
