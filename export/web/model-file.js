@@ -4,7 +4,7 @@ import { PbfReader, PbfWriter } from "pbf";
 
 import { ARRAYS } from "./tensors.js";
 
-const FORMAT_VERSION = 3;
+const FORMAT_VERSION = 4;
 
 // Field numbers in onnx.proto.
 const MODEL = { graph: 7, metadata: 14 };

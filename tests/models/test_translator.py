@@ -141,7 +141,7 @@ def test_a_newer_format_is_refused(trained, tmp_path):
     ):
         for name in old.namelist():
             new.writestr(
-                name, old.read(name).replace(b'"format_version": 3', b'"format_version": 9')
+                name, old.read(name).replace(b'"format_version": 4', b'"format_version": 9')
             )
     with pytest.raises(ValueError, match=r"format version 9.*Upgrade"):
         kx.load(tmp_path / "new.keras")
