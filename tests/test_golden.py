@@ -191,7 +191,7 @@ def test_language_models_of_version_3_with_weights_in_blocks(kind, scores):
 def test_a_classifier_of_version_3_whose_network_drops_its_mask():
     """The values are those of each text alone. Padded, the first would score 0.696."""
     model = of_version_3("unmasked_classifier.keras")
-    found = [model.classify([text])[0] for text in SOURCES]
+    found = model.classify(SOURCES)
     assert found == scored(["cat", "other"], [0.549772, 0.641629])
 
 
@@ -199,5 +199,5 @@ def test_a_classifier_of_version_3_whose_network_drops_its_mask():
 def test_a_translator_of_version_3_whose_network_drops_its_mask():
     """The values are those of each text alone. Padded, the first would score -0.108."""
     model = of_version_3("unmasked_translator.keras")
-    found = [model.translate([text], return_scores=True)[0] for text in SOURCES]
+    found = model.translate(SOURCES, return_scores=True)
     assert found == scored(TARGETS, [-0.308092, -0.103496])

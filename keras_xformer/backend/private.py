@@ -5,6 +5,7 @@ from typing import Any
 
 import keras
 from keras.src.backend.common import masking
+from keras.src.saving.serialization_lib import ObjectSharingScope
 
 _PROBE = keras.initializers.Zeros()
 
@@ -34,6 +35,11 @@ def serialize_shared(part: keras.Layer) -> dict[str, Any]:
     # Only while a file is being saved does Keras mark what it sees twice.
     probes = [keras.saving.serialize_keras_object(_PROBE) for _ in range(2)]
     return config | {"shared_object_id": id(part)} if "shared_object_id" in probes[1] else config
+
+
+def sharing_objects() -> Any:
+    """The context in which configs keep shared parts shared. Keras opens it only for a file."""
+    return ObjectSharingScope()
 
 
 def direction_of(metric: keras.Metric) -> str | None:

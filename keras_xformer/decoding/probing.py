@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from keras_xformer.backend import FIXED_SHAPES, Tensor
 from keras_xformer.backend.devices import HALF, gpus
 from keras_xformer.backend.private import layers_of
-from keras_xformer.backend.weights import fingerprint, for_trials, trace
+from keras_xformer.backend.trials import fingerprint, for_trials, trace
 from keras_xformer.decoding.caching import (
     CachedDecoder,
     CachedEncoderDecoder,

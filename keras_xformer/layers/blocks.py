@@ -448,7 +448,8 @@ class DecoderBlock(_Block):
         if is_symbolic(inputs, context):
             more = given(mask=mask, context_mask=context_mask, attention_mask=attention_mask)
             more |= given(attention_bias=attention_bias, cross_attention_mask=cross_attention_mask)
-            return dict(AttentionWeights(self)(inputs, **given(context=context), **more))
+            found = AttentionWeights(self)(inputs, **given(context=context), **more)
+            return {kind: found[kind] for kind in ("self", "cross") if kind in found}
         build_once(self, inputs.shape, None if context is None else context.shape)
         x, weights = self._attend_again(inputs, mask, attention_mask, attention_bias)
         if context is None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import keras
 
-from keras_xformer import backend
+from keras_xformer.backend.inference import compile_inference
 from keras_xformer.training.finite import check_weights
 
 
@@ -23,7 +23,7 @@ class InferenceModel(keras.Model):
         if key not in compiled:
             check_weights(self)  # A ReLU can turn NaN into 0, so the results may not show it.
         if key not in compiled or compiled[key][0] is not self._decoder():
-            compiled[key] = self._decoder(), backend.compile_inference(self, method)
+            compiled[key] = self._decoder(), compile_inference(self, method)
         function: Callable[..., Any] = compiled[key][1]
         return function
 

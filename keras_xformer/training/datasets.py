@@ -180,7 +180,7 @@ class Batches(TaskDataset):
         self._numbers: dict[int, ScratchArray] = {}  # Each example's place among those given.
         self._longest: dict[int, NDArray[np.int_]] = {}  # Of each list.
         self._class_weight: NDArray[np.float32] | None = None
-        self._same_lengths = self._gives_indices = False
+        self._same_lengths = False
         self.num_given = 0
         for run in in_runs(examples):
             self._store(run)
@@ -215,7 +215,13 @@ class Batches(TaskDataset):
     def with_class_indices(self) -> Self:
         """A copy whose batches have indices in place of its one-hot labels."""
         result = copy.copy(self)
-        result._gives_indices = True
+        result._buckets, result._numbers = {}, {}
+        for room, stored in self._buckets.items():
+            dtype = np.dtype([("", stored.dtype[0]), ("", np.int32)])
+            for records, numbers in zip(stored.blocks(), self._numbers[room].blocks(), strict=True):
+                columns = [records["f0"], records["f1"].argmax(axis=1)]
+                result._append(room, np.rec.fromarrays(columns, dtype), numbers)
+        result.checksum = sum(rows.checksum for rows in result._buckets.values())
         return result
 
     def with_same_lengths(self) -> Self:
@@ -315,8 +321,6 @@ class Batches(TaskDataset):
             for room, places in self._chosen(step, rows)
         ]
         batch = _like(self._form, map(np.concatenate, zip(*parts, strict=True)))
-        if self._gives_indices:
-            batch = batch[0], batch[1].argmax(axis=1).astype(np.int32)
         if self._sample_weight is not None:
             batch = with_weights(batch, self._sample_weight[self._numbers_at(step, rows)])
         if self._class_weight is not None:

@@ -110,15 +110,6 @@ def test_the_cache_goes_when_new_weights_mix_positions(capsys):
     assert "reads the whole target again" in capsys.readouterr().err
 
 
-def test_a_target_that_may_hold_padding_keeps_its_mask():
-    network = own.drawn(SIZE, ["block"])
-    network.head.bias.assign(np.where(np.arange(SIZE) == 0, 2.0, 0.0))
-    model = kx.LanguageModel(tokenizer(), network=network, search_rules={"banned_ids": []})
-    assert 0 in model.generate_ids([[5, 6]], **LONG)[0][0, :-1]
-    assert model._decoder().plan.keeps_masks
-    assert_right(model)
-
-
 def test_inherited_cache_methods_do_not_skip_a_changed_call():
     class Tempered(kx.EncoderDecoder):
         def call(self, inputs, training=None):

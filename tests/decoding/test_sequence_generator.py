@@ -76,6 +76,7 @@ def test_a_start_that_is_also_the_end_or_the_padding(start, end, words):
     network = built(PlainNetwork(6))
     generator = kx.SequenceGenerator(network, start, end, max_length=2)
     assert found(generator, [[3, 4]]) == [best(network, [3, 4], start, end, words, 2)]
+    assert generator._decoder().plan.keeps_masks == (start == 0)  # The embedding masks that start.
 
 
 @pytest.mark.slow

@@ -11,6 +11,7 @@ from support import array
 
 import keras_xformer as kx
 from keras_xformer.backend import private
+from keras_xformer.backend.copying import rebuilt
 
 pytestmark = pytest.mark.every_backend
 
@@ -48,6 +49,13 @@ def test_parts_are_marked_in_a_file_and_not_in_a_config(tmp_path):
     keras.Sequential([keras.Input((3, 4)), block]).save(tmp_path / "m.keras")
     stored = json.loads(zipfile.ZipFile(tmp_path / "m.keras").read("config.json"))
     assert "shared_object_id" in stored["config"]["layers"][1]["config"]["positions"]
+
+
+def test_a_shared_part_stays_shared_in_a_copy():
+    positions = kx.RotaryPositions()
+    stack = kx.Encoder([kx.EncoderBlock(2, 4, positions=positions) for _ in range(2)])
+    first, second = rebuilt(stack, lambda: keras.saving.serialize_keras_object(stack)).blocks
+    assert first.self_attention.positions is second.self_attention.positions is not positions
 
 
 def test_keras_clips_through_the_hook():

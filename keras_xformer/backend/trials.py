@@ -8,6 +8,7 @@ import keras
 from keras import ops
 
 from keras_xformer.backend import NAME, Tensor
+from keras_xformer.backend.jax_gpu import compiler_options
 
 
 def fingerprint(network: keras.Layer) -> bytes:
@@ -43,7 +44,7 @@ def for_trials(network: keras.Layer, function: Callable[..., Any]) -> Callable[.
     if NAME == "jax":
         import jax
 
-        @jax.jit
+        @functools.partial(jax.jit, compiler_options=compiler_options())
         def stateless(weights: list[Tensor], *arguments: Any) -> Any:
             with keras.StatelessScope(list(zip(network.weights, weights, strict=True))):
                 return run(*arguments)

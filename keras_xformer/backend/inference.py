@@ -1,0 +1,80 @@
+"""Compiling a model's `infer` for the backend."""
+
+from collections.abc import Callable
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_xformer.backend import NAME, Bounded, Tensor
+from keras_xformer.backend.jax_gpu import compiler_options
+from keras_xformer.data.batching import power_of_two
+
+_LEAST_NEW_TOKENS = 8  # That a loop of fixed shapes has room for.
+
+
+def _free_options(options: Any) -> tuple[dict[str, Any], Any]:
+    """The options that one XLA program takes as inputs, and those that it is compiled for."""
+    names = "seed first_row score_input temperature length_penalty length_penalty_offset".split()
+    bounds = {}
+    if limit := options.max_new_tokens:
+        names += ["max_new_tokens", "min_new_tokens"]
+        bounds["max_new_tokens"] = max(power_of_two(limit), _LEAST_NEW_TOKENS)
+    free = {name: getattr(options, name) for name in names}
+    return free, options._replace(**dict.fromkeys(names, 0) | bounds)
+
+
+def compile_inference(model: keras.Model, function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile `function(ids, options, *cache)`, which reads the weights of `model`.
+
+    `options` is None or a `SearchOptions`. TensorFlow traces once for all shapes and options, JAX
+    compiles for each shape and kind of search, and PyTorch runs eagerly.
+    """
+    if NAME == "tensorflow":
+        import tensorflow as tf
+
+        traced = tf.function(lambda *arguments: function(*arguments), autograph=False)
+        free_axes = 2  # The batch and the length.
+
+        def run(ids: Any, options: Any, *cache: Any) -> Any:
+            nonlocal free_axes
+            options = options and tf.nest.map_structure(tf.constant, options)
+            growing = [tf.TensorSpec([*x.shape[:2], None, x.shape[3]]) for x in cache]
+            shape = [None if axis < free_axes else size for axis, size in enumerate(ids.shape)]
+            spec = tf.TensorSpec(shape, ids.dtype)
+            try:
+                graph = traced.get_concrete_function(spec, options, *growing)
+            except (TypeError, ValueError):  # A caller's network may need to know its length.
+                if free_axes == 1:
+                    raise
+                free_axes = 1
+                return run(ids, options, *cache)
+            return graph(tf.constant(ids), options, *map(tf.constant, cache))
+
+        return run
+
+    if NAME == "jax":
+        import jax
+
+        def stateless(weights: list[Tensor], ids: Tensor, free: Any, options: Any) -> Any:
+            with keras.StatelessScope(list(zip(model.weights, weights, strict=True))):
+                if "max_new_tokens" in free:
+                    limit = Bounded(free["max_new_tokens"], options.max_new_tokens)
+                    free = free | {"max_new_tokens": limit}
+                return function(ids, options and options._replace(**free))
+
+        jitted = jax.jit(stateless, static_argnums=3, compiler_options=compiler_options())
+
+        def run_jitted(ids: Any, options: Any) -> Any:
+            free, fixed = _free_options(options) if options else ({}, None)
+            return jitted([weight.value for weight in model.weights], ids, free, fixed)
+
+        return run_jitted
+
+    import torch
+
+    def eager(ids: Any, options: Any, *cache: Any) -> Any:
+        with torch.no_grad():
+            return function(ops.convert_to_tensor(ids), options, *map(ops.convert_to_tensor, cache))
+
+    return eager
