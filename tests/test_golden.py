@@ -6,7 +6,7 @@ import keras
 import pytest
 from golden.networks import CUSTOM_OBJECTS
 from marks import slow
-from support import SMALL, TESTS, word_pairs
+from support import SMALL, TESTS, normal, word_pairs
 
 import keras_xformer as kx
 
@@ -201,3 +201,29 @@ def test_a_translator_of_version_3_whose_network_drops_its_mask():
     model = of_version_3("unmasked_translator.keras")
     found = model.translate(SOURCES, return_scores=True)
     assert found == scored(TARGETS, [-0.308092, -0.103496])
+
+
+@pytest.mark.parametrize("suffix", [slow(".keras"), ".onnx"])
+def test_a_sequence_generator_of_version_4(suffix):
+    """It was taught to reverse three ids."""
+    generator = kx.load(TESTS / f"golden/4/generator{suffix}", custom_objects=CUSTOM_OBJECTS)
+    found = generator.generate([[3, 4, 5], [7, 6, 6]], return_scores=True)
+    assert found == scored([[5, 4, 3], [6, 6, 7]], [-0.000461, -0.000433], 1e-5)
+    assert generator.search_options == {"num_beams": 2}
+
+
+def test_the_layers_options_of_version_4():
+    """Cross-attention, a block that is not causal, `drop_path`, and weights as outputs."""
+    model = kx.load(TESTS / "golden/4/layers.keras")
+    outputs, weights = (x.numpy().ravel()[:2] for x in model([normal(1, 2, 4), normal(1, 3, 3)]))
+    assert outputs == pytest.approx([1.240642, -1.483855], abs=1e-4)
+    assert weights == pytest.approx([0.310976, 0.335574], abs=1e-4)
+
+
+@pytest.mark.slow
+def test_a_classifier_of_version_4_with_soft_labels():
+    model = kx.load(TESTS / "golden/4/soft_classifier.keras")
+    assert model.classify(["red cat"]) == scored(["cat"], [0.710297])
+    assert model.evaluate(["red cat"], [[0.8, 0.2]], verbose=0) == pytest.approx(
+        [0.521437, 1], 1e-4
+    )

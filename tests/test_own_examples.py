@@ -6,7 +6,7 @@ import sys
 import keras
 import numpy as np
 import pytest
-from support import ROOT, assert_close
+from support import ROOT, assert_close, run, word_pairs
 
 import keras_xformer as kx
 
@@ -45,3 +45,18 @@ def test_forecaster(example):
     assert exported.manifest["input_shapes"] == {"input_0": ["batch", 168, 1]}
     past, future = variables["test"]
     assert np.abs(exported.predict(past) - future).mean() == pytest.approx(in_onnx, abs=1e-3)
+
+
+@pytest.mark.slow
+def test_the_translator_and_its_client(monkeypatch, capsys, tmp_path):
+    for seed, (part, count) in enumerate({"train": 1600, "val": 8, "test_2016_flickr": 20}.items()):
+        for side, lines in zip(("en", "de"), word_pairs(count, seed), strict=True):
+            (tmp_path / f"{part}.lc.norm.tok.{side}").write_text("\n".join(lines), "utf-8")
+    script, folder = str(ROOT / "examples/own_translator.py"), str(tmp_path)
+    monkeypatch.setattr(sys, "argv", [script, folder, folder, "--num-layers", "1", "--epochs", "8"])
+    runpy.run_path(script, run_name="__main__")
+    assert float(capsys.readouterr().out.split()[-1]) > 90
+    sources = (tmp_path / "test_2016_flickr.lc.norm.tok.en").read_text()
+    absent = "keras keras_xformer tensorflow tokenizers"
+    client = run(ROOT / "export/sequence_client.py", folder, stdin=sources, ABSENT_MODULES=absent)
+    assert client.stdout == (tmp_path / "test.de").read_text("utf-8")

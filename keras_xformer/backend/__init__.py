@@ -8,7 +8,7 @@ import keras
 from keras import ops
 
 from keras_xformer.backend.private import under_xla
-from keras_xformer.data.batching import is_padding, power_of_two
+from keras_xformer.data.batching import is_padding
 from keras_xformer.tasks.search_options import IMPOSSIBLE as IMPOSSIBLE
 
 Tensor: TypeAlias = Any

@@ -43,7 +43,7 @@ def export(
     verbose: bool | None = None,
     progress: Stages | None = None,
 ) -> None:
-    """Export any Keras model, with dynamic batch and length, in float32 and with dropout off.
+    """Export any Keras model in float32, with dropout off. The batch and undeclared lengths vary.
 
     A task brings its tokenizer and any search loop, and has its LoRA adapters merged. The export is
     opened, run at several shapes and compared with the model. Only then does it replace what was at

@@ -108,10 +108,10 @@ class _Block(SequenceLayer):
         if intermediate_dim is not None:
             options = {"dtype": self.dtype_policy, "name": "feed_forward", **dense_arguments(self)}
             feed_forward = FeedForward(intermediate_dim, self.activation, use_bias, **options)
-        self.feed_forward: Any = feed_forward
+        self.feed_forward: keras.Layer = feed_forward
         self._feed_forward_takes_mask = call_takes(feed_forward, "mask")
-        if self._feed_forward_takes_mask:
-            self.feed_forward.supports_masking = True  # Or Keras would warn that it is lost.
+        if feed_forward is not None and self._feed_forward_takes_mask:
+            feed_forward.supports_masking = True  # Or Keras would warn that it is lost.
         self.feed_forward_norm = self.new_norm("feed_forward_norm")
         self.residual_dropout: keras.Layer = Dropout(dropout, dtype=self.dtype_policy)
         if drop_path:  # One draw for each example.

@@ -114,3 +114,12 @@ def test_accumulated_batches_make_the_update_of_one():
         model.fit((x, x), x, batch_size=rows, shuffle=False, verbose=0)
         results.append(model.predict((x, x), verbose=0))
     np.testing.assert_allclose(*results, atol=1e-4)
+
+
+def test_one_hot_labels_make_the_dataset_of_their_names():
+    """A stopped run knows its data by the checksum."""
+    model, texts = kx.Classifier(tokenizer(), ["a", "b"], **SMALL), word_pairs(9)[0]
+    indices = np.arange(9) % 2
+    named, one_hot = (model.dataset(texts, y, seed=0) for y in (indices, np.eye(2)[indices]))
+    assert one_hot.checksum == named.checksum
+    np.testing.assert_array_equal(one_hot[0][1], named[0][1])
