@@ -86,7 +86,7 @@ def discover(
     if (highest := max(start_id, pad_id or 0, *rules.end_ids)) >= size:
         raise ValueError(f"The network gives logits for {size} ids, which do not reach {highest}.")
 
-    takes_ids = _are_ids(adapted, source, target, outputs)
+    takes_ids = _are_ids(adapted, source, target)
     adapted.has_softmax = bool((outputs >= 0).all() and np.allclose(outputs.sum(2), 1, atol=0.01))
     limits = (max_length, declared[1], position_limit(records, target.shape[1]))
     max_length = min(filter(None, limits))
@@ -130,14 +130,15 @@ def _outputs(network: keras.Layer, sources: Array, targets: Array) -> Array:
     return np.asarray(ops.convert_to_numpy(ops.cast(outputs, "float32")))
 
 
-def _are_ids(network: _AsLogits, source: Array, target: Array, outputs: Array) -> bool:
+def _are_ids(network: _AsLogits, source: Array, target: Array) -> bool:
     """A row of whole numbers may be ids or measurements. Only a lookup ignores a fraction."""
     if source.ndim != 1 or (source != np.round(source)).any() or (source < 0).any():
         return False
     fractions = np.where(np.isin(source, [0, network.filler_id]), 0, 0.25)  # Masks stay.
     with contextlib.suppress(Exception):  # It takes no floats at all.
-        moved = _outputs(network, (source + fractions)[None].astype(np.float32), target)
-        return bool(np.allclose(moved, outputs, rtol=1e-6, atol=1e-7, equal_nan=True))
+        both = np.stack([source, source + fractions]).astype(np.float32)
+        whole, moved = (_outputs(network, row[None], target) for row in both)
+        return np.array_equal(whole, moved, equal_nan=True)
     return True
 
 
