@@ -95,3 +95,27 @@ def functional_network(size, source_length=None, target_length=None, activation=
     source, target = (positions(embedding(ids)) for ids in inputs)
     x = kx.DecoderBlock(2, 6)(target, kx.EncoderBlock(2, 6)(source))
     return keras.Model(inputs, keras.layers.Dense(size, activation)(x))
+
+
+class OwnPositions(keras.Model):
+    """With a table of 5 positions, as Keras's tutorials add them in several ways."""
+
+    def __init__(self, vocabulary_size, how="lookup", activation=None):
+        super().__init__()
+        self.how = how
+        self.embedding = keras.layers.Embedding(vocabulary_size, 8, mask_zero=True)
+        self.positions = keras.layers.Embedding(5, 8)
+        self.positions.build(None)
+        self.decoder = kx.DecoderBlock(2, 6)
+        self.head = keras.layers.Dense(vocabulary_size, activation)
+
+    def embed(self, ids):
+        if self.how == "lookup":
+            return self.embedding(ids) + self.positions(keras.ops.arange(keras.ops.shape(ids)[1]))
+        length = ids.shape[1] if self.how == "slice" else 5
+        return self.embedding(ids) + self.positions.embeddings[:length]
+
+    def call(self, inputs):
+        source, target = inputs
+        mask = keras.ops.not_equal(source, 0)
+        return self.head(self.decoder(self.embed(target), self.embed(source), context_mask=mask))

@@ -24,31 +24,31 @@ def _free_options(options: Any) -> tuple[dict[str, Any], Any]:
     return free, options._replace(**dict.fromkeys(names, 0) | bounds)
 
 
-def compile_inference(model: keras.Model, function: Callable[..., Any]) -> Callable[..., Any]:
+def free_spec(array: Any, free_axes: int) -> Any:
+    """TensorFlow's description of arrays like this one, of any size along so many first axes."""
+    import tensorflow as tf
+
+    shape = [None if axis < free_axes else size for axis, size in enumerate(array.shape)]
+    return tf.TensorSpec(shape, array.dtype)
+
+
+def compile_inference(
+    model: keras.Model, function: Callable[..., Any], free_axes: int
+) -> Callable[..., Any]:
     """Compile `function(ids, options, *cache)`, which reads the weights of `model`.
 
-    `options` is None or a `SearchOptions`. TensorFlow traces once for all shapes and options, JAX
-    compiles for each shape and kind of search, and PyTorch runs eagerly.
+    `options` is None or a `SearchOptions`. TensorFlow traces once for all options and all sizes
+    of the first `free_axes`. JAX compiles for each shape and kind of search. PyTorch runs eagerly.
     """
     if NAME == "tensorflow":
         import tensorflow as tf
 
         traced = tf.function(lambda *arguments: function(*arguments), autograph=False)
-        free_axes = 2  # The batch and the length.
 
         def run(ids: Any, options: Any, *cache: Any) -> Any:
-            nonlocal free_axes
             options = options and tf.nest.map_structure(tf.constant, options)
             growing = [tf.TensorSpec([*x.shape[:2], None, x.shape[3]]) for x in cache]
-            shape = [None if axis < free_axes else size for axis, size in enumerate(ids.shape)]
-            spec = tf.TensorSpec(shape, ids.dtype)
-            try:
-                graph = traced.get_concrete_function(spec, options, *growing)
-            except (TypeError, ValueError):  # A caller's network may need to know its length.
-                if free_axes == 1:
-                    raise
-                free_axes = 1
-                return run(ids, options, *cache)
+            graph = traced.get_concrete_function(free_spec(ids, free_axes), options, *growing)
             return graph(tf.constant(ids), options, *map(tf.constant, cache))
 
         return run

@@ -1,5 +1,6 @@
 """Running a few trials on a network, and noticing when its weights have changed."""
 
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -8,6 +9,7 @@ import keras
 from keras import ops
 
 from keras_xformer.backend import NAME, Tensor
+from keras_xformer.backend.inference import free_spec
 from keras_xformer.backend.jax_gpu import compiler_options
 
 
@@ -66,3 +68,21 @@ def trace(function: Callable[[], Any]) -> None:
             jax.eval_shape(function)
     else:
         function()
+
+
+def runs_as_graph(network: keras.Layer, sources: Any, targets: Any, free_axes: int) -> bool:
+    """Whether it runs in a graph that knows neither the targets' shape nor the sources' first axes.
+
+    Only TensorFlow makes such graphs. There, `x.shape[1]` is None.
+    """
+    if NAME != "tensorflow":
+        return True
+    import tensorflow as tf
+
+    specs = [free_spec(sources, free_axes), free_spec(targets, 2)]
+    with contextlib.suppress(Exception):  # A caller's `call` may raise any type.
+        outputs = tf.function(lambda inputs: network(inputs), [specs], autograph=False)(
+            [sources, targets]
+        )
+        return bool(outputs.shape[:2] == targets.shape)
+    return False

@@ -15,7 +15,7 @@ from keras import ops
 
 from keras_xformer.backend import Tensor
 from keras_xformer.backend.private import mask_of, with_mask
-from keras_xformer.layers.attention import KeyValues, PreallocatedKeyValues, write
+from keras_xformer.layers.attention import KeyValues, PreallocatedKeyValues, owners_of, write
 from keras_xformer.layers.interception import Interceptor, intercepted_by
 
 # One for each self-attention on the target. With `keeps_masks`, each is followed by its keys' mask.
@@ -246,8 +246,7 @@ class CachedEncoderDecoder(_Cached):
     def decode_step(
         self, ids: Tensor, position: Tensor, memory: Memory, cache: Cache
     ) -> tuple[Tensor, Cache]:
-        rows = ops.shape(ids)[0]
-        owners = ops.arange(rows, dtype="int32") // (rows // ops.shape(memory.sources)[0])
+        owners = owners_of(ops.shape(ids)[0], memory.sources)
         step = _Step(self.plan, position, cache, memory, owners)
         with intercepted_by(step):
             return self([step.by_row(memory.sources), ids]), tuple(step.updated)

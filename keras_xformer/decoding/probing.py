@@ -15,7 +15,7 @@ from keras import ops
 from numpy.typing import NDArray
 
 from keras_xformer.backend import FIXED_SHAPES, Tensor
-from keras_xformer.backend.devices import HALF, gpus
+from keras_xformer.backend.devices import gpus
 from keras_xformer.backend.private import layers_of
 from keras_xformer.backend.trials import fingerprint, for_trials, trace
 from keras_xformer.decoding.caching import (
@@ -40,6 +40,10 @@ SOURCE_LENGTH = 8  # Of the sources of ids that a probe is given.
 _SHORT, _LONG, _LONGEST = 8, 256, 4096
 
 _HIDDEN = -1e4  # A logit below it stands for minus infinity.
+
+# Rounding stays below the sum of these shares of the outputs' spread and of their size. A GPU
+# multiplies float32 with 10 bits.
+_TOLERANCES = {"float32": (1e-4, 2e-6), "10 bits": (1e-2, 5e-4), "7 bits": (5e-2, 4e-3)}
 
 _KERAS_PARTS = tuple(
     getattr(keras.layers, name)
@@ -134,7 +138,7 @@ class Probe:
             if self._state is None or parts != self._state[0]:
                 self._trials, self._adapters = {}, []
             self._state = state
-            for name in ("sees_padding", "sees_later_tokens", "decoder", "_tolerance"):
+            for name in ("sees_padding", "sees_later_tokens", "decoder", "_tolerances"):
                 vars(self).pop(name, None)
         return self
 
@@ -246,8 +250,8 @@ class Probe:
         step, begin = self._trial(id(form), form.decode_step), 0
         for end in range(first, length + 1):
             logits, cache = step(targets[:, begin:end], np.int32(begin), *memory, cache)
-            found = _array(logits if sources is None else logits[:, -1])
-            if not self._error(found, expected[:, end - 1]) <= self._tolerance:
+            found = as_array(logits if sources is None else logits[:, -1])
+            if not self._are_close(found, expected[:, end - 1]):
                 return False
             begin = end
         return True
@@ -277,26 +281,28 @@ class Probe:
         return given if len(given) > 1 else given[0]
 
     def _forward(self, sources: Array | None, targets: Array | None) -> Array:
-        return _array(self._trial("call", self._uncached)(self._inputs(sources, targets)))
+        return as_array(self._trial("call", self._uncached)(self._inputs(sources, targets)))
 
     def _differs(self, found: Array, expected: Array) -> bool:
         """Of a network whose outputs are not finite anyway, nothing can be told."""
         is_finite = (expected < np.inf).all()
-        return bool(is_finite and not self._error(found, expected) <= self._tolerance)
+        return bool(is_finite and not self._are_close(found, expected))
 
-    def _error(self, found: Array, expected: Array) -> float:
-        """That of the worst token, relative to the size of the outputs."""
+    def _are_close(self, found: Array, expected: Array) -> bool:
+        """At the worst token. What all of a token's logits share tells nothing, but is rounded."""
         found, expected = (np.where(x < _HIDDEN, 0, x) for x in (found, expected))
         error = np.sqrt(np.square(found - expected).mean(axis=-1).max())
-        return float(error / max(np.sqrt(np.square(expected).mean()), 1e-30))
+        size = np.sqrt(np.square(expected).mean())
+        spread = size if self._targets is None else expected.std(axis=-1).mean()
+        return bool(error <= np.dot(self._tolerances, (spread, size)))
 
     @functools.cached_property
-    def _tolerance(self) -> float:
-        """Well above what rounding gives."""
+    def _tolerances(self) -> tuple[float, float]:
         layers = layers_of(self.network)
-        if any(x.compute_dtype in HALF or x.quantization_mode for x in layers):
-            return 5e-2
-        return 5e-3 if gpus() else 1e-4  # A GPU multiplies float32 with 10 bits.
+        if any(x.compute_dtype == "bfloat16" or x.quantization_mode for x in layers):
+            return _TOLERANCES["7 bits"]
+        is_half = any(x.compute_dtype == "float16" for x in layers)
+        return _TOLERANCES["10 bits" if is_half or gpus() else "float32"]
 
 
 @contextlib.contextmanager
@@ -308,5 +314,6 @@ def _unless_it_fails() -> Iterator[None]:
         _log.debug("A cached step failed.", exc_info=True)
 
 
-def _array(x: Tensor) -> Array:
+def as_array(x: Tensor) -> Array:
+    """In float32."""
     return np.asarray(ops.convert_to_numpy(ops.cast(x, "float32")))

@@ -33,6 +33,18 @@ def cast_dtype(tensor: Any) -> str | None:
     return next(filter(None, (cast_dtype(user.outputs[0]) for user in users)), None)
 
 
+def is_mask(tensor: Any) -> bool:
+    """Whether the model casts this input to booleans, and looks nothing up with it."""
+    users, kinds = list(tensor.consumers()), set()
+    while users:
+        if (user := users.pop()).type in _CARRIERS:
+            kinds.add(user.outputs[0].dtype)
+            users += user.outputs[0].consumers()
+        elif "Gather" in user.type:
+            return False
+    return tf.bool in kinds
+
+
 def widest_window(graph: Any) -> int:
     """The most positions that one convolution or Fourier transform reads."""
     sizes = [1]

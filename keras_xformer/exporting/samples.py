@@ -1,6 +1,6 @@
 """Made-up inputs, on which a user's model and its export are compared."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import keras
@@ -20,10 +20,11 @@ def sample_inputs(
     model: keras.Model,
     inputs: Sequence[Input],
     lookups: Mapping[str, Lookup | None],
+    masks: Collection[str],
     batch: int,
     length: int,
 ) -> Sample:
-    """Inputs whose dynamic axes have different sizes near `length`. Ids end in padding."""
+    """Inputs whose dynamic axes have different sizes near `length`. Ids and masks end in 0."""
     random = np.random.default_rng(batch)
     axes = dict.fromkeys(
         size for spec in inputs for size in spec.shape[1:] if isinstance(size, str)
@@ -40,10 +41,11 @@ def sample_inputs(
             values = _strings(lookup, shape, length, random)
         elif lookup:
             values = random.choice(lookup.layer.get_vocabulary(include_special_tokens=False), shape)
-        elif "float" in spec.dtype:
+        elif "float" in spec.dtype and spec.name not in masks:
             values = random.normal(size=shape)
         else:
-            values = random.integers(1, max(min(tables, default=2), 2), shape)
+            end = 2 if spec.name in masks else max(min(tables, default=2), 2)
+            values = random.integers(1, end, shape)
             if len(shape) > 1:
                 values[-1, shape[1] // 2 + 1 :] = 0
         sample[spec.name] = values.astype(object if spec.dtype == "string" else spec.dtype)

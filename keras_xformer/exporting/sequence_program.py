@@ -29,8 +29,10 @@ def describe_generator(model: SequenceGenerator, input_signature: Any, for_onnx:
     spec, samples = _sources(model, input_signature)
     known = model._discover(samples[0][0])
     known.probe.refuse_faults(ExportError)
-    if known.fixed_length:
-        spec = spec._replace(shape=("batch", known.fixed_length))
+    is_fixed = known.fixed_length or not known.traces_any_length
+    if is_fixed and str in map(type, spec.shape[1:]) and (seen := known_inputs(model.network)):
+        first_seen = keras.InputSpec(spec.dtype, (None, *seen.structure[0].shape[1:]))
+        spec, samples = _sources(model, first_seen)
     defaults = model.default_options()._asdict()
     defaults = {name: x for name, x in defaults.items() if name not in _UNUSED_OPTIONS}
 
@@ -66,7 +68,7 @@ def _sources(model: SequenceGenerator, input_signature: Any) -> tuple[Input, lis
     """Their description, and some batches of them."""
     known = known_inputs(model.network)
     if input_signature is not None:
-        length = known.structure[1].shape[1] if known and known.declared else None
+        length = known.structure[1].shape[1] if known else None
         targets = keras.InputSpec("int32", (None, length))
         input_signature = [keras.tree.flatten(input_signature)[0], targets]
     elif known is None:

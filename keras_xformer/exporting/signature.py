@@ -58,13 +58,14 @@ def infer_signature(model: keras.Model, input_signature: Any) -> Signature:
         name: graph_facts.lookup_of(model, graph, tensor)
         for name, tensor in zip(names, graph.inputs, strict=False)
     }
+    masks = {name for name, x in zip(names, graph.inputs, strict=False) if graph_facts.is_mask(x)}
 
     failure: Exception = ValueError()
     for loose in [set[int]()] if declared else _choices_of_lengths(model, graph, shapes, dtypes):
         for inputs in _descriptions(names, dtypes, shapes, loose):
             for lengths in _lengths(graph, inputs, [shapes[i][1] for i in loose]):
                 samples = [
-                    sample_inputs(model, inputs, lookups, *sizes)
+                    sample_inputs(model, inputs, lookups, masks, *sizes)
                     for sizes in zip(_BATCHES, lengths, strict=True)
                 ]
                 try:
@@ -178,7 +179,7 @@ def _descriptions(
 ) -> Iterator[tuple[Input, ...]]:
     """The inputs with dynamic axes of their own, and then with axes that they share."""
 
-    def described(i: int, shared: bool) -> Input:
+    def described(i: int, shared: bool, square: bool = False) -> Input:
         shape: list[int | str] = []
         for axis, size in enumerate(shapes[i]):
             if size is not None and not (axis == 1 and i in loose):
@@ -186,13 +187,15 @@ def _descriptions(
             elif axis == 0:
                 shape.append("batch")
             else:
-                label = "length" if axis == 1 else f"axis_{axis}"
+                label = "length" if axis == 1 or square else f"axis_{axis}"
                 shape.append(label if shared or len(names) == 1 else f"{names[i]}_{label}")
         return Input(names[i], dtypes[i], tuple(shape))
 
     dynamic = [i for i, shape in enumerate(shapes) if i in loose or None in shape[1:]]
     for shared in (False, True) if len(dynamic) > 1 else (False,):
         yield tuple(described(i, shared) for i in range(len(names)))
+    if any(None in shape[2:] for shape in shapes):  # Such as a mask over pairs of tokens.
+        yield tuple(described(i, shared=True, square=True) for i in range(len(names)))
 
 
 def _lengths(graph: Any, inputs: Sequence[Input], seen: list[int | None]) -> list[tuple[int, int]]:

@@ -162,6 +162,11 @@ class PreallocatedKeyValues(KeyValues):
     """A cache with room for all of its tokens from the start, as XLA needs."""
 
 
+def owners_of(rows: int | Tensor, shared: Tensor) -> Tensor:
+    """For each of so many rows, such as beams, its row of `shared`. Neighbours share one."""
+    return ops.arange(rows, dtype="int32") // (rows // ops.shape(shared)[0])
+
+
 def write(cache: KeyValues, new: KeyValues, position: int | Tensor) -> KeyValues:
     """Return `cache`, which holds `position` tokens, with `new` after them."""
     pairs = zip(cache, new, strict=True)

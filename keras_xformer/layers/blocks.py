@@ -32,6 +32,13 @@ from keras_xformer.layers.relative_positions import RelativePositions
 from keras_xformer.layers.weights_output import AttentionWeights, is_symbolic
 
 
+def _takes_mask(layer: Any) -> bool:
+    """A Sequential or functional model always does, but only to hand it on to its layers."""
+    if isinstance(layer, keras.Sequential | keras.Function):
+        return any(map(_takes_mask, layer.layers))
+    return call_takes(layer, "mask")
+
+
 class _Block(SequenceLayer):
     """The sublayers that both blocks have, and the residual connection around each."""
 
@@ -109,7 +116,7 @@ class _Block(SequenceLayer):
             options = {"dtype": self.dtype_policy, "name": "feed_forward", **dense_arguments(self)}
             feed_forward = FeedForward(intermediate_dim, self.activation, use_bias, **options)
         self.feed_forward: keras.Layer = feed_forward
-        self._feed_forward_takes_mask = call_takes(feed_forward, "mask")
+        self._feed_forward_takes_mask = _takes_mask(feed_forward)
         if feed_forward is not None and self._feed_forward_takes_mask:
             feed_forward.supports_masking = True  # Or Keras would warn that it is lost.
         self.feed_forward_norm = self.new_norm("feed_forward_norm")
@@ -360,6 +367,14 @@ class DecoderBlock(_Block):
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | ({} if self.use_causal_mask else {"use_causal_mask": False})
 
+    def __call__(self, *args: Any, **kwargs: Any) -> Tensor:
+        # Keras would find the shapes by the names in `call`, which a subclass may have changed.
+        has_names = self.built or (call_takes(self, "inputs") and call_takes(self, "context"))
+        if args and not has_names and type(self).build is DecoderBlock.build:
+            context = args[1] if len(args) > 1 else kwargs.get("context")
+            self.build(*(tuple(x.shape) for x in (args[0], context) if x is not None))
+        return super().__call__(*args, **kwargs)
+
     def build(self, inputs_shape: Shape, context_shape: Shape | None = None) -> None:
         self._check_context(context_shape)
         super().build(inputs_shape)
@@ -430,7 +445,10 @@ class DecoderBlock(_Block):
         if memory is not None:
             cross_attention = partial(self.context_attention.attend_to, memory, context_mask)
             x = self._residual(x, cross_attention, self.context_attention_norm, training=False)
-        return self._residual(x, self.feed_forward, self.feed_forward_norm, training=False), cache
+        feed_forward = self.feed_forward
+        if self._feed_forward_takes_mask:  # A step has no padding.
+            feed_forward = partial(feed_forward, mask=ops.ones_like(x[..., 0], "bool"))
+        return self._residual(x, feed_forward, self.feed_forward_norm, training=False), cache
 
     def attention_weights(
         self,

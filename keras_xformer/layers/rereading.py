@@ -10,7 +10,7 @@ from keras import ops
 
 from keras_xformer.backend import Tensor
 from keras_xformer.backend.private import with_mask
-from keras_xformer.layers.attention import KeyValues, merge_masks, write
+from keras_xformer.layers.attention import KeyValues, merge_masks, owners_of, write
 from keras_xformer.layers.base import call_takes, given
 
 
@@ -47,7 +47,7 @@ def step(
     cache = write(cache, held(ops.cast(inputs, block.compute_dtype)), position)
     arguments, masks = [cache.keys[:, 0]], given(attention_mask=by_key)
     if memory is not None:
-        owners = ops.arange(rows, dtype="int32") // (rows // ops.shape(memory.keys)[0])
+        owners = owners_of(rows, memory.keys)
         if context_mask is not None:
             context_mask = ops.take(context_mask, owners, axis=0)
         arguments.append(with_mask(ops.take(memory.keys[:, 0], owners, axis=0), context_mask))

@@ -17,13 +17,13 @@ class InferenceModel(keras.Model):
         """The network in the form that a search steps through, as its probe last found it."""
         raise NotImplementedError
 
-    def _compiled(self, method: Any) -> Callable[..., Any]:
+    def _compiled(self, method: Any, free_axes: int = 2) -> Callable[..., Any]:
         """A method like `infer`, compiled once for each form. It is kept out of Keras's sight."""
         compiled, key = self.__dict__.setdefault("_compiled_methods", {}), method.__name__
         if key not in compiled:
             check_weights(self)  # A ReLU can turn NaN into 0, so the results may not show it.
         if key not in compiled or compiled[key][0] is not self._decoder():
-            compiled[key] = self._decoder(), compile_inference(self, method)
+            compiled[key] = self._decoder(), compile_inference(self, method, free_axes)
         function: Callable[..., Any] = compiled[key][1]
         return function
 

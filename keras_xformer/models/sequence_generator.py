@@ -36,7 +36,7 @@ class SequenceGenerator(InferenceModel, SequenceMethods):
         start_id: The first token of every target. It is never written.
         end_id: The token that ends a result.
         pad_id: What pads ids, if anything does. It is never written.
-        max_length: The most tokens in a result, with its end. A `PositionalEncoding` that has fewer
+        max_length: The most tokens in a result, with its end. A network that has fewer
             positions lowers it.
         search_options: Defaults for `generate` and for exports, such as `{"num_beams": 4}`.
     """
@@ -137,5 +137,5 @@ class SequenceGenerator(InferenceModel, SequenceMethods):
                 more = max(min(bucket(length), known.source_positions) - length, 0)
                 sources = np.pad(sources, ((0, 0), (0, more)), constant_values=self.pad_id or 0)
         count = rows * options.num_return_sequences
-        outputs = self._compiled(self.infer)(sources, options)
+        outputs = self._compiled(self.infer, 2 if known.traces_any_length else 1)(sources, options)
         return {name: ops.convert_to_numpy(x)[:count] for name, x in outputs.items()}

@@ -7,7 +7,7 @@ import numpy as np
 import own_networks as own
 import pytest
 from marks import slow
-from networks import PlainNetwork, Speech, functional_network
+from networks import OwnPositions, PlainNetwork, Speech, functional_network
 from support import normal, randomize
 
 import keras_xformer as kx
@@ -43,7 +43,7 @@ def test_a_wide_search_finds_the_best_for_padded_and_for_ragged_ids(tmp_path):
     expected = [best(network, x) for x in SOURCES]
     assert found(generator, SOURCES) == expected
     assert found(generator, keras.utils.pad_sequences(SOURCES, 30, padding="post")) == expected
-    assert has_cache(generator._decoder())
+    assert has_cache(generator._decoder()) and generator._known.traces_any_length
     assert generator.generate([]) == []
     assert found(generator, [[0, 0], [], SOURCES[0]]) == [([], 0), ([], 0), expected[0]]
     generator.save(tmp_path / "g.keras")
@@ -56,7 +56,7 @@ def test_arrays_of_several_lengths():
     network = built(Speech(6), sources[0])
     generator = kx.SequenceGenerator(network, 1, 2, max_length=3)
     assert found(generator, sources) == [best(network, x.astype("float32")) for x in sources]
-    assert has_cache(generator._decoder())
+    assert has_cache(generator._decoder()) and generator._known.traces_any_length
 
 
 @pytest.mark.parametrize(("lengths", "activation"), [((5, 4), None), slow((None, None), "softmax")])
@@ -105,9 +105,29 @@ def test_a_faulty_network_is_refused_or_run_without_padding():
         leaking.generate(SOURCES)
     network = own.drawn(6, ["block"], ["product"])
     unmasked = kx.SequenceGenerator(network, 1, 2, max_length=3)
+    assert unmasked.generate([[]]) == [[]]  # A blank first source must not blind the probe.
     assert found(unmasked, SOURCES[1:]) == [best(network, x) for x in SOURCES[1:]]
     with pytest.raises(ValueError, match="Padding changes"):
         unmasked.generate([[3, 0]])
+
+
+@pytest.mark.parametrize("how", ["lookup", slow("slice"), slow("whole")])
+def test_a_table_of_positions_sets_the_limit(how):
+    network, plain = OwnPositions(6, how), built(OwnPositions(6))
+    network([np.ones((1, 5), "int32")] * 2)
+    generator = kx.SequenceGenerator(randomize(network, 0.5), 1, 2)
+    (ids, score), _ = generator.generate(SOURCES[::2], min_new_tokens=9, return_scores=True)
+    assert len(ids) == 5
+    assert score == pytest.approx(own.score_of(plain, SOURCES[0], [1], ids), abs=1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("precision", ["mixed_float16", "mixed_bfloat16"])
+def test_half_precision_hides_neither_own_positions_nor_large_ids(precision, policy):
+    policy(precision)
+    generator = kx.SequenceGenerator(OwnPositions(3000, activation="softmax"), 1, 2)
+    assert generator.generate([[2501, 301], [0, 0]])[1] == []
+    assert not has_cache(generator._decoder())
 
 
 def test_bad_input_is_refused():
@@ -120,5 +140,9 @@ def test_bad_input_is_refused():
         generator.generate([3, 4])
     with pytest.raises(ValueError, match="logits for 6 ids, which do not reach 6"):
         kx.SequenceGenerator(PlainNetwork(6), 1, 6).generate(SOURCES)
+    plain = functional_network(6)
+    named = keras.Model({x.name: x for x in plain.input}, plain.output)
+    with pytest.raises(ValueError, match="such as a dictionary, wrap it"):
+        kx.SequenceGenerator(named, 1, 2).generate(SOURCES)
     with pytest.raises(ValueError, match="`end_id` must be an id"):
         kx.SequenceGenerator(PlainNetwork(6), 1, "[end]")

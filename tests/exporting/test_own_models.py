@@ -314,3 +314,15 @@ def test_lookups_of_several_inputs_and_of_the_output_in_a_new_process(tmp_path):
         print(served["output_0"].numpy().tolist())
     """
     assert run_code(code, cwd=tmp_path).strip() == "[[b'b'], [b'c']]"
+
+
+@pytest.mark.parametrize("length", [5, None])
+def test_a_float_mask_over_pairs_as_an_input(length, tmp_path):
+    ids, allowed = keras.Input((length,), dtype="int32"), keras.Input((length, length))
+    outputs = kx.EncoderBlock(2, 4)(keras.layers.Embedding(9, 8)(ids), attention_mask=allowed)
+    model, inputs = (
+        keras.Model([ids, allowed], outputs),
+        [np.array([[3, 1, 4, 1, 5]]), np.tri(5)[None]],
+    )
+    kx.export(model, tmp_path / "m.onnx")
+    assert_close(kx.load(tmp_path / "m.onnx").predict(inputs), model(inputs), 1e-4)

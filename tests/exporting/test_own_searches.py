@@ -6,7 +6,7 @@ import onnxruntime
 import own_networks as own
 import pytest
 from marks import slow
-from networks import PlainNetwork, Speech, functional_network
+from networks import OwnPositions, PlainNetwork, Speech, functional_network
 from support import normal, randomize, tokenizer
 
 import keras_xformer as kx
@@ -98,6 +98,16 @@ def test_declared_lengths(tmp_path):
     network = randomize(functional_network(9, 7, 12, "softmax"))
     kx.SequenceGenerator(network, 1, 2).export(tmp_path / "g.onnx")
     assert_right(kx.load(tmp_path / "g.onnx"), randomize(functional_network(9)), SOURCES)
+
+
+@pytest.mark.slow
+def test_a_call_that_needs_its_lengths_as_numbers(tmp_path):
+    network = OwnPositions(9, "slice")
+    network([np.ones((1, 4), "int32")] * 2)
+    kx.SequenceGenerator(randomize(network), 1, 2).export(tmp_path / "g.onnx")
+    ((ids, score),) = kx.load(tmp_path / "g.onnx").generate([[5, 4]], return_scores=True, **LONG)
+    assert len(ids) == 5
+    assert score == pytest.approx(own.score_of(network, [5, 4], [1], ids), abs=1e-4)
 
 
 @pytest.mark.slow

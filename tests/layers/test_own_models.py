@@ -99,6 +99,17 @@ def test_an_own_feed_forward_gets_the_padding_mask(normalize_first):
     assert_close(run(IDS)[:1, :3], run(IDS[:1, :3]))
 
 
+def test_a_feed_forward_gets_a_mask_in_a_step_and_none_if_it_has_no_use_for_one():
+    class Needy(keras.layers.Layer):
+        def call(self, x, mask):
+            return x * ops.cast(mask[..., None], x.dtype)
+
+    x = keras.layers.Embedding(9, 8, mask_zero=True)(IDS[:1, :3])
+    for layer in (Needy(), keras.Sequential([keras.layers.Conv1D(8, 1)])):  # Conv1D would warn.
+        block = kx.DecoderBlock(2, cross_attention=False, feed_forward=layer)
+        assert_close(block(x), block.step(x, block.empty_cache(1), 0)[0])
+
+
 class Smoothing(kx.DecoderBlock):
     """Changes its context, and mixes each output with the earlier ones."""
 
@@ -107,8 +118,8 @@ class Smoothing(kx.DecoderBlock):
 
 
 class Halving(kx.DecoderBlock):
-    def call(self, inputs, context, context_mask=None):
-        return super().call(inputs, context, context_mask=context_mask) / 2
+    def call(self, x, context, context_mask=None):
+        return super().call(x, context, context_mask=context_mask) / 2
 
 
 class Shifted(kx.MultiHeadSelfAttention):
@@ -121,7 +132,7 @@ def test_steps_go_through_a_changed_call(capacity):
     shifted = kx.DecoderBlock(2, 4, attention=Shifted(2, use_causal_mask=True))
     x, context, keep = normal(4, 5, 6), normal(2, 3, 7), np.array([[1, 1, 1], [1, 0, 0]], bool)
     for block in (Smoothing(2, 4), Halving(2, 4), shifted):
-        block.build(x.shape, context.shape)
+        block(x[:2], context)
         expected = randomize(block)(x, context.repeat(2, 0), context_mask=keep.repeat(2, 0))
         memory, cache = block.project_context(ops.array(context)), block.empty_cache(4, capacity)
         for start, stop in ((0, 2), (2, 3), (3, 5)):
