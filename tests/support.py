@@ -240,17 +240,17 @@ def task_files(folder, count):
 
 def run_portable_tests(backend, rest=False):
     """Run the `every_backend` tests on another backend, or else the `rest` of pure Keras code."""
+    files = {  # Other files may import TensorFlow.
+        path
+        for path in TESTS.rglob("test_*.py")
+        if path.parent in ON_EVERY_BACKEND or b"mark.every_backend" in path.read_bytes()
+    }
+    chosen = "every_backend and not rehearsal"
     if rest:
         needs_tensorflow = ("test_datasets.py", "test_pipelines.py")
-        files = [*TESTS.glob("models/test_*.py"), *TESTS.glob("training/test_*.py")]
-        files = [path for path in files if path.name not in needs_tensorflow]
-    else:  # Other files may import TensorFlow.
-        files = [
-            path
-            for path in TESTS.rglob("test_*.py")
-            if path.parent in ON_EVERY_BACKEND or b"mark.every_backend" in path.read_bytes()
-        ]
-    chosen = "not every_backend" if rest else "every_backend and not rehearsal"
+        more = [*TESTS.glob("models/test_*.py"), *TESTS.glob("training/test_*.py")]
+        files |= {path for path in more if path.name not in needs_tensorflow}
+        chosen = f"not ({chosen})"
     options = ["-q", "-p", "no:cacheprovider", "-m", f"{chosen} and not hub"]  # The slow ones too.
     result = run("-m", "pytest", *options, *sorted(files), cwd=ROOT, KERAS_BACKEND=backend)
     assert result.returncode == 0, result.stdout[-6000:]

@@ -32,6 +32,7 @@ def example(monkeypatch, capsys, shallow_tiny):
     return example
 
 
+@pytest.mark.rehearsal
 def test_own_model(tmp_path):
     assert output("examples/own_model.py", tmp_path / "m.onnx")[-1] == "[1. 0.]"
 

@@ -10,6 +10,8 @@ from support import ROOT, assert_close, run, word_pairs
 
 import keras_xformer as kx
 
+pytestmark = pytest.mark.rehearsal
+
 
 @pytest.fixture
 def example(monkeypatch, capsys, tmp_path):
@@ -47,7 +49,6 @@ def test_forecaster(example):
     assert np.abs(exported.predict(past) - future).mean() == pytest.approx(in_onnx, abs=1e-3)
 
 
-@pytest.mark.slow
 def test_the_translator_and_its_client(monkeypatch, capsys, tmp_path):
     for seed, (part, count) in enumerate({"train": 1600, "val": 8, "test_2016_flickr": 20}.items()):
         for side, lines in zip(("en", "de"), word_pairs(count, seed), strict=True):

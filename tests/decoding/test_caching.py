@@ -5,7 +5,7 @@ import numpy as np
 import own_networks as own
 import pytest
 from keras import ops
-from marks import slow_except
+from marks import rehearsed_on_jax, slow_except
 from networks import PlainDecoder, PlainNetwork
 from support import SMALL, array, randomize, tokenizer, word_pairs
 
@@ -98,6 +98,7 @@ def test_each_token_is_read_once(monkeypatch):
     assert tokens == {"encoder": 6, "context": 6, "decoder": 2 + 9 * 3}
 
 
+@rehearsed_on_jax
 def test_the_cache_goes_when_new_weights_mix_positions(capsys):
     model = task(["convolution", "block"], ["dense"])
     kernel = model.network.on_target[0].layer.kernel
@@ -110,6 +111,7 @@ def test_the_cache_goes_when_new_weights_mix_positions(capsys):
     assert "reads the whole target again" in capsys.readouterr().err
 
 
+@rehearsed_on_jax
 def test_inherited_cache_methods_do_not_skip_a_changed_call():
     class Tempered(kx.EncoderDecoder):
         def call(self, inputs, training=None):
@@ -146,6 +148,7 @@ class Unmasked(keras.Model):
         return self.block(self.embedding(ids) * 8)
 
 
+@rehearsed_on_jax
 def test_an_encoder_that_padding_disturbs_reads_one_text_at_a_time():
     model, texts = (
         kx.Classifier(tokenizer(), ["a", "b"], network=Unmasked()),
@@ -161,6 +164,7 @@ def test_an_encoder_that_padding_disturbs_reads_one_text_at_a_time():
         model.train_on_batch(np.ones((1, 2), "int32"), np.zeros(1))
 
 
+@rehearsed_on_jax
 def test_dropout_that_stays_on_is_not_taken_for_a_fault():
     network = own.drawn(SIZE, ["block"], ["block"])
     noise = keras.layers.Dropout(0.5)
@@ -171,6 +175,7 @@ def test_dropout_that_stays_on_is_not_taken_for_a_fault():
 
 
 @pytest.mark.parametrize("precision", ["mixed_bfloat16", "int8"])
+@rehearsed_on_jax
 def test_rounding_is_not_taken_for_a_fault(precision, policy):
     policy("float32" if precision == "int8" else precision)
     model = kx.Translator(tokenizer(), network=PlainNetwork(SIZE))

@@ -6,7 +6,7 @@ import keras
 import numpy as np
 import own_networks as own
 import pytest
-from marks import slow
+from marks import rehearsed_on_jax, slow
 from networks import OwnPositions, PlainNetwork, Speech, functional_network
 from support import normal, randomize
 
@@ -51,6 +51,7 @@ def test_a_wide_search_finds_the_best_for_padded_and_for_ragged_ids(tmp_path):
     assert found(loaded, SOURCES) == expected
 
 
+@rehearsed_on_jax
 def test_arrays_of_several_lengths():
     sources = [normal(7, 3), normal(4, 3), normal(7, 3, seed=1).astype("float64")]
     network = built(Speech(6), sources[0])
@@ -60,6 +61,7 @@ def test_arrays_of_several_lengths():
 
 
 @pytest.mark.parametrize(("lengths", "activation"), [((5, 4), None), slow((None, None), "softmax")])
+@rehearsed_on_jax
 def test_declared_lengths_and_a_softmax(lengths, activation):
     network = randomize(functional_network(6, *lengths, activation), 0.5)
     plain = randomize(functional_network(6), 0.5)
@@ -72,6 +74,7 @@ def test_declared_lengths_and_a_softmax(lengths, activation):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("start", "end", "words"), [(5, 5, (1, 2, 3, 4)), (0, 1, (2, 3, 4, 5))])
+@rehearsed_on_jax
 def test_a_start_that_is_also_the_end_or_the_padding(start, end, words):
     network = built(PlainNetwork(6))
     generator = kx.SequenceGenerator(network, start, end, max_length=2)
@@ -80,6 +83,7 @@ def test_a_start_that_is_also_the_end_or_the_padding(start, end, words):
 
 
 @pytest.mark.slow
+@rehearsed_on_jax
 def test_whole_numbers_that_are_measurements_are_not_ids():
     source, target = keras.Input((3,)), keras.Input((None,), dtype="int32")
     context = keras.layers.Reshape((1, 8))(keras.layers.Dense(8)(source))
@@ -91,6 +95,7 @@ def test_whole_numbers_that_are_measurements_are_not_ids():
 
 
 @pytest.mark.slow
+@rehearsed_on_jax
 def test_the_network_sets_the_limit_and_the_caller_the_options():
     generator = kx.SequenceGenerator(PlainNetwork(6), 1, 2, search_options={"min_new_tokens": 50})
     assert [*map(len, generator.generate(SOURCES))] == [24] * 3
@@ -99,6 +104,7 @@ def test_the_network_sets_the_limit_and_the_caller_the_options():
 
 
 @pytest.mark.filterwarnings("ignore:`build\\(\\)` was called")
+@rehearsed_on_jax
 def test_a_faulty_network_is_refused_or_run_without_padding():
     leaking = kx.SequenceGenerator(own.drawn(6, ["unordered"], []), 1, 2)
     with pytest.raises(ValueError, match="depend on later target tokens"):
@@ -112,6 +118,7 @@ def test_a_faulty_network_is_refused_or_run_without_padding():
 
 
 @pytest.mark.parametrize("how", ["lookup", slow("slice"), slow("whole")])
+@rehearsed_on_jax
 def test_a_table_of_positions_sets_the_limit(how):
     network, plain = OwnPositions(6, how), built(OwnPositions(6))
     network([np.ones((1, 5), "int32")] * 2)
@@ -123,6 +130,7 @@ def test_a_table_of_positions_sets_the_limit(how):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("precision", ["mixed_float16", "mixed_bfloat16"])
+@rehearsed_on_jax
 def test_half_precision_hides_neither_own_positions_nor_large_ids(precision, policy):
     policy(precision)
     generator = kx.SequenceGenerator(OwnPositions(3000, activation="softmax"), 1, 2)
@@ -130,6 +138,7 @@ def test_half_precision_hides_neither_own_positions_nor_large_ids(precision, pol
     assert not has_cache(generator._decoder())
 
 
+@rehearsed_on_jax
 def test_bad_input_is_refused():
     generator = kx.SequenceGenerator(PlainNetwork(6), 1, 2)
     with pytest.raises(kx.InputError, match=r"Source 1 .* Turn a text into ids"):

@@ -36,6 +36,7 @@ def assert_agrees(core, path, batches=(TEXTS, TEXTS[:1], TEXTS[1:])):
 
 
 @pytest.mark.parametrize(("name", "beams"), [("translator", 3), ("llama", 1)])
+@pytest.mark.rehearsal
 def test_a_portable_search(core, name, beams, tmp_path):
     source, path = GOLDEN / f"2/{name}.keras", tmp_path / "m.onnx"
     result = command("export", source, path, "--portable", "--num-beams", beams)

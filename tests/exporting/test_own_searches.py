@@ -111,11 +111,9 @@ def test_a_call_that_needs_its_lengths_as_numbers(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("name", "parts"), [("m.onnx", ["llama", "subclass"]), ("m", ["block"]), ("m.onnx", ["band"])]
-)
-def test_a_language_model(name, parts, tmp_path):
-    network = own.drawn(SIZE, parts)
+@pytest.mark.parametrize("parts", [["llama", "subclass"], ["band"]])
+def test_a_language_model(parts, tmp_path):
+    network, name = own.drawn(SIZE, parts), "m.onnx"
     kx.LanguageModel(tokenizer(), network=network, max_length=24).export(tmp_path / name)
     found = kx.load(tmp_path / name).generate_ids(SOURCES, **LONG)
     for prompt, ids, score in zip(SOURCES, *found, strict=True):

@@ -7,7 +7,7 @@ import keras
 import numpy as np
 import pytest
 from keras import ops
-from marks import slow_except
+from marks import rehearsed_on_jax, slow_except
 from support import array, assert_close, randomize, run_code
 
 import keras_xformer as kx
@@ -272,6 +272,7 @@ def test_mixed_precision(case, name, policy):
 
 
 @pytest.mark.slow
+@rehearsed_on_jax
 def test_save_and_load_in_a_new_process(tmp_path):
     np.save(tmp_path / "ids.npy", IDS)
     expected = {}

@@ -51,6 +51,7 @@ def assert_same_model(*folders):
     np.testing.assert_allclose(found, expected, atol=2e-4)
 
 
+@pytest.mark.rehearsal
 def test_two_devices_on_tensorflow(train):
     one, _ = train("tf1", "tensorflow", "--dropout", 0)  # Each device draws its own dropout.
     two, result = train("tf2", "tensorflow", "--dropout", 0, "--devices", 2)
@@ -63,6 +64,7 @@ def one_on_jax(train):
     return train("jax1", "jax")[0]
 
 
+@pytest.mark.rehearsal
 def test_two_devices_on_jax(train, one_on_jax):
     two, result = train("jax2", "jax", "--devices", 2)
     assert "Using 2 x " in result.stderr

@@ -26,7 +26,7 @@ def test_the_light_install_asks_for_the_versions_that_the_plain_one_does():
     )
 
 
-@pytest.mark.slow
+@pytest.mark.rehearsal
 def test_the_light_install_from_what_the_dockerfile_copies(tmp_path):
     for folder in re.findall(r"^COPY (\S+)", (ROOT / "Dockerfile").read_text(), re.MULTILINE):
         shutil.copytree(ROOT / folder, tmp_path / folder)
