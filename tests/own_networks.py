@@ -84,8 +84,8 @@ CACHEABLE = {
         kx.MultiHeadCrossAttention(2), lambda layer, x, y: x if y is None else x + layer(x, y)
     ),
     "Keras's cross": lambda c: Part(
-        keras.layers.MultiHeadAttention(2, 4),
-        lambda layer, x, y: x if y is None else x + layer(x, y),
+        keras.layers.MultiHeadAttention(2, 4),  # It takes the mask off its context, so gets a copy.
+        lambda layer, x, y: x if y is None else x + layer(x, Function(lambda y: y * 1)(y)),
     ),
     "positions": lambda c: alone(kx.PositionalEncoding("learned", max_length=40)),
     "dense": lambda c: alone(keras.layers.Dense(WIDTH, "tanh")),
