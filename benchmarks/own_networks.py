@@ -83,6 +83,7 @@ def compare(preset, own, rows, batch, length, rounds):
     """The own network's tokens a second, and its speed as a share of the preset's in each round."""
     seconds = np.zeros((1 + rounds, 2))
     for turn, side in np.ndindex(seconds.shape):
+        time.sleep(0.1)  # After a call, a runtime's threads spin, and would take the other's cores.
         began = time.perf_counter()
         search((preset, own)[side], rows[turn * batch :][:batch], length)
         seconds[turn, side] = time.perf_counter() - began
@@ -110,6 +111,7 @@ def main():
         keras.utils.set_random_seed(0)
         preset = kind(tokenizer, "base", **sizes, max_length=CONTEXT)
         own = kind(tokenizer, network=network(len(tokenizer)), max_length=CONTEXT)
+        own.network.head.kernel.assign(4 * own.network.head.kernel)  # Or beams would often tie.
         expected = {n: without_cache(own, function, rows[:2], n) for n in LENGTHS}
         for form in arguments.forms:
             pair = [

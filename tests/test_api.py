@@ -45,7 +45,7 @@ def loaded_lines():
     for path in SNAPSHOT.parent.glob("golden/*/*.onnx"):
         model = kx.load(path)
         name = type(model).__name__
-        yield f"load gives {name} for {model.task!r}"
+        yield f"load gives {name} for {model.manifest['task']!r}"
         yield from (f"{name}.{key}" for key in vars(model) if not key.startswith("_"))
 
 

@@ -138,6 +138,41 @@ def crossentropy(labels: Tensor, logits: Tensor, smoothing: float) -> Tensor:
     return losses(tf.cast(logits, "float32"))
 
 
+def has_adam(gradient: Tensor, weight: Any) -> bool:
+    """Whether `adam` can stand in for Keras's update. That is for dense float32 gradients."""
+    return is_unfused() and weight.dtype == "float32" and not hasattr(gradient, "indices")
+
+
+def adam(
+    weight: Any,
+    mean: keras.Variable,
+    mean_square: keras.Variable,
+    gradient: Tensor,
+    rate: Tensor,
+    beta_1: float,
+    beta_2: float,
+    epsilon: float,
+) -> None:
+    """Update the moments, and subtract `rate * mean / (sqrt(mean_square) + epsilon)`.
+
+    As one operator in place of thirty, it shortens the tracing of a step by a third.
+    """
+    import tensorflow as tf
+
+    tf.raw_ops.ResourceApplyAdam(
+        var=weight.handle,
+        m=mean.value.handle,
+        v=mean_square.value.handle,
+        beta1_power=0.0,  # `rate` has the correction for the moments' bias.
+        beta2_power=0.0,
+        lr=tf.cast(rate, "float32"),
+        beta1=beta_1,
+        beta2=beta_2,
+        epsilon=epsilon,
+        grad=tf.cast(gradient, "float32"),
+    )
+
+
 def train_function(model: keras.Model, usual: Callable[..., Any]) -> Callable[..., Any]:
     """Keras's `usual` one, or one that starts sooner."""
     return (jax_gpu.train_function if NAME == "jax" else _traced_once)(model, usual)

@@ -78,8 +78,13 @@ def under_xla() -> bool:
     return tf.__internal__.get_enclosing_xla_context() is not None
 
 
-class AdamWWithClipHook(keras.optimizers.AdamW):
-    """Lets a subclass act around Keras's clipping of gradients, by overriding `clip`."""
+class AdamWWithHooks(keras.optimizers.AdamW):
+    """Lets a subclass act around Keras's clipping of gradients, and reach Adam's moments."""
+
+    def moments_of(self, variable: Any) -> tuple[keras.Variable, keras.Variable]:
+        """The running means of its gradient and of the gradient's square."""
+        index = self._get_variable_index(variable)
+        return self._momentums[index], self._velocities[index]
 
     def clip(self, gradients: list[Any]) -> list[Any]:
         return list(super()._clip_gradients(gradients))

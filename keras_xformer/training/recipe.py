@@ -9,9 +9,9 @@ import numpy as np
 from keras import ops
 from keras.callbacks import LearningRateScheduler, ReduceLROnPlateau
 
-from keras_xformer.backend import Tensor, jax_gpu, register
+from keras_xformer.backend import Tensor, jax_gpu, kernels, register
 from keras_xformer.backend.devices import mean_over_replicas, replicas_in_step
-from keras_xformer.backend.private import AdamWWithClipHook
+from keras_xformer.backend.private import AdamWWithHooks
 from keras_xformer.training.datasets import TaskDataset
 
 # Adapters start at zero, and need a higher rate than the weights that they stand in for.
@@ -83,7 +83,7 @@ def _inverse_root(step: Tensor, warmup_steps: int) -> Tensor:
 
 
 @register
-class RecipeAdamW(AdamWWithClipHook):
+class RecipeAdamW(AdamWWithHooks):
     """AdamW whose schedule can be reached, and which decays no bias and no norm.
 
     Unlike Keras's own optimizers with a schedule, it takes a number as its `learning_rate`, as
@@ -94,6 +94,9 @@ class RecipeAdamW(AdamWWithClipHook):
         head_boost: Multiplies the rate of a task's `head`.
         fixed_rate: The number that has replaced the schedule, if any.
     """
+
+    # While an update is applied: the schedule's rate, and Adam's correction for its moments' bias.
+    _step: tuple[Tensor, Tensor] | None = None
 
     def __init__(
         self,
@@ -131,7 +134,7 @@ class RecipeAdamW(AdamWWithClipHook):
     @property
     def learning_rate(self) -> Tensor:
         if self.fixed_rate is None:
-            return super().learning_rate
+            return super().learning_rate if self._step is None else self._step[0]
         return ops.convert_to_tensor(self.fixed_rate) if self._rate is None else self._rate
 
     @learning_rate.setter
@@ -139,18 +142,33 @@ class RecipeAdamW(AdamWWithClipHook):
         if callable(rate):
             if self.fixed_rate is not None:
                 raise ValueError("The rate has been set to a number. `compile` with your schedule.")
-            AdamWWithClipHook.learning_rate.fset(self, rate)
+            AdamWWithHooks.learning_rate.fset(self, rate)
             return
         self.fixed_rate = self.schedule.fixed_rate = float(ops.convert_to_numpy(rate))
         self._add_rate()
         if self._rate is not None:
             self._rate.assign(self.fixed_rate)
 
+    def apply(self, grads: Any, trainable_variables: Any = None) -> None:
+        """Keras would compute both parts of `_step` again for each weight."""
+        if self.fixed_rate is None and replicas_in_step() == 1:
+            count = ops.cast(self.iterations + 1, "float32")
+            first, second = (1 - ops.power(beta, count) for beta in (self.beta_1, self.beta_2))
+            self.__dict__["_step"] = self.learning_rate, ops.sqrt(second) / first
+        try:
+            super().apply(grads, trainable_variables)
+        finally:
+            self.__dict__.pop("_step", None)
+
     def update_step(self, gradient: Tensor, variable: Any, learning_rate: Tensor) -> None:
         # On TensorFlow this is the backend's variable, whose name is the Keras path.
         if getattr(variable, "path", variable.name).split("/")[-2:-1] == ["head"]:
             learning_rate = learning_rate * self.head_boost
-        super().update_step(gradient, variable, learning_rate)
+        if self._step is None or self.amsgrad or not kernels.has_adam(gradient, variable):
+            super().update_step(gradient, variable, learning_rate)
+            return
+        rate, moments = learning_rate * self._step[1], self.moments_of(variable)
+        kernels.adam(variable, *moments, gradient, rate, self.beta_1, self.beta_2, self.epsilon)
 
     def clip(self, gradients: list[Tensor]) -> list[Tensor]:
         # Under `MirroredStrategy`, Keras would clip each device's part before it adds them up. Here

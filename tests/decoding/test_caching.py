@@ -44,10 +44,13 @@ def draw(seed):
     return [*target, "block"], None if seed % 4 == 0 else source
 
 
-SEEDS = range(24 if BACKEND == "tensorflow" else 6 if BACKEND == "torch" else 2)
+USUAL = range({"tensorflow": 9, "torch": 6, "jax": 2}[BACKEND])
+FURTHER = [
+    pytest.param(seed, marks=pytest.mark.rehearsal) for seed in range(len(USUAL), 3 * len(USUAL))
+]
 
 
-@pytest.mark.parametrize("seed", slow_except(SEEDS[:2], SEEDS))
+@pytest.mark.parametrize("seed", [*slow_except([0, 1], USUAL), *FURTHER])
 def test_a_drawn_network_is_cached_and_right_or_uncached_and_right_or_refused(seed):
     target, source = draw(seed)
     model = task(target, source)
@@ -69,7 +72,7 @@ def test_a_drawn_network_is_cached_and_right_or_uncached_and_right_or_refused(se
 @pytest.mark.skipif(
     BACKEND == "jax", reason="The drawn networks stand for it, as it compiles each."
 )
-@pytest.mark.parametrize("part", own.ON_TARGET)
+@pytest.mark.parametrize("part", slow_except(["llama", "band", "unordered"], own.ON_TARGET))
 def test_what_the_probe_finds_of_each_part(part):
     probe = task([part], ["block"])._probed()
     assert probe.sees_later_tokens == (part in own.LEAKING)

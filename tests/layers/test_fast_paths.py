@@ -12,6 +12,7 @@ from keras_xformer.layers import multi_head
 from keras_xformer.layers.attention import attend, causal_mask, flash_attend, merge_masks
 from keras_xformer.layers.norm_and_dropout import Dropout, LayerNorm
 from keras_xformer.training.finite import check_weights
+from keras_xformer.training.recipe import PlannedSchedule, RecipeAdamW
 
 # Padding on the right, on the left, in the middle, and throughout.
 MASK = np.array([[1, 1, 1, 0, 0], [0, 0, 1, 1, 1], [1, 0, 1, 0, 1], [0, 0, 0, 0, 0]], bool)
@@ -235,3 +236,19 @@ def test_on_a_gpu_a_weight_that_is_not_finite_is_named(jax_on_a_gpu):
     bias.assign([0, np.nan])
     with pytest.raises(ValueError, match="bias is not finite"):
         check_weights(layer)
+
+
+@pytest.mark.parametrize("accumulation", [None, 2])
+def test_the_default_optimizer_makes_the_updates_of_keras(accumulation):
+    options = {"weight_decay": 0.05, "beta_2": 0.98, "gradient_accumulation_steps": accumulation}
+    optimizers = [
+        kind(PlannedSchedule(0.1, steps=4), global_clipnorm=1.0, **options)
+        for kind in (RecipeAdamW, keras.optimizers.AdamW)
+    ]
+    optimizers[1]._learning_rate.batches_per_step = accumulation or 1
+    weights = [keras.Variable(normal(3, 5), name="kernel") for _ in optimizers]
+    for optimizer, weight in zip(optimizers, weights, strict=True):
+        for step in range(4):
+            optimizer.apply([ops.array(normal(3, 5, seed=step + 1))], [weight])
+    assert np.abs(array(weights[0]) - normal(3, 5)).max() > 0.05
+    assert_close(*weights, 1e-6)

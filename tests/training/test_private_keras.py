@@ -61,7 +61,7 @@ def test_a_shared_part_stays_shared_in_a_copy():
 def test_keras_clips_through_the_hook():
     seen = []
 
-    class Watched(private.AdamWWithClipHook):
+    class Watched(private.AdamWWithHooks):
         def clip(self, gradients):
             seen.extend(clipped := super().clip(gradients))
             return clipped
