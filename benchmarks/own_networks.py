@@ -96,7 +96,7 @@ def main():
     parser.add_argument("work", type=Path, help="keeps the exports for another run")
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=TASKS)
     parser.add_argument("--forms", nargs="+", choices=FORMS, default=FORMS)
-    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--rounds", type=int, default=21)
     arguments = parser.parse_args()
     arguments.work.mkdir(exist_ok=True)
     texts = kx.read_parallel(arguments.data / "train.en", arguments.data / "train.de")

@@ -155,7 +155,7 @@ def adam(
 ) -> None:
     """Update the moments, and subtract `rate * mean / (sqrt(mean_square) + epsilon)`.
 
-    As one operator in place of thirty, it shortens the tracing of a step by a third.
+    As one operator in place of thirty, it makes a step much quicker to trace.
     """
     import tensorflow as tf
 
