@@ -102,6 +102,7 @@ def test_each_token_is_read_once(monkeypatch):
 
 
 @rehearsed_on_jax
+@pytest.mark.slow
 def test_the_cache_goes_when_new_weights_mix_positions(capsys):
     model = task(["convolution", "block"], ["dense"])
     kernel = model.network.on_target[0].layer.kernel
@@ -115,6 +116,7 @@ def test_the_cache_goes_when_new_weights_mix_positions(capsys):
 
 
 @rehearsed_on_jax
+@pytest.mark.slow
 def test_inherited_cache_methods_do_not_skip_a_changed_call():
     class Tempered(kx.EncoderDecoder):
         def call(self, inputs, training=None):
@@ -126,6 +128,7 @@ def test_inherited_cache_methods_do_not_skip_a_changed_call():
     assert has_cache(model._decoder())
 
 
+@pytest.mark.slow
 def test_a_language_model_is_right_when_its_window_moves_and_step_by_step():
     model = kx.LanguageModel(tokenizer(), network=PlainDecoder(SIZE))
     text, cache = [5, 6, 7], model.new_cache()
@@ -168,6 +171,7 @@ def test_an_encoder_that_padding_disturbs_reads_one_text_at_a_time():
 
 
 @rehearsed_on_jax
+@pytest.mark.slow
 def test_dropout_that_stays_on_is_not_taken_for_a_fault():
     network = own.drawn(SIZE, ["block"], ["block"])
     noise = keras.layers.Dropout(0.5)
@@ -179,6 +183,7 @@ def test_dropout_that_stays_on_is_not_taken_for_a_fault():
 
 @pytest.mark.parametrize("precision", ["mixed_bfloat16", "int8"])
 @rehearsed_on_jax
+@pytest.mark.slow
 def test_rounding_is_not_taken_for_a_fault(precision, policy):
     policy("float32" if precision == "int8" else precision)
     model = kx.Translator(tokenizer(), network=PlainNetwork(SIZE))

@@ -6,7 +6,7 @@ import keras
 import numpy as np
 import own_networks as own
 import pytest
-from marks import rehearsed_on_jax, slow
+from marks import rehearsed_on_jax
 from networks import OwnPositions, PlainNetwork, Speech, functional_network
 from support import normal, randomize
 
@@ -37,6 +37,7 @@ def built(network, source=SOURCES[0]):
     return randomize(network, 0.5)
 
 
+@pytest.mark.slow
 def test_a_wide_search_finds_the_best_for_padded_and_for_ragged_ids(tmp_path):
     network = built(PlainNetwork(6))
     generator = kx.SequenceGenerator(network, start_id=1, end_id=2, max_length=3)
@@ -60,8 +61,9 @@ def test_arrays_of_several_lengths():
     assert has_cache(generator._decoder()) and generator._known.traces_any_length
 
 
-@pytest.mark.parametrize(("lengths", "activation"), [((5, 4), None), slow((None, None), "softmax")])
+@pytest.mark.parametrize(("lengths", "activation"), [((5, 4), None), ((None, None), "softmax")])
 @rehearsed_on_jax
+@pytest.mark.slow
 def test_declared_lengths_and_a_softmax(lengths, activation):
     network = randomize(functional_network(6, *lengths, activation), 0.5)
     plain = randomize(functional_network(6), 0.5)
@@ -105,6 +107,7 @@ def test_the_network_sets_the_limit_and_the_caller_the_options():
 
 @pytest.mark.filterwarnings("ignore:`build\\(\\)` was called")
 @rehearsed_on_jax
+@pytest.mark.slow
 def test_a_faulty_network_is_refused_or_run_without_padding():
     leaking = kx.SequenceGenerator(own.drawn(6, ["unordered"], []), 1, 2)
     with pytest.raises(ValueError, match="depend on later target tokens"):
@@ -117,8 +120,9 @@ def test_a_faulty_network_is_refused_or_run_without_padding():
         unmasked.generate([[3, 0]])
 
 
-@pytest.mark.parametrize("how", ["lookup", slow("slice"), slow("whole")])
+@pytest.mark.parametrize("how", ["lookup", "slice", "whole"])
 @rehearsed_on_jax
+@pytest.mark.slow
 def test_a_table_of_positions_sets_the_limit(how):
     network, plain = OwnPositions(6, how), built(OwnPositions(6))
     network([np.ones((1, 5), "int32")] * 2)

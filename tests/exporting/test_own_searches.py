@@ -5,7 +5,6 @@ import onnx
 import onnxruntime
 import own_networks as own
 import pytest
-from marks import slow
 from networks import OwnPositions, PlainNetwork, Speech, functional_network
 from support import normal, randomize, tokenizer
 
@@ -42,6 +41,7 @@ def generator(tmp_path_factory):
     return generator, path
 
 
+@pytest.mark.slow
 def test_the_file_gives_the_plain_networks_scores(generator):
     generator, path = generator
     exported = kx.load(path)
@@ -51,6 +51,7 @@ def test_the_file_gives_the_plain_networks_scores(generator):
     assert exported.generate(SOURCES, **sampled) == generator.generate(SOURCES, **sampled)
 
 
+@pytest.mark.slow
 def test_the_loop_holds_one_decoder_step_and_no_encoder(generator):
     operators = operators_in_loop(generator[1])
     # Self-attention has 4 projections and 2 products, cross-attention 2 and 2, and the rest 3.
@@ -58,6 +59,7 @@ def test_the_loop_holds_one_decoder_step_and_no_encoder(generator):
     assert operators.count("LayerNormalization") == 3
 
 
+@pytest.mark.slow
 def test_onnxruntime_alone_runs_it(generator):
     session = onnxruntime.InferenceSession(generator[1])
     assert [(x.name, x.shape) for x in session.get_inputs()] == [("sources", ["batch", "length"])]
@@ -79,7 +81,8 @@ def test_int8(generator, tmp_path, capsys):
         assert rounded.score == pytest.approx(exact.score, abs=0.1)
 
 
-@pytest.mark.parametrize("name", [slow("speech.onnx"), slow("speech")])
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["speech.onnx", "speech"])
 def test_arrays_of_any_length(name, tmp_path):
     network, sources = Speech(9), [normal(7, 3), normal(12, 3), normal(7, 3, seed=1)]
     network([sources[0][None], np.ones((1, 2), "int32")])
