@@ -10,6 +10,11 @@ def slow(*values):
     return pytest.param(*values, marks=pytest.mark.slow)
 
 
+def rehearsal(*values):
+    """One that only `-m rehearsal` runs."""
+    return pytest.param(*values, marks=pytest.mark.rehearsal)
+
+
 def slow_except(quick, cases):
     """The cases of a sweep, of which the usual run has only those in `quick`."""
     assert set(quick) <= set(cases)

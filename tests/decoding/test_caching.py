@@ -5,7 +5,7 @@ import numpy as np
 import own_networks as own
 import pytest
 from keras import ops
-from marks import rehearsed_on_jax, slow_except
+from marks import rehearsal, rehearsed_on_jax, slow_except
 from networks import PlainDecoder, PlainNetwork
 from support import SMALL, array, randomize, tokenizer, word_pairs
 
@@ -45,9 +45,7 @@ def draw(seed):
 
 
 USUAL = range({"tensorflow": 9, "torch": 6, "jax": 2}[BACKEND])
-FURTHER = [
-    pytest.param(seed, marks=pytest.mark.rehearsal) for seed in range(len(USUAL), 3 * len(USUAL))
-]
+FURTHER = [rehearsal(seed) for seed in range(len(USUAL), 3 * len(USUAL))]
 
 
 @pytest.mark.parametrize("seed", [*slow_except([0, 1], USUAL), *FURTHER])

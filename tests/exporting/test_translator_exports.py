@@ -10,7 +10,7 @@ import onnx
 import onnxruntime
 import pytest
 import tensorflow as tf
-from marks import slow
+from marks import rehearsal, slow
 from networks import PlainNetwork
 from support import (
     ROOT,
@@ -239,7 +239,8 @@ def test_a_plain_network_exports(tmp_path, form):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("name", "form"), [("mixed_bfloat16", "m.onnx"), ("bfloat16", "m"), ("float16", "m.onnx")]
+    ("name", "form"),
+    [("mixed_bfloat16", "m.onnx"), rehearsal("bfloat16", "m"), rehearsal("float16", "m.onnx")],
 )
 def test_half_precision_exports_in_float32(tmp_path, name, form):
     half, full = randomize(small_translator(dtype=name)), small_translator()

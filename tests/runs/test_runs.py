@@ -5,6 +5,7 @@ import csv
 import keras
 import numpy as np
 import pytest
+from marks import rehearsal
 from support import small_translator, word_pairs
 
 import keras_xformer as kx
@@ -88,7 +89,7 @@ def test_a_saved_model_goes_on_as_if_it_had_not_stopped(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("precision", ["bfloat16", "float16"])
+@pytest.mark.parametrize("precision", [rehearsal("bfloat16"), "float16"])
 def test_the_command_keeps_other_files_and_saves_float32(tmp_path, monkeypatch, capsys, precision):
     def train(more=""):
         line = "train translate --data a.tsv --validation a.tsv --output m.keras --epochs 2 "

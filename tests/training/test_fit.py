@@ -3,6 +3,7 @@
 import keras
 import numpy as np
 import pytest
+from marks import rehearsal
 from support import array, small_translator, tokenizer, word_pairs
 
 from keras_xformer import EncoderDecoder
@@ -46,7 +47,7 @@ def test_lengths_1_to_200_give_few_shapes_and_the_same_in_each_epoch():
 
 @pytest.mark.every_backend
 @pytest.mark.slow
-@pytest.mark.parametrize("lengths", [[8, 8, 8, 8, 13, 13], [3, 3, 8, 8, 8, 13, 30]])
+@pytest.mark.parametrize("lengths", [[8, 8, 8, 8, 13, 13], rehearsal([3, 3, 8, 8, 8, 13, 30])])
 def test_uneven_batches_fit_and_the_second_epoch_compiles_nothing(lengths, monkeypatch):
     model = small_translator()
     model.compile(jit_compile=keras.config.backend() != "torch")
