@@ -1,6 +1,7 @@
 """The folder in which `train` keeps its checkpoints and logs."""
 
 import contextlib
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -85,6 +86,17 @@ def new_run(folder: Path, resume: bool = False, **options: Any) -> Any:
     run = TrainingRun(folder, resume=resume, **options)
     run.is_locked = True
     return run
+
+
+def copy_best(run: Any, output: Path) -> None:
+    """The whole file, so that the optimizer's state is that of the same epoch as the weights."""
+    if not (best := run.folder / BEST_MODEL).exists():
+        raise FileNotFoundError(
+            f"{best}, which held the best epoch, is gone. Put it back, and repeat the command with "
+            "--resume."
+        )
+    with staged(output) as draft:
+        shutil.copyfile(best, draft)
 
 
 def finish(run: Any, output: Path, origin: Origin) -> None:

@@ -16,6 +16,7 @@ from keras_xformer.cli.opening import apply_settings, as_checkpoint, check_not_e
 from keras_xformer.cli.origin import Origin
 from keras_xformer.cli.run_folder import (
     RUN_OPTIONS,
+    copy_best,
     finish,
     has_finished,
     new_run,
@@ -75,7 +76,7 @@ def _command(task: TaskSpec) -> click.Command:
         *flags.DATA_OPTIONS,
         click.Option(["--output"], type=PATH, required=True, help="The .keras file to write."),
         *as_options(flag for flag in task.flags if flag.goes_to != "predict"),
-        click.Option(["--validation"], type=PATH, help="Held-out data, scored after each epoch."),
+        click.Option(["--validation"], type=PATH, help="Held-out data, to pick the best epoch."),
         *as_options(held_out_files),
         click.Option(["--from", "start"], metavar="MODEL", help=_START_HELP),
         *_TUNING_OPTIONS,
@@ -158,7 +159,8 @@ def _train(task: TaskSpec, output: Path, start: str | None, seed: int, **options
         callbacks = [new_run(folder, **keeping, depends_on=origin.for_checkpoint())]
         if held and (scoring := task.validation_options(held)) is not None:
             callbacks.insert(0, kx.TaskScores(*held, **scoring))
-        _fit_and_save(model, output, origin, dataset, epochs, validation, callbacks)
+        _fit(model, dataset, epochs, validation, callbacks)
+        _save(model, callbacks[-1], output, origin, is_averaged="average" in keeping)
 
 
 def _check_start(start: str | None, checkpoint: Any, shape: Any, tuning: Any) -> None:
@@ -195,16 +197,7 @@ def _length(
     return task.epochs, task.dataset_defaults
 
 
-def _fit_and_save(
-    model: Any,
-    output: Path,
-    origin: Origin,
-    dataset: Any,
-    epochs: int,
-    validation: Any,
-    callbacks: list[Any],
-) -> None:
-    from keras_xformer.backend.devices import computing_in_float32, is_chief
+def _fit(model: Any, dataset: Any, epochs: int, validation: Any, callbacks: list[Any]) -> None:
     from keras_xformer.cli.fitting import fit
 
     try:
@@ -212,12 +205,25 @@ def _fit_and_save(
     except KeyboardInterrupt:
         say("To go on, repeat the command with --resume.")
         raise
-    with computing_in_float32(model):
-        model.save(output)
-    if is_chief():
-        finish(run := callbacks[-1], output, origin)
-        best = f" Epoch {run.best_epoch} was the best." if validation else ""
-        say(f"Saved {output}, with logs in {run.folder}.{best}")
+
+
+def _save(model: Any, run: Any, output: Path, origin: Origin, is_averaged: bool) -> None:
+    """The mean that --average asks for, or else the best epoch, or else the last."""
+    from keras_xformer.backend.devices import computing_in_float32, is_chief
+
+    if not is_chief():
+        return
+    if run.best_epoch and not is_averaged:
+        copy_best(run, output)
+        held = f" Epoch {run.best_epoch} was the best."
+    else:
+        with computing_in_float32(model):
+            model.save(output)
+        first, last = run.final_epochs[0], run.final_epochs[-1]
+        epochs = f"epoch {last}" if first == last else f"the mean of epochs {first} to {last}"
+        held = f" It holds {epochs}." if is_averaged else ""
+    finish(run, output, origin)
+    say(f"Saved {output}, with logs in {run.folder}.{held}")
 
 
 def _saved_model(task: TaskSpec, path: str) -> Any:

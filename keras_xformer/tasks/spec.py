@@ -98,6 +98,13 @@ class TaskSpec:
         """Those of `score` after each epoch, or None if this data is not scored then."""
         return {}
 
+    def deciding_measure(self, data: Data) -> str | None:
+        """The key of `score` that picks the best epoch on this held-out data, such as `"chrf"`.
+
+        With None, it is the first that is logged out of the list in `training/validation.py`.
+        """
+        return None
+
     # Predicting and evaluating from the command line.
 
     predict_options: ClassVar[frozenset[str]] = frozenset()  # The flags that apply, by name.

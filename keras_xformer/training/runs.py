@@ -32,7 +32,7 @@ from keras_xformer.training.interrupts import Interrupts
 from keras_xformer.training.recipe import RecipeAdamW, inner_optimizer, plan_schedule
 from keras_xformer.training.run_settings import first_difference, run_settings
 from keras_xformer.training.snapshots import Snapshot
-from keras_xformer.training.validation import best_epoch
+from keras_xformer.training.validation import TaskScores, best_epoch
 
 _STEPS_PER_LOSS = 100
 
@@ -64,8 +64,8 @@ class TrainingRun(keras.callbacks.Callback):
         folder: Gets `checkpoint.npz`, `history.csv`, `curves.png`, `tensorboard/` and, if anything
             is validated, `best.keras`.
         resume: Whether to go on from the folder's checkpoint, if it has one.
-        monitor: The figure that picks the best epoch. By default the first there is of `val_bleu`,
-            `val_spearman`, `val_f1`, `val_perplexity` and `val_loss`.
+        monitor: The figure that picks the best epoch. By default the task's own, from a
+            `TaskScores`, or else `val_perplexity` or `val_loss`. `val_loss` settles ties.
         patience: Stop after so many epochs without a new best, and end with the best one's weights.
         average: End with the mean of the weights of so many epochs: the last or, with `patience`,
             those that lead up to the best.
@@ -90,7 +90,7 @@ class TrainingRun(keras.callbacks.Callback):
             raise ValueError("`patience`, `average` and `save_minutes` must be positive.")
         self.folder = Path(folder)
         self.resume = resume
-        self.monitor = monitor
+        self.monitor = self._measure = monitor
         self.patience = patience
         self.average = average
         self.save_minutes = save_minutes
@@ -104,7 +104,12 @@ class TrainingRun(keras.callbacks.Callback):
     @property
     def best_epoch(self) -> int | None:
         """Its number, from 1."""
-        return best_epoch(self._progress.epochs, self.monitor)
+        return best_epoch(self._progress.epochs, self._measure)
+
+    @property
+    def final_epochs(self) -> list[int]:
+        """Those of whose weights the finished model is the mean."""
+        return self._up_to((self.patience and self.best_epoch) or self._progress.epoch)
 
     def open(
         self,
@@ -125,6 +130,8 @@ class TrainingRun(keras.callbacks.Callback):
             self._lock.enter_context(owning_folder(self.folder))
         self.set_model(model)
         self._dataset, path = dataset, self.folder / CHECKPOINT
+        scores = [x for x in callbacks if isinstance(x, TaskScores)]
+        self._measure = self.monitor or (scores[-1]._deciding_measure(model) if scores else None)
         settings = {
             **run_settings(model, dataset, epochs, validation_data, callbacks),
             "patience or averaging": [self.patience, self.average, self.monitor],
@@ -241,10 +248,10 @@ class TrainingRun(keras.callbacks.Callback):
                 self.model.save(self.folder / BEST_MODEL)
         if self._curves:
             if self.patience or self.average > 1:
-                Snapshot.of(self.model.trainable_weights).write(self._weights_of(number))
+                Snapshot.of(self.model.weights).write(self._weights_of(number))
             self._save()
             self._curves.add_epoch(progress.epochs, progress.losses)
-            wanted = {*self._up_to(number), *self._final_paths()}
+            wanted = {self._weights_of(x) for x in (*self._up_to(number), *self.final_epochs)}
             for path in set(self.folder.glob(EPOCH_WEIGHTS)) - wanted:
                 path.unlink()
         self._interrupts.deliver(highest_of_all(self._interrupts.pending))
@@ -252,20 +259,19 @@ class TrainingRun(keras.callbacks.Callback):
     def _weights_of(self, epoch: int) -> Path:
         return self.folder / EPOCH_WEIGHTS.replace("*", str(epoch))
 
-    def _up_to(self, last: int) -> list[Path]:
+    def _up_to(self, last: int) -> list[int]:
         numbers = [int(logs["epoch"]) for logs in self._progress.epochs if logs["epoch"] <= last]
-        return [*map(self._weights_of, numbers[-self.average :])]
+        return numbers[-self.average :]
 
-    def _final_paths(self) -> list[Path]:
-        """The weights of which the finished model is the mean."""
-        return self._up_to((self.patience and self.best_epoch) or self._progress.epoch)
+    def _read_weights(self, epoch: int) -> Snapshot:
+        path, weights = self._weights_of(epoch), self.model.weights
+        snapshot = Snapshot.parse(from_chief(path.read_bytes() if is_chief() else b""), path)
+        if len(snapshot.arrays) == len(weights):
+            return snapshot
+        trained = iter(snapshot.arrays)  # Files of format 3 hold only the trainable weights.
+        present = zip(weights, Snapshot.of(weights).arrays, strict=True)
+        return Snapshot([next(trained) if x.trainable else value for x, value in present], {})
 
     def on_train_end(self, logs: Any = None) -> None:
-        if not ((self.patience or self.average > 1) and (paths := self._final_paths())):
-            return
-        sums: list[Any] = [0.0] * len(self.model.trainable_weights)
-        for path in paths:
-            snapshot = Snapshot.parse(from_chief(path.read_bytes() if is_chief() else b""), path)
-            sums = [a + b.astype(np.float64) for a, b in zip(sums, snapshot.arrays, strict=True)]
-        means = [(total / len(paths)).astype(np.float32) for total in sums]
-        Snapshot(means, {}).assign_to(self.model.trainable_weights)
+        if (self.patience or self.average > 1) and self.final_epochs:
+            Snapshot.mean(map(self._read_weights, self.final_epochs)).assign_to(self.model.weights)

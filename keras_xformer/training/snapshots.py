@@ -3,7 +3,7 @@
 import io
 import json
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -27,6 +27,20 @@ class Snapshot(NamedTuple):
         """As they are now. NumPy cannot store bfloat16, so that is widened."""
         values = (ops.cast(x.value, "float32") if x.dtype == "bfloat16" else x for x in variables)
         return cls([*map(ops.convert_to_numpy, values)], notes)
+
+    @classmethod
+    def mean(cls, snapshots: Iterable["Snapshot"]) -> "Snapshot":
+        """Of the same variables. Whole numbers, such as counters, are those of the last."""
+        sums: dict[int, NDArray[np.float64]] = {}
+        count, arrays = 0, []
+        for snapshot in snapshots:
+            count, arrays = count + 1, list(snapshot.arrays)
+            for index, array in enumerate(arrays):
+                if array.dtype.kind == "f":
+                    sums[index] = array.astype(np.float64) + sums.get(index, 0.0)
+        for index, total in sums.items():
+            arrays[index] = (total / count).astype(arrays[index].dtype)
+        return cls(arrays, {})
 
     def assign_to(self, variables: Sequence[keras.Variable]) -> None:
         """Give the variables their values back."""

@@ -6,11 +6,14 @@ import keras
 import numpy as np
 import pytest
 from marks import rehearsal
-from support import small_translator, word_pairs
+from support import command, small_translator, tokenizer, word_pairs
 
 import keras_xformer as kx
 from keras_xformer.cli import main
 from keras_xformer.cli.fitting import _Report
+from keras_xformer.tasks import TASKS
+from keras_xformer.training.snapshots import Snapshot
+from keras_xformer.training.validation import best_epoch
 
 PAIRS = word_pairs(24)
 
@@ -58,6 +61,85 @@ def test_patience_stops_and_averages_the_epochs_up_to_the_best(tmp_path):
     (tmp_path / "checkpoint.npz").write_bytes((tmp_path / "checkpoint.npz").read_bytes()[:999])
     with pytest.raises(ValueError, match=r"checkpoint\.npz is damaged"):
         fit(again, kx.TrainingRun(tmp_path, resume=True))
+
+
+@pytest.mark.parametrize(
+    ("name", "scores", "losses", "best"),
+    [
+        ("val_bleu", [0, 0, 0], [3, 1, 2], 2),
+        ("val_bleu", [0, 0, 0], [], 3),
+        ("val_f1", [0.5, 1, 1, 1], [0, 3, 2, 2], 3),
+        ("val_f1", [0.5, 1, 1], [], 2),
+        ("val_sparse_categorical_crossentropy", [2, 1, 3], [], 2),
+    ],
+)
+def test_ties_and_costs(name, scores, losses, best):
+    epochs = [{"epoch": number, name: x} for number, x in enumerate(scores, 1)]
+    for logs, loss in zip(epochs, losses, strict=False):
+        logs["val_loss"] = loss
+    assert best_epoch(epochs, name) == best
+
+
+class Normalised(keras.Model):
+    """An encoder with weights that no gradient changes."""
+
+    def __init__(self, **options):
+        super().__init__(**options)
+        self.embedding = keras.layers.Embedding(len(tokenizer()), 4, mask_zero=True)
+        self.norm = keras.layers.BatchNormalization(momentum=0.5)
+
+    def call(self, ids, training=None):
+        return self.norm(self.embedding(ids), training=training)
+
+
+@pytest.mark.slow
+def test_batch_norms_statistics_are_restored_and_averaged(tmp_path):
+    def trained(*callbacks):
+        model = kx.Classifier(tokenizer(), ["cat", "dog"], network=Normalised())
+        model.compile(learning_rate=0.1, run_eagerly=True)
+        run = kx.TrainingRun(tmp_path, resume=True, patience=1, average=2)
+        data = model.dataset(["red cat", "big dog"], ["cat", "dog"], seed=0)
+        model.fit(data, epochs=4, callbacks=[*callbacks, run], verbose=0)
+        return model
+
+    model = trained(scripted := Scripted(1, 3, 2))
+    means = [(a + b) / 2 for a, b in zip(scripted.weights[1], scripted.weights[2], strict=True)]
+    assert any(not weight.trainable for weight in model.weights)
+    for weight, mean, last in zip(model.weights, means, scripted.weights[3], strict=True):
+        np.testing.assert_allclose(weight, mean, atol=1e-7)
+        assert weight.trainable or not np.allclose(mean, last)
+
+    for number in (1, 2):  # As format 3 wrote them.
+        rows = zip(model.weights, scripted.weights[number], strict=True)
+        arrays = [array for weight, array in rows if weight.trainable]
+        Snapshot(arrays, {}).write(tmp_path / f"epoch-{number}.npz")
+    for weight, mean, last in zip(trained().weights, means, scripted.weights[3], strict=True):
+        np.testing.assert_allclose(weight, mean if weight.trainable else last, atol=1e-7)
+
+
+@pytest.mark.slow
+def test_the_command_saves_the_best_epoch_by_the_tasks_measure(tmp_path, monkeypatch):
+    states = []
+
+    def score(self, *data, **options):
+        states.append([x.numpy() for x in (*self.weights, *self.optimizer.variables)])
+        return {"f1": len(states), "accuracy": -len(states)}
+
+    def train(*more):
+        line = "train classify --data a.csv --validation a.csv --output m.keras --epochs 2"
+        log = command(*line.split(), "--num-layers", 1, "--width", 8, *more, cwd=tmp_path).stderr
+        model = kx.load(tmp_path / "m.keras")
+        return log, [x.numpy() for x in (*model.weights, *model.optimizer.variables)]
+
+    monkeypatch.setattr(kx.Classifier, "score", score)
+    monkeypatch.setattr(type(TASKS["classify"]), "deciding_measure", lambda *_: "accuracy")
+    (tmp_path / "a.csv").write_text("red cat,cat\nbig dog,dog\nsmall cat,cat\nred dog,dog\n")
+    log, saved = train()
+    assert log.endswith("Epoch 1 was the best.\n")
+    np.testing.assert_equal(saved, states[0])
+    log, saved = train("--average", 1)
+    assert log.endswith("It holds epoch 2.\n")
+    np.testing.assert_equal(saved, states[3])
 
 
 @pytest.mark.slow
