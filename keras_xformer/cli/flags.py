@@ -52,7 +52,7 @@ def _search_option(name: str, option: Option) -> click.Option:
 
 MODEL = click.Argument(["model"])
 ENCODING = click.Option(
-    ["--encoding"], help="Needed only if not UTF-8, UTF-16 with a mark, or Windows-1252."
+    ["--encoding"], help="As in cp1252.  [default: UTF-8, or what a byte order mark says]"
 )
 THREADS = click.Option(
     ["--threads"], type=POSITIVE, help="For ONNX or LiteRT.  [default: all cores, 1 for LiteRT]"

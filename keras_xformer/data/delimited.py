@@ -80,7 +80,9 @@ def _quoted_parse(file: InputFile, separator: str) -> _Parse:
     def rows() -> Iterator[Row]:
         csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
         # A spreadsheet may end its rows in CR, and the lines within a cell in LF.
-        lines = (line for text in file.blocks() for line in io.StringIO(text, newline=""))
+        lines = (
+            line for text in file.blocks(keep_ends=True) for line in io.StringIO(text, newline="")
+        )
         spaced, line = separator != "\t", 1
         reader = csv.reader(lines, delimiter=separator, skipinitialspace=spaced, strict=True)
         try:

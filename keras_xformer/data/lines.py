@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Generic, TypeVar
 
-from keras_xformer.data.streams import Decoding, text_blocks
+from keras_xformer.data.streams import decoded, text_blocks
 
 Item = TypeVar("Item")
 
@@ -29,7 +29,7 @@ class InputFile:
 
     def __init__(self, path: str | os.PathLike[str], encoding: str | None = None) -> None:
         self.path, self.local = path, Path(path)
-        self._decoding = Decoding(str(path), encoding)
+        self._encoding = encoding
         if not self.local.is_file():  # A pipe can be read only once.
             with self.local.open("rb") as pipe, tempfile.NamedTemporaryFile(delete=False) as copy:
                 self.local = Path(copy.name)
@@ -39,11 +39,11 @@ class InputFile:
     def chunks(self) -> Iterator[str]:
         """Its text as it is, in parts of a bounded size."""
         with self.local.open("rb") as file:
-            yield from self._decoding.chunks(file)
+            yield from decoded(file, str(self.path), self._encoding)
 
-    def blocks(self) -> Iterator[str]:
-        """Its text, in runs of whole lines that end in LF, as the last one may not."""
-        return text_blocks(self.chunks(), str(self.path))
+    def blocks(self, keep_ends: bool = False) -> Iterator[str]:
+        """Its text, in runs of whole lines. Unless they `keep_ends`, all but the last end in LF."""
+        return text_blocks(self.chunks(), str(self.path), keep_ends=keep_ends)
 
     def __iter__(self) -> Iterator[str]:
         for text in self.blocks():
@@ -55,8 +55,7 @@ class TextFile(InputFile):
 
     Args:
         path: A plain file, or one compressed with gzip, xz or bz2. It must not be empty.
-        encoding: By default UTF-8, UTF-16 with a byte order mark, or else Windows-1252, with a
-            notice.
+        encoding: Needed only if the file is not UTF-8 and has no byte order mark.
     """
 
     def __init__(self, path: str | os.PathLike[str], encoding: str | None = None) -> None:
@@ -68,7 +67,7 @@ class TextFile(InputFile):
 def read_lines(path: str | os.PathLike[str], encoding: str | None = None) -> list[str]:
     """The lines of a plain or compressed text file, blank ones included, without their line ends.
 
-    Without `encoding`, it reads UTF-8, UTF-16 with a byte order mark, and Windows-1252.
+    A file that is not UTF-8 and has no byte order mark needs its `encoding`, such as `"cp1252"`.
     """
     return list(TextFile(path, encoding))
 

@@ -4,20 +4,24 @@ import bz2
 import codecs
 import gzip
 import io
-import logging
 import lzma
-import math
 import re
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-import charset_normalizer
-
 MAX_LINE_CHARACTERS = 20_000_000
 
 _BLOCK_BYTES = 2**16
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # In the order in which they are preferred.
+
+# Byte order marks. UTF-32's little-endian one begins like UTF-16's, and so comes first.
+_MARKS = {
+    codecs.BOM_UTF8: "utf-8",
+    codecs.BOM_UTF32_LE: "utf-32-le",
+    codecs.BOM_UTF32_BE: "utf-32-be",
+    codecs.BOM_UTF16_LE: "utf-16-le",
+    codecs.BOM_UTF16_BE: "utf-16-be",
+}
 
 # How such a file begins, and what opens it.
 _COMPRESSIONS: dict[str, tuple[bytes, Callable[..., Any]]] = {
@@ -26,10 +30,12 @@ _COMPRESSIONS: dict[str, tuple[bytes, Callable[..., Any]]] = {
     "bz2": (rb"BZh\d1AY&SY", bz2.open),
 }
 
-_log = logging.getLogger(__name__)
-
 # Control characters that no text file holds, unlike tabs, line ends, page breaks and escapes.
 _BINARY = re.compile(r"[\x00-\x08]")
+_INNER_MARK = re.compile(r"(?m)^\ufeff(?=\S)")  # Files that were joined keep their marks.
+_ENCODING_ADVICE = (
+    "If it is in another encoding, name that with --encoding, or encoding= in Python."
+)
 
 
 def line_blocks(file: io.BufferedReader, name: str, encoding: str | None) -> Iterator[list[str]]:
@@ -38,12 +44,19 @@ def line_blocks(file: io.BufferedReader, name: str, encoding: str | None) -> Ite
     A fault in a line does not end the reading. The line keeps invalid bytes as lone surrogates,
     which no model takes, and one that is far too long comes cut, but still too long for any.
     """
-    blocks = text_blocks(Decoding(name, encoding, strict=False).chunks(file), name, strict=False)
+    blocks = text_blocks(decoded(file, name, encoding, strict=False), name, strict=False)
     return (text.removesuffix("\n").split("\n") for text in blocks)
 
 
-def text_blocks(chunks: Iterable[str], name: str, strict: bool = True) -> Iterator[str]:
+def text_blocks(
+    chunks: Iterable[str], name: str, strict: bool = True, keep_ends: bool = False
+) -> Iterator[str]:
     """The text, with LF for its own line ending and for no other break that Unicode knows."""
+
+    def block(text: str, ending: str) -> str:
+        text = text if keep_ends else _with_line_feeds(text, ending)
+        return _INNER_MARK.sub("", text) if "\ufeff" in text else text
+
     parts: list[str] = []  # Of a line that has not ended.
     ending, count = "", 0
     for text in chunks:
@@ -57,11 +70,13 @@ def text_blocks(chunks: Iterable[str], name: str, strict: bool = True) -> Iterat
         found = _BINARY.search(text)
         if found and (strict or (not count and _is_binary(text))):
             line = count + text.count("\n", 0, found.start()) + 1
-            raise ValueError(f"{name} is damaged or not text: line {line} holds binary data.")
+            raise ValueError(
+                f"{name} is damaged or not text: line {line} holds binary data. {_ENCODING_ADVICE}"
+            )
         if ending and ending in text:
             whole, _, rest = "".join(parts).rpartition(ending)
             parts, count = [rest], count + whole.count(ending) + 1
-            yield _with_line_feeds(whole + ending, ending)
+            yield block(whole + ending, ending)
         elif size > MAX_LINE_CHARACTERS and not strict:
             parts.pop()
         elif size > MAX_LINE_CHARACTERS:
@@ -69,12 +84,13 @@ def text_blocks(chunks: Iterable[str], name: str, strict: bool = True) -> Iterat
                 f"{name}, line {count + 1}, has over {MAX_LINE_CHARACTERS:,} characters. Split it."
             )
     if rest := "".join(parts):
-        yield _with_line_feeds(rest, ending or "\r").rstrip("\r")
+        yield block(rest, ending or "\r").rstrip("\r")
 
 
 def _is_binary(text: str) -> bool:
     """Whether there are more such characters than a few stray ones."""
-    return len(_BINARY.findall(text)) > max(32, len(text) // 100)
+    count = len(_BINARY.findall(text))
+    return count > max(32, len(text) // 100) or count > max(2, len(text) // 3)
 
 
 def _with_line_feeds(text: str, ending: str) -> str:
@@ -83,67 +99,50 @@ def _with_line_feeds(text: str, ending: str) -> str:
     return re.sub("(?<!\r)\r+\n", "\n", text) if "\r" in text else text
 
 
-class Decoding:
-    """Turns one input into text, as often as it is read. Its encoding is chosen only once."""
+def decoded(
+    file: io.BufferedReader, name: str, encoding: str | None, strict: bool = True
+) -> Iterator[str]:
+    """The text, uncompressed and without a byte order mark, cut anywhere.
 
-    def __init__(self, name: str, encoding: str | None, strict: bool = True) -> None:
-        self._name, self._encoding, self._strict = name, encoding, strict
-
-    def chunks(self, file: io.BufferedReader) -> Iterator[str]:
-        """The text, uncompressed and without a byte order mark, cut anywhere."""
-        source, kind, lines = file, "text", 0
-        for name, (start, opener) in _COMPRESSIONS.items():
-            if source is file and re.match(start, file.peek(10)):
-                source, kind = opener(file), name
-        try:
-            for index, text in enumerate(self._decoded(source)):
-                yield text if index else text.removeprefix("\ufeff")
-                lines += text.count("\n")
-        except UnicodeDecodeError as error:
-            codec = "latin_1" if error.encoding == "charmap" else error.encoding
-            lines += error.object[: error.start].decode(codec, "replace").count("\n")
-            raise ValueError(
-                f"{self._name} is damaged or not text: line {lines + 1} is not valid "
-                f"{error.encoding}. If it has another encoding, give that in `encoding`."
-            ) from None
-        except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
-            if getattr(error, "errno", None):
-                raise
-            raise ValueError(
-                f"{self._name} is a damaged {kind} file: it breaks after line {lines}."
-            ) from None
-
-    def _decoded(self, source: io.BufferedReader) -> Iterator[str]:
-        """ASCII fits every usual encoding, so the first block with other bytes decides."""
-        decoder = None
-        while data := source.read1(_BLOCK_BYTES):
-            if not self._encoding and not data.isascii():
-                if not data.endswith(b"\n"):  # Half a character would mislead.
-                    data += source.readline(_BLOCK_BYTES)
-                self._choose_encoding(data.removesuffix(b"\n") if len(data) % 2 else data)
-            if self._encoding:
-                decoder = decoder or _decoder(self._encoding, self._strict)
-            yield decoder.decode(data) if decoder else data.decode()
-        if decoder and decoder.getstate()[0]:  # It ends within a character.
-            yield decoder.decode(b"", final=True) if self._strict else "\udcff"
-
-    def _choose_encoding(self, sample: bytes) -> None:
-        matches = charset_normalizer.from_bytes(
-            sample, cp_isolation=_ENCODINGS, preemptive_behaviour=False, threshold=math.inf
-        )
-        fitting = {name for match in matches for name in match.could_be_from_charset}
-        self._encoding = next((name for name in _ENCODINGS if name in fitting), "utf_8")
-        if self._encoding == "cp1252" and not _is_binary(sample.decode("latin_1")):
-            _log.warning(
-                f"{self._name} is not valid Unicode, so it is read as Windows-1252. If its letters "
-                "come out wrong, name its encoding with --encoding, or `encoding` in Python."
-            )
+    It is in the encoding that such a mark declares, or else in `encoding`, or else in UTF-8.
+    """
+    source, kind, lines = file, "text", 0
+    for compression, (start, opener) in _COMPRESSIONS.items():
+        if source is file and re.match(start, file.peek(10)):
+            source, kind = opener(file), compression
+    codec = _checked(encoding or "utf-8")
+    try:
+        data = source.read1(_BLOCK_BYTES)
+        if mark := next((mark for mark in _MARKS if data.startswith(mark)), b""):
+            codec = _MARKS[mark]
+        lenient = "surrogatepass" if codec.startswith("utf-16") else "surrogateescape"
+        decoder = codecs.getincrementaldecoder(codec)("strict" if strict else lenient)
+        while data:
+            text = decoder.decode(data.removeprefix(mark))
+            yield text
+            mark, lines = b"", lines + text.count("\n")
+            data = source.read1(_BLOCK_BYTES)
+        if decoder.getstate()[0]:  # It ends within a character.
+            yield decoder.decode(b"", final=True) if strict else "\udcff"
+    except UnicodeDecodeError as error:
+        before = error.object[: error.start].decode(codec, "replace")
+        lines += before.count("\n") or (0 if lines else before.count("\r"))
+        raise ValueError(
+            f"{name} is damaged or not text: line {lines + 1} is not valid {codec}. "
+            f"{_ENCODING_ADVICE}"
+        ) from None
+    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+        if getattr(error, "errno", None):
+            raise
+        raise ValueError(
+            f"{name} is a damaged {kind} file: it breaks after line {lines}."
+        ) from None
 
 
-def _decoder(encoding: str, strict: bool) -> codecs.IncrementalDecoder:
+def _checked(encoding: str) -> str:
+    """Python's own name for it."""
     try:
         b" ".decode(encoding, "ignore")
     except LookupError:
         raise ValueError(f"{encoding!r} is not a text encoding.") from None
-    lenient = "surrogatepass" if "utf-16" in codecs.lookup(encoding).name else "surrogateescape"
-    return codecs.getincrementaldecoder(encoding)("strict" if strict else lenient)
+    return codecs.lookup(encoding).name

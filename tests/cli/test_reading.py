@@ -27,11 +27,17 @@ def test_evaluate_says_how_it_read_and_names_unknown_labels():
     assert r"Oth\ner\x1b[2J" in result.stdout and "\x1b" not in result.stdout
 
 
-def test_predict_names_the_encoding_that_it_assumes():
-    result = command(
-        "predict", GOLDEN / "1/classifier.onnx", stdin=(FILES / "one-bad-byte.txt").read_bytes()
-    )
-    assert "read as Windows-1252" in result.stderr
+def test_no_command_guesses_an_encoding():
+    model, data = GOLDEN / "1/classifier.onnx", "the cat\ncafé\n".encode("cp1252")
+    result = command("predict", model, stdin=data)
+    assert result.returncode == 1 and [*map(bool, result.stdout.splitlines())] == [True, False]
+    assert "Line 2 is not valid" in result.stderr and "--encoding" in result.stderr
+    assert command("predict", model, "--encoding", "cp1252", stdin=data).returncode == 0
+    result = command("predict", model, stdin="the cat".encode("utf-16-le"))
+    assert (result.returncode, result.stdout) == (1, "") and "--encoding" in result.stderr
+    result = command("translate", GOLDEN / "1/translator.onnx", FILES / "one-bad-byte.txt")
+    assert (result.returncode, result.stdout) == (1, "")
+    assert "is not valid utf-8" in result.stderr and "--encoding" in result.stderr
 
 
 def test_conversations_need_a_checkpoint(tmp_path):

@@ -27,7 +27,7 @@ def written(folder, content, name="file.txt"):
     return folder / name
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
 @pytest.mark.parametrize(
     "lines",
@@ -45,6 +45,16 @@ def test_only_the_files_own_line_end_ends_a_line(tmp_path):
 
 def test_a_named_encoding(tmp_path):
     assert kx.read_lines(written(tmp_path, "кот".encode("cp1251")), "cp1251") == ["кот"]
+    assert kx.read_lines(written(tmp_path, "кот".encode("utf-8-sig")), "cp1251") == ["кот"]
+    assert kx.read_lines(written(tmp_path, "\ufeffкот".encode("utf-16-be"))) == ["кот"]
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+@pytest.mark.parametrize("separator", ",;\t")
+def test_line_breaks_inside_a_cell_stay(tmp_path, separator, end):
+    rows = [("a\r\nb", "c\n\nd\n"), ("e\rf", "\ng")]
+    text = "".join(f'"{source}"{separator}"{target}"{end}' for source, target in rows)
+    assert [*zip(*kx.read_pairs(written(tmp_path, text)), strict=True)] == rows
 
 
 @pytest.mark.parametrize(
@@ -54,6 +64,9 @@ def test_a_named_encoding(tmp_path):
         (b" \n\n", "is empty"),
         ("grün\nschön ".encode() + b"\x81\n", "line 2 is not valid utf-8"),
         ("Äpfel und Öl\n\u201dFuß".encode()[:-1], "line 2 is not valid utf-8"),
+        ("a\nb\ncafé".encode("cp1252"), "line 3 is not valid utf-8.*--encoding"),
+        ("a\rb\rcafé au lait".encode("cp1252"), "line 3 is not valid utf-8"),
+        ("cat".encode("utf-16-le"), "line 1 holds binary data.*--encoding"),
         (b"text\n\0\0\0\0", "damaged or not text"),
         (bytes(range(256)) * 4, "damaged or not text"),
     ],

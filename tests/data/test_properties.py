@@ -20,7 +20,7 @@ FORMS = st.fixed_dictionaries(
         "separator": st.sampled_from([",", ";", "\t", "json"]),
         "quoting": st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
         "case": st.sampled_from([str.lower, str.upper, str.title]),
-        "encoding": st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
+        "encoding": st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
         "end": st.sampled_from(["\n", "\r\n"]),
         **{name: st.booleans() for name in ("title", "gaps", "backwards", "zipped", "commas")},
     }

@@ -8,13 +8,13 @@ from hypothesis import strategies as st
 
 from keras_xformer.data import streams
 from keras_xformer.data.batching import longest_first
-from keras_xformer.data.streams import Decoding, text_blocks
+from keras_xformer.data.streams import decoded, text_blocks
 
 
 def read(data, encoding=None):
     file = io.BufferedReader(io.BytesIO(data))
     return (
-        "".join(text_blocks(Decoding("The input", encoding).chunks(file), "The input"))
+        "".join(text_blocks(decoded(file, "The input", encoding), "The input"))
         .removesuffix("\n")
         .split("\n")
     )
@@ -23,7 +23,7 @@ def read(data, encoding=None):
 @given(
     st.lists(st.sampled_from(["", "the cat", " ", "Größe über alles", "a\tb\x0c"]), min_size=1),
     st.sampled_from(["\n", "\r\n", "\r"]),
-    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-32"]),
     st.integers(20, 40),
 )
 def test_any_block_size_gives_the_lines(lines, ending, encoding, size):

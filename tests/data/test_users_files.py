@@ -222,10 +222,9 @@ def test_nested_keys(tmp_path):
         ("gbk.tsv", "gbk", "猫"),
     ],
 )
-def test_an_encoding_that_is_assumed_is_named_once(name, encoding, word, capsys):
-    kx.read_pairs(FILES / name)
-    (notice,) = capsys.readouterr().err.splitlines()
-    assert "read as Windows-1252" in notice and "--encoding" in notice
+def test_another_encoding_must_be_named(name, encoding, word, capsys):
+    with pytest.raises(ValueError, match=r"line \d is not valid utf-8.*--encoding"):
+        kx.read_pairs(FILES / name)
     assert word in kx.read_pairs(FILES / name, encoding=encoding).targets[0]
     assert capsys.readouterr().err == ""
 
