@@ -1,11 +1,13 @@
 """HTML. The text between tags is translated, and no tag changes."""
 
+import bisect
 import html
 import itertools
 import re
 from html.parser import HTMLParser
 from typing import Any, NamedTuple
 
+from keras_xformer.documents.templates import BRACES, TEMPLATE_TAG, template_unit
 from keras_xformer.documents.units import (
     Document,
     Kind,
@@ -22,7 +24,11 @@ _INLINE = frozenset(
     time u
     """.split()
 )
-_KEPT_INLINE = frozenset("code kbd math samp svg tt var".split())
+_KEPT_INLINE = frozenset("code kbd math mjx-container samp svg tt var".split())
+# Formulas, and icons whose text is their name.
+_KEPT_CLASS = re.compile(
+    r"notranslate|(?<!\S)(?:(?:arithmatex|katex|math)(?!\S)|material-(?:ic|sy))"
+)
 _KEPT_BLOCKS = frozenset("iframe pre script style textarea xmp".split())
 _VOID_INLINE = frozenset("img input wbr".split())
 _VOID = _VOID_INLINE | set("area base br col embed hr link meta param source track".split())
@@ -30,7 +36,7 @@ _ENDS_AT_ITS_LIKE = frozenset("dd dt li option p td th tr".split())
 _OPT_OUT = ("translate", "no")  # An attribute and its value.
 
 _TAG = re.compile(r"<(/?)([A-Za-z][^\s/>]*)")
-_SERVER_CODE = re.compile(r"<\?(?:(?!<\?).)*?\?(?=>)", re.DOTALL)  # Such as PHP.
+_TEMPLATE = re.compile(rf"{TEMPLATE_TAG}|(?<=\w=){BRACES}")  # The last is a property in JSX.
 _LINE_BREAK = re.compile(r"((?<![ \t])[ \t]*[\r\n]\s*)", re.ASCII)
 
 
@@ -43,13 +49,14 @@ class _Event(NamedTuple):
 
 
 class _Events(HTMLParser):
-    """Notes where each part of the source begins."""
+    """Notes where each part of the source begins. The parser sees spaces for a template's tags."""
 
     def __init__(self, source: str) -> None:
         super().__init__()
         self.events: list[_Event] = []
         self._line_starts = [0, *(found.end() for found in re.finditer("\n", source))]
-        source = _SERVER_CODE.sub(lambda code: code[0].replace(">", " "), source)
+        self.templates = [found.span() for found in _TEMPLATE.finditer(source)]
+        source = _TEMPLATE.sub(lambda found: re.sub(".", " ", found[0]), source)
         # Not closed, since recovering from a tag that never ends takes the parser quadratic time.
         self.feed(f"{source}<!---->")
         if self._position() < len(source):
@@ -64,7 +71,7 @@ class _Events(HTMLParser):
 
     def handle_starttag(self, tag: str, attrs: Any, is_whole: bool = False) -> None:
         values = {name: (value or "").lower() for name, value in attrs}
-        is_marked = _OPT_OUT in values.items() or "notranslate" in values.get("class", "")
+        is_marked = _OPT_OUT in values.items() or bool(_KEPT_CLASS.search(values.get("class", "")))
         is_kept = is_marked or tag in _KEPT_INLINE or tag in _KEPT_BLOCKS
         self.events.append(_Event(self._position(), tag, False, is_whole or tag in _VOID, is_kept))
 
@@ -90,23 +97,24 @@ def read_html(source: str) -> Document:
 
 def html_passage(source: str) -> Passage:
     try:
-        events = _Events(source).events
+        parsed = _Events(source)
     except AssertionError as error:  # How the parser refuses a declaration that it does not know.
         raise ValueError(f"The HTML cannot be read: {error}") from None
+    events = parsed.events
     starts = [*(event.start for event in events), len(source)]
     units, index = [wall(source[: starts[0]])], 0
     while index < len(events):
         event, end = events[index], _after_element(events, index)
         part = source[event.start : starts[end]]
         if event.tag is None:
-            units += _text_units(part)
+            units += _with_templates(source, event.start, starts[end], parsed.templates)
         elif event.is_kept:
             is_inline = event.tag in _INLINE | _KEPT_INLINE | _VOID_INLINE
             units.append(Unit(Kind.KEPT if is_inline else Kind.WALL, part))
         else:
             add_tag(units, part)
         index = end
-    return Passage(units, _escape)
+    return Passage(units, _escape, reserved="{}")
 
 
 def _escape(text: str, before: str, after: str) -> str:
@@ -164,6 +172,18 @@ def _after_element(events: list[_Event], index: int) -> int:
         if event.tag and not event.is_whole:
             inside[event.tag] = inside.get(event.tag, 0) + (-1 if event.is_end else 1)
     return len(events)
+
+
+def _with_templates(
+    source: str, start: int, end: int, templates: list[tuple[int, int]]
+) -> list[Unit]:
+    """The units of the text from `start` to `end`."""
+    units = []
+    first, last = (bisect.bisect_left(templates, (place, 0)) for place in (start, end))
+    for opening, closing in templates[first:last]:
+        units += [*_text_units(source[start:opening]), template_unit(source[opening:closing])]
+        start = closing
+    return units + _text_units(source[start:end])
 
 
 def _text_units(source: str) -> list[Unit]:

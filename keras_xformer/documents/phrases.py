@@ -22,6 +22,7 @@ _LEAST_SIMILARITY = 0.7
 _SPACES = re.compile("[ \x00-\x1f\x7f-\x9f\u2028\u2029\ufeff]+")
 _LEADING_PUNCTUATION = frozenset(".,;:!?)。，、")
 _UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")
+_BEFORE_WORD = " ([\"'“‘„«»"
 _AFTER_URL = re.compile(r"[^\w/#&=%~+@$-]*(\s|$)|[^\x00-\x7f]")
 
 
@@ -93,7 +94,8 @@ def with_stand_ins(units: list[Unit]) -> list[Unit]:
         run = list(group)
         if are_spans:
             kind = Kind.KEPT if any(unit.kind is Kind.KEPT for unit in run) else Kind.SYMBOL
-            run = [Unit(kind, "".join(unit.source for unit in run), next(names))]
+            gap = run[0].text if result and result[-1].text != " " else ""  # A footnote mark's.
+            run = [Unit(kind, "".join(unit.source for unit in run), gap + next(names))]
         result += run
     return result
 
@@ -205,10 +207,12 @@ def _is_glued(found: re.Match[str], original: re.Match[str], unit: Unit) -> bool
 
     def neighbours(match: re.Match[str]) -> Iterator[bool]:
         text, (start, end) = match.string, match.span()
-        for character in (text[:start][-1:], text[end:][:1]):
+        before = "" if unit.text.startswith(" ") else text[:start][-1:]
+        for character in (before, text[end:][:1]):
             yield character.isalnum() and not _UNSPACED.match(character)
         is_address = any(mark in unit.source for mark in ("://", "www.", "@"))
         yield is_address and not _AFTER_URL.match(text, end)
+        yield unit.source.startswith(".") and text[:start][-1:] not in _BEFORE_WORD
 
     return any(
         now and not then for now, then in zip(*map(neighbours, (found, original)), strict=True)

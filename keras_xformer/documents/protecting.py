@@ -1,10 +1,13 @@
 """Finding what a model must not be given: URLs, placeholders, code, and what it cannot spell."""
 
+import functools
 import re
 import unicodedata
 from collections.abc import Iterator
 
-from keras_xformer.documents.units import Kind, Passage, Unit, source_of
+from keras_xformer.documents.formulas import LATEX, formulas
+from keras_xformer.documents.templates import TEMPLATE_TAG, template_unit
+from keras_xformer.documents.units import Passage, Span, Unit, joined, kept, searchable, symbol
 from keras_xformer.text.subwords import BYTE_PIECES, word_spans
 from keras_xformer.text.tokenizer import Tokenizer
 
@@ -12,6 +15,7 @@ PERCENT_PLACEHOLDER = (
     r"(?<!\d)%(?:\([\w.]{1,100}\)|\d{1,3}\$)?[-+#0']{0,5}(?:\d{1,9}|\*)?(?:\.(?:\d{1,9}|\*))?"
     r"(?:hh|ll|[hlLzjt])?[diouxXeEfFgGcrsap@]"
 )
+PERCENT_NAME = r"(?:%%?[A-Za-z_][\w.-]{1,60}%){1,9}%?(?![A-Za-z0-9])"  # As in %PATH%.
 _FILE_SUFFIXES = """
     bat cfg conf cpp css csv dll docx exe gif gz html ini java jpeg jpg js json lock log md pdf php
     png py rb rs sh sql svg tar toml ts tsv txt xlsx xml yaml yml zip
@@ -19,27 +23,31 @@ _FILE_SUFFIXES = """
 
 # A pattern that could fail after a long run either begins only where that run does, or is bounded.
 # So the search takes linear time.
-_PROTECTED = re.compile(
-    "|".join(
-        [
-            r"(?P<url>(?:(?<![A-Za-z0-9+.-])[A-Za-z][A-Za-z0-9+.-]*://|\bwww\.|\bmailto:)"
-            r"[^\s<>\"\x00\u3000-\u303f\uff00-\uff65“”„«»]+)",
-            r"(?<![A-Za-z0-9._%+-])[A-Za-z0-9._%+-]+@[A-Za-z0-9-]+(?:\.[A-Za-z0-9-]+)+",
-            r"``[^\x00]{1,500}?``|`[^`\x00]{1,500}`",
-            r"\{\{[^{}\x00]{0,200}\}\}|\{%[^{}\x00]{0,200}%\}",
-            r"[$%#]?\{(?:[^{}\n\x00]|\{[^{}\x00]{0,200}\}){0,200}\}",
-            rf"%%|{PERCENT_PLACEHOLDER}|%[A-Z_]{{2,40}}%|\$[A-Za-z_]\w*",
-            r"(?<!\d)%(?:\d{1,2}|[A-Za-z])\b",  # Qt's %1, and strftime's %H.
-            r"</?[A-Za-z][^<>\x00]{0,500}>|&(?:#\d+|#x[0-9a-fA-F]+|[a-zA-Z]+);",
-            r"(?<![\d:])\d+:\d\d(?::\d\d(?:[.,]\d+)?|\.\d{3})",
-            r"(?<![\w/.~-])(?:~|\.\.?)?/[\w.-]*\w(?:/[\w.-]*\w)+/?",  # A path.
-            r"(?<![\w/.~-])(?:~|\.\.?)/[\w.-]*\w",
-            rf"(?a:(?<![\w/.-])\.?\w[\w/.-]*\.(?:{'|'.join(_FILE_SUFFIXES)})\b)",
-            r"(?<![\w:\\])[A-Za-z]:(?:\\[\w.-]*\w)+",
-            r"(?<![\w-])--[a-z][a-z0-9-]*[a-z0-9]\b",  # A flag.
-            r"(?a:\b_*[A-Za-z0-9]+(?:[_=]+[A-Za-z0-9]+)+_*)",  # snake_case, and key=value.
-        ]
-    )
+_PROTECTED = "|".join(
+    [
+        r"(?P<url>(?:(?<![A-Za-z0-9+.-])[A-Za-z][A-Za-z0-9+.-]*://|\bwww\.|\bmailto:)"
+        r"[^\s<>\"\x00\u3000-\u303f\uff00-\uff65“”„«»]+)",
+        r"(?<![A-Za-z0-9._%+-])[A-Za-z0-9._%+-]+@[A-Za-z0-9-]+(?:\.[A-Za-z0-9-]+)+",
+        r"``[^\x00]{1,500}?``|`[^`\x00]{1,500}`",
+        f"(?P<template>{TEMPLATE_TAG})",
+        r"(?P<emoji>(?<![\w:])(?::(?:[a-z][a-z0-9_+-]{0,60}|[-+]1|100):)+(?!\w))",
+        r"(?<![\w@])@\w[\w-]*(?:[./@]\w[\w-]*)*|(?<![\w&#])#\w[\w-]*",  # @anna, and #123.
+        r"[$%#]?\{(?:[^{}\n\x00]|\{[^{}\x00]{0,200}\}){0,200}\}",
+        LATEX,
+        rf"{PERCENT_NAME}|%%|{PERCENT_PLACEHOLDER}|\$[A-Za-z_]\w*",
+        r"(?<!\d)%(?:\d{1,2}|[A-Za-z])\b",  # Qt's %1, and strftime's %H.
+        r"</?[A-Za-z][^<>\x00]{0,500}>|&(?:#\d+|#x[0-9a-fA-F]+|[a-zA-Z]+);",
+        r"(?<![\d:])\d+:\d\d(?::\d\d(?:[.,]\d+)?|\.\d{3})",
+        r"(?<![\w/.~-])(?:~|\.\.?)?/[\w.-]*\w(?:/[\w.-]*\w)+/?",  # A path.
+        r"(?<![\w/.~-])(?:~|\.\.?)/[\w.-]*\w",
+        rf"(?a:(?<![\w/.-])\.?\w[\w/.-]*\.(?:{'|'.join(_FILE_SUFFIXES)})\b)",
+        r"(?a:(?<![^\s\x00(\[,/\"'“‘„«])\*?\.[A-Za-z_](?:[\w./-]*[\w/])?)",  # .env, and *.py.
+        r"(?a:(?<![\w.-])[A-Za-z_][\w-]+(?:\.[a-z_][\w-]*\w)+(?:\(\))?)",  # os.path, Node.js.
+        r"\b(?:Alt|Cmd|Ctrl|Meta|Option|Shift)(?:\+\w+)+",
+        r"(?<![\w:\\])[A-Za-z]:(?:\\[\w.-]*\w)+",
+        r"(?<![\w-])--[a-z][a-z0-9-]*[a-z0-9]\b",  # A flag.
+        r"(?a:\b_*[A-Za-z0-9]+(?:[_=]+[A-Za-z0-9]+)+_*)",  # snake_case, and key=value.
+    ]
 )
 _AFTER_URL = ".,;:!?'’*]"
 _JOINERS = ("Cf", "Mn", "Me", "Sk")  # Such as those inside an emoji.
@@ -53,28 +61,16 @@ class Protector:
         self._lacks: dict[str, bool] = dict.fromkeys(" \n\0", False)
 
     def protect(self, passage: Passage) -> list[Unit]:
-        def own_patterns(text: str) -> Iterator[tuple[int, int]]:
-            return (found.span() for found in re.finditer(passage.kept, text))
-
-        units = passage.units
-        for find in (*([own_patterns] if passage.kept else []), _patterns, self._unspelled):
-            text = "".join(map(_as_character, units))  # So that an index is good for both.
-            merged, done = [], 0
-            for start, end in find(text):
-                is_word = any(map(str.isalnum, text[start:end])) or find != self._unspelled
-                merged += units[done:start]
-                merged.append(
-                    Unit(Kind.KEPT if is_word else Kind.SYMBOL, source_of(units[start:end]))
-                )
-                done = end
-            units = merged + units[done:]
+        units = joined(passage.units, _patterns(searchable(passage.units), passage.kept))
+        units = joined(units, formulas(units))
+        units = joined(units, self._unspelled(searchable(units)))
         reserved = set(passage.reserved)
-        return [Unit(Kind.SYMBOL, x.source) if x.text in reserved else x for x in units]
+        return [symbol(x.source) if x.text in reserved else x for x in units]
 
     def can_spell(self, text: str) -> bool:
         return not any(map(self._is_lacking, set(text)))
 
-    def _unspelled(self, text: str) -> Iterator[tuple[int, int]]:
+    def _unspelled(self, text: str) -> Iterator[Span]:
         """The whole word around a letter that the vocabulary lacks, and any other such symbol."""
         if self.can_spell(text):
             return
@@ -88,20 +84,14 @@ class Protector:
             for index, character in enumerate(run[0][1:], 1):
                 if unicodedata.category(character) in _JOINERS:
                     is_kept[index] = is_kept[index - 1] = is_kept[index] or is_kept[index - 1]
-            for kept in re.finditer(b"\x01+", bytes(is_kept)):
-                yield run.start() + kept.start(), run.start() + kept.end()
+            for found in re.finditer(b"\x01+", bytes(is_kept)):
+                start, end = run.start() + found.start(), run.start() + found.end()
+                yield start, end, kept if any(map(str.isalnum, text[start:end])) else symbol
 
     def _is_lacking(self, character: str) -> bool:
         if character not in self._lacks:
             self._lacks[character] = not all(_spells(x, character) for x in self._tokenizers)
         return self._lacks[character]
-
-
-def _as_character(unit: Unit) -> str:
-    """Code and template tags may run over a line break. Nothing runs over other markup."""
-    if unit.kind is Kind.TEXT:
-        return unit.text
-    return "\n" if unit.kind is Kind.BREAK else "\0"
 
 
 def _spells(tokenizer: Tokenizer, character: str) -> bool:
@@ -115,12 +105,19 @@ def _spells(tokenizer: Tokenizer, character: str) -> bool:
     return tokenizer.decode(ids).strip() in (same, same.lower())
 
 
-def _patterns(text: str) -> Iterator[tuple[int, int]]:
-    for found in _PROTECTED.finditer(text):
+@functools.cache
+def protected(own: str) -> re.Pattern[str]:
+    """What is kept in every format, and what a format's `own` pattern adds."""
+    return re.compile(f"{own}|{_PROTECTED}" if own else _PROTECTED)
+
+
+def _patterns(text: str, own: str) -> Iterator[Span]:
+    for found in protected(own).finditer(text):
         span = found[0]
         if found["url"]:  # The sentence's punctuation is not part of it.
             span = span.rstrip(_AFTER_URL)
             unopened = span.count(")") - span.count("(")
             if unopened > 0 and span.endswith(")" * unopened):
                 span = span[:-unopened].rstrip(_AFTER_URL)
-        yield found.start(), found.start() + len(span)
+        make = template_unit if found["template"] else symbol if found["emoji"] else kept
+        yield found.start(), found.start() + len(span), make

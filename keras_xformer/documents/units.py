@@ -26,6 +26,9 @@ class Unit(NamedTuple):
     text: str = ""
 
 
+# Where some units start and end, and what makes one unit of their source.
+Span = tuple[int, int, Callable[[str], Unit]]
+
 # Makes a model's text safe to write. It is also given the source that comes before and after.
 Escape = Callable[[str, str, str], str]
 
@@ -89,6 +92,35 @@ def line_break(source: str) -> Unit:
 
 def wall(source: str) -> Unit:
     return Unit(Kind.WALL, source)
+
+
+def kept(source: str) -> Unit:
+    return Unit(Kind.KEPT, source)
+
+
+def symbol(source: str) -> Unit:
+    return Unit(Kind.SYMBOL, source)
+
+
+def footnote_mark(source: str) -> Unit:
+    """A symbol that clings to the word before it. The model reads a space between the two."""
+    return Unit(Kind.SYMBOL, source, " ")
+
+
+def joined(units: list[Unit], spans: Iterable[Span]) -> list[Unit]:
+    """With one unit for each span. The spans are in order, and do not overlap."""
+    result, done = [], 0
+    for start, end, make in spans:
+        result += [*units[done:start], make(source_of(units[start:end]))]
+        done = end
+    return result + units[done:]
+
+
+def searchable(units: list[Unit]) -> str:
+    """One character for each unit. A match may run over a line break, but over no other markup."""
+    return "".join(
+        x.text if x.kind is Kind.TEXT else "\n" if x.kind is Kind.BREAK else "\0" for x in units
+    )
 
 
 def source_of(units: Iterable[Unit]) -> str:
