@@ -22,7 +22,10 @@ _SUP, _SUB, _SCRIPT_END, _OPEN, _CLOSE, _SPAN = "\x01\x02\x03\x04\x05\x06"
 _UP, _DOWN = "\x0e\x0f"  # Each unit of a superscript, and of a subscript.
 _SCRIPT_TAG = re.compile(r"<(/?)su([bp])[\s>]", re.IGNORECASE)
 _RAISED, _LOWERED = "¹²³⁰ⁱ⁴-ⁿ", "₀-ₜ"
-_ANY_ELEMENT = (
+_ANY_SCRIPT = re.compile(f"(?i:<su[bp])|[~^{_RAISED}{_LOWERED}]")
+
+_INNER = rf"[^\0{_SUP}{_SUB}{_SCRIPT_END}]"
+_ELEMENT = (
     rf"[{_SUP}{_SUB}](?:{_INNER}|[{_SUP}{_SUB}]{_INNER}{{0,40}}{_SCRIPT_END}){{0,60}}+{_SCRIPT_END}"
 )
 _SCRIPT = re.compile(
