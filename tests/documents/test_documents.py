@@ -159,9 +159,9 @@ def test_the_command(tmp_path):
     (tmp_path / "a.HTM").write_bytes(page.format("red cat", "big dog").encode("cp1252"))
 
     def run(line):
-        return command("translate", *line.split(), cwd=tmp_path)
+        return command("translate", *line.split(), "--encoding", "cp1252", cwd=tmp_path)
 
-    assert run("m.onnx a.HTM --output b.html --num-beams 2 --encoding cp1252").returncode == 0
+    assert run("m.onnx a.HTM --output b.html --num-beams 2").returncode == 0
     written = (tmp_path / "b.html").read_bytes()
     assert written == page.format("rot Katze", "groß Hund").encode("utf-8-sig")
     (tmp_path / "notes").write_text("- red cat\n")
