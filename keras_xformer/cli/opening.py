@@ -8,7 +8,8 @@ import keras_xformer as kx
 from keras_xformer.cli.display import say
 from keras_xformer.cli.flags import check_suited, taken, task_flags
 from keras_xformer.cli.hardware import choose_backend
-from keras_xformer.pretrained.files import may_be_checkpoint
+from keras_xformer.pretrained.files import may_be_checkpoint, open_checkpoint
+from keras_xformer.pretrained.search_settings import prefix_settings
 from keras_xformer.runtime.manifest import CUDA_PROVIDER
 from keras_xformer.tasks import TASKS
 
@@ -21,10 +22,18 @@ def as_checkpoint(name: str) -> dict[str, Any] | None:
     return {"name": name} if may_be_checkpoint(name) else None
 
 
-def load_model(name: str, threads: int | None = None, task: str | None = None) -> Any:
-    """A `.keras` file, an export, a checkpoint's folder or a name on the Hub."""
+def load_model(
+    name: str, threads: int | None = None, task: str | None = None, prefix: str | None = None
+) -> Any:
+    """A `.keras` file, an export, a checkpoint's folder or a name on the Hub.
+
+    A checkpoint may have search settings for the `prefix` that the model is to be given.
+    """
     checkpoint = as_checkpoint(name)
     choose_backend()
+    if checkpoint and prefix:
+        config = open_checkpoint(**checkpoint).json("config.json")
+        checkpoint |= {"prefix": prefix} if prefix_settings(config, prefix) else {}
     if task and not checkpoint:
         raise ValueError("`task` is for a checkpoint. Our own files know theirs.")
     if checkpoint and threads is None and task:
@@ -53,11 +62,16 @@ def load_task(
     name: str, threads: int | None = None, task: str | None = None, **options: Any
 ) -> Any:
     """The same, for a model that takes text. It gets the settings among the command's options."""
-    model = load_model(name, threads, task)
-    if getattr(model, "task", None) not in TASKS:
-        raise ValueError(f"{name} is a model with no tokenizer, so it cannot take text.")
+    model = load_model(name, threads, task, options.get("prefix"))
+    check_takes_text(model, name)
     apply_settings(model, options)
     return model
+
+
+def check_takes_text(model: Any, name: str) -> None:
+    """Only a task's model does."""
+    if getattr(model, "task", None) not in TASKS:
+        raise ValueError(f"{name} is a model with no tokenizer, so it cannot take text.")
 
 
 def apply_settings(model: Any, options: dict[str, Any]) -> None:

@@ -9,7 +9,7 @@ import click
 
 from keras_xformer.cli.display import say
 from keras_xformer.cli.flags import MODEL_OPTIONS, POSITIVE, THREADS, dashed, taken, task_flags
-from keras_xformer.cli.opening import apply_settings, load_task
+from keras_xformer.cli.opening import apply_settings, check_takes_text, load_model
 from keras_xformer.runtime.manifest import FILE_SUFFIXES
 from keras_xformer.serving.settings import Settings
 from keras_xformer.tasks import TASKS
@@ -109,7 +109,9 @@ def _load(sources: dict[str, str], threads: int | None, flags: dict[str, Any]) -
         raise ValueError("`threads` applies to ONNX and LiteRT files only.")
     models, unused = {}, set(flags)
     for name, source in sources.items():
-        models[name] = model = load_task(source, threads if source in threaded else None)
+        own_threads = threads if source in threaded else None
+        models[name] = model = load_model(source, own_threads, prefix=flags.get("prefix"))
+        check_takes_text(model, source)
         own = {flag.name for flag in task_flags("model", [TASKS[model.task]])}
         apply_settings(model, {flag: flags[flag] for flag in own & flags.keys()})
         unused -= own

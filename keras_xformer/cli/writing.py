@@ -62,7 +62,7 @@ def export(
     os.environ["CUDA_VISIBLE_DEVICES"] = "-1"  # Each is verified on the CPU.
     if "tensorflow" not in sys.modules:  # It reads this once, as it is imported.
         os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"  # Its allocator never gives memory back.
-    loaded = load_model(model, task=options["task"])
+    loaded = load_model(model, task=options["task"], prefix=options.get("prefix"))
     apply_settings(loaded, options)
     name = getattr(loaded, "task", "no task")
     task, search = TASKS.get(name), taken(options, flags.SEARCH_OPTIONS)

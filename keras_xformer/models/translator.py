@@ -1,6 +1,5 @@
 """The translation task."""
 
-import logging
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -22,8 +21,6 @@ from keras_xformer.text.subwords import is_blank
 from keras_xformer.text.tokenizer import Tokenizer
 from keras_xformer.training.datasets import Batches, Example
 from keras_xformer.training.losses import TokenCrossentropy
-
-_log = logging.getLogger(__name__)
 
 
 @register
@@ -61,10 +58,6 @@ class Translator(SearchTask, TranslationMethods):
         forced = self.search_rules.get("forced_first_id")
         own = next((code for code, i in tokenizer.languages.items() if i == forced), None)
         self.source_language, self.target_language = source_language, target_language or own
-        if tokenizer.languages and source_language is None:
-            _log.info(
-                f"Sources are taken to be {self.source_language}, unless `source_language` is set."
-            )
 
     def _rules(self) -> SearchRules:
         rules = super()._rules()
@@ -126,6 +119,8 @@ class Translator(SearchTask, TranslationMethods):
             yield None if blank else ((source, [tokenizer.start_id, *target[:-1]]), target)
 
     def _attention_source(self, text: str) -> tuple[list[list[int]], str]:
+        if self.tokenizer.languages:
+            self._source_language_id()
         return super()._attention_source(self.prefix + text if text.strip() else text)
 
     def _attention_target(self, source: list[int], limit: int) -> list[int]:

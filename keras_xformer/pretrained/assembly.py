@@ -17,8 +17,12 @@ from keras_xformer.pretrained.families import read_config, with_head
 from keras_xformer.pretrained.families.family import LM_HEAD, Config, Family, Head, Plan
 from keras_xformer.pretrained.files import ADAPTER, WEIGHTS, Files
 from keras_xformer.pretrained.heads import arguments_to_keep_head, with_head_of
-from keras_xformer.pretrained.search_settings import read_settings, search_arguments
-from keras_xformer.pretrained.vocabularies import read_tokenizer
+from keras_xformer.pretrained.search_settings import (
+    prefix_settings,
+    read_settings,
+    search_arguments,
+)
+from keras_xformer.pretrained.vocabularies import declared_languages, read_tokenizer
 from keras_xformer.pretrained.weights import Tensors, keys_of, listed
 from keras_xformer.runtime.manifest import MANIFEST, check_version
 from keras_xformer.tasks import TASKS
@@ -68,11 +72,11 @@ def assemble(files: Files, kind: type[Task] | None, arguments: dict[str, Any]) -
             saved = {}
     head, is_new = _choose_head(family, config, spec, arguments, bool(saved))
 
-    generation = read_settings(files, config)
+    generation = read_settings(files, config) | prefix_settings(config, arguments.get("prefix"))
     tokenizer = read_tokenizer(files, family, config, generation)
     with _policy(arguments.get("dtype")):
         plan = family.plan(config, tokenizer)
-    settings = dict(spec.checkpoint_defaults)
+    settings = dict(spec.checkpoint_defaults) | declared_languages(files, tokenizer, generation)
     if not (is_new or saved):
         settings |= spec.checkpoint_arguments(config, files.json)
     settings |= head.arguments if head else {}

@@ -46,6 +46,18 @@ def read_settings(files: Files, config: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in settings.items() if value is not None}
 
 
+def prefix_settings(config: Mapping[str, Any], prefix: Any) -> dict[str, Any]:
+    """Those that T5's config gives to the task with this prefix, such as `"summarize: "`.
+
+    A translation's are left out. They would only slow the search, and cut it at 300 tokens.
+    """
+    for name, settings in (config.get("task_specific_params") or {}).items():
+        own = str(settings.get("prefix") or "").strip() if isinstance(settings, dict) else ""
+        if own and own == str(prefix).strip() and not name.startswith("translation"):
+            return {key: x for key, x in settings.items() if key != "prefix" and x is not None}
+    return {}
+
+
 def search_arguments(
     settings: Mapping[str, Any], has_source: bool, options: Any, rules: Any
 ) -> dict[str, Any]:

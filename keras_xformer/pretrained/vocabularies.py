@@ -93,14 +93,24 @@ def read_tokenizer(
         target_definition=vocabulary.engine(size, target=True).to_str() if apart else None,
         languages=vocabulary.languages(engine),
     )
-    if codes := tokenizer.languages:
-        usual = (vocabulary.settings.get("src_lang"), "eng_Latn", "en", next(iter(codes)))
-        tokenizer.open_with(next(codes[code] for code in usual if code in codes))
+    if codes := tokenizer.languages:  # It keeps the place for the code of `source_language`.
+        tokenizer.open_with(codes.get("eng_Latn") or codes.get("en") or min(codes.values()))
     # Some checkpoints do not list the token that ends a turn. A faulty template fails in `chat`.
     with contextlib.suppress(ValueError):
         if (end := ChatFormat(tokenizer).end_of_turn()) is not None and end not in ends:
             tokenizer.end_ids += (end,)
     return tokenizer
+
+
+def declared_languages(
+    files: Files, tokenizer: CheckpointTokenizer, generation: dict[str, Any]
+) -> dict[str, str]:
+    """A translator's arguments. A forced first token goes before the tokenizer's `tgt_lang`."""
+    settings, codes = files.json("tokenizer_config.json"), tokenizer.languages
+    named = {"source_language": settings.get("src_lang")}
+    if generation.get("forced_bos_token_id") not in codes.values():
+        named["target_language"] = settings.get("tgt_lang")
+    return {name: code for name, code in named.items() if code in codes}
 
 
 class Vocabulary:

@@ -39,6 +39,7 @@ class TranslationMethods(SearchMethods):
     task = main_method = "translate"
     settings = (*SearchMethods.settings, "prefix", "source_language", "target_language")
 
+    _source_language: str | None = None
     _target_language: str | None = None
 
     @overload
@@ -89,9 +90,7 @@ class TranslationMethods(SearchMethods):
             return Translation(text, score) if return_scores else text
 
         chosen, texts = self._options(options, target_language), as_texts(texts)
-        rows = self._encode_sources(texts)
-        if source_language is not None:
-            rows = [[self._language_id(source_language), *row[1:]] for row in rows]
+        rows = self._encode_sources(texts, language=source_language)
         results = self._search_texts(rows, chosen, result, batch_size, progress)
         self._note_lost_sentences(texts, results)
         return results
@@ -184,14 +183,14 @@ class TranslationMethods(SearchMethods):
     @property
     def source_language(self) -> str | None:
         """For a model that has language codes, such as NLLB: the one that opens each source."""
-        opening = self.tokenizer.frame.opening
-        return next((x for x, i in self.tokenizer.languages.items() if i in opening), None)
+        return self._source_language
 
     @source_language.setter
     def source_language(self, code: str | None) -> None:
         if code is not None:
             token_id = self._language_id(code)
             cast(CheckpointTokenizer, self.tokenizer).open_with(token_id)
+        self._source_language = code
 
     @property
     def target_language(self) -> str | None:
@@ -215,6 +214,11 @@ class TranslationMethods(SearchMethods):
             )
         return codes[code]
 
+    def _source_language_id(self, code: str | None = None) -> int:
+        if (code := code or self.source_language) is None:
+            raise ValueError("Say which language the texts are in, with `source_language`.")
+        return self._language_id(code)
+
     def _target_language_id(self, code: str | None = None) -> int:
         if (code := code or self.target_language) is None:
             raise ValueError("Say which language to translate into, with `target_language`.")
@@ -230,9 +234,15 @@ class TranslationMethods(SearchMethods):
     def _most_new_tokens(self) -> int:
         return self.max_length
 
-    def _encode_sources(self, texts: Iterable[str], noun: str = "Text") -> list[list[int]]:
+    def _encode_sources(
+        self, texts: Iterable[str], noun: str = "Text", language: str | None = None
+    ) -> list[list[int]]:
         texts = as_texts(texts)
-        return self._encode(("" if is_blank(text) else self.prefix + text for text in texts), noun)
+        rows = self._encode(("" if is_blank(text) else self.prefix + text for text in texts), noun)
+        if not (language or self.tokenizer.languages):
+            return rows
+        language_id = self._source_language_id(language)
+        return [[language_id, *row[1:]] for row in rows]
 
 
 class Spec(SearchSpec):

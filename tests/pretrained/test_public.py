@@ -1,11 +1,14 @@
 """Public checkpoints against transformers. Run with `pytest -m hub`."""
 
-import numpy as np
+import json
+import os
+from pathlib import Path
+
 import pytest
 import torch
 import transformers
 from checkpoints import generated, pipeline_entities
-from support import TESTS, assert_close, assert_same
+from support import TESTS, assert_close, assert_same, run_code
 
 import keras_xformer as kx
 
@@ -149,12 +152,37 @@ def test_xlm_roberta():
     assert_close(kx.from_pretrained(name).embed(TEXTS), mean_vectors(name))
 
 
-def test_bart_summarises_with_its_own_search_settings():
-    name = "facebook/bart-large-cnn"
-    theirs, tokenizer = reference(name, "AutoModelForSeq2SeqLM")
-    expected = generated(theirs, tokenizer, [ARTICLE])
-    model = kx.from_pretrained(name)
-    assert np.array_equal(model.translate_ids([model.tokenizer.encode(ARTICLE)])[0], expected)
+def paragraphs():
+    """If XQUAD is the path of `xquad.en.json`, the first paragraphs of five of its articles."""
+    if "XQUAD" not in os.environ:
+        return [ARTICLE]
+    articles = json.loads(Path(os.environ["XQUAD"]).read_bytes())["data"][:5]
+    return [article["paragraphs"][0]["context"] for article in articles]
+
+
+@pytest.mark.parametrize(
+    ("name", "prefix"),
+    [
+        ("facebook/bart-large-cnn", ""),
+        ("google-t5/t5-small", "summarize: "),
+        ("google/flan-t5-small", "summarize: "),
+    ],
+)
+def test_summaries_with_the_checkpoints_own_search(name, prefix, caplog):
+    texts = [ARTICLE] if prefix else paragraphs()  # T5 cannot spell all of XQuAD.
+    code = f"""
+        import json, transformers
+        tokenizer = transformers.AutoTokenizer.from_pretrained({name!r})
+        model = transformers.AutoModelForSeq2SeqLM.from_pretrained({name!r})
+        search = model.config.task_specific_params["summarization"] if {prefix!r} else {{}}
+        search.pop("prefix", None)
+        texts = [tokenizer({prefix!r} + x, return_tensors="pt") for x in {texts!r}]
+        ids = [model.generate(**inputs, **search)[0] for inputs in texts]
+        print(json.dumps(tokenizer.batch_decode(ids, skip_special_tokens=True)))
+    """
+    expected = json.loads(run_code(code))
+    assert kx.from_pretrained(name, prefix=prefix).translate(texts) == expected
+    assert not [x for x in caplog.records if x.name.startswith("keras_xformer")]
 
 
 def test_what_t5_cannot_spell_is_counted(capsys):

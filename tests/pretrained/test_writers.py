@@ -8,7 +8,7 @@ import torch
 from checkpoints import TEXTS, checkpoint, edited_copy, generated
 from keras import ops
 from marks import slow_except
-from support import array, assert_close, export_and_load
+from support import array, assert_close, command, export_and_load
 
 import keras_xformer as kx
 from keras_xformer.runtime.engines import OnnxEngine
@@ -201,12 +201,15 @@ def test_sliding_windows_and_further_norms_as_onnx(case, tmp_path):
 @pytest.mark.slow
 def test_one_export_translates_between_any_languages(tmp_path):
     folder, theirs, tokenizer = VARIANTS["nllb"]()
+    folder = edited_copy(folder, tmp_path / "nllb", "tokenizer_config.json", src_lang=None)
     kx.from_pretrained(folder, target_language="deu_Latn").save(tmp_path / "m.keras")
     model = kx.load(tmp_path / "m.keras")
     model.export(tmp_path / "m.onnx")
     exported = kx.load(tmp_path / "m.onnx")
-    for source, target in (("fra_Latn", "eng_Latn"), (None, None)):
-        tokenizer.src_lang = source or "eng_Latn"
+    with pytest.raises(ValueError, match="`source_language`"):
+        exported.translate(TEXTS)
+    for source, target in (("fra_Latn", "eng_Latn"), ("eng_Latn", None)):
+        tokenizer.src_lang = source
         forced = tokenizer.convert_tokens_to_ids(target or "deu_Latn")
         options = {"num_beams": 2, "max_new_tokens": 6}
         ids = generated(theirs, tokenizer, TEXTS, forced_bos_token_id=forced, **options)
@@ -220,14 +223,21 @@ def test_one_export_translates_between_any_languages(tmp_path):
 
 
 @pytest.mark.parametrize(("case", "codes"), [("nllb", "fra_Latn deu_Latn"), ("m2m_100", "fr de")])
-def test_language_codes_open_sources_and_targets(case, codes, capsys):
+def test_language_codes_open_sources_and_targets(case, codes, tmp_path):
     import transformers
 
     (source, target), folder = codes.split(), VARIANTS[case]()[0]
-    model = kx.from_pretrained(folder)
-    assert "Sources are taken to be en" in capsys.readouterr().err
-    with pytest.raises(ValueError, match="Say which language"):
-        model.translate(["cat"])
+    edited_copy(folder, tmp_path, "tokenizer_config.json", src_lang=source, tgt_lang=target)
+    model = kx.from_pretrained(tmp_path)
+    assert (model.source_language, model.target_language) == (source, target)
+    edited_copy(folder, tmp_path, "tokenizer_config.json", src_lang=None)  # As the public ones.
+    model = kx.from_pretrained(tmp_path)
+    with pytest.raises(ValueError, match="`target_language`"):
+        model.translate(["cat"], source_language=source)
+    model.target_language = target
+    for use in (lambda: model.translate(["cat"]), lambda: model.dataset(["cat"], ["Katze"])):
+        with pytest.raises(ValueError, match="`source_language`"):
+            use()
     with pytest.raises(ValueError, match="'German' is not one of"):
         model.target_language = "German"
     model.source_language, model.target_language = source, target
@@ -248,3 +258,17 @@ def test_beams_that_never_stop_early(tmp_path):
     edited_copy(folder, tmp_path, "generation_config.json", early_stopping="never", **ends)
     found, _ = kx.from_pretrained(tmp_path).generate_ids(tokenizer(TEXTS).input_ids, **options)
     assert found.tolist() == padded(expected, 0).tolist()
+
+
+def test_a_prefix_brings_the_search_of_its_task(tmp_path):
+    folder, theirs, tokenizer = CASES["t5"]()
+    search = {"num_beams": 3, "min_length": 5, "max_length": 8, "no_repeat_ngram_size": 1}
+    tasks = {
+        "summarization": search | {"prefix": "cat: "},
+        "translation_en_to_de": {"num_beams": 4, "prefix": "dog: "},
+    }
+    edited_copy(folder, tmp_path, task_specific_params=tasks)
+    (ids,) = generated(theirs, tokenizer, ["cat: house"], **search)
+    result = command("predict", tmp_path, "--prefix", "cat: ", stdin="house\n")
+    assert result.stdout == tokenizer.decode(ids, skip_special_tokens=True) + "\n"
+    assert "num_beams" not in kx.from_pretrained(tmp_path, prefix="dog: ").search_options

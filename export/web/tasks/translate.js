@@ -18,6 +18,9 @@ export class Translator extends SearchModel {
     } else if (Object.keys(this.tokenizer.languages).length) {
       throw new Error("Say which language to translate into, with target_language.");
     }
+    if (source == null && target != null) {
+      throw new Error("Say which language the text is in, with source_language.");
+    }
 
     checkText(text, "The text");
     if (isBlank(text)) return "";
