@@ -3,8 +3,8 @@
 # Each format, and the suffixes of its files.
 FORMATS = {
     "text": (".txt", ".text"),
-    "markdown": (".md", ".markdown"),
-    "html": (".html", ".htm"),
+    "markdown": (".md", ".markdown", ".mdx"),
+    "html": (".html", ".htm", ".xhtml", ".ejs", ".erb", ".hbs", ".jsp", ".php"),
     "srt": (".srt",),
     "vtt": (".vtt",),
     "po": (".po", ".pot"),

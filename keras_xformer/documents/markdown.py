@@ -14,13 +14,21 @@ from markdown_it import MarkdownIt, rules_inline
 from markdown_it.rules_inline import StateInline
 from markdown_it.token import Token
 
+from keras_xformer.documents.anchors import with_anchors
 from keras_xformer.documents.html import (
     add_tag,
     html_passage,
     opens_kept_element,
     unclosed_kept_element,
 )
-from keras_xformer.documents.markdown_extensions import FRONT_MATTER, as_commonmark, kept_spans
+from keras_xformer.documents.markdown_blocks import FRONT_MATTER, as_commonmark
+from keras_xformer.documents.markdown_extensions import (
+    ATTRIBUTES,
+    COMPONENT_TAG,
+    abbreviations,
+    extension_spans,
+)
+from keras_xformer.documents.templates import template_unit
 from keras_xformer.documents.units import (
     LINE_END,
     Document,
@@ -29,10 +37,13 @@ from keras_xformer.documents.units import (
     Unit,
     characters,
     escaped,
+    footnote_mark,
     lines_with_ends,
     source_of,
     wall,
 )
+
+_DEEPEST = 100  # Lists in lists. A quote counts half.
 
 _ACTIVE = re.compile(r"[\\`*_\[\]<>|~#{}$]|&(?=#?\w*(;|$))|:(?=//)|(?<=www)\.|(?<=\w)@")
 _OPENS_BLOCK = re.compile(r"^(\d{0,9})((?<=\d)[.)](?= |$)|(?<!\d)(?:[-+=:]|[!?](?=[!?]{2})))")
@@ -61,7 +72,9 @@ def _parsers() -> tuple[MarkdownIt, MarkdownIt, MarkdownIt]:
     noting = _new_parser().disable("fragments_join")
     for name, rule in _RULES.items():
         noting.inline.ruler.at(name, functools.partial(_noting, name, rule))
-    return _new_parser().disable("inline"), noting, _new_parser()
+    blocks = _new_parser().disable("inline")
+    blocks.options["maxNesting"] = 2 * _DEEPEST + 1  # It skips what is deeper.
+    return blocks, noting, _new_parser()
 
 
 def _noting(name: str, rule: Any, state: StateInline, silent: bool) -> bool:
@@ -92,9 +105,13 @@ def read_markdown(source: str) -> Document:
     environment: dict[str, Any] = {}
     tokens = _parsers()[0].parse(as_commonmark([line for line, _ in lines]), environment)
     references = {"references": environment.get("references", {})}
+    kept_words, headings = abbreviations(source), list[int]()
     passages, done, cell_end = [Passage([wall(head)])], 0, 0
     kept_until, unclosed = 0, set[str]()
     for parent, token in itertools.pairwise([Token("", "", 0), *tokens]):
+        if token.map and token.nesting > 0 and token.level >= 2 * _DEEPEST and token.tag != "p":
+            line = token.map[0] + len(lines_with_ends(head))
+            raise ValueError(f"Line {line:,} is nested in more than {_DEEPEST} lists or quotes.")
         if not (token.map and token.type in ("inline", "html_block") and token.content.strip()):
             continue
         is_cell = parent.type in ("th_open", "td_open")
@@ -118,10 +135,26 @@ def read_markdown(source: str) -> Document:
                 kept_until = _element_end(source, opened[0], offsets[0] + opened[1], unclosed)
         else:
             is_block = parent.type == "paragraph_open" or len(parts) > 1
-            passage = _inline(source, parts, offsets, references, is_block)
+            passage = _inline(source, parts, offsets, references, kept_words, is_block)
         passages += [Passage([wall(source[done : offsets[0]])]), passage]
         done = end
-    return Document([*passages, Passage([wall(source[done:])])])
+        if parent.type == "heading_open":
+            headings.append(len(passages) - 1)
+
+    def assemble(sources: list[str]) -> str:
+        def titles() -> tuple[list[str], list[str]]:
+            before = [_title(source_of(passages[i].units), references) for i in headings]
+            return before, [_title(sources[i], references) for i in headings]
+
+        return with_anchors(sources, headings, titles)
+
+    return Document([*passages, Passage([wall(source[done:])])], assemble)
+
+
+def _title(source: str, references: dict[str, Any]) -> str:
+    """What a heading shows."""
+    (token,) = _parsers()[2].parseInline(re.sub(ATTRIBUTES, "", source).strip(), dict(references))
+    return "".join(x.content for x in token.children or [] if x.type in ("text", "code_inline"))
 
 
 def _element_end(source: str, tag: str, start: int, unclosed: set[str]) -> int:
@@ -137,17 +170,26 @@ def _element_end(source: str, tag: str, start: int, unclosed: set[str]) -> int:
 
 
 def _html_block(source: str, level: int) -> Passage:
-    """One that blank lines have cut in the middle of a tag, or that is in a quote, is kept."""
+    """One that blank lines have cut in the middle of a tag or a script is kept."""
+    margin = r"(?<=[\r\n])[ \t>]+" if level else "(?!)"  # A quote's marks are read as spaces.
     try:
-        if not (level and re.search(r"[\r\n][ \t]*>", source)):
-            return html_passage(source)
+        passage = html_passage(re.sub(margin, lambda found: " " * len(found[0]), source))
     except ValueError:
-        pass
-    return Passage([wall(source)])
+        if not level:
+            return Passage([wall(source)])
+        return _html_block(source, 0)  # What looked like a quote's mark ended a tag.
+    ends = itertools.pairwise([0, *itertools.accumulate(len(x.source) for x in passage.units)])
+    units = [x._replace(source=source[a:b]) for x, (a, b) in zip(passage.units, ends, strict=True)]
+    return passage._replace(units=units) if level else passage
 
 
 def _inline(
-    source: str, parts: list[str], offsets: list[int], references: dict[str, Any], is_block: bool
+    source: str,
+    parts: list[str],
+    offsets: list[int],
+    references: dict[str, Any],
+    kept_words: set[str],
+    is_block: bool,
 ) -> Passage:
     """`parts` are the lines of a block's text, which begin at `offsets` in the source."""
     content = "\n".join(parts)
@@ -159,15 +201,20 @@ def _inline(
     ]
     units: list[Unit] = []
     done, kept_until, depth = 0, None, 0
-    for name, start, end, tokens in _spans(content, references):
+    closed = set(re.findall(r"</([\w.]*)>", content))
+    for name, start, end, tokens in _spans(content, references, kept_words):
         if start < done:
             continue
         units += characters(content[done:start])
         part, done = source[places[start] : places[end]], end
-        if kept_until is None:
-            _add_markup(units, name, part, tokens)
-        else:
+        if kept_until is not None:
             units.append(Unit(Kind.KEPT, part))
+        elif name in ("html_inline", "component") and re.fullmatch(COMPONENT_TAG, part):
+            _add_component(units, part, closed)
+        elif name == "attributes":
+            _add_attributes(units, part, end == len(content))
+        else:
+            _add_markup(units, name, part, tokens)
         if name == "html_inline" and kept_until is None and (tag := opens_kept_element(part)):
             kept_until, depth = (tag, len(units) - 1), 1
         elif kept_until and (like := re.match(rf"<(/?){kept_until[0]}[\s>]", part, re.I)):
@@ -185,15 +232,38 @@ def _inline(
     return Passage(units, _escape, lambda new: structure(new) == structure(source_of(units)))
 
 
-def _spans(content: str, references: dict[str, Any]) -> list[tuple[str, int, int, list[Token]]]:
+def _spans(
+    content: str, references: dict[str, Any], kept_words: set[str]
+) -> list[tuple[str, int, int, list[Token]]]:
     """Each piece of inline markup: its rule's name, its start and end, and its tokens."""
     parser = _parsers()[1]
     environment: dict[str, Any] = references | {"spans": [], "tokens": []}
     parser.inline.parse(content, parser, environment, environment["tokens"])
     spans = environment["spans"]
     starts = {start for name, start, *_ in spans if name == "open"}
-    spans += [("extension", *span, []) for span in kept_spans(content) if span[0] not in starts]
+    spans += [(*x, []) for x in extension_spans(content, kept_words) if x[1] not in starts]
     return sorted(spans, key=lambda span: (span[1], -span[2]))
+
+
+def _add_component(units: list[Unit], source: str, closed: set[str]) -> None:
+    """`closed` are the names that have an end tag in this block."""
+    begins_line = not units or units[-1].kind in (Kind.BREAK, Kind.WALL)
+    if source.endswith("/>") and source != "</>":
+        units.append(Unit(Kind.KEPT, source))
+    elif source.startswith("</"):
+        units.append(Unit(Kind.CLOSE, source))
+    elif re.split(r"[^\w.]", source)[1] in closed:
+        units += [wall("")] * begins_line + [Unit(Kind.OPEN, source)]
+    else:
+        units.append(Unit(Kind.WALL if begins_line else Kind.KEPT, source))
+
+
+def _add_attributes(units: list[Unit], source: str, ends_block: bool) -> None:
+    """They must stay against their link, or at the end of their heading or paragraph."""
+    if units and units[-1].kind is Kind.CLOSE:
+        units[-1] = Unit(Kind.CLOSE, units[-1].source + source)
+    else:
+        units.append(Unit(Kind.WALL if ends_block else Kind.KEPT, source))
 
 
 def _add_markup(units: list[Unit], name: str, source: str, tokens: list[Token]) -> None:
@@ -215,6 +285,10 @@ def _add_markup(units: list[Unit], name: str, source: str, tokens: list[Token]) 
         units += _delimiters(source[0], tokens)
     elif name in ("open", "close"):
         units.append(Unit(Kind.OPEN if name == "open" else Kind.CLOSE, source))
+    elif name == "template":
+        units.append(template_unit(source))
+    elif name == "footnote":
+        units.append(footnote_mark(source))
     elif name == "backticks" and "code_inline" not in kinds:
         units.append(Unit(Kind.SYMBOL, source))
     else:

@@ -1,59 +1,61 @@
-"""What sites add to Markdown, and a CommonMark parser would take for text."""
+"""What sites add to Markdown's text, and a CommonMark parser would not know."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
-FRONT_MATTER = re.compile(
-    r"(---|\+\+\+)[ \t]*\r?\n(?:\S|\s*[\w-]+ ?[:=]).*?\n(\1|\.\.\.)[ \t]*(\r?\n|$)", re.DOTALL
+from keras_xformer.documents.formulas import LATEX
+from keras_xformer.documents.templates import BRACES, TEMPLATE_TAG
+
+# A tag of MDX, or one whose body MkDocs reads as Markdown.
+COMPONENT_TAG = (
+    r"</?(?:[A-Z](?=\w*[a-z])[\w.]*+|[a-z]\w*+(?=[^<>]{0,500}(?:=\{|\smarkdown\b))|(?=>))"
+    rf"(?:\s(?:\"[^\"]*\"|'[^']*'|{BRACES}|[^<>{{}}\"'])*+|/)?>"
 )
+_CODE_NAME = r"(?:Code|CodeBlock|Pre|Script|Style)"
+CODE_COMPONENT = rf"<{_CODE_NAME}[\s>](?:(?!</?{_CODE_NAME}[\s>])[^\0])*+</{_CODE_NAME}>"
+# Such as {#id} and { .button }, which belong to what they follow.
+ATTRIBUTES = r"\\?\{(?::|[ ]?[#.][\w-]|[ ]?[\w-]{1,40}=|/\* #)[^{}\n]{0,200}\}"
 
+_ABBREVIATION = re.compile(r"^[ \t>]*\*\[([^\]\n]{1,100})\] ?:", re.MULTILINE)
 _INLINE = re.compile(
     "|".join(
         [
-            r"\A\[[ xX]\](?= )|\A\[![A-Za-z]{1,20}\]",  # A task's box, and an alert.
-            r"\[\^[^\]\s]{1,100}\]:?|\[\[[^\[\]\n]{1,200}\]\]",  # A footnote, and a wiki's link.
-            r"\$\$[^$]{1,2000}\$\$|\$(?=[^\s$])[^$\n]{1,200}(?<=\S)\$(?!\d)",  # As Pandoc reads it.
-            r"\{\{.{0,200}?\}\}|\{%.{0,200}?%\}",
+            r"\A\[[ xX]\](?= )|\A\[![A-Za-z]{1,20}\][-+]?",  # A task's box, and an alert.
+            r"(?P<footnote>\[\^[^\]\s]{1,100}\])",
+            r"!?\[\[[^\[\]\n]{1,200}\]\]|\[-?@[^\[\]\n]{1,200}\]",  # A wiki's link, and a citation.
+            r"(?<![\w\]])\[(?P<label>[^\[\]]{1,200})\]\[[^\[\]\n]{0,200}\]",  # Defined elsewhere.
+            r"(?<![\w=^])(?P<sign>==|\^\^)(?P<marked>[^\s=^][^=^]{0,500})(?<=\S)(?P=sign)",
+            r"\+\+[\w\"-]{1,40}(?:\+[\w\"-]{1,40}){0,9}\+\+",  # Keys.
+            r"\$(?=[^\s$])[^$\n]{1,200}(?<=\S)\$(?!\d)",  # As Pandoc reads it.
+            f"(?P<latex>{LATEX})",
+            f"(?P<template>{TEMPLATE_TAG})",
+            f"(?P<attributes>{ATTRIBUTES})",
+            f"{BRACES}|{CODE_COMPONENT}",
+            f"(?P<component>{COMPONENT_TAG})",
             r"(?P<url>https?://[^\s<>()\[\]`|]{0,2000}[A-Za-z0-9/])",
         ]
     )
 )
-
-_MARGIN = re.compile(r"[ \t>]*")
-_ITEM_MARK = re.compile(r"\[\^[^\]\s]{1,100}\]:[ \t]*|:[ \t]+")  # A footnote's or a definition's.
-_ADMONITION = re.compile(r"(?:!!!|\?\?\?\+?) \w")
-_NO_TEXT, _ITEM = "<!---->", "-   "
+_ESCAPED_PROSE = re.compile(r"\\[(\[](?=.*[A-Za-z]{3})[^\\^_=]*\\[)\]]", re.DOTALL)
 
 
-def kept_spans(content: str) -> Iterator[tuple[int, int]]:
-    """Those of a block's text. A bare URL is among them if part of it could pass for emphasis."""
+def abbreviations(source: str) -> set[str]:
+    """Those that the document defines. A translated one would lose its explanation."""
+    return set(_ABBREVIATION.findall(source))
+
+
+def extension_spans(content: str, kept_words: Container[str]) -> Iterator[tuple[str, int, int]]:
+    """The name, the start and the end of each in a block's text."""
     for found in _INLINE.finditer(content):
-        url, following = found["url"], content[found.end() : found.end() + 1]
-        if not url or (re.search("[_*~]", url) and following != "("):
-            yield found.span()
-
-
-def as_commonmark(lines: list[str]) -> str:
-    """The same lines for the parser, with each extension as the nearest block that it knows.
-
-    What has an indented body becomes a list's item, and a line without text becomes a comment.
-    """
-    margins = [_MARGIN.match(line)[0] for line in lines]  # type: ignore[index]
-    texts = [line[len(margin) :] for line, margin in zip(lines, margins, strict=True)]
-    maths_start = None
-    for number, text in enumerate(texts):
-        if not text.strip() or text.startswith(("```", "~~~")):
-            maths_start = None
-        elif maths_start is not None and text.rstrip().endswith("$$"):
-            for inside in range(maths_start, number + 1):
-                margins[inside], texts[inside] = margins[maths_start], _NO_TEXT
-            maths_start = None
-        elif text.startswith("$$") and text.count("$$") == 1:
-            maths_start = number
-        elif text.startswith(":::"):
-            texts[number] = _NO_TEXT
-        elif _ADMONITION.match(text):
-            texts[number] = _ITEM + _NO_TEXT
-        elif mark := _ITEM_MARK.match(text):
-            texts[number] = _ITEM + text[mark.end() :]
-    return "\n".join(margin + text for margin, text in zip(margins, texts, strict=True))
+        name, following = found.lastgroup or "kept", content[found.end() : found.end() + 1]
+        if name in ("label", "marked"):
+            yield "open", found.start(), found.start(name)
+            yield "close", found.end(name), found.end()
+        elif name == "url":  # Only if part of it could pass for emphasis.
+            if re.search("[_*~]", found[0]) and following != "(":
+                yield "kept", *found.span()
+        elif name != "latex" or not _ESCAPED_PROSE.fullmatch(found[0]):
+            yield name, *found.span()
+    for found in re.finditer(r"\w+(?:[./-]\w+)*" if kept_words else "(?!)", content):
+        if found[0] in kept_words:
+            yield "kept", *found.span()

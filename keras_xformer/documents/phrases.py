@@ -11,7 +11,7 @@ import itertools
 import re
 from collections.abc import Iterator, Mapping
 
-from keras_xformer.documents.units import Kind, Unit, line_break, text_of
+from keras_xformer.documents.units import Kind, Unit, line_break, source_of, text_of
 from keras_xformer.text.subwords import word_spans
 
 TAGS = (Kind.OPEN, Kind.CLOSE)
@@ -87,17 +87,28 @@ def one_line(text: str) -> str:
 
 
 def with_stand_ins(units: list[Unit]) -> list[Unit]:
-    """Each kept span gets a text that the sentence does not hold. Spans that touch are joined."""
+    """Each kept span gets a text that the sentence does not hold. Spans that touch are joined.
+
+    A model would not know a word with a stand-in against it. So there the stand-in has a space.
+    """
     text, result = text_of(units), list[Unit]()
     names = (name for n in itertools.count(1) if (name := f"{STAND_IN}{n}") not in text)
-    for are_spans, group in itertools.groupby(units, lambda unit: unit.kind in SPANS):
-        run = list(group)
-        if are_spans:
-            kind = Kind.KEPT if any(unit.kind is Kind.KEPT for unit in run) else Kind.SYMBOL
-            gap = run[0].text if result and result[-1].text != " " else ""  # A footnote mark's.
-            run = [Unit(kind, "".join(unit.source for unit in run), gap + next(names))]
-        result += run
+    groups = [[*run] for _, run in itertools.groupby(units, lambda unit: unit.kind in SPANS)]
+    for before, run, after in zip([[], *groups], groups, [*groups[1:], []], strict=False):
+        if run[0].kind not in SPANS:
+            result += run
+            continue
+        is_footnote = run[0].text == " " and before and before[-1].text != " "
+        name = " " * bool(is_footnote or _is_word(before[-3:])) + next(names)
+        kind = Kind.KEPT if any(unit.kind is Kind.KEPT for unit in run) else Kind.SYMBOL
+        result.append(Unit(kind, source_of(run), name + " " * _is_word(after[:3])))
     return result
+
+
+def _is_word(units: list[Unit]) -> bool:
+    """Whether they are three letters, and so more than an ending such as that of `{item}s`."""
+    text = text_of(units)
+    return len(text) == 3 and text.isalpha() and not _UNSPACED.search(text)
 
 
 def _core(units: list[Unit]) -> tuple[int, int]:
@@ -185,14 +196,14 @@ def _filled(run: list[Unit], text: str) -> Output | None:
     places: list[tuple[int, int, Unit]] = []
     source = text_of(run)
     for unit in (x for x in run if x.kind in SPANS):
-        pattern = re.compile(rf"{unit.text}(?!\d)")
+        pattern = re.compile(re.sub(r"\d\b", r"\g<0>(?!\\d)", unit.text).replace(" ", " ?"))
         found, original = list(pattern.finditer(text)), pattern.search(source)
         if len(found) != 1 or not original or _is_glued(found[0], original, unit):
             return None
         places.append((*found[0].span(), unit))
     if places != sorted(places, key=lambda place: place[0]):
         return None
-    if (breaks := _breaks(run, text)) is None:
+    if (breaks := _breaks(run, text, places)) is None:
         return None
     output: Output = []
     done = 0
@@ -208,7 +219,8 @@ def _is_glued(found: re.Match[str], original: re.Match[str], unit: Unit) -> bool
     def neighbours(match: re.Match[str]) -> Iterator[bool]:
         text, (start, end) = match.string, match.span()
         before = "" if unit.text.startswith(" ") else text[:start][-1:]
-        for character in (before, text[end:][:1]):
+        after = "" if unit.text.endswith(" ") else text[end:][:1]
+        for character in (before, after):
             yield character.isalnum() and not _UNSPACED.match(character)
         is_address = any(mark in unit.source for mark in ("://", "www.", "@"))
         yield is_address and not _AFTER_URL.match(text, end)
@@ -219,7 +231,9 @@ def _is_glued(found: re.Match[str], original: re.Match[str], unit: Unit) -> bool
     )
 
 
-def _breaks(run: list[Unit], text: str) -> list[tuple[int, int, Unit]] | None:
+def _breaks(
+    run: list[Unit], text: str, spans: list[tuple[int, int, Unit]]
+) -> list[tuple[int, int, Unit]] | None:
     """Each line break takes the space that is as far into the text as it was into the run."""
     ends = itertools.accumulate(len(unit.text) for unit in run)
     wanted = [(end, unit) for end, unit in zip(ends, run, strict=True) if unit.kind is Kind.BREAK]
@@ -228,6 +242,8 @@ def _breaks(run: list[Unit], text: str) -> list[tuple[int, int, Unit]] | None:
     gaps = [
         x.span() for x in re.finditer(f" |(?<={_UNSPACED.pattern})(?={_UNSPACED.pattern})", text)
     ]
+    taken = {index for start, end, _ in spans for index in range(start, end)}
+    gaps = [gap for gap in gaps if gap[0] not in taken]
     if len(gaps) < len(wanted):
         return None
     scale, places, first = len(text) / len(text_of(run)), [], 0

@@ -11,7 +11,7 @@ from keras_xformer.documents.units import Passage, Span, Unit, joined, kept, sea
 from keras_xformer.text.subwords import BYTE_PIECES, word_spans
 from keras_xformer.text.tokenizer import Tokenizer
 
-PERCENT_PLACEHOLDER = (
+_PERCENT_PLACEHOLDER = (
     r"(?<!\d)%(?:\([\w.]{1,100}\)|\d{1,3}\$)?[-+#0']{0,5}(?:\d{1,9}|\*)?(?:\.(?:\d{1,9}|\*))?"
     r"(?:hh|ll|[hlLzjt])?[diouxXeEfFgGcrsap@]"
 )
@@ -34,7 +34,7 @@ _PROTECTED = "|".join(
         r"(?<![\w@])@\w[\w-]*(?:[./@]\w[\w-]*)*|(?<![\w&#])#\w[\w-]*",  # @anna, and #123.
         r"[$%#]?\{(?:[^{}\n\x00]|\{[^{}\x00]{0,200}\}){0,200}\}",
         LATEX,
-        rf"{PERCENT_NAME}|%%|{PERCENT_PLACEHOLDER}|\$[A-Za-z_]\w*",
+        rf"{PERCENT_NAME}|%%|{_PERCENT_PLACEHOLDER}|\$[A-Za-z_]\w*",
         r"(?<!\d)%(?:\d{1,2}|[A-Za-z])\b",  # Qt's %1, and strftime's %H.
         r"</?[A-Za-z][^<>\x00]{0,500}>|&(?:#\d+|#x[0-9a-fA-F]+|[a-zA-Z]+);",
         r"(?<![\d:])\d+:\d\d(?::\d\d(?:[.,]\d+)?|\.\d{3})",

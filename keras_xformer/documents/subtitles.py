@@ -3,13 +3,11 @@
 import html
 import re
 from collections.abc import Callable
-from typing import Any
 
-import webvtt
-from webvtt.errors import MalformedCaptionError, MalformedFileError
-
+from keras_xformer.documents.cues import in_reading_order, read_cues, repeated_lines
 from keras_xformer.documents.units import (
     Document,
+    Escape,
     Kind,
     Passage,
     Unit,
@@ -20,10 +18,11 @@ from keras_xformer.documents.units import (
     with_entities,
 )
 
-_LONGEST_PAUSE = 2.0  # Seconds between two cues of one sentence.
-
-_TIMING = re.compile(r"\s*[\d:.,]+\s*-->")
-_TAG = re.compile(r"(</?[A-Za-z][^<>]{0,500}>|<[\d:.]{5,20}>|\{\\[^{}]{0,500}\})")
+_TAG = re.compile(r"(</?[A-Za-z][^<>]{0,500}>|<[\d:.,]{5,20}>|\{\\[^{}]{0,500}\})")
+_END_TAG = re.compile(r"</|\{(?:\\(?:[bisu]0|r|1?c|fn|fs))+\}")
+_WORD_TIME = re.compile(r"<\d|\{\\[kK][fo]?\d+\}")
+_FORCED_BREAK = re.compile(r"((?<!\b[A-Z]:)\\[Nn]|\\h|(?i:<br ?/?>))")
+_DRAWING = re.compile(r"\{[^{}]{0,500}?\\p[1-9]")
 _SPEAKER = re.compile(r"[-–—]\s*|>>\s*|&gt;&gt;\s*")
 _SOUND = re.compile(r"\[[^\]]*\]|\([^)]*\)")
 _SRT_MARKUP = "<>{}\\"
@@ -35,14 +34,14 @@ def read_srt(source: str) -> Document:
     def escape(text: str, before: str, after: str) -> str:
         return _without_times(text).translate(dict.fromkeys(map(ord, _SRT_MARKUP), "·"))
 
-    return Document([Passage(_units(source, "srt", characters), escape, reserved=_SRT_MARKUP)])
+    return _read(source, "srt", characters, escape, _SRT_MARKUP)
 
 
 def read_vtt(source: str) -> Document:
     def escape(text: str, before: str, after: str) -> str:
         return html.escape(_without_times(text), quote=False)
 
-    return Document([Passage(_units(source, "vtt", with_entities), escape)])
+    return _read(source, "vtt", with_entities, escape, "")
 
 
 def _without_times(text: str) -> str:
@@ -50,70 +49,64 @@ def _without_times(text: str) -> str:
     return re.sub(r"(\d:\d\d?[.,])(?=\d)", r"\1 ", text)
 
 
-def _units(source: str, format: str, text_units: Callable[[str], list[Unit]]) -> list[Unit]:
-    lines = lines_with_ends(source)
-    texts = [line for line, _ in lines]
-    timings = [number for number, line in enumerate(texts) if _TIMING.match(line)]
-    cues = _cues(texts, timings, format)
-    spoken: dict[int, bool] = {}  # The lines of text, and whether a pause comes before each.
-    for index, (timing, following) in enumerate(
-        zip(timings, [*timings[1:], len(lines)], strict=False)
-    ):
-        numbers = _text_lines(texts, timing, following, format)
-        pause = _seconds(cues[index].start_time) - _seconds(cues[index - 1].end_time)
-        spoken |= {n: n == numbers[0] and abs(pause) > _LONGEST_PAUSE for n in numbers}
+def _read(
+    source: str, format: str, text_units: Callable[[str], list[Unit]], escape: Escape, reserved: str
+) -> Document:
+    """The passage holds the lines of text in the order of reading, each after a line feed."""
+    lines, ends = map(list, zip(*lines_with_ends(source), strict=True))
+    cues = read_cues(lines, format)
+    for cue in cues:
+        for number in cue.lines:
+            lines[number] = _without_word_times(lines[number])
+    repeats = repeated_lines(cues, lines)
+    units, order, pending, is_apart = [], [], "", True
+    for cue, goes_on in in_reading_order(cues):
+        is_apart = is_apart or not goes_on
+        for number in cue.lines:
+            if number in repeats or _DRAWING.search(lines[number]):
+                continue
+            order.append(number)
+            parts = _FORCED_BREAK.split(lines[number])
+            for separator, line in zip(["\n", *parts[1::2]], parts[::2], strict=True):
+                # Tags around a whole line belong to the line, wherever the sentence is cut.
+                opening, content, closing = _edges(line)
+                speaker = _SPEAKER.match(content)
+                margin = speaker[0] if speaker else ""
+                if not (own := _line_units(content.removeprefix(margin), text_units)):
+                    pending += separator + line
+                    continue
+                is_sound = bool(_SOUND.fullmatch(content))
+                is_new = is_apart or speaker or is_sound or "<v" in opening
+                between = pending + separator + opening + margin
+                units += [wall(between) if is_new else line_break(between), *own]
+                pending, is_apart = closing, is_sound
 
-    units, pending, is_apart = [], "", True
-    for number, (line, end) in enumerate(lines):
-        if number not in spoken:
-            pending += line + end
-            continue
-        # Tags around a whole line belong to the line, wherever the sentence is cut.
-        opening, content, closing = _edges(line)
-        speaker = _SPEAKER.match(content)
-        margin = speaker[0] if speaker else ""
-        is_sound = bool(_SOUND.fullmatch(content))
-        if not (own := _line_units(content.removeprefix(margin), text_units)):
-            pending += line + end
-            continue
-        is_new = is_apart or spoken[number] or speaker or is_sound or "<v" in opening
-        units += [(wall if is_new else line_break)(pending + opening + margin), *own]
-        pending, is_apart = closing + end, is_sound
-    return [*units, wall(pending)]
+    def assemble(sources: list[str]) -> str:
+        written = dict(enumerate(lines)) | dict(zip(order, sources[0].split("\n")[1:], strict=True))
+        for number, original in repeats.items():
+            if written[original] != lines[original]:
+                written[number] = written[original]
+        return "".join(map("".join, zip(written.values(), ends, strict=True)))
 
-
-def _cues(lines: list[str], timings: list[int], format: str) -> list[Any]:
-    """The parser reads each line of times alone, since it skips a cue without a number or text."""
-    problem = f"The document is not valid {format.upper()}:"
-    first = next((line.strip() for line in lines if line.strip()), None)
-    if first and format == "vtt" and not first.startswith("WEBVTT"):
-        raise ValueError(f"{problem} it does not begin with WEBVTT.")
-    if first and format == "srt" and not timings:
-        raise ValueError(f"{problem} it has no line like 00:00:01,000 --> 00:00:02,000.")
-    cues, head = [], ["WEBVTT", ""] if format == "vtt" else ["1"]
-    for number in timings:
-        try:
-            (cue,) = webvtt.from_buffer([*head, lines[number].strip(), "text", ""], format).captions
-        except (MalformedFileError, MalformedCaptionError, ValueError):
-            raise ValueError(
-                f"{problem} the times on line {number + 1:,} are unreadable."
-            ) from None
-        cues.append(cue)
-    return cues
+    return Document([Passage([*units, wall(pending)], escape, reserved=reserved)], assemble)
 
 
-def _seconds(time: Any) -> float:
-    return float(time.in_seconds() + time.milliseconds / 1000)
-
-
-def _text_lines(lines: list[str], timing: int, following: int, format: str) -> list[int]:
-    """In WebVTT an empty line ends a cue. In SubRip, only the next cue's number does."""
-    numbers = range(timing + 1, following)
-    if format == "vtt":
-        numbers = range(timing + 1, next((n for n in numbers if not lines[n]), following))
-    elif following < len(lines) and lines[following - 1].strip().isdigit():
-        numbers = numbers[:-1]
-    return [number for number in numbers if lines[number].strip()]
+def _without_word_times(line: str) -> str:
+    """They are the times of other words than a translation's. Their `<c>` tags go with them."""
+    parts = _TAG.split(line)
+    if not any(map(_WORD_TIME.match, parts[1::2])):
+        return line
+    are_dropped = []  # For each `<c>` that is open.
+    for index in range(1, len(parts), 2):
+        if _WORD_TIME.match(tag := parts[index]):
+            parts[index] = ""
+        elif tag == "<c>" or tag.startswith("<c."):
+            follows_time = index > 1 and not (parts[index - 2] or parts[index - 1].strip())
+            are_dropped.append(tag == "<c>" or follows_time)
+            parts[index] = "" if are_dropped[-1] else tag
+        elif tag == "</c>" and are_dropped and are_dropped.pop():
+            parts[index] = ""
+    return "".join(parts) if "".join(parts).strip() else line  # An empty line would end the cue.
 
 
 def _edges(line: str) -> tuple[str, str, str]:
@@ -138,5 +131,5 @@ def _line_units(line: str, text_units: Callable[[str], list[Unit]]) -> list[Unit
         if index % 2 == 0:
             units += text_units(part)
         else:
-            units.append(Unit(Kind.CLOSE if part.startswith("</") else Kind.OPEN, part))
+            units.append(Unit(Kind.CLOSE if _END_TAG.match(part) else Kind.OPEN, part))
     return units

@@ -157,7 +157,9 @@ def po_forms(source):
 
 
 def po_structure(source):
-    ids = [(x.msgctxt, x.msgid, x.flags, x.occurrences) for x in polib.pofile(source)]
+    ids = [
+        (x.msgctxt, x.msgid, {*x.flags} - {"fuzzy"}, x.occurrences) for x in polib.pofile(source)
+    ]
     return ids, [(placeholders(x), x.count("\n")) for x in po_forms(source)]
 
 

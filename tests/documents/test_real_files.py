@@ -61,7 +61,7 @@ def test_only_the_marked_text_is_translated(format, marked):
         ("", "version 2%s of %n in %(user.name)s", "VERSION 2%s OF %n IN %(user.name)s"),
         ("", "50% off in %PATH%", "50% OFF IN %PATH%"),
         ("#, c-format\n", "got %<PRIu64> and % d in %s: %m", "GOT %<PRIu64> AND % d IN %s: %m"),
-        ("", "bell \\a and \\033[1m", ""),
+        ("", "bell \\a and \\033[1mbold", "BELL \\a AND \\033[1mBOLD"),
         ("", "slash \\\\a", "SLASH \\A"),
     ],
 )

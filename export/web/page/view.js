@@ -14,8 +14,8 @@ const VECTOR_NUMBERS_SHOWN = 8;
 const LINES = "lines"; // The form that is no document.
 const FORMATS = {
   text: { name: "Plain text document", suffixes: [".txt", ".text"] },
-  markdown: { name: "Markdown", suffixes: [".md", ".markdown"] },
-  html: { name: "HTML", suffixes: [".html", ".htm"] },
+  markdown: { name: "Markdown", suffixes: [".md", ".markdown", ".mdx"] },
+  html: { name: "HTML", suffixes: [".html", ".htm", ".xhtml", ".ejs", ".erb", ".hbs", ".jsp", ".php"] },
   srt: { name: "SRT subtitles", suffixes: [".srt"] },
   vtt: { name: "WebVTT subtitles", suffixes: [".vtt"] },
   po: { name: "gettext PO", suffixes: [".po", ".pot"] },
