@@ -6,6 +6,7 @@ from typing import Any
 import keras
 from keras.src.backend.common import masking
 from keras.src.saving.serialization_lib import ObjectSharingScope
+from keras.src.trainers.data_adapters.py_dataset_adapter import PyDatasetAdapter
 
 _PROBE = keras.initializers.Zeros()
 
@@ -76,6 +77,37 @@ def under_xla() -> bool:
     import tensorflow as tf
 
     return tf.__internal__.get_enclosing_xla_context() is not None
+
+
+def repeats(pipeline: Any) -> bool:
+    """Whether a `tf.data.Dataset` has a `repeat` among its stages."""
+    waiting = [pipeline]
+    while waiting:
+        stage = waiting.pop()
+        if type(stage).__name__ == "_RepeatDataset" and int(stage._count) not in (0, 1):
+            return True
+        waiting += stage._inputs()
+    return False
+
+
+def with_free_lengths(dataset: keras.utils.PyDataset) -> Any:
+    """What `fit` takes in its place, if its later batches may be longer than all present ones.
+
+    On TensorFlow, Keras would fix each axis on which the first two batches agree.
+    """
+    if keras.config.backend() != "tensorflow":
+        return dataset
+    import tensorflow as tf
+
+    def spec(array: Any) -> Any:
+        return tf.TensorSpec([None] * array.ndim, array.dtype)
+
+    batch, adapter = dataset[0], PyDatasetAdapter(dataset)
+    inputs, labels, *weights = keras.tree.map_structure(spec, batch)
+    if labels.dtype.is_floating:  # They have a place for each class, and not for each token.
+        labels = tf.TensorSpec([None, *batch[1].shape[1:]], labels.dtype)
+    adapter._output_signature = (inputs, labels, *weights)
+    return adapter
 
 
 class AdamWWithHooks(keras.optimizers.AdamW):

@@ -188,7 +188,9 @@ class Classifier(TextHeadTask, ClassificationMethods):
             return found
 
         size, labels = self._batch_size(batch_size, batch_tokens), reader.rows_of(labels)
-        batches = text_or_pair_batches(self, targets, size, seed, texts=texts, labels=labels)
+        batches = text_or_pair_batches(
+            self, targets, size, seed, self.can_rank, texts=texts, labels=labels
+        )
         is_one_hot = reader.has_vectors and not (self.multi_label or is_soft)
         return batches.with_class_indices() if is_one_hot else batches
 

@@ -1,8 +1,9 @@
 """What the tasks that read text with an encoder share."""
 
+import array
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, ClassVar
 
 import keras
@@ -109,21 +110,29 @@ def text_or_pair_batches(
     targets: Callable[[list[Any]], Iterable[Any]],
     size: BatchSize,
     seed: int | None,
+    by_query: bool = False,
     **columns: Iterable[Any],
 ) -> Batches:
     """Of `(ids, target)`, from a column of texts or pairs and one that `targets` converts."""
-    has_pairs = False
+    has_pairs, keys = False, array.array("q")
 
     def examples(texts: list[Text], labels: list[Any]) -> Iterator[Example | None]:
         nonlocal has_pairs
         rows = zip(texts, model._encode_texts(texts), targets(labels), strict=True)
         for text, ids, target in rows:
-            has_pairs |= not isinstance(text, str) and len(text) > 1
+            has_two = not isinstance(text, str) and len(text) > 1
+            has_pairs |= has_two
+            keys.append(pair_key(text, by_query) if has_two else hash(tuple(ids)))
             yield None if has_blank_side(text) else (ids, target)
 
     batches = Batches(in_aligned_runs(examples, **columns), size, seed, [model.tokenizer.filler_id])
-    batches.facts["has_pairs"] = has_pairs
+    batches.facts["has_pairs"], batches.split_keys = has_pairs, keys
     return batches
+
+
+def pair_key(pair: Sequence[str], by_query: bool) -> int:
+    """For `split_keys`: the same for the pairs of one query, or else for a pair in either order."""
+    return hash(pair[0] if by_query else frozenset(pair))
 
 
 def checked_pooling(pooling: str) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 from keras import ops
 
 from keras_xformer.backend import NAME, Tensor, devices, kernels
-from keras_xformer.backend.private import layers_of
+from keras_xformer.backend.private import layers_of, with_free_lengths
 from keras_xformer.data.batching import BatchSize
 from keras_xformer.decoding.probing import Probe
 from keras_xformer.layers.base import check_sizes
@@ -21,6 +21,7 @@ from keras_xformer.text.keras_forms import inspected, text_data
 from keras_xformer.training import feeding
 from keras_xformer.training.datasets import Batches, TaskDataset
 from keras_xformer.training.fit_call import FitArguments, own_callbacks
+from keras_xformer.training.pipelines import Reread
 from keras_xformer.training.recipe import compiled_plan, default_optimizer
 from keras_xformer.training.stock import OutputKind, inputs_for, loss_on_logits, metric_on_logits
 
@@ -244,11 +245,14 @@ class FittingMethods(keras.Model, TextMethods):
         self._probed().refuse_faults()
         feeding.prepare_data(self, arguments)
         self._check_arrays(arguments.x, arguments.y)
-        self._learn_from(arguments.x, arguments.y)
+        is_reread = isinstance(arguments.x, Reread)
+        self._learn_from(arguments.x.first if is_reread else arguments.x, arguments.y)
         for dataset in (arguments.x, arguments.validation_data):
             self._share(dataset)
         is_ours = isinstance(arguments.x, TaskDataset)
         with self._skipping_id_check(is_ours), own_callbacks(self, arguments):
+            if is_reread:
+                arguments.x = with_free_lengths(arguments.x)
             return super().fit(**vars(arguments))
 
     @contextlib.contextmanager

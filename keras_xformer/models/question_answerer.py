@@ -1,5 +1,6 @@
 """The question answering task."""
 
+import array
 import logging
 import re
 from collections import Counter
@@ -155,10 +156,11 @@ class QuestionAnswerer(HeadTask, AnsweringMethods):
             batch_tokens: In place of `batch_size`: the most tokens, padding included.
             seed: For the shuffling. By default it follows `keras.utils.set_random_seed`.
         """
-        seen = Counter[str]()
+        seen, keys = Counter[str](), array.array("q")
 
         def examples(questions: Any, contexts: Any, answers: Any) -> Iterator[list[Example]]:
             contexts = as_texts(contexts)
+            keys.extend(map(hash, contexts))
             by_question = self._windows(as_texts(questions), contexts)
             rows = zip(by_question, contexts, true_answers(answers, contexts), strict=True)
             for index, (windows, context, true) in enumerate(rows):
@@ -171,7 +173,7 @@ class QuestionAnswerer(HeadTask, AnsweringMethods):
         pieces = in_aligned_runs(examples, questions=questions, contexts=contexts, answers=answers)
         size = self._batch_size(batch_size, batch_tokens)
         batches = Pieces(pieces, size, seed, [self.tokenizer.filler_id])
-        batches.facts["has_unanswered"] = bool(seen["unanswered"])
+        batches.facts["has_unanswered"], batches.split_keys = bool(seen["unanswered"]), keys
         if count := seen["repeated"]:
             _log.warning(
                 f"Answers with no start that occur again in their context: {count:,}. The first "

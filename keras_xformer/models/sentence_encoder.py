@@ -1,5 +1,6 @@
 """The sentence embedding task."""
 
+import array
 import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Unpack
@@ -10,7 +11,7 @@ from keras import ops
 
 from keras_xformer.backend import Tensor, larger, register
 from keras_xformer.layers.base import check_sizes
-from keras_xformer.models.encoder_task import EncoderTask, checked_pooling, columns_of
+from keras_xformer.models.encoder_task import EncoderTask, checked_pooling, columns_of, pair_key
 from keras_xformer.models.presets import TaskArguments
 from keras_xformer.tasks.embed import SIMILARITIES, EmbeddingMethods, as_negatives
 from keras_xformer.tasks.sentence_modules import Dense
@@ -177,6 +178,7 @@ class SentenceEncoder(EncoderTask, EmbeddingMethods):
         if scores is not None and negatives is not None:
             raise ValueError("`negatives` go with pairs that match, and so without `scores`.")
         low = high = most = 0
+        keys = array.array("q")
         prompts = [self.query_prompt, self.document_prompt]
         if scores is not None:
             columns = _rereadable(columns | {"scores": scores})
@@ -194,6 +196,7 @@ class SentenceEncoder(EncoderTask, EmbeddingMethods):
             if scores is not None:
                 targets = np.clip((np.array(third, np.float32) - low) / (high - low), 0, 1)
             sides = [encode(prompts[0], first), encode(prompts[1], second)]
+            keys.extend(pair_key(x, scores is None) for x in zip(first, second, strict=True))
             lists = [*map(as_negatives, third)] if most else []
             for place in range(most):
                 rows = encode(prompts[1], ["".join(own[place : place + 1]) for own in lists])
@@ -204,7 +207,9 @@ class SentenceEncoder(EncoderTask, EmbeddingMethods):
                 yield None if is_blank else (tuple(texts), target)
 
         size, padding = self._batch_size(batch_size, batch_tokens), [self.tokenizer.filler_id]
-        return Batches(in_aligned_runs(examples, **columns), size, seed, padding * (2 + most))
+        batches = Batches(in_aligned_runs(examples, **columns), size, seed, padding * (2 + most))
+        batches.split_keys = keys
+        return batches
 
 
 def _unit(x: Tensor) -> Tensor:

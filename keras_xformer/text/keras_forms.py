@@ -67,9 +67,7 @@ def text_data(x: Any, y: Any = None, weights: Any = None, batches: int | None = 
     `batches` is how many will be used, which lets a dataset repeat without end.
     """
     if is_tf_data(x):
-        if y is not None or weights is not None:
-            raise ValueError("A `tf.data.Dataset` must hold its own labels and weights.")
-        return _from_tf_data(x, batches)
+        return next(readings(x, y, weights, batches, 1))
     _refuse_mapping(x)
     if _is_two_columns(x):
         first, second = _plain(x[0]), _plain(x[1])
@@ -120,15 +118,24 @@ def _leaves(nested: Any) -> list[Any]:
     return [leaf for part in parts for leaf in _leaves(part)]
 
 
-def _from_tf_data(dataset: Any, batches: int | None) -> TextData:
-    """It is read in one pass, because a shuffled dataset has another order in each."""
+def readings(
+    dataset: Any, y: Any, weights: Any, batches: int | None, count: int
+) -> Iterator[TextData]:
+    """Up to `count` passes over a `tf.data.Dataset`. One that `batches` cuts short is the last.
+
+    They share an iterator: under a global seed, each new one would draw the same random numbers.
+    """
+    if y is not None or weights is not None:
+        raise ValueError("A `tf.data.Dataset` must hold its own labels and weights.")
     specs = dataset.element_spec
     if not isinstance(specs, tuple):
         specs, dataset = (specs,), dataset.map(lambda x: (x,))
     _refuse_mapping(specs[0])
     if len(specs) > 3:
         raise ValueError(f"Expected texts, labels and weights at most, but got {len(specs)} parts.")
-    first, elements = peeked(dataset.as_numpy_iterator())
+    numbered = dataset.enumerate().repeat(count).as_numpy_iterator()
+    first, numbered = peeked(numbered)
+    first = [element for _, element in first]
     # After `from_generator` or `py_function`, only the values show whether there are batches.
     is_batched = bool(first) and all(
         isinstance(x, np.ndarray) and x.ndim for x in _leaves(first[0])
@@ -139,30 +146,56 @@ def _from_tf_data(dataset: Any, batches: int | None) -> TextData:
             "Each element of the dataset could be a pair of texts or a batch of two. Batch it, "
             "without `drop_remainder`."
         )
-    if int(dataset.cardinality()) < 0 and batches and is_batched:
-        elements = itertools.islice(elements, batches)
-    elif int(dataset.cardinality()) == _INFINITE:
+    limit = batches if is_batched and int(dataset.cardinality()) < 0 else None
+    if is_endless(dataset) and not limit:
         raise ValueError(
             "The dataset of texts never ends. Leave out `repeat()`, or batch it and say how many "
             "steps to take."
         )
     batch_size = len(_leaves(first[0])[0]) if is_batched else None
+    passes = _passes(numbered, limit) if first else [iter(())]
+    for elements in passes:
+        yield _text_data_of(elements, len(specs), batch_size)
+
+
+def is_endless(dataset: Any) -> bool:
+    """Whether a `tf.data.Dataset` is known to repeat without end."""
+    return int(dataset.cardinality()) == _INFINITE
+
+
+def _passes(numbered: Iterable[tuple[int, Any]], limit: int | None) -> Iterator[Iterator[Any]]:
+    """Each begins at an element that has the number 0, and must be read before the next."""
+
+    def until_limit() -> Iterator[tuple[int, Any]]:
+        passes = 0
+        for number, element in numbered:
+            passes += int(number == 0)
+            yield passes, element
+            if number + 1 == limit:
+                return
+
+    for _, group in itertools.groupby(until_limit(), lambda item: item[0]):
+        yield (element for _, element in group)
+
+
+def _text_data_of(elements: Iterator[Any], parts: int, batch_size: int | None) -> TextData:
+    """In one pass, because a shuffled dataset has another order in each."""
     weights: list[Any] = []
 
     def rows() -> Iterator[Any]:
         for element in elements:
-            for row in _unbatched(element) if is_batched else [_nested_values(element)]:
+            for row in _unbatched(element) if batch_size else [_nested_values(element)]:
                 text, *rest = row
                 if isinstance(text, list) and len(text) == 1 and isinstance(text[0], str):
                     (text,) = text  # From a column of shape `(rows, 1)`.
                 weights.extend(rest[1:])
                 yield text, *rest
 
-    if len(specs) == 1:
+    if parts == 1:
         return TextData((row[0] for row in rows()), batch_size=batch_size)
     for_texts, for_labels = itertools.tee(rows())
     texts, labels = (row[0] for row in for_texts), (row[1] for row in for_labels)
-    return TextData(texts, labels, weights if len(specs) == 3 else None, batch_size)
+    return TextData(texts, labels, weights if parts == 3 else None, batch_size)
 
 
 def _nested_values(element: Any) -> Any:

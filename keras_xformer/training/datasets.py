@@ -19,6 +19,7 @@ from keras_xformer.backend.devices import Spread
 from keras_xformer.data.batching import BatchSize, BucketPlan, bucket, pad
 from keras_xformer.data.lines import in_runs
 from keras_xformer.data.scratch import ScratchArray, permuted
+from keras_xformer.training.splitting import held_out, keys_of_rows
 
 Example = tuple[Any, ...]
 
@@ -130,32 +131,6 @@ def with_weights(batch: tuple[Any, ...], weights: NDArray[Any]) -> tuple[Any, ..
     return *batch[:2], weights.astype(np.float32)
 
 
-def held_out_count(total: int, share: float, noun: str, least: int = 1) -> int:
-    """How many of `total` a `validation_split` takes. It rounds up, as Keras does."""
-    if not 0 < share < 1:
-        raise ValueError(f"`validation_split` must be between 0 and 1, but is {share!r}.")
-    count = total - int(total * (1 - share))
-    if min(count, total - count) < least:
-        raise ValueError(
-            f"{total:,} {noun} are too few for a `validation_split` of {share}: one side would "
-            "have nothing to learn from or to measure."
-        )
-    return count
-
-
-def held_out(is_kept: NDArray[np.bool_], share: float) -> NDArray[np.bool_]:
-    """Which of the kept examples are held out: one from each stretch of `1 / share` neighbours.
-
-    So examples that come grouped by label, source or length are held out in proportion.
-    """
-    numbers = np.flatnonzero(is_kept)
-    count = held_out_count(len(numbers), share, "examples")
-    edges = np.arange(count + 1) * len(numbers) // count
-    is_held_out = np.zeros(len(is_kept), bool)
-    is_held_out[numbers[np.random.default_rng(0).integers(edges[:-1], edges[1:])]] = True
-    return is_held_out
-
-
 class Batches(TaskDataset):
     """Examples, bucketed by length and remixed every epoch.
 
@@ -165,7 +140,13 @@ class Batches(TaskDataset):
         size: How much a batch holds.
         seed: For the shuffling.
         padding: What each of an example's lists is padded with, in their order.
+
+    Attributes:
+        split_keys: A number for each text that was given. Texts with the same number stay on one
+            side of a `validation_split`. By default, those whose first list of ids is the same do.
     """
+
+    split_keys: Sequence[int] | None = None
 
     def __init__(
         self,
@@ -235,7 +216,15 @@ class Batches(TaskDataset):
         return self._only(~is_held_out), self._only(is_held_out)
 
     def _held_out(self, share: float) -> NDArray[np.bool_]:
-        return held_out(self.is_kept(), share)
+        keys = self._keys_of_ids() if self.split_keys is None else np.array(self.split_keys)
+        return held_out(self.is_kept(), keys, share)
+
+    def _keys_of_ids(self) -> NDArray[np.int64]:
+        keys = np.zeros(self.num_given, np.int64)
+        for room, stored in self._buckets.items():
+            for records, numbers in zip(stored.blocks(), self._numbers[room].blocks(), strict=True):
+                keys[numbers] = keys_of_rows(records["f0"], self._padding[0])
+        return keys
 
     def is_kept(self) -> NDArray[np.bool_]:
         """For each example that was given, whether it is here, and neither blank nor split off."""

@@ -11,9 +11,17 @@ from keras_xformer.data.batching import check_batch_size
 from keras_xformer.data.lines import InputFile
 from keras_xformer.text.coverage import counting_unspelled
 from keras_xformer.text.inputs import in_aligned_runs, is_tf_data
-from keras_xformer.text.keras_forms import holds_text, inspected, text_data
+from keras_xformer.text.keras_forms import (
+    TextData,
+    holds_text,
+    inspected,
+    is_endless,
+    readings,
+    text_data,
+)
 from keras_xformer.training.datasets import Batches, TaskDataset, checked_weights
 from keras_xformer.training.fit_call import FitArguments
+from keras_xformer.training.pipelines import Reread, text_to_split
 from keras_xformer.training.windows import Windows
 
 _log = logging.getLogger(__name__)
@@ -30,35 +38,52 @@ class Feed(NamedTuple):
 def prepare_data(model: Any, call: FitArguments) -> None:
     """Turn the text among the arguments into datasets, which also take on the split and weights."""
     given, steps = Feed(call.x, call.y, call.sample_weight), call.steps_per_epoch
-    batches = steps and steps * (call.epochs - call.initial_epoch)
-    call.x, call.y, call.sample_weight = as_feed(model, given, call.batch_size, batches)
+    epochs = call.epochs - call.initial_epoch
+    batches = steps and steps * epochs
+    splits = bool(call.validation_split) and call.validation_data is None
+    later = None
+    if is_tf_data(given.x) and holds_text(given.x):
+        if splits:
+            data = text_to_split(*given, batches)
+        else:
+            later = readings(*given, batches, max(epochs, 1))
+            data = next(later)
+        call.x = _first_dataset(model, data, call.batch_size, None)
+    else:
+        call.x, call.y, call.sample_weight = as_feed(model, given, call.batch_size, batches)
     is_dataset = isinstance(call.x, TaskDataset)
     from_text = is_dataset and not isinstance(given.x, TaskDataset)
     if from_text and not call.shuffle:
         _log.warning("Texts are grouped by length and shuffled, even with `shuffle=False`.")
     if is_dataset:
         call.shuffle = False  # It has its own order.
-    if from_text and steps and isinstance(call.x, Windows):
-        call.x.set_steps(steps)
+    window_steps = steps if from_text and isinstance(call.x, Windows) else None
+    if window_steps:
+        call.x.set_steps(window_steps)
         call.steps_per_epoch = None
 
     if call.validation_data is not None:
         size, steps = call.validation_batch_size or call.batch_size, call.validation_steps
         call.validation_data = _validation_data(model, call.validation_data, size, steps)
-    elif call.validation_split and is_dataset:
+    elif splits and is_dataset:
         call.x, call.validation_data = call.x.split(call.validation_split)
-        if is_tf_data(given.x):
-            _log.warning(
-                "`validation_split` draws from the dataset as it is read. If it shuffles, each "
-                "call holds out other examples, and if it repeats, copies land on both sides."
-            )
 
+    table = None
     if call.class_weight is not None:
         table = model._class_weights(call.class_weight, from_text)
         if is_dataset:
             call.x, call.class_weight = call.x.weighted_by_class(table), None
         else:
             call.class_weight = dict(enumerate(table.tolist()))
+
+    def later_dataset(data: TextData, seed: int) -> TaskDataset:
+        dataset: Any = _dataset(model, data, call.batch_size, seed)
+        if window_steps:
+            dataset.set_steps(window_steps)
+        return dataset if table is None else dataset.weighted_by_class(table)
+
+    if later and epochs > 1 and not is_endless(given.x):  # That has been read for all epochs.
+        call.x = Reread(call.x, later, later_dataset)
 
 
 def as_feed(
@@ -74,17 +99,29 @@ def as_feed(
         seed: For the shuffling.
     """
     x, is_text = inspected(given.x)
-    weights = given.sample_weight
+    y, weights = given.y, given.sample_weight
     if is_text:
-        if batch_size is not None:
-            check_batch_size(batch_size)
-        texts, labels, weights, own_size = text_data(x, given.y, weights, batches)
-        x = model._text_dataset(texts, labels, batch_size=batch_size or own_size, seed=seed)
-        if x.num_dropped:
-            _log.warning(f"Examples left out for being blank on a side: {x.num_dropped:,}.")
-    elif not isinstance(x, TaskDataset) or given.y is not None:
-        return given._replace(x=x)
+        return Feed(_first_dataset(model, text_data(x, y, weights, batches), batch_size, seed))
+    if not isinstance(x, TaskDataset) or y is not None:
+        return Feed(x, y, weights)
     return Feed(x if weights is None else x.weighted(weights))
+
+
+def _first_dataset(
+    model: Any, data: TextData, batch_size: int | None, seed: int | None
+) -> TaskDataset:
+    if batch_size is not None:
+        check_batch_size(batch_size)
+    dataset = _dataset(model, data, batch_size, seed)
+    if dataset.num_dropped:
+        _log.warning(f"Examples left out for being blank on a side: {dataset.num_dropped:,}.")
+    return dataset
+
+
+def _dataset(model: Any, data: TextData, batch_size: int | None, seed: int | None) -> TaskDataset:
+    size = batch_size or data.batch_size
+    dataset: TaskDataset = model._text_dataset(data.texts, data.labels, batch_size=size, seed=seed)
+    return dataset if data.weights is None else dataset.weighted(data.weights)
 
 
 def _validation_data(model: Any, data: Any, batch_size: int | None, batches: int | None) -> Any:

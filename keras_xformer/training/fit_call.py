@@ -9,6 +9,7 @@ import keras
 
 from keras_xformer.training.datasets import TaskDataset
 from keras_xformer.training.finite import RequireFinite
+from keras_xformer.training.pipelines import ReadEachEpoch, Reread
 from keras_xformer.training.recipe import PlanEpochs
 from keras_xformer.training.runs import TrainingRun
 
@@ -45,6 +46,9 @@ def own_callbacks(model: keras.Model, call: FitArguments) -> Iterator[None]:
             given = keras.tree.flatten(call.callbacks or [])
             runs = [callback for callback in given if isinstance(callback, TrainingRun)]
             others = [callback for callback in given if callback not in runs]
+            own: list[Any] = [PlanEpochs(model, dataset, others)]
+            if isinstance(call.x, Reread):
+                own.insert(0, ReadEachEpoch(call.x, call.initial_epoch, call.steps_per_epoch))
             for run in runs:
                 open_runs.callback(run.close)
                 call.initial_epoch = run.open(
@@ -55,7 +59,6 @@ def own_callbacks(model: keras.Model, call: FitArguments) -> Iterator[None]:
                     validation_data=call.validation_data,
                     callbacks=given,
                 )
-            own: list[Any] = [PlanEpochs(model, dataset, others)]
             if not any(isinstance(x, keras.callbacks.TerminateOnNaN) for x in others):
                 own.append(RequireFinite(model))
             # A run goes last, so that it sees all that the others add to the logs.

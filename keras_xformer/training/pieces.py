@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from keras_xformer.data.batching import BatchSize
 from keras_xformer.text.tokenizer import Tokenizer
-from keras_xformer.training.datasets import Batches, Example, held_out, one_for_each, with_weights
+from keras_xformer.training.datasets import Batches, Example, one_for_each, with_weights
+from keras_xformer.training.splitting import held_out
 
 # Of the tokens to restore, as in BERT: the share that is masked, and the share that is swapped for
 # a random token. The rest stay, because the texts of later tasks have no masks.
@@ -47,8 +48,13 @@ class Pieces(Batches):
         return super().weighted(np.repeat(weights, self._counts))
 
     def _held_out(self, share: float) -> NDArray[np.bool_]:
-        is_kept = self.is_kept()[np.cumsum(self._counts) - 1]
-        return np.repeat(held_out(is_kept, share), self._counts)
+        starts = np.cumsum(self._counts) - self._counts
+        if self.split_keys is None:
+            keys = np.add.reduceat(self._keys_of_ids(), starts)
+        else:
+            keys = np.array(self.split_keys)
+        is_kept = np.logical_or.reduceat(self.is_kept(), starts)
+        return np.repeat(held_out(is_kept, keys, share), self._counts)
 
 
 class MaskedPieces(Pieces):
@@ -68,8 +74,10 @@ class MaskedPieces(Pieces):
         self._words = np.setdiff1d(np.arange(len(tokenizer), dtype=np.int32), self._special)
 
     def _held_out(self, share: float) -> NDArray[np.bool_]:
-        """By piece, since a corpus may be a few long texts."""
-        return held_out(self.is_kept(), share)
+        """By piece if the corpus is a few long texts, of which one alone exceeds the share."""
+        if self._counts.max() <= share * self.num_examples:
+            return super()._held_out(share)
+        return held_out(self.is_kept(), self._keys_of_ids(), share)
 
     def _read(self, step: int, rows: NDArray[np.int_]) -> Any:
         ids, *weights = super()._read(step, rows)

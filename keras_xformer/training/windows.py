@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 
 from keras_xformer.data.batching import BatchSize
 from keras_xformer.data.scratch import ScratchArray, permuted
-from keras_xformer.training.datasets import TaskDataset, held_out_count, with_weights
+from keras_xformer.training.datasets import TaskDataset, with_weights
+from keras_xformer.training.splitting import first_places, held_out_count
 
-_IDS_WRITTEN_AT_ONCE = 2**16
+_IDS_AT_ONCE = 2**16
 
 
 class Windows(TaskDataset):
@@ -64,7 +65,7 @@ class Windows(TaskDataset):
         for document in documents:
             for run in document:
                 ids += run
-                if len(ids) >= _IDS_WRITTEN_AT_ONCE:
+                if len(ids) >= _IDS_AT_ONCE:
                     write()
             ends.append(len(self._ids) + len(ids))
         write()
@@ -87,13 +88,36 @@ class Windows(TaskDataset):
         return result
 
     def split(self, share: float) -> tuple[Self, Self]:
-        """The end of the text is held out, so that no window sees a part of both sides."""
+        """The end of the text is held out, so that no window sees a part of both sides.
+
+        The copies of a document go where it goes.
+        """
+        ends = np.concatenate([*self._ends.blocks()])
+        starts = np.concatenate([[0], ends[:-1]])
+        starts, ends = (np.clip(x, self._places.start, self._places.stop) for x in (starts, ends))
+        keys = [hash(tuple(map(hash, map(bytes, x)))) for x in map(self._runs, starts, ends)]
+        firsts = first_places(np.array(keys))
+        lengths = (ends - starts) * (firsts == np.arange(len(firsts)))  # A copy adds nothing.
+        if lengths.sum() < len(self._places):
+            cut = lengths.sum() - held_out_count(lengths.sum(), share, "tokens", least=2)
+            cuts = starts + np.clip(cut - (np.cumsum(lengths) - lengths), 0, lengths)[firsts]
+            return self._part(starts, cuts, self._asked_steps), self._part(cuts, ends, None)
         cut = -held_out_count(len(self._places), share, "tokens", least=2)
         training, held_out = copy.copy(self), copy.copy(self)
         training._cover(self._places[:cut], self._asked_steps)
         held_out._cover(self._places[cut:], None)
         training.checksum += cut
         return training, held_out
+
+    def _runs(self, start: int, end: int) -> Iterator[NDArray[np.int32]]:
+        for place in range(start, end, _IDS_AT_ONCE):
+            yield self._ids.runs([place], min(_IDS_AT_ONCE, end - place))[0]
+
+    def _part(self, starts: Iterable[int], ends: Iterable[int], steps: int | None) -> Self:
+        """With only these ids of each document."""
+        documents = ((run.tolist() for run in x) for x in map(self._runs, starts, ends))
+        part = type(self)(documents, self._length, self.size, steps, self.seed)
+        return part if self._sample_weight is None else part.weighted(self._sample_weight)
 
     def _count_rows(self, step: int) -> int:
         return self._rows

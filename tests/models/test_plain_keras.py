@@ -1,12 +1,13 @@
 """The contract of every task: strings in `fit`, `evaluate` and `predict`, on every backend."""
 
+import itertools
 from typing import Any, NamedTuple
 
 import keras
 import numpy as np
 import pytest
 from marks import slow_except
-from support import SMALL, array, assert_close, entities, tokenizer, word_pairs
+from support import SMALL, WORDS, array, assert_close, entities, tokenizer, word_pairs
 
 import keras_xformer as kx
 from keras_xformer.data.batching import pad
@@ -114,7 +115,8 @@ def classifier(labels=("no", "yes"), **options):
 
 
 def test_validation_split_is_a_fair_sample_of_rows_grouped_by_label(seen):
-    texts, labels = word_pairs(1000)[0], np.repeat(np.arange(10), 100)
+    texts = [" ".join(words) for words in itertools.permutations(WORDS, 4)][:1000]
+    labels = np.repeat(np.arange(10), 100)
     model = classifier(10)
     model.fit(texts, labels, validation_split=0.1, sample_weight=np.arange(1000))
     training, held_out = list(rows(seen["x"])), list(rows(seen["validation_data"]))
@@ -133,7 +135,8 @@ def test_validation_split_in_every_task(task, seen):
     x, y, _, _ = CASES[task]
     new_model(task).fit(x, y, validation_split=0.25)
     counts = [seen[name].num_examples for name in ("x", "validation_data")]
-    assert counts == ([12, 4] if task == "generate" else [15, 5])  # 69 tokens, in windows of 4.
+    # A language model counts windows of 4 tokens. Each of the scored pairs comes in both orders.
+    assert counts == {"generate": [12, 3], "embed": [16, 4]}.get(task, [15, 5])
 
 
 def test_a_language_model_holds_out_the_end_of_its_text(seen):
