@@ -25,7 +25,7 @@ from keras_xformer.cli.run_folder import (
 )
 from keras_xformer.pretrained.files import open_checkpoint
 from keras_xformer.tasks import TASKS
-from keras_xformer.tasks.labels import places_by_name
+from keras_xformer.tasks.label_columns import places_by_name
 from keras_xformer.tasks.spec import Data, TaskSpec
 from keras_xformer.text.inputs import truncating
 from keras_xformer.text.tokenizer import Tokenizer

@@ -1,6 +1,5 @@
 """The classification task."""
 
-import logging
 from collections.abc import Iterable, Mapping
 from typing import Any, Unpack
 
@@ -12,7 +11,8 @@ from keras_xformer.lazy_numpy import Floats
 from keras_xformer.models.encoder_task import distinct_labels, text_or_pair_batches
 from keras_xformer.models.head_task import HeadArguments, TextHeadTask
 from keras_xformer.tasks.classify import ClassificationMethods
-from keras_xformer.tasks.labels import places_by_name, why_not_probabilities
+from keras_xformer.tasks.label_columns import places_by_name
+from keras_xformer.tasks.labels import why_not_probabilities
 from keras_xformer.tasks.text_or_pair import Text
 from keras_xformer.text.coverage import counting_unspelled
 from keras_xformer.text.inputs import InputError
@@ -22,8 +22,6 @@ from keras_xformer.training.feeding import class_weight_table
 from keras_xformer.training.losses import ClassCrossentropy
 from keras_xformer.training.soft_labels import LabelCrossentropy
 from keras_xformer.training.stock import OutputKind, metric_on_logits
-
-_log = logging.getLogger(__name__)
 
 _RELEVANT = "relevant"  # A reranker's one label.
 
@@ -131,6 +129,15 @@ class Classifier(TextHeadTask, ClassificationMethods):
                 if problem := why_not_probabilities(vector, self.multi_label):
                     raise InputError("Label", index, problem)
 
+    def _labels_in_order(self, y: Any, from_text: bool) -> Any:
+        if from_text:
+            return self._label_reader().rows_of(y)
+        if not isinstance(columns := self._label_reader().by_label(y), Mapping):
+            return columns
+        given = {label: np.asarray(column, np.float32) for label, column in columns.items()}
+        absent = np.zeros_like(next(iter(given.values())))
+        return np.column_stack([given.get(label, absent) for label in self.labels])
+
     def _class_weights(self, class_weight: Any, from_text: bool) -> Floats:
         if self.multi_label:
             return super()._class_weights(class_weight, from_text)
@@ -141,10 +148,11 @@ class Classifier(TextHeadTask, ClassificationMethods):
                 return places.get(name_of(key), [])
             if key not in range(len(places)):  # Ids come with class indices.
                 return []
-            if places.get(str(key), [key]) != [key]:
-                _log.warning(
-                    f"Beside ids, `class_weight`'s key {key} is an index, and so weighs the label "
-                    f"{self.labels[key]!r}. For the label of that name, write '{key}'."
+            could_be_names = all(str(other) in places for other in class_weight)
+            if could_be_names and places[str(key)] != [key]:
+                raise ValueError(
+                    f"`class_weight`'s key {key} could be the label of that name, or the index of "
+                    f"{self.labels[key]!r}. Write the label's name as a string."
                 )
             return [key]
 

@@ -59,6 +59,10 @@ class FittingMethods(keras.Model, TextMethods):
             raise ValueError(f"The texts came alone. Give two columns: `({', '.join(names)})`.")
         return self.dataset(texts, labels, **options)
 
+    def _labels_in_order(self, y: Any, from_text: bool) -> Any:
+        """The `y` of `fit` or `evaluate`, with any named columns matched with the model's own."""
+        return y
+
     def _class_weights(self, class_weight: Any, from_text: bool) -> Floats:
         """`class_weight`, as an array with a place for each of the last axis of `call`."""
         raise ValueError(

@@ -18,7 +18,7 @@ from keras_xformer.models.encoder_task import distinct_labels
 from keras_xformer.models.head_task import HeadArguments, HeadTask
 from keras_xformer.models.storing import plain
 from keras_xformer.networks.word_encoder import WordEncoder
-from keras_xformer.tasks.labels import places_by_name
+from keras_xformer.tasks.label_columns import places_by_name
 from keras_xformer.tasks.tag import PREFIXED_TAG, TaggingMethods, TagScheme, as_spans
 from keras_xformer.text.affixes import SIDES, Affixes, cut_of, learn_affixes
 from keras_xformer.text.coverage import counting_unspelled

@@ -12,7 +12,7 @@ from keras import ops
 from keras_xformer.models.task import Task
 from keras_xformer.pretrained.weights import Array, listed
 from keras_xformer.tasks import TASKS
-from keras_xformer.tasks.labels import places_by_name
+from keras_xformer.tasks.label_columns import places_by_name
 
 _log = logging.getLogger(__name__)
 

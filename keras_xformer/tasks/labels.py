@@ -1,7 +1,6 @@
 """The forms in which a classifier is given its labels: names, indices and probabilities."""
 
 import itertools
-import logging
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -11,9 +10,8 @@ from typing import Any
 from keras_xformer.data.columns import as_number
 from keras_xformer.data.labelled import is_vectors
 from keras_xformer.lazy_numpy import Floats, np
-from keras_xformer.text.inputs import InputError, as_rows, in_aligned_runs
-
-_log = logging.getLogger(__name__)
+from keras_xformer.tasks.label_columns import named_columns, named_fields, places_after_prefix
+from keras_xformer.text.inputs import InputError, as_rows, in_aligned_runs, peeked
 
 # With several labels for a text, those of at least this probability hold.
 THRESHOLD = 0.5
@@ -21,18 +19,6 @@ THRESHOLD = 0.5
 _ROUNDING = 0.02  # How far from 1 a row may add up to, as 0.33, 0.33 and 0.33 do.
 _ROWS_LOOKED_AT = 1000
 _WHOLE_NUMBER = re.compile(r"-?\d+(\.0)?")
-
-
-def places_by_name(names: Sequence[str], known: Sequence[str]) -> list[int | None]:
-    """Each name's index in `known`, or None. Letter case counts only where it tells names apart."""
-    places = {name: index for index, name in enumerate(known)}
-    unknown, spare = {*names} - {*known}, {*known} - {*names}
-    counts = Counter(name.casefold() for name in unknown | spare)
-    others = {name.casefold(): name for name in spare}
-    for name in unknown:
-        if counts[folded := name.casefold()] == 2 and folded in others:
-            places[name] = places[others[folded]]
-    return [places.get(name) for name in names]
 
 
 class LabelReader:
@@ -45,35 +31,75 @@ class LabelReader:
     def __init__(self, labels: Sequence[str], multi_label: bool) -> None:
         self._labels, self._multi_label = list(labels), multi_label
         self._places = {label: index for index, label in enumerate(labels)}
+        counts = Counter(label.casefold() for label in labels)
+        self._in_any_case = {x.casefold(): x for x in labels if counts[x.casefold()] == 1}
         self._has_numbers = any(map(_WHOLE_NUMBER.fullmatch, labels))
         self.has_vectors: bool | None = None
 
     def name_of(self, label: Any) -> str:
         """A whole number is an index of `labels`, unless some of those are whole numbers too.
 
-        Then it is a name, so that the labels 1, 2 and 3 are never taken to begin at 0.
+        Then it is a name, so that the labels 1, 2 and 3 are never taken to begin at 0. Letter
+        case counts only where it tells two of `labels` apart.
         """
         is_whole = isinstance(label, Real | np.bool_) and float(label).is_integer()
         if str(label) in self._places or not is_whole:
-            return str(label)
+            return self._in_any_case.get(str(label).casefold(), str(label))
         number, names = int(label), self._labels
         if self._has_numbers:
             return f"{number}.0" if f"{number}.0" in self._places else str(number)
         # Beside only one label, 0 would more likely mean "not that one".
         return names[number] if 0 <= number < len(names) and names[1:] else str(label)
 
-    def rows_of(self, column: Any) -> Any:
-        """The column, with an item for each text. Named columns are put in the model's order."""
-        if isinstance(column, Mapping):
-            if not all(map(_is_row, column.values())):
-                raise TypeError("A dictionary of labels must hold a column of numbers for each.")
-            rows = in_aligned_runs(zip, **{f"values of {k!r}": x for k, x in column.items()})
-            return (dict(zip(column, row, strict=True)) for row in rows)
-        if hasattr(column, "itertuples") and self._are_vectors(
-            [*as_rows(column[:_ROWS_LOOKED_AT])]
-        ):
-            return self._in_own_order(column)
-        return column
+    def rows_of(self, labels: Any) -> Any:
+        """With an item for each text. Of a column for each label, that is a dictionary."""
+        columns = self.by_label(labels)
+        if not isinstance(columns, Mapping):
+            return columns
+        rows = in_aligned_runs(zip, **{f"values of {k!r}": x for k, x in columns.items()})
+        return (dict(zip(columns, row, strict=True)) for row in rows)
+
+    def by_label(self, labels: Any) -> Any:
+        """A table's columns under the model's labels, if it has one for each. Else its rows."""
+        if not (columns := named_columns(labels)):
+            return labels
+        if not all(isinstance(x, Iterable) and not isinstance(x, str) for _, x in columns):
+            raise TypeError("A dictionary of labels must hold a column of numbers for each.")
+        if len(columns) == 1:
+            return self._lone_column(*columns[0])
+        names, own = [name for name, _ in columns], self._labels
+        places = places_after_prefix([*map(str, names)], own)
+        if None in places:
+            places = [self._places.get(self.name_of(name)) for name in names]
+        if None in places and names == [*range(len(own))]:
+            places = names
+        found = {own[i]: x for i, (_, x) in zip(places, columns, strict=True) if i is not None}
+        # Without `multi_label`, the rows' sums show whether a missing column mattered.
+        if len(found) == len(names) and (len(found) == len(own) or not self._multi_label):
+            return found
+        if self._multi_label and not found:  # Each column may hold one of a text's labels.
+            rows = [*in_aligned_runs(zip, **{repr(name): x for name, x in columns})]
+            if not self._are_vectors(rows[:_ROWS_LOOKED_AT]):
+                return rows
+        raise ValueError(
+            f"The columns of the labels are {names!r:.200}, but the model's labels are "
+            f"{own!r:.200}. Give one column for each, or an array in the model's order."
+        )
+
+    def _lone_column(self, name: Any, column: Any) -> Any:
+        """Under a label's name, 1 means that label. As an index, it means the second."""
+        label = self.name_of(str(name).removeprefix("is_"))
+        others = self._labels[1:]
+        is_agreed = not others or (others == [label] and not self._multi_label)
+        if label not in self._places or self._has_numbers or is_agreed:
+            return column
+        first, rows = peeked(as_rows(column))
+        if _is_numbers(first):
+            raise ValueError(
+                f"The numbers in the column {name!r} could say whether a text has that label, or "
+                f"be indices of {self._labels!r:.200}. Give names, or a column for each label."
+            )
+        return rows
 
     def names(self, run: list[Any]) -> list[set[str]]:
         """Each text's labels. Of soft labels, the likeliest, or if multi-label those that hold."""
@@ -107,7 +133,7 @@ class LabelReader:
         return [gain(*pair) for pair in enumerate(run)]
 
     def _numbered(self, run: list[Any]) -> Iterable[tuple[int, Any]]:
-        run = [*map(_series_as_mapping, run)]
+        run = [*map(_by_name, run)]
         if self.has_vectors is None:
             self.has_vectors = self._are_vectors(run)
         elif not self.has_vectors:
@@ -188,24 +214,6 @@ class LabelReader:
             return set(itertools.compress(self._labels, vector >= THRESHOLD))
         return {self._labels[vector.argmax()]}
 
-    def _in_own_order(self, frame: Any) -> Any:
-        """The names of its columns may share a prefix, as `pandas.get_dummies` writes them."""
-        names, own = [*map(str, frame.columns)], self._labels
-        first = names[0].lower()
-        for size in sorted({len(first) - len(x) for x in own if first.endswith(x.lower())}):
-            places = places_by_name([names[0][:size] + label for label in own], names)
-            if len(names) == len(own) and None not in places:
-                return frame.iloc[:, places]
-        is_numbered = list(frame.columns) == list(range(len(names)))
-        if not is_numbered and set(places_by_name(names, own)) != {None}:
-            raise ValueError(
-                f"The columns of the labels are {names!r:.200}, but the model's labels are "
-                f"{own!r:.200}. Give one column for each."
-            )
-        if not is_numbered:
-            _log.warning(f"The columns {names!r:.100} stand for the labels {own!r:.100}, in order.")
-        return frame
-
 
 def why_not_probabilities(vector: Floats, multi_label: bool) -> str | None:
     """What keeps one text's vector from being a soft label, as the end of a sentence."""
@@ -234,7 +242,7 @@ def _is_numbers(label: Any) -> bool:
     return len(label) > 0 and all(isinstance(x, float | int | Real | np.bool_) for x in label)
 
 
-def _series_as_mapping(label: Any) -> Any:
-    """A row of a data frame holds its numbers by name."""
-    is_named = hasattr(label, "iloc") and all(isinstance(key, str) for key in label.index)
-    return dict(label) if is_named and _is_numbers(label) else label
+def _by_name(label: Any) -> Any:
+    """A row whose numbers have names becomes a dictionary."""
+    fields = None if isinstance(label, str | int) else named_fields(label)
+    return fields if fields and _is_numbers([*fields.values()]) else label

@@ -74,8 +74,7 @@ def text_data(x: Any, y: Any = None, weights: Any = None, batches: int | None = 
         if isinstance(x[0], list) and len(x[0]) == 2:
             _log.warning("A tuple of two lists is read as the first texts and the second texts.")
         x = Stream(lambda: _paired(first, second))
-    has_named_columns = hasattr(y, "itertuples")  # Their names may be those of the classes.
-    return TextData(_plain(x), y if has_named_columns else _plain(y), weights)
+    return TextData(_plain(x), _plain(y), weights)
 
 
 def _paired(first: Iterable[Any], second: Iterable[Any]) -> Iterator[tuple[Any, ...]]:
@@ -201,7 +200,9 @@ def _text_data_of(elements: Iterator[Any], parts: int, batch_size: int | None) -
 def _nested_values(element: Any) -> Any:
     if isinstance(element, Mapping):
         return {name: _nested_values(part) for name, part in element.items()}
-    return tuple(map(_nested_values, element)) if isinstance(element, tuple) else decoded(element)
+    if isinstance(element, tuple):
+        return getattr(element, "_make", tuple)(map(_nested_values, element))
+    return decoded(element)
 
 
 def _unbatched(batch: Any) -> Iterable[Any]:
@@ -210,6 +211,6 @@ def _unbatched(batch: Any) -> Iterable[Any]:
         rows = _unbatched(tuple(batch.values()))
         return (dict(zip(batch, row, strict=True)) for row in rows)
     if isinstance(batch, tuple):
-        return zip(*map(_unbatched, batch), strict=True)
+        return map(getattr(batch, "_make", tuple), zip(*map(_unbatched, batch), strict=True))
     values: list[Any] = decoded(batch)
     return values

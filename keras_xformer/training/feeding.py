@@ -99,7 +99,7 @@ def as_feed(
         seed: For the shuffling.
     """
     x, is_text = inspected(given.x)
-    y, weights = given.y, given.sample_weight
+    y, weights = model._labels_in_order(given.y, is_text), given.sample_weight
     if is_text:
         return Feed(_first_dataset(model, text_data(x, y, weights, batches), batch_size, seed))
     if not isinstance(x, TaskDataset) or y is not None:
@@ -135,7 +135,7 @@ def _validation_data(model: Any, data: Any, batch_size: int | None, batches: int
             "`((first, second), scores)`, and for weights `((first, second), None, weights)`."
         )
     feed = as_feed(model, given, batch_size, batches, seed=0)
-    return data if has_parts and not isinstance(feed.x, TaskDataset) else feed.x
+    return tuple(feed)[: len(data)] if has_parts and not isinstance(feed.x, TaskDataset) else feed.x
 
 
 def class_weight_table(

@@ -22,7 +22,7 @@ def test_evaluate_says_how_it_read_and_names_unknown_labels():
         "  2 examples.",
         r"  2 classes: 'Cat' 1, 'Oth\ner\x1b[2J' 1.",
         "  For example: 'the cat sat' -> 'Cat'",
-        r"The model lacks these labels, which count as mistakes 2 times: 'Cat', 'Oth\ner\x1b[2J'.",
+        r"The model lacks these labels, which count as mistakes 1 times: 'Oth\ner\x1b[2J'.",
     ]
     assert r"Oth\ner\x1b[2J" in result.stdout and "\x1b" not in result.stdout
 

@@ -227,17 +227,18 @@ def test_the_forms_of_pairs_that_match(seen):
     assert checksums == {model.dataset(TEXTS, TEXTS[::-1]).checksum}
 
 
-def test_class_weights(seen, capsys):
-    for class_weight in ({"yes": 3}, {1: 3}, {0: 1, 1: 3}):
+def test_class_weights(seen):
+    for class_weight in ({"yes": 3}, {"YES": 3}, {1: 3}, {0: 1, 1: 3}):
         classifier().fit(FEW, NAMES, class_weight=class_weight, sample_weight=[2, 1, 5])
         assert sorted(rows(seen["x"])) == [("big house", 0, 5), ("dog", 0, 1), ("red cat", 1, 6)]
 
     model = classifier([1, 2])
     model.fit(FEW[:2], [1, 2], class_weight={1: 3})  # As the labels are given.
     assert sorted(rows(seen["x"])) == [("dog", 1, 1), ("red cat", 0, 3)]
-    model.fit(model.dataset(FEW[:2], [1, 2]), class_weight={1: 3})  # As a batch holds them.
+    model.fit(model.dataset(FEW[:2], [1, 2]), class_weight={0: 1, 1: 3})  # As a batch holds them.
     assert sorted(rows(seen["x"])) == [("dog", 1, 3), ("red cat", 0, 1)]
-    assert "key 1 is an index, and so weighs the label '2'" in capsys.readouterr().err
+    with pytest.raises(ValueError, match="key 1 could be the label of that name, or the index"):
+        model.fit(model.dataset(FEW[:2], [1, 2]), class_weight={1: 3})
 
     new_model("tag").fit(["red cat"], [[(4, 7, "ANIMAL")]], class_weight={"ANIMAL": 4})
     _, tags, weights = seen["x"][0]

@@ -1,8 +1,11 @@
 """Labels that are probabilities, against NumPy and scikit-learn."""
 
+import collections
+
 import keras
 import numpy as np
 import pandas
+import pyarrow
 import pytest
 from scipy.special import expit, log_softmax, softmax
 from sklearn import metrics as reference
@@ -39,8 +42,16 @@ def in_order(dataset, part=1):
     return found[np.argsort(dataset.example_numbers())]
 
 
+def tables(vectors):
+    """With their columns in another order and letter case than the model's labels."""
+    frame = pandas.DataFrame(vectors, columns=[*map(str.title, NAMES)]).iloc[:, ::-1]
+    arrow = pyarrow.table(frame)
+    return [frame, frame.to_dict("list"), frame.to_records(index=False), arrow, *arrow.to_batches()]
+
+
 def forms(vectors):
     frame = pandas.DataFrame(vectors, columns=NAMES)[sorted(NAMES)]
+    titled, _, records, arrow, _ = tables(vectors)
     return [
         vectors,
         vectors.tolist(),
@@ -50,6 +61,11 @@ def forms(vectors):
         frame.rename(columns=str.title).add_prefix("p_"),
         frame.to_dict("list"),
         frame.to_dict("records"),
+        *tables(vectors),
+        titled.to_dict("records"),
+        titled.itertuples(index=False),
+        list(records),
+        arrow.to_struct_array(),
         [row for _, row in frame.iterrows()],
         pandas.Series(list(vectors)),
         [{name: x for name, x in zip(NAMES, row, strict=True) if x} for row in vectors],
@@ -65,10 +81,24 @@ def test_every_form_gives_the_same_targets(multi_label, monkeypatch):
     for labels in forms(vectors):
         assert_close(in_order(model.fit(TEXTS, labels)), vectors)
     tf = pytest.importorskip("tensorflow")
-    for labels in (vectors, dict(zip(NAMES, vectors.T, strict=True))):
+    fields = collections.namedtuple("Fields", NAMES[::-1])(*vectors.T[::-1])
+    for labels in (vectors, fields, fields._asdict()):
         pipeline = tf.data.Dataset.from_tensor_slices((TEXTS, labels))
         for given in (pipeline, pipeline.batch(4)):
             assert_close(in_order(model.fit(given)), vectors)
+
+
+def test_columns_go_by_name_in_scores_in_validation_and_beside_ids(model, monkeypatch):
+    monkeypatch.setattr(keras.Model, "fit", lambda self, **arguments: arguments)
+    ids, scores = np.ones((6, 2), "int32"), model.score(TEXTS, SOFT)
+    for table in tables(SOFT):
+        assert model.score(TEXTS, table) == scores
+        given = model.fit(ids, table, validation_data=(ids, table))
+        assert_close(np.stack([given["y"], given["validation_data"][1]]), np.stack([SOFT] * 2))
+        given = model.fit(TEXTS, SOFT, validation_data=(TEXTS, table))
+        assert_close(in_order(given["validation_data"]), SOFT)
+    with pytest.raises(ValueError, match="one column for each"):
+        classifier(True).dataset(TEXTS, {"pos": SOFT[:, 0], "neg": SOFT[:, 1]})
 
 
 def test_hard_labels_beside_soft_ones(model):

@@ -10,7 +10,7 @@ from marks import slow_except
 from support import SMALL, assert_close, command, entities, randomize, tokenizer, word_pairs
 
 import keras_xformer as kx
-from keras_xformer.tasks.labels import places_by_name
+from keras_xformer.tasks.label_columns import places_by_name
 
 HEAD = "ForSequenceClassification"
 KNOWN = {0: "a", 1: "b", 2: "C"}

@@ -130,10 +130,29 @@ def test_columns_of_zeros_and_ones_go_by_their_names(capsys):
         assert rows(model.fit(TEXTS, frame)) == rows(model.dataset(TEXTS, frame)) == expected
     assert model.score(TEXTS, dummies) == model.score(TEXTS, LABELS)
     assert not capsys.readouterr().err
-    model.fit(TEXTS, dummies.set_axis(["a", "b"], axis=1))
-    assert "['a', 'b'] stand for the labels ['other', 'cat']" in capsys.readouterr().err
-    with pytest.raises(ValueError, match="one column for each"):
-        model.fit(TEXTS, dummies.set_axis(["cat", "dog"], axis=1))
+    for names in (["a", "b"], ["cat", "dog"], ["cat", "Cat"]):
+        with pytest.raises(ValueError, match="one column for each"):
+            model.fit(TEXTS, dummies.set_axis(names, axis=1))
+
+
+def test_a_lone_column_that_is_named_for_a_label(classifier):
+    frame = pandas.DataFrame({"Cat": [x == "cat" for x in LABELS], "other": LABELS})
+    frame["is_other"] = 1 - frame["Cat"]
+    for column in (frame["Cat"], frame[["Cat"]].astype(int), {"cat": [*frame["Cat"]]}):
+        with pytest.raises(ValueError, match="could say whether a text has that label"):
+            classifier.fit(TEXTS, column)  # True would be the index of "other".
+    expected = rows(classifier.dataset(TEXTS, LABELS))
+    named = (frame["other"].str.upper().rename("cat"), pyarrow.table({"label": LABELS}))
+    for column in (frame["is_other"], *named):
+        assert rows(classifier.fit(TEXTS, column)) == expected
+
+
+def test_a_regressor_refuses_several_columns():
+    model, table = kx.Regressor(tokenizer(), **SMALL), {"b": range(10), "a": range(10)}
+    frame = pandas.DataFrame(table)
+    for values in (frame, frame.to_records(index=False), pyarrow.table(frame)):
+        with pytest.raises(ValueError, match="must be a number"):
+            model.fit(TEXTS, values)
 
 
 class Streamed:
