@@ -2,6 +2,7 @@
 
 import functools
 import random
+import re
 import string
 
 import keras_xformer as kx
@@ -39,6 +40,25 @@ def copying():
 
 def shouting(**settings):
     return StandIn(str.upper, **settings)
+
+
+def careless():
+    """It writes capitals, with the faults that t5-small has wherever it is shown more than words.
+
+    It knows no word with a mark in it or a stand-in against it, and it moves spaces around signs.
+    """
+
+    def translate(text):
+        text = re.sub(r"(?<![\w&])[a-zA-Z]+(?![\w]|&\w)", lambda word: word[0].upper(), text)
+        text = re.sub(r"([$@:#\\])(?=\w)", r"\1 ", text).replace("&&", "&")
+        return re.sub(r" (?=\.\w)", "", text)
+
+    return StandIn(translate)
+
+
+def reversing():
+    """It writes the words in capitals, and in the opposite order."""
+    return StandIn(lambda text: " ".join(text.upper().rstrip(".").split()[::-1]))
 
 
 def garbling(seed):

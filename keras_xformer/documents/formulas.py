@@ -39,7 +39,7 @@ _TERM = (
     rf"|{_OPEN}[{_LETTER}]{{1,2}}[{_UP}{_DOWN}]*{_CLOSE}"  # A variable in italics.
     r"|[(\[](?:(?![a-z]{3})[^()\[\]\0-\x05]){1,40}[)\]]"
 )
-_OPERATOR = r"[+=/*·−]|(?<![a-z]{3})-(?![a-z]{3})"
+_OPERATOR = r"[+=/*·−]|(?<![A-Za-z][a-z]{2})-(?![a-z]{3})"
 _FORMULA = re.compile(rf"(?:{_TERM})(?:(?:{_OPERATOR})?(?:{_TERM}))*+")
 _PROSE = re.compile(r"[^\W\d_]{3}.*\s|\s.*[^\W\d_]{3}", re.DOTALL)
 # A raised sign after a plain word, or after nothing, is a footnote's or a trade mark's.

@@ -308,7 +308,7 @@ def _structure(tokens: list[Token]) -> Iterator[Any]:
     for token in tokens:
         if token.type == "inline":
             yield from _structure(token.children or [])
-        elif token.type != "text":
+        elif token.type not in ("text", "softbreak"):  # A line may now end after another word.
             yield token.type, token.content, token.attrs
 
 

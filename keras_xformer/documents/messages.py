@@ -68,7 +68,8 @@ def read_message(text: str, flags: list[str], words: Container[str]) -> Message:
     """`flags` are its entry's, and `words` are those of the whole file, in lower case."""
     is_marked = bool(_PERCENT_FORMATS & set(flags))
     directive = _DIRECTIVE.replace("SPACE", " " if is_marked else "")
-    own = [PERCENT_NAME, r"%L\d{1,2}", directive, _PLACEHOLDERS]  # Qt's %L1 is not printf's %L.
+    # Qt's %L1 is not printf's %L, and a date such as %Y-%m-%d is one word.
+    own = [PERCENT_NAME, r"%L\d{1,2}", rf"{directive}(?:[-:/.]{directive})*", _PLACEHOLDERS]
     if not is_marked:
         own.insert(1, r"%(?![sd][a-z]*+[^%]{0,200}%[sd]\b)[a-z_]\w{2,}")  # Drupal's %title.
     if {"lisp-format", "scheme-format"} & set(flags):

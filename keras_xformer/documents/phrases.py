@@ -63,7 +63,7 @@ class Phrase:
             self.take_apart()
 
     def take_apart(self) -> None:
-        """At its tags, or else at its kept spans, or else at its line breaks."""
+        """At its tags, or else at its kept spans, or else at its line breaks, or else in halves."""
         for kinds in (TAGS, SPANS, (Kind.BREAK,)):
             runs, between = _split(self.units, kinds)
             if between:
@@ -71,7 +71,20 @@ class Phrase:
                 for unit, run in zip(between, runs[1:], strict=True):
                     self.parts += [unit, Phrase(run)]
                 return
-        self.output = list(self.units)
+        if spaces := [index for index, unit in enumerate(self.units) if unit.text == " "]:
+            middle = spaces[len(spaces) // 2]
+            self.parts = [Phrase(self.units[:middle]), Phrase(self.units[middle:])]
+        else:
+            self.output = list(self.units)
+
+    def keep_all_but_words(self) -> None:
+        """Start again, so that each piece of markup keeps its place and the signs next to it."""
+        self.output, self.parts = None, []
+        for is_text, group in itertools.groupby(self.units, lambda unit: unit.kind is Kind.TEXT):
+            run = list(group)
+            inside = [index for index, unit in enumerate(run) if is_text and unit.text.isalnum()]
+            start, end = (inside[0], inside[-1] + 1) if inside else (0, 0)
+            self.parts += [*run[:start], Phrase(run[start:end]), *run[end:]]
 
     def flattened(self) -> Iterator[Unit | Written]:
         yield from self.before

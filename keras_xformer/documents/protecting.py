@@ -35,6 +35,7 @@ _PROTECTED = "|".join(
         r"[$%#]?\{(?:[^{}\n\x00]|\{[^{}\x00]{0,200}\}){0,200}\}",
         LATEX,
         rf"{PERCENT_NAME}|%%|{_PERCENT_PLACEHOLDER}|\$[A-Za-z_]\w*",
+        r"\$\d(?!\w|[.,]\d|\s\w{1,4}illion)",  # $1, but no larger sum.
         r"(?<!\d)%(?:\d{1,2}|[A-Za-z])\b",  # Qt's %1, and strftime's %H.
         r"</?[A-Za-z][^<>\x00]{0,500}>|&(?:#\d+|#x[0-9a-fA-F]+|[a-zA-Z]+);",
         r"(?<![\d:])\d+:\d\d(?::\d\d(?:[.,]\d+)?|\.\d{3})",

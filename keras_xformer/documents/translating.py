@@ -47,6 +47,8 @@ class DocumentJob:
         ]
         self._translations: dict[str, str | None] = {}
         self._waiting = self._unfinished(x for row in self._sentences for x in row)
+        self._sources: dict[int, str] = {}  # Of each passage whose translation is accepted.
+        self._retried = False
 
     def needed(self) -> list[str]:
         """The texts to translate next. None comes twice."""
@@ -55,7 +57,10 @@ class DocumentJob:
             if missing := [text for text in texts if text not in self._translations]:
                 return missing
             if not self._waiting:
-                return []
+                self._waiting = self._write_passages()
+                if len(self._sources) == len(self._sentences):
+                    return []
+                continue
             for phrase in self._waiting:
                 phrase.finish(self._translations)
             self._waiting = self._unfinished(x for phrase in self._waiting for x in phrase.parts)
@@ -77,23 +82,47 @@ class DocumentJob:
         return text
 
     def result(self) -> tuple[str, list[str]]:
-        """The translated document, and counts of what may read badly or is not translated."""
-        sources, refused = [], 0
-        for passage, phrases in zip(self._document.passages, self._sentences, strict=True):
-            original, source = source_of(passage.units), _written(passage, phrases)
-            if source != original and not passage.accepts(source):
-                source, refused = original, refused + 1
-            sources.append(source)
-        empty = sum(x is not None and not one_line(x) for x in self._translations.values())
+        """The translated document, and counts of what may read badly."""
+        empty = [
+            text for text, x in self._translations.items() if x is not None and not one_line(x)
+        ]
+        if empty and len(empty) == len(self._translations):
+            raise ValueError(
+                f"The model wrote nothing for any text, such as {empty[0]!r:.60}. "
+                "Train it longer, or set `min_new_tokens` to 1."
+            )
         counts = {
             "Sentences translated in parts, to keep their tags, placeholders or lines": sum(
                 bool(phrase.parts) for row in self._sentences for phrase in row
             ),
-            "Texts left as they were, because the model wrote nothing for them": empty,
-            "Paragraphs left as they were, since a translation would change their markup": refused,
+            "Words that the model could not translate, and that were copied": sum(
+                " " not in text for text in empty
+            ),
         }
         notices = [f"{what}: {count:,}." for what, count in counts.items() if count]
+        sources = [source for _, source in sorted(self._sources.items())]
         return self._bom + self._document.assemble(sources), notices
+
+    def _write_passages(self) -> list[Phrase]:
+        """The phrases to translate next, for each passage whose markup its translation changed."""
+        again: list[Phrase] = []
+        for index, passage in enumerate(self._document.passages):
+            if index in self._sources:
+                continue
+            original, source = source_of(passage.units), _written(passage, self._sentences[index])
+            if source == original or passage.accepts(source):
+                self._sources[index] = source
+            elif self._retried:
+                raise ValueError(
+                    f"The translation of {original!r:.100} would change its markup. "
+                    "Put spaces around its emphasis, or use tags such as <b>."
+                )
+            else:
+                again += self._sentences[index]
+        self._retried = True
+        for phrase in again:
+            phrase.keep_all_but_words()
+        return self._unfinished(x for phrase in again for x in phrase.parts)
 
     def _unfinished(self, phrases: Iterable[Phrase | Unit]) -> list[Phrase]:
         """Those that need the model. One that it could not read is taken apart at once."""

@@ -60,6 +60,29 @@ def test_a_sentence_is_translated_in_parts_if_a_stand_in_is_lost_or_moved(capsys
         assert "in parts, to keep their tags, placeholders or lines: 1." in capsys.readouterr().err
 
 
+def test_a_paragraph_is_translated_though_its_line_breaks_move():
+    model = by_table({"Run X1 in the old shell": "In der alten Shell X1 starten"})
+    result = model.translate_document("Run `a` in\nthe old shell", "markdown")
+    assert result == "In der alten\nShell `a` starten"
+
+
+def test_a_translation_that_would_break_its_emphasis_is_made_again_in_parts():
+    table = {'Say "yes" now': "Sagja jetzt", "yes": "ja", "Say": "Sag", "now": "jetzt"}
+    model = StandIn(lambda text: table[text.strip('" ')])
+    assert model.translate_document('Say "_yes_" now', "markdown") == 'Sag "_ja_" jetzt'
+    model = by_table({"abcdef": "g", "ab": "h", "cd": "(i)", "ef": "j"})
+    with pytest.raises(ValueError, match=r"'ab\*\*cd\*\*ef' would change its markup"):
+        model.translate_document("ab**cd**ef", "markdown")
+
+
+def test_a_sentence_for_which_the_model_writes_nothing_is_halved(capsys):
+    model = StandIn(lambda text: "" if "Zork" in text else text.upper())
+    assert model.translate_document("We all saw Zork at home.") == "WE ALL SAW Zork AT HOME."
+    assert "that were copied: 1." in capsys.readouterr().err
+    with pytest.raises(ValueError, match="wrote nothing for any text, such as 'The cat ran"):
+        StandIn(lambda text: "").translate_document("The cat ran.")
+
+
 CUES = """1
 00:00:01,000 --> 00:00:02,000
 <i>{}</i>

@@ -195,14 +195,13 @@ def test_a_model_that_copies_changes_nothing(format):
 
 
 @pytest.mark.parametrize("format", CASES)
-def test_a_model_that_garbles_breaks_nothing(format, capsys):
+def test_a_model_that_garbles_breaks_nothing(format):
     changed = 0
     for seed, source, spans in documents(format):
         result = garbling(seed).translate_document(source, format)
         check(format, source, spans, result)
         changed += result != source
     assert changed > 0.9 * len(SEEDS)
-    assert capsys.readouterr().err.count("would change their markup") < 0.3 * len(SEEDS)
 
 
 @pytest.mark.parametrize("format", CASES)
