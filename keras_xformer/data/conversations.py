@@ -3,7 +3,7 @@
 import contextlib
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from keras_xformer.data.formats import Source, open_source
@@ -12,6 +12,8 @@ from keras_xformer.data.records import with_layout
 from keras_xformer.data.tables import explain
 
 Message: TypeAlias = Mapping[str, Any]
+# The messages alone, or a dictionary of `messages` and the `tools` that the assistant may call.
+Conversation: TypeAlias = list[Message] | dict[str, list[Any]]
 
 # The names that ShareGPT's format and others use, and ours.
 _KEYS = {
@@ -19,16 +21,18 @@ _KEYS = {
     "value": "content",
     "conversations": "messages",
     "conversation": "messages",
+    "functions": "tools",
 }
-_ROLES = {"human": "user", "gpt": "assistant"}
+_ROLES = {"human": "user", "gpt": "assistant", "observation": "tool", "function": "tool"}
 
 
 def read_conversations(
     path: str | os.PathLike[str], encoding: str | None = None
-) -> list[list[Message]]:
+) -> list[Conversation]:
     """Read records like `{"messages": [{"role": "user", "content": ...}, ...]}`, in any format.
 
     A record may also be the list alone, use ShareGPT's names, or be one of Alpaca's instructions.
+    Each gives its list of messages or, if it has `tools`, a dictionary of `messages` and `tools`.
     `encoding` is as for `read_lines`.
     """
     return list(stream_conversations(open_source(InputFile(path, encoding)), path))
@@ -41,7 +45,7 @@ def holds_conversations(source: Source, path: object) -> bool:
     return "messages" in keys or {"role", "content"} <= keys
 
 
-def stream_conversations(source: Source, path: object) -> Stream[list[Message]]:
+def stream_conversations(source: Source, path: object) -> Stream[Conversation]:
     """Those of an opened file, which are read again on every pass."""
     source = _conversation_records(source, path)
     if (records := source.records) is None:
@@ -49,11 +53,22 @@ def stream_conversations(source: Source, path: object) -> Stream[list[Message]]:
             f'{path} is {source.format}, but conversations need records with "messages".'
         )
     explain(f"Read {path} as {source.format}: a conversation from each {source.unit}.")
-    return Stream(
-        lambda: (
-            checked_messages(x, f"{path}, {source.unit} {n},", with_reply=True) for n, x in records
-        )
-    )
+
+    def conversations() -> Iterator[Conversation]:
+        for number, record in records:
+            if source.format.endswith("Parquet"):
+                record = _without_nulls(record)
+            messages, tools = checked_conversation(record, f"{path}, {source.unit} {number},")
+            yield {"messages": messages, "tools": tools} if tools else messages
+
+    return Stream(conversations)
+
+
+def _without_nulls(value: Any) -> Any:
+    """Parquet gives each object the fields of all others, such as another tool's arguments."""
+    if isinstance(value, Mapping):
+        return {key: _without_nulls(part) for key, part in value.items() if part is not None}
+    return [*map(_without_nulls, value)] if isinstance(value, list) else value
 
 
 def _conversation_records(source: Source, path: object) -> Source:
@@ -74,8 +89,39 @@ def _conversation_records(source: Source, path: object) -> Source:
     return with_layout(source, "conversations", path)[0]
 
 
-def checked_messages(messages: Any, name: str, with_reply: bool = False) -> list[Message]:
-    """The messages under our names. `with_reply` asks for one from the assistant."""
+def checked_conversation(conversation: Any, name: str) -> tuple[list[Message], list[Any]]:
+    """The messages and the tools of one that is to be learned or scored."""
+    record = _renamed(conversation) if isinstance(conversation, Mapping) else {}
+    messages = checked_messages(conversation, name)
+    if not any(map(is_reply, messages[1:])):
+        raise ValueError(f'{name} has no reply with the role "assistant".')
+    for call in (call for message in messages for call in message.get("tool_calls", ())):
+        if not isinstance(arguments := call["function"]["arguments"], Mapping):
+            raise ValueError(
+                f"{name} has a tool call whose arguments are no JSON object: {arguments!r:.60}."
+            )
+    system = record.get("system")  # ShareGPT's files may keep it beside the messages.
+    if system and isinstance(system, str) and messages[0]["role"] != "system":
+        messages.insert(0, {"role": "system", "content": system})
+    tools = _parsed(record.get("tools")) or []
+    if not isinstance(tools, list | tuple):
+        raise ValueError(f'{name} has {tools!r:.60} as its "tools", which must be a list.')
+    return messages, [_as_tool(_parsed(tool)) for tool in tools]
+
+
+def is_reply(message: Message) -> bool:
+    """Whether it is learned. OpenAI's files mark a reply that is not with a `weight` of 0."""
+    return message["role"] == "assistant" and message.get("weight") != 0
+
+
+def _as_tool(tool: Any) -> Any:
+    """A function may stand alone, as in ShareGPT's format."""
+    is_function = isinstance(tool, Mapping) and "name" in tool and "function" not in tool
+    return {"type": "function", "function": tool} if is_function else tool
+
+
+def checked_messages(messages: Any, name: str) -> list[Message]:
+    """The messages under our names."""
     messages = _renamed(messages).get("messages") if isinstance(messages, Mapping) else messages
     if isinstance(messages, str) or not isinstance(messages, Sequence) or not messages:
         raise ValueError(
@@ -85,6 +131,11 @@ def checked_messages(messages: Any, name: str, with_reply: bool = False) -> list
     for number, given in enumerate(messages, 1):
         message = _renamed(given) if isinstance(given, Mapping) else {}
         where = f"{name} has, in message {number},"
+        if message.get("role") == "function_call":  # ShareGPT's, whose text is the call's JSON.
+            message = {"role": "assistant", "function_call": _parsed(message.get("content"))}
+        if functions := message.pop("function_call", None):
+            functions = functions if isinstance(functions, list) else [functions]
+            message["tool_calls"] = [{"type": "function", "function": x} for x in functions]
         if calls := message.pop("tool_calls", None):
             message["tool_calls"] = _checked_calls(calls, where)
             message["content"] = message.get("content") or ""
@@ -97,8 +148,6 @@ def checked_messages(messages: Any, name: str, with_reply: bool = False) -> list
             )
         role = message["role"].strip().lower()
         checked.append(message | {"role": _ROLES.get(role, role)})
-    if with_reply and not any(message["role"] == "assistant" for message in checked[1:]):
-        raise ValueError(f'{name} has no reply with the role "assistant".')
     return checked
 
 
@@ -115,14 +164,20 @@ def _checked_calls(calls: Any, where: str) -> list[Message]:
     for call in calls if isinstance(calls, list | tuple) else [{}]:
         match call:
             case {"function": {"name": str(), "arguments": arguments} as function}:
-                with contextlib.suppress(TypeError, ValueError, RecursionError):
-                    arguments = json.loads(arguments or "{}")
+                arguments = _parsed(arguments or "{}")
                 checked.append({**call, "function": {**function, "arguments": arguments}})
             case _:
                 raise ValueError(
                     f'{where} a tool call without a "function", its name or arguments.'
                 )
     return checked
+
+
+def _parsed(value: Any) -> Any:
+    """What JSON text stands for. Anything else stays as it is."""
+    with contextlib.suppress(TypeError, ValueError, RecursionError):
+        return json.loads(value)
+    return value
 
 
 def _renamed(record: Mapping[str, Any]) -> dict[str, Any]:

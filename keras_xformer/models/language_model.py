@@ -88,7 +88,7 @@ class LanguageModel(SearchTask, GenerationMethods):
         Args:
             texts: Documents of any length, which are joined, each followed by the end token. One
                 that is a `TextFile` is not held in memory. Or conversations, each a list of
-                messages as for `chat`.
+                messages as for `chat`, or a dictionary of `messages` and `tools`.
             batch_size: Windows or conversations in a batch: 12, or 4 from a checkpoint.
             steps: Batches of windows in an epoch. By default, enough to cover the text once.
             length: Tokens in a window: `max_length`, and at most 256 from a checkpoint.

@@ -14,7 +14,7 @@ from keras_xformer.tasks.streaming import checked_stops, token_runs
 from keras_xformer.text.chat import ChatFormat, ConversationTooLongError
 from keras_xformer.text.inputs import InputError, as_texts
 from keras_xformer.text.subwords import is_blank
-from keras_xformer.text.tools import call_syntax, checked_choice, shows_tools, with_tools_as_text
+from keras_xformer.text.tools import call_syntax, checked_choice, for_template
 
 USUAL_REPLY_TOKENS = 512
 
@@ -129,10 +129,7 @@ class DraftingMethods(SearchMethods):
             messages = [{"role": "user", "content": messages}]
         checked = checked_messages(messages, "The conversation")
         self._check_characters(as_texts(message["content"] for message in checked), "Message")
-        has_calls = any("tool_calls" in message for message in checked)
-        if (tools or has_calls) and not shows_tools(chat):
-            return with_tools_as_text(checked, tools), None
-        return checked, tools
+        return for_template(chat, checked, tools)
 
     def _within_context(self, prompt: list[int], options: SearchOptions) -> SearchOptions:
         """With a limit for which the context has room."""

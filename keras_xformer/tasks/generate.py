@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, Unpack, overload
 
 from keras_xformer.data.batching import check_batch_size
 from keras_xformer.data.conversations import (
-    checked_messages,
+    checked_conversation,
     holds_conversations,
     stream_conversations,
 )
@@ -27,7 +27,7 @@ from keras_xformer.tasks.streaming import SettledText, before_stop, checked_stop
 from keras_xformer.text.chat import ChatFormat
 from keras_xformer.text.inputs import as_rows, as_texts, counting_from, peeked
 from keras_xformer.text.subwords import is_blank
-from keras_xformer.text.tools import checked_choice
+from keras_xformer.text.tools import checked_choice, for_template
 
 MAX_PROMPT_LENGTH = 100_000
 _WINDOWS_AT_ONCE = 1024
@@ -274,9 +274,14 @@ class GenerationMethods(DraftingMethods):
     def _turns(self, conversations: Iterable[Any]) -> Iterator[tuple[list[int], list[range]]]:
         """Each conversation's ids, and where its replies are."""
         chat = ChatFormat(self.tokenizer)
-        for number, messages in enumerate(conversations, 1):
+        for number, conversation in enumerate(conversations, 1):
             name = f"Conversation {number}"
-            ids, replies = chat.turns(checked_messages(messages, name, with_reply=True))
+            messages, tools = checked_conversation(conversation, name)
+            try:
+                checked_choice(tools, None)
+                ids, replies = chat.turns(*for_template(chat, messages, tools))
+            except ValueError as error:
+                raise ValueError(f"{name}: {error}") from error
             if replies[-1].stop > self.max_length:
                 raise ValueError(
                     f"{name} has {len(ids):,} tokens, but the model reads {self.max_length:,}."

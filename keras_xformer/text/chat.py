@@ -9,7 +9,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
-from keras_xformer.data.conversations import Message
+from keras_xformer.data.conversations import Message, is_reply
 from keras_xformer.text.inputs import as_texts
 from keras_xformer.text.tokenizer import CheckpointTokenizer, Tokenizer
 
@@ -84,16 +84,19 @@ class ChatFormat:
         """`text` up to the first special token that it spells."""
         return self._special.split(text, 1)[0]
 
-    def turns(self, messages: Sequence[Message]) -> tuple[list[int], list[range]]:
+    def turns(
+        self, messages: Sequence[Message], tools: Any = None
+    ) -> tuple[list[int], list[range]]:
         """The tokens of a whole conversation, and which are each reply with its end token."""
-        messages = self._guarded(messages)
-        text = self.render(messages, open_turn=False)
+        messages, tools = self._guarded(messages), self._guarded(tools)
+        text = self.render(messages, False, tools)
         ids, ends = self._encode(text)
         replies = []
         for index, message in enumerate(messages):
-            if message["role"] != "assistant" or not index:
+            if not (index and is_reply(message)):
                 continue
-            before, after = self.render(messages[:index]), self.render(messages[: index + 1], False)
+            before = self.render(messages[:index], True, tools)
+            after = self.render(messages[: index + 1], False, tools)
             if not text.startswith(before):
                 raise ValueError(
                     "The chat template rewrites earlier turns as a conversation grows, so the "

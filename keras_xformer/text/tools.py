@@ -170,16 +170,26 @@ def shows_tools(chat: ChatFormat) -> bool:
     return _PROBE_NAME in chat.render([{"role": "user", "content": "a"}], tools=[_PROBE_TOOL])
 
 
-def call_syntax(chat: ChatFormat, is_forced: bool) -> CallSyntax:
-    """That of the checkpoint's template. The usual one stands in where it cannot mislead."""
+def shows_calls(chat: ChatFormat) -> bool:
+    """Whether it writes a message's `tool_calls`. Some list the tools, but expect calls as text."""
+    return _PROBE_ARGUMENTS["probe_key"] in _probed_call(chat)[1]
+
+
+def _probed_call(chat: ChatFormat) -> tuple[str, str]:
+    """A prompt, and the same with a call as its reply."""
     question, function = {"role": "user", "content": "a"}, {"name": _PROBE_NAME}
     call = {"id": _PROBE_ID, "type": "function"}
     call_of_probe = call | {"function": function | {"arguments": _PROBE_ARGUMENTS}}
     answer = {"role": "assistant", "content": "", "tool_calls": [call_of_probe]}
     prompt = chat.render([question], tools=[_PROBE_TOOL])
-    whole = chat.render([question, answer], open_turn=False, tools=[_PROBE_TOOL])
-    if _PROBE_ARGUMENTS["probe_key"] not in whole:
+    return prompt, chat.render([question, answer], open_turn=False, tools=[_PROBE_TOOL])
+
+
+def call_syntax(chat: ChatFormat, is_forced: bool) -> CallSyntax:
+    """That of the checkpoint's template. The usual one stands in where it cannot mislead."""
+    if not shows_calls(chat):
         return _USUAL_SYNTAX
+    prompt, whole = _probed_call(chat)
     arguments = re.escape(json.dumps(_PROBE_ARGUMENTS))
     reply = chat.before_special_token(whole.removeprefix(prompt)).strip()
     found = re.fullmatch(f"(.+?){_PROBE_NAME}(.+?){arguments}(.*)", reply, re.DOTALL)
@@ -191,6 +201,18 @@ def call_syntax(chat: ChatFormat, is_forced: bool) -> CallSyntax:
         "This model's template does not write a tool call as plain text with JSON arguments, so "
         'its calls cannot be read. Set `tool_choice` to "required", to a tool, or to "none".'
     )
+
+
+def for_template(
+    chat: ChatFormat, messages: list[Message], tools: Any
+) -> tuple[list[Message], Any]:
+    """The messages and the tools in the form that the template can show, to chat or to train."""
+    has_calls = any("tool_calls" in message for message in messages)
+    if (tools or has_calls) and not shows_tools(chat):
+        return with_tools_as_text(messages, tools), None
+    if has_calls and not shows_calls(chat):
+        return with_tools_as_text(messages, ()), tools
+    return messages, tools
 
 
 def with_tools_as_text(messages: Sequence[Message], tools: Sequence[Any]) -> list[Message]:

@@ -116,6 +116,85 @@ def test_only_the_replies_are_learned_and_scored(assistant):
     assert found["loss"] == pytest.approx(np.mean(losses), abs=1e-4)
 
 
+def tool(name, parameter):
+    schema = {"type": "object", "properties": {parameter: {"type": "string"}}}
+    return {"type": "function", "function": {"name": name, "parameters": schema}}
+
+
+def calling(name, **arguments):
+    call = {"type": "function", "function": {"name": name, "arguments": arguments}}
+    return {"role": "assistant", "content": "", "tool_calls": [call]}
+
+
+LISTING = "{% if tools %}<|start|>system\n{{ tools | tojson }}<|end|>\n{% endif %}"
+CALLS = (
+    "{% for c in m.tool_calls or [] %}"
+    "<call>{{ c.function.name }}({{ c.function.arguments | tojson }})</call>{% endfor %}<|end|>"
+)
+USUAL_CALL = '<tool_call>\n{"name": "find", "arguments": {"pet": "cat"}}\n</tool_call>'
+
+
+@pytest.mark.parametrize(
+    ("template", "call"),
+    [
+        (TEMPLATE, USUAL_CALL),
+        (LISTING + TEMPLATE, USUAL_CALL),
+        (LISTING + TEMPLATE.replace("<|end|>", CALLS), '<call>find({"pet": "cat"})</call>'),
+    ],
+    ids=["knows no tools", "lists tools", "writes calls"],
+)
+def test_a_call_is_learned_as_chat_reads_and_writes_it(assistant, template, call, monkeypatch):
+    monkeypatch.setattr(assistant.tokenizer, "chat_template", template)
+    monkeypatch.setattr(assistant, "max_length", 999)
+    tools, unlearned = [tool("find", "pet")], {"role": "assistant", "content": "no", "weight": 0}
+    messages = [*conversation("dog"), unlearned, *conversation("cat"), calling("find", pet="cat")]
+    messages += [{"role": "tool", "content": "red"}, {"role": "assistant", "content": "rot"}]
+    ids, labels, weights = (
+        x[0] for x in assistant.dataset([{"messages": messages, "tools": tools}])[0]
+    )
+    decode = checkpoint("llama")[2].decode
+    assert decode(labels[weights > 0]) == f"{call}<|end|>rot<|end|>"
+    starts = np.flatnonzero(np.diff(weights.astype(int)) > 0) + 2
+    for start, count in zip(starts, (3, 5), strict=True):
+        assert (
+            ids[:start].tolist() == assistant._conversation(messages[:count], {"tools": tools}).ids
+        )
+    assert '"parameters"' in decode(ids[: starts[0]])
+    _, syntax = assistant._conversation("cat", {"tools": tools}).tools
+    assert syntax.read(call, "1") == ("1", "find", '{"pet": "cat"}')
+
+
+def test_tools_in_files(tmp_path):
+    import pyarrow.parquet
+
+    records = [
+        {"messages": [*conversation("a"), calling(name, **{key: "b"})], "tools": [tool(name, key)]}
+        for name, key in (("find", "pet"), ("paint", "colour"))
+    ]
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(records), tmp_path / "a.parquet")
+    assert kx.read_conversations(tmp_path / "a.parquet") == records
+
+    function, call = tool("find", "pet")["function"], {"name": "find", "arguments": {"pet": "b"}}
+    turns = {"human": "a", "function_call": json.dumps(call), "observation": "c"}
+    older = [*conversation("a"), {"role": "assistant", "function_call": call}]
+    lines = [
+        {"messages": older, "functions": [function]},
+        {
+            "conversations": [{"from": role, "value": text} for role, text in turns.items()],
+            "system": "s",
+            "tools": json.dumps([function]),
+        },
+    ]
+    (path := tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    system, result = {"role": "system", "content": "s"}, {"role": "tool", "content": "c"}
+    longer = records[0] | {"messages": [system, *records[0]["messages"], result]}
+    assert kx.read_conversations(path) == [records[0], longer]
+    call["arguments"] = "{pet: b}"
+    path.write_text(json.dumps(older))
+    with pytest.raises(ValueError, match="has a tool call whose arguments are no JSON object"):
+        kx.read_conversations(path)
+
+
 def test_conversation_files(tmp_path):
     lines = [
         {"messages": conversation("a", "b"), "id": 1},
