@@ -8,6 +8,7 @@ import re
 from collections.abc import Container
 
 _SENTENCE = re.compile(r"\n|[^.]\.$")  # And so no label.
+_SHORT_LABEL = re.compile(r"[A-Z][a-z-]*(?: [\w-]+){1,5}(?::|…|\.\.\.)?")
 _SHORT_WORDS = frozenset("at by db fd id in io ip is ms no of ok on os to up".split())
 
 
@@ -29,7 +30,7 @@ def _is_key_mark(head: str, mark: str, tail: str, message: str, words: Container
     word = head + tail
     if mark == "&":
         return not (head and word.isupper())  # As in R&D.
-    if word.istitle():
+    if word.istitle() and word[0].isalpha():
         return True
     if word.isupper():
         return not head and len(word) <= 4  # _OK, but not _POSIX.
@@ -37,7 +38,8 @@ def _is_key_mark(head: str, mark: str, tail: str, message: str, words: Container
         return False
     if not head:
         return tail != "id"
-    return word in words or any(len(x) < 3 and x not in _SHORT_WORDS for x in (head, tail))
+    is_cut = word in words or any(len(x) < 3 and x not in _SHORT_WORDS for x in (head, tail))
+    return is_cut and bool(_SHORT_LABEL.fullmatch(message))
 
 
 def with_key_mark(translation: str, open_text: str, key: str) -> str:

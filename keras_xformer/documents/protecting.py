@@ -43,7 +43,8 @@ _PROTECTED = "|".join(
         r"(?<![\w/.~-])(?:~|\.\.?)/[\w.-]*\w",
         rf"(?a:(?<![\w/.-])\.?\w[\w/.-]*\.(?:{'|'.join(_FILE_SUFFIXES)})\b)",
         r"(?a:(?<![^\s\x00(\[,/\"'“‘„«])\*?\.[A-Za-z_](?:[\w./-]*[\w/])?)",  # .env, and *.py.
-        r"(?a:(?<![\w.-])[A-Za-z_][\w-]+(?:\.[a-z_][\w-]*\w)+(?:\(\))?)",  # os.path, Node.js.
+        # Such as os.path.join(), Node.js and example.org/page.
+        r"(?a:(?<![\w.-])[A-Za-z_][\w-]+(?:\.[a-z_][\w-]*\w)+(?:\(\)|/[\w./-]*\w)?)",
         r"\b(?:Alt|Cmd|Ctrl|Meta|Option|Shift)(?:\+\w+)+",
         r"(?<![\w:\\])[A-Za-z]:(?:\\[\w.-]*\w)+",
         r"(?<![\w-])--[a-z][a-z0-9-]*[a-z0-9]\b",  # A flag.

@@ -74,6 +74,7 @@ def test_a_percent_sign_is_doubled_only_in_a_format():
         ("Find && &go", "Find X1 go", "Suchen X1 gehen", "Suchen && &gehen"),
         ("R&D costs", "R&D costs", "F&E-Kosten", "F&E-Kosten"),
         ("Set max_length", "Set X1", "Setze X1", "Setze max_length"),
+        ("cannot read pg_lsn", "cannot read X1", "X1 fehlt", "pg_lsn fehlt"),
         ("Bad user_id", "Bad X1", "Falsche X1", "Falsche user_id"),
         ("See http://a.b/?c&d", "See X1", "Siehe X1", "Siehe http://a.b/?c&d"),
     ],
