@@ -73,7 +73,7 @@ def in_reading_order(cues: list[Cue]) -> Iterator[tuple[Cue, bool]]:
 
 def repeated_lines(cues: list[Cue], lines: list[str]) -> dict[int, int]:
     """In captions that roll up, a cue begins with the last one's line. This maps it to that."""
-    repeats = {}
+    repeats: dict[int, int] = {}
     for previous, cue in itertools.pairwise(cues):
         if not (previous.lines and cue.lines and abs(cue.start - previous.end) < _INSTANT):
             continue

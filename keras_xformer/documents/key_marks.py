@@ -44,8 +44,7 @@ def _is_key_mark(head: str, mark: str, tail: str, message: str, words: Container
 
 def with_key_mark(translation: str, open_text: str, key: str) -> str:
     """`key` is the mark and its letter. It goes to that letter, best at the start of a word."""
-    mark, letter = key
-    letter = re.escape(letter)
+    mark, letter = key[0], re.escape(key[1])
     for pattern in (rf"\b{letter}", letter, r"[^\W\d_\u0e00-\uffff]"):
         # Before a semicolon, an ampersand could begin an entity.
         if found := re.search(rf"{pattern}(?!\w{{0,32}};)", open_text, re.IGNORECASE):

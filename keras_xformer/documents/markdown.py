@@ -100,7 +100,7 @@ def _noting(name: str, rule: Any, state: StateInline, silent: bool) -> bool:
 def read_markdown(source: str) -> Document:
     front = FRONT_MATTER.match(source)
     head, source = (front[0], source[front.end() :]) if front else ("", source)
-    lines = lines_with_ends(source)
+    lines, first_line = lines_with_ends(source), len(lines_with_ends(head))
     starts = [0, *itertools.accumulate(len(line + end) for line, end in lines)]
     environment: dict[str, Any] = {}
     tokens = _parsers()[0].parse(as_commonmark([line for line, _ in lines]), environment)
@@ -110,28 +110,29 @@ def read_markdown(source: str) -> Document:
     kept_until, unclosed = 0, set[str]()
     for parent, token in itertools.pairwise([Token("", "", 0), *tokens]):
         if token.map and token.nesting > 0 and token.level >= 2 * _DEEPEST and token.tag != "p":
-            line = token.map[0] + len(lines_with_ends(head))
+            line = first_line + token.map[0]
             raise ValueError(f"Line {line:,} is nested in more than {_DEEPEST} lists or quotes.")
         if not (token.map and token.type in ("inline", "html_block") and token.content.strip()):
             continue
-        is_cell = parent.type in ("th_open", "td_open")
-        content = token.content.replace("|", "\\|") if is_cell else token.content.rstrip("\n")
-        parts, offsets = [line.lstrip(" \t") for line in content.split("\n")], []
-        for number, part in enumerate(parts, token.map[0]):
-            if is_cell:
-                offsets.append(source.find(part, max(cell_end, starts[number]), starts[number + 1]))
-                cell_end = offsets[-1] + len(part)
-            else:
-                offsets.append(
-                    source.rfind(part, starts[number], starts[number] + len(lines[number][0]))
-                )
+        if parent.type in ("th_open", "td_open"):
+            parts = [token.content.replace("|", "\\|")]
+            row = token.map[0]
+            offsets = [source.find(parts[0], max(cell_end, starts[row]), starts[row + 1])]
+            cell_end = offsets[0] + len(parts[0])
+        else:
+            parts, offsets = _located(token.content, token.map[0], lines, starts)
         if min(offsets) < max(done, kept_until):
             continue
         end = offsets[-1] + len(parts[-1])
         if token.type == "html_block":
-            passage = _html_block(source[offsets[0] : end], token.level)
-            # Blank lines cut an element into several blocks.
-            if passage.units[1:] and (opened := unclosed_kept_element(source[offsets[0] : end])):
+            block = source[offsets[0] : end]
+            quotes = source.count(">", starts[token.map[0]], offsets[0])
+            try:
+                passage, opened = _html_block(block, quotes)
+            except ValueError:
+                line = first_line + token.map[0]
+                raise ValueError(f"The HTML that begins on line {line:,} cannot be read.") from None
+            if opened:  # Blank lines cut an element into several blocks.
                 kept_until = _element_end(source, opened[0], offsets[0] + opened[1], unclosed)
         else:
             is_block = parent.type == "paragraph_open" or len(parts) > 1
@@ -149,6 +150,19 @@ def read_markdown(source: str) -> Document:
         return with_anchors(sources, headings, titles)
 
     return Document([*passages, Passage([wall(source[done:])])], assemble)
+
+
+def _located(
+    content: str, first: int, lines: list[tuple[str, str]], starts: list[int]
+) -> tuple[list[str], list[int]]:
+    """The lines of a block's text, and where each begins in the source."""
+    parts, offsets = [], []
+    for number, part in enumerate(content.rstrip("\n").split("\n"), first):
+        line, part = lines[number][0], part.lstrip(" \t")
+        # A line that `as_commonmark` rewrote may still have been read as part of this block.
+        parts.append(part if part in line else line.lstrip(" \t>"))
+        offsets.append(starts[number] + line.rindex(parts[-1]))
+    return parts, offsets
 
 
 def _title(source: str, references: dict[str, Any]) -> str:
@@ -169,18 +183,24 @@ def _element_end(source: str, tag: str, start: int, unclosed: set[str]) -> int:
     return 0
 
 
-def _html_block(source: str, level: int) -> Passage:
-    """One that blank lines have cut in the middle of a tag or a script is kept."""
-    margin = r"(?<=[\r\n])[ \t>]+" if level else "(?!)"  # A quote's marks are read as spaces.
+def _html_block(source: str, quotes: int) -> tuple[Passage, tuple[str, int] | None]:
+    """Its passage, and the name and the start of a kept element that it leaves open.
+
+    The marks of the `quotes` around it are read as spaces.
+    """
+    margin = rf"(?<=[\r\n])(?:[ \t]*>){{0,{quotes}}}"
+    text = re.sub(margin, lambda found: " " * len(found[0]), source)
     try:
-        passage = html_passage(re.sub(margin, lambda found: " " * len(found[0]), source))
-    except ValueError:
-        if not level:
-            return Passage([wall(source)])
-        return _html_block(source, 0)  # What looked like a quote's mark ended a tag.
+        passage, opened = html_passage(text), unclosed_kept_element(text)
+    except ValueError:  # A blank line has cut a script or a tag, so the text ends before that.
+        script = [*re.finditer(r"<(script|style)\b", text, re.IGNORECASE)][-1:]
+        is_script = script and f"</{script[0][1]}" not in text[script[0].end() :]
+        cut = script[0].start() if is_script else text.rfind("<")
+        passage, opened = html_passage(text[:cut]), (script[0][1], cut) if is_script else None
+        passage.units.append(wall(text[cut:]))
     ends = itertools.pairwise([0, *itertools.accumulate(len(x.source) for x in passage.units)])
     units = [x._replace(source=source[a:b]) for x, (a, b) in zip(passage.units, ends, strict=True)]
-    return passage._replace(units=units) if level else passage
+    return passage._replace(units=units), opened
 
 
 def _inline(

@@ -41,13 +41,13 @@ _FENCE = re.compile(r"(?:[-+*] +|\d{1,9}[.)] +)*(`{3,}(?=[^`]*$)|~{3,})")
 _ITEM_MARK = re.compile(r"\[\^[^\]\s]{1,100}\]:[ \t]*|:[ \t]+")  # A footnote's or a definition's.
 _TITLE = re.compile(r"(?:!!!|\?\?\?\+?) ?\w|===[!+]{0,2} +\"")  # An admonition's or a tab's.
 _END_TAG = re.compile(r"</([\w.]*)>")
-_NO_TEXT, _ITEM = "<!---->", "-   "
+_NO_TEXT, _ITEM = "___", "-   "
 
 
 def as_commonmark(lines: list[str]) -> str:
     """The same lines for the parser, with each extension as the nearest block that it knows.
 
-    What has an indented body becomes a list's item, and a line without text becomes a comment.
+    What has an indented body becomes a list's item, and a line without text becomes a rule.
     The body of an MDX component loses its indentation, which would make it code.
     """
     margins = [_MARGIN.match(line)[0] for line in lines]  # type: ignore[index]
