@@ -6,7 +6,6 @@ from .backend.devices import distributed as distributed
 from .data.conversations import read_conversations as read_conversations
 from .data.entities import read_entities as read_entities
 from .data.labelled import read_classes as read_classes
-from .data.labelled import read_scored_pairs as read_scored_pairs
 from .data.lines import TextFile as TextFile
 from .data.lines import read_lines as read_lines
 from .data.lines import read_text as read_text
@@ -15,6 +14,7 @@ from .data.pairs import read_parallel as read_parallel
 from .data.pairs import stream_pairs as stream_pairs
 from .data.pairs import stream_parallel as stream_parallel
 from .data.questions import read_questions as read_questions
+from .data.scored import read_scored_pairs as read_scored_pairs
 from .data.triplets import read_triplets as read_triplets
 from .exporting import export as export
 from .layers.blocks import DecoderBlock as DecoderBlock

@@ -97,7 +97,7 @@ def test_an_error_about_a_text_carries_its_index():
 def test_notices_go_to_standard_error_through_the_logger(tmp_path, capsys):
     (path := tmp_path / "a.csv").write_text("one,two,three\nred,cat,1\nbig,dog,2")
     kx.read_scored_pairs(path)
-    assert capsys.readouterr().err.startswith(f"Line 1 of {path} is taken for a header")
+    assert capsys.readouterr().err.startswith(f"Read {path} as a table")
     logger = logging.getLogger("keras_xformer")
     logger.setLevel(logging.ERROR)
     try:

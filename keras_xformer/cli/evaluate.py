@@ -35,7 +35,7 @@ def evaluate(model: str, as_json: bool, batch_size: int, truncate: bool, **optio
     task, search = TASKS[loaded.task], taken(options, flags.SEARCH_OPTIONS)
     check_suited(search, task.score_options, task.name)
     files, form = taken(options, _FILES), task.data_form(loaded)
-    data = read_data(task, files, form, **taken(options, flags.DATA_OPTIONS))
+    data = read_data(task, files, form, use="test", **taken(options, flags.DATA_OPTIONS))
     if blank := task.count_blank(data):
         say(f"Examples left out for being blank on a side: {blank:,}.")
     with bar("Evaluating", task.count_scored(data)) as advance, truncating(truncate) as truncation:

@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from keras_xformer.cli.display import say
+from keras_xformer.data.parts import Part, Use
 from keras_xformer.data.tables import explaining
 from keras_xformer.tasks import TASKS
 from keras_xformer.tasks.search_options import OPTIONS, Option
@@ -71,6 +72,8 @@ MODEL_OPTIONS = [
 DATA_OPTIONS = [
     click.Option(["--data"], type=PATH, help="The file of examples."),
     click.Option(["--columns"], metavar="A,B", help="Its columns, by name or by number from 1."),
+    click.Option(["--sheet"], help="Of a workbook.  [default: the one that holds such data]"),
+    click.Option(["--split"], help="Of a file with a column of splits: the one to read, or all."),
     ENCODING,
 ]
 RUNNING_OPTIONS = [
@@ -105,6 +108,9 @@ def read_data(
     data: Path | None = None,
     columns: str | None = None,
     encoding: str | None = None,
+    sheet: str | None = None,
+    split: str | None = None,
+    use: Use = "train",
 ) -> Data:
     """The examples in `data` or, in its place, in the `files` of the task's own flags.
 
@@ -113,10 +119,12 @@ def read_data(
     names = [flag.name for flag in task_flags("files", [task])]
     with explaining():
         if data and not files:
-            examples = task.read(data, columns.split(",") if columns else None, encoding, **form)
+            part = Part(data, sheet, split, use)
+            examples = task.read(part, columns.split(",") if columns else None, encoding, **form)
         elif files and files.keys() == set(names) and not data:
-            if columns:
-                raise ValueError("`columns` goes with `data`. Two files of lines have none.")
+            for name, value in {"columns": columns, "sheet": sheet, "split": split}.items():
+                if value:
+                    raise ValueError(f"`{name}` goes with `data`. Two files of lines have none.")
             examples = task.read_files(encoding, **files)
         else:
             either = f"either {' and '.join(map(dashed, names))}, or " if names else ""

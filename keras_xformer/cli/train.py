@@ -77,6 +77,7 @@ def _command(task: TaskSpec) -> click.Command:
         click.Option(["--output"], type=PATH, required=True, help="The .keras file to write."),
         *as_options(flag for flag in task.flags if flag.goes_to != "predict"),
         click.Option(["--validation"], type=PATH, help="Held-out data, to pick the best epoch."),
+        click.Option(["--validation-sheet"], help="Its sheet, if it is a workbook."),
         *as_options(held_out_files),
         click.Option(["--from", "start"], metavar="MODEL", help=_START_HELP),
         *_TUNING_OPTIONS,
@@ -181,9 +182,13 @@ def _examples(
     own_files, given = task_flags("files", [task]), taken(options, flags.DATA_OPTIONS)
     data = read_data(task, taken(options, own_files), form, **given)
     files = {x.name: path for x in own_files if (path := options[f"validation_{x.name}"])}
-    if not (files or options["validation"]):
+    held, sheet = options["validation"], options["validation_sheet"]
+    if sheet and not (held or files):
+        held = given.get("data")
+    if not (files or held):
         return data, None
-    return data, read_data(task, files, form, **given | {"data": options["validation"]})
+    given |= {"data": held, "sheet": sheet, "split": None}
+    return data, read_data(task, files, form, use="validation", **given)
 
 
 def _length(

@@ -6,17 +6,20 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+from keras_xformer.data.parts import use_of
+
 _MAX_DISTINCT = 100_000  # To count, so that memory stays bounded.
 _FEW_ROWS = 10  # So few scores may all differ by chance, as ids always do.
 _TRUTHS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
 _HIGHEST_SCORE = 100
-_SPLITS = frozenset("train training dev val valid validation eval test testing".split())
 CODE = re.compile(r"[!-/:-~]*[0-9][!-~]*")  # A number, a date or an id.
 _LETTER = re.compile(r"[^\W\d_]")
 
 
 def as_number(cell: Any) -> float:
     """A cell's number, which may have a decimal comma, or 1 or 0 for a truth. Otherwise NaN."""
+    if (number := getattr(cell, "number", None)) is not None:  # A sheet's, in any format.
+        return float(number)
     text = str(cell).strip().lower()
     try:
         return float(text.replace(",", "."))
@@ -45,7 +48,7 @@ class Column:
     def add(self, cell: Any) -> None:
         if not (text := str(cell).strip()):
             return
-        number = as_number(text)
+        number = as_number(cell)
         self.filled += 1
         self.characters += len(text)
         self.numbers += math.isfinite(number)
@@ -92,8 +95,13 @@ class Column:
         return self.varies and 2 * max(len(self.values), self.phrases) <= self.filled
 
     @property
+    def names_split(self) -> bool:
+        return all(map(use_of, self.values))
+
+    @property
     def is_text(self) -> bool:
-        return bool(self.lettered) and not (self.is_numeric or self.is_id)
+        is_split = self.filled > 1 and self.names_split
+        return bool(self.lettered) and not (self.is_numeric or self.is_id or is_split)
 
 
 def profile(rows: Iterable[Sequence[Any]], indices: Sequence[int]) -> list[Column]:
@@ -145,8 +153,7 @@ def choose_texts_and_label(columns: list[Column]) -> Choice:
 
 def _may_be_text_or_class(column: Column) -> bool:
     has_classes = column.varies and (column.is_numeric or not column.all_differ)
-    names_split = {value.lower() for value in column.values} <= _SPLITS
-    return not (column.is_id or names_split) and (bool(column.lettered) or has_classes)
+    return not (column.is_id or column.names_split) and (bool(column.lettered) or has_classes)
 
 
 def _variety(column: Column) -> tuple[int, int]:

@@ -6,9 +6,10 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from keras_xformer.data.formats import Source, open_source
+from keras_xformer.data.formats import Source, one_sheet, open_source
 from keras_xformer.data.lines import InputFile, Stream
-from keras_xformer.data.records import with_layout
+from keras_xformer.data.parts import Part, as_part, count_splits, kept_splits, split_of
+from keras_xformer.data.records import objects, with_layout
 from keras_xformer.data.tables import explain
 
 Message: TypeAlias = Mapping[str, Any]
@@ -27,31 +28,37 @@ _ROLES = {"human": "user", "gpt": "assistant", "observation": "tool", "function"
 
 
 def read_conversations(
-    path: str | os.PathLike[str], encoding: str | None = None
+    path: str | os.PathLike[str],
+    encoding: str | None = None,
+    *,
+    sheet: str | None = None,
+    split: str | None = None,
 ) -> list[Conversation]:
     """Read records like `{"messages": [{"role": "user", "content": ...}, ...]}`, in any format.
 
     A record may also be the list alone, use ShareGPT's names, or be one of Alpaca's instructions.
     Each gives its list of messages or, if it has `tools`, a dictionary of `messages` and `tools`.
-    `encoding` is as for `read_lines`.
+    The other arguments are those of `read_classes`.
     """
-    return list(stream_conversations(open_source(InputFile(path, encoding)), path))
+    part = as_part(path, sheet, split)
+    return list(stream_conversations(open_source(InputFile(part, encoding)), part))
 
 
-def holds_conversations(source: Source, path: object) -> bool:
+def holds_conversations(source: Source, path: str | os.PathLike[str]) -> bool:
     """Whether its first record is meant as one, however faulty."""
     records = _conversation_records(source, path).records
     keys = _renamed(next(iter(records or ()), (0, {}))[1]).keys()
     return "messages" in keys or {"role", "content"} <= keys
 
 
-def stream_conversations(source: Source, path: object) -> Stream[Conversation]:
+def stream_conversations(source: Source, path: str | os.PathLike[str]) -> Stream[Conversation]:
     """Those of an opened file, which are read again on every pass."""
     source = _conversation_records(source, path)
-    if (records := source.records) is None:
+    if source.records is None:
         raise ValueError(
             f'{path} is {source.format}, but conversations need records with "messages".'
         )
+    records = _in_split(objects(source, path), as_part(path))
     explain(f"Read {path} as {source.format}: a conversation from each {source.unit}.")
 
     def conversations() -> Iterator[Conversation]:
@@ -71,8 +78,23 @@ def _without_nulls(value: Any) -> Any:
     return [*map(_without_nulls, value)] if isinstance(value, list) else value
 
 
-def _conversation_records(source: Source, path: object) -> Source:
+def _in_split(records: Stream[tuple[int, Any]], part: Part) -> Stream[tuple[int, Any]]:
+    counts = None
+    if "split" in next(iter(records), (0, {}))[1]:
+        counts = count_splits("split", (record.get("split") or "" for _, record in records))
+    if not (kept := kept_splits(part, counts)):
+        return records
+    return Stream(lambda: (row for row in records if split_of(row[1].get("split")) in kept))
+
+
+def _conversation_records(source: Source, path: str | os.PathLike[str]) -> Source:
     """Each record as an object. A lone array of messages is one conversation."""
+
+    def has_layout(sheet: Source) -> bool:
+        return with_layout(sheet, "conversations", path)[1] is not None
+
+    if any(map(has_layout, source.sheets.values())):
+        source = one_sheet(source, as_part(path), "instructions", has_layout)
     if (given := source.records) is not None:
         first = next(iter(given), (0, None))[1]
         if (

@@ -23,8 +23,12 @@ class _BrokenQuoting(Exception):
     pass
 
 
-def table_rows(file: InputFile) -> Stream[Row]:
-    """The rows that hold anything, under the separator that splits most of them alike."""
+def table_rows(file: InputFile, keep_spaces: bool = False) -> Stream[Row]:
+    """The rows that hold anything, under the separator that splits most of them alike.
+
+    Spaces before a cell are skipped. Where offsets count them, `keep_spaces` skips them only if
+    every row has one after a separator.
+    """
     tabs = _tab_parse(file)
     if tabs.evenness == 1:  # Sentences hold commas and semicolons, but hardly tabs.
         return tabs.rows
@@ -38,6 +42,13 @@ def table_rows(file: InputFile) -> Stream[Row]:
         raise ValueError(f"{file.path} is not a table: it has no tabs, semicolons or commas.")
     if parses[0].evenness == parses[1].evenness == 1 and not _has_decimal_commas(parses[0].rows):
         raise ValueError(f"Both commas and semicolons split {file.path} evenly. Give it a header.")
+    if keep_spaces:
+        exact = _quoted_parse(file, ";,"[parses.index(other)], skip_spaces=False)
+        is_spaced = (
+            any(x.startswith(" ") for x in cells[1:]) for _, cells in exact.rows if cells[1:]
+        )
+        if exact.evenness >= other.evenness and not all(is_spaced):
+            return exact.rows
     return other.rows
 
 
@@ -76,14 +87,14 @@ def are_quoted(cells: Iterable[str], marked: Iterable[str]) -> bool:
     return all('"' in x for x in cells) or all(re.search('[",;]', x[1:-1]) for x in marked)
 
 
-def _quoted_parse(file: InputFile, separator: str) -> _Parse:
+def _quoted_parse(file: InputFile, separator: str, skip_spaces: bool = True) -> _Parse:
     def rows() -> Iterator[Row]:
         csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
         # A spreadsheet may end its rows in CR, and the lines within a cell in LF.
         lines = (
             line for text in file.blocks(keep_ends=True) for line in io.StringIO(text, newline="")
         )
-        spaced, line = separator != "\t", 1
+        spaced, line = skip_spaces and separator != "\t", 1
         reader = csv.reader(lines, delimiter=separator, skipinitialspace=spaced, strict=True)
         try:
             for cells in reader:

@@ -1,31 +1,35 @@
-"""Texts with their entities, from CoNLL files and from records."""
+"""Texts with their entities, from CoNLL files, from records and from tables with lists in cells."""
 
 import contextlib
-import csv
 import functools
 import itertools
 import os
 import re
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from keras_xformer.data.delimited import Row, are_quoted
-from keras_xformer.data.formats import Source, open_structured
+from keras_xformer.data.conll import TOKEN_NAMES, Example, has_tags, read_conll, sheet_lines
+from keras_xformer.data.formats import Record, Source, one_sheet, open_source, open_structured
 from keras_xformer.data.lines import InputFile, Stream
-from keras_xformer.data.spans import OUTSIDE, TAG, Span, checked_spans, chunks
-from keras_xformer.data.tables import Table, Wanted, explain, read_table
-
-Example = tuple[str, list[Span]]
-
-_ENTITIES = Wanted(
-    "entities", [("text", "entities")], [("text sentence data", "entities spans labels label")]
+from keras_xformer.data.literals import as_value
+from keras_xformer.data.parts import as_part
+from keras_xformer.data.records import below_header, objects
+from keras_xformer.data.spans import (
+    BARE_TAG,
+    OUTSIDE,
+    PHRASE_TAG,
+    TAG,
+    Span,
+    checked_spans,
+    joined_tokens,
 )
-_BARE_TAG = re.compile(r"[^\W\d_][\w.-]*")
-_PHRASE_TAG = re.compile(r"[BIES]-(NP|VP|PP|ADJP|ADVP|SBAR)")
-_TOKEN_NAMES = ("token", "tokens", "word", "words", "form", "text")
-_TAG_NAMES = ("ner", "ner_tag", "ner_tags", "entity", "label", "labels", "tag", "tags")
-_SAMPLE_LINES = 200
+from keras_xformer.data.tables import Table, Wanted, read_table
+
+_TEXT_KEYS, _SPAN_KEYS = "text sentence data", "entities spans labels label"
+_TAG_KEYS = ("ner_tags", "ner", "tags", "labels", "label")
+_ENTITIES = Wanted("entities", [("text", "entities")], [(_TEXT_KEYS, _SPAN_KEYS)])
+_LIST_START = re.compile(r"""\[\s*(\]|[\[({'"]\S|array\()""")
+_SAMPLE_RECORDS, _TITLE_ROWS = 1000, 3
 
 
 class TaggedTexts(NamedTuple):
@@ -37,7 +41,12 @@ class TaggedTexts(NamedTuple):
 
 
 def read_entities(
-    path: str | os.PathLike[str], columns: Sequence[str] | None = None, encoding: str | None = None
+    path: str | os.PathLike[str],
+    columns: Sequence[str] | None = None,
+    encoding: str | None = None,
+    *,
+    sheet: str | None = None,
+    split: str | None = None,
 ) -> TaggedTexts:
     """Read a CoNLL file, or records like `{"text": ..., "entities": [[start, end, label]]}`.
 
@@ -48,8 +57,10 @@ def read_entities(
             default those that a header names, or else the first that is not a running number and
             the one with the most entity tags. For records, the two keys.
         encoding: As for `read_lines`.
+        sheet: As for `read_classes`.
+        split: As for `read_classes`.
     """
-    texts, entities, tokenized = stream_entities(path, columns, encoding)
+    texts, entities, tokenized = stream_entities(as_part(path, sheet, split), columns, encoding)
     return TaggedTexts(list(texts), list(entities), tokenized)
 
 
@@ -58,31 +69,132 @@ def stream_entities(
 ) -> tuple[Iterable[str], Iterable[list[Span]], bool]:
     """`read_entities`, with the file read again on every pass."""
     file = InputFile(path, encoding)
-    source = open_structured(file)
-    if source and source.records:
-        table = read_table(path, _ENTITIES, columns, encoding, source)
+    if source := open_structured(file):
+        source = one_sheet(source, file.part, "entities", _holds_entities)
+    if records := (source if source and source.records else _with_lists(file, source)):
+        keys = columns or _keys_by_structure(records, path)
+        table = read_table(path, _ENTITIES, keys, encoding, records)
         table.explain(_ENTITIES)
         tokenized = isinstance(next(iter(table.rows))[1][0], list)
         examples = Stream(lambda: (_from_tokens if tokenized else _from_spans)(table))
     else:
-        examples, tokenized = (
-            _read_conll(_sheet_lines(source) if source else file, path, columns),
-            True,
-        )
+        examples, tokenized = read_conll(file, source, columns), True
     texts = Stream(lambda: (text for text, _ in examples))
     return texts, Stream(lambda: (spans for _, spans in examples)), tokenized
 
 
+def _holds_entities(sheet: Source) -> bool:
+    return has_tags(sheet_lines(sheet)) or bool(_list_columns(sheet)[1])
+
+
+def _with_lists(file: InputFile, sheet: Source | None) -> Source | None:
+    """As records, a table that has a text in each row, and so lists in its cells."""
+    source = sheet
+    if not source and _LIST_START.search(next(file.blocks())):
+        with contextlib.suppress(ValueError):  # A CoNLL file need not be a table.
+            source = open_source(file, keep_spaces=True)
+    top, indices = _list_columns(source) if source else (0, [])
+    if not (source and (rows := source.rows) and indices):
+        return None
+    if top:
+        given = below_header(rows, top - 1, file.path)
+        titles = next(itertools.islice(rows, top - 1, None))[1]
+        keys = [titles[index].strip().lower() for index in indices]
+    else:
+        given = Stream(lambda: ((n, {str(i): x for i, x in enumerate(y, 1)}) for n, y in rows))
+        keys = [str(index + 1) for index in indices]
+    records = Stream(lambda: ((n, x | {k: as_value(x.get(k)) for k in keys}) for n, x in given))
+    return source._replace(records=records, rows=None)
+
+
+def _list_columns(source: Source) -> tuple[int, list[int]]:
+    """The number of rows down to any header, and the columns that mostly hold lists below it."""
+    rows = [cells for _, cells in itertools.islice(source.rows or (), _SAMPLE_RECORDS)]
+    lists = [{i for i, x in enumerate(cells) if isinstance(as_value(x), list)} for cells in rows]
+    first = next((index for index, found in enumerate(lists) if found), len(rows))
+    # Examples without entities may come first, with an empty cell.
+    top = 0
+    for index, cells in enumerate(rows[: min(first, _TITLE_ROWS + 1)] if rows[first:] else []):
+        if all("".join(cells[i : i + 1]).strip() for i in lists[first]):
+            top = index + 1
+
+    def is_mostly_lists(index: int) -> bool:
+        filled = sum(bool("".join(cells[index : index + 1]).strip()) for cells in rows[top:])
+        return 2 * sum(index in found for found in lists) > filled
+
+    return top, [index for index in sorted(set().union(*lists)) if is_mostly_lists(index)]
+
+
+def _keys_by_structure(source: Source, path: object) -> list[str] | None:
+    """Those of the words and their tags, or of a text and its spans. None leaves it to names."""
+    sample = [record for _, record in itertools.islice(objects(source, path), _SAMPLE_RECORDS)]
+    lists = {key: _items(sample, key, source) for record in sample for key in record}
+    flat = {key: x for key, x in lists.items() if x and all(isinstance(y, str | int) for y in x)}
+    if not {"entities", "spans"} & (lists.keys() - flat.keys()):  # Beside spans, tags are others.
+        tags = _tags_key(flat, path)
+        if tags and (words := _words_key(flat, tags, sample)):
+            return [words, tags]
+    if lists.keys() & {*_SPAN_KEYS.split()} and lists.keys() & {*_TEXT_KEYS.split()}:
+        return None
+    spans = [key for key, x in lists.items() if x and all(isinstance(y, list | dict) for y in x)]
+    texts = [key for key in lists if all(isinstance(record.get(key), str) for record in sample)]
+    texts = [key for key in texts if key in _TEXT_KEYS.split()] or texts
+    is_studio = "annotations" in lists and isinstance(sample[0].get("data"), dict)
+    return texts + spans if len(texts) == len(spans) == 1 and not is_studio else None
+
+
+def _items(sample: list[Record], key: str, source: Source) -> list[Any]:
+    """Those of all lists under the key, with the names that the file has for integers."""
+    lists = (record[key] for record in sample if isinstance(record.get(key), list))
+    return _named([item for items in lists for item in items], source.class_names.get(key, []))
+
+
+def _named(tags: list[Any], names: list[str]) -> list[Any]:
+    named = (names[x] if isinstance(x, int) and 0 <= x < len(names) else x for x in tags)
+    return [tag.strip() if isinstance(tag, str) else tag for tag in named]
+
+
+def _tags_key(lists: dict[str, list[Any]], path: object) -> str | None:
+    """The one whose items look like tags. Among several, or none, a usual name decides."""
+
+    def share(key: str, pattern: re.Pattern[str]) -> float:
+        return sum(bool(pattern.fullmatch(str(x))) for x in lists[key]) / len(lists[key])
+
+    keys = [key for key in lists if key not in TOKEN_NAMES]
+    usual = [key for key in _TAG_KEYS if key in keys]
+    tagged = [x for x in keys if share(x, TAG) > 0.5 and not share(x, PHRASE_TAG)]
+    bare = [x for x in keys if OUTSIDE in lists[x] and share(x, BARE_TAG) == 1]
+    if usual and (usual[0] in tagged or usual[0].startswith("ner")):
+        return usual[0]
+    if tagged[1:]:
+        raise ValueError(
+            f"{path} has tags under {' and '.join(map(repr, tagged))}. Name the words' key and "
+            "one of those in `columns`."
+        )
+    numbers = [key for key in keys if all(isinstance(x, int) for x in lists[key])]
+    return next(iter(tagged + usual + bare + numbers), None)
+
+
+def _words_key(lists: dict[str, list[Any]], tags: str, sample: list[Record]) -> str | None:
+    """A usual name, or else the most varied of the lists that are as long as the tags."""
+
+    def is_aligned(key: str) -> bool:
+        pairs = [(record.get(key) or [], record.get(tags) or []) for record in sample]
+        return 2 * sum(len(a) == len(b) for a, b in pairs if isinstance(a, list)) > len(pairs)
+
+    keys = [x for x in lists if x != tags and any(isinstance(item, str) for item in lists[x])]
+    if usual := [key for key in TOKEN_NAMES if key in keys]:
+        return usual[0]
+    return max(filter(is_aligned, keys), key=lambda key: len(set(lists[key])), default=None)
+
+
 def _from_spans(table: Table) -> Iterator[Example]:
     for text, (number, (_, spans)) in zip(table.texts(0), table.rows, strict=True):
-        yield (
-            text,
-            checked_spans(
-                text,
-                [spans] if isinstance(spans, dict) else spans,
-                functools.partial(table.fault, number),
-            ),
-        )
+        fault = functools.partial(table.fault, number)
+        if isinstance(spans := as_value(spans), str) and spans.strip():
+            raise fault(f"has {spans!r:.60} where a list of entities must be.")
+        spans = [spans] if isinstance(spans, dict) else spans
+        yield text, checked_spans(text, spans if isinstance(spans, list) else [], fault)
 
 
 def _from_tokens(table: Table) -> Iterator[Example]:
@@ -90,187 +202,14 @@ def _from_tokens(table: Table) -> Iterator[Example]:
     for number, (tokens, tags) in table.rows:
         if not (isinstance(tokens, list) and isinstance(tags, list) and len(tokens) == len(tags)):
             raise ValueError(f"{table.at(number)} needs a list of tokens, and a tag for each.")
-        tags = [
-            names[tag] if isinstance(tag, int) and 0 <= tag < len(names) else tag for tag in tags
-        ]
+        tags = _named(tags, names)
         if wrong := [
             x
             for x in tags
-            if not (isinstance(x, str) and (TAG.fullmatch(x) or _BARE_TAG.fullmatch(x)))
+            if not (isinstance(x, str) and (TAG.fullmatch(x) or BARE_TAG.fullmatch(x)))
         ]:
             raise ValueError(
                 f"{table.at(number)} has the tag {wrong[0]!r:.40}, and the file does not say "
                 "what that stands for. Write tags such as O and B-PER, or save it as Parquet."
             )
-        yield _example(tokens, tags)
-
-
-def _example(tokens: Iterable[Any], tags: Sequence[str]) -> Example:
-    words = [_visible(str(token)) for token in tokens]
-    starts = [0, *itertools.accumulate(len(word) + 1 for word in words)]
-    return " ".join(words), [Span(starts[a], starts[b] - 1, label) for a, b, label in chunks(tags)]
-
-
-def _sheet_lines(source: Source) -> Stream[str]:
-    """A spreadsheet's rows as CoNLL lines, with its empty rows as blank lines."""
-
-    def lines() -> Iterator[str]:
-        last = 0
-        for number, cells in source.rows or ():
-            yield from [""] * (number - last - 1)
-            yield "\t".join(cells)
-            last = number
-
-    return Stream(lines)
-
-
-def _read_conll(
-    given: Iterable[str], path: object, columns: Sequence[str] | None
-) -> Stream[Example]:
-    lines = _with_tabs(given)
-    top, header = _find_header(lines)
-    rows = Stream(lambda: ((n, _cells(line), line) for n, line in enumerate(lines, 1) if n > top))
-    plain = Stream(lambda: (cells for _, cells, _ in rows if _is_plain(cells)))
-    token, tag = _named_columns(header, columns, path) or _usual_columns(plain, path)
-    widths = Counter(map(len, plain))
-    tabbed = sum("\t" in line for line in lines) > widths.total() / 2
-    counter = next((i for i, name in enumerate(header) if name.startswith("sent")), None)
-    bare = _bare_tags(plain, tag)
-    explain(
-        f"Read {path} as CoNLL: the token from column {token + 1}, the tag from column {tag + 1}."
-    )
-
-    def marked() -> Iterator[Row | None]:
-        """The tokens' rows, with None between sentences."""
-        current = (
-            ""  # In the column that numbers the sentences, which may be filled only at a start.
-        )
-        for number, cells, line in rows:
-            tagged = len(cells) > max(token, tag) and (
-                TAG.fullmatch(cells[tag]) or cells[tag] in bare
-            )
-            if not cells or cells[0].startswith("-DOCSTART-"):
-                yield None
-            elif cells[0].startswith("#") and not (
-                token == 0 and len(cells) in widths and ("\t" in line if tabbed else tagged)
-            ):
-                continue  # A comment: it is not laid out as the tokens are.
-            elif tagged:
-                if counter is not None and "".join(cells[counter:][:1]) not in ("", current):
-                    current = cells[counter]
-                    yield None
-                yield number, cells
-            else:
-                raise ValueError(
-                    f"{path}, line {number}, has no tag such as O or B-PER in column {tag + 1}."
-                )
-
-    def examples() -> Iterator[Example]:
-        for is_sentence, group in itertools.groupby(marked(), bool):
-            if is_sentence:
-                sentence = [row[1] for row in group if row]
-                yield _example([x[token] for x in sentence], [x[tag] for x in sentence])
-
-    return Stream(examples)
-
-
-def _bare_tags(rows: Iterable[list[str]], column: int) -> set[str]:
-    """Tags with no prefix, such as LOC, in a column that has O and no tag with one."""
-    values = {cell for cells in rows for cell in cells[column : column + 1]}
-    others = values - {OUTSIDE}
-    is_bare = OUTSIDE in values and not any(map(TAG.fullmatch, others))
-    return {value for value in others if is_bare and _BARE_TAG.fullmatch(value)}
-
-
-def _cells(line: str) -> list[str]:
-    line = line.rstrip(" \t")
-    if "\t" in line:
-        return [cell.strip(" ") for cell in line.split("\t")]
-    return [cell for cell in line.split(" ") if cell]
-
-
-def _is_plain(cells: list[str]) -> bool:
-    """Whether the line is surely a token's."""
-    return bool(cells) and not cells[0].startswith(("#", "-DOCSTART-"))
-
-
-def _with_tabs(lines: Iterable[str]) -> Iterable[str]:
-    """A spreadsheet's rows, which have quotes, or commas or semicolons, as plain CoNLL lines."""
-
-    def has_tags(lines: Iterable[str]) -> bool:
-        sample = itertools.islice(lines, _SAMPLE_LINES)
-        rows = [cells for cells in map(_cells, sample) if _is_plain(cells)]
-        return 2 * sum(any(map(TAG.fullmatch, cells)) for cells in rows) > len(rows)
-
-    def parsed(separator: str) -> Stream[str]:
-        return Stream(
-            lambda: ("\t".join(next(csv.reader([x], delimiter=separator), [])) for x in lines)
-        )
-
-    cells = Stream(lambda: (cell for line in lines for cell in line.split("\t") if cell))
-    marked = Stream(lambda: (cell for cell in cells if '"' in cell))
-    with contextlib.suppress(csv.Error):
-        if any(marked) and any("\t" in line for line in lines) and are_quoted(cells, marked):
-            candidates = [parsed("\t")]
-        else:
-            candidates = [] if has_tags(lines) else [x for x in map(parsed, ";,") if has_tags(x)]
-        if candidates and sum(1 for _ in candidates[0]):  # Every line must parse.
-            return candidates[0]
-    return lines
-
-
-def _find_header(lines: Iterable[str]) -> tuple[int, list[str]]:
-    """The number and the names of the last line above any tag that names the tokens' column."""
-    found: tuple[int, list[str]] = (0, [])
-    for number, line in enumerate(itertools.islice(lines, _SAMPLE_LINES), 1):
-        if line.startswith("#"):
-            continue
-        if any(map(TAG.fullmatch, cells := _cells(line))):
-            break
-        if len(cells) > 1 and {*_TOKEN_NAMES} & {*(names := [cell.lower() for cell in cells])}:
-            found = (number, names)
-    return found
-
-
-def _named_columns(
-    header: list[str], columns: Sequence[str] | None, path: object
-) -> tuple[int, int] | None:
-    """Those of the token and the tag, if the caller or the header says which."""
-    if columns is None:
-        token, tag = (
-            [header.index(x) for x in y if x in header] for y in (_TOKEN_NAMES, _TAG_NAMES)
-        )
-        return (token[0], tag[0]) if token and tag else None
-    names = [str(column).strip().lower() for column in columns]
-    places = [header.index(x) if x in header else int(x) - 1 if x.isdigit() else -1 for x in names]
-    if len(places) != 2 or min(places) < 0:
-        raise ValueError(
-            f"`columns` must be two numbers from 1, or two names in the header of {path}, but is "
-            f"{columns!r}."
-        )
-    return places[0], places[1]
-
-
-def _usual_columns(rows: Iterable[list[str]], path: object) -> tuple[int, int]:
-    count = numbered = 0
-    tags, marked, phrases = Counter[int](), Counter[int](), set()
-    for row in rows:
-        count, numbered = count + 1, numbered + (row[0].isdigit() or not row[0])
-        for index, cell in enumerate(row[1:], 1):
-            tags[index] += bool(TAG.fullmatch(cell))
-            marked[index] += cell.upper() != OUTSIDE
-            if _PHRASE_TAG.fullmatch(cell):
-                phrases.add(index)
-    candidates = [index for index, found in tags.items() if 2 * found >= count]
-    if not candidates and (last := max(tags, default=0)) and _bare_tags(rows, last):
-        candidates = [last]  # Few of a short file's bare tags may be O.
-    if not candidates:
-        raise ValueError(f"{path} has no column of tags such as O and B-PER.")
-    # Other columns of tags hold phrases, as in CoNLL-2003, or the few nested entities.
-    tag = max(candidates, key=lambda index: (index not in phrases, marked[index], index))
-    return int(2 * numbered > count and tag > 1), tag
-
-
-def _visible(token: str) -> str:
-    """A token keeps its place and its label even if it is empty, or holds only spaces."""
-    return re.sub(r"[\s\x00-\x1f\x7f-\x9f\u2581\ufeff]", "\ufffd", token) or "\ufffd"
+        yield joined_tokens(tokens, tags)

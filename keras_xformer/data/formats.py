@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import json
-import logging
 import re
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
@@ -12,6 +11,8 @@ from xml.etree import ElementTree
 
 from keras_xformer.data.delimited import Row, table_rows
 from keras_xformer.data.lines import InputFile, Stream
+from keras_xformer.data.parts import Part, serving, use_of
+from keras_xformer.data.sheets import read_sheets
 from keras_xformer.data.streams import MAX_LINE_CHARACTERS
 
 Record = dict[str, Any]
@@ -26,8 +27,6 @@ _SQUAD = re.compile(
 _TMX_CODE = frozenset({"bpt", "ept", "it", "ph", "ut"})  # They hold a document's markup.
 _XML_LANGUAGE = "{http://www.w3.org/XML/1998/namespace}lang"
 
-_log = logging.getLogger(__name__)
-
 
 class Source(NamedTuple):
     """An opened file, which has either `records` with named fields or plain `rows`.
@@ -37,6 +36,8 @@ class Source(NamedTuple):
         unit: What the numbers of its rows count.
         class_names: By field, the names that Hugging Face's `datasets` stored for its integers.
         absorbed: That of its `KnownLayout`, if it has one.
+        is_sheet: Whether its cells may be `SheetCell`s.
+        sheets: Those of a workbook that has several. See `one_sheet`.
     """
 
     format: str
@@ -45,21 +46,25 @@ class Source(NamedTuple):
     rows: Stream[Row] | None = None
     class_names: dict[str, list[str]] = {}  # noqa: RUF012
     absorbed: str = "(?!)"
+    is_sheet: bool = False
+    sheets: dict[str, "Source"] = {}  # noqa: RUF012
 
 
-def open_source(file: InputFile) -> Source:
+def open_source(file: InputFile, keep_spaces: bool = False) -> Source:
     """The file in the format that its content shows, or else as a delimited table."""
-    return open_structured(file) or Source("a table", "line", rows=table_rows(file))
+    return open_structured(file) or Source("a table", "line", rows=table_rows(file, keep_spaces))
 
 
 def open_structured(file: InputFile) -> Source | None:
     """The same, or None for a file that is just lines of text."""
     with file.local.open("rb") as binary:
         mark = binary.read(5)
-    if re.fullmatch(rb"PAR1[\x00-\x08\x0e-\x1f]", mark):
-        return _parquet(file)
     if mark.startswith(_SPREADSHEETS):
         return _spreadsheet(file)
+    if file.part.sheet is not None:
+        raise ValueError(f"{file.path} is no workbook, so `sheet` does not apply.")
+    if re.fullmatch(rb"PAR1[\x00-\x08\x0e-\x1f]", mark):
+        return _parquet(file)
     start = next((text.lstrip() for text in file.chunks() if text.strip()), "")
     if not start:
         raise ValueError(f"{file.path} is empty.")
@@ -173,29 +178,30 @@ def _class_names(feature: Any) -> list[str] | None:
 
 
 def _spreadsheet(file: InputFile) -> Source:
-    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+    sheets = read_sheets(file)
 
-    with _parsing(file, "a spreadsheet", CalamineError), file.local.open("rb") as binary:
-        book = CalamineWorkbook.from_filelike(binary)
-        shown = [x.name for x in book.sheets_metadata if x.visible == SheetVisibleEnum.Visible]
-        sheets = [sheet for name in shown if (sheet := book.get_sheet_by_name(name)).height]
-    if not sheets:
-        raise ValueError(f"{file.path} is empty.")
-    if sheets[1:]:
-        _log.warning(f"Of the {len(sheets)} sheets of {file.path}, {sheets[0].name!r} is read.")
+    def source(name: str) -> Source:
+        format = f"a spreadsheet, sheet {name!r}" if len(sheets) > 1 else "a spreadsheet"
+        return Source(format, "row", rows=Stream(lambda: sheets[name]), is_sheet=True)
 
-    margin = [""] * (sheets[0].start or (0, 0))[
-        1
-    ]  # The empty columns on the left keep their numbers.
+    first = source(next(iter(sheets)))
+    return first._replace(sheets={x: source(x) for x in sheets}) if len(sheets) > 1 else first
 
-    def rows() -> Iterator[Row]:
-        for number, values in enumerate(sheets[0].iter_rows(), 1):
-            # A spreadsheet has no integers.
-            cells = [str(x).removesuffix(".0") if isinstance(x, float) else str(x) for x in values]
-            if "".join(cells).strip():
-                yield number, margin + cells
 
-    return Source("a spreadsheet", "row", rows=Stream(rows))
+def one_sheet(source: Source, part: Part, what: str, *tests: Callable[[Source], bool]) -> Source:
+    """Of several sheets, the one that holds `what`, by the first of the tests that any passes."""
+    if not source.sheets:
+        return source
+    passed = ([name for name, sheet in source.sheets.items() if test(sheet)] for test in tests)
+    names = next(filter(None, passed), [])
+    if names[1:] and all(map(use_of, names)):
+        names = serving(names, part.use) or names
+    if len(names) == 1:
+        return source.sheets[names[0]]
+    listed = ", ".join(map(repr, names or source.sheets))
+    found = "several sheets that may hold" if names else "no sheet that clearly holds"
+    argument = "validation_sheet" if part.use == "validation" else "sheet"
+    raise ValueError(f"{part} has {found} {what}. Name one of {listed} in `{argument}`.")
 
 
 def _tmx(file: InputFile) -> Source:

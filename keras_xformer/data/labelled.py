@@ -1,25 +1,24 @@
-"""Texts with their classes, and pairs of texts with their similarity."""
+"""Texts with their classes."""
 
-import ast
-import functools
 import logging
 import math
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from keras_xformer.data.columns import (
     as_number,
     choose_texts_and_label,
-    choose_texts_and_number,
     profile,
 )
-from keras_xformer.data.formats import Source
+from keras_xformer.data.formats import open_source
 from keras_xformer.data.layouts import LABEL
-from keras_xformer.data.lines import Stream
-from keras_xformer.data.tables import Table, Wanted, explain, read_table
+from keras_xformer.data.lines import InputFile, Stream
+from keras_xformer.data.literals import as_value
+from keras_xformer.data.parts import as_part
+from keras_xformer.data.tables import Table, Wanted, explain, find_table
 
 TEXT = "text sentence utterance query review tweet message content comment question comment_text"
 FIRST = "text1 text_a sentence1 sentence_a premise question1 first anchor query question"
@@ -29,9 +28,11 @@ SCORE = "score similarity similarity_score relatedness relatedness_score label i
 # From so many rows on, a class for nearly every row cannot be meant.
 _MIN_ROWS, _MIN_NAMED_ROWS, _NEARLY_ALL = 10, 1000, 0.9
 
-# An item of a list as JSON, Python or NumPy prints it. NumPy puts no commas between them.
-_ITEM = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|-?\d+(?:\.\d*)?|(?i:true|false)"""
-_LIST = re.compile(rf"\[\s*(?:(?:{_ITEM})(?:[,\s]+|(?=\])))*\]")
+# The share from which -1 is too common to be a stray mark, in a large file and in a small one.
+_COMMON, _COMMON_IF_FEW, _FEW = 0.05, 0.3, 10
+
+_WHOLE_NUMBER = re.compile(r"([-+]?\d+)[.,]0{1,2}")
+_SHEET_ERROR = re.compile(r"#(N/A|NV|(REF|VALUE|DIV/0|NUM|NULL)!|NAME\?)")
 
 _log = logging.getLogger(__name__)
 
@@ -53,12 +54,6 @@ _CLASSES = Wanted(
     choose_texts_and_label,
     _ends_in_label_name,
 )
-_SCORED_PAIRS = Wanted(
-    "scored pairs",
-    [("first text", "second text"), ("first text", "second text", "score")],
-    [(FIRST, SECOND, SCORE), (FIRST, SECOND)],
-    functools.partial(choose_texts_and_number, texts=range(2, 3), is_optional=True),
-)
 
 
 class LabelledTexts(NamedTuple):
@@ -68,20 +63,14 @@ class LabelledTexts(NamedTuple):
     labels: list[Any]
 
 
-class ScoredPairs(NamedTuple):
-    """Pairs of texts, and their scores if the file has any."""
-
-    first: list[str]
-    second: list[str]
-    scores: list[float] | None
-
-
 def read_classes(
     path: str | os.PathLike[str],
     columns: Sequence[str] | None = None,
     encoding: str | None = None,
     *,
     multi_label: bool = False,
+    sheet: str | None = None,
+    split: str | None = None,
 ) -> LabelledTexts:
     """Read a table, in any of our formats, with a text, or two, and a label.
 
@@ -92,8 +81,11 @@ def read_classes(
         multi_label: Whether a cell lists its labels, set apart by commas, semicolons or bars. A
             list in brackets is always read as several labels, and one of zeros and ones in every
             row as a vector.
+        sheet: The name of a workbook's sheet. By default, the one that holds such examples.
+        split: Of a file with a column of splits, the one to read, or `"all"`. By default `train`.
     """
-    return LabelledTexts(*map(list, stream_classes(path, columns, encoding, multi_label)))
+    found = stream_classes(as_part(path, sheet, split), columns, encoding, multi_label)
+    return LabelledTexts(*map(list, found))
 
 
 def stream_classes(
@@ -103,11 +95,13 @@ def stream_classes(
     multi_label: bool = False,
 ) -> tuple[Iterable[Any], Iterable[Any]]:
     """`read_classes`, with each column read again on every pass."""
-    table = read_table(path, _CLASSES, columns, encoding)
+    table = find_table(path, _CLASSES, columns, open_source(InputFile(path, encoding)))
     if not table.titles and _has_unknown_header(table):
         table.take_header()
+    table.settle()
+    table.check_shown(-1)
     table.explain(_CLASSES)
-    if names := _class_names(table):
+    if (names := table.class_names) or _marks_unlabelled(table, is_asked=bool(columns)):
         _leave_out_unlabelled(table)
     cells = Stream(lambda: ((number, as_list(row[-1])) for number, row in table.rows))
     is_vector = not names and is_vectors(cell for _, cell in cells)
@@ -115,7 +109,7 @@ def stream_classes(
     splits_cells = multi_label and not has_lists  # Beside lists, a plain cell is one label.
     multi_label = multi_label or has_lists
 
-    def labels() -> Iterator[Any]:
+    def spelled() -> Iterator[list[str]]:
         for number, cell in cells:
             given: Iterable[Any]
             if is_vector:
@@ -129,12 +123,22 @@ def stream_classes(
             found = [label for x in given if (label := _class_name(x, names))]
             if not (found or multi_label):
                 raise ValueError(f"{table.at(number)} has no label.")
+            if error := next(filter(_SHEET_ERROR.fullmatch, found), None):
+                raise table.fault(number, f"has a spreadsheet's error, {error}, as its label.")
+            yield found
+
+    counts = Counter(label for found in spelled() for label in found)
+    merged = _whole_numbers(counts)
+
+    def labels() -> Iterator[Any]:
+        for found in spelled():
+            found = [merged.get(label, label) for label in found]
             yield found if multi_label else found[0]
 
     if is_vector:
         explain("Its labels are vectors: a class is named after its place in them, from 0.", True)
     if not (multi_label or columns):
-        _check_variety(table, Counter(labels()))
+        _check_variety(table, counts)
     return table.texts_or_pairs(), Stream(labels)
 
 
@@ -150,18 +154,53 @@ def is_vectors(labels: Iterable[Any]) -> bool:
     return len(lengths) == 1 and lengths.pop() > 1
 
 
-def _class_names(table: Table) -> list[str] | None:
-    """Those that the file stores for the last of the wanted columns."""
-    return table.source.class_names.get("".join(table.titles[table.chosen[-1] :][:1]))
+def _whole_numbers(labels: Collection[str]) -> dict[str, str]:
+    """1 for 1.0, which pandas writes once a cell was empty. Beside 1.5, it needs a 1 to join."""
+    whole = {label: found[1] for label in labels if (found := _WHOLE_NUMBER.fullmatch(label))}
+    if not any(re.fullmatch(r"[-+]?\d+[.,]\d+", x) for x in labels if x not in whole):
+        return whole
+    return {label: number for label, number in whole.items() if number in labels}
+
+
+def _marks_unlabelled(table: Table, is_asked: bool) -> bool:
+    """Whether -1 means no label, as `datasets` writes it under `label`, and is no class."""
+    if table.title(table.chosen[-1]) not in ("label", "labels"):
+        return False
+    counts = Counter(as_number(cells[-1]) for _, cells in table.rows if _is_numeric(cells[-1]))
+    rows, marked = sum(1 for _ in table.all_rows), counts.pop(-1, 0)
+    if not marked or any(number < 0 for number in counts):
+        return False
+    if counts.total() + marked < rows or not counts or max(counts) > 1:
+        return True
+    # Beside 0 and 1, it may also be a negative sentiment.
+    if 0 not in counts:
+        return False
+    if marked < _COMMON * rows:
+        return True
+    if is_asked or not table.source.records:
+        return False
+    if marked == 1 or (marked < _FEW and marked < _COMMON_IF_FEW * rows):
+        return True
+    raise ValueError(
+        f"{table.path} has the label -1 in {marked:,} of {rows:,} examples, which may be a class "
+        "or mean none. If it is a class, name the text's and the label's keys in `columns`. If "
+        "not, delete those examples."
+    )
+
+
+def _is_numeric(cell: Any) -> bool:
+    return isinstance(cell, str) and not math.isnan(as_number(cell))
 
 
 def _leave_out_unlabelled(table: Table) -> None:
     rows, label = table.all_rows, table.chosen[-1]
-    labelled = Stream(lambda: (row for row in rows if row[1][label] != "-1"))
+    labelled = Stream(lambda: (row for row in rows if as_number(row[1][label]) != -1))
     if not any(labelled):
         raise ValueError(f"{table.path} has no labels: each is -1.")
-    if count := sum(cells[label] == "-1" for _, cells in rows):
-        _log.warning(f"Examples of {table.path} left out for the label -1, or none: {count:,}.")
+    if count := sum(as_number(cells[label]) == -1 for _, cells in rows):
+        _log.warning(
+            f"Examples of {table.path} left out for the label -1, which means none: {count:,}."
+        )
         table.all_rows = labelled
 
 
@@ -175,22 +214,12 @@ def _class_name(value: Any, names: list[str] | None) -> str:
 
 def as_list(cell: Any) -> Any:
     """A list as it is written into a cell, or spaCy's scores by label. All else stays as it is."""
-    if isinstance(cell, dict) and cell.keys() == {"choices"}:  # As Label Studio writes several.
-        return cell["choices"]
-    if isinstance(cell, dict) and not any(math.isnan(as_number(x or 0)) for x in cell.values()):
-        return [name for name, score in cell.items() if as_number(score) >= 0.5]
-    if not (isinstance(cell, str) and _LIST.fullmatch(cell.strip())):
-        return cell
-    return [*map(_item, re.findall(_ITEM, cell))]
-
-
-def _item(text: str) -> Any:
-    if text[0] in "'\"":
-        try:
-            return ast.literal_eval(text)
-        except SyntaxError:  # Its backslash is no escape.
-            return text[1:-1]
-    return int(text) if text.lstrip("-").isdecimal() else as_number(text)
+    value = as_value(cell)
+    if isinstance(value, dict) and value.keys() == {"choices"}:  # As Label Studio writes several.
+        return value["choices"]
+    if isinstance(value, dict) and not any(math.isnan(as_number(x or 0)) for x in value.values()):
+        return [name for name, score in value.items() if as_number(score) >= 0.5]
+    return value
 
 
 def _check_variety(table: Table, counts: Counter[str]) -> None:
@@ -213,57 +242,26 @@ def _check_variety(table: Table, counts: Counter[str]) -> None:
 
 def _has_unknown_header(table: Table) -> bool:
     """A name in each cell of the first row, and a class that never comes again."""
-    rows = iter(table.rows)
-    first, labels = next(rows)[1], Counter(cells[-1] for _, cells in rows)
-    are_names = all(re.fullmatch(r"\w+([ -]\w+){0,2}( ?\(.*\))?", cell.strip()) for cell in first)
-    is_named = are_names or first[-1].strip().lower() in LABEL.split()
-    return is_named and 1 < len(labels) < labels.total() and first[-1] not in labels
 
+    def are_names(cells: list[str]) -> bool:
+        return all(re.fullmatch(r"\w+([ -]\w+){0,2}( ?\(.*\))?", cell.strip()) for cell in cells)
 
-def read_scored_pairs(
-    path: str | os.PathLike[str], columns: Sequence[str] | None = None, encoding: str | None = None
-) -> ScoredPairs:
-    """Read a table, in any of our formats, with two texts and, optionally, a score.
-
-    The arguments are those of `read_classes`. A score may have a decimal comma, or be a truth.
-    """
-    first, second, scores = stream_scored_pairs(path, columns, encoding)
-    return ScoredPairs(list(first), list(second), None if scores is None else list(scores))
-
-
-def stream_scored_pairs(
-    path: str | os.PathLike[str],
-    columns: Sequence[str] | None,
-    encoding: str | None,
-    source: Source | None = None,
-) -> tuple[Iterable[str], Iterable[str], Iterable[float] | None]:
-    """`read_scored_pairs`, with each column read again on every pass."""
-    table = read_table(path, _SCORED_PAIRS, columns, encoding, source)
-    if len(table.chosen) == 2 and not columns:
-        for column in profile((cells for _, cells in table.all_rows), table.unused()):
-            title = table.titles[column.index].strip().lower()
-            is_id = column.is_id or title.endswith("id") or not table.is_named
-            if (column.is_numeric and not is_id) or "label" in title:
-                raise ValueError(
-                    f"{path} has values under {title!r}, which may be scores. Name the two texts' "
-                    "columns, and that one if they are, in `columns`."
-                )
-    if (names := _class_names(table)) and not columns:
+    rows = Stream(lambda: (x for _, x in table.all_rows if len(x) > max(table.chosen)))
+    wanted = Stream(lambda: ([cells[index] for index in table.chosen] for cells in rows))
+    first = next(iter(wanted), [""])
+    below = Stream(lambda: (cells for cells in wanted if cells != first))  # Joined files repeat it.
+    labels = Counter(cells[-1] for cells in below)
+    if first[-1] in labels or not 1 < len(labels) < labels.total():
+        return False
+    if first[-1].strip().lower() in f"{LABEL} {SCORE}".split():
+        return True
+    if (
+        are_names(first)
+        and 1 in labels.values()
+        and 2 * sum(map(are_names, below)) > labels.total()
+    ):
         raise ValueError(
-            f"{path} has classes under {table.name(table.chosen[-1])}: {names!r:.100}. If their "
-            "order is one of similarity, name the two texts' columns and that one in `columns`."
+            f"{table.path} starts with {first!r:.100}, which may be a header or an example. If it "
+            "is a header, give those names in `columns`. If not, put `text,label` above it."
         )
-    scores = numbers(table) if len(table.chosen) == 3 else None
-    table.explain(_SCORED_PAIRS)
-    return table.texts(0), table.texts(1), scores
-
-
-def numbers(table: Table) -> Stream[float]:
-    """The last of the wanted columns, checked to hold a number in every row."""
-    for number, cells in table.rows:
-        if not math.isfinite(as_number(cells[-1])):
-            raise ValueError(
-                f"{table.at(number)} has the score {cells[-1]!r:.60}, not a number, in "
-                f"{table.name(table.chosen[-1])}."
-            )
-    return Stream(lambda: (as_number(cells[-1]) for _, cells in table.rows))
+    return are_names(first)

@@ -1,16 +1,17 @@
 """The layouts that other tools write, recognised by their structure. To add one, add a row."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import NamedTuple
 
+from keras_xformer.data.columns import as_number
 from keras_xformer.data.formats import Record
+from keras_xformer.data.parts import SPLIT_TITLE
 
 LABEL = "label labels category categories class intent tags topic sentiment target gold_label cats"
 
 _VERDICT = "answer"  # Prodigy's key.
 _VERDICTS = ("accept", "reject", "ignore")
-_FLAGS = {"0": False, "0.0": False, "false": False, "1": True, "1.0": True, "true": True}
-_TAG_KEYS = ("ner_tags", "ner", "tags", "labels", "label")
+_NO_LABELS = ("", "id", "index", "text", "comment_text")
 
 
 class KnownLayout(NamedTuple):
@@ -67,8 +68,9 @@ def _verdict(record: Record) -> Record | None:
 
 
 def _annotated(record: Record) -> Record | None:
-    """Of Label Studio's annotations of a task, the last that was not skipped."""
+    """Of Label Studio's annotations of a task, the ground truth, or else the last not skipped."""
     done = [x for x in record["annotations"] if not x.get("was_cancelled")]
+    done = [x for x in done if x.get("ground_truth")] or done
     if not done:
         return None
     values = [result.get("value", {}) for result in done[-1].get("result") or []]
@@ -78,30 +80,19 @@ def _annotated(record: Record) -> Record | None:
     return added | {"entities": [value for value in values if "start" in value]}
 
 
-def _tags_key(keys: Iterable[str]) -> str | None:
-    return next((key for key in _TAG_KEYS if key in keys), None)
-
-
-def _has_tagged_tokens(record: Record) -> bool:
-    if record.keys() & {"entities", "spans"}:  # Then the tags are such as parts of speech.
-        return False
-    lists = (record.get("tokens"), record.get(_tags_key(record) or ""))
-    return all(isinstance(x, list) and all(isinstance(y, str | int) for y in x) for x in lists)
-
-
 def _label_columns(record: Record) -> list[str]:
-    return [key for key in record if key not in ("", "id", "index", "text", "comment_text")]
+    return [key for key in record if key not in _NO_LABELS and not SPLIT_TITLE.fullmatch(key)]
 
 
 def _has_label_columns(record: Record) -> bool:
     keys = _label_columns(record)
-    are_flags = all(str(record[key]).strip().lower() in _FLAGS for key in keys)
+    are_flags = all(as_number(record[key]) in (0, 1) for key in keys)
     has_text = "text" in record or "comment_text" in record
     return has_text and are_flags and len(keys) > 1 and not {*LABEL.split()} & {*keys}
 
 
 def _flagged(record: Record) -> Record:
-    return {"labels": [x for x in _label_columns(record) if _FLAGS[str(record[x]).strip().lower()]]}
+    return {"labels": [x for x in _label_columns(record) if as_number(record[x])]}
 
 
 LAYOUTS = [
@@ -113,12 +104,6 @@ LAYOUTS = [
         ("pairs",),
         lambda record: isinstance(record.get("translation"), dict),
         columns=lambda keys: [key for key in keys if key.startswith("translation.")],
-    ),
-    KnownLayout(
-        "Hugging Face's tokens and tags",
-        ("entities",),
-        _has_tagged_tokens,
-        columns=lambda keys: ["tokens", str(_tags_key(keys))],
     ),
     KnownLayout(
         "Alpaca's instructions",

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Generic, TypeVar
 
+from keras_xformer.data.parts import as_part
 from keras_xformer.data.streams import decoded, text_blocks
 
 Item = TypeVar("Item")
@@ -28,7 +29,7 @@ class InputFile:
     """A file or a pipe that can be read again and again, as bytes at `local` or as text."""
 
     def __init__(self, path: str | os.PathLike[str], encoding: str | None = None) -> None:
-        self.path, self.local = path, Path(path)
+        self.path, self.part, self.local = path, as_part(path), Path(path)
         self._encoding = encoding
         if not self.local.is_file():  # A pipe can be read only once.
             with self.local.open("rb") as pipe, tempfile.NamedTemporaryFile(delete=False) as copy:

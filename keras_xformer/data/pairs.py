@@ -2,27 +2,26 @@
 
 import itertools
 import os
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
-from keras_xformer.data.columns import choose_pair
-from keras_xformer.data.lines import Stream, TextFile
-from keras_xformer.data.tables import Wanted, explain, read_table
-
-# A header of two languages names the source and then the target.
-_LANGUAGES = frozenset(
-    "ar arabic cs czech da danish de deu deutsch el en eng english es español fi finnish fr fra "
-    "français french ger german greek hi hindi hu hungarian it ita italian ja japanese ko korean "
-    "nl dutch pl polish pt por portuguese ro romanian ru rus russian spa spanish sv swedish tr "
-    "turkish uk ukrainian vi vietnamese zh chinese".split()
-)
+from keras_xformer.data.formats import open_source
+from keras_xformer.data.lines import InputFile, Stream, TextFile
+from keras_xformer.data.literals import as_value
+from keras_xformer.data.pair_columns import ANSWERS, PAIRS, PLURALS, pair_table
+from keras_xformer.data.parts import as_part
+from keras_xformer.data.questions import as_answers
+from keras_xformer.data.tables import Table, explain
 
 
 class Pairs(NamedTuple):
-    """Sources and their targets. Pairs that are blank on a side are still among them."""
+    """Sources and their targets. Pairs that are blank on a side are still among them.
+
+    A target is a string, or a list of strings where the file holds several references.
+    """
 
     sources: list[str]
-    targets: list[str]
+    targets: list[Any]
 
 
 def read_parallel(
@@ -52,35 +51,65 @@ def stream_parallel(
 
 
 def read_pairs(
-    path: str | os.PathLike[str], columns: Sequence[str] | None = None, encoding: str | None = None
+    path: str | os.PathLike[str],
+    columns: Sequence[str] | None = None,
+    encoding: str | None = None,
+    *,
+    sheet: str | None = None,
+    split: str | None = None,
 ) -> Pairs:
     """Read a table, in any of our formats, with a source and a target.
+
+    A question and its context become one source, with a blank line between them.
 
     Args:
         path: The file.
         columns: The source's and the target's column, as header names or as numbers from 1. Not
-            needed for two columns with no header, or for columns named `source` and `target`.
+            needed for two columns with no header, or for usual names such as `source` and `target`
+            or `document` and `summary`. Several sources are joined by blank lines, and targets
+            such as `reference1` and `reference2` become a list.
         encoding: As for `read_lines`.
+        sheet: As for `read_classes`.
+        split: As for `read_classes`.
     """
-    return Pairs(*map(list, stream_pairs(path, columns, encoding)))
+    return Pairs(*map(list, stream_pairs(path, columns, encoding, sheet=sheet, split=split)))
 
 
 def stream_pairs(
-    path: str | os.PathLike[str], columns: Sequence[str] | None = None, encoding: str | None = None
-) -> tuple[Iterable[str], Iterable[str]]:
+    path: str | os.PathLike[str],
+    columns: Sequence[str] | None = None,
+    encoding: str | None = None,
+    *,
+    sheet: str | None = None,
+    split: str | None = None,
+) -> tuple[Iterable[str], Iterable[Any]]:
     """`read_pairs` for a file larger than memory. Each side is read again on every pass."""
-    table = read_table(path, _PAIRS, columns, encoding)
-    table.explain(_PAIRS)
-    return table.texts(0), table.texts(1)
+    part = as_part(path, sheet, split)
+    table, count = pair_table(part, columns, open_source(InputFile(part, encoding)))
+    places = range(len(table.chosen))
+    table.explain(PAIRS._replace(roles=[["source" if x < count else "target" for x in places]]))
+    parts = [table.texts(place) for place in places[:count]]
+    for place in places[count:]:
+        table.check_shown(place)
+    joined = Stream(lambda: ("\n\n".join(filter(str.strip, x)) for x in zip(*parts, strict=True)))
+    return joined if parts[1:] else parts[0], Stream(lambda: _targets(table, count))
 
 
-def _two_languages(cells: list[str]) -> list[int]:
-    found = [index for index, cell in enumerate(cells) if cell in _LANGUAGES]
-    return found if len(found) == len({cells[i] for i in found}) == 2 else []
-
-
-_HEADER = (
-    "source src input text original question source_text input_text prompt",
-    "target tgt trg output translation reference answer target_text output_text completion",
-)
-_PAIRS = Wanted("pairs", [("source", "target")], [_HEADER], choose_pair, _two_languages)
+def _targets(table: Table, start: int) -> Iterator[str | list[str]]:
+    """From the wanted columns from `start` on. With no reference at all, a target is blank."""
+    title = table.title(table.chosen[start])
+    for number, cells in table.rows:
+        given = cells[start:] if cells[start + 1 :] else cells[start]
+        if title in PLURALS:
+            given = as_value(given)
+        if title in ANSWERS and not isinstance(given, str):
+            try:
+                given = [answer.text for answer in as_answers(given, "")]
+            except ValueError as error:
+                raise table.fault(number, str(error)) from None
+        if isinstance(given, str):
+            yield given
+        elif isinstance(given, list) and all(isinstance(x, str | None) for x in given):
+            yield [text for text in given if text and text.strip()] or ""
+        else:
+            raise table.fault(number, "has a list or an object where text, or texts, must be.")

@@ -6,8 +6,10 @@ from numbers import Integral
 from typing import Any, NamedTuple
 
 from keras_xformer.data.columns import as_number
-from keras_xformer.data.labelled import as_list
-from keras_xformer.data.lines import Stream
+from keras_xformer.data.formats import open_source
+from keras_xformer.data.lines import InputFile, Stream
+from keras_xformer.data.literals import as_value
+from keras_xformer.data.parts import as_part
 from keras_xformer.data.tables import Wanted, read_table
 
 _QUESTION, _CONTEXT = "question query", "context passage paragraph document text"
@@ -35,26 +37,36 @@ class Questions(NamedTuple):
 
 
 def read_questions(
-    path: str | os.PathLike[str], columns: Sequence[str] | None = None, encoding: str | None = None
+    path: str | os.PathLike[str],
+    columns: Sequence[str] | None = None,
+    encoding: str | None = None,
+    *,
+    sheet: str | None = None,
+    split: str | None = None,
 ) -> Questions:
     """Read SQuAD's JSON, or a table in any of our formats with a question, a context and answers.
 
     The arguments are those of `read_classes`. A fourth column may hold the answer's start.
     """
-    return Questions(*map(list, stream_questions(path, columns, encoding)))  # type: ignore[arg-type]
+    found = stream_questions(as_part(path, sheet, split), columns, encoding)
+    return Questions(*map(list, found))  # type: ignore[arg-type]
 
 
 def stream_questions(
     path: str | os.PathLike[str], columns: Sequence[str] | None, encoding: str | None
 ) -> tuple[Iterable[str], Iterable[str], Iterable[list[TrueAnswer]]]:
     """`read_questions`, with each column read again on every pass."""
-    table = read_table(path, _QUESTIONS, columns, encoding)
+    source = open_source(InputFile(path, encoding), keep_spaces=True)
+    table = read_table(path, _QUESTIONS, columns, encoding, source)
+    table.check_shown(2)
     table.explain(_QUESTIONS)
 
     def answers() -> Iterator[list[TrueAnswer]]:
         for context, (number, (_, _, cell, *start)) in zip(table.texts(1), table.rows, strict=True):
             if isinstance(cell, str) and cell not in context:
-                cell = as_list(cell)
+                cell = as_value(cell)
+            if start and isinstance(cell, list) and isinstance(places := as_value(start[0]), list):
+                cell = {"text": cell, "answer_start": places}
             if start and isinstance(cell, str) and (place := as_number(start[0])).is_integer():
                 cell = {"text": cell, "answer_start": int(place)}
             try:

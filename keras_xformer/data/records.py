@@ -7,7 +7,9 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from keras_xformer.data.delimited import Row
+from keras_xformer.data.extra_rows import example_rows
 from keras_xformer.data.formats import Record, Source
+from keras_xformer.data.headers import after
 from keras_xformer.data.layouts import LAYOUTS, KnownLayout
 from keras_xformer.data.lines import Stream
 
@@ -43,16 +45,16 @@ def _find_layout(
     source: Source, kind: str, path: object, asked: Sequence[str]
 ) -> tuple[KnownLayout, Stream[tuple[int, Record]]] | None:
     """The first that all records have. If only most do, the others must not change the reading."""
-    if source.rows is None:
-        candidates = [objects(source, path)]
-    else:
-        candidates = [_below_header(source.rows, index) for index in range(_HEADER_ROWS)]
     layouts = [x for x in LAYOUTS if kind in x.kinds and x.unless_asked not in asked]
-    for records in candidates:
+    rows = source.rows
+    for index in range(_HEADER_ROWS if rows else 1):
+        records = _with_keys(rows, index, after(rows, index + 1)) if rows else objects(source, path)
         sample = [record for _, record in itertools.islice(records, _SAMPLE_RECORDS)]
         for layout in layouts:
             if 2 * sum(map(layout.fits, sample)) <= len(sample):
                 continue
+            if rows:
+                records = below_header(rows, index, path)
             misfit = next((number for number, x in records if not layout.fits(x)), None)
             if misfit is None:
                 return layout, records
@@ -76,13 +78,15 @@ def objects(source: Source, path: object) -> Stream[tuple[int, Record]]:
     return Stream(read)
 
 
-def _below_header(rows: Stream[Row], index: int) -> Stream[tuple[int, Record]]:
-    def read() -> Iterator[tuple[int, Record]]:
-        rest = itertools.islice(rows, index, None)
-        keys = [cell.strip().lower() for cell in next(rest, (0, []))[1]]
-        return ((number, dict(zip(keys, cells, strict=False))) for number, cells in rest)
+def below_header(rows: Stream[Row], index: int, path: object) -> Stream[tuple[int, Record]]:
+    """A table's examples as records, whose keys are in the row with this index."""
+    above = [cells for _, cells in itertools.islice(rows, index + 1)]
+    return _with_keys(rows, index, example_rows(after(rows, index + 1), above, path))
 
-    return Stream(read)
+
+def _with_keys(rows: Stream[Row], index: int, below: Stream[Row]) -> Stream[tuple[int, Record]]:
+    keys = [cell.strip().lower() for cell in next(iter(after(rows, index)), (0, []))[1]]
+    return Stream(lambda: ((n, dict(zip(keys, cells, strict=False))) for n, cells in below))
 
 
 def as_rows(source: Source, asked: Sequence[str], path: object) -> Stream[Row]:

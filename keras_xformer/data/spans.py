@@ -8,6 +8,10 @@ from typing import Any, NamedTuple
 
 OUTSIDE = "O"
 TAG = re.compile(r"[OoBI]|[BIMESLUbimeslu][-_]\S+")
+BARE_TAG = re.compile(r"[^\W\d_][\w.-]*")
+PHRASE_TAG = re.compile(r"[BIES]-(NP|VP|PP|ADJP|ADVP|SBAR)")
+
+_INVISIBLE = re.compile(r"[\x00-\x08\x0e-\x1f\x7f-\x9f\u2581\ufeff]")
 
 # What doccano and others call the fields of a span.
 _FIELDS = ("start start_offset begin", "end end_offset", "label labels type entity_group")
@@ -70,11 +74,13 @@ def checked_spans(
             fields = list(entity) if isinstance(entity, list | tuple) else []
         match fields:
             case [Integral() as a, Integral() as b, str(label)] if (
-                label and 0 <= int(a) < int(b) <= len(text) and text[int(a) : int(b)].strip()
+                label.strip()
+                and 0 <= int(a) < int(b) <= len(text)
+                and text[int(a) : int(b)].strip()
             ):
                 part = text[int(a) : int(b)]
                 start = int(b) - len(part.lstrip())
-                spans.append(Span(start, start + len(part.strip()), label))
+                spans.append(Span(start, start + len(part.strip()), label.strip()))
             case _:
                 raise fault(
                     f"has the entity {entity!r:.80}. Each needs a start, an end and a "
@@ -114,3 +120,15 @@ def _fields_of(
 
 def _comparable(text: str) -> list[str]:
     return text.replace("\\n", " ").casefold().split()  # Label Studio escapes line ends.
+
+
+def joined_tokens(tokens: Iterable[Any], tags: Sequence[str]) -> tuple[str, list[Span]]:
+    """The tokens joined by spaces, and the entities that their tags mark in that text."""
+    words = [_visible(str(token)) for token in tokens]
+    starts = [0, *itertools.accumulate(len(word) + 1 for word in words)]
+    return " ".join(words), [Span(starts[a], starts[b] - 1, label) for a, b, label in chunks(tags)]
+
+
+def _visible(token: str) -> str:
+    """A token keeps its place and its label even if it is empty, or holds only spaces."""
+    return _INVISIBLE.sub("\ufffd", token.strip()) or "\ufffd"

@@ -14,11 +14,11 @@ from keras_xformer.data.labelled import (
     SECOND,
     TEXT,
     as_list,
-    numbers,
-    stream_scored_pairs,
 )
 from keras_xformer.data.lines import InputFile, Stream
-from keras_xformer.data.tables import Table, Wanted, explain, read_table
+from keras_xformer.data.parts import as_part
+from keras_xformer.data.scored import numbers, stream_scored_pairs
+from keras_xformer.data.tables import Table, Wanted, explain, find_table, read_table
 
 _POSITIVE = f"positive pos positives {SECOND} passage document"
 _NEGATIVE = "negative neg negatives hard_negative hard_negatives negative_1 negative1"
@@ -55,14 +55,19 @@ class Triplets(NamedTuple):
 
 
 def read_triplets(
-    path: str | os.PathLike[str], columns: Sequence[str] | None = None, encoding: str | None = None
+    path: str | os.PathLike[str],
+    columns: Sequence[str] | None = None,
+    encoding: str | None = None,
+    *,
+    sheet: str | None = None,
+    split: str | None = None,
 ) -> Triplets:
     """Read a table, in any of our formats, with a query, a positive and a negative.
 
     The arguments are those of `read_classes`. A cell may list several negatives, and so may columns
     named `negative_1`, `negative_2` and so on. A list of positives gives a row for each.
     """
-    table = read_table(path, _TRIPLETS, columns, encoding)
+    table = read_table(as_part(path, sheet, split), _TRIPLETS, columns, encoding)
     return Triplets(*map(list, _columns(table, columns)))  # type: ignore[arg-type]
 
 
@@ -74,15 +79,18 @@ def stream_triplets(
     Without the usual names, the third column must be text that hardly repeats, and so no label.
     """
     try:
-        table = read_table(path, _TRIPLETS, columns, None, source, quietly=True)
+        table = find_table(path, _TRIPLETS, columns, source)
     except ValueError:
+        return None
+    if source.sheets and not table.is_named:  # It may only be a sheet of notes.
         return None
     if columns or not table.is_named:
         texts = profile((cells for _, cells in table.all_rows), table.chosen)
         repeats = 2 * len(texts[2].values) <= min(texts[2].filled, _MANY_CLASSES)
         if not all(x.is_text for x in texts) or not texts[2].phrases or repeats:
             return None
-    return _columns(read_table(path, _TRIPLETS, columns, None, source), columns)
+    table.settle()
+    return _columns(table, columns)
 
 
 def stream_pairs_or_triplets(
@@ -128,6 +136,8 @@ def _columns(
     further = [i for i in table.unused() if not asked and _FURTHER_NEGATIVE.fullmatch(titles[i])]
     if further:
         table.source = table.source._replace(absorbed=f"(?i:{_FURTHER_NEGATIVE.pattern})")
+    table.check_shown(1)
+    table.check_shown(2)
     table.explain(_TRIPLETS)
     if further:
         explain(f"More negatives come from {', '.join(map(table.name, further))}.")

@@ -115,14 +115,18 @@ class AnsweringMethods(TextMethods):
         """SQuAD's `exact_match` and `f1`, from 0 to 1, against the best of each one's true answers.
 
         Letter case, ASCII punctuation and English articles do not count. `answers` are as for
-        `dataset`. Examples whose question or context is blank are left out.
+        `dataset`. Examples whose question or context is blank are left out. It is an error if none
+        of a question's answers is in its context.
         """
 
         def compared(
             questions: list[str], contexts: list[str], answers: list[Any]
         ) -> Iterator[Any]:
+            questions, contexts = as_texts(questions), as_texts(contexts)
+            expected = true_answers(answers, contexts)
+            _check_in_contexts(expected, questions, contexts)
             found = self.answer(questions, contexts, **options)
-            rows = zip(questions, contexts, true_answers(answers, contexts), found, strict=True)
+            rows = zip(questions, contexts, expected, found, strict=True)
             for question, context, true, answer in rows:
                 if question.strip() and context.strip():
                     given = _words(answer.text)
@@ -233,6 +237,23 @@ def true_answers(answers: Sequence[Any], contexts: Sequence[str]) -> list[list[T
         except ValueError as error:
             raise InputError("Question", index, str(error)) from None
     return results
+
+
+def _check_in_contexts(
+    answers: list[list[TrueAnswer]], questions: list[str], contexts: list[str]
+) -> None:
+    """No model could give such an answer, so a score would only hide a fault in the data."""
+
+    def is_inside(text: str, context: str) -> bool:
+        return text in context or " ".join(_words(text)) in " ".join(_words(context))
+
+    for index, (true, question, context) in enumerate(
+        zip(answers, questions, contexts, strict=True)
+    ):
+        is_scored = true and question.strip() and context.strip()
+        if is_scored and not any(is_inside(answer.text, context) for answer in true):
+            problem = f"has the answer {true[0].text!r:.60}, which is not in its context."
+            raise InputError("Question", index, problem)
 
 
 def _words(text: str) -> list[str]:

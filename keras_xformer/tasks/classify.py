@@ -2,9 +2,9 @@
 
 import functools
 import itertools
+import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 from keras_xformer.data.labelled import stream_classes
@@ -228,7 +228,7 @@ class Spec(TextOrPairSpec):
     new_head_argument = "labels"
 
     def read(
-        self, path: Path, columns: list[str] | None, encoding: str | None, **form: Any
+        self, path: os.PathLike[str], columns: list[str] | None, encoding: str | None, **form: Any
     ) -> Data:
         """A reranker's labels are floats."""
         if form.pop("rerank", False):

@@ -2,8 +2,8 @@
 
 import itertools
 import math
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple, Unpack, overload
 
 from keras_xformer.data.batching import check_batch_size
@@ -357,7 +357,7 @@ class Spec(SearchSpec):
     repeatable_options: ClassVar = {"do_sample": False, "max_new_tokens": 24}
 
     def read(
-        self, path: Path, columns: list[str] | None, encoding: str | None, **form: Any
+        self, path: os.PathLike[str], columns: list[str] | None, encoding: str | None, **form: Any
     ) -> Data:
         file = InputFile(path, encoding)
         source = open_structured(file)

@@ -42,6 +42,8 @@ class LabelReader:
         Then it is a name, so that the labels 1, 2 and 3 are never taken to begin at 0. Letter
         case counts only where it tells two of `labels` apart.
         """
+        if isinstance(label, str) and label not in self._places and f"{label}.0" in self._places:
+            return f"{label}.0"  # Readers spell it without the point.
         is_whole = isinstance(label, Real | np.bool_) and float(label).is_integer()
         if str(label) in self._places or not is_whole:
             return self._in_any_case.get(str(label).casefold(), str(label))

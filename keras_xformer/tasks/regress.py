@@ -3,13 +3,12 @@
 import functools
 import math
 import os
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
 from keras_xformer.data.columns import choose_texts_and_number
-from keras_xformer.data.labelled import FIRST, SCORE, SECOND, TEXT, numbers
-from keras_xformer.data.lines import Stream
+from keras_xformer.data.labelled import FIRST, SCORE, SECOND, TEXT
+from keras_xformer.data.scored import numbers
 from keras_xformer.data.tables import Wanted, read_table
 from keras_xformer.lazy_numpy import Floats, np
 from keras_xformer.tasks.methods import Progress
@@ -32,7 +31,6 @@ _VALUES = Wanted(
     functools.partial(choose_texts_and_number, texts=range(1, 3), is_optional=False),
 )
 
-_THOUSANDS = re.compile(r"\s*[-+]?[1-9]\d{0,2},\d{3}\s*")
 _LARGEST = 1e18  # Its square still fits float32.
 
 
@@ -102,13 +100,6 @@ def read_values(
     if table.is_named and not columns and others & {*_VALUE.split()}:
         raise ValueError(f"{path} has several columns of numbers. Say which to read in `columns`.")
     values = numbers(table)
-    commas = Stream(lambda: ((n, cells[-1]) for n, cells in table.rows if "," in cells[-1]))
-    if any(commas) and all(_THOUSANDS.fullmatch(cell) for _, cell in commas):
-        number, cell = next(iter(commas))
-        raise ValueError(
-            f"{table.at(number)} has {cell!r}, whose comma may mark thousands or decimals. Write "
-            "the numbers without commas."
-        )
     table.explain(_VALUES)
     return table.texts_or_pairs(), values
 

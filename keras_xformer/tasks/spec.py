@@ -1,6 +1,7 @@
 """What the command line, the exports and the checkpoint importer ask of a task."""
 
 import itertools
+import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -66,7 +67,7 @@ class TaskSpec:
     dataset_defaults: ClassVar[dict[str, Any]] = {}
 
     def read(
-        self, path: Path, columns: list[str] | None, encoding: str | None, **form: Any
+        self, path: os.PathLike[str], columns: list[str] | None, encoding: str | None, **form: Any
     ) -> Data:
         """The examples in a file. `form` comes from the `"read"` flags and from `data_form`."""
         return tuple(type(self).reader(path, columns, encoding, **form))

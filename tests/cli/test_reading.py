@@ -8,6 +8,8 @@ import sacrebleu
 from support import SMALL, TESTS, command, tokenizer, word_pairs
 
 import keras_xformer as kx
+from keras_xformer.cli import train
+from keras_xformer.tasks import TASKS
 from keras_xformer.tasks.translate import TranslationMethods
 
 FILES, GOLDEN = TESTS / "data/files", TESTS / "golden"
@@ -126,3 +128,36 @@ def test_an_error_far_into_a_stream_gives_its_index():
     model, texts = kx.load(GOLDEN / "1/classifier.onnx"), iter([*["cat"] * 5000, None])
     with pytest.raises(kx.InputError, match="Text 5001 must be a string"):
         model.score(texts, ["cat"] * 5001)
+
+
+def test_each_command_reads_its_own_split_and_sheet(tmp_path):
+    frame = pandas.DataFrame({"text": [*"abcdef"], "label": "cat"})
+    frame.assign(split=["train"] * 3 + ["dev"] * 2 + ["test"]).to_csv(tmp_path / "a.csv")
+    with pandas.ExcelWriter(tmp_path / "a.xlsx") as book:
+        frame[:4].to_excel(book, sheet_name="May")
+        frame[4:].to_excel(book, sheet_name="June")
+
+    def evaluate(line):
+        return command("evaluate", GOLDEN / "1/classifier.onnx", *line.split(), cwd=tmp_path).stderr
+
+    assert "  1 examples." in evaluate("--data a.csv")
+    assert "  3 examples." in evaluate("--data a.csv --split train")
+    assert "Name one of 'May', 'June' in --sheet" in evaluate("--data a.xlsx")
+    assert "  2 examples." in evaluate("--data a.xlsx --sheet June")
+
+    def texts(**given):
+        options = {"validation": None, "validation_sheet": None} | given
+        return ["".join(data[0]) for data in train._examples(TASKS["classify"], options, {})]
+
+    assert texts(data=tmp_path / "a.csv", validation=tmp_path / "a.csv") == ["abc", "de"]
+    assert texts(data=tmp_path / "a.xlsx", sheet="May", validation_sheet="June") == ["abcd", "ef"]
+
+
+def test_an_answer_that_is_not_in_its_context_is_not_scored(tmp_path):
+    (tmp_path / "a.csv").write_text(
+        "question,context,answer\nWho?,the cat sat,The Cat\nHow much?,it rose by 15%,0.15"
+    )
+    model = next(GOLDEN.glob("*/question_answerer.onnx"))
+    result = command("evaluate", model, "--data", tmp_path / "a.csv")
+    assert (result.returncode, result.stdout) == (1, "")
+    assert "Question 2 has the answer '0.15', which is not in its context" in result.stderr

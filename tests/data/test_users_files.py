@@ -191,16 +191,6 @@ def test_tmx_begins_with_its_source_language_and_loses_its_markup(tmp_path):
     assert kx.read_pairs(path) == (["a dog"], ["ein Hund"])
 
 
-def test_the_sheet_that_is_read_is_named(tmp_path, capsys):
-    book = openpyxl.Workbook()
-    for row in (["Word", "Tag"], ["Oslo", "B-LOC"], [], [12, "O"]):
-        book.active.append(row)
-    book.create_sheet("Notes").append(["None"])
-    book.save(tmp_path / "a.xlsx")
-    assert kx.read_entities(tmp_path / "a.xlsx")[:2] == (["Oslo", "12"], [[(0, 4, "LOC")], []])
-    assert "Of the 2 sheets" in capsys.readouterr().err
-
-
 def test_nested_keys(tmp_path):
     german = (["Guten Tag.", "Danke."], ["Good day.", "Thank you."])
     assert kx.read_pairs(FILES / "translation.jsonl") == german[::-1]
@@ -367,7 +357,7 @@ def test_a_column_that_names_the_split_is_no_class(tmp_path):
         for i in range(9)
     ]
     texts, labels = kx.read_classes(written(tmp_path, "a.csv", "\n".join(rows)))
-    assert (texts[:2], labels[:2]) == (["text number 0", "text number 1"], ["neg", "pos"])
+    assert (texts[:2], labels[:2]) == (["text number 1", "text number 2"], ["pos", "neg"])
 
 
 def test_beside_lists_a_label_keeps_its_comma(tmp_path):

@@ -72,7 +72,7 @@ def test_the_scores_are_squads(model, monkeypatch):
     monkeypatch.setattr(type(model), "answer", lambda *_: [kx.Answer(x, 0, 0, 0) for x in given])
     # The second shares one word of its three with "red house": F1 is 2 * 1 / (3 + 2).
     expected = {"exact_match": 2 / 5, "f1": (1 + 0.4 + 1 + 0 + 0) / 5}
-    assert model.score(["q"] * 5, ["c"] * 5, true) == pytest.approx(expected)
+    assert model.score(["q"] * 5, ["big dog, cat"] * 5, true) == pytest.approx(expected)
 
 
 @pytest.mark.slow
