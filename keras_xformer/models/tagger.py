@@ -186,15 +186,9 @@ class Tagger(HeadTask, TaggingMethods):
     def _learn_from(self, x: Any, y: Any) -> None:
         if not isinstance(x, Batches):
             return
-        seen, earlier = x.facts["cuts"].counted(x.is_kept()), plain(self.affixes)
-        self.affixes = learned = learn_affixes(seen, earlier)
-        if learned != earlier:
-            word = next((word for side in SIDES for word, cut in seen[side] if cut), None)
-            example = f", as in {word!r:.60}" if word else ""
-            _log.info(
-                f"Rules for entities inside a word{example}: "
-                f"{sum(map(len, learned.values())):,}. They are in the model's `affixes`."
-            )
+        cuts = x.facts["cuts"]
+        seen = cuts.counted(x.is_kept())
+        self.affixes = learn_affixes(seen, plain(self.affixes), cuts.vocabulary)
         missed = Counter[str]()
         for side in SIDES:
             for (word, cut), count in seen[side].items():
@@ -202,7 +196,7 @@ class Tagger(HeadTask, TaggingMethods):
                     missed[word] += count
         if missed:
             _log.warning(
-                "Entities that begin or end at another place in a word than they usually do, "
+                "Entities that begin or end where no shared prefix or suffix marks it, "
                 f"which cannot be learned: {missed.total():,}, as in {next(iter(missed))!r:.60}."
             )
 

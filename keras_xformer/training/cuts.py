@@ -16,16 +16,19 @@ class SeenCuts:
 
     Attributes:
         crowded: The words that two entities share.
+        vocabulary: All words of the texts.
     """
 
     def __init__(self) -> None:
         self.crowded = Counter[str]()
+        self.vocabulary: set[str] = set()
         self._kinds: dict[tuple[str, str, int], int] = {}  # A number for each side, word and cut.
         self._seen = ScratchArray(np.int64)  # For each cut: its text's number, and then its own.
         self._num_texts = 0
 
     def add(self, text: str, words: list[tuple[int, int]], spans: list[Span]) -> None:
         """Note the next text."""
+        self.vocabulary.update(text[start:end] for start, end in words)
         cuts, taken = [], -1  # The last word of the entity before.
         for start, end, _ in spans:
             first = bisect.bisect_right(words, start, key=lambda word: word[1])

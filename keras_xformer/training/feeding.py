@@ -53,7 +53,7 @@ def prepare_data(model: Any, call: FitArguments) -> None:
         call.x, call.y, call.sample_weight = as_feed(model, given, call.batch_size, batches)
     is_dataset = isinstance(call.x, TaskDataset)
     from_text = is_dataset and not isinstance(given.x, TaskDataset)
-    if from_text and not call.shuffle:
+    if from_text and not (call.shuffle or is_tf_data(given.x)):  # Keras never heeds it for those.
         _log.warning("Texts are grouped by length and shuffled, even with `shuffle=False`.")
     if is_dataset:
         call.shuffle = False  # It has its own order.

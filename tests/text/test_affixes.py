@@ -13,32 +13,36 @@ from keras_xformer.text.affixes import SIDES, cut_of, learn_affixes, trimmed
 
 
 def suffix_rules(*examples, earlier=None):
-    """From words with a bar where the entity ends."""
-    seen = Counter((x.replace("|", ""), len(x.partition("|")[2])) for x in examples)
-    return learn_affixes({"prefixes": Counter(), "suffixes": seen}, earlier or {})
+    """From words with a bar where the entity ends. Those without one are in no entity."""
+    seen = Counter((x.replace("|", ""), len(x.partition("|")[2])) for x in examples if "|" in x)
+    words = {x.replace("|", "") for x in examples}
+    return learn_affixes({"prefixes": Counter(), "suffixes": seen}, earlier or {}, words)
 
 
 def test_rules_carry_over_to_new_names_and_keep_their_exceptions():
-    rules = suffix_rules("Oslo|ssa", "Lima|ssa", "Lima|n", "Oslo|n", "Odessa|", "Oslo|", "Lima|")
+    cut = ("Oslo|ssa", "Lima|ssa", "Lima|n", "Oslo|n")
+    rules = suffix_rules(*cut, "Odessa|", "Oslo|", "Lima|", "kädessä", "edessa")
     cuts = {"Turkussa": 3, "Turkun": 1, "Turku": 0, "Odessa": 0, "ssa": 0, "n": 0}
     assert {word: cut_of(word, "suffixes", rules) for word in cuts} == cuts
     assert suffix_rules("Oslo|", "Lima|") == {}
-    later = suffix_rules("Bonn|", earlier=rules)
+    later = suffix_rules("Bonn|", "inn", earlier=rules)
     assert [cut_of(word, "suffixes", later) for word in ("Bonn", "Oslossa")] == [0, 3]
 
 
-def test_one_odd_span_teaches_no_rule_for_other_words():
-    rules = suffix_rules("Smith|s", "Oslo|")
-    assert [cut_of(word, "suffixes", rules) for word in ("Smiths", "Paris")] == [1, 0]
+def test_one_word_teaches_no_rule():
+    assert suffix_rules("Smith|s", "Smith|s", "Oslo|", "months") == {}
+    assert suffix_rules("MRN4481923|x", "mrn4481923|x") == {}
+    assert suffix_rules("Oslo|x", "Lima|x", "MRN4481923x|") == {"suffixes": {"x": 1}}
 
 
 def test_held_out_texts_teach_no_rule_and_the_weights_carry_the_rest(tmp_path, monkeypatch):
     given = {}
     monkeypatch.setattr("keras.Model.fit", lambda _, **arguments: given.update(arguments))
-    texts = [f"red{letter}" for letter in "abcdefghij"]
+    texts = [f"{word}{letter}" for letter in "abcde" for word in ("red", "big")]
     model, other = (kx.Tagger(tokenizer(), ["X"], **SMALL) for _ in range(2))
     model.fit(texts, [[(0, 3, "X")]] * 10, validation_split=0.3)
-    assert [bool(cut_of(x, "suffixes", model.affixes)) for x in texts] == [*given["x"].is_kept()]
+    both_kept = given["x"].is_kept().reshape(5, 2).all(axis=1)
+    assert [x in model.affixes["suffixes"] for x in "abcde"] == [*both_kept] != [True] * 5
     model.save_weights(tmp_path / "m.weights.h5")
     other.load_weights(tmp_path / "m.weights.h5")
     assert other.stored_settings()["affixes"] == model.stored_settings()["affixes"] != {}
@@ -50,12 +54,15 @@ def random_cuts(chance):
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_each_word_gets_its_own_cut_and_the_graph_agrees(seed):
+def test_each_affix_is_shared_and_the_graph_agrees(seed):
     chance = random.Random(seed)
     seen = {side: random_cuts(chance) for side in SIDES}
-    rules = learn_affixes(seen, {})
-    for side in SIDES:
-        assert all(cut_of(word, side, rules) == cut for word, cut in seen[side])
+    vocabulary = {word for side in SIDES for word, _ in seen[side]}
+    rules = learn_affixes(seen, {}, vocabulary)
+    for side, has in zip(SIDES, (str.startswith, str.endswith), strict=True):
+        for affix in rules[side]:
+            assert sum(has(word, affix) for word in vocabulary - {affix}) >= 2
+    rules["suffixes"][" aб"] = 1  # Format 3 has rules for whole words.
 
     words = [word for word, _ in random_cuts(chance)]
     texts = [f"б {a} {b}" for a, b in zip(words, words[::-1], strict=True)]
@@ -69,11 +76,12 @@ def test_each_word_gets_its_own_cut_and_the_graph_agrees(seed):
 def test_what_cannot_be_learned_is_counted(capsys, monkeypatch):
     monkeypatch.setattr("keras.Model.fit", lambda *_, **__: None)
     entities = [[(0, 3, "X")], [(0, 3, "X")], [(0, 4, "X")], [(0, 3, "X"), (3, 6, "X")]]
-    kx.Tagger(tokenizer(), ["X"], **SMALL).fit(["reddog"] * 4, entities)
-    shared, rules, unusual = capsys.readouterr().err.splitlines()
-    assert rules.startswith("Rules for entities inside a word, as in 'reddog': 1.")
+    model = kx.Tagger(tokenizer(), ["X"], **SMALL)
+    model.fit(["reddog"] * 4 + ["bigdog"], [*entities, [(0, 3, "X")]])
+    shared, unusual = capsys.readouterr().err.splitlines()
+    assert model.affixes == {"suffixes": {"dog": 3}}
     assert "share a word" in shared and shared.endswith(": 1, as in 'reddog'.")
-    assert "another place" in unusual and unusual.endswith(": 1, as in 'reddog'.")
+    assert "no shared prefix or suffix" in unusual and unusual.endswith(": 1, as in 'reddog'.")
 
 
 @pytest.mark.slow
