@@ -39,12 +39,11 @@ encoder, reranker, reader = (
 )
 paragraphs = list(paragraphs_in(Path(folder))) or sys.exit(f"{folder} has no text.")
 
-with kx.truncating():  # A very long paragraph is ranked by its beginning, but is read whole.
-    for model, count in ((encoder, 10), (reranker, 1)):
-        ranked = model.rank(question, [x.text for x in paragraphs], top_k=count)
-        paragraphs = [paragraphs[x.index] for x in ranked]
+found = encoder.rank(question, [x.text for x in paragraphs], top_k=10)
+with kx.truncating():  # The reranker judges a very long paragraph by its beginning.
+    (first,) = reranker.rank(question, [x.text for x in found], top_k=1)
 
-(best,) = paragraphs
+best = paragraphs[found[first.index].index]
 (answer,) = reader.answer([question], [best.text])
 line = best.line + best.text.count("\n", 0, answer.start)
 print(f"{answer.text} ({best.path}, line {line})" if answer.text else "No answer.")

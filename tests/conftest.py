@@ -130,6 +130,13 @@ def shallow_tiny(monkeypatch):
 
 
 @pytest.fixture
+def long_prompts(monkeypatch):
+    """Let `generate_ids` take more than the context, as a stream's later searches do."""
+    methods = "keras_xformer.tasks.generate.GenerationMethods"
+    monkeypatch.setattr(f"{methods}._checked_ids", lambda model, ids: model._padded_ids(ids))
+
+
+@pytest.fixture
 def policy():
     """Sets Keras's global dtype policy for one test."""
     import keras

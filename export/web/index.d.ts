@@ -123,13 +123,15 @@ export interface Entity extends Span {
 }
 
 export interface Prediction {
-  label: string;
+  /** Null for a blank text. */
+  label: string | null;
   score: number;
 }
 
 export interface Ranked {
   /** The document's place among those given. */
   index: number;
+  /** -Infinity if the query or the document is blank. */
   score: number;
   text: string;
 }
@@ -208,11 +210,13 @@ export class Classifier extends RankingModel {
 
 export class SentenceEncoder extends RankingModel {
   readonly task: "embed";
+  /** A long text is read in windows, whose vectors are averaged. A blank text's vector is 0. */
   embed(text: string, options?: EmbedOptions): Promise<Float32Array>;
 }
 
 export class Regressor extends RankingModel {
   readonly task: "regress";
+  /** NaN for a blank text. */
   estimate(text: TextOrPair, options?: Abortable): Promise<number>;
 }
 

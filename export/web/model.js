@@ -5,6 +5,7 @@ import { describe, requireOptions } from "./model-file.js";
 import { createSession as createOwnSession } from "./session.js";
 import { idFeeds } from "./tensors.js";
 import { modelTokenizer } from "./text/model-tokenizers.js";
+import { isBlank } from "./text/patterns.js";
 
 // No token spells more characters than this, so a longer text need not be tokenized to be refused.
 export const MAX_CHARACTERS_PER_TOKEN = 64;
@@ -69,6 +70,15 @@ export class Model {
   _encode(text, subject, prefix = "") {
     this._checkCharacters(text, subject);
     return this._fitting(this.tokenizer.encode(prefix + text), subject);
+  }
+
+  /** Whether a text with these ids is blank, has no tokens, or is unknown but for its punctuation. */
+  _readsAsBlank(text, ids) {
+    const { frame, unknownId } = this.tokenizer;
+    const own = ids.slice(frame.opening.length, ids.length - frame.closing.length);
+    if (isBlank(text) || !own.length) return true;
+    const isWord = (id) => id !== unknownId && /[\p{L}\p{N}]/u.test(this.tokenizer.piece(id));
+    return own.includes(unknownId) && !own.some(isWord);
   }
 
   _checkCharacters(text, subject) {

@@ -15,7 +15,7 @@ export function argmax(values) {
 
 /** The indices of the highest, best first. Equal values keep their order. */
 export function bestIndices(values, count = values.length) {
-  return [...values.keys()].sort((a, b) => values[b] - values[a]).slice(0, count);
+  return [...values.keys()].sort((a, b) => values[b] - values[a] || 0).slice(0, count);
 }
 
 export function softmax(logits) {

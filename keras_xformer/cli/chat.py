@@ -15,10 +15,15 @@ from keras_xformer.text.chat import ChatFormat, ConversationTooLongError
 from keras_xformer.text.inputs import InputError
 
 _SYSTEM = click.Option(["--system"], help="Instructions that open the conversation.")
+_TRUNCATE = click.Option(
+    ["--truncate"], is_flag=True, help="Forget the oldest turns when the context is full."
+)
 
 
-@click.command(params=[MODEL, _SYSTEM, *SEARCH_OPTIONS, THREADS])
-def chat(model: str, system: str | None, threads: int | None, **options: Any) -> None:
+@click.command(params=[MODEL, _SYSTEM, _TRUNCATE, *SEARCH_OPTIONS, THREADS])
+def chat(
+    model: str, system: str | None, truncate: bool, threads: int | None, **options: Any
+) -> None:
     """Talk with an instruction-tuned MODEL. Each line of standard input is one of your turns.
 
     /clear forgets the conversation, and /exit or Ctrl-D ends it. Ctrl-C cuts a reply short.
@@ -38,7 +43,8 @@ def chat(model: str, system: str | None, threads: int | None, **options: Any) ->
             say("The conversation is forgotten.")
             continue
         try:
-            history, pieces = _reply(loaded, opening, [*history, {"role": "user", "content": line}])
+            turns = [*history, {"role": "user", "content": line}]
+            history, pieces = _reply(loaded, opening, turns, truncate)
         except (ConversationTooLongError, InputError) as error:
             say(f"That line {error.problem}" if isinstance(error, InputError) else str(error))
             write("\n")
@@ -71,15 +77,20 @@ def _turns() -> Iterator[str]:
             yield line.strip()
 
 
-def _reply(model: Any, opening: list[Any], history: list[Any]) -> tuple[list[Any], Iterator[str]]:
-    """As much of `history` as fits the context, and the pieces of the reply to it."""
+def _reply(
+    model: Any, opening: list[Any], history: list[Any], truncate: bool
+) -> tuple[list[Any], Iterator[str]]:
+    """`history`, or with `truncate` as much of it as fits, and the pieces of the reply to it."""
     kept = history
     while True:
         try:
             pieces = model.chat(opening + kept, stream=True)
-        except ConversationTooLongError:
+        except ConversationTooLongError as error:
             if len(kept) == 1:
                 raise
+            if not truncate:
+                advice = "/clear starts again, and --truncate would forget the oldest turns."
+                raise ConversationTooLongError(f"{error} {advice}") from None
             kept = kept[2:]
             continue
         if kept is not history:

@@ -25,6 +25,7 @@ from keras_xformer.tasks.searching import GREEDY_MEAN, SearchSpec
 from keras_xformer.tasks.sequences import SOURCES
 from keras_xformer.tasks.spec import TaskSpec, judge_outputs
 from keras_xformer.text.coverage import counting_unspelled
+from keras_xformer.text.inputs import truncating
 from keras_xformer.text.subwords import is_blank
 
 _log = logging.getLogger(__name__)
@@ -119,6 +120,7 @@ class _TaskTrial:
         self.rows_per_step = 64 if spec.shape == "encoder" else 16
 
     @counting_unspelled(report=False)
+    @truncating()
     def calibrate(self, exported: Any, thorough: bool) -> None:
         self._spec.calibrate(
             exported, self._texts[: None if thorough else _CALIBRATION_SAMPLES], thorough
@@ -130,6 +132,7 @@ class _TaskTrial:
         return f" It was fitted on the first {_CALIBRATION_SAMPLES} of them."
 
     @counting_unspelled(report=False)
+    @truncating()
     def measure(self, exported: Any) -> Any:
         answers = getattr(exported, exported.main_method)(
             self._texts, **self._spec.repeatable_options

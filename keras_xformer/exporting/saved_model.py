@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from keras_xformer.backend import Tensor
@@ -179,7 +180,7 @@ def verify_text(exported: Any) -> None:
     spec, saved, limit = (
         TASKS[exported.task],
         exported.engine.saved_model,
-        exported.max_input_length,
+        exported._max_text_length,
     )
     texts = [text for text in _TRIAL_TEXTS if len(exported.tokenizer.encode(text)) <= limit]
     texts, options = spec.trial_inputs(texts), spec.signature_options
@@ -189,7 +190,8 @@ def verify_text(exported: Any) -> None:
     for name, wanted in spec.as_served(results).items():
         got = served[name].numpy()
         if got.dtype != object:
-            compare(name, got, wanted.reshape(got.shape))
+            # A blank text's estimate is NaN.
+            compare(name, np.nan_to_num(got), np.nan_to_num(wanted.reshape(got.shape)))
         elif [text.decode() for text in got.ravel()] != wanted.ravel().tolist():
             raise ExportError(f"For raw text the SavedModel gives {got}, not {wanted}.")
 

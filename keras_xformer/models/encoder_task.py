@@ -17,7 +17,7 @@ from keras_xformer.data.lines import Stream
 from keras_xformer.layers.feed_forward import approximate_gelu, exact_gelu
 from keras_xformer.models.task import Task
 from keras_xformer.networks.sized import EncoderOnly
-from keras_xformer.tasks.text_or_pair import Text, TextOrPairMethods, has_blank_side
+from keras_xformer.tasks.text_or_pair import Text, TextOrPairMethods
 from keras_xformer.text.inputs import InputError, as_rows, in_aligned_runs
 from keras_xformer.training.datasets import Batches, Example
 
@@ -123,7 +123,7 @@ def text_or_pair_batches(
             has_two = not isinstance(text, str) and len(text) > 1
             has_pairs |= has_two
             keys.append(pair_key(text, by_query) if has_two else hash(tuple(ids)))
-            yield None if has_blank_side(text) else (ids, target)
+            yield (ids, target) if ids else None
 
     batches = Batches(in_aligned_runs(examples, **columns), size, seed, [model.tokenizer.filler_id])
     batches.facts["has_pairs"], batches.split_keys = has_pairs, keys

@@ -319,19 +319,35 @@ class FittingMethods(keras.Model, TextMethods):
         A task whose outputs are for tokens takes no texts here. Use its text method.
         """
         x, is_text = inspected(x)
-        if is_text and self._probed().sees_padding:
-            self._check_predicts_texts()
+        if not is_text:
+            return self._predict_ids(x, batch_size, verbose, steps, callbacks)
+        self._check_predicts_texts(x)
+        if self._probed().sees_padding:
             return np.stack(self._forward(self._encode_texts(text_data(x).texts), 1, None))
-        if is_text:
-            x = feeding.batches_to_predict(self, x, batch_size, steps)
+        batches, set_aside = feeding.batches_to_predict(self, x, batch_size, steps)
+        outputs = self._predict_ids(batches, None, verbose, None, callbacks)
+        if set_aside:
+            outputs = outputs.astype(np.float32)
+            found = self._forward([*set_aside.values()], batches.size.rows, None)
+            outputs[[*set_aside]] = np.reshape(found, (len(found), -1))
+        return outputs
+
+    def _predict_ids(
+        self, x: Any, batch_size: int | None, verbose: Any, steps: int | None, callbacks: Any
+    ) -> Any:
         self._check_arrays(x)
         if not isinstance(x, Batches):
             return super().predict(x, batch_size, verbose, steps, callbacks)
         batches = x.with_same_lengths() if self.has_token_outputs else x
         self._share(batches)
+        if steps is not None and steps < len(batches):
+            raise ValueError(
+                "A `dataset` is shuffled, so its first `steps` are not its first texts. Leave out "
+                "`steps`, or give fewer texts."
+            )
         numbers = batches.example_numbers()
         outputs = super().predict(batches, None, verbose, steps, callbacks)
-        return feeding.in_given_order(check_finite(outputs), batches, numbers)
+        return feeding.in_given_order(check_finite(outputs), batches, numbers, self.blank_output)
 
     def train_on_batch(self, x: Any, *args: Any, **kwargs: Any) -> Any:
         feeding.refuse_text(x, "fit")

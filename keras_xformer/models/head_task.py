@@ -100,7 +100,7 @@ class TextHeadTask(HeadTask):
 
     def _attention_source(self, text: str) -> tuple[list[list[int]], str]:
         if self.pairs is not False and text.count("\t") == 1:
-            return self._encode_texts([text.split("\t")]), ""
+            return [self.tokenizer.frame.join(*self._encode(text.split("\t")))], ""
         return super()._attention_source(text)
 
     def _after_pooling(self) -> dict[str, str] | None:

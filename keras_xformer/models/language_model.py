@@ -20,11 +20,10 @@ from keras_xformer.networks.sized import DecoderOnly
 from keras_xformer.runtime.stepping import KeyValueCache
 from keras_xformer.tasks.choosing import TokenRules
 from keras_xformer.tasks.generate import GenerationMethods, are_conversations
-from keras_xformer.tasks.limits import window_hop
 from keras_xformer.tasks.methods import check_finite
 from keras_xformer.tasks.search_options import SearchOptions
 from keras_xformer.text.coverage import counting_unspelled
-from keras_xformer.text.inputs import as_rows, counting_from, peeked
+from keras_xformer.text.inputs import as_rows, check_column, counting_from, peeked
 from keras_xformer.training.datasets import Batches
 from keras_xformer.training.losses import TokenCrossentropy
 from keras_xformer.training.windows import Windows
@@ -95,8 +94,7 @@ class LanguageModel(SearchTask, GenerationMethods):
             batch_tokens: In place of `batch_size`: the most tokens on a side, padding included.
             seed: For the shuffling. By default it follows `keras.utils.set_random_seed`.
         """
-        if isinstance(texts, str):
-            raise TypeError("Expected a list of strings, but got one string. Write `[text]`.")
+        check_column(texts, needs_order=False)
         size, (first, texts) = self._batch_size(batch_size, batch_tokens), peeked(as_rows(texts))
         if are_conversations(first):
             if steps or length:
@@ -196,17 +194,6 @@ class LanguageModel(SearchTask, GenerationMethods):
     def _padded_length(self, length: int) -> int:
         """Its search reads no padding, so few lengths cost little."""
         return max(power_of_two(length), _LEAST_PADDED_LENGTH)
-
-    def _attention_source(self, text: str) -> tuple[list[list[int]], str]:
-        ids = self.tokenizer.frame.unclosed(self.tokenizer.encode(text))
-        if len(ids) <= self.max_length:
-            return [ids], ""
-        hop = window_hop(self.max_length)  # As in a search, the context moves on by whole hops.
-        window = ids[(len(ids) - 1 - self.max_length + hop) // hop * hop :]
-        return [window], (
-            f"The prompt has {len(ids):,} tokens, which is more than the model's context. Only the "
-            f"last {len(window):,} are shown: the model chooses its next token from those."
-        )
 
     def infer(
         self,

@@ -19,6 +19,7 @@ from keras_xformer.tasks.text_or_pair import has_blank_side
 from keras_xformer.text.coverage import counting_unspelled
 from keras_xformer.text.inputs import InputError, as_texts, in_aligned_runs, peeked
 from keras_xformer.text.keras_forms import holds_text
+from keras_xformer.text.subwords import is_blank
 from keras_xformer.text.tokenizer import Tokenizer
 from keras_xformer.training.datasets import Batches
 from keras_xformer.training.losses import UNSCORED, PairLoss
@@ -189,7 +190,7 @@ class SentenceEncoder(EncoderTask, EmbeddingMethods):
             most = max(in_aligned_runs(_count_negatives, negatives=columns["negatives"]))
 
         def encode(prompt: str, texts: list[str]) -> list[list[int]]:
-            return self._encode([prompt + x if x.strip() else x for x in as_texts(texts)])
+            return self._encode(["" if is_blank(x) else prompt + x for x in as_texts(texts)])
 
         def examples(first: list[str], second: list[str], third: Any = None) -> Iterator[Any]:
             targets = np.full(len(first), UNSCORED, np.float32)
@@ -203,8 +204,8 @@ class SentenceEncoder(EncoderTask, EmbeddingMethods):
                 absent = [self.tokenizer.filler_id]
                 sides.append([absent if self.tokenizer.frame.is_blank(x) else x for x in rows])
             for *texts, target in zip(*sides, targets, strict=True):
-                is_blank = any(map(self.tokenizer.frame.is_blank, texts[:2]))
-                yield None if is_blank else (tuple(texts), target)
+                lacks_a_side = any(map(self.tokenizer.frame.is_blank, texts[:2]))
+                yield None if lacks_a_side else (tuple(texts), target)
 
         size, padding = self._batch_size(batch_size, batch_tokens), [self.tokenizer.filler_id]
         batches = Batches(in_aligned_runs(examples, **columns), size, seed, padding * (2 + most))

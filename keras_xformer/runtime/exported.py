@@ -111,7 +111,7 @@ class ExportedTask(Exported, TextMethods):
         """
         input_ids, is_text = inspected(input_ids)
         if is_text:
-            self._check_predicts_texts()
+            self._check_predicts_texts(input_ids)
             rows = self._encode_texts(text_data(input_ids).texts)
             return np.stack(self._forward(rows, _TEXTS_AT_ONCE, None))
         options = self.default_options() if isinstance(self, SearchMethods) else None

@@ -49,7 +49,7 @@ class HostCacheMethods(SearchMethods):
             **options: As for `generate`, with one beam and one sequence.
         """
         chosen = self._options({"max_new_tokens": 1, "num_beams": 1, **options})
-        ids = self._checked_ids(input_ids)
+        ids = self._padded_ids(input_ids)
         if chosen.num_beams > 1 or chosen.num_return_sequences > 1 or len(ids) != len(cache):
             raise ValueError(
                 "A step takes a text for each row of its cache, with one beam and one sequence."

@@ -18,6 +18,7 @@ from keras_xformer.serving.settings import MAX_CHOICES
 from keras_xformer.tasks.drafts import Draft
 from keras_xformer.tasks.replies import ChatArguments, Reply, joined
 from keras_xformer.tasks.search_options import LOWEST_TEMPERATURE
+from keras_xformer.text.inputs import truncating
 
 # The search options that the API names otherwise.
 _API_NAMES = {
@@ -64,11 +65,8 @@ def completions(service: Service, body: CompletionRequest) -> Bodies:
         raise ApiError(400, "`echo` does not go with `logprobs`: a prompt's are not kept.", "echo")
 
     def prepare(model: Any, *arguments: Any) -> list[list[Draft]]:
-        with naming_input("prompt", "Shorten it."):
+        with naming_input("prompt", "Shorten it, or set `truncate`."), truncating(body.truncate):
             drafts: list[list[Draft]] = model._continuation_drafts(prompts, *arguments)
-        if (longest := max(len(own[0].prompt.ids) for own in drafts)) > model.max_length:
-            message = f"A prompt has {longest:,} tokens, but the model reads {model.max_length:,}."
-            raise ApiError(400, message, "prompt", "context_length_exceeded")
         return drafts
 
     each = [prompt for prompt in prompts for _ in range(body.n)]
@@ -94,7 +92,8 @@ async def _generate(
         }
         inbox = _Inbox([draft for own in by_prompt for draft in own], body.stream)
         with contextlib.closing(inbox):
-            served.generator.submit(inbox.jobs)
+            if unfinished := [job for job in inbox.jobs if not job.draft.finish_reason]:
+                served.generator.submit(unfinished)
             wholes = {}
             async for index, piece in inbox.pieces():
                 if body.stream:
@@ -165,6 +164,9 @@ class _Inbox:
 
         self._queue = queue
         self.jobs = [Job(x, functools.partial(deliver, i, [])) for i, x in enumerate(drafts)]
+        for index, draft in enumerate(drafts):
+            if draft.finish_reason:  # Its prompt is blank.
+                queue.put_nowait((index, Reply(finish_reason=draft.finish_reason)))
 
     async def pieces(self) -> AsyncGenerator[tuple[int, Reply], None]:
         """Each with its job's index. Unless they are streamed, each is a whole reply."""

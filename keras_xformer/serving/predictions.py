@@ -2,6 +2,7 @@
 
 import base64
 import json
+import math
 from typing import Any
 
 from keras_xformer.lazy_numpy import Floats
@@ -59,11 +60,12 @@ async def embeddings(service: Service, body: EmbeddingRequest) -> dict[str, Any]
 
         def answer(texts: list[str], _: int) -> list[tuple[Floats, int]]:
             size = service.settings.batch_size
-            vectors, counts = model._embed_and_count(texts, body.prompt, body.dimensions, size)
+            with truncating(body.truncate):
+                vectors, counts = model._embed_and_count(texts, body.prompt, body.dimensions, size)
             return list(zip(vectors, counts, strict=True))
 
-        with naming_input("input", "Split it."):
-            key = ("vectors", body.prompt, body.dimensions)
+        with naming_input("input", "Split it, or set `truncate`."):
+            key = ("vectors", body.prompt, body.dimensions, body.truncate)
             results = await served.batcher.run(key, answer, texts)
     vectors, counts = zip(*results, strict=True)
 
@@ -103,5 +105,6 @@ async def rerank(service: Service, body: RerankRequest) -> dict[str, Any]:
     results = []
     for index in sorted(range(len(scores)), key=lambda i: -scores[i])[: body.top_n]:
         document = {"document": {"text": documents[index]}} if body.return_documents else {}
-        results.append({"index": index, "relevance_score": scores[index], **document})
+        score = scores[index] if math.isfinite(scores[index]) else None  # For a blank text.
+        results.append({"index": index, "relevance_score": score, **document})
     return {"model": served.name, "results": results}

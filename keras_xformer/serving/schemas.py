@@ -100,6 +100,7 @@ class CompletionRequest(Generating):
     logprobs: int | None = None
     echo: bool = False
     best_of: Literal[1] = 1
+    truncate: bool = Field(False, description="Cut the beginning off a prompt that is too long.")
 
 
 class EmbeddingRequest(Body):
@@ -107,6 +108,7 @@ class EmbeddingRequest(Body):
     encoding_format: Literal["float", "base64"] = "float"
     dimensions: int | None = Field(None, description="Keeps the first so many, and normalises.")
     prompt: str | None = Field(None, description="A prompt's name, or a text to put first.")
+    truncate: bool = Field(False, description="Read only the first window of a long text.")
 
 
 class Document(Fields):

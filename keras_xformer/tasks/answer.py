@@ -21,13 +21,17 @@ from keras_xformer.tasks.spec import (
     describe_examples,
 )
 from keras_xformer.tasks.text_or_pair import split_at_tab
+from keras_xformer.text.coverage import reads_as_blank
 from keras_xformer.text.inputs import (
     InputError,
+    InputTypeError,
     as_rows,
     as_texts,
+    check_column,
     current_truncation,
     in_aligned_runs,
 )
+from keras_xformer.text.subwords import SPACES, is_blank
 
 MAX_CONTEXT_CHARACTERS = 1_000_000
 _ANSWER_TOKENS = 30
@@ -128,7 +132,7 @@ class AnsweringMethods(TextMethods):
             found = self.answer(questions, contexts, **options)
             rows = zip(questions, contexts, expected, found, strict=True)
             for question, context, true, answer in rows:
-                if question.strip() and context.strip():
+                if not (is_blank(question) or is_blank(context)):
                     given = _words(answer.text)
                     right = [words for x in true if (words := _words(x.text))] or [[]]
                     yield given in right, max(_f1(given, words) for words in right)
@@ -142,7 +146,7 @@ class AnsweringMethods(TextMethods):
         return [x.ids for windows in self._windows(*_as_columns(texts, None)) for x in windows]
 
     def _windows(self, questions: list[str], contexts: list[str]) -> list[list[Window]]:
-        """Those of each question. It has none if it or its context has no token."""
+        """Those of each question. It has none if it or its context is blank."""
         for index, context in enumerate(contexts):
             if len(context) > MAX_CONTEXT_CHARACTERS:
                 problem = f"has over {MAX_CONTEXT_CHARACTERS:,} characters. Split it."
@@ -155,9 +159,8 @@ class AnsweringMethods(TextMethods):
             (ids, spans), opening = encoded[context], [*frame.opening, *question, *frame.middle]
             room = self.max_length - len(opening) - len(frame.closing)
             overlap = min(_OVERLAP, room // 2)
-            starts = (
-                range(0, max(len(ids) - overlap, 1), room - overlap) if question and ids else ()
-            )
+            has_both = question and ids and not is_blank(context)
+            starts = range(0, max(len(ids) - overlap, 1), room - overlap) if has_both else ()
             parts = (slice(start, start + room) for start in starts)
             results.append(
                 [Window([*opening, *ids[x], *frame.closing], len(opening), spans[x]) for x in parts]
@@ -167,8 +170,13 @@ class AnsweringMethods(TextMethods):
     def _encode_questions(self, questions: list[str]) -> list[list[int]]:
         """Without the frame."""
         frame, most, truncation = self.tokenizer.frame, self.max_length // 2, current_truncation()
-        rows = self._encode([x if x.strip() else "" for x in questions], "Question")
-        rows = [frame.unclosed(row)[len(frame.opening) :] for row in rows]
+        rows = self._encode(["" if is_blank(x) else x for x in questions], "Question")
+        rows = [
+            []
+            if reads_as_blank(self.tokenizer, x, row)
+            else frame.unclosed(row)[len(frame.opening) :]
+            for x, row in zip(questions, rows, strict=True)
+        ]
         for index, row in enumerate(rows):
             if len(row) > most and not truncation:
                 size = (
@@ -214,11 +222,16 @@ def _choices(window: Window, logits: Floats, longest: int) -> tuple[_Choice, _Ch
 
 
 def _as_columns(questions: Iterable[Any], contexts: Any) -> tuple[list[str], list[str]]:
-    if contexts is None and not isinstance(questions, str):
+    check_column(questions, "questions")
+    if contexts is None:
         pairs = list(as_rows(questions))
         for index, pair in enumerate(pairs):
-            if isinstance(pair, str) or not isinstance(pair, Iterable) or len(list(pair)) != 2:
-                raise InputError("Question", index, "comes without its context.")
+            if not (isinstance(pair, list | tuple | np.ndarray) and len(pair) == 2):
+                problem = f"comes without its context. It must be a pair, but is {pair!r:.60}."
+                raise InputTypeError("Question", index, problem)
+        names = [str(name).lower() for name in getattr(questions, "columns", ())]
+        if names and (names[0].startswith("context") or names[-1].startswith("question")):
+            pairs = [pair[::-1] for pair in pairs]
         questions, contexts = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
     questions = as_texts(questions)
     if isinstance(contexts, str):
@@ -317,7 +330,7 @@ class Spec(TaskSpec):
 
 def _question_and_context(index: int, line: Any) -> tuple[str, str]:
     question, *rest = split_at_tab(line)
-    if not rest and question.strip():
+    if not rest and not is_blank(question):
         raise InputError("Line", index, "must hold a question, a tab and a context.")
     return question, "\t".join(rest)
 
@@ -366,16 +379,20 @@ def _answer_in_graph(model: Any, tokenizer: Any, run: Any, inputs: Tensors) -> T
     best, bounds, scores = of_best_window(
         tf.reduce_max(sums, axis=(1, 2)), bounds, tf.reduce_prod(span_chances, axis=1)
     )
-    is_empty = is_blank = (asked == 0) | (lengths == 0)
+    has_no_context = (lengths == 0) | tf.strings.regex_full_match(inputs["context"], SPACES)
+    is_empty = is_unasked = has_no_context | tokenizer.reads_as_blank(inputs["question"], questions)
     if model.no_answer:
         doubt, empty_scores = of_best_window(
             -tf.reduce_sum(logits[:, 0], axis=1), tf.reduce_prod(chances[:, 0], axis=1)
         )
-        is_empty, scores = is_blank | (best < -doubt), tf.where(best < -doubt, empty_scores, scores)
+        is_empty, scores = (
+            is_unasked | (best < -doubt),
+            tf.where(best < -doubt, empty_scores, scores),
+        )
     bounds = tf.where(is_empty[:, None], 0 * bounds, bounds)
     size = bounds[:, 1] - bounds[:, 0]
     return {
         "text": tf.strings.substr(inputs["context"], bounds[:, 0], size, unit="UTF8_CHAR"),
         "spans": bounds,
-        "scores": tf.where(is_blank, 0.0, scores),
+        "scores": tf.where(is_unasked, 0.0, scores),
     }

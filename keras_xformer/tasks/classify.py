@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from keras_xformer.data.labelled import stream_classes
 from keras_xformer.data.triplets import stream_relevance
-from keras_xformer.lazy_numpy import Floats, np
+from keras_xformer.lazy_numpy import Array, Floats, np
 from keras_xformer.tasks.labels import THRESHOLD, LabelReader
 from keras_xformer.tasks.methods import (
     Arrays,
@@ -19,6 +19,7 @@ from keras_xformer.tasks.methods import (
     padded_field,
     softmax,
 )
+from keras_xformer.tasks.search_options import IMPOSSIBLE
 from keras_xformer.tasks.sentence_modules import cross_encoder_config, read_cross_encoder
 from keras_xformer.tasks.spec import (
     Data,
@@ -38,9 +39,9 @@ from keras_xformer.text.metrics import class_report, note_unknown_labels, rankin
 
 
 class Prediction(NamedTuple):
-    """A label and its probability."""
+    """A label and its probability. A blank text has None and 0."""
 
-    label: str
+    label: str | None
     score: float
 
 
@@ -50,6 +51,7 @@ class ClassificationMethods(TextOrPairMethods):
     task = main_method = "classify"
     output_axes: ClassVar = {"logits": ("batch", "labels")}
     settings = ("max_length", "labels", "multi_label", "pairs", "activation")
+    blank_output = IMPOSSIBLE
 
     labels: Sequence[str]
     multi_label: bool
@@ -69,6 +71,7 @@ class ClassificationMethods(TextOrPairMethods):
         """The likeliest `Prediction` for each text, or for each pair of texts.
 
         A multi-label model gives a list for each, of the labels with probability 0.5 or more.
+        A blank text gets the label None, or an empty list.
 
         Args:
             texts: Strings, or pairs of strings.
@@ -85,7 +88,12 @@ class ClassificationMethods(TextOrPairMethods):
         )
         gives_several = self.multi_label if candidates is None else independent
         results: list[Any] = []
-        for own_logits, own_scores in zip(logits, scores, strict=True):
+        for own_logits, own_scores, is_blank in zip(
+            logits, scores, _are_blank(logits), strict=True
+        ):
+            if is_blank:
+                results.append([] if top_k or gives_several else Prediction(None, 0.0))
+                continue
             count = np.count_nonzero(own_scores >= THRESHOLD) if gives_several else 1
             chosen = best_indices(own_logits, top_k or count)
             ranked = [Prediction(labels[i], float(own_scores[i])) for i in chosen]
@@ -104,8 +112,10 @@ class ClassificationMethods(TextOrPairMethods):
     ) -> Floats:
         """`(texts, labels)`, in the order of `labels`. A row adds up to 1, unless multi-label.
 
-        It takes texts in every form that `predict` does, and the other arguments of `classify`.
+        A blank text's row is 0. It takes texts in every form that `predict` does, and the other
+        arguments of `classify`.
         """
+        self._check_columns(texts)
         texts = text_data(texts).texts
         return self._judge(texts, candidates, template, independent, batch_size, progress)[2]
 
@@ -124,12 +134,12 @@ class ClassificationMethods(TextOrPairMethods):
             if independent or template != TEMPLATE:
                 raise ValueError("`template` and `independent` go with `candidates`.")
             logits = logits_of(texts)
-            return self.labels, logits, _sigmoid(logits) if self.multi_label else softmax(logits)
+            return self.labels, logits, _probabilities(logits, self.multi_label)
         labels = checked_candidates(candidates, template)
         independent = independent or len(labels) == 1  # Among itself, one would always win.
         hypotheses = [template.replace("{}", label) for label in labels]
         logits = entailment_logits(logits_of, self.labels, texts, hypotheses, independent)
-        return labels, logits, _sigmoid(logits) if independent else softmax(logits)
+        return labels, logits, _probabilities(logits, independent)
 
     def _logits(self, texts: Iterable[Text], batch_size: int, progress: Progress) -> Floats:
         rows = self._forward(self._encode_texts(texts), batch_size, progress)
@@ -147,7 +157,8 @@ class ClassificationMethods(TextOrPairMethods):
                 f"Ranking needs one output, but the model has {len(self.labels)} labels. Make a "
                 "reranker with `labels=1`."
             )
-        return self._activated(self._logits(pairs, batch_size, progress)[:, 0])
+        logits = self._logits(pairs, batch_size, progress)
+        return np.where(_are_blank(logits), -np.inf, self._activated(logits[:, 0]))
 
     def _activated(self, logits: Floats) -> Floats:
         if self.activation == "linear":
@@ -163,6 +174,7 @@ class ClassificationMethods(TextOrPairMethods):
         those of probability 0.5 or more. A reranker adds the figures of `score_ranking`, for which
         the pairs that share a first text are one query's documents.
         """
+        self._check_columns(texts)
         reader = self._label_reader()
         labels = reader.rows_of(labels)
         if self.can_rank:
@@ -172,7 +184,8 @@ class ClassificationMethods(TextOrPairMethods):
             results = self.classify(texts, **options)
             for text, true, result in zip(texts, reader.names(labels), results, strict=True):
                 if not has_blank_side(text):
-                    yield true, {x.label for x in result} if self.multi_label else {result.label}
+                    found = result if self.multi_label else [result]
+                    yield true, {x.label for x in found if x.label is not None}
 
         report = class_report(in_aligned_runs(compared, texts=texts, labels=labels))
         note_unknown_labels(report, self.labels)
@@ -202,6 +215,17 @@ class ClassificationMethods(TextOrPairMethods):
 
     def _label_reader(self) -> LabelReader:
         return LabelReader(self.labels, self.multi_label)
+
+
+def _are_blank(logits: Floats) -> Array:
+    """For each row, whether it is that of a blank text."""
+    return np.asarray((logits == IMPOSSIBLE).all(axis=1))
+
+
+def _probabilities(logits: Floats, are_independent: bool) -> Floats:
+    if are_independent:
+        return _sigmoid(logits)
+    return np.where(_are_blank(logits)[:, None], 0, softmax(logits))
 
 
 def _sigmoid(logits: Floats) -> Floats:
@@ -258,29 +282,26 @@ class Spec(TextOrPairSpec):
             given = [given] if isinstance(given, str) else given
             options["candidates"] = given if given[1:] else [*map(str.strip, given[0].split(","))]
         texts = lines if given else self.line_texts(model, lines)
-        answers, results = model.classify(texts, **options), []
-        for line, found in zip(lines, answers, strict=True):
-            several = isinstance(found, list)
-            ranked = (found if several else [found]) if "".join(line).strip() else []
+        results = []
+        for found in model.classify(texts, **options):
+            ranked = found if isinstance(found, list) else [found]
             values = [prediction._asdict() for prediction in ranked]
-            best = values[0] if values else {"label": None, "score": None}
-            text = "\t".join(" ".join(prediction.label.split()) for prediction in ranked)
-            results.append((text, {"labels": values} if several else best))
+            text = "\t".join(" ".join((prediction.label or "").split()) for prediction in ranked)
+            results.append((text, {"labels": values} if isinstance(found, list) else values[0]))
         return results
 
     def _reranker_results(self, model: Any, lines: list[str], batch_size: int) -> list[Result]:
         """Each line's score, however low. Its label still comes with its probability."""
-        logits = model._logits(self.line_texts(model, lines), batch_size, None)[:, 0]
-        scores, chances = model._activated(logits).tolist(), _sigmoid(logits).tolist()
-        return [
-            (
-                f"{score:.7g}",
-                {"score": score, "labels": [{"label": model.labels[0], "score": chance}]},
-            )
-            if "".join(line).strip()
-            else ("", {"score": None, "labels": []})
-            for line, score, chance in zip(lines, scores, chances, strict=True)
-        ]
+        logits = model._logits(self.line_texts(model, lines), batch_size, None)
+        scores, chances = model._activated(logits[:, 0]).tolist(), _sigmoid(logits[:, 0]).tolist()
+        results: list[Result] = []
+        for score, chance, is_blank in zip(scores, chances, _are_blank(logits), strict=True):
+            if is_blank:
+                results.append(("", {"score": None, "labels": []}))
+            else:
+                labels = [{"label": model.labels[0], "score": chance}]
+                results.append((f"{score:.7g}", {"score": score, "labels": labels}))
+        return results
 
     def can_use_head(self, config: Mapping[str, Any]) -> bool:
         return config.get("problem_type") != "regression"
@@ -311,7 +332,12 @@ class Spec(TextOrPairSpec):
         logits, names = outputs["logits"], list(model.labels)
         if not model.multi_label:
             labels = tf.gather(names, tf.argmax(logits, axis=1))
-            return {"labels": labels, "scores": tf.reduce_max(tf.nn.softmax(logits), axis=1)}
+            scores = tf.reduce_max(tf.nn.softmax(logits), axis=1)
+            is_blank = logits[:, 0] == IMPOSSIBLE
+            return {
+                "labels": tf.where(is_blank, "", labels),
+                "scores": tf.where(is_blank, 0.0, scores),
+            }
         ranked, order = tf.math.top_k(logits, len(names))
         scores = tf.sigmoid(ranked)
         kept = scores >= THRESHOLD
@@ -322,4 +348,5 @@ class Spec(TextOrPairSpec):
 
     def as_served(self, results: list[Any]) -> Arrays:
         rows = [result if isinstance(result, list) else [result] for result in results]
+        rows = [[x._replace(label=x.label or "") for x in row] for row in rows]
         return {"labels": padded_field(rows, "label", ""), "scores": padded_field(rows, "score", 0)}

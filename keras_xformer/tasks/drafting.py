@@ -12,8 +12,10 @@ from keras_xformer.tasks.search_options import USUAL_NEW_TOKENS, SearchOptions
 from keras_xformer.tasks.searching import SearchMethods
 from keras_xformer.tasks.streaming import checked_stops, token_runs
 from keras_xformer.text.chat import ChatFormat, ConversationTooLongError
+from keras_xformer.text.grammars import format_rule
 from keras_xformer.text.inputs import InputError, as_texts
 from keras_xformer.text.subwords import is_blank
+from keras_xformer.text.tokenizer import Tokenizer
 from keras_xformer.text.tools import call_syntax, checked_choice, for_template
 
 USUAL_REPLY_TOKENS = 512
@@ -33,7 +35,7 @@ class DraftingMethods(SearchMethods):
             cache: From `new_cache`, with a row for each text. It is brought up to date, and what it
                 holds is not read again.
         """
-        self._checked_ids(input_ids)
+        self._padded_ids(input_ids)
         frame, rows = self.tokenizer.frame, []
         for given in input_ids:
             row = [int(token) for token in given if token != self.tokenizer.pad_id]
@@ -44,6 +46,19 @@ class DraftingMethods(SearchMethods):
         if len(rows) != len(cache):
             raise ValueError(f"There are {len(rows)} texts, but the cache has {len(cache)} rows.")
         return self._next_logits(rows, cache)
+
+    @property
+    def _max_text_length(self) -> int:
+        """A prompt must fit the context. A row of ids may be longer, as a continuation grows."""
+        return self.max_length
+
+    def _tokenize(self, tokenizer: Tokenizer, texts: list[str]) -> list[list[int]]:
+        """Without the closing tokens, which take no room in the context."""
+        return [*map(tokenizer.frame.unclosed, tokenizer.encode_batch(texts))]
+
+    def _encode_prompts(self, prompts: list[str]) -> list[list[int]]:
+        rows = self._encode(("" if is_blank(text) else text for text in prompts), "Prompt")
+        return [[*row, *self.tokenizer.frame.closing] for row in rows]
 
     # Each form of the model has these in its own way. Their rows are inside the tokenizer's frame.
 
@@ -67,13 +82,16 @@ class DraftingMethods(SearchMethods):
     ) -> list[list[Draft]]:
         """For each prompt, one for each of its `num_return_sequences`."""
         options, stops = with_usual_limit(self._one_beam(search)), checked_stops(stop)
-        frame, rows, drafts = self.tokenizer.frame, self._encode(prompts, "Prompt"), {}
+        frame, rows, drafts = self.tokenizer.frame, self._encode_prompts(prompts), {}
         # A row's noise follows its place in this order, as in `generate`.
         for place, index in enumerate(sorted(range(len(rows)), key=lambda i: -len(rows[i]))):
             words = {*rows[index]} - {*frame.opening, *frame.closing, self.tokenizer.pad_id}
-            if is_blank(prompts[index]) or not words:
-                raise InputError("Prompt", index, "is blank, so there is nothing to continue.")
-            prompt = Prompt(frame.unclosed(rows[index]), self.tokenizer.continuation)
+            if not words and format_rule(steering.get("response_format")):
+                problem = "is blank, so its continuation cannot have the `response_format`."
+                raise InputError("Prompt", index, problem)
+            prompt = Prompt(
+                frame.unclosed(rows[index]) if words else [], self.tokenizer.continuation
+            )
             own = options._replace(first_row=options.first_row + place)
             drafts[index] = self._drafts(prompt, own, stops, steering)
         return [drafts[index] for index in range(len(rows))]
@@ -128,7 +146,8 @@ class DraftingMethods(SearchMethods):
         if isinstance(messages, str):
             messages = [{"role": "user", "content": messages}]
         checked = checked_messages(messages, "The conversation")
-        self._check_characters(as_texts(message["content"] for message in checked), "Message")
+        contents = as_texts(message["content"] for message in checked)
+        self._check_characters(contents, "Message", self.max_input_length)
         return for_template(chat, checked, tools)
 
     def _within_context(self, prompt: list[int], options: SearchOptions) -> SearchOptions:

@@ -31,7 +31,7 @@ class Draft:
 
     Args:
         model: A `LanguageModel` or its export.
-        prompt: It must hold a token.
+        prompt: If it holds no token, the reply is blank, and finished from the start.
         options: With one beam, and with `max_new_tokens` set.
         stops: Strings at which the reply is cut.
         steering: `SteeringArguments`.
@@ -47,7 +47,7 @@ class Draft:
     ) -> None:
         self.model, self.prompt, self.options = model, prompt, options
         self.new: list[int] = []
-        self.finish_reason: FinishReason | None = None
+        self.finish_reason: FinishReason | None = None if prompt.ids else "stop"
         self._biases = checked_biases(steering, len(model.tokenizer))
         self._top_logprobs = _checked_top_logprobs(steering)
         rule = format_rule(steering.get("response_format"))
@@ -189,6 +189,9 @@ def advance(drafts: Sequence[Draft], cache: Any) -> list[Reply | ValueError]:
 def pieces_alone(draft: Draft) -> Iterator[Reply]:
     """Write a draft to its end. The model's own search does, if it gives no logits."""
     model = draft.model
+    if draft.finish_reason:
+        yield Reply(finish_reason=draft.finish_reason)
+        return
     if not model._gives_logits:
         for ids, is_last in model._token_runs(draft.prompt.ids, draft.options):
             is_full = len(ids) >= draft.options.max_new_tokens

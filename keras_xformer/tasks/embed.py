@@ -1,13 +1,15 @@
 """Sentence embedding: a vector for each text."""
 
+import functools
+import itertools
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, ClassVar
 
-from keras_xformer.data.batching import PADDING, pad
 from keras_xformer.data.triplets import stream_pairs_or_triplets
-from keras_xformer.lazy_numpy import Floats, np
-from keras_xformer.tasks.methods import Progress, check_top_k
+from keras_xformer.lazy_numpy import Array, Floats, np
+from keras_xformer.tasks.methods import Progress, check_top_k, max_characters
 from keras_xformer.tasks.ranking import RankingMethods
 from keras_xformer.tasks.sentence_modules import read_modules
 from keras_xformer.tasks.spec import (
@@ -17,11 +19,22 @@ from keras_xformer.tasks.spec import (
     Result,
     Signature,
     TaskSpec,
+    Tensors,
     describe_examples,
 )
-from keras_xformer.text.inputs import aligned_runs, as_texts, in_aligned_runs
+from keras_xformer.text.coverage import reads_as_blank
+from keras_xformer.text.inputs import (
+    InputError,
+    aligned_runs,
+    as_texts,
+    checked_texts,
+    current_truncation,
+    in_aligned_runs,
+)
 from keras_xformer.text.metrics import spearman
+from keras_xformer.text.subwords import is_blank
 
+MAX_TEXT_LENGTH = 250_000
 SIMILARITIES = ("cosine", "dot", "euclidean", "manhattan")
 _DOCUMENT_NAMES = ("document", "passage", "corpus")  # Checkpoints use any of them.
 
@@ -49,8 +62,11 @@ class EmbeddingMethods(RankingMethods):
     ) -> Floats:
         """A vector for each text, as `(texts, width)`, of length 1 unless `normalize` is off.
 
+        A text of over `max_length` tokens is read in windows, each with the prompt, whose vectors
+        are averaged by their lengths. A blank text's vector is 0.
+
         Args:
-            texts: Sentences of at most `max_length` tokens.
+            texts: Sentences, or documents of up to 250,000 tokens.
             prompt: The name of one of the model's `prompts`, such as `"query"`, or else the text
                 to put before each.
             dimensions: Keep so many of each vector's first numbers, and normalise it again.
@@ -69,8 +85,9 @@ class EmbeddingMethods(RankingMethods):
     ) -> tuple[Floats, list[int]]:
         """`embed`, and how many tokens each text has with its prompt."""
         check_top_k(dimensions, "dimensions")
-        rows = self._encode_after(self._prompt_text(prompt), texts)
-        vectors = self._vectors(rows, batch_size, progress)
+        before = self._prompt_text(prompt)
+        rows = self._encode_after(before, texts)
+        vectors = self._vectors(rows, before, batch_size, progress)
         return self._shortened(vectors, dimensions), [*map(len, rows)]
 
     def _shortened(self, vectors: Floats, dimensions: int | None) -> Floats:
@@ -100,7 +117,9 @@ class EmbeddingMethods(RankingMethods):
         def compared(first: list[str], second: list[str], scores: list[float]) -> Iterator[Any]:
             found = self._compare(self.embed(first, **options), self.embed(second, **options))
             rows = zip(first, second, found, scores, strict=True)
-            return ((value, score) for x, y, value, score in rows if x.strip() and y.strip())
+            return (
+                (value, score) for x, y, value, score in rows if not (is_blank(x) or is_blank(y))
+            )
 
         pairs = in_aligned_runs(compared, first=first, second=second, scores=scores)
         return {"spearman": spearman(*np.fromiter(pairs, np.dtype((float, 2))).T)}
@@ -135,25 +154,93 @@ class EmbeddingMethods(RankingMethods):
             if not self.prompts:
                 self._say_once(f"The model has no prompts, so {prompt!r} puts nothing first.")
             return text
-        if prompt.isidentifier():
-            self._say_once(
-                "The `prompt` is one word that names none of the model's prompts, so that word "
-                "itself is put before each text."
+        if re.fullmatch(r"\w+", prompt, re.ASCII):
+            raise ValueError(
+                f"The model has no prompt named {prompt!r:.60}. Its prompts are "
+                f"{list(self.prompts)!r:.200}. To put that word first, end it with a space."
             )
         return prompt
 
     def _encode_after(
         self, prompt: str, texts: Iterable[str], noun: str = "Text"
     ) -> list[list[int]]:
-        return self._encode([prompt + text for text in as_texts(texts)], noun)
+        """The ids of each whole text after the prompt. A blank text has none."""
+        texts, tokenizer = as_texts(texts), self.tokenizer
+        head, room = self._window_layout(prompt)
+        limit = MAX_TEXT_LENGTH if room and not current_truncation() else self.max_length
+        joined = ["" if is_blank(text) else prompt + text for text in texts]
+        try:
+            rows = self._encode(joined, noun, limit=limit)
+        except InputError as error:
+            if room or not error.size:
+                raise
+            problem = f"{error.size} Its prompt is too long to repeat in several windows."
+            raise InputError(noun, error.index, problem) from None
+        bare, unknown = head + len(tokenizer.frame.closing), tokenizer.unknown_id
+        for index, (text, ids) in enumerate(zip(texts, rows, strict=True)):
+            if len(ids) <= bare or unknown in ids:
+                alone = tokenizer.encode(text[: max_characters(limit)]) if prompt else ids
+                if reads_as_blank(tokenizer, text, alone):
+                    rows[index] = []
+        return rows
 
     def _encode_texts(self, texts: Iterable[str]) -> list[list[int]]:
         return self._encode_after(self._prompt_text(None), texts)
 
-    def _vectors(self, rows: list[list[int]], batch_size: int, progress: Progress) -> Floats:
+    def _window_layout(self, prompt: str) -> tuple[int, int]:
+        """How many of a text's first ids open each of its windows, and how many more fit.
+
+        There is no room if the prompt takes over half of a window.
+        """
+        frame = self.tokenizer.frame
+        head = len(frame.opening)
+        if prompt:  # A last space belongs to the text's first token.
+            head = len(frame.unclosed(self.tokenizer.encode(prompt.rstrip(" "))))
+        room = self.max_length - head - len(frame.closing)
+        return head, room if room >= head - len(frame.opening) else 0
+
+    def _forward(
+        self,
+        rows: Sequence[list[int]],
+        batch_size: int,
+        progress: Progress,
+        prompt: str | None = None,
+    ) -> list[Array]:
+        """The rows begin with this text, or else with the default prompt. They may be long."""
+        long = [row for row in rows if len(row) > self.max_length]
+        if not long:
+            return super()._forward(rows, batch_size, progress)
+        short = [row for row in rows if len(row) <= self.max_length]
+        of_short = iter(super()._forward(short, batch_size, progress))
+        prompt = self._prompt_text(None) if prompt is None else prompt
+        of_long = iter(self._in_windows(long, prompt, batch_size))
+        if progress:
+            progress(len(long))
+        return [next(of_long if len(row) > self.max_length else of_short) for row in rows]
+
+    def _in_windows(self, rows: list[list[int]], prompt: str, batch_size: int) -> list[Floats]:
+        """For each row, the mean of its windows' vectors, weighted by their tokens of the text."""
+        (head, room), frame = self._window_layout(prompt), self.tokenizer.frame
+        windows, weights = [], []
+        for ids in map(frame.unclosed, rows):
+            parts = [ids[start : start + room] for start in range(head, len(ids), room)]
+            windows += [[*ids[:head], *part, *frame.closing] for part in parts]
+            weights.append(np.array([*map(len, parts)], np.float32) / (len(ids) - head))
+        found, means = iter(super()._forward(windows, batch_size, None)), []
+        for shares in weights:
+            vectors = np.stack([*itertools.islice(found, len(shares))])
+            mean = shares @ vectors
+            if self.normalize:  # To the windows' own length, which is under 1 with `truncate_dim`.
+                mean = _unit(mean) * (shares @ np.linalg.norm(vectors, axis=1))
+            means.append(mean)
+        return means
+
+    def _vectors(
+        self, rows: list[list[int]], prompt: str, batch_size: int, progress: Progress
+    ) -> Floats:
         if not rows:
-            return self._run(pad(self._encode([""]), value=PADDING))["embeddings"][:0]
-        return np.stack(self._forward(rows, batch_size, progress))
+            return np.stack(self._forward([[]], batch_size, None))[:0]
+        return np.stack(self._forward(rows, batch_size, progress, prompt))
 
     def _compare(self, a: Floats, b: Floats) -> Floats:
         """The similarity of the vectors along the last axis. A distance is negated."""
@@ -168,8 +255,8 @@ class EmbeddingMethods(RankingMethods):
     ) -> tuple[Floats, Floats]:
         query_rows = self._encode_after(self.query_prompt, queries, "Query")
         rows = self._encode_after(self.document_prompt, documents, "Document")
-        query_vectors = self._vectors(query_rows, batch_size, None)
-        return query_vectors, self._vectors(rows, batch_size, progress)
+        query_vectors = self._vectors(query_rows, self.query_prompt, batch_size, None)
+        return query_vectors, self._vectors(rows, self.document_prompt, batch_size, progress)
 
     def _relevance(
         self, pairs: Sequence[tuple[str, str]], batch_size: int, progress: Progress
@@ -178,7 +265,9 @@ class EmbeddingMethods(RankingMethods):
         queries, documents = self._for_search(
             [*places], [x for _, x in pairs], batch_size, progress
         )
-        return self._compare(queries[[places[query] for query, _ in pairs]], documents)
+        queries = queries[[places[query] for query, _ in pairs]]
+        have_text = queries.any(axis=1) & documents.any(axis=1)
+        return np.where(have_text, self._compare(queries, documents), -np.inf)
 
     def _relevance_to_all(
         self, queries: list[str], documents: list[str], batch_size: int, progress: Progress
@@ -187,7 +276,10 @@ class EmbeddingMethods(RankingMethods):
         if self.similarity == "cosine":
             asking, found = _unit(asking), _unit(found)
         is_product = self.similarity in ("cosine", "dot")
-        return (found @ x if is_product else self._compare(x, found) for x in asking)
+        have_text = found.any(axis=1)
+        for query in asking:
+            scores = found @ query if is_product else self._compare(query, found)
+            yield np.where(have_text & query.any(), scores, -np.inf)
 
     def _score_search(
         self, first: Iterable[str], second: Iterable[str], negatives: Any, **options: Any
@@ -199,18 +291,18 @@ class EmbeddingMethods(RankingMethods):
         partners: dict[str, list[int]] = {}
         for queries, documents, *rest in aligned_runs(**columns):
             for query, document in zip(as_texts(queries), as_texts(documents), strict=True):
-                if query.strip() and document.strip():
+                if not (is_blank(query) or is_blank(document)):
                     place = places.setdefault(document, len(places))
                     partners.setdefault(query, []).append(place)
             for text in (x for run in rest for row in run for x in as_negatives(row)):
                 places.setdefault(text, len(places))
-        return self.score_ranking(partners, places, partners.values(), **options)
+        return self.score_ranking([*partners], [*places], partners.values(), **options)
 
 
 def as_negatives(row: Any) -> list[str]:
     """One example's: a text, several or none. Blank ones are left out."""
     texts = [row] if isinstance(row, str) else row if isinstance(row, Iterable) else []
-    return [text for text in as_texts(texts) if text.strip()]
+    return [text for text in checked_texts(texts) if not is_blank(text)]
 
 
 def _unit(vectors: Floats) -> Floats:
@@ -261,9 +353,41 @@ class Spec(TaskSpec):
         return read_modules(read)
 
     def signatures(self, model: Any, tokenizer: Any, run: Any) -> dict[str, Signature]:
-        prompt = model._prompt_text(None)
-        return {"serving_default": Signature(lambda x: run(tokenizer.encode(prompt + x["text"])))}
+        embed = functools.partial(_embed_in_graph, model, tokenizer, run)
+        return {"serving_default": Signature(embed)}
 
     def describe_agreement(self, exact: Floats, found: Floats) -> str:
-        cosines = (_unit(exact) * _unit(found)).sum(axis=1)
+        cosines = (_unit(exact) * _unit(found)).sum(axis=1)[exact.any(axis=1)]
+        if not cosines.size:
+            return "the model can read none"
         return f"the cosine with float32 is {cosines.mean():.4f}, and {cosines.min():.4f} at worst"
+
+
+def _embed_in_graph(model: Any, tokenizer: Any, run: Any, inputs: Tensors) -> Tensors:
+    """`embed`, in TensorFlow. The windows of all texts are the rows of one batch."""
+    import tensorflow as tf
+
+    text, prompt, frame = inputs["text"], model._prompt_text(None), model.tokenizer.frame
+    pieces = tokenizer.pieces(prompt + text)
+    is_blank = tokenizer.reads_as_blank(text, tokenizer.pieces(text) if prompt else pieces)
+    most = MAX_TEXT_LENGTH - len(frame.opening) - len(frame.closing)
+    message = f"A text is longer than the {MAX_TEXT_LENGTH} tokens that the model takes."
+    tf.debugging.Assert(tf.reduce_all(pieces.row_lengths() <= most), [message])
+    head, room = model._window_layout(prompt)
+    head, room = head - len(frame.opening), room or most  # Then `run` refuses a long text.
+    heads, bodies = pieces[:, :head], pieces[:, head:]
+    lengths = bodies.row_lengths()
+    starts = tf.ragged.range(0 * lengths, tf.maximum(lengths, 1), room)
+    owners = starts.value_rowids()
+    firsts = tf.gather(bodies.row_starts(), owners) + starts.values  # Among all texts' tokens.
+    sizes = tf.minimum(tf.gather(lengths, owners) - starts.values, room)
+    parts = tf.gather(bodies.values, tf.ragged.range(firsts, firsts + sizes))
+    vectors = run(tokenizer.framed(tf.concat([tf.gather(heads, owners), parts], 1)))["embeddings"]
+
+    shares = tf.maximum(sizes, 1) / tf.gather(tf.maximum(lengths, 1), owners)
+    shares = tf.cast(shares, "float32")[:, None]
+    means = tf.math.segment_sum(shares * vectors, owners)
+    if model.normalize:
+        norms = tf.math.segment_sum(shares * tf.norm(vectors, axis=1, keepdims=True), owners)
+        means = tf.math.l2_normalize(means, axis=1) * norms
+    return {"embeddings": tf.where(is_blank[:, None], 0.0, means)}

@@ -34,6 +34,7 @@ from keras_xformer.tasks.spec import (
     describe_examples,
 )
 from keras_xformer.text.inputs import as_texts, in_aligned_runs
+from keras_xformer.text.subwords import is_blank
 from keras_xformer.text.tokenizer import MASK, Tokenizer
 
 MAX_LOGITS = 2**31  # In one call: texts, times the most masks in one, times the vocabulary.
@@ -125,7 +126,7 @@ class FillingMethods(TextMethods):
 
     def _pieces(self, texts: Iterable[str]) -> list[list[list[int]]]:
         """Each text's ids, cut into equal rows that fit the model. A blank text has none."""
-        texts, frame = [x if x.strip() else "" for x in as_texts(texts)], self.tokenizer.frame
+        texts, frame = ["" if is_blank(x) else x for x in as_texts(texts)], self.tokenizer.frame
         rows = self.tokenizer.encode_masked(texts)
         self._note_unspelled(self.tokenizer, texts, rows)
         room, results = self.max_length - len(frame.opening) - len(frame.closing), []
@@ -201,7 +202,7 @@ class Spec(TaskSpec):
         """Keras measures the same on the held-out batches."""
 
     def count_blank(self, data: Data) -> int:
-        return sum(not text.strip() for text in data[0])
+        return sum(map(is_blank, data[0]))
 
     def predict(self, model: Any, lines: list[str], **options: Any) -> list[Result]:
         return [

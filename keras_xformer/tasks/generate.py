@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Literal, NamedTuple, Unpack, overload
 
-from keras_xformer.data.batching import check_batch_size
+from keras_xformer.data.batching import PADDING, check_batch_size, is_token, pad
 from keras_xformer.data.conversations import (
     checked_conversation,
     holds_conversations,
@@ -15,18 +15,24 @@ from keras_xformer.data.conversations import (
 from keras_xformer.data.formats import open_source, open_structured
 from keras_xformer.data.lines import InputFile, in_runs
 from keras_xformer.data.tables import Wanted, explain, read_table
-from keras_xformer.lazy_numpy import Floats, Sequences, np
+from keras_xformer.lazy_numpy import Floats, Ids, Sequences, np
 from keras_xformer.tasks.drafting import DraftingMethods, Messages, Stops, with_usual_limit
 from keras_xformer.tasks.drafts import Draft, pieces_alone
 from keras_xformer.tasks.methods import Progress, batches
 from keras_xformer.tasks.replies import ChatArguments, Reply, SteeringArguments, joined
 from keras_xformer.tasks.search_options import USUAL_NEW_TOKENS, SearchArguments, SearchOptions
 from keras_xformer.tasks.searching import SEVERAL_RESULTS, PlainArguments, SearchSpec
-from keras_xformer.tasks.spec import Data, Flag, Result, describe_examples
+from keras_xformer.tasks.spec import Data, Flag, Result, Signature, describe_examples
 from keras_xformer.tasks.streaming import SettledText, before_stop, checked_stops, pieces_of_text
 from keras_xformer.text.chat import ChatFormat
-from keras_xformer.text.inputs import as_rows, as_texts, counting_from, peeked
-from keras_xformer.text.subwords import is_blank
+from keras_xformer.text.inputs import (
+    as_rows,
+    as_texts,
+    check_column,
+    counting_from,
+    current_truncation,
+    peeked,
+)
 from keras_xformer.text.tools import checked_choice, for_template
 
 MAX_PROMPT_LENGTH = 100_000
@@ -112,7 +118,7 @@ class GenerationMethods(DraftingMethods):
         Each token is chosen from the `max_length` tokens before it, at most.
 
         Args:
-            prompts: The texts, which are continued as they are given.
+            prompts: Texts of at most `max_length` tokens, which are continued as they are given.
             stop: A continuation is cut just before the first of these strings. Its score is still
                 that of the whole. Only a stream ends its search there.
             stream: Whether to return an iterator over the pieces of one prompt's continuation.
@@ -131,7 +137,7 @@ class GenerationMethods(DraftingMethods):
             drafts = self._continuation_drafts(prompts, stop, search, steering)
             return _stream_of(drafts) if stream else _replies(drafts, progress)
         chosen, stops = self._options(search), checked_stops(stop)
-        rows = self._encode(("" if is_blank(text) else text for text in prompts), "Prompt")
+        rows = self._encode_prompts(prompts)
         if stream:
             prompts_ids = [self.tokenizer.frame.unclosed(row) for row in rows]
             return self._stream(prompts_ids, chosen, stops, self.tokenizer.continuation)
@@ -220,8 +226,7 @@ class GenerationMethods(DraftingMethods):
         Each text, or `TextFile`, is read in consecutive windows of `max_length` tokens, and every
         token but its first is predicted once. Of conversations, the assistant's replies are scored.
         """
-        if isinstance(texts, str):
-            raise TypeError("Expected a list of strings, but got one string. Write `[text]`.")
+        check_column(texts, needs_order=False)
         first, examples = peeked(as_rows(texts))
         if are_conversations(first):
             turns = ((ids, reply) for ids, replies in self._turns(examples) for reply in replies)
@@ -240,6 +245,23 @@ class GenerationMethods(DraftingMethods):
         if not count:
             raise ValueError("There is no text of two tokens or more to score.")
         return {"loss": total / count, "perplexity": math.exp(total / count)}
+
+    def _checked_ids(self, input_ids: Any) -> Ids:
+        """A caller's prompts, which must fit the context like those given as text."""
+        ids, frame = self._padded_ids(input_ids), self.tokenizer.frame
+        if ids.shape[1] <= self.max_length:
+            return ids
+        rows, pad_id = [], self.tokenizer.pad_id
+        for index, row in enumerate(ids):
+            read = [token for token in row[is_token(row)].tolist() if token != pad_id]
+            length = len(read) - (bool(read) and read[-1] in frame.closing)
+            if length > self.max_length:
+                if not (truncation := current_truncation()):
+                    raise self._too_long("Row", index, f"{length:,} tokens", self.max_length)
+                truncation.count += 1
+                read = frame.cut(read, self.max_length + len(read) - length, keeps_end=True)
+            rows.append(read)
+        return pad(rows, value=PADDING)
 
     def _length_spread(self, longest: int, options: SearchOptions) -> float:
         """A shorter prompt saves its own steps, and pays for attending over the padding.
@@ -329,6 +351,8 @@ def are_conversations(examples: Sequence[Any]) -> bool:
     """Whether the examples are lists of messages, and not texts."""
     if not (len(examples) > 0 and isinstance(first := examples[0], list | tuple | dict)):
         return False
+    if isinstance(first, dict) and "text" in first and "messages" not in first:
+        return False  # A table's row, which is refused as no text.
     is_row_of_texts = not isinstance(first, dict) and first and isinstance(first[0], str)
     return not is_row_of_texts
 
@@ -402,6 +426,19 @@ class Spec(SearchSpec):
                 "max_new_tokens": tokens,
             }
             model.generate(list(itertools.islice(prompts, rows)), **options)
+
+    def signatures(self, model: Any, tokenizer: Any, run: Any) -> dict[str, Signature]:
+        import tensorflow as tf
+
+        most = model.max_length + len(model.tokenizer.frame.closing)
+        message = f"A prompt is longer than the {model.max_length} tokens that the model takes."
+
+        def run_if_fitting(rows: Any, **options: Any) -> Any:
+            fits = tf.debugging.Assert(tf.reduce_all(rows.row_lengths() <= most), [message])
+            with tf.control_dependencies([fits]):
+                return run(rows, **options)
+
+        return super().signatures(model, tokenizer, run_if_fitting)
 
     def fingerprint(self, model: Any, texts: Sequence[Any]) -> Any:
         return model.score(texts)["loss"]

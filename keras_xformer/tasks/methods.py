@@ -19,7 +19,7 @@ from keras_xformer.lazy_numpy import Array, Ids, np
 from keras_xformer.tasks.limits import MAX_REQUEST_TOKENS
 from keras_xformer.tasks.search_options import SearchOptions
 from keras_xformer.text.coverage import note_unspelled
-from keras_xformer.text.inputs import InputError, as_texts, current_truncation
+from keras_xformer.text.inputs import InputError, as_texts, check_column, current_truncation
 from keras_xformer.text.tokenizer import Tokenizer
 
 Arrays = dict[str, Array]
@@ -41,6 +41,7 @@ class TextMethods:
     has_token_outputs: ClassVar[bool] = False  # Or else `predict` gives one array for each text.
     output_axes: ClassVar[dict[str, tuple[str, ...]]]  # The names and axes of what `_run` returns.
     settings: ClassVar[tuple[str, ...]] = ("max_length",)  # The attributes that are stored.
+    blank_output: ClassVar[float] = 0.0  # What fills the network's output for a blank text.
 
     tokenizer: Tokenizer
     max_length: int
@@ -56,28 +57,35 @@ class TextMethods:
 
     @property
     def max_input_length(self) -> int:
-        """The most tokens in a text."""
+        """The most tokens in a row of ids."""
         return self.max_length
 
     @property
-    def _max_characters(self) -> int:
-        return min(self.max_input_length * MAX_CHARACTERS_PER_TOKEN, _MAX_CHARACTERS)
+    def _max_text_length(self) -> int:
+        """The most tokens in a caller's text."""
+        return self.max_input_length
 
     def _encode(
-        self, texts: Iterable[str], noun: str = "Text", tokenizer: Tokenizer | None = None
+        self,
+        texts: Iterable[str],
+        noun: str = "Text",
+        tokenizer: Tokenizer | None = None,
+        limit: int | None = None,
     ) -> list[list[int]]:
+        """The ids of each text. One that is too long is refused, or cut if that was asked for."""
         texts, tokenizer = as_texts(texts), tokenizer or self.tokenizer
+        limit = limit or self._max_text_length
         if not (truncation := current_truncation()):
-            self._check_characters(texts, noun)
-            rows = self._check_lengths(self._tokenize(tokenizer, texts), noun, texts)
+            self._check_characters(texts, noun, limit)
+            rows = self._check_lengths(self._tokenize(tokenizer, texts), noun, texts, limit)
             self._note_unspelled(tokenizer, texts, rows)
             return rows
-        most, keeps_end = self._max_characters, noun == "Prompt"
+        most, keeps_end = max_characters(limit), noun == "Prompt"
         rows = self._tokenize(tokenizer, [x[-most:] if keeps_end else x[:most] for x in texts])
         self._note_unspelled(tokenizer, texts, rows)
         pairs = zip(texts, rows, strict=True)
-        truncation.count += sum(len(x) > most or len(y) > self.max_input_length for x, y in pairs)
-        return [tokenizer.frame.cut(row, self.max_input_length, keeps_end) for row in rows]
+        truncation.count += sum(len(x) > most or len(y) > limit for x, y in pairs)
+        return [tokenizer.frame.cut(row, limit, keeps_end) for row in rows]
 
     def _tokenize(self, tokenizer: Tokenizer, texts: list[str]) -> list[list[int]]:
         return tokenizer.encode_batch(texts)
@@ -92,14 +100,15 @@ class TextMethods:
             _log.warning(notice)
 
     def _encode_texts(self, texts: Iterable[Any]) -> list[list[int]]:
-        """The ids of what `main_method` takes."""
+        """The ids of what `main_method` takes. If `predict` takes texts, a blank one has none."""
         return self._encode(texts)
 
-    def _check_predicts_texts(self) -> None:
+    def _check_predicts_texts(self, texts: Any) -> None:
         if self.has_token_outputs:
             raise ValueError(
                 f"This model's `predict` takes token ids. For text, call `{self.main_method}`."
             )
+        check_column(texts)
 
     def _note_unspelled(
         self, tokenizer: Tokenizer, texts: list[str], rows: list[list[int]]
@@ -107,24 +116,29 @@ class TextMethods:
         # Out of Keras's sight, which would track and store a set.
         note_unspelled(tokenizer, texts, rows, vars(self).setdefault("_told_unspelled", set()))
 
-    def _check_characters(self, texts: list[str], noun: str) -> None:
+    def _check_characters(self, texts: list[str], noun: str, limit: int | None = None) -> None:
+        limit = limit or self._max_text_length
+        most = max_characters(limit)
         for index, text in enumerate(texts):
-            if len(text) > self._max_characters:
+            if len(text) > most:
                 # A far longer line reaches `predict` without its end.
                 size = f"{len(text):,}" if len(text) <= 10**7 else f"over {10**7:,}"
-                raise self._too_long(noun, index, f"{size} characters")
+                raise self._too_long(noun, index, f"{size} characters", limit)
 
     def _check_lengths(
-        self, rows: list[list[int]], noun: str, texts: Sequence[str] = ()
+        self, rows: list[list[int]], noun: str, texts: Sequence[str] = (), limit: int | None = None
     ) -> list[list[int]]:
+        limit = limit or self.max_input_length
         for index, row in enumerate(rows):
-            if len(row) > self.max_input_length:
+            if len(row) > limit:
                 start = f" It begins {texts[index][:40]!r}." if texts else ""
-                raise self._too_long(noun, index, f"{len(row):,} tokens", start)
+                raise self._too_long(noun, index, f"{len(row):,} tokens", limit, start)
         return rows
 
-    def _too_long(self, noun: str, index: int, count: str, start: str = "") -> InputError:
-        limit, larger = self.max_input_length, ""
+    def _too_long(
+        self, noun: str, index: int, count: str, limit: int, start: str = ""
+    ) -> InputError:
+        larger = ""
         if limit == self.max_length and self._has_more_positions:
             larger = "make the model with a larger `max_length`, "
         size = f"has {count}, but the model takes at most {limit:,} tokens."
@@ -132,6 +146,10 @@ class TextMethods:
         return InputError(noun, index, f"{size} {advice}{start}", size)
 
     def _checked_ids(self, input_ids: Any) -> Ids:
+        """A caller's own batch of ids, as the input of a whole search or pass."""
+        return self._padded_ids(input_ids)
+
+    def _padded_ids(self, input_ids: Any) -> Ids:
         """A caller's own batch of ids, padded."""
         rows = [np.asarray(row) for row in input_ids]
         if not rows:
@@ -153,13 +171,20 @@ class TextMethods:
     def _forward(
         self, rows: Sequence[list[int]], batch_size: int, progress: Progress
     ) -> list[Array]:
-        """The task's one output, for each row of ids."""
+        """The task's one output, for each row of ids. An empty row stands for a blank text."""
         results: list[Any] = [None] * len(rows)
-        for indices, ids in batches(rows, batch_size, progress, self._efficient_tokens):
+        frame = self.tokenizer.frame
+        filled = [row or [*frame.opening, *frame.closing] for row in rows]  # For the shape.
+        for indices, ids in batches(filled, batch_size, progress, self._efficient_tokens):
             (outputs,) = self._run(ids).values()
             for index, output in zip(indices, check_finite(outputs), strict=True):
-                results[index] = output
+                results[index] = output if rows[index] else np.full_like(output, self.blank_output)
         return results
+
+
+def max_characters(tokens: int) -> int:
+    """In a text of at most so many tokens."""
+    return min(tokens * MAX_CHARACTERS_PER_TOKEN, _MAX_CHARACTERS)
 
 
 def check_finite(outputs: Array) -> Array:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from keras_xformer.lazy_numpy import Floats, np
 from keras_xformer.tasks.methods import Progress, TextMethods, best_indices, check_top_k
-from keras_xformer.text.inputs import InputError, as_rows, as_texts
+from keras_xformer.text.inputs import InputError, as_rows, as_texts, check_column
 from keras_xformer.text.metrics import ranking_report
 
 
@@ -31,9 +31,11 @@ class RankingMethods(TextMethods):
     ) -> list[Ranked]:
         """The documents, best first. Those with equal scores keep their order.
 
+        A blank document scores minus infinity, and so does every document for a blank query.
+
         Args:
             query: One text.
-            documents: Texts that fit the model's `max_length`.
+            documents: For a reranker, each must fit its `max_length` together with the query.
             top_k: Give only so many.
             batch_size: The most texts run at once. It does not change the result.
             progress: Called with the number of documents in each finished batch.
@@ -71,8 +73,8 @@ class RankingMethods(TextMethods):
             `recall_at_1` and, if `k` is 10, `recall_at_10`, `mrr_at_10` and `ndcg_at_10`.
         """
         check_top_k(k, "k")
-        if isinstance(documents, str):
-            raise TypeError("`documents` must be a list, but is one string.")
+        check_column(documents, "`documents`")
+        check_column(relevant, "`relevant` documents")
         queries = as_texts(queries)
         documents, relevant = list(as_rows(documents)), list(as_rows(relevant))
         is_shared = all(isinstance(x, str) for x in documents)

@@ -14,12 +14,7 @@ from keras_xformer.lazy_numpy import Floats, np
 from keras_xformer.tasks.methods import Progress
 from keras_xformer.tasks.sentence_modules import cross_encoder_config
 from keras_xformer.tasks.spec import Data, ReadJson, Result, describe_examples, labels_config
-from keras_xformer.tasks.text_or_pair import (
-    Text,
-    TextOrPairMethods,
-    TextOrPairSpec,
-    has_blank_side,
-)
+from keras_xformer.tasks.text_or_pair import Text, TextOrPairMethods, TextOrPairSpec
 from keras_xformer.text.inputs import InputError, in_aligned_runs
 from keras_xformer.text.metrics import spearman
 
@@ -40,11 +35,12 @@ class RegressionMethods(TextOrPairMethods):
     task, main_method = "regress", "estimate"
     output_axes: ClassVar = {"values": ("batch",)}
     settings = ("max_length", "pairs")
+    blank_output = math.nan
 
     def estimate(
         self, texts: Iterable[Text], *, batch_size: int = 64, progress: Progress = None
     ) -> Floats:
-        """The number for each text, or for each pair of texts, as `(texts,)`.
+        """The number for each text, or for each pair of texts, as `(texts,)`. A blank one's is NaN.
 
         Args:
             texts: Strings, or pairs of strings.
@@ -56,7 +52,8 @@ class RegressionMethods(TextOrPairMethods):
     def _relevance(
         self, pairs: Sequence[tuple[str, str]], batch_size: int, progress: Progress
     ) -> Floats:
-        return self.estimate(pairs, batch_size=batch_size, progress=progress)
+        values = self.estimate(pairs, batch_size=batch_size, progress=progress)
+        return np.where(np.isnan(values), -np.inf, values)
 
     def score(
         self, texts: Iterable[Text], values: Iterable[float], **options: Any
@@ -66,10 +63,11 @@ class RegressionMethods(TextOrPairMethods):
         Returns `spearman`, the rank correlation, and `rmse`, the root of the mean squared error.
         Where all values or all estimates are equal, there is no `spearman`.
         """
+        self._check_columns(texts)
 
         def compared(texts: list[Text], values: list[Any]) -> Iterator[Any]:
-            rows = zip(texts, checked_values(values), self.estimate(texts, **options), strict=True)
-            return ((true, found) for text, true, found in rows if not has_blank_side(text))
+            rows = zip(checked_values(values), self.estimate(texts, **options), strict=True)
+            return ((true, found) for true, found in rows if not math.isnan(found))
 
         pairs = in_aligned_runs(compared, texts=texts, values=values)
         true, found = np.fromiter(pairs, np.dtype((float, 2))).T
@@ -120,8 +118,8 @@ class Spec(TextOrPairSpec):
     def predict(self, model: Any, lines: list[str], **options: Any) -> list[Result]:
         values = model.estimate(self.line_texts(model, lines), **options).tolist()
         return [
-            (f"{value:.7g}", {"value": value}) if "".join(line).strip() else ("", {"value": None})
-            for line, value in zip(lines, values, strict=True)
+            ("", {"value": None}) if math.isnan(value) else (f"{value:.7g}", {"value": value})
+            for value in values
         ]
 
     def can_use_head(self, config: Mapping[str, Any]) -> bool:
@@ -138,6 +136,9 @@ class Spec(TextOrPairSpec):
         )
 
     def describe_agreement(self, exact: Floats, found: Floats) -> str:
+        exact, found = exact[~np.isnan(exact)], found[~np.isnan(exact)]
+        if not exact.size:
+            return "the model can read none"
         errors = np.abs(found - exact)
         return (
             f"values from {exact.min():.4g} to {exact.max():.4g} are off by {errors.mean():.2g} on "

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 
 from keras_xformer.lazy_numpy import np
 from keras_xformer.tasks.methods import Arrays, TextMethods
+from keras_xformer.text.subwords import is_blank
 
 Data = tuple[Any, ...]  # Examples, as the leading arguments of a model's `dataset` and `score`.
 Result = tuple[str, Any]  # What `predict` writes for a line: as text, and as a JSON value.
@@ -130,7 +131,7 @@ class TaskSpec:
 
     def count_blank(self, data: Data) -> int:
         """The examples that `score` leaves out. By default, pairs that are blank on a side."""
-        return sum(not (a.strip() and b.strip()) for a, b in zip(*data[:2], strict=True))
+        return sum(is_blank(a) or is_blank(b) for a, b in zip(*data[:2], strict=True))
 
     def count_scored(self, data: Data) -> int | None:
         """What the `progress` of `score` adds up to, if that is known."""
@@ -194,7 +195,7 @@ class TaskSpec:
 
     def fingerprint(self, model: Any, texts: Sequence[Any]) -> Any:
         """Numbers that quantisation should hardly change."""
-        rows = model._encode_texts(texts)
+        rows = [row or model.tokenizer.encode("a") for row in model._encode_texts(texts)]
         outputs = model._forward(rows, 32, None)
         if model.has_token_outputs:
             outputs = [x[: len(row)] for x, row in zip(outputs, rows, strict=True)]

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from keras_xformer.tasks.search_options import SearchOptions
-from keras_xformer.text.inputs import as_texts
+from keras_xformer.text.inputs import checked_texts
 from keras_xformer.text.subwords import BYTE_PIECES, UNKNOWN_TEXT
 from keras_xformer.text.tokenizer import Tokenizer
 
@@ -89,7 +89,7 @@ def pieces_of_text(runs: Iterable[tuple[list[int], bool]], text: SettledText) ->
 
 def checked_stops(stop: str | Sequence[str] | None) -> list[str]:
     """A caller's stop strings as a list."""
-    stops = as_texts([stop] if isinstance(stop, str) else stop or ())
+    stops = list(checked_texts([stop] if isinstance(stop, str) else stop or ()))
     if "" in stops:
         raise ValueError("A `stop` string cannot be empty.")
     return stops

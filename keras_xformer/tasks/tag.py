@@ -11,7 +11,14 @@ from typing import Any, ClassVar, NamedTuple
 from keras_xformer.data.entities import stream_entities
 from keras_xformer.data.spans import OUTSIDE, Span, checked_spans
 from keras_xformer.lazy_numpy import Array, np
-from keras_xformer.tasks.methods import Arrays, Progress, TextMethods, padded_field, softmax
+from keras_xformer.tasks.methods import (
+    Arrays,
+    Progress,
+    TextMethods,
+    max_characters,
+    padded_field,
+    softmax,
+)
 from keras_xformer.tasks.spec import (
     Data,
     ReadJson,
@@ -170,12 +177,10 @@ class TaggingMethods(TextMethods):
         return split
 
     def _cut_words(self, text: str, truncation: Truncation) -> Words:
-        (words,), frame = (
-            self.tokenizer.split_words([text[: self._max_characters]]),
-            self.tokenizer.frame,
-        )
+        most, frame = max_characters(self.max_input_length), self.tokenizer.frame
+        (words,) = self.tokenizer.split_words([text[:most]])
         ids = frame.cut(words.ids, self.max_input_length)
-        truncation.count += len(text) > self._max_characters or len(ids) < len(words.ids)
+        truncation.count += len(text) > most or len(ids) < len(words.ids)
         count = bisect.bisect_left(words.firsts, len(frame.unclosed(ids)))
         return Words(ids, words.spans[:count], words.firsts[:count])
 

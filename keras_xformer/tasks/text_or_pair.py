@@ -6,10 +6,14 @@ from typing import Any, TypeAlias
 from keras_xformer.lazy_numpy import np
 from keras_xformer.tasks.ranking import RankingMethods
 from keras_xformer.tasks.spec import Data, Signature, TaskSpec, Tensors
+from keras_xformer.text.coverage import reads_as_blank
 from keras_xformer.text.inputs import (
     InputError,
+    InputTypeError,
     Truncation,
     as_rows,
+    as_texts,
+    check_column,
     current_truncation,
     truncating,
 )
@@ -34,32 +38,54 @@ class TextOrPairMethods(RankingMethods):
     # Whether the command line reads two texts from each line. If it is None, each line says.
     pairs: bool | None
 
+    def _check_columns(self, texts: Any) -> None:
+        """A table's second column is more often a label than a second text."""
+        check_column(texts)
+        if self.pairs is False and len(getattr(texts, "columns", ())) == 2:
+            raise TypeError(
+                "Expected texts, but got a data frame of two columns, and the model was not "
+                "trained on pairs. Give the column of texts, or a list of `(first, second)`."
+            )
+
+    def _check_predicts_texts(self, texts: Any) -> None:
+        self._check_columns(texts)
+
     def _encode_texts(self, texts: Iterable[Text]) -> list[list[int]]:
-        if isinstance(texts, str):
-            return self._encode(texts)  # Which explains the mistake.
+        """A pair that is blank on a side is blank."""
+        self._check_columns(texts)
         parts = [
             text if isinstance(text, list | tuple | np.ndarray) else (text,)
             for text in as_rows(texts)
         ]
         for index, part in enumerate(parts):
             if len(part) not in (1, 2):
-                raise InputError("Text", index, f"must be a string or a pair, but has {len(part)}.")
-        truncation, frame = current_truncation(), self.tokenizer.frame
-        if truncation and any(len(part) == 2 for part in parts):
+                problem = f"must be a string or a pair, but has {len(part)}."
+                raise InputTypeError("Text", index, problem)
+        if all(len(part) == 1 for part in parts):
+            return self._encode_side([part[0] for part in parts])
+        if truncation := current_truncation():
+            for side in (0, -1):
+                as_texts(part[side] for part in parts)  # So that an error has the pair's index.
             return [self._cut_pair(part, truncation) for part in parts]
-        firsts = self._encode(part[0] for part in parts)
-        seconds = self._encode(part[1] if len(part) == 2 else "" for part in parts)
-        rows = [
-            frame.join(first, second) if len(part) == 2 else first
-            for first, second, part in zip(firsts, seconds, parts, strict=True)
-        ]
+        rows = self._encode_side([part[0] for part in parts])
+        seconds = self._encode_side([part[1] if len(part) == 2 else "" for part in parts])
+        for index, (first, second, part) in enumerate(zip(rows, seconds, parts, strict=True)):
+            if len(part) == 2:
+                rows[index] = self.tokenizer.frame.join(first, second) if first and second else []
         return self._check_lengths(rows, "Pair")
+
+    def _encode_side(self, texts: list[str]) -> list[list[int]]:
+        texts = ["" if is_blank(text) else text for text in as_texts(texts)]
+        rows = zip(texts, self._encode(texts), strict=True)
+        return [[] if reads_as_blank(self.tokenizer, text, ids) else ids for text, ids in rows]
 
     def _cut_pair(self, texts: Iterable[str], truncation: Truncation) -> list[int]:
         """The longer text gives way first. A pair is counted once."""
         frame = self.tokenizer.frame
         with truncating() as own:
-            first, *rest = self._encode(texts)
+            first, *rest = self._encode_side(list(texts))
+        if not (first and all(rest)):
+            return []
         for second in rest:
             room = len(first) + len(second) + self.max_length - len(frame.join(first, second))
             own.count += room < len(first) + len(second)
@@ -87,7 +113,7 @@ class TextOrPairSpec(TaskSpec):
             return [split_at_tab(line) for line in lines]
         if not model.pairs:
             return lines
-        pairs = [split_at_tab(line) if "".join(line).strip() else ["", ""] for line in lines]
+        pairs = [["", ""] if is_blank("".join(line)) else split_at_tab(line) for line in lines]
         for index, pair in enumerate(pairs):
             if len(pair) != 2:
                 raise InputError("Line", index, "must hold two texts with a tab between them.")
@@ -101,8 +127,16 @@ class TextOrPairSpec(TaskSpec):
         return outputs
 
     def signatures(self, model: Any, tokenizer: Any, run: Any) -> dict[str, Signature]:
+        import tensorflow as tf
+
         def serve(inputs: Tensors) -> Tensors:
-            return self.served_outputs(model, run(tokenizer.encode(**inputs)))
+            texts = [inputs[name] for name in pair if name in inputs]
+            sides = [*map(tokenizer.pieces, texts)]
+            is_blank = tf.reduce_any([*map(tokenizer.reads_as_blank, texts, sides)], axis=0)
+            ((name, found),) = run(tokenizer.framed(*sides)).items()
+            if len(model.output_axes[name]) > 1:
+                is_blank = is_blank[:, None]
+            return self.served_outputs(model, {name: tf.where(is_blank, model.blank_output, found)})
 
         pair = ("text", "text_pair")
         return {"serving_default": Signature(serve), "with_pairs": Signature(serve, pair)}

@@ -3,14 +3,15 @@
 from collections.abc import Callable, Iterable, Sequence
 
 from keras_xformer.lazy_numpy import Floats, np
-from keras_xformer.text.inputs import InputError, as_texts
+from keras_xformer.tasks.search_options import IMPOSSIBLE
+from keras_xformer.text.inputs import InputError, as_texts, checked_texts
 
 TEMPLATE = "This example is {}."
 
 
 def checked_candidates(candidates: Iterable[str], template: str) -> list[str]:
     """A caller's labels. The template must have a place for them."""
-    labels = as_texts(candidates)
+    labels = list(checked_texts(candidates))
     if not labels or len(set(labels)) < len(labels) or not all(map(str.strip, labels)):
         raise ValueError("`candidates` must hold at least one label, none blank and none twice.")
     if "{}" not in template:
@@ -45,4 +46,5 @@ def entailment_logits(
         index = error.index // len(hypotheses)
         raise InputError(error.noun, index, error.problem, error.size) from None
     chosen = logits[:, follows[0]] - (logits[:, clashes[0]] if are_independent else 0)
+    chosen = np.where(logits[:, 0] == IMPOSSIBLE, IMPOSSIBLE, chosen)  # A blank text's stay so.
     return np.reshape(chosen, (-1, len(hypotheses)))

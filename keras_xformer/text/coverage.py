@@ -1,4 +1,4 @@
-"""Telling the user about characters that a vocabulary cannot spell, and reads as unknown."""
+"""Characters that a vocabulary cannot spell, and reads as unknown."""
 
 import contextlib
 import dataclasses
@@ -7,11 +7,31 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
 
+from keras_xformer.text.subwords import is_blank
 from keras_xformer.text.tokenizer import Tokenizer
 
 _SHOWN = 12
 
 _log = logging.getLogger(__name__)
+
+
+def reads_as_blank(tokenizer: Tokenizer, text: str, ids: list[int]) -> bool:
+    """Whether a model finds nothing to read in a text that has these ids.
+
+    That is so if it is blank, if it has no tokens, or if all but its punctuation is unknown.
+    """
+    if is_blank(text) or tokenizer.frame.is_blank(ids):
+        return True
+    if tokenizer.unknown_id not in ids:
+        return False
+    return not any(is_word_token(tokenizer, token) for token in set(ids))
+
+
+def is_word_token(tokenizer: Tokenizer, token: int) -> bool:
+    """Whether it spells a letter or a digit of a text."""
+    if token in (tokenizer.unknown_id, *tokenizer.frame.opening, *tokenizer.frame.closing):
+        return False
+    return any(map(str.isalnum, tokenizer.piece(token)))
 
 
 @dataclasses.dataclass

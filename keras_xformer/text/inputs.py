@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
@@ -42,6 +42,18 @@ def counting_from(earlier: int) -> Iterator[None]:
         yield
     except InputError as error:
         raise type(error)(error.noun, earlier + error.index, error.problem, error.size) from None
+
+
+def check_column(column: Any, name: str = "texts", needs_order: bool = True) -> None:
+    """Refuse what Python would iterate over, although its items are not the caller's rows."""
+    expected = f"Expected a list of {name}, but got"
+    if isinstance(column, str | bytes | bytearray):
+        raise TypeError(f"{expected} one string. Put it in a list.")
+    if isinstance(column, Mapping):
+        keys = ", ".join(f"{key!r:.30}" for key in itertools.islice(column, 5))
+        raise TypeError(f"{expected} a dictionary with the keys {keys}. Give the list itself.")
+    if needs_order and isinstance(column, set | frozenset):
+        raise TypeError(f"{expected} a set, which has no order. Make it a list first.")
 
 
 def as_rows(column: Iterable[Any]) -> Iterable[Any]:
@@ -95,14 +107,14 @@ def peeked(items: Iterable[Item]) -> tuple[list[Item], Iterator[Item]]:
 
 
 def as_texts(texts: Iterable[str]) -> list[str]:
-    """`checked_texts`, as a list."""
+    """`checked_texts`, as a list, for results that follow their order."""
+    check_column(texts)
     return list(checked_texts(texts))
 
 
 def checked_texts(texts: Iterable[str]) -> Iterator[str]:
     """`texts`, checked to be nothing but valid text."""
-    if isinstance(texts, str | bytes):
-        raise TypeError("Expected a list of strings, but got one string. Write `[text]`.")
+    check_column(texts, needs_order=False)
     for index, text in enumerate(as_rows(texts)):
         if not isinstance(text, str):
             raise InputTypeError("Text", index, f"must be a string, but is {text!r:.60}.")
@@ -132,8 +144,7 @@ def in_aligned_runs(
 def aligned_runs(**columns: Iterable[Any]) -> Iterator[tuple[list[Any], ...]]:
     """A few thousand rows at a time of the columns, checked to be equally long and not empty."""
     for name, column in columns.items():
-        if isinstance(column, str | bytes):
-            raise TypeError(f"`{name}` must be a list, but is one string.")
+        check_column(column, f"`{name}`", needs_order=len(columns) > 1)
     counts = [0] * len(columns)
     for runs in itertools.zip_longest(
         *(in_runs(as_rows(x)) for x in columns.values()), fillvalue=[]
@@ -158,9 +169,10 @@ _current: ContextVar[Truncation | None] = ContextVar("truncation", default=None)
 
 @contextlib.contextmanager
 def truncating(enabled: bool = True) -> Iterator[Truncation]:
-    """Inside, on this thread, text methods and `dataset` cut a long text and do not refuse it.
+    """Inside, on this thread, text methods and `dataset` cut a text that is too long.
 
     A text loses its end, and a prompt its beginning. Of a pair, the longer text is cut first.
+    A sentence encoder reads only its first window. A conversation is never cut.
     It yields an object whose `count` says how many were cut.
     """
     truncation = Truncation()

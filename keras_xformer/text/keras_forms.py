@@ -2,15 +2,12 @@
 
 import inspect
 import itertools
-import logging
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from keras_xformer.data.lines import InputFile, Stream
 from keras_xformer.lazy_numpy import np
 from keras_xformer.text.inputs import aligned_runs, decoded, is_tf_data, peeked
-
-_log = logging.getLogger(__name__)
 
 _ROWS_LOOKED_AT = 16  # A column may begin with missing values.
 _INFINITE = -1  # The cardinality of a `tf.data.Dataset` that repeats.
@@ -71,8 +68,6 @@ def text_data(x: Any, y: Any = None, weights: Any = None, batches: int | None = 
     _refuse_mapping(x)
     if _is_two_columns(x):
         first, second = _plain(x[0]), _plain(x[1])
-        if isinstance(x[0], list) and len(x[0]) == 2:
-            _log.warning("A tuple of two lists is read as the first texts and the second texts.")
         x = Stream(lambda: _paired(first, second))
     return TextData(_plain(x), _plain(y), weights)
 
@@ -104,7 +99,7 @@ def _plain(column: Any) -> Any:
 
 def _refuse_mapping(x: Any) -> None:
     if isinstance(x, Mapping):
-        raise ValueError(
+        raise TypeError(
             f"Expected texts, but got a dictionary of {', '.join(map(str, x))}. Give the texts "
             "and then their labels, as in `fit(texts, labels)` or a dataset of `(text, label)`."
         )

@@ -1,7 +1,8 @@
 """From the arguments of a task's `fit`, `evaluate` and `predict` to the batches that Keras gets."""
 
+import itertools
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -153,24 +154,42 @@ def class_weight_table(
 
 
 @counting_unspelled()
-def batches_to_predict(model: Any, x: Any, batch_size: int | None, steps: int | None) -> Batches:
-    """Of texts without labels. A blank one keeps its place."""
-    model._check_predicts_texts()
+def batches_to_predict(
+    model: Any, x: Any, batch_size: int | None, steps: int | None
+) -> tuple[Batches, dict[int, list[int]]]:
+    """Batches with a row for each text, and by their places the ids that one row cannot hold.
+
+    Those are of blank texts and of texts that take several windows. A stand-in keeps their place.
+    """
     texts, _, _, own_size = text_data(x, batches=steps)
-    rows = in_aligned_runs(model._encode_texts, texts=texts)
     size = model._batch_size(own_size if batch_size is None else batch_size, None)
-    return Batches(((ids,) for ids in rows), size, 0, [model.tokenizer.filler_id])
+    rows = in_aligned_runs(model._encode_texts, texts=texts)
+    stand_in, set_aside = model.tokenizer.encode("a")[: model.max_length], {}
+
+    def examples() -> Iterator[tuple[list[int]]]:
+        for place, ids in enumerate(itertools.islice(rows, steps and steps * size.rows)):
+            if 0 < len(ids) <= model.max_length:
+                yield (ids,)
+            else:
+                set_aside[place] = ids
+                yield (stand_in,)
+
+    return Batches(examples(), size, 0, [model.tokenizer.filler_id]), set_aside
 
 
-def in_given_order(outputs: NDArray[Any], batches: Batches, numbers: NDArray[Any]) -> NDArray[Any]:
-    """The outputs for a dataset, whose rows had these `numbers`, in the order of its texts."""
-    _, rows = np.unique(numbers[: len(outputs)], return_index=True)
-    if len(rows) < batches.num_given:
-        _log.warning(
-            f"The result has rows for only {len(rows):,} of the {batches.num_given:,} texts, so it "
-            "does not line up with them. `predict(texts)` gives a row for each, blank or not."
-        )
-    return outputs[rows]
+def in_given_order(
+    outputs: NDArray[Any], batches: Batches, numbers: NDArray[Any], blank_output: float
+) -> NDArray[Any]:
+    """The outputs for a dataset, whose rows had these `numbers`, in the order of its texts.
+
+    A blank text gets a row too, unless the dataset is one side of a split.
+    """
+    places, rows = np.unique(numbers[: len(outputs)], return_index=True)
+    if not batches.num_dropped or len(rows) + batches.num_dropped < batches.num_given:
+        return outputs[rows]
+    ordered = np.full((batches.num_given, *outputs.shape[1:]), blank_output, np.float32)
+    ordered[places] = outputs[rows]
+    return ordered
 
 
 def refuse_text(x: Any, instead: str) -> None:

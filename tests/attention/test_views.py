@@ -52,11 +52,11 @@ def windows_of(model, text):
     return [window.inputs[0] for window in read(model, text).windows]
 
 
-def test_a_prompt_longer_than_the_context_is_shown_as_the_model_reads_it(capsys):
-    model, text = tiny(kx.LanguageModel), "dog dog dog dog red cat big green house dog cat"
-    keys = kx.attention_maps(model, text)["decoder"].keys
-    assert "".join(keys) == " red cat big green house dog cat"  # The context moves on by twos.
-    assert re.search("has 11 tokens.*Only the last 7 are shown", capsys.readouterr().err)
+def test_a_prompt_must_fit_the_context_as_for_generate():
+    model, text = tiny(kx.LanguageModel), " dog red cat big green house dog cat"
+    assert "".join(kx.attention_maps(model, text)["decoder"].keys) == text
+    with pytest.raises(ValueError, match="has 9 tokens"):
+        kx.attention_maps(model, f"dog{text}")
 
 
 def test_a_taggers_windows_are_all_read_and_the_first_is_returned(capsys):

@@ -66,6 +66,8 @@ def task_files(folder):
         "tanh": (reranker, {"activation": "tanh"}),
         "prompts": (encoder, {"prompts": prompts, "default_prompt": "other"}),
         "euclidean": (encoder, {"similarity": "euclidean", "normalize": False}),
+        "windows": (encoder, {"prompts": prompts, "default_prompt": "other", "max_length": 12}),
+        "raw_windows": (encoder, {"normalize": False, "max_length": 12}),
         "manhattan": (encoder, {"similarity": "manhattan"}),
         "bioes": ("2/bert_tagger.onnx", {"labels": ["O", "S-A", "A", "E-A", "B-B"]}),
     }
@@ -87,6 +89,7 @@ def calls_of(models, method, inputs, *options):
 SHORT = {"max_new_tokens": 12}
 SAMPLED = {"temperature": 1.5, "top_p": 0.95, "seed": 3, "max_new_tokens": 14, "min_new_tokens": 9}
 STREAM = {"stream": True}
+BLANKS = ["", "\ufeff\t", "\u200b", "猫, 犬."]
 PAIRS = [[SENTENCES[0], "red 🐈"], ["猫", ""]]
 RANKED = [("red 🐈 cat", [*SENTENCES, "red cat", "red cat"])]
 QUESTIONS = [
@@ -96,6 +99,7 @@ QUESTIONS = [
 ]
 MASKED = [*(x.replace(" ", " [MASK] ", 2) for x in SENTENCES), "[MASK]s[MASK]", "no mask"]
 LANGUAGE_MODELS = "1/language_model 2/gpt2 2/llama 3/language_model 3/llama"
+PROMPTS = [text[:15] for text in SENTENCES[1:]]  # The smallest context has 16 tokens.
 
 CALLS = [
     *calls_of("2/translator", "translate", SENTENCES, SHORT, SAMPLED),
@@ -107,8 +111,8 @@ CALLS = [
         {"source_language": "<fr>"},
         {"target_language": "<fr>"},
     ),
-    *calls_of(LANGUAGE_MODELS, "generate", SENTENCES[1:], SHORT),
-    *calls_of(LANGUAGE_MODELS, "generate", SENTENCES[2:3], SAMPLED, SAMPLED | STREAM),
+    *calls_of(LANGUAGE_MODELS, "generate", PROMPTS, SHORT),
+    *calls_of(LANGUAGE_MODELS, "generate", PROMPTS[1:2], SAMPLED, SAMPLED | STREAM),
     *calls_of("2/gpt2 3/llama", "generate", ["red"], {"num_beams": 3} | SHORT, {"temperature": 0}),
     # The context of 128 tokens fills up, so the stream outgrows its cache.
     *calls_of("3/llama", "generate", ["red cat " * 17], SAMPLED | STREAM),
@@ -142,6 +146,11 @@ CALLS = [
         {},
         *({"prompt": x} for x in ("query", "document", "green: ", "")),
     ),
+    *calls_of("windows raw_windows", "embed", [DOCUMENT, *BLANKS], {}, {"dimensions": 5}),
+    *calls_of("windows", "rank", [(SENTENCES[0] * 2, [DOCUMENT, *BLANKS, "cat"]), ("", ["cat"])]),
+    *calls_of("1/classifier 2/bert", "classify", [*BLANKS, ["cat", "猫"]], {}, {"top_k": 2}),
+    *calls_of("entailment", "classify", BLANKS, {"candidates": ["cat"]}),
+    *calls_of("1/language_model", "generate", ["a" * 16], SHORT),
     *calls_of("regressor", "estimate", SENTENCES + PAIRS),
     *calls_of(
         "1/sentence_encoder prompts euclidean manhattan 3/modernbert_reranker tanh regressor",
@@ -175,6 +184,9 @@ MISTAKES = [
     (Call("1/sentence_encoder", "embed", ["cat"], {"dimensions": 999}), "but the vectors have"),
     (Call("3/question_answerer", "answer", ["cat " * 13, "cat"], {}), "Is it the context?"),
     (Call("3/masked_language_model", "fill", ["cat " * 200], {}), "at most 128 tokens"),
+    (Call("windows", "embed", ["cat " * 9], {"prompt": "red " * 7}), "prompt is too long"),
+    (Call("prompts", "embed", ["cat"], {"prompt": "qeury"}), "no prompt named"),
+    (Call("1/language_model", "generate", ["a" * 17], {}), "at most 16 tokens"),
     (Call("2/gpt2", "chat", ["cat"], {}), "no chat template"),
     (Call("2/gpt2", "generate", ["cat"], {"num_beams": 2} | STREAM), "needs num_beams to be 1"),
     (Call("2/gpt2", "generate", ["cat"], {"min_p": 0.1}), "no min_p option"),
@@ -215,5 +227,5 @@ def plain(value, text):
     if isinstance(value, list | np.ndarray):
         return [plain(part, text) for part in value]
     if isinstance(value, float | np.floating):
-        return pytest.approx(float(value), abs=1e-5)
+        return pytest.approx(float(value), abs=1e-5) if np.isfinite(value) else None
     return value

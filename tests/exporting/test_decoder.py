@@ -82,6 +82,7 @@ def prompts(*lengths, seed=0):
     ],
 )
 @pytest.mark.parametrize(("lengths", "new"), [((19, 1, 7, 18), 9), ((30, 2), 30), ((50, 45), 9)])
+@pytest.mark.usefixtures("long_prompts")
 def test_prompts_of_any_lengths_and_windows_that_move(model, exported, lengths, new, options):
     rows = [*prompts(*lengths), [2]]
     options = options | {"max_new_tokens": new, "min_new_tokens": 3}

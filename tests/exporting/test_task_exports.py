@@ -20,6 +20,7 @@ TEXTS = [
     "猫が好きです。 ΟΔΟΣ İı Москва مصر हिन्दी",
     " \n",
 ]
+WINDOWED = {"max_length": 16, "prompts": {"query": "red dog "}, "default_prompt": "query"}
 SHORT = ["red cat", "", "猫 gru\u0308n 🐈"]
 
 
@@ -37,12 +38,18 @@ CASES = {
     "classify": lambda: kx.Classifier(vocabulary(lowercase=True), list("xyz"), **SMALL),
     "multi": lambda: kx.Classifier(vocabulary(), list("uvwxyz"), multi_label=True, **SMALL),
     "generate": lambda: kx.LanguageModel(vocabulary(keep_spaces=True), max_length=16, **SMALL),
-    "embed": lambda: kx.SentenceEncoder(vocabulary(), pooling="max", **SMALL),
+    "embed": lambda: kx.SentenceEncoder(vocabulary(), pooling="max", **SMALL, **WINDOWED),
     "own tag": lambda: own(kx.Tagger, PlainEncoder, ["A"]),
     "own classify": lambda: own(kx.Classifier, PlainEncoder, ["x", "y"]),
     "own generate": lambda: own(kx.LanguageModel, PlainDecoder),
     "own embed": lambda: own(kx.SentenceEncoder, PlainEncoder),
 }
+
+
+def fitting_prompt(model, text):
+    while len(model.tokenizer.encode(text)) > model.max_length + 1:
+        text = text[:-1]
+    return text
 
 
 def served(function, **inputs):
@@ -55,6 +62,8 @@ def served(function, **inputs):
 def test_the_three_forms_agree(case, tmp_path):
     model = randomize(CASES[case]())
     texts = SHORT if case in ("own classify", "own embed") else TEXTS
+    if model.task == "generate":
+        texts = [fitting_prompt(model, text) for text in texts]
     exports = [
         export_and_load(model, tmp_path / "m.onnx", format="onnx"),
         export_and_load(model, tmp_path / "m", format="tf_saved_model"),
@@ -75,7 +84,9 @@ def test_the_three_forms_agree(case, tmp_path):
     assert {len(x) for x in served(saved.serve, text=[]).values()} == {0}
     if model.task == "generate":
         assert raw["text"].tolist() == expected
-        check_sampling(model, exports, saved)
+        check_sampling(model, exports, saved, texts)
+        with pytest.raises(tf.errors.InvalidArgumentError, match="A prompt is longer than"):
+            saved.serve(["red cat " * 40])
     elif model.task == "embed":
         assert_same(raw["embeddings"], expected)
     elif model.task == "tag":
@@ -89,20 +100,23 @@ def test_the_three_forms_agree(case, tmp_path):
         for labels, scores, row in zip(raw["labels"], raw["scores"], expected, strict=True):
             assert_same([x for x in zip(labels, scores, strict=True) if x[0]], row)
     else:
-        assert_same([*zip(raw["labels"], raw["scores"], strict=True)], expected)
-        raw = served(saved.with_pairs, text=SHORT[:2], text_pair=SHORT[1::-1])
-        pairs = model.classify(list(zip(SHORT[:2], SHORT[1::-1], strict=True)))
-        assert_same([*zip(raw["labels"], raw["scores"], strict=True)], pairs)
+        assert_same(predictions(raw), expected)
+        raw = served(saved.with_pairs, text=SHORT, text_pair=SHORT[::-1])
+        assert_same(predictions(raw), model.classify(list(zip(SHORT, SHORT[::-1], strict=True))))
 
 
-def check_sampling(model, exports, saved):
+def predictions(raw):
+    return [(label or None, x) for label, x in zip(raw["labels"], raw["scores"], strict=True)]
+
+
+def check_sampling(model, exports, saved, texts):
     options = {"temperature": 1.5, "top_k": 50, "top_p": 0.9, "seed": 3, "max_new_tokens": 30}
-    expected, first = model.generate(TEXTS, **options), model.generate(TEXTS[:1], **options)
-    assert expected != model.generate(TEXTS, max_new_tokens=30)
+    expected, first = model.generate(texts, **options), model.generate(texts[:1], **options)
+    assert expected != model.generate(texts, max_new_tokens=30)
     for exported in exports:
-        assert exported.generate(TEXTS, **options) == expected
-        assert ["".join(exported.generate(TEXTS[0], stream=True, **options))] == first
+        assert exported.generate(texts, **options) == expected
+        assert ["".join(exported.generate(texts[0], stream=True, **options))] == first
         assert exported.score(TEXTS) == pytest.approx(model.score(TEXTS), rel=1e-4)
     assert [
-        saved.with_options(TEXTS[:1], do_sample=1, **options)["text"][0].numpy().decode()
+        saved.with_options(texts[:1], do_sample=1, **options)["text"][0].numpy().decode()
     ] == first

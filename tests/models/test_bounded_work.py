@@ -60,6 +60,7 @@ def test_scoring_and_streaming_compile_a_few_programs(monkeypatch):
     for start, text in enumerate(texts, 1):  # As a conversation's reply, which begins anywhere.
         options = model.default_options()._replace(max_new_tokens=1, score_input=start)
         model._search(pad(model.tokenizer.encode_batch([text])), options)
-        "".join(model.generate(text, stream=True, max_new_tokens=start, min_new_tokens=start))
+        with kx.truncating():
+            "".join(model.generate(text, stream=True, max_new_tokens=start, min_new_tokens=start))
     jax.monitoring.unregister_event_duration_listener(count)
     assert 0 < len(compiled) <= 2

@@ -129,7 +129,7 @@ def greedy(model, ids, count):
 
 @pytest.mark.every_backend
 @pytest.mark.parametrize("own", [False, slow(True)])
-def test_long_and_mixed_prompts_equal_a_plain_loop(own):
+def test_long_and_mixed_prompts_equal_a_plain_loop(own, long_prompts):
     sizes = {"num_layers": 2, "width": 8, "intermediate_dim": 8, "max_length": 8}
     model = kx.LanguageModel(
         TOKENIZER, **{"network": PlainDecoder(len(TOKENIZER))} if own else sizes

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import keras
 import numpy as np
+import pandas
 import pytest
 from marks import slow_except
 from support import SMALL, WORDS, array, assert_close, entities, tokenizer, word_pairs
@@ -257,7 +258,6 @@ def test_class_weights(seen):
         ("classify", (FEW, [0, 1, 2]), {}, "label '2' is not among"),
         ("classify", (FEW, [0, -1, 1]), {}, "label '-1' is not among"),
         ("classify", ([float("nan"), *FEW[1:]], NAMES), {}, "Text 1 must be a string"),
-        ("classify", ({"text": FEW}, NAMES), {}, "got a dictionary of text"),
         ("classify", (FEW, NAMES), {"validation_data": (FEW, ["a"] * 3)}, "label 'a' is not"),
         ("classify", (FEW, NAMES), {"validation_split": 0.9}, "3 examples are too few"),
         ("classify", (FEW, NAMES), {"validation_split": 10}, "between 0 and 1"),
@@ -271,6 +271,15 @@ def test_what_is_refused_before_the_first_step(task, data, options, message, see
     with pytest.raises(ValueError, match=message):
         new_model(task).fit(*data, **options)
     assert not seen
+
+
+@pytest.mark.parametrize("texts", [{"text": FEW}, set(FEW), pandas.DataFrame({"a": FEW, "b": FEW})])
+def test_what_is_no_column_of_texts(texts):
+    with pytest.raises(TypeError, match="Expected"):
+        classifier().predict(texts)
+    if not hasattr(texts, "columns"):  # From which `fit` learns pairs.
+        with pytest.raises(TypeError, match="Expected"):
+            classifier().fit(texts, NAMES)
 
 
 def test_a_generator_of_ids_loses_no_batch(seen):
@@ -287,14 +296,20 @@ def test_predict_keeps_the_order_of_the_texts(capsys):
     assert_close(model.predict(model.dataset(texts, [0] * 6, 2), verbose=0), expected)
     assert capsys.readouterr().err == ""
 
-    assert len(model.predict([" ", *texts], verbose=0)) == 7
-    assert_close(model.predict(model.dataset([" ", *texts], [0] * 7), verbose=0), expected)
-    assert "only 6 of the 7 texts" in capsys.readouterr().err
+    with_blank = np.insert(expected, 1, -1e9, axis=0)
+    given = [texts[0], " ", *texts[1:]]
+    assert_close(model.predict(given, verbose=0), with_blank)
+    assert_close(model.predict(model.dataset(given, [0] * 7), verbose=0), with_blank)
+    assert_close(model.predict(texts, batch_size=2, steps=2, verbose=0), expected[:4])
+    with pytest.raises(ValueError, match="not its first texts"):
+        model.predict(model.dataset(texts, [0] * 6, 2), steps=1)
+    assert capsys.readouterr().err == ""
 
     tagger = new_model("tag", run_eagerly=True)
     ids = pad(tagger.tokenizer.encode_batch(texts))
-    found = tagger.predict(tagger.dataset(texts, [[]] * 6, 2), verbose=0)
-    assert_close(found[ids > 0], array(tagger(ids))[ids > 0], 1e-4)
+    *found, blank = tagger.predict(tagger.dataset([*texts, ""], [[]] * 7, 2), verbose=0)
+    assert not blank.any()
+    assert_close(np.array(found)[ids > 0], array(tagger(ids))[ids > 0], 1e-4)
 
 
 @pytest.mark.parametrize("multi_label", [False, True])

@@ -30,7 +30,7 @@ def test_rank_is_by_the_cosine_after_each_sides_prompt(encoder):
     whole, short = encoder.embed(["cat"]), encoder.embed(["cat"], dimensions=4)
     assert_close(short, whole[:, :4] / np.linalg.norm(whole[:, :4]))
     with pytest.raises(kx.InputError, match="Document 2 has"):
-        encoder.rank("cat", ["red", "dog " * 2000])
+        encoder.rank("cat", ["red", "dog " * 2_000_000])
 
     best = next(x.index for x in ranked if x.text != "red cat")
     place = [x.index for x in ranked].index(best) + 1

@@ -41,6 +41,16 @@ def test_a_text_gets_its_value_in_any_batch(model):
     assert model.score(TEXTS[:1], alone[:1]) == {"rmse": pytest.approx(0, abs=0.1)}
 
 
+def test_a_blank_text_has_no_value(model):
+    texts = ["", "cat", "猫"]
+    for values in (
+        model.estimate(texts),
+        model.predict(model.dataset(texts, [1, 2, 3]), verbose=0),
+    ):
+        assert np.isnan(values).ravel().tolist() == [True, False, True]
+    assert model.rank("cat", texts[:2])[1] == (0, -np.inf, "")
+
+
 @pytest.mark.slow
 def test_the_scale_is_stored_and_a_later_fit_keeps_it(model, tmp_path):
     model.save(tmp_path / "m.keras")

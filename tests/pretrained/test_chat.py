@@ -260,7 +260,8 @@ def test_lora_teaches_an_assistant_that_chats_from_its_onnx_file(tmp_path):
     result = command("evaluate", exported, "--data", data, "--json")
     assert json.loads(result.stdout)["loss"] == pytest.approx(expected, abs=1e-4)
 
-    result = command("chat", exported, stdin="red cat\n" * 12 + "dog " * 200)
+    assert "/clear starts again" in command("chat", exported, stdin="red cat\n" * 12).stderr
+    result = command("chat", exported, "--truncate", stdin="red cat\n" * 12 + "dog " * 200)
     assert len(result.stdout.splitlines()) >= 12
     assert "oldest turns are forgotten" in result.stderr
     assert (result.returncode, "32 are kept for its reply" in result.stderr) == (0, True)

@@ -176,7 +176,7 @@ def test_attention_is_shown_with_readable_tokens():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("case", ["qwen2", "qwen3", "gemma3_text"])
-def test_sliding_windows_and_further_norms_as_onnx(case, tmp_path):
+def test_sliding_windows_and_further_norms_as_onnx(case, tmp_path, long_prompts):
     folder, theirs, tokenizer = VARIANTS[case]()
     kx.from_pretrained(folder).save(tmp_path / "m.keras")
     model = kx.load(tmp_path / "m.keras")

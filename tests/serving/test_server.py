@@ -23,6 +23,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:deprecated|Pydantic serializer")
 
 QUESTION = [{"role": "user", "content": "red cat"}]
 CHAT, SECRET = "/v1/chat/completions", "Ωmega"
+CUT = {"truncate": True}
 FILES = {
     name: GOLDEN / f"{path}.onnx"
     for name, path in {
@@ -225,13 +226,12 @@ IMAGE = {"type": "image_url", "image_url": {"url": "file:///none.png"}}
         (CHAT, chat_body(max_tokens=0), 400, "`max_tokens` must be"),
         (CHAT, chat_body(model="llama", logprobs=True), 400, "gives no logits"),
         ("/v1/completions", ENDLESS | {"max_tokens": 10**6}, 400, "at most 100,000"),
-        ("/v1/completions", {"model": "llama", "prompt": "red " * 200}, 400, "model reads 128"),
-        ("/v1/completions", {"model": "llama", "prompt": " "}, 400, "is blank"),
+        ("/v1/completions", {"model": "llama", "prompt": "red " * 200}, 400, "at most 128 tokens"),
         ("/v1/embeddings", {"input": [[1, 2]]}, 400, "`input.0`: Input should be a valid string"),
         ("/v1/embeddings", {"input": "a", "dimensions": 999}, 400, "dimensions"),
         ("/v1/rerank", {"model": "classifier", "query": "a", "documents": []}, 400, "/v1/predict"),
-        ("/v1/rerank", {"query": "a", "documents": ["a", "dog " * 2000]}, 400, "documents.1"),
-        ("/v1/rerank", {"query": "dog " * 2000, "documents": ["a"]}, 400, "`query` has"),
+        ("/v1/rerank", {"query": "a", "documents": ["a", "x " * 200_000]}, 400, "documents.1"),
+        ("/v1/rerank", {"query": "x " * 200_000, "documents": ["a"]}, 400, "`query` has"),
         ("/v1/embeddings", {"input": ["a"] * 301}, 413, "may have 300"),
         ("/v1/predict", {"model": "tagger", "inputs": ["a" * 600_000]}, 413, "characters"),
         ("/v1/predict", {"model": "tagger", "inputs": [["a", "b"]]}, 400, "not pairs"),
@@ -437,6 +437,28 @@ def test_reranking_and_shorter_vectors(server, client):
     (found,) = client.embeddings.create(model="sentence_encoder", input="cat", dimensions=3).data
     start = encoder.embed(["cat"])[0, :3]
     assert found.embedding == pytest.approx(start / np.linalg.norm(start), abs=1e-5)
+
+
+def test_long_and_blank_inputs(server, client):
+    encoder, text = kx.load(FILES["sentence_encoder"]), "red cat " * 600 + "big dog " * 300
+    found = client.embeddings.create(model="sentence_encoder", input=[text, " "])
+    whole, blank = (x.embedding for x in found.data)
+    assert whole == pytest.approx(encoder.embed([text])[0], abs=1e-5) and not any(blank)
+    assert found.usage.prompt_tokens == 1801
+    cut = client.embeddings.create(model="sentence_encoder", input=text, extra_body=CUT)
+    assert cut.usage.prompt_tokens == 1024 and cut.data[0].embedding != pytest.approx(whole, 0.01)
+
+    body = {"model": "sentence_encoder", "query": "cat", "documents": ["", text]}
+    assert server.send("/v1/rerank", body)[1]["results"][1] == {"index": 0, "relevance_score": None}
+
+    asked = {"model": "llama", "max_tokens": 1}
+    blank, other = client.completions.create(prompt=[" ", "red"], **asked).choices
+    assert (blank.text, blank.finish_reason, other.finish_reason) == ("", "stop", "length")
+    assert (
+        client.completions.create(prompt=text, extra_body=CUT, **asked).usage.prompt_tokens == 128
+    )
+    status, refusal, _ = server.send("/v1/predict", {"model": "llama", "inputs": [text]})
+    assert (status, refusal["error"]["code"]) == (400, "context_length_exceeded")
 
 
 def test_a_document(server):

@@ -202,7 +202,7 @@ async function rank(text, signal) {
   const [query, ...documents] = linesOf(text).map(({ line }) => line);
   if (!documents.length) return predict(text, signal);
   for (const { score, text } of await model.rank(query, documents, signal)) {
-    addResult(element("b", {}, `${score.toFixed(3)} `), text);
+    addResult(element("b", {}, `${Number.isFinite(score) ? score.toFixed(3) : "No score:"} `), text);
   }
 }
 
@@ -313,12 +313,13 @@ function shown(result) {
   if (result.entities) return withEntities(result);
   if (result.text === "" && "start" in result) return ["No answer"];
   if (result.masks) return result.masks.length ? result.masks.map(maskRows) : ["No mask to fill"];
-  if (result.labels) return result.labels.map(classRow);
+  if (result.labels) return result.labels.length ? result.labels.map(classRow) : ["No label"];
   if (result.embedding) {
     const first = result.embedding.slice(0, VECTOR_NUMBERS_SHOWN).map((x) => x.toFixed(3));
     return [`${result.embedding.length} numbers: ${first.join(" ")} …`];
   }
-  if (typeof result.value === "number") return [String(Number(result.value.toPrecision(7)))];
+  if ("value" in result && !Number.isFinite(result.value)) return ["No estimate"];
+  if ("value" in result) return [String(Number(result.value.toPrecision(7)))];
   return [result.text ?? JSON.stringify(result)];
 }
 

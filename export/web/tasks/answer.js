@@ -3,7 +3,7 @@
 import { checkCount, checkFlag, checkOptions, checkText, InputError } from "../checks.js";
 import { Model } from "../model.js";
 import { softmax } from "../numbers.js";
-import { strip } from "../text/patterns.js";
+import { isBlank } from "../text/patterns.js";
 
 const MAX_CONTEXT_CHARACTERS = 1_000_000;
 const ANSWER_TOKENS = 30;
@@ -41,7 +41,7 @@ export class QuestionAnswerer extends Model {
       throw new InputError(`The context has over ${MAX_CONTEXT_CHARACTERS} characters. Split it.`);
     }
     const tokens = this.tokenizer.spannedTokens(context);
-    if (!asked.length || !tokens.length) return;
+    if (!asked.length || !tokens.length || isBlank(context)) return;
     const { opening, middle, closing } = this.tokenizer.frame;
     const before = [...opening, ...asked, ...middle];
     const room = this.manifest.max_length - before.length - closing.length;
@@ -57,7 +57,8 @@ export class QuestionAnswerer extends Model {
   /** Without the frame. */
   #encodeQuestion(question) {
     this._checkCharacters(question, "The question");
-    const ids = strip(question) ? this.tokenizer.encodeUnframed(question) : [];
+    if (this._readsAsBlank(question, this.tokenizer.encode(question))) return [];
+    const ids = this.tokenizer.encodeUnframed(question);
     const most = Math.floor(this.manifest.max_length / 2);
     if (ids.length > most) {
       throw new InputError(

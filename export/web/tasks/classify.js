@@ -7,6 +7,7 @@ import { TextOrPairModel } from "./text-or-pair.js";
 
 const THRESHOLD = 0.5; // With several labels for a text, those at least this probable are given.
 const TEMPLATE = "This example is {}.";
+const NO_LABELS = { labels: [], logits: [], scores: [] }; // For a blank text.
 const ACTIVATIONS = { linear: (logit) => logit, tanh: Math.tanh, sigmoid };
 
 export class Classifier extends TextOrPairModel {
@@ -21,6 +22,7 @@ export class Classifier extends TextOrPairModel {
       ? await this.#judgeCandidates(text, options)
       : await this.#judgeOwnLabels(text, options);
     const givesSeveral = isZeroShot ? options.independent : this.manifest.multi_label;
+    if (!labels.length && !givesSeveral && !options.top_k) return [{ label: null, score: 0 }];
     const count = givesSeveral ? scores.filter((score) => score >= THRESHOLD).length : 1;
     const chosen = bestIndices(logits, options.top_k ?? count);
     return chosen.map((index) => ({ label: labels[index], score: scores[index] }));
@@ -32,7 +34,8 @@ export class Classifier extends TextOrPairModel {
       throw new Error(`Ranking needs one output, but the model has ${labels.length} labels.`);
     }
     const logits = await this._pairOutputs(query, documents, signal);
-    return logits.map((logit) => ACTIVATIONS[activation ?? "sigmoid"](logit));
+    const activate = ACTIVATIONS[activation ?? "sigmoid"];
+    return logits.map((logit) => (logit === null ? -Infinity : activate(logit)));
   }
 
   async #judgeOwnLabels(text, { template, independent, signal }) {
@@ -40,7 +43,9 @@ export class Classifier extends TextOrPairModel {
       throw new Error("template and independent go with candidates.");
     }
     const { labels, multi_label: isMultiLabel } = this.manifest;
-    const logits = Array.from(await this._forward(this._encodeTextOrPair(text), signal));
+    const ids = this._encodeTextOrPair(text);
+    if (!ids) return NO_LABELS;
+    const logits = Array.from(await this._forward(ids, signal));
     return { labels, logits, scores: isMultiLabel ? logits.map(sigmoid) : softmax(logits) };
   }
 
@@ -53,8 +58,10 @@ export class Classifier extends TextOrPairModel {
     const clashes = isAlone ? this.#labelIndex(/^(contradict|not|non)/i) : null;
     const hypotheses = candidates.map((label) => template.split("{}").join(label));
     const rows = hypotheses.map((hypothesis) => this._encodeTextOrPair([text, hypothesis]));
+    if (!rows.some(Boolean)) return NO_LABELS;
     const outputs = await this._forwardEach(rows, signal);
-    const logits = outputs.map((own) => own[follows] - (isAlone ? own[clashes] : 0));
+    const logitOf = (own) => (own ? own[follows] - (isAlone ? own[clashes] : 0) : -Infinity);
+    const logits = outputs.map(logitOf);
     return { labels: candidates, logits, scores: isAlone ? logits.map(sigmoid) : softmax(logits) };
   }
 

@@ -8,7 +8,6 @@ import { beforeStop, checkedStops, SettledText } from "../text/settled-text.js";
 import { HostCache, PassedCache } from "./caches.js";
 import { SEARCH_OPTIONS, SearchModel } from "./searching.js";
 
-const MAX_PROMPT_LENGTH = 100_000;
 const [USUAL_NEW_TOKENS, USUAL_REPLY_TOKENS] = [100, 512];
 
 // A stream asks for 1, 2, 4, ... tokens at a time, up to this many. Without a cache, each search
@@ -30,8 +29,9 @@ export class LanguageModel extends SearchModel {
       checkText(prompt, "The prompt");
       options.max_new_tokens ||= Math.max(USUAL_NEW_TOKENS, options.min_new_tokens + 1);
       if (isBlank(prompt)) return [];
-      const ids = this._encode(prompt, "The prompt");
-      return ids.slice(0, ids.length - this.tokenizer.frame.closing.length);
+      this._checkCharacters(prompt, "The prompt");
+      const ids = [...this.tokenizer.frame.opening, ...this.tokenizer.encodeUnframed(prompt)];
+      return this._fitting(ids, "The prompt");
     };
     return this.#write(prepare, (ids) => this.tokenizer.continuation(ids), given);
   }
@@ -44,10 +44,6 @@ export class LanguageModel extends SearchModel {
       return ids;
     };
     return this.#write(prepare, (ids) => this.tokenizer.decode(ids), given);
-  }
-
-  get _maxInputLength() {
-    return MAX_PROMPT_LENGTH;
   }
 
   /** `prepare` gives the prompt's ids, and settles the options that depend on them. */

@@ -16,10 +16,10 @@ export class RankingModel extends Model {
     return order.map((index) => ({ index, score: scores[index], text: documents[index] }));
   }
 
-  /** `_forward` for each row of ids. */
+  /** `_forward` for each row of ids. Null, which stands for a blank text, gives null. */
   async _forwardEach(rows, signal) {
     const outputs = [];
-    for (const ids of rows) outputs.push(await this._forward(ids, signal));
+    for (const ids of rows) outputs.push(ids && (await this._forward(ids, signal)));
     return outputs;
   }
 }

@@ -8,11 +8,12 @@ export class Regressor extends TextOrPairModel {
 
   async estimate(text, options = {}) {
     checkOptions(options, []);
-    const [value] = await this._forward(this._encodeTextOrPair(text), options.signal);
-    return value;
+    const ids = this._encodeTextOrPair(text);
+    return ids ? (await this._forward(ids, options.signal))[0] : NaN;
   }
 
-  _relevance(query, documents, signal) {
-    return this._pairOutputs(query, documents, signal);
+  async _relevance(query, documents, signal) {
+    const values = await this._pairOutputs(query, documents, signal);
+    return values.map((value) => value ?? -Infinity);
   }
 }

@@ -24,6 +24,7 @@ export function modelTokenizer(definition, settings) {
 class OwnTokenizer extends Tokenizer {
   frame = { opening: [], middle: [END_ID], closing: [END_ID] };
   padId = PAD_ID;
+  unknownId = UNKNOWN_ID;
   endIds = [END_ID];
   maskId = START_ID;
   languages = {};
@@ -77,6 +78,7 @@ class CheckpointTokenizer extends Tokenizer {
     this.languages = settings.languages ?? {};
     this.chatTemplate = settings.chat_template;
     this.namedTokens = settings.named_tokens ?? {};
+    this.unknownId = this.idOf(this.namedTokens.unk_token);
     this.maskId = this.idOf(this.namedTokens.mask_token);
     const isPlain = (id) => /^[\p{L}\p{N}]+$/u.test(strip(this.decode([id])));
     while (this.#plainId < settings.size && !isPlain(this.#plainId)) this.#plainId += 1;

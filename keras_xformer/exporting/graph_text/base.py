@@ -4,13 +4,15 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import sentencepiece
 import tensorflow as tf
 import tensorflow_text
 
 from keras_xformer.backend import Tensor
 from keras_xformer.exporting.graph_text.affixes import trimmed_spans
-from keras_xformer.text.subwords import WORD_MARK
+from keras_xformer.text.coverage import is_word_token
+from keras_xformer.text.subwords import SPACES, WORD_MARK
 from keras_xformer.text.tokenizer import MASK, Tokenizer
 
 
@@ -25,6 +27,8 @@ class GraphTokenizer(tf.Module):
         super().__init__()
         self._frame = tokenizer.frame
         self._mask = tokenizer.piece(tokenizer.mask_id or 0)
+        self._unknown_id = -1 if tokenizer.unknown_id is None else tokenizer.unknown_id
+        self._is_word = np.array([is_word_token(tokenizer, i) for i in range(len(tokenizer))])
 
     def pieces(self, text: Tensor) -> Tensor:
         """Strings, `(batch,)`, to ragged int64 ids without the frame."""
@@ -33,6 +37,13 @@ class GraphTokenizer(tf.Module):
     def encode(self, text: Tensor, text_pair: Tensor | None = None) -> Tensor:
         """Strings, or pairs of them, to ragged int64 ids."""
         return self.framed(*(self.pieces(x) for x in (text, text_pair) if x is not None))
+
+    def reads_as_blank(self, text: Tensor, pieces: Tensor) -> Tensor:
+        """As `coverage.reads_as_blank`, for strings and their `pieces`."""
+        has_unknown = tf.reduce_any(pieces == self._unknown_id, axis=1)
+        has_word = tf.reduce_any(tf.gather(self._is_word, pieces), axis=1)
+        is_blank = tf.strings.regex_full_match(text, f"({SPACES})?")
+        return is_blank | (pieces.row_lengths() == 0) | (has_unknown & ~has_word)
 
     def encode_masked(self, text: Tensor) -> Tensor:
         """As `Tokenizer.encode_masked`."""
