@@ -9,7 +9,9 @@ import sys
 
 import lazy_loader
 
+from keras_xformer._forking import watch_forks
 from keras_xformer._registration import register_with_keras
+from keras_xformer._terminal import escaped
 
 __version__ = "0.1.0"
 
@@ -19,7 +21,7 @@ __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 class _Notices(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if sys.stderr:  # Looked up each time, because notebooks and progress bars replace it.
-            sys.stderr.write(f"{self.format(record)}\n")
+            sys.stderr.write(f"{escaped(self.format(record))}\n")
 
 
 _log = logging.getLogger(__name__)
@@ -29,3 +31,4 @@ if not _log.handlers:  # Unless the program has set it up, notices go to standar
     _log.propagate = False
 
 register_with_keras()
+watch_forks()

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
+from keras_xformer._forking import ForkedError, check_framework
 from keras_xformer.data.output import is_saved_model
 
 if TYPE_CHECKING:
@@ -55,6 +56,7 @@ def load(
         if is_keras:
             import keras
 
+            check_framework(keras.config.backend())
             model = keras.saving.load_model(path, custom_objects, compile, safe_mode=True)
         else:
             from keras_xformer.runtime.exported import open_export
@@ -78,7 +80,7 @@ def _reason(error: BaseException) -> str:
     first_line = message.strip().partition("\n")[0][:300]
     if isinstance(error, ModuleNotFoundError):
         return explain_missing(error)
-    if type(error) is ValueError:
+    if type(error) in (ValueError, ForkedError):
         return first_line
     return f"It is damaged, or is not a model: {first_line}"
 

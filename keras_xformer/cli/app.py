@@ -12,6 +12,7 @@ import click
 from keras_xformer import __version__
 from keras_xformer.cli.chat import chat
 from keras_xformer.cli.demo import demo
+from keras_xformer.cli.display import say
 from keras_xformer.cli.evaluate import evaluate
 from keras_xformer.cli.flags import with_flags
 from keras_xformer.cli.predict import predict
@@ -20,6 +21,7 @@ from keras_xformer.cli.train import train
 from keras_xformer.cli.translate import translate
 from keras_xformer.cli.writing import attention, export, save_pretrained
 from keras_xformer.loading import explain_missing
+from keras_xformer.runtime.interrupting import is_winding_down
 
 _DEBUG = "KERAS_XFORMER_DEBUG"
 
@@ -70,7 +72,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
         hint = f" See '{error.ctx.command_path} --help'." if error.ctx else ""
         _fail(error.format_message() + hint, error.exit_code)
     except click.Abort:
-        _fail("Interrupted.", 130)
+        say("Error: Interrupted.")
+        if is_winding_down():
+            os._exit(130)
+        sys.exit(130)
     except Exception as error:
         if debug:
             raise
@@ -90,7 +95,7 @@ def _explain(error: Exception) -> str:
 
 
 def _fail(message: str, status: int) -> NoReturn:
-    click.echo(f"Error: {' '.join(message.split())}", err=True)
+    say(f"Error: {' '.join(message.split())}")
     sys.exit(status)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from keras_xformer.cli.apart import check_standard_output
 from keras_xformer.cli.display import say, write
 from keras_xformer.cli.flags import MODEL, SEARCH_OPTIONS, THREADS
 from keras_xformer.cli.opening import load_task
@@ -28,6 +29,7 @@ def chat(
 
     /clear forgets the conversation, and /exit or Ctrl-D ends it. Ctrl-C cuts a reply short.
     """
+    check_standard_output(reads_standard_input=True)
     loaded = load_task(model, threads)
     if not TASKS[loaded.task].can_chat:
         raise ValueError(f"{model} is a model for '{loaded.task}', and cannot chat.")

@@ -2,6 +2,7 @@
 
 import datetime
 import random
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import keras_xformer as kx
 from keras_xformer.cli.display import bar, emit, say
 from keras_xformer.cli.flags import PATH
 from keras_xformer.cli.hardware import choose_backend
-from keras_xformer.data.output import check_output
+from keras_xformer.data.output import check_output, staged
 
 _TRAINING, _HELD_OUT, _SHOWN = 12_800, 500, 8
 
@@ -82,11 +83,14 @@ def demo(output: Path | None) -> None:
     fit(model, model.dataset(sources, targets), epochs=3)
 
     with tempfile.TemporaryDirectory() as folder:
-        path = output or Path(folder, "dates.onnx")
+        path = Path(folder, "dates.onnx")
         with bar("Exporting"):
             model.export(path, format="onnx")
         size = path.stat().st_size
         answers = kx.load(path).translate(questions)
+        if output:
+            with staged(output) as draft:
+                shutil.copyfile(path, draft)
     say(f"Exported one ONNX file of {size / 1e6:.1f} MB. Its answers, for dates it never saw:\n")
 
     right = [answer == truth for answer, truth in zip(answers, expected, strict=True)]

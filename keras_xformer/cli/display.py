@@ -6,6 +6,8 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from keras_xformer._terminal import escaped
+
 
 def emit(lines: Iterable[str]) -> None:
     """Write lines of results."""
@@ -13,9 +15,9 @@ def emit(lines: Iterable[str]) -> None:
 
 
 def write(text: str) -> None:
-    """Write to standard output now, in UTF-8 whatever the locale."""
+    """Write to standard output now, in UTF-8 whatever the locale. A terminal gets escapes."""
     sys.stdout.flush()
-    sys.stdout.buffer.write(text.encode())
+    sys.stdout.buffer.write((escaped(text) if sys.stdout.isatty() else text).encode())
     sys.stdout.buffer.flush()
 
 
@@ -34,13 +36,13 @@ def report(scores: dict[str, Any]) -> list[str]:
 
 
 def printable(text: str) -> str:
-    """With control characters, which a terminal would obey, written as escapes."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]", lambda x: ascii(x[0])[1:-1], text)
+    """As one cell of a line, with its tabs and line breaks written as escapes too."""
+    return re.sub(r"[\t\n\r\u2028\u2029]", lambda x: ascii(x[0])[1:-1], escaped(text))
 
 
 def say(message: str, end: str = "\n") -> None:
     """Write a line of progress."""
-    sys.stderr.write(message + end)
+    sys.stderr.write(escaped(message) + end)
     sys.stderr.flush()
 
 
@@ -63,7 +65,7 @@ def bar(
     columns += [progress.BarColumn(), progress.TimeElapsedColumn()]
     if total:
         columns[2:] = [progress.MofNCompleteColumn(), progress.TimeRemainingColumn()]
-    columns.append(progress.TextColumn("{task.fields[note]}"))
+    columns.append(progress.TextColumn("{task.fields[note]}", markup=False))
     display = progress.Progress(
         *columns,
         console=console,
@@ -73,5 +75,5 @@ def bar(
         disable=not (shown and console.is_terminal),
     )
     with display:
-        task = display.add_task(description, total=total, note="")
-        yield lambda count, note="": display.update(task, advance=count, note=note)
+        task = display.add_task(printable(description), total=total, note="")
+        yield lambda count, note="": display.update(task, advance=count, note=printable(note))

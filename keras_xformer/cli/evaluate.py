@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from keras_xformer.cli import flags
+from keras_xformer.cli.apart import check_standard_output
 from keras_xformer.cli.display import bar, emit, report, say, say_truncated
 from keras_xformer.cli.flags import as_options, check_suited, read_data, taken, task_flags
 from keras_xformer.cli.opening import load_task
@@ -31,6 +32,7 @@ def evaluate(model: str, as_json: bool, batch_size: int, truncate: bool, **optio
 
     MODEL is a .keras file, an export, a Hugging Face folder or a name on the Hub.
     """
+    check_standard_output()
     loaded = load_task(model, **options)
     task, search = TASKS[loaded.task], taken(options, flags.SEARCH_OPTIONS)
     check_suited(search, task.score_options, task.name)

@@ -19,10 +19,10 @@ class Origin:
     def __init__(self, options: Mapping[str, Any]) -> None:
         self._given = {name: x for name, x in sorted(options.items()) if name not in _FREE}
         paths = {name: x for name, x in self._given.items() if isinstance(x, Path)}
-        output = paths.pop("output")
+        del paths["output"]
         if (start := self._given["start"]) and Path(start).exists():
             paths["start"] = Path(start)
-        self._paths = {name: x for name, x in paths.items() if x.resolve() != output.resolve()}
+        self._paths = paths
         self._digests = {name: _digest(path) for name, path in self._paths.items()}
 
     def for_checkpoint(self) -> dict[str, Any]:
@@ -61,6 +61,13 @@ class Origin:
     def _options(self) -> dict[str, str]:
         is_given = {k: x is not False and x not in (None, ()) for k, x in self._given.items()}
         return {name: str(x) for name, x in self._given.items() if is_given[name]}
+
+
+def has_made(record: Path, output: Path) -> bool:
+    """Whether `record` is of a finished run, whose model is the file at `output`."""
+    if not (record.is_file() and output.is_file()):
+        return False
+    return bool(json.loads(record.read_text()).get("model") == _digest(output))
 
 
 def _digest(path: Path) -> str | None:

@@ -13,6 +13,7 @@ from typing import Any, cast
 import click
 
 from keras_xformer.cli import flags
+from keras_xformer.cli.apart import check_standard_output
 from keras_xformer.cli.display import bar, emit, say, say_truncated
 from keras_xformer.cli.flags import PATH, as_options, check_suited, taken, task_flags, with_flags
 from keras_xformer.cli.opening import load_task
@@ -46,6 +47,7 @@ def predict(
     cannot take gets an empty result and a message, and the exit status is then 1.
     """
     batch_size, truncate = options.pop("batch_size"), options.pop("truncate")
+    check_standard_output(reads_standard_input=not path)
     with path.open("rb") if path else contextlib.nullcontext(sys.stdin.buffer) as file:
         blocks = line_blocks(cast(io.BufferedReader, file), str(path or "The input"), encoding)
         if path:  # A wrong file is found before a large model is loaded.

@@ -8,12 +8,21 @@ from typing import Any
 
 import click
 
+from keras_xformer.cli.apart import check_not_inputs
 from keras_xformer.cli.display import say
 from keras_xformer.cli.flags import PATH, POSITIVE
-from keras_xformer.cli.origin import Origin
+from keras_xformer.cli.origin import Origin, has_made
+from keras_xformer.data.descriptors import is_stream
 from keras_xformer.data.locks import owning_file, owning_folder
 from keras_xformer.data.output import check_folder, check_output, staged
-from keras_xformer.data.run_files import BEST_MODEL, CHECKPOINT, event_files, run_files
+from keras_xformer.data.run_files import (
+    BEST_MODEL,
+    CHECKPOINT,
+    FINISHED,
+    is_run_folder,
+    result_files,
+    set_aside,
+)
 
 RUN_OPTIONS = [
     click.Option(["--resume"], is_flag=True, help="Go on with the same command's stopped run."),
@@ -25,17 +34,18 @@ RUN_OPTIONS = [
     ),
 ]
 
-_FINISHED, _ASIDE = "finished", "stopped"
 
-
-def run_folder(output: Path, given: Path | None, start: str | None) -> Path:
+def run_folder(output: Path, given: Path | None) -> Path:
     """Where the run goes: a new or empty folder, or one that a run has used."""
     folder = given or output.with_suffix(".run")
     is_free = not folder.exists() or (folder.is_dir() and not any(folder.glob("[!.]*")))
-    if not (is_free or event_files(folder)):
+    if not (is_free or is_run_folder(folder)):
         raise FileExistsError(f"{folder} exists, and is not a run's. Choose another `run_folder`.")
-    if start and Path(start).resolve() == (folder / BEST_MODEL).resolve():
-        raise ValueError(f"This run would replace {start}. Choose another `run_folder`.")
+    if output.resolve() == (folder / BEST_MODEL).resolve():
+        raise ValueError(f"The run keeps its best epoch in {output}. Choose another `output`.")
+    if is_stream(output):
+        raise ValueError(f"`output` must be a file that can be stored, but is {output}.")
+    check_not_inputs([output, *result_files(folder)])
     return folder
 
 
@@ -52,11 +62,11 @@ def has_finished(folder: Path, output: Path, origin: Origin) -> bool:
     """Whether this very command has run to its end on these very files, and its model is there."""
     from keras_xformer.backend.devices import from_chief, is_chief
 
-    path, verdict = folder / _FINISHED, ""
+    path, verdict = folder / FINISHED, ""
     if is_chief() and path.exists() and output.exists() and output.stat().st_size:
-        verdict = origin.difference_from(path, output) or _FINISHED
+        verdict = origin.difference_from(path, output) or FINISHED
     verdict = from_chief(verdict.encode()).decode()
-    if verdict not in ("", _FINISHED):
+    if verdict not in ("", FINISHED):
         raise ValueError(
             f"The run in {folder} has finished, and {verdict}. To train its model further, give "
             "that in --from. To start over, leave out --resume."
@@ -64,25 +74,22 @@ def has_finished(folder: Path, output: Path, origin: Origin) -> bool:
     return bool(verdict)
 
 
-def new_run(folder: Path, resume: bool = False, **options: Any) -> Any:
-    """The callback. A stopped run that is not resumed is moved aside, and not lost."""
+def new_run(folder: Path, output: Path, resume: bool = False, **options: Any) -> Any:
+    """The callback. An earlier run is moved aside, unless it made the model that is to go."""
     from keras_xformer.backend.devices import is_chief
     from keras_xformer.training.runs import TrainingRun
 
-    if is_chief():
-        (folder / _FINISHED).unlink(missing_ok=True)
-    if is_chief() and not (folder / CHECKPOINT).exists():
-        (folder / BEST_MODEL).unlink(missing_ok=True)
+    if is_chief() and (folder / CHECKPOINT).exists():
+        if not resume:
+            aside = set_aside(folder)
+            say(f"Starting over, as --resume was not given. The stopped run is now in {aside}.")
+        (folder / FINISHED).unlink(missing_ok=True)
+    elif is_chief():
+        if has_made(folder / FINISHED, output):
+            for path in result_files(folder):
+                path.unlink()
         if resume:
             say(f"{folder} has no checkpoint yet, so the run starts from the beginning.")
-    elif is_chief() and not resume:
-        aside = folder / _ASIDE
-        for path in run_files(aside):
-            path.unlink()
-        for path in run_files(folder):
-            (moved := aside / path.relative_to(folder)).parent.mkdir(parents=True, exist_ok=True)
-            path.rename(moved)
-        say(f"Starting over, as --resume was not given. The stopped run is now in {aside}.")
     run = TrainingRun(folder, resume=resume, **options)
     run.is_locked = True
     return run
@@ -101,6 +108,6 @@ def copy_best(run: Any, output: Path) -> None:
 
 def finish(run: Any, output: Path, origin: Origin) -> None:
     """Once the model is saved."""
-    with staged(run.folder / _FINISHED) as draft:
+    with staged(run.folder / FINISHED) as draft:
         draft.write_text(origin.record(output))
     run.remove_checkpoints()

@@ -109,7 +109,7 @@ def _train(task: TaskSpec, output: Path, start: str | None, seed: int, **options
         raise ValueError("`patience` needs held-out data: give `validation`.")
     if output.suffix != ".keras":
         raise ValueError(f"--output must be a .keras file, but is {output}.")
-    folder = run_folder(output, keeping.pop("run_folder", None), start)
+    folder = run_folder(output, keeping.pop("run_folder", None))
     context = click.get_current_context()
     if not machine.get("process_id"):
         context.with_resource(owning(output, folder))
@@ -157,7 +157,7 @@ def _train(task: TaskSpec, output: Path, start: str | None, seed: int, **options
         say_truncated(truncation.count)
         _announce(model, dataset, chosen.prepare(model, dataset))
         model.compile(jit_compile=chosen.jit_compile, **taken(options, _RECIPE_OPTIONS))
-        callbacks = [new_run(folder, **keeping, depends_on=origin.for_checkpoint())]
+        callbacks = [new_run(folder, output, **keeping, depends_on=origin.for_checkpoint())]
         if held and (scoring := task.validation_options(held)) is not None:
             callbacks.insert(0, kx.TaskScores(*held, **scoring))
         _fit(model, dataset, epochs, validation, callbacks)

@@ -6,7 +6,9 @@ from typing import Any
 
 import click
 
+from keras_xformer._terminal import escaped
 from keras_xformer.cli import flags
+from keras_xformer.cli.apart import check_not_inputs, check_standard_output
 from keras_xformer.cli.display import bar, say, write
 from keras_xformer.cli.flags import PATH, taken
 from keras_xformer.cli.opening import load_task
@@ -44,10 +46,11 @@ def translate(
     """
     format = format or _format_of(file)
     text = _read(file, encoding)
-    if output and output.exists() and output.samefile(file):
-        raise ValueError(f"--output is {file} itself, which would be lost. Choose another name.")
     if output:
+        check_not_inputs([output])
         check_output(output)
+    else:
+        check_standard_output()
     loaded = load_task(model, **options)
     if format not in TASKS[loaded.task].document_formats:
         raise ValueError(f"{model} is a model for '{loaded.task}', and does not translate.")
@@ -67,7 +70,7 @@ def translate(
         write(result)
         return
     with staged(output) as draft:
-        draft.write_bytes(result.encode())
+        draft.write_bytes((escaped(result) if output.is_char_device() else result).encode())
     say(f"Wrote {output}.")
 
 

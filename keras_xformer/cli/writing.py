@@ -12,11 +12,15 @@ import click
 
 import keras_xformer as kx
 from keras_xformer.cli import flags
+from keras_xformer.cli.apart import check_not_inputs
 from keras_xformer.cli.display import bar, say
 from keras_xformer.cli.flags import MODEL, PATH, check_suited, taken
 from keras_xformer.cli.opening import apply_settings, check_not_exported, load_model, load_task
+from keras_xformer.data.descriptors import is_stream
 from keras_xformer.data.lines import read_lines
 from keras_xformer.data.output import check_folder, check_output, staged
+from keras_xformer.pretrained.files import files_read
+from keras_xformer.runtime.files import replaced_files
 from keras_xformer.runtime.manifest import FORMATS, QUANTIZATIONS, format_of
 from keras_xformer.tasks import TASKS
 
@@ -54,6 +58,7 @@ def export(
     Search options become the export's defaults.
     """
     check_not_exported(model)
+    check_not_inputs([output, *replaced_files(output)])
     check_output(output, saved_model=(format or format_of(output)) == "tf_saved_model")
     texts: list[Any] | None = read_lines(sample, encoding) if sample else None
     if not importlib.util.find_spec("tensorflow"):
@@ -111,6 +116,7 @@ def _showing(advance: Callable[..., None]) -> Callable[[str], None]:
 def save_pretrained(model: str, folder: Path, like: str | None, **options: Any) -> None:
     """Write a fine-tuned .keras MODEL as a FOLDER for transformers or sentence-transformers."""
     check_not_exported(model)
+    check_not_inputs([folder, *files_read(folder)])
     check_folder(folder)
     load_task(model, **options).save_pretrained(folder, like=like)
     say(f"Wrote {folder}.")
@@ -125,8 +131,9 @@ def attention(model: str, text: str, output: Path) -> None:
     Put a tab between the texts of a pair, such as a question and its context.
     """
     check_not_exported(model)
-    if output.suffix.lower() not in (".html", ".png"):
+    if output.suffix.lower() not in (".html", ".png") and not is_stream(output):
         raise ValueError(f"--output must end in .html or .png, but is {output}.")
+    check_not_inputs([output])
     with staged(output) as draft:
         loaded = load_task(model)
         from keras_xformer.attention.page import write_page

@@ -1,11 +1,14 @@
 """Writing an ONNX model to disk, with one weight in memory at a time."""
 
+import hashlib
 from pathlib import Path
 from typing import Any
 
 import onnx
 import onnx_ir as ir
 from onnx_ir.passes import common
+
+from keras_xformer.runtime.onnx_data import STAMP
 
 # A protocol buffer holds under 2 GiB. With more weights than this, they go in a second file.
 MAX_EMBEDDED_BYTES = 2**31 - 2**26
@@ -16,6 +19,8 @@ _PAGE_BYTES = 2**16  # Runtimes map a tensor into memory if it begins at a multi
 
 def save_onnx(model: ir.Model, path: Path, embedded: bool = True) -> None:
     """Write one file or, if the weights are too large or not to be `embedded`, two."""
+    for name in [x for x in model.graph.initializers if x.startswith(STAMP)]:
+        del model.graph.initializers[name]  # That of the file which the model was read from.
     common.NameFixPass()(model)
     large: dict[str, Any] = {
         name: value.const_value
@@ -32,19 +37,28 @@ def save_onnx(model: ir.Model, path: Path, embedded: bool = True) -> None:
     if embedded and sum(x.nbytes for x in large.values()) <= MAX_EMBEDDED_BYTES:
         _write_whole(proto, heads, large, path)
         return
-    with Path(f"{path}.data").open("wb") as file:
+    data, digest = Path(f"{path}.data"), hashlib.sha256()
+    with data.open("wb") as file:
+        file.seek(_PAGE_BYTES)  # The first page is the stamp's.
         for head in heads:
-            offset, tensor = file.seek(-file.tell() % _PAGE_BYTES, 1), large[head.name]
-            file.write(tensor.tobytes())
-            head.data_location = onnx.TensorProto.EXTERNAL
-            for key, x in (
-                ("location", f"{path.name}.data"),
-                ("offset", offset),
-                ("length", tensor.nbytes),
-            ):
-                head.external_data.add(key=key, value=str(x))
-    proto.graph.initializer.extend(heads)
+            offset, content = file.seek(-file.tell() % _PAGE_BYTES, 1), large[head.name].tobytes()
+            file.write(content)
+            _refer(head, data, offset, len(content))
+            digest.update(f"{offset} {len(content)}".encode())
+            digest.update(content)
+        name = STAMP + digest.hexdigest()
+        file.seek(0)
+        file.write(name.encode())
+    stamp = onnx.TensorProto(name=name, data_type=onnx.TensorProto.UINT8, dims=[len(name)])
+    _refer(stamp, data, 0, len(name))
+    proto.graph.initializer.extend([*heads, stamp])
     path.write_bytes(proto.SerializeToString())
+
+
+def _refer(head: Any, data: Path, offset: int, length: int) -> None:
+    head.data_location = onnx.TensorProto.EXTERNAL
+    for key, value in {"location": data.name, "offset": offset, "length": length}.items():
+        head.external_data.add(key=key, value=str(value))
 
 
 def _write_whole(proto: Any, heads: list[Any], tensors: dict[str, Any], path: Path) -> None:

@@ -21,6 +21,7 @@ from keras_xformer.exporting.quantizing import usable_samples, write_quantized
 from keras_xformer.models.sequence_generator import SequenceGenerator
 from keras_xformer.models.task import Task
 from keras_xformer.runtime.exported import open_export
+from keras_xformer.runtime.files import replaced_files
 from keras_xformer.runtime.litert import litert_module
 from keras_xformer.runtime.manifest import FORMATS, QUANTIZATIONS, format_of
 from keras_xformer.tasks.search_settings import SearchSettings
@@ -77,7 +78,7 @@ def export(
     format = format or format_of(filepath)
     if format not in FORMATS:
         raise ValueError(f"`format` must be one of {', '.join(FORMATS)}, not {format!r}.")
-    if Path(filepath).suffix.lower() == ".keras":
+    if ".keras" in (x.suffix.lower() for x in (Path(filepath), Path(filepath).resolve())):
         raise ValueError(f"{filepath} is a name for `model.save`. Give the export another.")
     if not isinstance(model, keras.Model):
         raise TypeError(f"`model` must be a Keras model, but is {model!r:.60}.")
@@ -103,8 +104,9 @@ def export(
         return
     if sample is not None and isinstance(model, Task):
         sample = usable_samples(sample)
+    earlier = replaced_files(Path(filepath))
     with (
-        staged(filepath, saved_model=format == "tf_saved_model") as draft,
+        staged(filepath, saved_model=format == "tf_saved_model", earlier=earlier) as draft,
         tempfile.TemporaryDirectory(dir=draft.parent) as folder,
     ):
         exact = Path(folder, "float32.onnx") if quantize else draft

@@ -6,6 +6,7 @@ from typing import Any
 
 import keras
 
+from keras_xformer._forking import check_framework, is_left_behind
 from keras_xformer.backend.inference import compile_inference
 from keras_xformer.training.finite import check_weights
 
@@ -17,8 +18,13 @@ class InferenceModel(keras.Model):
         """The network in the form that a search steps through, as its probe last found it."""
         raise NotImplementedError
 
+    def _check_process(self) -> None:
+        """Raise where the backend would hang."""
+        check_framework(keras.config.backend())
+
     def _compiled(self, method: Any, free_axes: int = 2) -> Callable[..., Any]:
         """A method like `infer`, compiled once for each form. It is kept out of Keras's sight."""
+        self._check_process()
         compiled, key = self.__dict__.setdefault("_compiled_methods", {}), method.__name__
         if key not in compiled:
             check_weights(self)  # A ReLU can turn NaN into 0, so the results may not show it.
@@ -26,6 +32,9 @@ class InferenceModel(keras.Model):
             compiled[key] = self._decoder(), compile_inference(self, method, free_axes)
         function: Callable[..., Any] = compiled[key][1]
         return function
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickle, super().__reduce__()
 
     def export(
         self,
@@ -39,3 +48,18 @@ class InferenceModel(keras.Model):
         from keras_xformer.exporting import export
 
         export(self, filepath, format, verbose=verbose, input_signature=input_signature, **kwargs)
+
+
+def _unpickle(load: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+    """A pool waits for ever on a job that its worker cannot unpickle, so a refusal comes later."""
+    return _Unusable() if is_left_behind(keras.config.backend()) else load(*arguments)
+
+
+class _Unusable:
+    """In a model's place where its backend cannot run. Each of its methods raises the reason."""
+
+    def __getattr__(self, name: str) -> Any:
+        return self
+
+    def __call__(self, *arguments: Any, **options: Any) -> None:
+        check_framework(keras.config.backend())

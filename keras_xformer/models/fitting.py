@@ -228,6 +228,7 @@ class FittingMethods(keras.Model, TextMethods):
             class_weight: A weight for each label, by its name or as `y` gives it.
             sample_weight: A weight for each text.
         """
+        self._check_process()
         arguments = FitArguments(
             x,
             y,
@@ -295,6 +296,7 @@ class FittingMethods(keras.Model, TextMethods):
         **kwargs: Any,
     ) -> Any:
         """Keras's `evaluate`, on what `fit` takes. `score` gives the task's own metrics."""
+        self._check_process()
         if not kwargs:  # Keras's `fit` adds an argument, and is already reading its data.
             feed = feeding.Feed(x, y, sample_weight)
             x, y, sample_weight = feeding.as_feed(self, feed, batch_size, steps, seed=0)
@@ -318,6 +320,7 @@ class FittingMethods(keras.Model, TextMethods):
 
         A task whose outputs are for tokens takes no texts here. Use its text method.
         """
+        self._check_process()
         x, is_text = inspected(x)
         if not is_text:
             return self._predict_ids(x, batch_size, verbose, steps, callbacks)

@@ -17,7 +17,7 @@ from keras_xformer.decoding.searches import transduce
 from keras_xformer.layers.base import check_sizes
 from keras_xformer.lazy_numpy import Array
 from keras_xformer.models.base import InferenceModel
-from keras_xformer.models.storing import plain
+from keras_xformer.models.storing import plain, staged_for_keras
 from keras_xformer.runtime.manifest import FORMAT_VERSION, check_version
 from keras_xformer.tasks.methods import Arrays
 from keras_xformer.tasks.search_options import SearchOptions
@@ -88,6 +88,13 @@ class SequenceGenerator(InferenceModel, SequenceMethods):
         network = keras.saving.deserialize_keras_object(config.pop("network"), custom_objects)
         return cls(network, **config)
 
+    def save(
+        self, filepath: Any, overwrite: bool = True, zipped: Any = None, **kwargs: Any
+    ) -> None:
+        """Keras's `save`. A local file is replaced whole."""
+        with staged_for_keras(filepath, ".keras", overwrite, zipped is not False) as path:
+            super().save(path, overwrite, zipped, **kwargs)
+
     def infer(
         self, sources: Tensor, options: SearchOptions, known: Discovery | None = None
     ) -> dict[str, Tensor]:
@@ -114,6 +121,7 @@ class SequenceGenerator(InferenceModel, SequenceMethods):
         return self._known.vocabulary_size
 
     def _prepared(self, rows: list[Array]) -> tuple[list[Array], bool]:
+        self._check_process()
         if not hasattr(self, "_known"):
             self._known = self._discover(max(rows, key=np.count_nonzero))
         known = self._known

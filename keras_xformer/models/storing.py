@@ -50,18 +50,19 @@ class StoringMethods(keras.Model, TextMethods):
         if not devices.is_chief():
             return
         with contextlib.ExitStack() as stack:
-            if zipped is not False and "://" not in str(filepath) and overwrite:
-                if Path(filepath).suffix != ".keras":
-                    raise ValueError(f"A model's file name must end in .keras, but is {filepath}.")
-                filepath = stack.enter_context(staged(filepath))
+            staging = staged_for_keras(filepath, ".keras", overwrite, zipped is not False)
+            filepath = stack.enter_context(staging)
             stack.enter_context(devices.without_distribution())
             if not include_optimizer:
                 stack.enter_context(_without_optimizer(self))
             super().save(filepath, overwrite, zipped, **kwargs)
 
-    def save_weights(self, filepath: Any, *args: Any, **kwargs: Any) -> None:
+    def save_weights(
+        self, filepath: Any, overwrite: bool = True, max_shard_size: float | None = None
+    ) -> None:
         check_weights(self)
-        super().save_weights(filepath, *args, **kwargs)
+        with staged_for_keras(filepath, ".weights.h5", overwrite, max_shard_size is None) as path:
+            super().save_weights(path, overwrite, max_shard_size)
 
     @property
     def checkpoint_files(self) -> dict[str, bytes]:
@@ -101,6 +102,17 @@ class StoringMethods(keras.Model, TextMethods):
         if dir_path:
             read_random_states(self.random_states(), Path(dir_path))
             self.checkpoint_files.update(read_checkpoint_files(Path(dir_path)))
+
+
+def staged_for_keras(
+    filepath: Any, suffix: str, overwrite: bool, is_one_file: bool
+) -> contextlib.AbstractContextManager[Any]:
+    """The path to give Keras. It deals with a remote one itself, and asks before overwriting."""
+    if not is_one_file or "://" in str(filepath) or (not overwrite and Path(filepath).exists()):
+        return contextlib.nullcontext(filepath)
+    if not Path(filepath).name.endswith(suffix):
+        raise ValueError(f"The file's name must end in {suffix}, but is {filepath}.")
+    return staged(filepath)
 
 
 @contextlib.contextmanager

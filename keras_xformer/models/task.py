@@ -177,6 +177,7 @@ class Task(FittingMethods, FineTuningMethods, StoringMethods, InferenceModel):
 
     def _probed(self, refresh: bool = True) -> Probe:
         """What is known of the network. It is kept out of Keras's sight."""
+        self._check_process()
         if (probe := self.__dict__.get("_probe")) is None or probe.network is not self.network:
             probe, refresh = self._new_probe(), True
             self.__dict__["_probe"] = probe

@@ -123,10 +123,25 @@ def write_checkpoint(model: Task, folder: Path, kept: dict[str, bytes]) -> None:
     contents = kept | {name: as_json(x) for name, x in described.items()}
     if template := model.tokenizer.chat_template:
         contents["chat_template.jinja"] = template.encode()
+    names = sorted([*contents, *weights])
+    contents[MANIFEST] = as_json(described[MANIFEST] | {"files": names})
+    earlier = _written_earlier(folder, names)
     if is_chief():
-        # Any other safetensors file is the user's own.
-        earlier = [x for x in files_read(folder) if x.suffix != ".safetensors" or x.name == WEIGHTS]
         write_folder(folder, "config.json", contents, weights, earlier)
+
+
+def _written_earlier(folder: Path, names: list[str]) -> list[Path]:
+    """A file that a user has added since is not ours to remove, but would change the model."""
+    # Any other safetensors file changes nothing.
+    files = [x for x in files_read(folder) if x.suffix != ".safetensors" or x.name == WEIGHTS]
+    # A folder of format 3 has no list of its files.
+    own = json.loads((folder / MANIFEST).read_bytes()).get("files", names) if files else ()
+    if added := [x for x in files if x.relative_to(folder).as_posix() not in own]:
+        raise FileExistsError(
+            f"{added[0]} is not known to be from `save_pretrained`, and would be lost. Move it, or "
+            "choose another folder."
+        )
+    return files
 
 
 def check_savable(model: Task, folder: Path) -> None:
@@ -221,18 +236,23 @@ def write_folder(
     Those of the `earlier` files that are not written again are removed. Others, such as a model
     card, stay.
     """
+    names = {folder / name for name in (*contents, *weights)}
     with contextlib.ExitStack() as stack:
-        stages = {Path(): stack.enter_context(staged(folder / main)).parent}
+        stages: dict[Path, Path] = {}
 
         def aside(name: str) -> Path:
-            path = Path(name)
+            path = folder / name
             if path.parent not in stages:
-                stages[path.parent] = stack.enter_context(staged(folder / path)).parent
+                own = [x for x in names & {*earlier} if x.parent == path.parent]
+                # A link may lead into a cache that other checkpoints share.
+                stage = staged(path, earlier=own, follow_link=False)
+                stages[path.parent] = stack.enter_context(stage).parent
             return stages[path.parent] / path.name
 
+        aside(main)
         for name, data in contents.items():
             aside(name).write_bytes(data)
         for name, tensors in weights.items():
             safetensors.numpy.save_file(tensors, aside(name), {"format": "pt"})
-    for path in set(earlier) - {folder / name for name in (*contents, *weights)}:
+    for path in set(earlier) - names:
         path.unlink(missing_ok=True)

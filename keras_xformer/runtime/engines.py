@@ -1,13 +1,20 @@
 """The runtimes that an export is opened in. Each maps named arrays to named arrays."""
 
+import ctypes
+import functools
 import importlib
-import tempfile
+import os
+import secrets
+import threading
+import weakref
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from keras_xformer._forking import check_framework
+from keras_xformer.runtime.interrupting import Attempt, handed_over, interruptible
 from keras_xformer.runtime.manifest import (
     ASSETS_FOLDER,
     CUDA_PROVIDER,
@@ -15,52 +22,77 @@ from keras_xformer.runtime.manifest import (
     TOKENIZER,
     read_manifest,
 )
+from keras_xformer.runtime.onnx_data import DataFile, stored_tensors
+from keras_xformer.runtime.sources import OnDisk, Source
 from keras_xformer.tasks.methods import Arrays
 
 # The SavedModel signature that has the inputs and outputs of the ONNX file.
 IDS_SIGNATURE = "from_ids"
 NAMED_IDS_SIGNATURE = "from_ids_with_named_options"
 
+_FEW = 512  # So many numbers take no time that Ctrl-C would save, unless they start a search.
+_CPU_PROVIDER = "CPUExecutionProvider"
 _ONNX_TYPES = {"float": "float32", "double": "float64"}
 
 
 class Engine:
-    """An opened export. A pickle of it holds its files, so that it opens on any machine."""
+    """An opened export. A pickle of it holds its files, so that it opens on any machine.
+
+    In a copy, and in a forked process, the runtime's own object is opened again at the first call.
+    Any error then reaches that call. One raised in unpickling would leave a pool waiting for ever.
+    """
 
     metadata: Mapping[str, str]
     dtypes: dict[str, np.dtype[Any]]  # Of all inputs, the optional ones included.
     has_cheap_calls = False  # Whether a small batch is nearly as efficient as a large one.
 
-    _copy: Any = None  # The temporary folder that holds the files of an unpickled one.
-
-    def __init__(self, path: Path, *arguments: Any) -> None:
-        self._path, self._arguments = path.absolute(), arguments
-        self._stamps = self._file_stamps()
+    def __init__(self, path: Path) -> None:
+        self._source: Source = OnDisk(path)
+        self._close()
 
     def run(self, feeds: Arrays) -> Arrays:
         """The outputs, for inputs of the right types."""
         raise NotImplementedError
 
-    def _file_stamps(self) -> dict[Path, tuple[int, int]]:
-        path = self._path
-        files = path.rglob("*") if path.is_dir() else (path, Path(f"{path}.data"))
-        return {x: (x.stat().st_size, x.stat().st_mtime_ns) for x in files if x.is_file()}
+    def _open(self) -> Any:
+        """The runtime's own object."""
+        raise NotImplementedError
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        if self._file_stamps() != self._stamps:
-            raise ValueError(f"{self._path} has changed since it was loaded. Load it again.")
-        files = {x.relative_to(self._path.parent).as_posix(): x.read_bytes() for x in self._stamps}
-        return _unpickle, (type(self), self._path.name, files, self._arguments)
+    def _opened(self) -> Any:
+        if self._native is None:
+            with self._lock:
+                if self._native is None:
+                    self._native = self._open()
+        return self._native
+
+    def _close(self) -> None:
+        self._native: Any = None
+        self._lock = threading.RLock()
+        _engines.add(self)
+
+    def _after_fork(self) -> None:
+        """The object's threads are gone. It is never freed, since that would wait for them."""
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._native))
+        self._close()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {k: x for k, x in vars(self).items() if k not in ("_native", "_lock", "last_cache")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._close()
 
 
-def _unpickle(kind: type[Engine], name: str, files: dict[str, bytes], arguments: Any) -> Engine:
-    folder = tempfile.TemporaryDirectory(prefix="keras_xformer-")
-    for relative, data in files.items():
-        Path(folder.name, relative).parent.mkdir(parents=True, exist_ok=True)
-        Path(folder.name, relative).write_bytes(data)
-    engine = kind(Path(folder.name, name), *arguments)
-    engine._copy = folder
-    return engine
+_engines: weakref.WeakSet[Engine] = weakref.WeakSet()
+
+
+def _after_fork() -> None:
+    for engine in list(_engines):
+        engine._after_fork()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
 
 
 class OnnxEngine(Engine):
@@ -73,33 +105,88 @@ class OnnxEngine(Engine):
         providers: Sequence[Any] | None = None,
         frugal: bool = False,
     ) -> None:
-        import onnxruntime
-
-        super().__init__(path, threads, providers)
+        super().__init__(path)
+        self._threads, self._frugal = threads, frugal
+        self._callers: list[None] = []  # One for each call that is under way.
         # By default the CUDA provider multiplies float32 with fewer bits, which changes results.
         chosen = [(x, {"use_tf32": "0"}) if x == CUDA_PROVIDER else x for x in providers or ()]
-        names = [x if isinstance(x, str) else x[0] for x in chosen]
-        _require(names, onnxruntime.get_available_providers(), "This onnxruntime has only")
-        settings = onnxruntime.SessionOptions()
-        settings.intra_op_num_threads = threads or 0
-        settings.log_severity_level = 4  # Its errors reach the caller as exceptions.
-        if frugal:
-            settings.add_session_config_entry("session.disable_prepacking", "1")
-            settings.enable_cpu_mem_arena = False
-        self._session = onnxruntime.InferenceSession(
-            path, settings, chosen or ["CPUExecutionProvider"], enable_fallback=False
-        )
-        _require(names, self._session.get_providers(), "It did not start, and left only")
-        self.has_cheap_calls = not set(names) - {"CPUExecutionProvider"}
-        self.metadata = self._session.get_modelmeta().custom_metadata_map
+        self._providers = chosen or [_CPU_PROVIDER]
+        self._provider_names = [x if isinstance(x, str) else x[0] for x in self._providers]
+        self.has_cheap_calls = {*self._provider_names} == {_CPU_PROVIDER}
+        session, _ = self._opened()
+        self.metadata = session.get_modelmeta().custom_metadata_map
+        self._outputs = [output.name for output in session.get_outputs()]
         self.dtypes = {}
-        for spec in self._session.get_inputs() + self._session.get_overridable_initializers():
+        for spec in session.get_inputs() + session.get_overridable_initializers():
             element = spec.type.removeprefix("tensor(").removesuffix(")")
             self.dtypes[spec.name] = np.dtype(_ONNX_TYPES.get(element, element))
 
+    def _open(self) -> tuple[Any, list[DataFile]]:
+        source = self._source
+        if isinstance(source, OnDisk):
+            source.check_unchanged()
+            tensors = stored_tensors(source.path)
+            data = [DataFile(source.path.parent / name, x) for name, x in tensors.items()]
+            session = interruptible(functools.partial(self._loading, source.path, {}))
+            source.check_unchanged()  # An export may have replaced one file in between.
+            return session, data
+        files = source.contents()
+        session = interruptible(functools.partial(self._loading, files.pop(source.name), files))
+        session._model_bytes = b""  # It is kept only for a change of providers.
+        return session, []
+
+    def _loading(self, model: Path | bytes, data: dict[str, bytes]) -> Attempt[Any]:
+        import onnxruntime
+
+        names = self._provider_names
+        _require(names, onnxruntime.get_available_providers(), "This onnxruntime has only")
+        settings = onnxruntime.SessionOptions()
+        settings.intra_op_num_threads = self._threads or 0
+        settings.log_severity_level = 4  # Its errors reach the caller as exceptions.
+        if self._frugal:
+            settings.add_session_config_entry("session.disable_prepacking", "1")
+            settings.enable_cpu_mem_arena = False
+        if data:
+            buffers = list(data.values())
+            settings.add_external_initializers_from_files_in_memory(
+                list(data), buffers, [*map(len, buffers)]
+            )
+
+        def load() -> Any:
+            session = onnxruntime.InferenceSession(
+                model, settings, self._providers, enable_fallback=False
+            )
+            _require(names, session.get_providers(), "It did not start, and left only")
+            return session
+
+        return load, functools.partial(settings.set_load_cancellation_flag, True)
+
     def run(self, feeds: Arrays) -> Arrays:
-        names = [output.name for output in self._session.get_outputs()]
-        return dict(zip(names, self._session.run(names, feeds), strict=True))
+        import onnxruntime
+
+        session, data = self._opened()
+        for file in data:
+            file.check_unchanged()
+
+        def prepare() -> Attempt[Any]:
+            options = onnxruntime.RunOptions()
+            options.log_severity_level = 4
+            return (
+                functools.partial(session.run, self._outputs, feeds, options),
+                functools.partial(setattr, options, "terminate", True),
+            )
+
+        self._callers.append(None)
+        try:
+            return dict(zip(self._outputs, interruptible(prepare), strict=True))
+        finally:
+            self._callers.pop()
+
+    def _after_fork(self) -> None:
+        """A session without threads of its own is shared, unless a call was under way in it."""
+        if self._threads != 1 or not self.has_cheap_calls or self._callers or self._native is None:
+            self._callers = []
+            super()._after_fork()
 
 
 def _require(wanted: list[str], present: list[str], reason: str) -> None:
@@ -113,28 +200,54 @@ class SavedModelEngine(Engine):
     """A SavedModel in TensorFlow."""
 
     def __init__(self, path: Path) -> None:
-        import tensorflow as tf
-
         super().__init__(path)
         files = [path / ASSETS_FOLDER / name for name in (MANIFEST, TOKENIZER)]
         self.metadata = {x.name: x.read_text(encoding="utf-8") for x in files if x.is_file()}
         manifest = read_manifest(self.metadata[MANIFEST]) if MANIFEST in self.metadata else {}
-        if manifest.get("takes_text"):
-            importlib.import_module("tensorflow_text")  # Registers its operators.
-        self.saved_model = tf.saved_model.load(str(path))
-        signatures = self.saved_model.signatures
-        self._function = signatures.get(IDS_SIGNATURE) or signatures["serving_default"]
-        specs = self._function.structured_input_signature[1]
+        self._takes_text = manifest.get("takes_text")
+        specs = self._function().structured_input_signature[1]
         self.dtypes = {name: np.dtype(spec.dtype.as_numpy_dtype) for name, spec in specs.items()}
         # Options that came after that signature was fixed, with their defaults.
         self._later = {k: v for k, v in manifest.get("options", {}).items() if k not in specs}
         self.dtypes |= dict.fromkeys(self._later, np.dtype("float64"))
 
-    def run(self, feeds: Arrays) -> Arrays:
+    @property
+    def saved_model(self) -> Any:
+        """What `tf.saved_model.load` returns."""
+        return self._opened()
+
+    def _open(self) -> Any:
+        check_framework("tensorflow")
         import tensorflow as tf
 
+        if self._takes_text:
+            importlib.import_module("tensorflow_text")  # Registers its operators.
+        source = self._source
+        if isinstance(source, OnDisk):
+            source.check_unchanged()
+            saved_model = tf.saved_model.load(str(source.path))
+            source.check_unchanged()
+            return saved_model
+        folder = f"ram://keras_xformer-{secrets.token_hex(8)}"  # In TensorFlow's memory.
+        try:
+            for name, data in source.contents().items():
+                tf.io.gfile.makedirs(f"{folder}/{name}".rpartition("/")[0])
+                with tf.io.gfile.GFile(f"{folder}/{name}", "wb") as file:
+                    file.write(data)
+            return tf.saved_model.load(f"{folder}/{source.name}")
+        finally:
+            tf.io.gfile.rmtree(folder)
+
+    def _function(self) -> Any:
+        signatures = self.saved_model.signatures
+        return signatures.get(IDS_SIGNATURE) or signatures["serving_default"]
+
+    def run(self, feeds: Arrays) -> Arrays:
+        import tensorflow as tf
+        from tensorflow.python.eager import cancellation, context  # They are not public.
+
         if all(feeds.get(name, default) == default for name, default in self._later.items()):
-            function, feeds = self._function, {k: feeds[k] for k in feeds if k not in self._later}
+            function, feeds = self._function(), {k: feeds[k] for k in feeds if k not in self._later}
         else:
             function = self.saved_model.signatures[NAMED_IDS_SIGNATURE]
             names = [name for name, value in feeds.items() if not value.shape]
@@ -142,8 +255,16 @@ class SavedModelEngine(Engine):
                 "option_names": np.array(names, object),
                 "option_values": np.array([feeds[name] for name in names], np.float64),
             }
-        tensors = {
-            k: tf.constant(x, "string" if x.dtype == object else None) for k, x in feeds.items()
-        }
-        outputs = function(**tensors)
-        return {name: value.numpy() for name, value in outputs.items()}
+        manager, device = cancellation.CancellationManager(), context.context().device_name
+
+        def call() -> Arrays:
+            with tf.device(device):  # The caller's choice holds only on its own thread.
+                tensors = {
+                    name: tf.constant(x, "string" if x.dtype == object else None)
+                    for name, x in feeds.items()
+                }
+                outputs = manager.get_cancelable_function(function)(**tensors)
+                return {name: value.numpy() for name, value in outputs.items()}
+
+        is_short = "num_beams" not in self.dtypes and sum(map(np.size, feeds.values())) <= _FEW
+        return call() if is_short else handed_over(call, manager.start_cancel)

@@ -1,7 +1,6 @@
 """Running a LiteRT (TensorFlow Lite) file."""
 
 import importlib
-import threading
 from pathlib import Path
 from typing import Any
 
@@ -32,20 +31,22 @@ class LiteRTEngine(Engine):
     """A LiteRT file in LiteRT's interpreter."""
 
     def __init__(self, path: Path, threads: int | None = None) -> None:
-        super().__init__(path, threads)
-        data = path.read_bytes()
-        self.metadata = _metadata(data)
-        interpreter = litert_module("interpreter").Interpreter(
-            model_content=data, num_threads=threads
-        )
-        self._runner = interpreter.get_signature_runner()
-        self._lock = threading.Lock()  # The interpreter holds one call's tensors.
-        inputs = self._runner.get_input_details()
+        super().__init__(path)
+        self._threads = threads
+        self.metadata = _metadata(path.read_bytes())
+        inputs = self._opened().get_input_details()
         self.dtypes = {name: np.dtype(details["dtype"]) for name, details in inputs.items()}
 
+    def _open(self) -> Any:
+        data = self._source.contents()[self._source.name]
+        interpreter = litert_module("interpreter").Interpreter(
+            model_content=data, num_threads=self._threads
+        )
+        return interpreter.get_signature_runner()
+
     def run(self, feeds: Arrays) -> Arrays:
-        with self._lock:
-            return dict(self._runner(**feeds))
+        with self._lock:  # The interpreter holds one call's tensors.
+            return dict(self._opened()(**feeds))
 
 
 def _metadata(data: bytes) -> dict[str, str]:

@@ -234,7 +234,8 @@ class Tokenizer:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a `tokenizer.json` and, for a checkpoint's, a `.settings` file beside it."""
-        with staged(path) as draft:
+        place = Path(path).resolve()
+        with staged(path, earlier=[Path(f"{place}.settings")] if place.exists() else []) as draft:
             draft.write_text(self.to_json(), encoding="utf-8")
             if settings := self.settings():
                 Path(f"{draft}.settings").write_text(json.dumps(settings))

@@ -24,7 +24,13 @@ from keras_xformer.backend.devices import (
 )
 from keras_xformer.data.locks import owning_folder
 from keras_xformer.data.output import check_output
-from keras_xformer.data.run_files import BEST_MODEL, CHECKPOINT, EPOCH_WEIGHTS
+from keras_xformer.data.run_files import (
+    BEST_MODEL,
+    CHECKPOINT,
+    EPOCH_WEIGHTS,
+    epoch_files,
+    set_aside,
+)
 from keras_xformer.training.curves import Curves, Epochs, Losses
 from keras_xformer.training.datasets import TaskDataset
 from keras_xformer.training.finite import check_weights
@@ -140,6 +146,8 @@ class TrainingRun(keras.callbacks.Callback):
         self._progress = _Progress(settings, dataset.seed, initial_epoch)
         if is_chief():
             check_output(path)
+            if not path.exists():
+                set_aside(self.folder)
         if data := from_chief(path.read_bytes() if is_chief() and path.exists() else b""):
             if not self.resume:
                 raise FileExistsError(
@@ -164,7 +172,7 @@ class TrainingRun(keras.callbacks.Callback):
     def remove_checkpoints(self) -> None:
         """Once the finished model is saved. The logs and the best model stay."""
         if is_chief():
-            for path in (self.folder / CHECKPOINT, *self.folder.glob(EPOCH_WEIGHTS)):
+            for path in (self.folder / CHECKPOINT, *epoch_files(self.folder)):
                 path.unlink(missing_ok=True)
 
     def _variables(self) -> list[keras.Variable]:
@@ -252,7 +260,7 @@ class TrainingRun(keras.callbacks.Callback):
             self._save()
             self._curves.add_epoch(progress.epochs, progress.losses)
             wanted = {self._weights_of(x) for x in (*self._up_to(number), *self.final_epochs)}
-            for path in set(self.folder.glob(EPOCH_WEIGHTS)) - wanted:
+            for path in set(epoch_files(self.folder)) - wanted:
                 path.unlink()
         self._interrupts.deliver(highest_of_all(self._interrupts.pending))
 

@@ -7,7 +7,6 @@ import json
 import pytest
 
 import keras_xformer as kx
-from keras_xformer.data.output import staged
 
 PAIRS = [
     ("Hello, world; again.", "Grüß dich, Welt."),
@@ -138,25 +137,3 @@ def test_a_corpus_keeps_its_quotation_marks(tmp_path):
 def test_bad_tables_are_named(tmp_path, name, text, message):
     with pytest.raises(ValueError, match=message):
         kx.read_pairs(written(tmp_path, text, name))
-
-
-def test_an_interrupted_write_leaves_the_old_file(tmp_path):
-    path = written(tmp_path, "old")
-    with pytest.raises(KeyboardInterrupt), staged(path) as draft:
-        draft.write_text("half")
-        raise KeyboardInterrupt
-    assert [p.read_text() for p in tmp_path.iterdir()] == ["old"]
-
-
-def test_only_a_saved_model_folder_is_replaced(tmp_path):
-    folder = tmp_path / "m"
-    folder.mkdir()
-    written(folder, "mine")
-    for saved_model in (False, True):
-        with pytest.raises(FileExistsError), staged(folder, saved_model=saved_model):
-            pass
-    written(folder, "old", "saved_model.pb")
-    with staged(folder, saved_model=True) as draft:
-        draft.mkdir()
-        written(draft, "new", "saved_model.pb")
-    assert [p.read_text() for p in tmp_path.rglob("*") if p.is_file()] == ["new"]

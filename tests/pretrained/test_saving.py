@@ -152,6 +152,17 @@ def test_what_is_in_the_folder(tmp_path):
     assert not (tmp_path / "modules.json").exists()
     assert (tmp_path / "README.md").read_text() == "Mine"
 
+    (added := tmp_path / "chat_template.jinja").write_text("Mine")
+    with pytest.raises(FileExistsError, match=r"chat_template\.jinja is not known to be from"):
+        tagger.save_pretrained(tmp_path)
+    cached = added.rename(tmp_path / "cached")
+    (tmp_path / "config.json").unlink()
+    (tmp_path / "config.json").symlink_to(cached)
+    (tmp_path / "model.safetensors").chmod(0o640)
+    tagger.save_pretrained(tmp_path)
+    assert cached.read_text() == "Mine"
+    assert (tmp_path / "model.safetensors").stat().st_mode & 0o777 == 0o640
+
     config = json.loads((tmp_path / "config.json").read_text())
     config["id2label"] = {"0": "O", "1": "B-LOC", "2": "I-LOC"}  # As if trained on elsewhere.
     (tmp_path / "config.json").write_text(json.dumps(config))

@@ -1,11 +1,13 @@
 """A run owns its output and its folder, and knows what its result came from."""
 
+import contextlib
 import errno
 import json
 import os
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import filelock
 import keras
@@ -16,7 +18,9 @@ from support import command, small_translator, spawned, word_pairs
 import keras_xformer as kx
 from keras_xformer.cli.fitting import _Report
 from keras_xformer.cli.origin import Origin
+from keras_xformer.cli.run_folder import new_run
 from keras_xformer.data.output import staged
+from keras_xformer.data.run_files import is_run_folder
 
 TRAIN = "train classify --data a.csv --num-layers 1 --width 8 --epochs 2 --output".split()
 ROWS = "red cat,cat\nbig dog,dog\nsmall cat,cat\nred dog,dog\n"
@@ -114,6 +118,59 @@ def test_a_run_in_python_owns_its_folder_and_its_settings(tmp_path):
     ):
         with pytest.raises(ValueError, match=f"had another .*{name}"):
             fit(*callbacks, **options)
+
+
+def files_in(folder):
+    return {x.relative_to(folder): x.read_bytes() for x in folder.rglob("*") if x.is_file()}
+
+
+def leave_a_run(folder, *names):
+    (folder / "tensorboard").mkdir(parents=True, exist_ok=True)
+    for name in ("tensorboard/events.1.keras_xformer", *names):
+        (folder / name).write_bytes(os.urandom(8))
+    return {name: x for name, x in files_in(folder).items() if "stopped" not in name.parts[0]}
+
+
+def test_no_stopped_run_is_ever_deleted(folder):
+    run, stopped = folder / "m.run", {}
+    for aside in ("stopped", "stopped-2", "stopped-3"):
+        stopped[aside] = leave_a_run(run, "checkpoint.npz", "best.keras", "epoch-2.npz")
+        (run / "epoch-notes.npz").write_text("mine")
+        stopped[aside].pop(Path("epoch-notes.npz"), None)
+        new_run(run, folder / "m.keras")
+    assert {aside: files_in(run / aside) for aside in stopped} == stopped
+    assert (run / "epoch-notes.npz").read_text() == "mine"
+    assert is_run_folder(run)  # Even if the last run was killed before it wrote anything.
+
+
+def test_a_finished_run_goes_only_with_its_model(folder):
+    run, output = folder / "m.run", folder / "m.keras"
+    output.write_text("first")
+    leave_a_run(run, "best.keras")
+    (run / "finished").write_text(
+        Origin({"start": None, "output": output, "seed": 0}).record(output)
+    )
+    new_run(run, folder / "other.keras")
+    assert (run / "best.keras").exists()
+    new_run(run, output)
+    assert not (run / "best.keras").exists()
+
+
+def test_a_run_in_python_replaces_no_earlier_result_and_no_file_of_the_users(tmp_path):
+    model = small_translator()
+    model.compile()
+    dataset = model.dataset(*word_pairs(4))
+
+    def start():
+        with contextlib.closing(kx.TrainingRun(tmp_path, resume=True)) as run:
+            run.open(model, dataset, 1)
+
+    (tmp_path / "history.csv").write_text("mine")
+    with pytest.raises(FileExistsError, match=r"would replace .*history\.csv"):
+        start()
+    earlier = leave_a_run(tmp_path, "best.keras")
+    start()
+    assert files_in(tmp_path / "stopped") == earlier
 
 
 KILLED = """
