@@ -19,9 +19,9 @@ import keras_xformer as kx
 SENTENCES, PER_PARAGRAPH, ROUNDS = 400, 8, 3
 
 
-def timed(function, *arguments, **options):
-    began = time.perf_counter()
-    return function(*arguments, **options), time.perf_counter() - began
+def timed(function, *arguments, clock=time.perf_counter, **options):
+    began = clock()
+    return function(*arguments, **options), clock() - began
 
 
 def paragraphs(lines):
@@ -64,7 +64,11 @@ def growth(model, folder):
             for part in (lines[::10], lines)
         )
         rounds = [
-            [timed(model.translate_document, x, name)[1] for x in (short, long)] for _ in range(5)
+            [
+                timed(model.translate_document, x, name, clock=time.process_time)[1]
+                for x in (short, long)
+            ]
+            for _ in range(5)
         ]
         first, second = map(statistics.median, zip(*rounds, strict=True))
         ratio = 10 * (second / len(long)) / (first / len(short))
