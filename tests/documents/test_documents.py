@@ -191,7 +191,7 @@ def test_the_command(tmp_path):
     assert run("m.onnx notes --format markdown").stdout == "- rot Katze\n"
     for line, message in {
         "m.onnx notes": "Give a --format",
-        "m.onnx a.HTM --output a.HTM": "would be lost",
+        "m.onnx a.HTM --output a.HTM": "is the input a.HTM itself",
         "m.onnx a.HTM --output b.html --format srt": "not valid SRT",
         f"{TESTS}/golden/1/tagger.onnx a.HTM": "does not translate",
     }.items():
