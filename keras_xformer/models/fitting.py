@@ -154,6 +154,13 @@ class FittingMethods(keras.Model, TextMethods):
             layer.dtype_policy = policy
         self.__dict__.pop("_compiled_methods", None)
 
+    def get_compile_config(self) -> dict[str, Any]:
+        """With any loss scaling of float16, without which a float32 copy loses Adam's state."""
+        config: dict[str, Any] = super().get_compile_config()
+        if config and isinstance(self.optimizer, keras.optimizers.LossScaleOptimizer):
+            config["optimizer"] = keras.saving.serialize_keras_object(self.optimizer)
+        return config
+
     def compile_from_config(self, config: dict[str, Any]) -> None:
         config = keras.saving.deserialize_keras_object(config)
         super().compile(**config)

@@ -78,10 +78,12 @@ def prepare_data(model: Any, call: FitArguments) -> None:
             call.class_weight = dict(enumerate(table.tolist()))
 
     def later_dataset(data: TextData, seed: int) -> TaskDataset:
-        dataset: Any = _dataset(model, data, call.batch_size, seed)
-        if window_steps:
+        dataset = _dataset(model, data, call.batch_size, seed)
+        if isinstance(dataset, Windows) and window_steps:
             dataset.set_steps(window_steps)
-        return dataset if table is None else dataset.weighted_by_class(table)
+        if isinstance(dataset, Batches) and table is not None:
+            return dataset.weighted_by_class(table)
+        return dataset
 
     if later and epochs > 1 and not is_endless(given.x):  # That has been read for all epochs.
         call.x = Reread(call.x, later, later_dataset)

@@ -95,12 +95,12 @@ def text_to_split(pipeline: Any, y: Any, weights: Any, batches: int | None) -> T
     passes = readings(pipeline, y, weights, batches, 3)
     sums = [np.fromiter(map(_checksum, _rows(x)), np.uint32) for x in itertools.islice(passes, 2)]
     data = next(passes, None)
-    if data is None or not np.array_equal(*map(np.sort, sums)):
+    if data is None or not np.array_equal(np.sort(sums[0]), np.sort(sums[1])):
         raise ValueError(
             "The pipeline does not give the same examples each time that it is read, as with a "
             f"random `map`, so `validation_split` cannot keep any out of training. {_SPLIT_FIRST}"
         )
-    if np.array_equal(*sums):
+    if np.array_equal(sums[0], sums[1]):
         return data
     rows = [*_rows(data)]
     order = sorted(range(len(rows)), key=lambda i: (repr(rows[i][1]), _checksum(rows[i])))

@@ -204,7 +204,9 @@ def test_the_command_keeps_other_files_and_saves_float32(tmp_path, monkeypatch, 
     train()
     assert f"{precision}, oneDNN" in capsys.readouterr().err
     for name in ("m.keras", "m.run/best.keras"):
-        assert kx.load(name).network.embedding.compute_dtype == "float32"
+        model = kx.load(name)
+        assert model.network.embedding.compute_dtype == "float32"
+        assert int(model.optimizer.iterations) > 0
     if precision == "bfloat16":
         assert mine.read_text() == "mine"
         assert (tmp_path / "m.run/stopped/checkpoint.npz").exists()
