@@ -56,7 +56,10 @@ def load(
         if is_keras:
             import keras
 
+            from keras_xformer.models.stored_sizes import check_stored_sizes
+
             check_framework(keras.config.backend())
+            check_stored_sizes(path)
             model = keras.saving.load_model(path, custom_objects, compile, safe_mode=True)
         else:
             from keras_xformer.runtime.exported import open_export
@@ -77,6 +80,10 @@ def _reason(error: BaseException) -> str:
             f"It needs your own `{unknown[1]}`. In Python, register that with Keras or pass it in "
             "`custom_objects`. An export of the model needs neither."
         )
+    if message.startswith("A total of") and "could not be loaded" in message:
+        from keras_xformer.models.stored_sizes import MISFIT
+
+        return f"{MISFIT}. {message.partition('.')[0]}."
     first_line = message.strip().partition("\n")[0][:300]
     if isinstance(error, ModuleNotFoundError):
         return explain_missing(error)

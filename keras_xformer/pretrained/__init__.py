@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from keras_xformer.pretrained.files import KEPT, open_checkpoint
+from keras_xformer.pretrained.files import KEPT, importing, open_checkpoint
 
 if TYPE_CHECKING:
     from keras_xformer import _AnyModel
@@ -50,10 +50,8 @@ def import_checkpoint(
     files = open_checkpoint(name, revision, base)
     from keras_xformer.pretrained.assembly import assemble
 
-    try:
+    with importing(files):
         return assemble(files, task, arguments)
-    except ValueError as error:
-        raise ValueError(f"Cannot import {files.name}. {error}") from error
 
 
 def save_checkpoint(model: Any, folder: str | os.PathLike[str], like: Any = None) -> None:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
@@ -137,10 +138,13 @@ def _factors(model: Task, layout: Layout) -> tuple[dict[str, Array], dict[str, A
     counts = layout.named({name: len(parts) for name, parts in modules.items()})
     fused = {name: count for name, count in counts.items() if count > 1}
     rank, alpha = int(model.lora_rank or 0), np.asarray(model.lora_alpha).item()
+    # Names in a list match at the ends of longer ones. So PEFT would put the adapters of a bare
+    # encoder on a class with a random head, where it refuses a pattern for whole names.
+    is_bare = layout.ending == "Model"
     return tensors, {
         "r": rank,
         "lora_alpha": alpha,
-        "target_modules": list(counts),
+        "target_modules": "|".join(map(re.escape, counts)) if is_bare else list(counts),
         # Both grow alike, so that `alpha / rank` stays.
         "rank_pattern": {name: rank * count for name, count in fused.items()},
         "alpha_pattern": {name: alpha * count for name, count in fused.items()},

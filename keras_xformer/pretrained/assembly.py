@@ -12,18 +12,21 @@ from keras_xformer.models import model_class
 from keras_xformer.models.task import Task
 from keras_xformer.networks.shapes import Network
 from keras_xformer.pretrained.adapters import Adapter
+from keras_xformer.pretrained.cards import declared_arguments
 from keras_xformer.pretrained.depth import later_tensors, shortened_config
 from keras_xformer.pretrained.families import read_config, with_head
 from keras_xformer.pretrained.families.family import LM_HEAD, Config, Family, Head, Plan
 from keras_xformer.pretrained.files import ADAPTER, WEIGHTS, Files
 from keras_xformer.pretrained.heads import arguments_to_keep_head, with_head_of
+from keras_xformer.pretrained.kinds import check_kind
 from keras_xformer.pretrained.search_settings import (
     prefix_settings,
     read_settings,
     search_arguments,
 )
+from keras_xformer.pretrained.sizes import check_outputs, check_sizes
 from keras_xformer.pretrained.vocabularies import declared_languages, read_tokenizer
-from keras_xformer.pretrained.weights import Tensors, keys_of, listed
+from keras_xformer.pretrained.weights import Tensors, listed
 from keras_xformer.runtime.manifest import MANIFEST, check_version
 from keras_xformer.tasks import TASKS
 from keras_xformer.tasks.sentence_modules import dense_folders
@@ -42,6 +45,7 @@ _TRAINED_HEADS = (
 
 # A layer on BERT's first token. It is saved with every head, but only some read it.
 _POOLER = r"pooler\.dense\..*"
+_USUAL_DEPTH = 200  # So many blocks are planned in a moment.
 
 
 def assemble(files: Files, kind: type[Task] | None, arguments: dict[str, Any]) -> Task:
@@ -55,8 +59,11 @@ def assemble(files: Files, kind: type[Task] | None, arguments: dict[str, Any]) -
     head_config = manifest.get("head_config")  # An adapter of ours describes its own head.
     family, config = read_config(with_head(given, head_config) if head_config else given)
     adapter = Adapter(files) if files.base else None
-    if adapter and not head_config:
-        adapter.add_head_to(config, family.as_encoder or family, arguments)
+    if adapter:
+        if not head_config:
+            adapter.add_head_to(config, family.as_encoder or family, arguments)
+        config["vocab_size"] = size = adapter.vocabulary_size(family, config["vocab_size"])
+        kept["config.json"] = json.dumps(given | {"vocab_size": size}, indent=2).encode()
     family, spec = _choose_task(
         family, config, TASKS[kind.task] if kind else saved_task, saved_task
     )
@@ -72,6 +79,10 @@ def assemble(files: Files, kind: type[Task] | None, arguments: dict[str, Any]) -
             saved = {}
     head, is_new = _choose_head(family, config, spec, arguments, bool(saved))
 
+    # Settings are refused before a long download, unless only the weights can vouch for them.
+    tensors = None
+    if adapter or files.has_weights() or max(config[key] for key in family.depths) > _USUAL_DEPTH:
+        tensors = _checked_tensors(files, family, config, adapter)
     generation = read_settings(files, config) | prefix_settings(config, arguments.get("prefix"))
     tokenizer = read_tokenizer(files, family, config, generation)
     with _policy(arguments.get("dtype")):
@@ -79,6 +90,8 @@ def assemble(files: Files, kind: type[Task] | None, arguments: dict[str, Any]) -
     settings = dict(spec.checkpoint_defaults) | declared_languages(files, tokenizer, generation)
     if not (is_new or saved):
         settings |= spec.checkpoint_arguments(config, files.json)
+        unset = [x for x in kind.settings if x not in arguments and not settings.get(x)]
+        settings |= declared_arguments(files, config, unset)
     settings |= head.arguments if head else {}
     settings |= {k: x for k, x in saved.items() if k in (*kind.settings, *kind._model_settings)}
     if plan.max_length:
@@ -88,10 +101,10 @@ def assemble(files: Files, kind: type[Task] | None, arguments: dict[str, Any]) -
         settings |= search_arguments(generation, family.shape != "decoder", *given)
         settings.setdefault("max_length", config.get("max_position_embeddings"))
 
-    # Every setting has been read by now, so none is refused after a long download.
-    tensors = Tensors(files.weight_files(), family.prefix)
-    if adapter:
-        adapter.apply_to(tensors, family)
+    tensors = tensors or _checked_tensors(files, family, config, adapter)
+    if head and not is_new and "labels" in settings:
+        check_outputs(tensors, str(head.table["head"]), len(settings["labels"]), "config.json")
+    modules = [] if head or is_new else _add_modules(files, tensors)
     with _policy(arguments.get("dtype")):
         network = _network(family, config, plan, tensors)
     network.mark_second_texts(tokenizer.frame if spec.reads_pairs else None)
@@ -100,13 +113,15 @@ def assemble(files: Files, kind: type[Task] | None, arguments: dict[str, Any]) -
     if head:
         filled |= _fill_head(model, head, tensors, is_new)
     elif not is_new:
-        filled |= _fill_modules(model, files, tensors)
+        filled |= tensors.fill(
+            model, dict(zip(model._after_pooling() or (), modules, strict=False))
+        )
     tensors.discard(f"{family.derived}|{_POOLER}")
     if num_layers:
-        tensors.discard(later_tensors(plan.table, num_layers))
+        tensors.discard(later_tensors(family, num_layers))
     left_out = [] if head and not (is_new or adapter) else tensors.discard(family.head_tensors)
     tensors.check_all_used()
-    if left_out:
+    if left_out and not saved:
         _log.warning(f"Left out of {files.name}: its head ({listed(left_out, 4)}).")
     if new := [weight.path for weight in model.weights if id(weight) not in filled]:
         _log.warning(f"Newly initialised, and yet to be trained: {listed(new)}.")
@@ -204,6 +219,21 @@ def _own_head(family: Family, config: Config, spec: TaskSpec) -> Head | None:
     return None
 
 
+def _checked_tensors(
+    files: Files, family: Family, config: Config, adapter: Adapter | None
+) -> Tensors:
+    """The checkpoint's, which fit its whole config, with any adapter."""
+    tensors = Tensors(files.weight_files(), family.prefix)
+    _, whole = read_config(files.json("config.json"))
+    tie_embeddings(family, config, tensors)
+    check_sizes(family, whole, tensors)
+    if adapter:
+        adapter.apply_to(tensors, family, config)
+        check_sizes(family, Config(whole | {"vocab_size": config["vocab_size"]}), tensors)
+        adapter.check_tokens(config["vocab_size"], family.tokenizer_class)
+    return tensors
+
+
 def tie_embeddings(family: Family, config: Config, tensors: Tensors) -> None:
     """Give the embedding its one name, whichever of its copies the checkpoint holds."""
     is_tied = family.shape != "encoder" and config["tie_word_embeddings"]
@@ -236,15 +266,17 @@ def _fill_head(model: Task, head: Head, tensors: Tensors, is_new: bool) -> set[i
     return tensors.fill(model, table, may_lack=is_new)
 
 
-def _fill_modules(model: Task, files: Files, tensors: Tensors) -> set[int]:
-    """The layers after the pooling, from sentence-transformers' `Dense` modules."""
-    table = {}
-    for path, folder in zip(model._after_pooling() or (), dense_folders(files.json), strict=False):
-        file = files.safetensors_file(f"{folder}/{WEIGHTS}")
-        for key in keys_of(file):
-            tensors.put(f"{folder}.{key}", file, key)
-        table[path] = f"{folder}.linear"
-    return tensors.fill(model, table)
+def _add_modules(files: Files, tensors: Tensors) -> list[str]:
+    """Add the tensors of sentence-transformers' `Dense` modules. Returns their layers' names."""
+    layers = []
+    for folder in dense_folders(files.json):
+        tensors.put_all(files.safetensors_file(f"{folder}/{WEIGHTS}"), f"{folder}.")
+        layers.append(f"{folder}.linear")
+        name = f"{folder}/config.json"
+        if (count := files.json(name).get("out_features")) is not None:
+            check_kind(name, "out_features", count, "count")
+            check_outputs(tensors, layers[-1], count, name)
+    return layers
 
 
 @contextlib.contextmanager

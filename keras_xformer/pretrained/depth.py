@@ -9,7 +9,7 @@ import keras
 from keras_xformer.layers.base import check_sizes
 from keras_xformer.networks.shapes import Network
 from keras_xformer.pretrained.families import read_config
-from keras_xformer.pretrained.weights import Changed, Table
+from keras_xformer.pretrained.families.family import Family
 
 _STACKS = ("encoder", "decoder")
 
@@ -17,23 +17,23 @@ _STACKS = ("encoder", "decoder")
 def shortened_config(given: dict[str, Any], count: int) -> dict[str, Any]:
     """A checkpoint's `config.json`, with at most so many blocks in each stack."""
     family, config = read_config(given)
-    first, *others = family.depths
-    depths = {first: config[first]} | {key: config[key] for key in others if config.get(key)}
+    depths = {key: config[key] for key in family.depths}
     check_depth(count, [*depths.values()])
     changes: dict[str, Any] = {key: min(depth, count) for key, depth in depths.items()}
     if "num_hidden_layers" in given:  # In any family, transformers reads it as the first depth.
-        changes["num_hidden_layers"] = changes[first]
+        changes["num_hidden_layers"] = changes[next(iter(depths))]
     if config.get("layer_types"):
         changes["layer_types"] = config["layer_types"][:count]
     return given | changes
 
 
-def later_tensors(table: Table, count: int) -> str:
+def later_tensors(family: Family, count: int) -> str:
     """A pattern for the names of the tensors in the blocks after the first `count`."""
-    names = (x.name if isinstance(x, Changed) else x for x in table.values())
-    stacks = {x.partition("{i}")[0] for x in names if isinstance(x, str) and "{i}" in x}
-    kept = "|".join(map(str, range(count)))
-    return rf"({'|'.join(map(re.escape, stacks))})(?!({kept})\.)\d+\..*"
+    stacks, kept = (
+        "|".join(map(re.escape, family.depths.values())),
+        "|".join(map(str, range(count))),
+    )
+    return rf"({stacks})\.(?!({kept})\.)\d+\..*"
 
 
 def later_weights(network: keras.Layer, count: int) -> set[int]:

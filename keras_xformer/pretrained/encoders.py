@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import zipfile
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +12,7 @@ import keras
 from keras_xformer.backend.copying import rebuilt
 from keras_xformer.layers.projection import merged_values, without_adapters
 from keras_xformer.layers.quantization import quantization_of
+from keras_xformer.models.stored_sizes import check_stored_sizes
 from keras_xformer.models.task import Task
 from keras_xformer.networks.shapes import AssembledEncoder, AssembledEncoderDecoder, Network
 from keras_xformer.pretrained.depth import check_depth, later_weights, shorten, shortened_config
@@ -34,7 +36,7 @@ def on_copy_of(source: Any, kind: type[Task] | None, arguments: dict[str, Any]) 
             "call that task's class, as in `kx.Classifier.from_pretrained`."
         )
     if isinstance(source, str | os.PathLike):
-        source = keras.saving.load_model(source, compile=False, safe_mode=True)
+        source = _loaded(source)
     if not isinstance(source, Task):
         raise TypeError(
             f"Expected a checkpoint's name or a task's Keras model, not {source!r:.60}."
@@ -63,6 +65,15 @@ def on_copy_of(source: Any, kind: type[Task] | None, arguments: dict[str, Any]) 
         shortened = shortened_config(json.loads(config), num_layers)
         model.checkpoint_files["config.json"] = json.dumps(shortened, indent=2).encode()
     return model
+
+
+def _loaded(path: str | os.PathLike[str]) -> Any:
+    if zipfile.is_zipfile(path):  # Keras names any other fault.
+        try:
+            check_stored_sizes(path)
+        except ValueError as error:
+            raise ValueError(f"Cannot load {path}. {error}") from error
+    return keras.saving.load_model(path, compile=False, safe_mode=True)
 
 
 def _on_encoder_of(

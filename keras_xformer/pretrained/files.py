@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import logging
 import os
 import re
 import sys
@@ -10,9 +9,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, cast
 
+from keras_xformer.pretrained.hub import conversion_of, download
 from keras_xformer.runtime.manifest import FILE_SUFFIXES, MANIFEST
-
-_log = logging.getLogger(__name__)
 
 # None of these is code or a pickle.
 _TOKENIZER_FILES = """
@@ -29,7 +27,8 @@ KEPT = ["config.json", "sentence_bert_config.json", *_TOKENIZER_FILES, *_WITHOUT
 
 WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"
 ADAPTER, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
-_CONVERTER = "SFconvertbot"  # Hugging Face's own account, which proposes safetensors for pickles.
+_CARD = "README.md"
+_POINTER = b"version https://git-lfs"  # What a clone without Git LFS has in place of a large file.
 _HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
 
 
@@ -55,7 +54,8 @@ def open_checkpoint(
     """A checkpoint, or a PEFT adapter together with the `base` that it was trained on."""
     files = Files(name, revision)
     if files.has(ADAPTER):
-        adapter = files.json(ADAPTER)
+        with importing(files):
+            adapter = files.json(ADAPTER)
         if not (base_name := base or adapter.get("base_model_name_or_path")):
             raise ValueError(f"{name} is an adapter that names no checkpoint. Give one as `base`.")
         try:
@@ -70,7 +70,19 @@ def open_checkpoint(
         raise ValueError(
             f"{lacking.name} is not a checkpoint of transformers: it has no config.json."
         )
+    with importing(files):
+        files.json("config.json")
     return files
+
+
+@contextlib.contextmanager
+def importing(files: "Files") -> Iterator[None]:
+    """Errors inside speak of "it" and "its". This names the checkpoint."""
+    try:
+        yield
+    except ValueError as error:
+        base = f", an adapter for {files.base.name}" if files.base else ""
+        raise ValueError(f"Cannot import {files.name}{base}. {error}") from error
 
 
 class Files:
@@ -91,25 +103,56 @@ class Files:
                 raise FileNotFoundError(
                     f"{name} is neither a folder nor a name on the Hub, like google-t5/t5-small."
                 )
-            self._folder = self._download([*_DESCRIPTIONS, *_TOKENIZER_FILES], revision, False)
+            self._folder = download(self.name, revision, [*_DESCRIPTIONS, *_TOKENIZER_FILES], False)
             if not self.has("tokenizer.json"):
                 self._fetch(_WITHOUT_TOKENIZER_JSON)
 
     def path(self, name: str) -> Path:
-        """Where one of its files is, or would be."""
+        """One of its files, which is to be read."""
+        path = self._place(name)
+        if _is_pointer(path):
+            raise ValueError(
+                f"Its {name} is only a Git LFS pointer to that file. Run `git lfs pull` in "
+                f"{path.parent}."
+            )
+        if path.suffix in (".json", ".safetensors") and not path.stat().st_size:
+            raise ValueError(f"Its {name} is empty. Copy or download it again.")
+        return path
+
+    def _place(self, name: str) -> Path:
         own = self._folder / name
-        return own if own.is_file() or not self.base else self.base.path(name)
+        return own if own.is_file() or not self.base else self.base._place(name)
 
     def has(self, *names: str) -> bool:
         """Whether all of these files are there."""
-        return all(self.path(name).is_file() for name in names)
+        return all(self._place(name).is_file() for name in names)
 
     def json(self, name: str) -> Any:
         """What a file holds, or an empty dictionary if there is no such file."""
+        if not self.has(name):
+            return {}
+        data = self.path(name).read_bytes()
         try:
-            return json.loads(self.path(name).read_bytes()) if self.has(name) else {}
-        except ValueError as error:
+            found = json.loads(data)
+        except (ValueError, RecursionError) as error:
             raise ValueError(f"Its {name} is damaged: {error}.") from error
+        if not isinstance(found, list if name == "modules.json" else dict):
+            raise ValueError(f"Its {name} is damaged: it holds {found!r:.40}, and no settings.")
+        return found
+
+    def card(self) -> str:
+        """Its model card, or its base's. Without the Hub, a cache may lack it."""
+        with contextlib.suppress(OSError):
+            self._fetch([_CARD])
+        if self.has(_CARD):
+            return self._place(_CARD).read_text(encoding="utf-8", errors="replace")
+        return self.base.card() if self.base else ""
+
+    def names(self) -> list[str]:
+        """The last part of its name, and of its base's."""
+        folder = self._folder.absolute()
+        own = folder.parents[1].name if folder.parent.name == "snapshots" else folder.name
+        return [own, *(self.base.names() if self.base else ())]
 
     def origin(self) -> dict[str, Any]:
         """The arguments that open it again. An adapter gives those of its base."""
@@ -117,22 +160,33 @@ class Files:
 
     def kept_for_saving(self) -> dict[str, bytes]:
         """By name, the files that a model needs in order to be written as a checkpoint again."""
-        names = filter(self.has, KEPT)
-        return {name: self.path(name).read_bytes() for name in names}
+        paths = {name: self._place(name) for name in filter(self.has, KEPT)}
+        return {name: path.read_bytes() for name, path in paths.items() if not _is_pointer(path)}
+
+    def has_weights(self) -> bool:
+        """Whether its weights are there, with no need to download them."""
+        return self.has(WEIGHTS) or (self.has(_INDEX) and self.has(*self._shards()))
 
     def weight_files(self) -> list[Path]:
         """The one safetensors file, or its shards. An adapter gives those of its base."""
         if self.base:
             return self.base.weight_files()
-        names = [WEIGHTS]
-        if self.has(_INDEX) and not self.has(WEIGHTS):
-            names = sorted(set(self.json(_INDEX)["weight_map"].values()))
-            if wrong := [name for name in names if Path(name).name != name]:
-                raise ValueError(f"Its {_INDEX} points outside the checkpoint, to {wrong[0]}.")
+        names = self._shards() if self.has(_INDEX) and not self.has(WEIGHTS) else [WEIGHTS]
         self._fetch(names)
-        if names == [WEIGHTS] and not self.has(WEIGHTS) and (converted := self._converted()):
-            return converted.weight_files()
+        is_main = not self._is_local and self._revision in (None, "main")
+        may_be_converted = is_main and names == [WEIGHTS] and not self.has(WEIGHTS)
+        if may_be_converted and (commit := conversion_of(self.name, self._folder.name)):
+            return Files(self.name, commit).weight_files()
         return [*map(self.safetensors_file, names)]
+
+    def _shards(self) -> list[str]:
+        places = self.json(_INDEX).get("weight_map")
+        names = list(places.values()) if isinstance(places, dict) else []
+        if not names or not all(isinstance(name, str) for name in names):
+            raise ValueError(f"Its {_INDEX} is damaged: its weight_map lists no files.")
+        if wrong := [name for name in names if Path(name).name != name]:
+            raise ValueError(f"Its {_INDEX} points outside the checkpoint, to {wrong[0]}.")
+        return sorted(set(names))
 
     def adapter_weights(self) -> Path:
         """Its own file, if it has a `base`."""
@@ -141,105 +195,32 @@ class Files:
     def safetensors_file(self, name: str) -> Path:
         """One file of weights, which must be there."""
         self._fetch([name])
-        if self.has(name):
-            return self.path(name)
-        if not name.endswith(WEIGHTS):
-            raise ValueError(f"Its weight file {name} is missing.")
-        raise ValueError(
-            f"It has no {name}, and pickled weights are not read, because they can run code. Give "
-            "a `revision` that has one, or save it again with the library that wrote it."
-        )
+        if not self.has(name):
+            raise ValueError(self._why_missing(name))
+        return self.path(name)
+
+    def _why_missing(self, name: str) -> str:
+        path = self._folder / name
+        if path.is_symlink():
+            return f"Its {name} is a link to {path.readlink()}, which does not exist."
+        if shard := min(path.parent.glob(f"{path.stem}-*-of-*.safetensors"), default=None):
+            return f"It has shards such as {shard.name}, but its {_INDEX} is missing."
+        has_pickles = any(x.suffix in (".bin", ".pt", ".pth") for x in path.parent.glob("*"))
+        if name.endswith(WEIGHTS) and (has_pickles or not self._is_local):
+            return (
+                f"It has no {name}, and pickled weights are not read, because they can run code. "
+                "Give a `revision` that has one, or save it again with the library that wrote it."
+            )
+        return f"Its weight file {name} is missing."
 
     def _fetch(self, names: Sequence[str]) -> None:
         # An adapter's own file goes before one of that name in its base.
         if not (self._is_local or all((self._folder / name).is_file() for name in names)):
             # A snapshot's folder is named after its commit. One of the first two is there to match.
-            self._download(["config.json", ADAPTER, *names], self._folder.name, sys.stderr.isatty())
-
-    def _converted(self) -> "Files | None":
-        """The pull request in which Hugging Face has put the same weights into safetensors."""
-        if self._is_local or self._revision not in (None, "main"):
-            return None
-        for number in self._conversions():
-            found = Files(self.name, f"refs/pr/{number}")
-            if found.json("config.json") == self.json("config.json"):
-                _log.warning(
-                    f"{self.name} has only pickled weights. Reading Hugging Face's safetensors "
-                    f"conversion of them, from refs/pr/{number}."
-                )
-                return found
-        return None
-
-    def _conversions(self) -> list[int]:
-        """The numbers of those pull requests, newest first. Without the Hub, the cached ones."""
-        from huggingface_hub import get_repo_discussions
-
-        try:
-            proposals = get_repo_discussions(
-                self.name,
-                author=_CONVERTER,
-                discussion_type="pull_request",
-                discussion_status="open",
-            )
-            return sorted((x.num for x in proposals if x.author == _CONVERTER), reverse=True)
-        except Exception:  # The HTTP library's errors come through as they are.
-            cached = self._folder.parents[1].glob("refs/refs/pr/*")
-            return sorted((int(x.name) for x in cached if x.name.isdecimal()), reverse=True)
-
-    def _download(self, names: Sequence[str], revision: str | None, progress: bool) -> Path:
-        from huggingface_hub import errors, snapshot_download
-
-        if names[-1].endswith(".safetensors"):
-            _log.info(f"Downloading {self.name}.")
-        try:
-            with contextlib.nullcontext() if progress else _without_bars():
-                return Path(
-                    snapshot_download(self.name, revision=revision, allow_patterns=[*names])
-                )
-        except errors.IncompleteSnapshotError as error:
-            # Another library may have cached fewer files, but the settings must all be read.
-            raise OSError(f"Part of {self.name} is not in the cache: {_cause(error)}.") from error
-        except Exception as error:  # The HTTP library's errors come through as they are.
-            if isinstance(error, OSError) and error.errno:
-                raise
-            raise OSError(self._explain(error, revision)) from error
-
-    def _explain(self, error: Exception, revision: str | None) -> str:
-        from huggingface_hub import errors
-
-        if isinstance(error, errors.GatedRepoError):
-            return (
-                f"{self.name} is gated. Accept its terms on its Hugging Face page, then run "
-                "`hf auth login` or set HF_TOKEN."
-            )
-        if isinstance(error, errors.RevisionNotFoundError):
-            return f"{self.name} has no revision {revision!r} on the Hugging Face Hub."
-        if isinstance(error, errors.RepositoryNotFoundError | errors.HFValidationError):
-            return (
-                f"{self.name} is neither a folder nor a model on the Hugging Face Hub. Check the "
-                "name or, if the model is private, set HF_TOKEN."
-            )
-        return f"{self.name} is neither a folder nor in the cache, and {_cause(error)}."
+            patterns = ["config.json", ADAPTER, *names]
+            download(self.name, self._folder.name, patterns, sys.stderr.isatty())
 
 
-def _cause(error: BaseException) -> str:
-    from huggingface_hub import errors
-
-    cause = error.__cause__ or error
-    if isinstance(cause, errors.OfflineModeIsEnabled):
-        return "HF_HUB_OFFLINE is set"
-    if isinstance(cause, errors.HfHubHTTPError):
-        status = cause.response.status_code
-        return f"the Hugging Face Hub answered with HTTP {status}. Check the name and your access"
-    return "the Hugging Face Hub cannot be reached. Check your connection"
-
-
-@contextlib.contextmanager
-def _without_bars() -> Iterator[None]:
-    from huggingface_hub.utils.tqdm import are_progress_bars_disabled, disable_progress_bars
-
-    if are_progress_bars_disabled() or "HF_HUB_DISABLE_PROGRESS_BARS" in os.environ:
-        yield
-        return
-    with disable_progress_bars():
-        yield
+def _is_pointer(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(len(_POINTER)) == _POINTER

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self, TypeVar, cast
 
 import keras
+import numpy as np
 import safetensors.numpy
 
 from keras_xformer.backend.devices import is_chief
@@ -108,6 +109,11 @@ def write_checkpoint(model: Task, folder: Path, kept: dict[str, bytes]) -> None:
     weights = {WEIGHTS: layout.named(tensors)}
 
     config = with_head(given, layout.head_config(model)) | {"dtype": "float32"}
+    if not layout.head and (theirs := _their_head(model, layout.family, layout.config)):
+        # transformers gives a missing head random weights, but refuses one of the wrong shape. A
+        # pipeline then tries the config's `architectures`, so there are none.
+        weights[WEIGHTS][f"{theirs.table['head']}.weight"] = np.zeros(1, np.float32)
+        del config["architectures"]
     if layout.family.shape == "decoder":
         config["tie_word_embeddings"] = LM_HEAD not in tensors
     described = layout.companions(model, settings, values, weights)
@@ -186,9 +192,13 @@ def _outline(stack: Any) -> list[Any]:
     return [(x.num_heads, x.normalize_first, x.feed_forward.intermediate_dim) for x in blocks]
 
 
+def _their_head(model: Task, family: Family, config: Config) -> Head | None:
+    return family.heads(config).get(TASKS[model.task].architecture or "")
+
+
 def _fitting_head(model: Task, family: Family, config: Config) -> Head | None:
     """transformers' head for the task, if the model's computes the same."""
-    head = family.heads(config).get(TASKS[model.task].architecture or "")
+    head = _their_head(model, family, config)
     if head and all(getattr(model, k) == x for k, x in {**PLAIN_HEAD, **head.arguments}.items()):
         return head
     if family.shape == "encoder" and model._after_pooling() is None:
@@ -196,8 +206,8 @@ def _fitting_head(model: Task, family: Family, config: Config) -> Head | None:
     if head:
         _log.warning(
             f"The head of transformers' {family.name} is not like this model's, so the folder is "
-            "for sentence-transformers, whose `encode` gives the model's outputs. For one that "
-            "transformers' pipelines open, fine-tune with `transformers_head=True`."
+            "for sentence-transformers, whose `encode` gives the model's outputs. transformers' "
+            "pipelines refuse it. For those, fine-tune with `transformers_head=True`."
         )
     return None
 

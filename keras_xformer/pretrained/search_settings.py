@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from keras_xformer.pretrained.files import Files
+from keras_xformer.pretrained.kinds import Kind, check_each
 from keras_xformer.tasks.search_options import SearchOptions
 
 _SAME = ("num_beams", "length_penalty", "repetition_penalty", "no_repeat_ngram_size")
@@ -14,6 +15,7 @@ _TRANSLATED = """
     suppress_tokens forced_bos_token_id forced_eos_token_id renormalize_logits
     bos_token_id eos_token_id pad_token_id decoder_start_token_id
 """.split()
+_KINDS: dict[str, Kind] = {"do_sample": "flag", "renormalize_logits": "flag"}  # Else numbers.
 
 # Settings that we do not implement, each with the value at which it does nothing.
 _NEUTRAL = {
@@ -43,6 +45,9 @@ def read_settings(files: Files, config: Mapping[str, Any]) -> dict[str, Any]:
     known = (*_SAME, *_SAMPLING, *_TRANSLATED, *_NEUTRAL)
     older = {key: value for key, value in config.items() if key in known}
     settings = files.json("generation_config.json") or older
+    file = "config.json" if settings is older else "generation_config.json"
+    for key in settings.keys() & {*_SAME, *_SAMPLING, *_TRANSLATED} - {"early_stopping"}:
+        check_each(file, key, settings[key], _KINDS.get(key, "number"))
     return {key: value for key, value in settings.items() if value is not None}
 
 

@@ -7,7 +7,7 @@ prepared, whatever a `tokenizer.json` says. The same is done here, for the same 
 import contextlib
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import tokenizers
@@ -15,6 +15,7 @@ from tokenizers import decoders, models, normalizers, pre_tokenizers, processors
 
 from keras_xformer.pretrained.families.family import Config, Family
 from keras_xformer.pretrained.files import Files
+from keras_xformer.pretrained.kinds import check_kind
 from keras_xformer.pretrained.search_settings import as_list
 from keras_xformer.pretrained.sentencepieces import from_sentencepiece
 from keras_xformer.text.chat import ChatFormat
@@ -22,6 +23,10 @@ from keras_xformer.text.subwords import WORD_MARK
 from keras_xformer.text.tokenizer import CheckpointTokenizer, parse
 
 _ALIASES = {"DistilBert": "Bert", "Bart": "Roberta"}
+_FLAGS = """
+    do_lower_case strip_accents tokenize_chinese_chars add_prefix_space add_bos_token add_eos_token
+    legacy clean_up_tokenization_spaces
+""".split()
 _ROLES = (
     "bos_token",
     "eos_token",
@@ -124,6 +129,8 @@ class Vocabulary:
     def __init__(self, files: Files, usual_class: str) -> None:
         self._files = files
         self.settings = files.json("special_tokens_map.json") | files.json("tokenizer_config.json")
+        for key in filter(self.settings.get, _FLAGS):
+            check_kind("tokenizer_config.json", key, self.settings[key], "flag")
         name = self.settings.get("tokenizer_class") or usual_class
         name = name.removesuffix("Fast").removesuffix("Tokenizer")
         self._kind = _ALIASES.get(name, name)
@@ -152,7 +159,9 @@ class Vocabulary:
         fields["added_tokens"] = [token for token in fields["added_tokens"] if token["id"] < size]
         added = {token.content for token in engine.get_added_tokens_decoder().values()}
         if any(i >= size and piece not in added for piece, i in engine.get_vocab().items()):
-            raise ValueError(f"Its tokenizer has more entries than its vocab_size, {size}.")
+            raise ValueError(
+                f"Its tokenizer has more entries than the {size:,} ids of its weights."
+            )
         return parse(json.dumps(fields))
 
     def splits_targets_apart(self) -> bool:
@@ -174,15 +183,19 @@ class Vocabulary:
     def _read(self, target: bool) -> tokenizers.Tokenizer:
         files, kind = self._files, self._kind
         if files.has("tokenizer.json"):
-            return parse(json.dumps(files.json("tokenizer.json")))
+            definition = json.dumps(files.json("tokenizer.json"))
+            with _reading("tokenizer.json"):
+                return tokenizers.Tokenizer.from_str(definition)
         if kind in ("Bert", "MPNet") and files.has("vocab.txt"):
             path, unknown = str(files.path("vocab.txt")), self.tokens["unk_token"]
-            engine = tokenizers.Tokenizer(models.WordPiece.from_file(path, unk_token=unknown))
+            with _reading("vocab.txt"):
+                engine = tokenizers.Tokenizer(models.WordPiece.from_file(path, unk_token=unknown))
             engine.decoder = decoders.WordPiece()
             return engine
         if kind in ("GPT2", "Roberta", "Qwen2") and files.has("vocab.json", "merges.txt"):
-            paths = (str(files.path(name)) for name in ("vocab.json", "merges.txt"))
-            engine = tokenizers.Tokenizer(models.BPE.from_file(*paths))
+            paths = [str(files.path(name)) for name in ("vocab.json", "merges.txt")]
+            with _reading("vocab.json or merges.txt"):
+                engine = tokenizers.Tokenizer(models.BPE.from_file(*paths))
             engine.decoder = decoders.ByteLevel()
             if kind == "Qwen2":
                 words = pre_tokenizers.Split(tokenizers.Regex(_QWEN_WORDS), "isolated")
@@ -194,11 +207,20 @@ class Vocabulary:
             return found
         raise ValueError("It has no tokenizer.json. Save its tokenizer there with transformers.")
 
+    def added_tokens(self) -> dict[str, int]:
+        """The id of each, as the files give it."""
+        own = {x["id"]: x for x in self._files.json("tokenizer.json").get("added_tokens", ())}
+        return {fields["content"]: i for i, fields in (own | self._listed_tokens()).items()}
+
+    def _listed_tokens(self) -> dict[int, dict[str, Any]]:
+        listed = {i: {"content": text} for text, i in self._files.json("added_tokens.json").items()}
+        return listed | {
+            int(i): x for i, x in self.settings.get("added_tokens_decoder", {}).items()
+        }
+
     def _add_tokens(self, engine: tokenizers.Tokenizer) -> None:
         known = {token.content for token in engine.get_added_tokens_decoder().values()}
-        listed = {i: {"content": text} for text, i in self._files.json("added_tokens.json").items()}
-        listed |= {int(i): x for i, x in self.settings.get("added_tokens_decoder", {}).items()}
-        for _, fields in sorted(listed.items()):
+        for _, fields in sorted(self._listed_tokens().items()):
             if fields["content"] not in known:
                 engine.add_tokens([tokenizers.AddedToken(**fields)])
         known = {x.content for x in engine.get_added_tokens_decoder().values() if x.special}
@@ -261,6 +283,14 @@ class Vocabulary:
         if isinstance(template, list):
             template = next((x["template"] for x in template if x["name"] == "default"), None)
         return template or None
+
+
+@contextlib.contextmanager
+def _reading(name: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # tokenizers raises nothing narrower.
+        raise ValueError(f"Its {name} is damaged: {error}.") from error
 
 
 def _content(token: str | Mapping[str, Any]) -> str:

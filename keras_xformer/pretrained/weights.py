@@ -1,7 +1,7 @@
 """Moving tensors between a checkpoint and a model, by a table that must account for all."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from keras_xformer.layers.projection import without_adapters
 
 Array = NDArray[Any]
+Shape = tuple[int, ...]
 
 # By the name of our variable: the last part of PyTorch's name for it.
 _SUFFIXES = {
@@ -84,31 +85,78 @@ class Update(NamedTuple):
 
 
 class Tensors:
-    """The tensors of safetensors files, named without `prefix`. Each is read when it is needed."""
+    """The tensors of safetensors files, named without `prefix`. Each is read when it is needed.
 
-    def __init__(self, paths: Iterable[Path], prefix: str) -> None:
+    Attributes:
+        source: The files, as messages name them.
+    """
+
+    def __init__(self, paths: Sequence[Path], prefix: str) -> None:
+        self.source = listed((path.name for path in paths), 1)
         self._prefix = prefix
+        self._headers: dict[Path, dict[str, Shape]] = {}
         self._places: dict[str, tuple[Path, str]] = {}
+        self._shapes: dict[str, Shape] = {}  # As they are read, which may be resized.
+        self._rows: dict[str, tuple[list[int], Array]] = {}
         self._updates: dict[str, Update] = {}
         self._unused: set[str] = set()
         for path in paths:
-            for key in keys_of(path):
-                self.put(key, path, key)
+            self.put_all(path)
 
     def name_of(self, key: str) -> str:
         """Ours for one of transformers' names."""
         name = re.sub(r"\.gamma$", ".weight", re.sub(r"\.beta$", ".bias", key))
         return name.removeprefix(f"{self._prefix}.")
 
+    def put_all(self, path: Path, before: str = "") -> None:
+        """Add those of a file, with `before` in front of their names."""
+        for key in self._header(path):
+            self.put(before + key, path, key)
+
     def put(self, name: str, path: Path, key: str) -> None:
         """Add or replace a tensor. It lies in this file, under `key`."""
-        self._places[self.name_of(name)] = (path, key)
-        self._unused.add(self.name_of(name))
+        name = self.name_of(name)
+        self._places[name], self._shapes[name] = (path, key), self._header(path)[key]
+        self._unused.add(name)
+
+    def _header(self, path: Path) -> dict[str, Shape]:
+        if path not in self._headers:
+            self._headers[path] = shapes_in(path)
+        return self._headers[path]
+
+    def shape(self, name: str) -> Shape:
+        """From its file's header."""
+        return self._shapes[name]
+
+    def file_of(self, name: str) -> str:
+        """The name of the file that holds it."""
+        return self._places[name][0].name
+
+    def misfit(self, how: str) -> ValueError:
+        """The error for a config that calls for other tensors."""
+        return ValueError(f"Its config.json does not fit {self.source}. {how}")
+
+    def resize(self, name: str, size: int) -> None:
+        """Cut its last axis to this size, or fill it up with zeros."""
+        self._shapes[name] = (*self.shape(name)[:-1], size)
+
+    def replace_rows(self, name: str, indices: list[int], values: Array) -> None:
+        """Those of a matrix. It grows by the new rows that follow its last."""
+        if name not in self or self.shape(name)[1:] != values.shape[1:]:
+            raise ValueError(f"Its adapter has rows for {name}, which fit no such weight.")
+        (count, *rest), given = self.shape(name), set(indices)
+        while count in given:
+            count += 1
+        self._shapes[name], self._rows[name] = (count, *rest), (indices, values)
 
     def adapt(self, name: str, update: Update) -> None:
         """Add an adapter to a matrix whenever that is read."""
         if name not in self:
             raise ValueError(f"Its adapter is for the weight {name}, which its checkpoint lacks.")
+        (up, down), own = update, self.shape(name)
+        shape = (*up.shape[:1], *down.shape[1:])
+        if own not in (shape, shape[::-1]) or up.shape[1:] != down.shape[:1]:
+            raise _other_checkpoint(name, shape, own)
         self._updates[name] = update
 
     def untie(self, name: str, copy: str) -> None:
@@ -119,18 +167,24 @@ class Tensors:
     def __contains__(self, name: str) -> bool:
         return name in self._places
 
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._places)
+
     def read(self, name: str, inputs_first: bool = False) -> Array:
         """One tensor, in float32."""
-        tensor = read_tensor(*self._places[name])
+        tensor, shape = read_tensor(*self._places[name]), self.shape(name)
+        if tensor.shape != shape:
+            kept = tensor[tuple(map(slice, shape))]
+            tensor = np.pad(kept, [(0, size) for size in np.subtract(shape, kept.shape)])
+        if name in self._rows:
+            indices, values = self._rows[name]
+            tensor[indices] = values
         if name not in self._updates:
             return tensor
         up, down = self._updates[name]
         change = (up @ down).T if inputs_first else up @ down
-        if change.shape != tensor.shape:
-            raise ValueError(
-                f"Its adapter for {name} has the shape {change.shape}, not {tensor.shape}. It was "
-                "trained on another checkpoint."
-            )
+        if change.shape != shape:
+            raise _other_checkpoint(name, change.shape, shape)
         return np.asarray(tensor + change)
 
     def unify(self, name: str, *copies: str) -> None:
@@ -164,13 +218,13 @@ class Tensors:
                 self._unused.discard(source.name)
                 if value.shape != tuple(variable.shape):
                     raise ValueError(
-                        f"Its weight {source.name} gives the shape {value.shape}, but its config "
-                        f"calls for {tuple(variable.shape)}."
+                        f"The weight {source.name} in {self.file_of(source.name)} gives the shape "
+                        f"{value.shape}, but its config.json calls for {tuple(variable.shape)}."
                     )
             variable.assign(np.ascontiguousarray(value))
             filled.add(id(variable))
         if missing and not may_lack:
-            raise ValueError(f"These weights are missing: {listed(missing)}.")
+            raise self.misfit(f"These weights are missing: {listed(missing)}.")
         return filled
 
     def matching(self, model: keras.Layer, table: Table) -> set[int]:
@@ -194,14 +248,22 @@ class Tensors:
     def check_all_used(self) -> None:
         """Raise if a tensor has neither been assigned nor given up."""
         if unused := self.discard(".*"):
-            raise ValueError(f"These weights have no place in the model: {listed(unused)}.")
+            raise self.misfit(f"These weights have no place in the model: {listed(unused)}.")
 
 
-def keys_of(path: Path) -> list[str]:
-    """The names in a safetensors file."""
+def _other_checkpoint(name: str, shape: Shape, own: Shape) -> ValueError:
+    return ValueError(
+        f"Its adapter_model.safetensors has the shape {shape} for {name}, not {own}. It was "
+        "trained on another checkpoint."
+    )
+
+
+def shapes_in(path: Path) -> dict[str, Shape]:
+    """By name, from the header of a safetensors file."""
     try:
         with safetensors.safe_open(path, "np") as file:
-            return list(file.keys())
+            names = file.keys()
+            return {name: tuple(file.get_slice(name).get_shape()) for name in names}
     except safetensors.SafetensorError as error:
         raise ValueError(f"Its {path.name} is damaged: {error}.") from error
 
@@ -211,7 +273,7 @@ def read_tensor(path: Path, key: str) -> Array:
     # An open file is mapped whole, and would count against memory until it is closed.
     with safetensors.safe_open(path, "np") as file:
         if (dtype := file.get_slice(key).get_dtype()) not in _FLOATS:
-            raise ValueError(f"Its weight {key} is {dtype}. Quantised weights are not read.")
+            raise ValueError(f"In {path.name}, {key} is {dtype}. Quantised weights are not read.")
         return np.asarray(file.get_tensor(key), np.float32)
 
 

@@ -230,7 +230,8 @@ def test_the_graph_tokenizer_equals_the_checkpoints(kind):
 class Hub(http.server.BaseHTTPRequestHandler):
     """Serves `own/model` at the revision `v1`, and lists the files of `own/gated`.
 
-    `own/model-old` has its safetensors only in a pull request.
+    `own/model-old` has its safetensors only in a pull request. So has `own/model-old-stale`, whose
+    main branch has moved on since.
     """
 
     COMMIT, PROPOSED = "a" * 40, "b" * 40
@@ -253,6 +254,12 @@ class Hub(http.server.BaseHTTPRequestHandler):
             authors = {7: "SFconvertbot", 9: "other"}
             found = [request | {"num": n, "author": {"name": x}} for n, x in authors.items()]
             self.answer(200, json.dumps({"discussions": found, "count": 2, "start": 0}).encode())
+        elif "/commits/" in path:
+            parent = "c" * 40 if "-stale" in path else self.COMMIT
+            commit = {"authors": [], "date": "2024-01-01T00:00:00.000Z", "title": "", "message": ""}
+            self.answer(
+                200, json.dumps([commit | {"id": x} for x in (self.PROPOSED, parent)]).encode()
+            )
         elif "/own/model" not in path and "/own/gated" not in path:
             self.answer(404, b"", {"X-Error-Code": "RepoNotFound"})
         elif "/revision/" in path and name not in ("main", "v1", commit, "refs%2Fpr%2F7"):
@@ -324,6 +331,7 @@ def test_a_download_needs_no_torch_and_then_no_network(hub):
         ("own/mistyped", True, "neither a folder nor a model on the Hugging Face Hub"),
         ("own/gated", True, "is gated. Accept its terms"),
         ("own/model@v9", True, "no revision 'v9'"),
+        ("own/model-old-stale", True, "refs/pr/7, was made from an earlier commit"),
         ("own/model", False, "cannot be reached"),
     ],
 )

@@ -160,3 +160,40 @@ def test_adapters_that_cannot_be_read(tmp_path):
     assert kx.from_pretrained(moved, base=folder).task == "generate"
     with pytest.raises(ValueError, match="trained on another checkpoint"):
         kx.from_pretrained(moved, base=checkpoint("llama", head_dim=6)[0])
+
+
+@pytest.mark.parametrize(
+    ("kind", "task", "arguments"),
+    [
+        ("bert", kx.Classifier, {"labels": ["a", "b"]}),
+        ("distilbert", kx.Regressor, {}),
+        ("roberta", kx.Classifier, {"labels": ["a", "b"], "multi_label": True}),
+        ("bart", kx.Classifier, {"labels": ["a", "b"], "pooling": "mean"}),
+    ],
+)
+def test_no_library_gives_our_own_head_random_weights(kind, task, arguments, tmp_path, capsys):
+    import peft
+
+    base, whole, alone = checkpoint(kind)[0], tmp_path / "whole", tmp_path / "adapter"
+    model = task.from_pretrained(base, **arguments)
+    model.enable_lora(2)
+    model.save_pretrained(whole)
+    model.save_adapter(alone)
+    auto = transformers.AutoModelForSequenceClassification
+    with pytest.raises(ValueError, match="Could not load model"):
+        transformers.pipeline("text-classification", str(whole))
+    with pytest.raises(RuntimeError, match="mismatched"):
+        auto.from_pretrained(whole)
+    with pytest.raises((ValueError, KeyError), match=r"Could not load model|logits"):
+        transformers.pipeline("text-classification", str(alone))(TEXTS)
+    with pytest.raises(ValueError, match="not found in the base model"):
+        auto.from_pretrained(alone)
+    with pytest.raises(ValueError, match="not found in the base model"):
+        peft.PeftModel.from_pretrained(auto.from_pretrained(base), alone)
+    with pytest.raises(ValueError, match="Expected target PEFT class"):
+        peft.AutoPeftModelForSequenceClassification.from_pretrained(alone)
+    ids = np.array([[4, 9, 5, 7, 2]])
+    capsys.readouterr()
+    for folder in (whole, alone):
+        assert_close(kx.from_pretrained(folder)(ids), model(ids))
+    assert not capsys.readouterr().err

@@ -36,6 +36,13 @@ _DECODER_BLOCK = {
     **attention("context_attention", "encoder_attn", _PROJECTIONS, "encoder_attn_layer_norm"),
 }
 _UNUSED_POSITIONS = 2
+_MOST_SINUSOIDS = 2**25  # No weight vouches for the size of their table.
+_SIZES = {
+    "shared.weight": ("vocab_size", "d_model"),
+    "encoder.layers.{i}.fc1.weight": ("encoder_ffn_dim", "d_model"),
+    "decoder.layers.{i}.fc1.weight": ("decoder_ffn_dim", "d_model"),
+}
+_POSITIONS = (f"max_position_embeddings + {_UNUSED_POSITIONS}", "d_model")
 
 
 def _plan(
@@ -45,6 +52,8 @@ def _plan(
     normalize_first: bool = False,
 ) -> Plan:
     width, length = config["d_model"], config["max_position_embeddings"]
+    if sinusoids and length * width > _MOST_SINUSOIDS:
+        config.refuse("max_position_embeddings")
     table: dict[str, Any] = {
         **within("encoder.blocks.{i}", "encoder.layers.{i}", _ENCODER_BLOCK),
         **within("decoder.blocks.{i}", "decoder.layers.{i}", _DECODER_BLOCK),
@@ -128,7 +137,9 @@ _WRITER = Family(
         "tie_word_embeddings": True,
     },
     fixed={"is_encoder_decoder": True, "normalize_before": False, "add_final_layer_norm": False},
-    depths=["encoder_layers", "decoder_layers"],
+    depths={"encoder_layers": "encoder.layers", "decoder_layers": "decoder.layers"},
+    sizes=_SIZES | {"encoder.embed_positions.weight": _POSITIONS},
+    divisors={"encoder_attention_heads": "d_model", "decoder_attention_heads": "d_model"},
     derived=r"(en|de)coder\.version",
     output_bias="final_logits_bias",
     head_tensors=r"classification_head\..*",
@@ -156,6 +167,7 @@ MARIAN = dataclasses.replace(
     name="Marian",
     architecture="MTModel",
     tokenizer_class="Marian",
+    sizes=_SIZES,
     fixed={**BART.fixed, "share_encoder_decoder_embeddings": True, "normalize_embedding": False},
     derived=r"(en|de)coder\.embed_positions\.weight",
 )
@@ -164,6 +176,7 @@ M2M100 = dataclasses.replace(
     plan=functools.partial(_plan, sinusoids=_fairseq_sinusoids, normalize_first=True),
     name="M2M100",
     tokenizer_class="M2M100",
+    sizes=_SIZES,
     defaults={
         **BART.defaults,
         "activation_function": "relu",

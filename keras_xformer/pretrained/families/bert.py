@@ -46,6 +46,12 @@ _MPNET_BLOCKS = within(
     attention("self_attention", "attention.attn", "q k v o", "attention.LayerNorm")
     | feed_forward("intermediate.dense", "output.dense", "output.LayerNorm"),
 ) | {"encoder.blocks.0.self_attention.positions": "encoder.relative_attention_bias"}
+_POSITIONS = "embeddings.position_embeddings.weight"
+_SIZES = {
+    f"{_EMBEDDING}.weight": ("vocab_size", "hidden_size"),
+    _POSITIONS: ("max_position_embeddings", "hidden_size"),
+    "encoder.layer.{i}.intermediate.dense.weight": ("intermediate_size", "hidden_size"),
+}
 _DISTILBERT_NAMES = {
     "hidden_size": "dim",
     "num_hidden_layers": "n_layers",
@@ -66,6 +72,8 @@ def _plan(
 ) -> Plan:
     """With `after_padding`, positions count from the padding id plus one."""
     width, epsilon = config["hidden_size"], config["layer_norm_eps"]
+    if after_padding and config["pad_token_id"] is None:
+        config.refuse("pad_token_id")
     skipped = config["pad_token_id"] + 1 if after_padding else 0
     table = {
         "entry.positions": Changed("embeddings.position_embeddings", skipped=skipped),
@@ -188,6 +196,9 @@ BERT = Family(
         "is_decoder": False,
         "add_cross_attention": False,
     },
+    depths={"num_hidden_layers": "encoder.layer"},
+    sizes=_SIZES | {"embeddings.token_type_embeddings.weight": ("type_vocab_size", "hidden_size")},
+    divisors={"num_attention_heads": "hidden_size"},
     derived=r"embeddings\.(position|token_type)_ids",
     head_tensors=r"(cls|lm_head|classifier|qa_outputs)\..*",
     heads=_bert_heads,
@@ -207,7 +218,13 @@ DISTILBERT = dataclasses.replace(
     plan=lambda config, tokenizer: _plan(_as_bert(config), tokenizer, _DISTILBERT_BLOCKS),
     name="DistilBert",
     prefix="distilbert",
-    depths=["n_layers"],
+    depths={"n_layers": "transformer.layer"},
+    sizes={
+        f"{_EMBEDDING}.weight": ("vocab_size", "dim"),
+        _POSITIONS: ("max_position_embeddings", "dim"),
+        "transformer.layer.{i}.ffn.lin1.weight": ("hidden_dim", "dim"),
+    },
+    divisors={"n_heads": "dim"},
     defaults={"activation": "gelu", "dropout": 0.1, "attention_dropout": 0.1, "pad_token_id": 0},
     head_tensors=r"(vocab_(transform|layer_norm|projector)|(pre_)?classifier|qa_outputs)\..*",
     heads=_distilbert_heads,
@@ -218,6 +235,7 @@ MPNET = dataclasses.replace(
     name="MPNet",
     prefix="mpnet",
     tokenizer_class="MPNet",
+    sizes=_SIZES | {"encoder.relative_attention_bias.weight": ("32", "num_attention_heads")},
     fixed={"pad_token_id": 1, "relative_attention_num_buckets": 32},
     heads=functools.partial(_roberta_heads, is_default=True),
 )

@@ -12,12 +12,17 @@ import numpy as np
 from keras_xformer.layers.feed_forward import Activation, approximate_gelu
 from keras_xformer.layers.relative_positions import RotaryPositions
 from keras_xformer.networks.shapes import Network
+from keras_xformer.pretrained.kinds import check_kind
 from keras_xformer.pretrained.weights import Changed, Table
 from keras_xformer.tasks.spec import NetworkShape
 from keras_xformer.text.tokenizer import CheckpointTokenizer
 
 LM_HEAD = "lm_head.weight"
 FULL, SLIDING = "full_attention", "sliding_attention"  # transformers' types of layer.
+_ROPE_NUMBERS = {
+    *("rope_theta", "factor", "low_freq_factor", "high_freq_factor"),
+    "original_max_position_embeddings",
+}
 
 _ACTIVATIONS: dict[str, str | Activation] = {
     "gelu": "gelu",
@@ -102,7 +107,11 @@ class Family:
         tokenizer_class: What transformers assumes if the checkpoint names none.
         defaults: The values that transformers gives to settings that a config leaves out.
         fixed: Settings of which we implement one value.
-        depths: The settings that count the blocks of each stack.
+        depths: By the setting that counts each stack's blocks, the module that lists them.
+        sizes: Some tensors, in which every size of the network shows. Each axis is a setting, or a
+            sum or product of settings. `{i}` counts blocks.
+        divisors: For a setting, the one that it must divide.
+        implied: How settings follow from the others, if the config leaves them out.
         derived: A pattern for tensors that are no weights, but follow from the config.
         output_bias: The tensor that is added to the logits, if the checkpoint has it.
         head_tensors: A pattern for the tensors of all heads. Unused ones are named.
@@ -120,7 +129,10 @@ class Family:
     tokenizer_class: str
     defaults: Mapping[str, Any]
     fixed: Mapping[str, Any]
-    depths: Sequence[str] = ("num_hidden_layers",)
+    depths: Mapping[str, str]
+    sizes: Mapping[str, tuple[str, ...]]
+    divisors: Mapping[str, str]
+    implied: Mapping[str, Callable[[Config], int]] = dataclasses.field(default_factory=dict)
     derived: str = ""
     output_bias: str = ""
     head_tensors: str = ""
@@ -158,6 +170,9 @@ def rotary(config: Config, head_dim: int, base: float, layer_type: str = "") -> 
     rope: dict[str, Any] = config.get(key) or {}
     if rope.keys() & {FULL, SLIDING}:
         rope = rope.get(layer_type) or {} if layer_type else config.refuse(key)
+    for name in rope.keys() & _ROPE_NUMBERS:
+        check_kind("config.json", name, rope[name], "number")
+    rope = Config(rope)
     base = rope.get("rope_theta", base)
     kind = rope.get("rope_type", rope.get("type")) or "default"
     if rope.get("partial_rotary_factor", 1) != 1 or kind not in ("default", "linear", "llama3"):

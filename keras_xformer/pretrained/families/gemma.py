@@ -94,7 +94,7 @@ GEMMA3 = dataclasses.replace(
         "rope_local_base_freq": 10000.0,
         "attention_bias": False,
         "attention_dropout": 0.0,
-        "query_pre_attn_scalar": 256,
+        "query_pre_attn_scalar": 256.0,
         "sliding_window": 4096,
         "sliding_window_pattern": 6,
         "tie_word_embeddings": True,

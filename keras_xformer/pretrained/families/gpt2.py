@@ -31,7 +31,7 @@ def _plan(config: Config, tokenizer: CheckpointTokenizer) -> Plan:
     blocks = [
         DecoderBlock(
             config["n_head"],
-            config["n_inner"] or 4 * config["n_embd"],
+            config["n_inner"],
             cross_attention=False,
             dropout=config["resid_pdrop"],
             activation=config.activation("activation_function"),
@@ -57,7 +57,6 @@ GPT2 = Family(
     embeddings=["wte"],
     tokenizer_class="GPT2",
     defaults={
-        "n_inner": None,
         "activation_function": "gelu_new",
         "resid_pdrop": 0.1,
         "embd_pdrop": 0.1,
@@ -70,6 +69,13 @@ GPT2 = Family(
         "scale_attn_by_inverse_layer_idx": False,
         "add_cross_attention": False,
     },
-    depths=["n_layer"],
+    depths={"n_layer": "h"},
+    sizes={
+        "wte.weight": ("vocab_size", "n_embd"),
+        "wpe.weight": ("n_positions", "n_embd"),
+        "h.{i}.mlp.c_fc.weight": ("n_embd", "n_inner"),
+    },
+    divisors={"n_head": "n_embd"},
+    implied={"n_inner": lambda config: 4 * config["n_embd"]},
     derived=r"h\.\d+\.attn\.(masked_)?bias",
 )

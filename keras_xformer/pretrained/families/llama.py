@@ -40,7 +40,7 @@ def _plan(
     config: Config, tokenizer: CheckpointTokenizer, may_slide: bool = True, **attention_options: Any
 ) -> Plan:
     width, heads = config["hidden_size"], config["num_attention_heads"]
-    head_dim = config.get("head_dim") or width // heads
+    head_dim = config["head_dim"]
     positions = rotary(config, head_dim, config["rope_theta"])
 
     def block(window: int | None) -> DecoderBlock:
@@ -52,7 +52,7 @@ def _plan(
             attention=MultiHeadSelfAttention(
                 heads,
                 head_dim,
-                num_key_value_heads=config.get("num_key_value_heads"),
+                num_key_value_heads=config["num_key_value_heads"],
                 use_causal_mask=True,
                 dropout=config["attention_dropout"],
                 positions=positions,
@@ -108,6 +108,18 @@ LLAMA = Family(
         "tie_word_embeddings": False,
     },
     fixed={"rope_interleaved": False, "partial_rotary_factor": 1},
+    depths={"num_hidden_layers": "layers"},
+    sizes={
+        "embed_tokens.weight": ("vocab_size", "hidden_size"),
+        "layers.{i}.self_attn.q_proj.weight": ("num_attention_heads * head_dim", "hidden_size"),
+        "layers.{i}.self_attn.k_proj.weight": ("num_key_value_heads * head_dim", "hidden_size"),
+        "layers.{i}.mlp.up_proj.weight": ("intermediate_size", "hidden_size"),
+    },
+    divisors={"num_key_value_heads": "num_attention_heads"},
+    implied={
+        "head_dim": lambda config: config["hidden_size"] // config["num_attention_heads"],
+        "num_key_value_heads": lambda config: config["num_attention_heads"],
+    },
     derived=r".*rotary_emb\.inv_freq",
 )
 QWEN2 = dataclasses.replace(

@@ -130,6 +130,12 @@ MODERNBERT = Family(
         "classifier_activation": "gelu",
     },
     fixed={"is_causal": False, "decoder_bias": True},
+    depths={"num_hidden_layers": "layers"},
+    sizes={
+        f"{_EMBEDDING}.weight": ("vocab_size", "hidden_size"),
+        "layers.{i}.mlp.Wo.weight": ("hidden_size", "intermediate_size"),
+    },
+    divisors={"num_attention_heads": "hidden_size"},
     head_tensors=r"(head|decoder|classifier)\..*",
     heads=_heads,
 )

@@ -51,14 +51,13 @@ def _plan(config: Config, tokenizer: CheckpointTokenizer) -> Plan:
             for _ in range(count)
         ]
 
-    decoder_layers = config.get("num_decoder_layers") or config["num_layers"]
     scaled = config.get("scale_decoder_outputs", config["tie_word_embeddings"])
     network = functools.partial(
         AssembledEncoderDecoder,
         source_entry=StackInput(dropout=dropout),
         encoder=Encoder(blocks(EncoderBlock, config["num_layers"])),
         target_entry=StackInput(dropout=dropout),
-        decoder=Decoder(blocks(DecoderBlock, decoder_layers)),
+        decoder=Decoder(blocks(DecoderBlock, config["num_decoder_layers"])),
         pad_id=tokenizer.filler_id,
         output_scale=width**-0.5 if scaled else 1.0,
     )
@@ -110,7 +109,19 @@ T5 = Family(
         "decoder_start_token_id": 0,
     },
     fixed={"is_encoder_decoder": True},
-    depths=["num_layers", "num_decoder_layers"],
+    depths={"num_layers": "encoder.block", "num_decoder_layers": "decoder.block"},
+    sizes={
+        "shared.weight": ("vocab_size", "d_model"),
+        "encoder.block.0.layer.0.SelfAttention.relative_attention_bias.weight": (
+            "relative_attention_num_buckets",
+            "num_heads",
+        ),
+        "encoder.block.{i}.layer.0.SelfAttention.q.weight": ("num_heads * d_kv", "d_model"),
+        "encoder.block.{i}.layer.1.DenseReluDense.wo.weight": ("d_model", "d_ff"),
+        "decoder.block.{i}.layer.2.DenseReluDense.wo.weight": ("d_model", "d_ff"),
+    },
+    divisors={},
+    implied={"num_decoder_layers": lambda config: config["num_layers"]},
     # The first release saved this table, and no release reads it.
     derived=r"decoder\.block\.0\.layer\.1\.EncDecAttention\.relative_attention_bias\.weight",
     rate=0.1536,  # Its weights are several times larger than other families'.
