@@ -36,12 +36,8 @@ def load_model(
         checkpoint |= {"prefix": prefix} if prefix_settings(config, prefix) else {}
     if task and not checkpoint:
         raise ValueError("`task` is for a checkpoint. Our own files know theirs.")
-    if checkpoint and threads is None and task:
-        from keras_xformer.models import model_class
-
-        return model_class(TASKS[task]).from_pretrained(**checkpoint)
     if checkpoint and threads is None:
-        return kx.from_pretrained(**checkpoint)
+        return _trained_model(checkpoint, task)
     if checkpoint:
         raise ValueError("`threads` applies to ONNX and LiteRT files only.")
     if Path(name).suffix.lower() == ".onnx" and threads is None and _has_cuda_provider():
@@ -50,6 +46,18 @@ def load_model(
         except ValueError as error:
             say(f"{error} Trying the CPU.")
     return kx.load(name, threads=threads, compile=False)
+
+
+def _trained_model(checkpoint: dict[str, Any], task: str | None) -> Any:
+    from keras_xformer.models import model_class
+
+    model = (model_class(TASKS[task]) if task else kx).from_pretrained(**checkpoint)
+    if model.has_new_head:
+        raise ValueError(
+            f"{checkpoint['name']} has no trained head for '{model.task}', so its results would be "
+            f"random. Train one with 'keras-xformer train {model.task} --from'."
+        )
+    return model
 
 
 def _has_cuda_provider() -> bool:

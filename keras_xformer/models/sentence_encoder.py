@@ -19,6 +19,7 @@ from keras_xformer.tasks.text_or_pair import has_blank_side
 from keras_xformer.text.coverage import counting_unspelled
 from keras_xformer.text.inputs import InputError, as_texts, in_aligned_runs, peeked
 from keras_xformer.text.keras_forms import holds_text
+from keras_xformer.text.prompts import prompted
 from keras_xformer.text.subwords import is_blank
 from keras_xformer.text.tokenizer import Tokenizer
 from keras_xformer.training.datasets import Batches
@@ -124,7 +125,7 @@ class SentenceEncoder(EncoderTask, EmbeddingMethods):
         return ops.transpose(ops.reshape(x, (len(inputs), -1, x.shape[-1])), (1, 0, 2))
 
     def _attention_source(self, text: str) -> tuple[list[list[int]], str]:
-        return super()._attention_source(self._prompt_text(None) + text if text else text)
+        return super()._attention_source(prompted(self._prompt_text(None), text) if text else text)
 
     def _default_loss(self) -> keras.Loss:
         return PairLoss()
@@ -190,7 +191,9 @@ class SentenceEncoder(EncoderTask, EmbeddingMethods):
             most = max(in_aligned_runs(_count_negatives, negatives=columns["negatives"]))
 
         def encode(prompt: str, texts: list[str]) -> list[list[int]]:
-            return self._encode(["" if is_blank(x) else prompt + x for x in as_texts(texts)])
+            return self._encode(
+                ["" if is_blank(x) else prompted(prompt, x) for x in as_texts(texts)]
+            )
 
         def examples(first: list[str], second: list[str], third: Any = None) -> Iterator[Any]:
             targets = np.full(len(first), UNSCORED, np.float32)

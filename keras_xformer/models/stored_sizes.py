@@ -77,7 +77,7 @@ def _sizes(part: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _is_built_in(part: Any) -> bool:
-    if not isinstance(part, dict):
+    if not (isinstance(part, dict) and isinstance(part.get("config"), dict)):  # Or a function.
         return False
     is_embedding = part.get("class_name") in ("Embedding", "ReversibleEmbedding")
     is_ours = str(part.get("registered_name")).startswith("keras_xformer>")

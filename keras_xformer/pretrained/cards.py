@@ -6,11 +6,10 @@ from typing import Any
 
 from keras_xformer.pretrained.families.family import Config
 from keras_xformer.pretrained.files import Files
+from keras_xformer.text.prompts import E5_PROMPTS, INSTRUCTION
 
 _SQUAD_2 = re.compile(r"squad[-_ ]?v?2(?!\d)", re.IGNORECASE)
 _E5 = re.compile(r"(?<![a-z0-9])e5-(small|base|large)", re.IGNORECASE)
-_E5_PROMPTS = {"query": "query: ", "passage": "passage: "}
-_INSTRUCTION = "Instruct: {task}\nQuery: "
 
 
 def declared_arguments(files: Files, config: Config, unset: Collection[str]) -> dict[str, Any]:
@@ -37,9 +36,9 @@ def _prompts(files: Files, config: Config) -> dict[str, Any]:
     if files.has("config_sentence_transformers.json"):  # It may have been tuned without prompts.
         names = []
     if "Instruct: {task" in card or any("instruct" in name for name in names):
-        return {"prompts": {"query": _INSTRUCTION}}
-    is_quoted = all(re.search(f"[\"'`]{prompt}", card) for prompt in _E5_PROMPTS.values())
-    return {"prompts": _E5_PROMPTS, "default_prompt": "query"} if names or is_quoted else {}
+        return {"prompts": {"query": INSTRUCTION}}
+    is_quoted = all(re.search(f"[\"'`]{prompt}", card) for prompt in E5_PROMPTS.values())
+    return {"prompts": E5_PROMPTS, "default_prompt": "query"} if names or is_quoted else {}
 
 
 def _names(files: Files, config: Config) -> list[str]:

@@ -32,6 +32,7 @@ from keras_xformer.text.inputs import (
     in_aligned_runs,
 )
 from keras_xformer.text.metrics import spearman
+from keras_xformer.text.prompts import E5_PROMPTS, prompted
 from keras_xformer.text.subwords import is_blank
 
 MAX_TEXT_LENGTH = 250_000
@@ -168,7 +169,7 @@ class EmbeddingMethods(RankingMethods):
         texts, tokenizer = as_texts(texts), self.tokenizer
         head, room = self._window_layout(prompt)
         limit = MAX_TEXT_LENGTH if room and not current_truncation() else self.max_length
-        joined = ["" if is_blank(text) else prompt + text for text in texts]
+        joined = ["" if is_blank(text) else prompted(prompt, text) for text in texts]
         try:
             rows = self._encode(joined, noun, limit=limit)
         except InputError as error:
@@ -368,7 +369,11 @@ def _embed_in_graph(model: Any, tokenizer: Any, run: Any, inputs: Tensors) -> Te
     import tensorflow as tf
 
     text, prompt, frame = inputs["text"], model._prompt_text(None), model.tokenizer.frame
-    pieces = tokenizer.pieces(prompt + text)
+    joined = prompt + text
+    if prompt in (marks := E5_PROMPTS.values()):
+        has_one = tf.strings.regex_full_match(text, f"(?s)({'|'.join(marks)}).*")
+        joined = tf.where(has_one, text, joined)
+    pieces = tokenizer.pieces(joined)
     is_blank = tokenizer.reads_as_blank(text, tokenizer.pieces(text) if prompt else pieces)
     most = MAX_TEXT_LENGTH - len(frame.opening) - len(frame.closing)
     message = f"A text is longer than the {MAX_TEXT_LENGTH} tokens that the model takes."

@@ -331,7 +331,6 @@ def test_a_download_needs_no_torch_and_then_no_network(hub):
         ("own/mistyped", True, "neither a folder nor a model on the Hugging Face Hub"),
         ("own/gated", True, "is gated. Accept its terms"),
         ("own/model@v9", True, "no revision 'v9'"),
-        ("own/model-old-stale", True, "refs/pr/7, was made from an earlier commit"),
         ("own/model", False, "cannot be reached"),
     ],
 )
@@ -341,3 +340,23 @@ def test_the_hub_fails_in_one_line(hub, name, online, message):
     assert (result.returncode, result.stdout) == (1, "")
     (line,) = result.stderr.splitlines()
     assert message in line
+
+
+@pytest.mark.slow
+def test_a_conversion_of_older_weights_is_not_taken(hub):
+    server, environment = hub
+    code = """
+        from keras_xformer.pretrained.files import Files
+        try:
+            Files("own/model-old-stale").weight_files()
+        except ValueError as error:
+            print(error)
+    """
+    assert "refs/pr/7, was made from an earlier commit" in run_code(code, **environment)
+    assert "model.safetensors" not in server.asked
+    assert not run_code(code.replace('stale"', 'stale", "refs/pr/7"'), **environment)
+    assert "model.safetensors" in server.asked
+    offline = environment | {
+        "HF_ENDPOINT": closed_port()
+    }  # Its being cached does not vouch for it.
+    assert "cannot be reached" in run_code(code, **offline)

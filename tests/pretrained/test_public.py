@@ -123,6 +123,17 @@ def test_sentence_encoders(name, tmp_path):
     assert_close(served(form, TEXTS, "embeddings"), expected)
 
 
+def test_e5_gets_the_prompts_of_its_card():
+    from sentence_transformers import SentenceTransformer
+
+    name = "intfloat/e5-small-v2"
+    model, theirs = kx.from_pretrained(name), SentenceTransformer(name)
+    queries, passages = (theirs.encode(TEXTS, prompt=x) for x in ("query: ", "passage: "))
+    assert_close(model.embed(TEXTS), queries)
+    scores = sorted(passages @ queries[1], reverse=True)
+    assert [x.score for x in model.rank(TEXTS[1], TEXTS)] == pytest.approx(scores, abs=1e-4)
+
+
 def test_modernbert_fills_masks_past_its_window(tmp_path):
     name = "answerdotai/ModernBERT-base"
     theirs, tokenizer = reference(name, "AutoModelForMaskedLM")

@@ -7,6 +7,9 @@ import { RankingModel } from "./ranking.js";
 
 const MAX_TEXT_LENGTH = 250_000;
 const DOCUMENT_NAMES = ["document", "passage", "corpus"]; // Checkpoints use any of them.
+// E5's model card has its users write these themselves, so a text may have one already.
+const E5_PROMPTS = ["query: ", "passage: "];
+const INSTRUCTION = "Instruct: {task}\nQuery: "; // Only the user knows the task.
 
 // A distance is negated, so that higher is always closer.
 const SIMILARITIES = {
@@ -56,7 +59,7 @@ export class SentenceEncoder extends RankingModel {
     if (isBlank(text)) return [];
     const { tokenizer, manifest } = this;
     const { opening, closing } = tokenizer.frame;
-    const ids = this._encode(text, subject, prompt);
+    const ids = this._encode(text, subject, hasPrompt(text, prompt) ? "" : prompt);
     // The prompt's last space belongs to the text's first token.
     const head = opening.length + tokenizer.encodeUnframed(prompt.replace(/ +$/, "")).length;
     const body = ids.slice(head, ids.length - closing.length);
@@ -112,6 +115,17 @@ export class SentenceEncoder extends RankingModel {
     }
     return prompt;
   }
+}
+
+function hasPrompt(text, prompt) {
+  if (prompt !== INSTRUCTION) {
+    return E5_PROMPTS.includes(prompt) && E5_PROMPTS.some((mark) => text.startsWith(mark));
+  }
+  if (text.startsWith("Instruct: ")) return true;
+  throw new Error(
+    "This model needs an instruction before each query. Export it with a query_prompt, or begin " +
+      `the query with ${JSON.stringify(INSTRUCTION)}, in which {task} describes your search.`,
+  );
 }
 
 function dot(a, b) {
