@@ -84,7 +84,7 @@ class Adapter:
     def apply_to(self, tensors: Tensors, family: Family, config: Config) -> None:
         """Its whole tensors replace the checkpoint's, and its rows and factors change those."""
         embedding = f"{family.embeddings[0]}.weight"
-        whole, frozen, rows = {}, {}, {}
+        whole, frozen, rows = dict[str, str](), dict[str, str](), dict[str, Array]()
         factors: dict[tuple[str, bool], dict[str, Any]] = {}
         for name, key in self._keys.items():
             if found := _FACTOR.fullmatch(name):

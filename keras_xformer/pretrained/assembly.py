@@ -87,7 +87,8 @@ def assemble(files: Files, kind: type[Task] | None, arguments: dict[str, Any]) -
     tokenizer = read_tokenizer(files, family, config, generation)
     with _policy(arguments.get("dtype")):
         plan = family.plan(config, tokenizer)
-    settings = dict(spec.checkpoint_defaults) | declared_languages(files, tokenizer, generation)
+    settings: dict[str, Any] = dict(spec.checkpoint_defaults)
+    settings |= declared_languages(files, tokenizer, generation)
     if not (is_new or saved):
         settings |= spec.checkpoint_arguments(config, files.json)
         unset = [x for x in kind.settings if x not in arguments and not settings.get(x)]

@@ -9,6 +9,7 @@ import pytest
 from support import TESTS
 
 from keras_xformer.runtime.manifest import MANIFEST
+from keras_xformer.text.prompts import INSTRUCTION
 
 GOLDEN = TESTS / "golden"
 
@@ -146,6 +147,8 @@ CALLS = [
         {},
         *({"prompt": x} for x in ("query", "document", "green: ", "")),
     ),
+    *calls_of("prompts", "embed", ["cat", "passage: cat"], {"prompt": "query: "}),
+    *calls_of("prompts", "embed", ["Instruct: red\nQuery: cat"], {"prompt": INSTRUCTION}),
     *calls_of("windows raw_windows", "embed", [DOCUMENT, *BLANKS], {}, {"dimensions": 5}),
     *calls_of("windows", "rank", [(SENTENCES[0] * 2, [DOCUMENT, *BLANKS, "cat"]), ("", ["cat"])]),
     *calls_of("1/classifier 2/bert", "classify", [*BLANKS, ["cat", "猫"]], {}, {"top_k": 2}),
@@ -185,6 +188,7 @@ MISTAKES = [
     (Call("3/question_answerer", "answer", ["cat " * 13, "cat"], {}), "Is it the context?"),
     (Call("3/masked_language_model", "fill", ["cat " * 200], {}), "at most 128 tokens"),
     (Call("windows", "embed", ["cat " * 9], {"prompt": "red " * 7}), "prompt is too long"),
+    (Call("prompts", "embed", ["cat"], {"prompt": INSTRUCTION}), "needs an instruction"),
     (Call("prompts", "embed", ["cat"], {"prompt": "qeury"}), "no prompt named"),
     (Call("1/language_model", "generate", ["a" * 17], {}), "at most 16 tokens"),
     (Call("2/gpt2", "chat", ["cat"], {}), "no chat template"),
