@@ -127,7 +127,9 @@ def readings(
     _refuse_mapping(specs[0])
     if len(specs) > 3:
         raise ValueError(f"Expected texts, labels and weights at most, but got {len(specs)} parts.")
-    numbered = dataset.enumerate().repeat(count).as_numpy_iterator()
+    options = type(dataset.options())()
+    options.experimental_optimization.inject_prefetch = False  # It warns if it waits for an epoch.
+    numbered = dataset.enumerate().repeat(count).with_options(options).as_numpy_iterator()
     first, numbered = peeked(numbered)
     first = [element for _, element in first]
     # After `from_generator` or `py_function`, only the values show whether there are batches.
@@ -140,14 +142,15 @@ def readings(
             "Each element of the dataset could be a pair of texts or a batch of two. Batch it, "
             "without `drop_remainder`."
         )
-    limit = batches if is_batched and int(dataset.cardinality()) < 0 else None
+    size = int(dataset.cardinality())  # It is negative unless it is known.
+    limit = batches if is_batched and size < 0 else None
     if is_endless(dataset) and not limit:
         raise ValueError(
             "The dataset of texts never ends. Leave out `repeat()`, or batch it and say how many "
             "steps to take."
         )
     batch_size = len(_leaves(first[0])[0]) if is_batched else None
-    passes = _passes(numbered, limit) if first else [iter(())]
+    passes = _passes(numbered, size, limit) if first else [iter(())]
     for elements in passes:
         yield _text_data_of(elements, len(specs), batch_size)
 
@@ -157,7 +160,9 @@ def is_endless(dataset: Any) -> bool:
     return int(dataset.cardinality()) == _INFINITE
 
 
-def _passes(numbered: Iterable[tuple[int, Any]], limit: int | None) -> Iterator[Iterator[Any]]:
+def _passes(
+    numbered: Iterable[tuple[int, Any]], size: int, limit: int | None
+) -> Iterator[Iterator[Any]]:
     """Each begins at an element that has the number 0, and must be read before the next."""
 
     def until_limit() -> Iterator[tuple[int, Any]]:
@@ -167,9 +172,12 @@ def _passes(numbered: Iterable[tuple[int, Any]], limit: int | None) -> Iterator[
             yield passes, element
             if number + 1 == limit:
                 return
+            if number + 1 == size:
+                yield 0, None  # Ends this pass without beginning the next.
 
-    for _, group in itertools.groupby(until_limit(), lambda item: item[0]):
-        yield (element for _, element in group)
+    for number, group in itertools.groupby(until_limit(), lambda item: item[0]):
+        if number:
+            yield (element for _, element in group)
 
 
 def _text_data_of(elements: Iterator[Any], parts: int, batch_size: int | None) -> TextData:
