@@ -72,7 +72,6 @@ def test_a_dataset_for_each_kind_of_example():
     "dataset, message",
     [
         (lambda: slices((TEXTS, LABELS)).repeat().batch(4), "never ends"),
-        (lambda: slices({"text": TEXTS, "label": LABELS}), "dictionary of text, label"),
         (lambda: slices((TEXTS, LABELS)).batch(2, drop_remainder=True), "a batch of two"),
         (lambda: slices(([b"caf\xe9"], ["cat"])), "Text 1 is not valid Unicode"),
     ],
@@ -80,6 +79,11 @@ def test_a_dataset_for_each_kind_of_example():
 def test_a_dataset_that_is_refused(dataset, message, classifier):
     with pytest.raises(ValueError, match=message):
         classifier.fit(dataset())
+
+
+def test_a_dataset_of_dictionaries_is_refused(classifier):
+    with pytest.raises(TypeError, match="dictionary of text, label"):
+        classifier.fit(slices({"text": TEXTS, "label": LABELS}))
 
 
 def test_columns_go_by_position_and_not_by_index(classifier):
