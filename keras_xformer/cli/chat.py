@@ -39,6 +39,7 @@ def chat(
     loaded.set_search_options(**options, num_beams=1)
     opening = [{"role": "system", "content": system}] if system else []
     history: list[dict[str, str]] = []
+    has_refused = False
     for line in _turns():
         if line == "/clear":
             history.clear()
@@ -50,6 +51,7 @@ def chat(
         except (ConversationTooLongError, InputError) as error:
             say(f"That line {error.problem}" if isinstance(error, InputError) else str(error))
             write("\n")
+            has_refused = True
             continue
         reply = ""
         try:
@@ -61,6 +63,8 @@ def chat(
                 raise
         write("\n")
         history.append({"role": "assistant", "content": reply})
+    if has_refused and not sys.stdin.isatty():  # A script would take the empty line for a reply.
+        sys.exit(1)
 
 
 def _turns() -> Iterator[str]:

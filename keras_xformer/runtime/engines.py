@@ -7,7 +7,7 @@ import os
 import secrets
 import threading
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +30,7 @@ from keras_xformer.tasks.methods import Arrays
 IDS_SIGNATURE = "from_ids"
 NAMED_IDS_SIGNATURE = "from_ids_with_named_options"
 
-_FEW = 512  # So many numbers take no time that Ctrl-C would save, unless they start a search.
+_FEW_NUMBERS = 512
 _CPU_PROVIDER = "CPUExecutionProvider"
 _ONNX_TYPES = {"float": "float32", "double": "float64"}
 
@@ -46,6 +46,9 @@ class Engine:
     dtypes: dict[str, np.dtype[Any]]  # Of all inputs, the optional ones included.
     has_cheap_calls = False  # Whether a small batch is nearly as efficient as a large one.
 
+    _native: Any  # The runtime's own object, or None until it is opened.
+    _lock: threading.RLock
+
     def __init__(self, path: Path) -> None:
         self._source: Source = OnDisk(path)
         self._close()
@@ -53,6 +56,12 @@ class Engine:
     def run(self, feeds: Arrays) -> Arrays:
         """The outputs, for inputs of the right types."""
         raise NotImplementedError
+
+    def _is_short(self, feeds: Arrays) -> bool:
+        """Such a call ends soon anyway, and readying it for Ctrl-C would slow a tiny model."""
+        return (
+            "num_beams" not in self.dtypes and sum(x.size for x in feeds.values()) <= _FEW_NUMBERS
+        )
 
     def _open(self) -> Any:
         """The runtime's own object."""
@@ -66,7 +75,7 @@ class Engine:
         return self._native
 
     def _close(self) -> None:
-        self._native: Any = None
+        self._native = None
         self._lock = threading.RLock()
         _engines.add(self)
 
@@ -162,31 +171,30 @@ class OnnxEngine(Engine):
         return load, functools.partial(settings.set_load_cancellation_flag, True)
 
     def run(self, feeds: Arrays) -> Arrays:
-        import onnxruntime
-
         session, data = self._opened()
         for file in data:
             file.check_unchanged()
-
-        def prepare() -> Attempt[Any]:
-            options = onnxruntime.RunOptions()
-            options.log_severity_level = 4
-            return (
-                functools.partial(session.run, self._outputs, feeds, options),
-                functools.partial(setattr, options, "terminate", True),
-            )
-
+        call = functools.partial(session.run, self._outputs, feeds)
         self._callers.append(None)
         try:
-            return dict(zip(self._outputs, interruptible(prepare), strict=True))
+            outputs = call() if self._is_short(feeds) else interruptible(lambda: _terminable(call))
         finally:
             self._callers.pop()
+        return dict(zip(self._outputs, outputs, strict=True))
 
     def _after_fork(self) -> None:
         """A session without threads of its own is shared, unless a call was under way in it."""
         if self._threads != 1 or not self.has_cheap_calls or self._callers or self._native is None:
             self._callers = []
             super()._after_fork()
+
+
+def _terminable(run: Callable[[Any], Any]) -> Attempt[Any]:
+    import onnxruntime
+
+    options = onnxruntime.RunOptions()
+    options.log_severity_level = 4
+    return functools.partial(run, options), functools.partial(setattr, options, "terminate", True)
 
 
 def _require(wanted: list[str], present: list[str], reason: str) -> None:
@@ -266,5 +274,4 @@ class SavedModelEngine(Engine):
                 outputs = manager.get_cancelable_function(function)(**tensors)
                 return {name: value.numpy() for name, value in outputs.items()}
 
-        is_short = "num_beams" not in self.dtypes and sum(map(np.size, feeds.values())) <= _FEW
-        return call() if is_short else handed_over(call, manager.start_cancel)
+        return call() if self._is_short(feeds) else handed_over(call, manager.start_cancel)

@@ -18,6 +18,7 @@ _STAMP_BYTES = len(STAMP) + 64
 # The numbers of fields in onnx.proto. The light install has no `onnx` to read them with.
 _GRAPH, _INITIALIZER, _NAME, _EXTERNAL_DATA, _KEY, _VALUE = 7, 5, 8, 13, 1, 2
 _VARINT, _BYTES, _FIXED_SIZES = 0, 2, {1: 8, 5: 4}
+_MAX_FIELDS = 1_000_000  # Far more than a graph has nodes. Plain text can look like endless fields.
 
 Bytes = bytes | mmap.mmap
 
@@ -88,7 +89,9 @@ class DataFile:
 def _fields(data: Bytes, message: range, number: int) -> Iterator[range]:
     """Where the strings or inner messages of this number lie. Nothing else is read."""
     place = message.start
-    while place < message.stop:
+    for _ in range(_MAX_FIELDS):
+        if place >= message.stop:
+            return
         tag, place = _varint(data, place)
         if tag & 7 == _VARINT:
             _, place = _varint(data, place)
@@ -99,8 +102,7 @@ def _fields(data: Bytes, message: range, number: int) -> Iterator[range]:
                 yield range(start, place)
         else:
             place += _FIXED_SIZES[tag & 7]
-        if tag >> 3 == 0:
-            raise ValueError("No field has the number 0.")
+    raise ValueError("It is no ONNX file.")
 
 
 def _text(data: Bytes, message: range, number: int) -> str:

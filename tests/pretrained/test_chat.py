@@ -264,4 +264,4 @@ def test_lora_teaches_an_assistant_that_chats_from_its_onnx_file(tmp_path):
     result = command("chat", exported, "--truncate", stdin="red cat\n" * 12 + "dog " * 200)
     assert len(result.stdout.splitlines()) >= 12
     assert "oldest turns are forgotten" in result.stderr
-    assert (result.returncode, "32 are kept for its reply" in result.stderr) == (0, True)
+    assert (result.returncode, "32 are kept for its reply" in result.stderr) == (1, True)
