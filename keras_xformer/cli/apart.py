@@ -10,7 +10,7 @@ import click
 
 from keras_xformer.cli.opening import as_checkpoint
 from keras_xformer.data.output import check_apart
-from keras_xformer.pretrained.files import ADAPTER, files_read, open_checkpoint
+from keras_xformer.pretrained.files import files_read, open_checkpoint
 from keras_xformer.runtime.files import export_files
 
 _MODELS, _OUTPUTS = ("model", "start", "like"), ("output", "folder", "run_folder")
@@ -46,6 +46,5 @@ def _model_files(name: str, with_hub: bool) -> list[Path]:
         return export_files(Path(name))
     if not with_hub:
         return files_read(Path(name))
-    files = open_checkpoint(**checkpoint)
-    folders = {files.path(main).parent for main in ("config.json", ADAPTER)}  # With any base's.
+    folders = open_checkpoint(**checkpoint).folders()
     return [file for folder in folders for file in files_read(folder)]

@@ -154,6 +154,10 @@ class Files:
         own = folder.parents[1].name if folder.parent.name == "snapshots" else folder.name
         return [own, *(self.base.names() if self.base else ())]
 
+    def folders(self) -> list[Path]:
+        """Where its files lie, and its base's."""
+        return [self._folder, *(self.base.folders() if self.base else ())]
+
     def origin(self) -> dict[str, Any]:
         """The arguments that open it again. An adapter gives those of its base."""
         return self.base.origin() if self.base else {"name": self.name, "revision": self._revision}
