@@ -52,6 +52,13 @@ def table_rows(file: InputFile, keep_spaces: bool = False) -> Stream[Row]:
     return other.rows
 
 
+def one_column(file: InputFile) -> Stream[Row] | None:
+    """The rows of a CSV file whose first line, like all its rows, is one cell. Otherwise None."""
+    commas = _quoted_parse(file, ",")
+    has_others = re.search("[;\t]", next((line for line in file if line.strip()), ""))
+    return None if commas.evenness or commas.broken or has_others else commas.rows
+
+
 def _has_decimal_commas(rows: Stream[Row]) -> bool:
     return any(re.fullmatch(r"\s*-?\d+,\d+\s*", cell) for _, cells in rows for cell in cells)
 

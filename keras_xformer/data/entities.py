@@ -5,6 +5,7 @@ import functools
 import itertools
 import os
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -23,6 +24,7 @@ from keras_xformer.data.spans import (
     checked_spans,
     joined_tokens,
 )
+from keras_xformer.data.spellings import usual_spellings
 from keras_xformer.data.tables import Table, Wanted, read_table
 
 _TEXT_KEYS, _SPAN_KEYS = "text sentence data", "entities spans labels label"
@@ -80,7 +82,13 @@ def stream_entities(
     else:
         examples, tokenized = read_conll(file, source, columns), True
     texts = Stream(lambda: (text for text, _ in examples))
-    return texts, Stream(lambda: (spans for _, spans in examples)), tokenized
+    usual = usual_spellings(Counter(span.label for _, row in examples for span in row), path)
+
+    def entities() -> Iterator[list[Span]]:
+        for _, spans in examples:
+            yield [Span(start, end, usual.get(label, label)) for start, end, label in spans]
+
+    return texts, Stream(entities), tokenized
 
 
 def _holds_entities(sheet: Source) -> bool:
@@ -130,13 +138,14 @@ def _keys_by_structure(source: Source, path: object) -> list[str] | None:
     sample = [record for _, record in itertools.islice(objects(source, path), _SAMPLE_RECORDS)]
     lists = {key: _items(sample, key, source) for record in sample for key in record}
     flat = {key: x for key, x in lists.items() if x and all(isinstance(y, str | int) for y in x)}
-    if not {"entities", "spans"} & (lists.keys() - flat.keys()):  # Beside spans, tags are others.
+    spans = [key for key, x in lists.items() if x and all(isinstance(y, list | dict) for y in x)]
+    has_spans = {"entities", "spans"} & (lists.keys() - flat.keys()) or {*spans} & {*_TAG_KEYS}
+    if not has_spans:  # Beside spans, tags are such as parts of speech.
         tags = _tags_key(flat, path)
         if tags and (words := _words_key(flat, tags, sample)):
             return [words, tags]
     if lists.keys() & {*_SPAN_KEYS.split()} and lists.keys() & {*_TEXT_KEYS.split()}:
         return None
-    spans = [key for key, x in lists.items() if x and all(isinstance(y, list | dict) for y in x)]
     texts = [key for key in lists if all(isinstance(record.get(key), str) for record in sample)]
     texts = [key for key in texts if key in _TEXT_KEYS.split()] or texts
     is_studio = "annotations" in lists and isinstance(sample[0].get("data"), dict)

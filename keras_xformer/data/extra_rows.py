@@ -1,5 +1,6 @@
-"""Rows below a table's header that are no examples: the header again, and totals."""
+"""Rows below a table's header that are no examples: units, the header again, and totals."""
 
+import itertools
 import math
 import re
 from collections.abc import Iterator, Sequence
@@ -13,16 +14,24 @@ _SUM = (
     "|итого|合计|合計|总计|합계"
 )
 _MEAN = "average|avg|mean|overall|mittelwert|durchschnitt|moyenne|promedio"
-_TOTAL = re.compile(rf"(?i)\s*(?:(?P<sum>{_SUM})|{_MEAN})\s*:?\s*")
-_AMOUNT = re.compile(r"[\W\d]*")  # Also a blank, or a formula with no result.
+_TOTAL = re.compile(
+    rf"(?i)\s*(?:(?P<sum>{_SUM})|{_MEAN})\s*:?\s*(?P<more>\b.{{1,30}}|\(.{{1,30}})?"
+)
+_FENCE = "```"
+_LETTER = re.compile(r"[^\W\d_]")
+# Also a blank, or a formula with no result.
+_AMOUNT = re.compile(r"[\W\d]*|\s*\d+ (rows|items|pairs|examples|texts|records|entries)\s*")
 
 
 def example_rows(rows: Stream[Row], above: Sequence[list[str]], path: object) -> Stream[Row]:
     """The rows without those. Joined files repeat what is `above`: any titles, and the header."""
     repeated = {_spelling(cells) for cells in above}
+    if any(cells[0].startswith(_FENCE) for cells in above):  # It was copied from Markdown.
+        repeated.add((_FENCE,))
     header = _spelling(above[-1]) if above else ()
     names = {name for spelling in repeated for name in spelling}
-    skipped, totals = set(), []
+    skipped, may_have_totals = set(_units(rows) if above else ()), False
+    word = None
     for number, cells in rows:
         if cells[0].strip().lower() in names or not cells[0].strip():
             if (spelling := _spelling(cells)) in repeated:
@@ -32,9 +41,9 @@ def example_rows(rows: Stream[Row], above: Sequence[list[str]], path: object) ->
                     f"{path} has its header again in row {number}, in another order. Give the "
                     "files that were joined the same order of columns."
                 )
-        if _total_word(cells):
-            totals.append(number)
-    if totals:
+        if (word := _total_word(cells)) and not word["more"]:
+            may_have_totals = True
+    if may_have_totals or word:  # A wordier total counts only as the last row.
         skipped |= set(_totals(_without(rows, skipped.copy()), path))
     return _without(rows, skipped)
 
@@ -45,6 +54,18 @@ def _without(rows: Stream[Row], numbers: set[int]) -> Stream[Row]:
 
 def _spelling(cells: list[str]) -> tuple[str, ...]:
     return tuple(cell.strip().lower() for cell in cells if cell.strip())
+
+
+def _units(rows: Stream[Row]) -> Iterator[int]:
+    """The first row's number, if it only has words above numbers, and nothing above texts."""
+    match [*itertools.islice(rows, 2)]:
+        case [(number, first), (_, second)] if not all(map(str.strip, first)):
+            pairs = [(a.strip(), b.strip()) for a, b in zip(first, second, strict=False)]
+            are_units = (
+                math.isnan(as_number(a)) and math.isfinite(as_number(b)) for a, b in pairs if a
+            )
+            if all(are_units) and any(_LETTER.search(b) for a, b in pairs if not a):
+                yield number
 
 
 def _total_word(cells: list[str]) -> re.Match[str] | None:
@@ -59,31 +80,40 @@ def _total_word(cells: list[str]) -> re.Match[str] | None:
 
 def _totals(rows: Stream[Row], path: object) -> Iterator[int]:
     """The numbers of the rows that sum up others. "Total" could also be an example's text."""
-    examples = Stream(lambda: (row for row in rows if not _total_word(row[1])))
-    first = next(iter(examples), (0, []))[1]
-    if not first:
+    last, filled = 0, None  # The last sure example, and the columns that all of those fill.
+    seen: dict[int, set[str]] = {}  # The amounts of each column that an example has too.
+    doubtful = {cell for _, cells in rows if _total_word(cells) for cell in cells}
+    for number, cells in rows:
+        if not _total_word(cells):
+            own = {index for index, cell in enumerate(cells) if cell.strip()}
+            last, filled = number, own if filled is None else filled & own
+            for index in own:
+                seen.setdefault(index, set()).update(doubtful & {cells[index]})
+    if not filled:
         return
-    last = max(number for number, _ in examples)
     whole, part = _Sums(), _Sums()  # Of all rows so far, and of those since a subtotal.
     for number, cells in rows:
-        if not (word := _total_word(cells)):
-            whole.add(cells)
-            part.add(cells)
-            continue
-        amounts = {i: cell for i, cell in enumerate(cells) if re.search(r"[\d=]", cell)}
-        has_gap = any(a.strip() and not b.strip() for a, b in zip(first, cells, strict=False))
-        is_sum = any(x.explains(i, cell) for x in (whole, part) for i, cell in amounts.items())
-        is_usual = (is_sum or number > last) and any(
-            all(row[i : i + 1] == [cell] for i, cell in amounts.items()) for _, row in examples
-        )
-        if has_gap or (is_sum and (not is_usual or (word["sum"] and number > last))):
-            part = _Sums()
-            yield number
-        elif word["sum"] and number > last and not is_usual:
-            raise ValueError(
-                f"{path} ends with {cells!r:.80} in row {number}, which may be a total. Delete "
-                "that row, or move it up if it is an example."
-            )
+        if word := _total_word(cells):
+            amounts = {i: x for i, x in enumerate(cells) if x.strip() and _AMOUNT.fullmatch(x)}
+            has_gap = any(not "".join(cells[index : index + 1]).strip() for index in filled)
+            is_sum = any(x.explains(i, cell) for x in (whole, part) for i, cell in amounts.items())
+            is_usual = all(cell in seen.get(index, ()) for index, cell in amounts.items())
+            is_last = number > last
+            if word["more"]:  # As in "Total score", but also in "Total disaster".
+                is_total = is_last and is_sum and (has_gap or not is_usual)
+            else:
+                is_total = has_gap or (is_sum and (not is_usual or (is_last and bool(word["sum"]))))
+            if is_total:
+                part = _Sums()
+                yield number
+                continue
+            if is_last and word["sum"] and not (word["more"] or is_usual):
+                raise ValueError(
+                    f"{path} ends with {cells!r:.80} in row {number}, which may be a total. Delete "
+                    "that row, or move it up if it is an example."
+                )
+        whole.add(cells)
+        part.add(cells)
 
 
 class _Sums:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
-from keras_xformer.data.delimited import Row, table_rows
+from keras_xformer.data.delimited import Row, one_column, table_rows
 from keras_xformer.data.lines import InputFile, Stream
 from keras_xformer.data.parts import Part, serving, use_of
 from keras_xformer.data.sheets import read_sheets
@@ -53,6 +53,13 @@ class Source(NamedTuple):
 def open_source(file: InputFile, keep_spaces: bool = False) -> Source:
     """The file in the format that its content shows, or else as a delimited table."""
     return open_structured(file) or Source("a table", "line", rows=table_rows(file, keep_spaces))
+
+
+def open_texts(file: InputFile) -> Source:
+    """The same for a reader of one column, which may be the table's only one."""
+    return open_structured(file) or Source(
+        "a table", "line", rows=one_column(file) or table_rows(file)
+    )
 
 
 def open_structured(file: InputFile) -> Source | None:

@@ -5,7 +5,7 @@ import math
 import os
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from keras_xformer.data.columns import (
@@ -18,6 +18,7 @@ from keras_xformer.data.layouts import LABEL
 from keras_xformer.data.lines import InputFile, Stream
 from keras_xformer.data.literals import as_value
 from keras_xformer.data.parts import as_part
+from keras_xformer.data.spellings import usual_spellings
 from keras_xformer.data.tables import Table, Wanted, explain, find_table
 
 TEXT = "text sentence utterance query review tweet message content comment question comment_text"
@@ -31,7 +32,7 @@ _MIN_ROWS, _MIN_NAMED_ROWS, _NEARLY_ALL = 10, 1000, 0.9
 # The share from which -1 is too common to be a stray mark, in a large file and in a small one.
 _COMMON, _COMMON_IF_FEW, _FEW = 0.05, 0.3, 10
 
-_WHOLE_NUMBER = re.compile(r"([-+]?\d+)[.,]0{1,2}")
+_MISSING = ("nan", "inf", "null", "<na>")
 _SHEET_ERROR = re.compile(r"#(N/A|NV|(REF|VALUE|DIV/0|NUM|NULL)!|NAME\?)")
 
 _log = logging.getLogger(__name__)
@@ -128,11 +129,16 @@ def stream_classes(
             yield found
 
     counts = Counter(label for found in spelled() for label in found)
-    merged = _whole_numbers(counts)
+    missing = {label for label in counts if label.lower() in _MISSING}
+    if missing and len(missing) < len(counts) and all(map(_is_numeric, counts.keys() - missing)):
+        rows = zip(table.rows, spelled(), strict=True)
+        number, label = next((n, x) for (n, _), found in rows for x in found if x in missing)
+        raise table.fault(number, f"has no label, but {label!r} among numbers.")
+    usual = usual_spellings(counts, path)
 
     def labels() -> Iterator[Any]:
         for found in spelled():
-            found = [merged.get(label, label) for label in found]
+            found = [*dict.fromkeys(usual.get(x, x) for x in found)] if usual else found
             yield found if multi_label else found[0]
 
     if is_vector:
@@ -154,20 +160,14 @@ def is_vectors(labels: Iterable[Any]) -> bool:
     return len(lengths) == 1 and lengths.pop() > 1
 
 
-def _whole_numbers(labels: Collection[str]) -> dict[str, str]:
-    """1 for 1.0, which pandas writes once a cell was empty. Beside 1.5, it needs a 1 to join."""
-    whole = {label: found[1] for label in labels if (found := _WHOLE_NUMBER.fullmatch(label))}
-    if not any(re.fullmatch(r"[-+]?\d+[.,]\d+", x) for x in labels if x not in whole):
-        return whole
-    return {label: number for label, number in whole.items() if number in labels}
-
-
 def _marks_unlabelled(table: Table, is_asked: bool) -> bool:
     """Whether -1 means no label, as `datasets` writes it under `label`, and is no class."""
     if table.title(table.chosen[-1]) not in ("label", "labels"):
         return False
-    counts = Counter(as_number(cells[-1]) for _, cells in table.rows if _is_numeric(cells[-1]))
-    rows, marked = sum(1 for _ in table.all_rows), counts.pop(-1, 0)
+    spellings, counts = Counter(str(cells[-1]) for _, cells in table.rows), Counter[float]()
+    for label in filter(_is_numeric, spellings):
+        counts[as_number(label)] += spellings[label]
+    rows, marked = spellings.total(), counts.pop(-1, 0)
     if not marked or any(number < 0 for number in counts):
         return False
     if counts.total() + marked < rows or not counts or max(counts) > 1:
@@ -188,8 +188,8 @@ def _marks_unlabelled(table: Table, is_asked: bool) -> bool:
     )
 
 
-def _is_numeric(cell: Any) -> bool:
-    return isinstance(cell, str) and not math.isnan(as_number(cell))
+def _is_numeric(label: str) -> bool:
+    return math.isfinite(as_number(label))
 
 
 def _leave_out_unlabelled(table: Table) -> None:

@@ -37,15 +37,15 @@ _CONTENT = frozenset(
 ).union(_QUESTIONS, _CONTEXTS, _TITLES) - {"source", "src", "ref"}
 _REMARKS = re.compile(
     "note|comment|remark|meta|attribution|licen[cs]e|copyright|author|annotator|translator|reviewer"
-    "|url|link|date|time|topic|categor|domain|genre|status|origin$|file|kommentar|bemerkung"
+    "|url|link|date|time|topic|categor|domain|genre|status|origin$|(^|_)id$|file|kommentar|bemerkung"
 )
-_NUMBER = re.compile(r"[_.]?\d+$")
+_NUMBER = re.compile(r"([_.]?\d+|_[a-d])$")
 _SHORT = 30  # Characters.
 
 
 def _numbered(names: str) -> str:
     """With the first of several, as in `reference1`."""
-    firsts = (f"{name}{end}" for end in ("0", "_0", "1", "_1") for name in names.split())
+    firsts = (f"{name}{end}" for end in ("0", "_0", "1", "_1", "_a") for name in names.split())
     return " ".join([names, *firsts])
 
 
@@ -67,6 +67,10 @@ def _names_source(title: str) -> bool:
     return is_usual or bool(_words(title) & {*_DOCUMENTS.split(), "source", "src", "input"})
 
 
+def _is_title(title: str) -> bool:
+    return _names_target(title) or _names_source(title) or plain_name(title) in _TITLES
+
+
 PAIRS = Wanted(
     "pairs",
     [("source", "target")],
@@ -77,7 +81,7 @@ PAIRS = Wanted(
     ],
     choose_pair,
     _two_languages,
-    lambda title: _names_target(title) or bool(_words(title) & {*_DOCUMENTS.split()}),
+    _is_title,
 )
 
 
@@ -125,6 +129,7 @@ def _orient(table: Table) -> None:
         (_names_source(second) and not _names_source(first) and not _names_target(second))
         or (first in _TITLES and second == "abstract")
         or {first, second} <= {*_TARGETS.split()}
+        or {first, second} <= {*_SOURCES.split()}
     ) and first not in _CONTEXTS:
         raise ValueError(
             f"{table.path} has {first!r} and {second!r}, and either may be the source. Name the "
@@ -159,6 +164,8 @@ def _check_none_dropped(table: Table, count: int) -> None:
         # Data sets of questions name the article that a context comes from.
         if _NUMBER.sub("", title) in _CONTENT and not (title in _TITLES and count > 1):
             return True
+        if all(value.startswith(("[", "{")) for value in column.values):  # Such as tokens.
+            return False
         is_long = column.characters > _SHORT * column.filled and 2 * column.codes <= column.filled
         is_category = 2 * len(column.values) <= column.filled and not is_long
         is_prose = is_long or 2 * column.phrases > column.filled

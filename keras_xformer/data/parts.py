@@ -11,7 +11,9 @@ from typing import Literal
 Use = Literal["train", "validation", "test"]
 
 ALL = "all"
-SPLIT_TITLE = re.compile(r"((data|dataset)[ _-]?)?split|set|subset|partition")
+SPLIT_TITLE = re.compile(
+    r"((data|dataset)[ _-]?)?split|set|subset|partition|is_?(train|test)(ing)?"
+)
 
 _NAMES: dict[Use, str] = {
     "train": "train|training",
@@ -24,6 +26,7 @@ _SERVING: dict[Use, tuple[Use, ...]] = {
     "validation": ("validation", "test"),
     "test": ("test", "validation"),
 }
+_ANSWERS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
 _MAX_SPLITS = 20
 
 _log = logging.getLogger(__name__)
@@ -73,9 +76,12 @@ def serving(names: Collection[str], use: Use) -> list[str]:
     return next(filter(None, found), [])
 
 
-def split_of(cell: object) -> str:
-    """The split that a cell names, as `count_splits` and `kept_splits` spell it."""
-    return str(cell).strip().lower()
+def split_of(cell: object, title: str = "") -> str:
+    """The split that a cell names, or under a title such as `is_test` says yes or no to."""
+    name = str(cell).strip().lower()
+    if title.startswith("is") and SPLIT_TITLE.fullmatch(title) and name in _ANSWERS:
+        return "test" if _ANSWERS[name] == ("test" in title) else "train"
+    return name
 
 
 def count_splits(title: str, cells: Iterable[object]) -> Counter[str] | None:

@@ -14,6 +14,8 @@ from keras_xformer.data.lines import Stream
 from keras_xformer.data.parts import as_part
 from keras_xformer.data.tables import Table, Wanted, read_table
 
+_NONE = ("-1", "-1.0")  # As `datasets` writes the labels of a test set.
+_ADVICE = "Write the numbers with a decimal point, and with nothing between the thousands."
 _COMMA_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 _POINT_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}\.\d{3}")
 
@@ -82,16 +84,17 @@ def numbers(table: Table) -> Stream[float]:
         if not math.isfinite(as_number(cells[-1])):
             if fault := getattr(cells[-1], "fault", ""):
                 raise table.fault(number, f"has in {table.name(table.chosen[-1])} {fault}.")
+            advice = f" {_ADVICE}" if re.search(r"\d[.,'\s]\d{3}", str(cells[-1])) else ""
             raise ValueError(
                 f"{table.at(number)} has the score {cells[-1]!r:.60}, not a number, in "
-                f"{table.name(table.chosen[-1])}."
+                f"{table.name(table.chosen[-1])}.{advice}"
             )
+    if table.title(table.chosen[-1]) == "label" and all(x[-1] in _NONE for _, x in table.rows):
+        raise ValueError(f"{table.path} has no labels: each is -1.")
     for number, cell in _doubtful(table):
         sign = "comma" if "," in cell else "point"
         raise table.fault(
-            number,
-            f"has {cell!r}, whose {sign} may mark thousands or decimals. Write the numbers with a "
-            "decimal point, and with nothing between the thousands.",
+            number, f"has {cell!r}, whose {sign} may mark thousands or decimals. {_ADVICE}"
         )
     return Stream(lambda: (as_number(cells[-1]) for _, cells in table.rows))
 

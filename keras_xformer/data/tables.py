@@ -180,11 +180,12 @@ class Table:
         titled = [i for i in others if SPLIT_TITLE.fullmatch(self.title(i))]
 
         def split(cells: list[Any]) -> str:
-            return split_of(cells[index]) if index < len(cells) else ""
+            return split_of(cells[index], title) if index < len(cells) else ""
 
         counts = None
         for index in [*titled, *(i for i in others if use_of(str(first[i])))]:
-            if counts := count_splits(self.title(index), (split(cells) for _, cells in rows)):
+            title = self.title(index)
+            if counts := count_splits(title, (split(cells) for _, cells in rows)):
                 break
         if kept := kept_splits(self.path, counts):
             self.all_rows = Stream(lambda: (row for row in rows if split(row[1]) in kept))

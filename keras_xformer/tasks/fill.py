@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 from keras_xformer.data.columns import Choice, Column
-from keras_xformer.data.formats import open_source, open_structured
+from keras_xformer.data.formats import open_structured, open_texts
 from keras_xformer.data.labelled import TEXT
-from keras_xformer.data.lines import TextFile
+from keras_xformer.data.lines import InputFile
 from keras_xformer.data.tables import Wanted, explain, read_table
 from keras_xformer.lazy_numpy import Floats, Ids, np
 from keras_xformer.tasks.methods import (
@@ -167,11 +167,11 @@ def read_texts(
     path: str | os.PathLike[str], columns: Sequence[str] | None, encoding: str | None
 ) -> tuple[Iterable[str]]:
     """The lines of a text file, or one column of a table."""
-    file = TextFile(path, encoding)
+    file = InputFile(path, encoding)
     if not (columns or _TABLE_NAME.fullmatch(Path(path).name) or open_structured(file)):
         explain(f"Read {path} as a text on each line.")
         return (file,)
-    table = read_table(path, _TEXTS, columns, encoding, open_source(file))
+    table = read_table(path, _TEXTS, columns, encoding, open_texts(file))
     table.explain(_TEXTS)
     return (table.texts(0),)
 

@@ -12,7 +12,7 @@ from keras_xformer.data.conversations import (
     holds_conversations,
     stream_conversations,
 )
-from keras_xformer.data.formats import open_source, open_structured
+from keras_xformer.data.formats import open_structured, open_texts
 from keras_xformer.data.lines import InputFile, in_runs
 from keras_xformer.data.tables import Wanted, explain, read_table
 from keras_xformer.lazy_numpy import Floats, Ids, Sequences, np
@@ -393,7 +393,7 @@ class Spec(SearchSpec):
                 )
             return (stream_conversations(source, path),)
         if source or columns:
-            table = read_table(path, _DOCUMENTS, columns, encoding, source or open_source(file))
+            table = read_table(path, _DOCUMENTS, columns, encoding, source or open_texts(file))
             table.explain(_DOCUMENTS)
             return (table.texts(0),)
         explain(f"Read {path} as plain text.")

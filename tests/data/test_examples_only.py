@@ -47,9 +47,17 @@ def test_joined_files(file):
         kx.read_pairs(file("source,target\na,b\ntarget,source\nc,d"))
 
 
-@pytest.mark.parametrize("last", ["Total,7", "SUM:,7.0", "Average,3.5", "Gesamt,7\nCount,2"])
+@pytest.mark.parametrize(
+    "last", ["Total,7", "SUM:,7.0", "Average,3.5", "Gesamt,7\nCount,2", "Total (2 items),7"]
+)
 def test_a_total_is_no_example(file, last):
     assert values(file(f"text,value\na b,3\nc d,4\n{last}")) == [["a b", "c d"], [3, 4]]
+
+
+def test_units_and_a_code_fence_are_no_examples(file):
+    assert kx.read_classes(file("```csv\ntext,label\n,stars\na,1\n```")) == (["a"], ["1"])
+    with pytest.raises(ValueError, match="has no tokens in column 1"):
+        kx.read_entities(file("word,tag\n,O\n,B-LOC"))
 
 
 def test_totals_and_texts_that_look_like_them(file):
@@ -57,6 +65,8 @@ def test_totals_and_texts_that_look_like_them(file):
     assert values(file("text,value\na,1\nb,2\nSubtotal,3\nc,5\nd,4\nTotal,12"))[0] == [*"abcd"]
     assert values(file("text,value\ngood,5\nbad,1\nso so,3\nAverage,3"))[0][-1] == "Average"
     assert kx.read_classes(file("text,label\na,0\nb,1\nc,1\ntotal,0")).texts[-1] == "total"
+    path = file("text,note,label\na,x,1\nb,,0\nAverage,,0\nTotal disaster,,1")
+    assert kx.read_classes(path).texts == ["a", "b", "Average", "Total disaster"]
     assert kx.read_pairs(file("en,de\ncat,Katze\nTotal,Gesamt")).sources == ["cat", "Total"]
     with pytest.raises(ValueError, match="row 4, which may be a total"):
         values(file("text,value\na,3\nb,4\nTotal,9"))
@@ -85,11 +95,15 @@ def test_a_label_has_one_spelling(file):
     assert kx.read_classes(FILES / "float-labels.csv").labels == ["1", "1", "0"]
     assert labels(1.0, 0.0) == ["1", "0"]
     assert LabelReader(["0.0", "1.0"], False).targets(labels(1.0, 0.0)) == [1, 0]
+    assert labels("1.000e+00", "１", 1, 1) == ["1"] * 4
+    assert labels("Spam", "spam", "spam.", "spam", "a", "A") == [*["spam"] * 4, "a", "A"]
+    with pytest.raises(ValueError, match="line 2, has no label, but 'nan'"):
+        labels(1, "nan")
     assert labels([2.0, 3], [2]) == [["2", "3"], ["2"]]
     assert labels("1.1", "1.10", "2.0", "3.0", 3) == ["1.1", "1.10", "2.0", "3", "3"]
     with pytest.raises(ValueError, match="line 2, has a spreadsheet's error, #N/A"):
         labels("a", "#N/A")
-    assert kx.read_entities(FILES / "label-spaces.jsonl").entities[0] == [(10, 15, "LOC")]
+    assert kx.read_entities(FILES / "label-spaces.jsonl").entities == [[(10, 15, "LOC")]] * 2
     found = kx.read_entities(file([{"tokens": ["New York"], "tags": ["B-LOC "]}]))
     assert found[:2] == (["New York"], [[(0, 8, "LOC")]])
 
@@ -110,6 +124,8 @@ def test_minus_one_is_no_label_unless_it_is_on_a_scale(file):
     assert read(*[-1, 0, 1] * 2, columns=["text", "label"]) == "-1 0 1 -1 0 1"
     with pytest.raises(ValueError, match="has no labels"):
         read(-1, -1)
+    with pytest.raises(ValueError, match="has no labels"):
+        kx.read_scored_pairs(file([{"sentence1": "a", "sentence2": "b", "label": -1.0}]))
 
 
 def test_only_training_rows_are_read(file, capsys):
@@ -119,6 +135,7 @@ def test_only_training_rows_are_read(file, capsys):
     assert kx.read_classes(path, ["text", "label"], split="dev").texts == ["d"]
     assert kx.read_pairs(path, ["text", "label"], split="all").sources == [*"abcd"]
     assert kx.read_classes(file("text,label,split\na,x,test")).texts == ["a"]
+    assert kx.read_classes(file("text,label,is_test\na,x,True\nb,y,False")).texts == ["b"]
     assert kx.read_classes(file("text,x,y,split\na,1,0,train\nb,0,1,test")).labels == [["x"]]
     assert kx.read_pairs(file("a b\tc d\ttest\ne f\tg h\ttrain")) == (["e f"], ["g h"])
     assert kx.read_entities(file("word,tag,split\na,O,test\n\nb,O,train")).texts == ["b"]
@@ -186,6 +203,7 @@ def test_tokens_keep_their_spaces_and_lose_their_separators(file):
         (FILES / "text-entities.csv").read_text(),
         "Satz;Namen\nWe met in Paris.;[(10, 15, 'LOC')]\nNo.;",
         "We met in Paris.\t[{'start': 10, 'end': 15, 'label': 'LOC'}]\nNo.\t[]",
+        [{"text": a, "tokens": [a], "ids": [4], "label": b} for a, b in zip(*PARIS, strict=True)],
         [{"body": a, "ents": b} for a, b in zip(*PARIS, strict=True)],
     ],
 )

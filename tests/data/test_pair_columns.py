@@ -40,6 +40,8 @@ def file(request, tmp_path):
         {"Target Text": "S", "Source Text": "L", "Reviewer's notes": "O"},
         {"id": "I", "gold_summary": "S", "minutes": "L"},
         {"answer": "S", "question": "L"},
+        {"text": "L", "headline": "S"},
+        {"source": "L", "target": "S", "doc_id": "O", "tokens": [["a", "b"], ["c", "d"]]},
         {"prompt": "L", "story": "S"},
         {"abstract": "L", "title": "S"},
     ],

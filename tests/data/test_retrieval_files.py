@@ -1,6 +1,7 @@
 """Files of questions, of triplets and of texts to pretrain on."""
 
 import json
+from pathlib import Path
 
 import pytest
 
@@ -77,6 +78,7 @@ def test_a_column_of_classes_is_no_negative(tmp_path):
     [
         ("a.txt", "A cat, red.\nA big dog."),
         ("a.csv", 'label,text\nx,"A cat, red."\ny,A big dog.'),
+        ("a.csv", 'text\n"A cat, red."\nA big dog.'),
         ("a.tsv", "1\tA cat, red.\n2\tA big dog."),
         ("a.jsonl", '{"text": "A cat, red."}\n{"text": "A big dog."}'),
     ],
@@ -84,3 +86,9 @@ def test_a_column_of_classes_is_no_negative(tmp_path):
 def test_texts(tmp_path, name, text):
     (texts,) = TASKS["fill"].read(written(tmp_path, name, text), None, None)
     assert list(texts) == ["A cat, red.", "A big dog."]
+
+
+@pytest.mark.parametrize("name", ["pairs.xlsx", "pairs.parquet"])
+def test_texts_from_a_binary_file(name):
+    (texts,) = TASKS["fill"].read(Path(__file__).with_name("files") / name, ["2"], None)
+    assert list(texts)[1] == "Zwei Männer, ein Hund."
