@@ -74,6 +74,10 @@ export interface TranslateOptions extends SearchOptions {
 export interface GenerateOptions extends SearchOptions {
   /** The result is cut just before the first of these. Only a stream ends its search there. */
   stop?: string | readonly string[];
+  /** For `generate`: a prompt that is too long loses its beginning, and is not refused. */
+  truncate?: boolean;
+  /** Is called at the end, with "length" if the text was cut at `max_new_tokens`. */
+  onFinish?: (reason: "stop" | "length") => void;
 }
 
 export interface TopKOptions extends Abortable {
@@ -95,6 +99,8 @@ export interface EmbedOptions extends Abortable {
   prompt?: string;
   /** Keep so many of the vector's first numbers, and normalize it again. */
   dimensions?: number;
+  /** Read only the first window of a long text, as sentence-transformers does. */
+  truncate?: boolean;
 }
 
 export interface AnswerOptions extends Abortable {

@@ -72,6 +72,16 @@ export class Model {
     return this._fitting(this.tokenizer.encode(prefix + text), subject);
   }
 
+  /** The framed ids of a text, less its end or its start if it has over `length` of them. */
+  _encodeCut(text, length, keepsEnd = false) {
+    const { opening, closing } = this.tokenizer.frame;
+    const most = Math.min(length * MAX_CHARACTERS_PER_TOKEN, MAX_CHARACTERS);
+    const kept = (keepsEnd ? text.slice(-most) : text.slice(0, most)).toWellFormed();
+    const ids = this.tokenizer.encodeUnframed(kept);
+    const room = length - opening.length - closing.length;
+    return [...opening, ...(keepsEnd ? ids.slice(-room) : ids.slice(0, room)), ...closing];
+  }
+
   /** Whether a text with these ids is blank, has no tokens, or is unknown but for its punctuation. */
   _readsAsBlank(text, ids) {
     const { frame, unknownId } = this.tokenizer;

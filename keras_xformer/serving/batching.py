@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections import deque
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ from keras_xformer.text.inputs import counting_from
 
 # The text methods sort this many batches by length. A larger request takes turns with the others.
 _BATCHES_AT_ONCE = 4
+_CHARACTERS_AT_ONCE = 250_000  # A text that is read in windows is as much work as many short ones.
 
 # The longest wait for a fuller batch: this share of the last call's time, up to these seconds.
 _LINGER_SHARE, _LINGER_SECONDS = 0.2, 0.02
@@ -24,6 +25,7 @@ class _Part(NamedTuple):
     answer: Answer
     inputs: list[Any]
     earlier: int
+    characters: int
     future: asyncio.Future[Sequence[Any]]
 
 
@@ -40,11 +42,9 @@ class Batcher:
     async def run(self, key: Hashable, answer: Answer, inputs: list[Any]) -> list[Any]:
         """The results of `answer`. Requests with equal keys may share a call of either's."""
         results: list[Any] = []
-        for start in range(0, len(inputs), self._most):
+        for own, characters in _in_turns(inputs, self._most):
             future = asyncio.get_running_loop().create_future()
-            self._waiting.append(
-                _Part(key, answer, inputs[start : start + self._most], start, future)
-            )
+            self._waiting.append(_Part(key, answer, own, len(results), characters, future))
             self._arrival.set()
             if self._worker is None or self._worker.done():
                 self._worker = asyncio.create_task(self._work())
@@ -82,16 +82,33 @@ class Batcher:
         """The oldest part whose client still waits, and those that can go with it."""
         waiting, self._waiting = self._waiting, deque()
         taken: list[_Part] = []
-        room = self._most
+        room, characters = self._most, _CHARACTERS_AT_ONCE
         for part in waiting:
             if part.future.cancelled():
                 continue
-            if not taken or (part.key == taken[0].key and len(part.inputs) <= room):
+            fits = len(part.inputs) <= room and part.characters <= characters
+            if not taken or (part.key == taken[0].key and fits):
                 taken.append(part)
                 room -= len(part.inputs)
+                characters -= part.characters
             else:
                 self._waiting.append(part)
         return taken
+
+
+def _in_turns(inputs: list[Any], most: int) -> Iterator[tuple[list[Any], int]]:
+    """Runs of texts or pairs that one call takes, each with the number of its characters."""
+    run: list[Any] = []
+    total = 0
+    for text in inputs:
+        size = len(text) if isinstance(text, str) else sum(map(len, text))
+        if run and (len(run) == most or total + size > _CHARACTERS_AT_ONCE):
+            yield run, total
+            run, total = [], 0
+        run.append(text)
+        total += size
+    if run:
+        yield run, total
 
 
 def _outcomes(parts: list[_Part]) -> list[Sequence[Any] | Exception]:

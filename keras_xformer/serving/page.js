@@ -27,7 +27,7 @@ function refusal({ message, param }) {
 }
 
 // The choices of a stream of server-sent events.
-async function* choicesOf(response) {
+async function* choicesOf(response, onFinish) {
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   let rest = "";
   for (let part = await reader.read(); !part.done; part = await reader.read()) {
@@ -38,6 +38,7 @@ async function* choicesOf(response) {
       const chunk = JSON.parse(data);
       if (chunk.error) throw new Error(chunk.error.message);
       yield* chunk.choices;
+      for (const { finish_reason: reason } of chunk.choices) if (reason) onFinish(reason);
     }
   }
   throw new Error("The reply broke off.");
@@ -65,13 +66,13 @@ function served(description) {
       const { results } = await ask("v1/rerank", { query, documents }, signal);
       return results.map((x) => ({ score: x.relevance_score, text: documents[x.index] }));
     },
-    async *generate(prompt, signal) {
+    async *generate(prompt, signal, onFinish) {
       const response = await send("v1/completions", { prompt, stream: true }, signal);
-      for await (const choice of choicesOf(response)) yield choice.text;
+      for await (const choice of choicesOf(response, onFinish)) yield choice.text;
     },
-    async *chat(messages, signal) {
+    async *chat(messages, signal, onFinish) {
       const response = await send("v1/chat/completions", { messages, stream: true }, signal);
-      for await (const choice of choicesOf(response)) yield choice.delta.content ?? "";
+      for await (const choice of choicesOf(response, onFinish)) yield choice.delta.content ?? "";
     },
     translateDocument: (text, format, signal) => ask("v1/translate_document", { text, format }, signal),
   };

@@ -5,8 +5,8 @@
 // A model has the fields of an entry of `/v1/models`, and those of these methods that it needs:
 //   predict(input, options, signal)          one result of `/v1/predict`, with UTF-16 offsets
 //   rank(query, documents, signal)           `{score, text}` for each document, best first
-//   generate(prompt, signal)                 an async iterable of pieces of text
-//   chat(messages, signal)                   likewise
+//   generate(prompt, signal, onFinish)       an async iterable of pieces, and why they ended
+//   chat(messages, signal, onFinish)         likewise
 //   translateDocument(text, format, signal)  the translated `text`, and `notices` about it
 // An error whose name is "InputError" concerns one input alone, so the other inputs still run.
 
@@ -127,8 +127,10 @@ async function run(event) {
   await reporting(async () => {
     let outcome = "";
     try {
-      await action()(text, signal);
+      let isCut = false;
+      await action()(text, signal, (reason) => (isCut = reason === "length"));
       outcome = `Done in ${((performance.now() - start) / 1000).toFixed(2)} s.`;
+      if (isCut) outcome += " The text was cut at its length limit.";
     } catch (error) {
       if (!signal.aborted) throw error;
       outcome = "Stopped.";
@@ -206,12 +208,12 @@ async function rank(text, signal) {
   }
 }
 
-async function continueText(prompt, signal) {
+async function continueText(prompt, signal, onFinish) {
   const box = addResult(element("b", {}, prompt));
-  for await (const piece of model.generate(prompt, signal)) box.append(piece);
+  for await (const piece of model.generate(prompt, signal, onFinish)) box.append(piece);
 }
 
-async function chat(content, signal) {
+async function chat(content, signal, onFinish) {
   const turns = messages;
   const asked = { role: "user", content };
   const reply = { role: "assistant", content: "" };
@@ -219,7 +221,7 @@ async function chat(content, signal) {
   $("conversation").append(...boxes);
   $("text").value = "";
   try {
-    for await (const piece of model.chat([...turns, asked], signal)) {
+    for await (const piece of model.chat([...turns, asked], signal, onFinish)) {
       reply.content += piece;
       boxes[1].append(piece);
       $("form").scrollIntoView({ block: "nearest" });

@@ -3,6 +3,7 @@
 import functools
 import re
 import string
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple
@@ -36,6 +37,10 @@ from keras_xformer.text.subwords import SPACES, is_blank
 MAX_CONTEXT_CHARACTERS = 1_000_000
 _ANSWER_TOKENS = 30
 _OVERLAP = 128  # The tokens that two windows share, unless that is over half of one.
+# Thai and Lao, Myanmar, Khmer, kana, and the blocks of Chinese characters.
+_UNSPACED = re.compile(
+    "[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\U00020000-\U000323af]"
+)
 
 
 class Answer(NamedTuple):
@@ -270,7 +275,10 @@ def _check_in_contexts(
 
 
 def _words(text: str) -> list[str]:
-    """As SQuAD compares answers."""
+    """As SQuAD compares answers. In a script that has no spaces, each character is a word."""
+    if _UNSPACED.search(text):
+        text = "".join(x for x in text if not unicodedata.category(x).startswith("P"))
+        text = _UNSPACED.sub(r" \g<0> ", text)
     text = text.lower().translate(str.maketrans("", "", string.punctuation))
     return re.sub(r"\b(a|an|the)\b", " ", text).split()
 
@@ -385,10 +393,8 @@ def _answer_in_graph(model: Any, tokenizer: Any, run: Any, inputs: Tensors) -> T
         doubt, empty_scores = of_best_window(
             -tf.reduce_sum(logits[:, 0], axis=1), tf.reduce_prod(chances[:, 0], axis=1)
         )
-        is_empty, scores = (
-            is_unasked | (best < -doubt),
-            tf.where(best < -doubt, empty_scores, scores),
-        )
+        is_empty = is_unasked | (best < -doubt)
+        scores = tf.where(best < -doubt, empty_scores, scores)
     bounds = tf.where(is_empty[:, None], 0 * bounds, bounds)
     size = bounds[:, 1] - bounds[:, 0]
     return {

@@ -383,15 +383,23 @@ def test_streams_stop_and_share_a_model(web):
         const replies = await Promise.all(streams.map((stream) => joined(stream)));
         const sample = () => model.generate("red", { temperature: 9, min_new_tokens: 9 });
         const samples = new Set([await sample(), await sample()]).size;
+        const reasons = [];
+        const cut = { max_new_tokens: 4, min_new_tokens: 4, onFinish: (x) => reasons.push(x) };
+        const stop = (await model.generate("red", cut)).at(0);
+        await joined(model.chat("red", { ...cut, stream: true }));
+        await model.generate("red", { ...cut, stop });
+        await joined(model.generate(" ", { ...cut, stream: true }));
         const damaged = await failure(model.chat("\\ud83d"));
         await model.close();
         const closed = await failure(model.chat("cat"));
-        console.log(JSON.stringify({ aborted, replies, samples, damaged, closed, SEARCH_OPTIONS }));
+        console.log(JSON.stringify({
+            aborted, replies, samples, reasons, damaged, closed, SEARCH_OPTIONS }));
     """
     found = script(web, code, LLAMA)
     assert "timeout" in found["aborted"]
     assert found["replies"] == [loaded(LLAMA).chat(text) for text in ("red cat", "big dog")]
     assert found["samples"] == 2
+    assert found["reasons"] == ["length", "length", "stop", "stop"]
     assert "not valid Unicode" in found["damaged"] and found["closed"] == "The model is closed."
     names = SearchArguments.__annotations__.keys() - {"num_return_sequences"}
     assert found["SEARCH_OPTIONS"] == {x: [OPTIONS[x].low, OPTIONS[x].high] for x in names}

@@ -8,6 +8,7 @@ import onnx
 import pytest
 from support import TESTS
 
+import keras_xformer as kx
 from keras_xformer.runtime.manifest import MANIFEST
 from keras_xformer.text.prompts import INSTRUCTION
 
@@ -89,7 +90,7 @@ def calls_of(models, method, inputs, *options):
 
 SHORT = {"max_new_tokens": 12}
 SAMPLED = {"temperature": 1.5, "top_p": 0.95, "seed": 3, "max_new_tokens": 14, "min_new_tokens": 9}
-STREAM = {"stream": True}
+STREAM, CUT = {"stream": True}, {"truncate": True}
 BLANKS = ["", "\ufeff\t", "\u200b", "猫, 犬."]
 PAIRS = [[SENTENCES[0], "red 🐈"], ["猫", ""]]
 RANKED = [("red 🐈 cat", [*SENTENCES, "red cat", "red cat"])]
@@ -154,6 +155,8 @@ CALLS = [
     *calls_of("1/classifier 2/bert", "classify", [*BLANKS, ["cat", "猫"]], {}, {"top_k": 2}),
     *calls_of("entailment", "classify", BLANKS, {"candidates": ["cat"]}),
     *calls_of("1/language_model", "generate", ["a" * 16], SHORT),
+    *calls_of("1/language_model 2/gpt2", "generate", ["the cat " * 70 + "got"], SHORT | CUT),
+    *calls_of("windows", "embed", [DOCUMENT], CUT),
     *calls_of("regressor", "estimate", SENTENCES + PAIRS),
     *calls_of(
         "1/sentence_encoder prompts euclidean manhattan 3/modernbert_reranker tanh regressor",
@@ -210,6 +213,10 @@ def utf16_offset(text, offset):
 
 def python_result(model, call):
     """In the form that the package gives it."""
+    if call.options.get("truncate"):
+        options = {name: x for name, x in call.options.items() if name != "truncate"}
+        with kx.truncating():
+            return python_result(model, call._replace(options=options))
     method, first = getattr(model, call.method), call.inputs[0]
     if call.options.get("stream"):
         return list(method(first, **call.options))

@@ -75,6 +75,12 @@ def test_the_scores_are_squads(model, monkeypatch):
     assert model.score(["q"] * 5, ["big dog, cat"] * 5, true) == pytest.approx(expected)
 
 
+def test_each_chinese_character_is_a_word(model, monkeypatch):
+    monkeypatch.setattr(type(model), "answer", lambda *_: [kx.Answer("北京。", 0, 0, 0)])
+    expected = {"exact_match": 0, "f1": 2 * 2 / (2 + 3)}
+    assert model.score(["q"], ["在北京市。"], ["北京市"]) == pytest.approx(expected)
+
+
 @pytest.mark.slow
 def test_it_learns_answers_and_their_absence(tmp_path):
     asked, contexts, answers = questions(640)

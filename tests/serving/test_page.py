@@ -109,7 +109,7 @@ def test_a_document_that_cannot_be_read_is_refused(page):
         (
             "c.docx",
             b"red",
-            "must end in one of: .txt, .text, .md, .markdown, .html, .htm, .srt, .vtt, .po",
+            "must end in one of: .txt, .text, .md, .markdown",
         ),
     ):
         open_document(page, name, data)

@@ -22,18 +22,33 @@ def test_waiting_requests_share_a_call_and_a_large_one_takes_turns():
 
     def answer(numbers, earlier):
         calls.append(numbers)
-        return [12 // number for number in numbers]
+        return [12 // int(number) for number in numbers]
 
     async def requests():
         batcher = Batcher(1, lambda rows: None)
-        parts = [("a", [1, 1, 1, 1, 2]), ("a", [3]), ("b", [4]), ("a", [0]), ("a", [6])]
-        runs = (batcher.run(key, answer, numbers) for key, numbers in parts)
+        parts = [("a", "11112"), ("a", "3"), ("b", "4"), ("a", "0"), ("a", "6")]
+        runs = (batcher.run(key, answer, [*numbers]) for key, numbers in parts)
         return await asyncio.gather(*runs, return_exceptions=True)
 
     large, three, four, zero, six = asyncio.run(requests())
     assert (large, three, four, six) == ([12, 12, 12, 12, 6], [4], [3], [2])
     assert isinstance(zero, ZeroDivisionError)
-    assert calls[:2] == [[1, 1, 1, 1], [3, 0, 6]]
+    assert calls[:2] == [[*"1111"], [*"306"]]
+
+
+def test_long_texts_take_turns_with_other_requests():
+    calls, long = [], "x" * 200_000
+
+    def answer(texts, earlier):
+        calls.append(([*map(len, texts)], earlier))
+        return texts
+
+    async def requests():
+        batcher = Batcher(8, lambda rows: None)
+        await asyncio.gather(*(batcher.run("key", answer, x) for x in ([long] * 2, ["cat"])))
+
+    asyncio.run(requests())
+    assert calls == [([200_000, 3], 0), ([200_000], 1)]
 
 
 def test_clients_that_ask_again_at_once_end_up_in_one_batch(monkeypatch):

@@ -5,6 +5,7 @@ const PAGE_HINTS = {
   fill: "A text with [MASK] for each missing word",
 };
 const PAGE_OPTIONS = { classify: { top_k: 10 } };
+const STREAM = { stream: true, num_beams: 1 };
 
 // For each task, what `/v1/predict` gives for one input.
 const PREDICTIONS = {
@@ -33,7 +34,7 @@ export function forView(model) {
       return PREDICTIONS[task](model, isPair ? input.split("\t") : input, { ...options, signal });
     },
     rank: (query, documents, signal) => model.rank(query, documents, { signal }),
-    generate: (prompt, signal) => model.generate(prompt, { stream: true, num_beams: 1, signal }),
-    chat: (messages, signal) => model.chat(messages, { stream: true, num_beams: 1, signal }),
+    generate: (prompt, signal, onFinish) => model.generate(prompt, { ...STREAM, signal, onFinish }),
+    chat: (messages, signal, onFinish) => model.chat(messages, { ...STREAM, signal, onFinish }),
   };
 }

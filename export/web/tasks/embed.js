@@ -1,6 +1,6 @@
 // Sentence embedding: a vector for each text.
 
-import { checkCount, checkOptions, checkText, InputError } from "../checks.js";
+import { checkCount, checkFlag, checkOptions, checkText, InputError } from "../checks.js";
 import { sum } from "../numbers.js";
 import { isBlank } from "../text/patterns.js";
 import { RankingModel } from "./ranking.js";
@@ -23,10 +23,11 @@ export class SentenceEncoder extends RankingModel {
   static task = "embed";
 
   async embed(text, options = {}) {
-    checkOptions(options, ["prompt", "dimensions"]);
-    const { prompt, dimensions, signal } = options;
+    checkOptions(options, ["prompt", "dimensions", "truncate"]);
+    const { prompt, dimensions, truncate, signal } = options;
+    checkFlag(truncate, "truncate");
     checkCount(dimensions, "dimensions");
-    const windows = this.#windows(text, "The text", this.#promptText(prompt));
+    const windows = this.#windows(text, "The text", this.#promptText(prompt), truncate);
     const vector = (await this.#vector(windows, signal)) ?? (await this.#zeros(signal));
     if (dimensions === undefined) return vector;
     if (dimensions > vector.length) {
@@ -54,12 +55,15 @@ export class SentenceEncoder extends RankingModel {
   }
 
   /** Each has its `ids`, with the prompt's, and its `share` of the text. A blank text has none. */
-  #windows(text, subject, prompt) {
+  #windows(text, subject, prompt, truncate = false) {
     checkText(text, subject);
     if (isBlank(text)) return [];
     const { tokenizer, manifest } = this;
     const { opening, closing } = tokenizer.frame;
-    const ids = this._encode(text, subject, hasPrompt(text, prompt) ? "" : prompt);
+    const before = hasPrompt(text, prompt) ? "" : prompt;
+    const ids = truncate
+      ? this._encodeCut(before + text, manifest.max_length)
+      : this._encode(text, subject, before);
     // The prompt's last space belongs to the text's first token.
     const head = opening.length + tokenizer.encodeUnframed(prompt.replace(/ +$/, "")).length;
     const body = ids.slice(head, ids.length - closing.length);

@@ -27,17 +27,24 @@ export class LanguageModel extends SearchModel {
   generate(prompt, given = {}) {
     const prepare = (options) => {
       checkText(prompt, "The prompt");
+      checkFlag(given.truncate, "truncate");
       options.max_new_tokens ||= Math.max(USUAL_NEW_TOKENS, options.min_new_tokens + 1);
       if (isBlank(prompt)) return [];
+      const { opening, closing } = this.tokenizer.frame;
+      if (given.truncate) {
+        const { max_length: context } = this.manifest;
+        const ids = this._encodeCut(prompt, context + closing.length, true);
+        return ids.slice(0, ids.length - closing.length);
+      }
       this._checkCharacters(prompt, "The prompt");
-      const ids = [...this.tokenizer.frame.opening, ...this.tokenizer.encodeUnframed(prompt)];
-      return this._fitting(ids, "The prompt");
+      return this._fitting([...opening, ...this.tokenizer.encodeUnframed(prompt)], "The prompt");
     };
     return this.#write(prepare, (ids) => this.tokenizer.continuation(ids), given);
   }
 
   chat(messages, given = {}) {
     const prepare = (options) => {
+      if (given.truncate) throw new Error("A conversation is never cut, so truncate is no option.");
       const ids = this.#encodeConversation(messages);
       options.max_new_tokens = this.#replyLimit(ids, options);
       options.min_new_tokens = Math.min(options.min_new_tokens, options.max_new_tokens);
@@ -54,10 +61,17 @@ export class LanguageModel extends SearchModel {
 
   async #whole(prepare, decode, given) {
     const { prompt, options, stops } = this.#request(prepare, given);
-    if (!prompt.length) return "";
+    if (!prompt.length) {
+      given.onFinish?.("stop");
+      return "";
+    }
     const cache = options.num_beams === 1 ? this.#takeHostCache() : null;
     try {
-      return beforeStop(decode(await this.#continue(prompt, options, cache, given.signal)), stops);
+      const tokens = await this.#continue(prompt, options, cache, given.signal);
+      const whole = decode(tokens);
+      const text = beforeStop(whole, stops);
+      given.onFinish?.(finishReason(tokens, options, text !== whole));
+      return text;
     } finally {
       if (cache) this.#keptCache = cache;
     }
@@ -67,13 +81,12 @@ export class LanguageModel extends SearchModel {
   async *#stream(prepare, decode, given) {
     const { prompt, options, stops } = this.#request(prepare, given);
     if (options.num_beams > 1) throw new Error("A stream needs num_beams to be 1.");
-    if (!prompt.length) return;
     const text = new SettledText(this.tokenizer, decode, stops);
     const cache = this.#takeHostCache() ?? (this._defaults.cache ? new PassedCache() : null);
     const most = cache ? MAX_STEP_WITH_CACHE : MAX_STEP;
     const written = [];
     try {
-      let isLast = false;
+      let isLast = !prompt.length;
       while (!isLast && !text.hasStopped) {
         const count = Math.min(written.length + 1, most, options.max_new_tokens - written.length);
         const least = Math.max(options.min_new_tokens - written.length, 0);
@@ -84,13 +97,14 @@ export class LanguageModel extends SearchModel {
         const piece = text.more(written, isLast);
         if (piece) yield piece;
       }
+      given.onFinish?.(finishReason(written, options, text.hasStopped));
     } finally {
       if (cache instanceof HostCache) this.#keptCache = cache;
     }
   }
 
   #request(prepare, given) {
-    checkOptions(given, [...Object.keys(SEARCH_OPTIONS), "stop", "stream"]);
+    checkOptions(given, [...Object.keys(SEARCH_OPTIONS), "stop", "stream", "truncate", "onFinish"]);
     checkFlag(given.stream, "stream");
     const options = this._searchOptions(given);
     if (options.do_sample && options.seed < 0) options.seed = Math.floor(Math.random() * 2 ** 31);
@@ -147,4 +161,9 @@ export class LanguageModel extends SearchModel {
     }
     return Math.min(wanted, room);
   }
+}
+
+/** `hasStopped` says whether a stop string has come. */
+function finishReason(tokens, options, hasStopped) {
+  return tokens.length >= options.max_new_tokens && !hasStopped ? "length" : "stop";
 }
