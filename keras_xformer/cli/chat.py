@@ -12,6 +12,7 @@ from keras_xformer.cli.display import say, write
 from keras_xformer.cli.flags import MODEL, SEARCH_OPTIONS, THREADS
 from keras_xformer.cli.opening import load_task
 from keras_xformer.tasks import TASKS
+from keras_xformer.tasks.replies import Reply
 from keras_xformer.text.chat import ChatFormat, ConversationTooLongError
 from keras_xformer.text.inputs import InputError
 
@@ -53,15 +54,18 @@ def chat(
             write("\n")
             has_refused = True
             continue
-        reply = ""
+        reply, is_cut = "", False
         try:
             for piece in pieces:
                 write(piece)
                 reply += piece
+                is_cut = piece.finish_reason == "length"
         except KeyboardInterrupt:
             if not sys.stdin.isatty():
                 raise
         write("\n")
+        if is_cut:
+            say("The reply was cut, at --max-new-tokens or at the end of the context.")
         history.append({"role": "assistant", "content": reply})
     if has_refused and not sys.stdin.isatty():  # A script would take the empty line for a reply.
         sys.exit(1)
@@ -85,7 +89,7 @@ def _turns() -> Iterator[str]:
 
 def _reply(
     model: Any, opening: list[Any], history: list[Any], truncate: bool
-) -> tuple[list[Any], Iterator[str]]:
+) -> tuple[list[Any], Iterator[Reply]]:
     """`history`, or with `truncate` as much of it as fits, and the pieces of the reply to it."""
     kept = history
     while True:

@@ -4,7 +4,7 @@ import itertools
 import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, ClassVar, Literal, NamedTuple, Unpack, overload
+from typing import Any, ClassVar, Literal, Unpack, overload
 
 from keras_xformer.data.batching import PADDING, check_batch_size, is_token, pad
 from keras_xformer.data.conversations import (
@@ -21,7 +21,7 @@ from keras_xformer.tasks.drafts import Draft, pieces_alone
 from keras_xformer.tasks.methods import Progress, batches
 from keras_xformer.tasks.replies import ChatArguments, Reply, SteeringArguments, joined
 from keras_xformer.tasks.search_options import USUAL_NEW_TOKENS, SearchArguments, SearchOptions
-from keras_xformer.tasks.searching import SEVERAL_RESULTS, PlainArguments, SearchSpec
+from keras_xformer.tasks.searching import SEVERAL_RESULTS, PlainArguments, Scored, SearchSpec
 from keras_xformer.tasks.spec import Data, Flag, Result, Signature, describe_examples
 from keras_xformer.tasks.streaming import SettledText, before_stop, checked_stops, pieces_of_text
 from keras_xformer.text.chat import ChatFormat
@@ -44,11 +44,14 @@ _DOCUMENTS = Wanted("documents", [("text",)], [("text content document",)])
 _SCORING = SearchOptions(max_new_tokens=1, length_penalty=0.0, score_input=1)
 
 
-class Continuation(NamedTuple):
-    """A continuation and its score: its log-probability divided by the length penalty."""
+class Continuation(Scored):
+    """A continuation and its score: its log-probability divided by the length penalty.
 
-    text: str
-    score: float
+    It unpacks as `(text, score)`.
+
+    Attributes:
+        finish_reason: `"length"` if it was cut at `max_new_tokens`, and else `"stop"`.
+    """
 
 
 class _Unstreamed(SearchArguments, total=False):
@@ -56,12 +59,7 @@ class _Unstreamed(SearchArguments, total=False):
     stream: Literal[False]
 
 
-class _Steered(_Unstreamed, SteeringArguments, total=False):
-    batch_size: int
-    progress: Progress
-
-
-class _SteeredChat(_Unstreamed, ChatArguments): ...
+class _PlainChat(_Unstreamed, ChatArguments): ...
 
 
 class _GenerateArguments(SearchArguments, SteeringArguments): ...
@@ -70,7 +68,7 @@ class _GenerateArguments(SearchArguments, SteeringArguments): ...
 class _AllChatArguments(SearchArguments, ChatArguments): ...
 
 
-class _Plain(_Unstreamed, PlainArguments): ...
+class _Plain(_Unstreamed, SteeringArguments, PlainArguments): ...
 
 
 class GenerationMethods(DraftingMethods):
@@ -85,15 +83,13 @@ class GenerationMethods(DraftingMethods):
     @overload
     def generate(
         self, prompts: Iterable[str], *, stream: Literal[True], **options: Any
-    ) -> Iterator[str]: ...
+    ) -> Iterator[Reply]: ...
     @overload
     def generate(
         self, prompts: Iterable[str], *, num_return_sequences: int, **options: Any
     ) -> Any: ...
     @overload
-    def generate(self, prompts: Iterable[str], **options: Unpack[_Plain]) -> list[str]: ...
-    @overload
-    def generate(self, prompts: Iterable[str], **options: Unpack[_Steered]) -> list[Reply]: ...
+    def generate(self, prompts: Iterable[str], **options: Unpack[_Plain]) -> list[Reply]: ...
     @overload
     def generate(
         self, prompts: Iterable[str], *, return_scores: Literal[True], **options: Any
@@ -115,7 +111,8 @@ class GenerationMethods(DraftingMethods):
     ) -> Any:
         """Continue each prompt, and return the continuations. A blank prompt gives a blank one.
 
-        Each token is chosen from the `max_length` tokens before it, at most.
+        Each token is chosen from the `max_length` tokens before it, at most. A continuation is a
+        `Reply`: a string whose `finish_reason` is `"length"` if it was cut at `max_new_tokens`.
 
         Args:
             prompts: Texts of at most `max_length` tokens, which are continued as they are given.
@@ -127,7 +124,7 @@ class GenerationMethods(DraftingMethods):
             return_scores: Whether to return a `Continuation` in place of each string.
             progress: Called with the number of prompts in each finished batch.
             **options: Such as `temperature` and `seed`. `max_new_tokens` is 100 by default.
-                With any of `SteeringArguments`, such as `logprobs`, each result is a `Reply`.
+                It also takes `SteeringArguments`, such as `logprobs`.
         """
         prompts = as_texts([prompts] if stream and isinstance(prompts, str) else prompts)
         search, steering = _apart(options, SteeringArguments)
@@ -142,22 +139,24 @@ class GenerationMethods(DraftingMethods):
             prompts_ids = [self.tokenizer.frame.unclosed(row) for row in rows]
             return self._stream(prompts_ids, chosen, stops, self.tokenizer.continuation)
 
-        def result(ids: list[int], score: float) -> Continuation | str:
-            text = before_stop(self.tokenizer.continuation(self._content(ids)), stops)
-            return Continuation(text, score) if return_scores else text
+        limit = with_usual_limit(chosen).max_new_tokens
+
+        def result(ids: list[int], score: float) -> Continuation | Reply:
+            text, reason = self._text_and_reason(ids, self.tokenizer.continuation, stops, limit)
+            if return_scores:
+                return Continuation(text, score, reason)
+            return Reply(text, finish_reason=reason)
 
         return self._search_texts(rows, chosen, result, batch_size, progress)
 
     @overload
     def chat(
         self, messages: Messages, *, stream: Literal[True], **options: Any
-    ) -> Iterator[str]: ...
+    ) -> Iterator[Reply]: ...
     @overload
     def chat(self, messages: Messages, *, num_return_sequences: int, **options: Any) -> Any: ...
     @overload
-    def chat(self, messages: Messages, **options: Unpack[_Unstreamed]) -> str: ...
-    @overload
-    def chat(self, messages: Messages, **options: Unpack[_SteeredChat]) -> Reply: ...
+    def chat(self, messages: Messages, **options: Unpack[_PlainChat]) -> Reply: ...
     @overload
     def chat(self, messages: Messages, *, stream: bool, **options: Any) -> Any: ...
     def chat(  # type: ignore[misc]
@@ -170,14 +169,16 @@ class GenerationMethods(DraftingMethods):
     ) -> Any:
         """The assistant's reply, up to the end of its turn. The model needs a chat template.
 
+        It is a `Reply`, whose `finish_reason` is `"length"` if it was cut before that.
+
         Args:
             messages: The conversation so far, like `[{"role": "user", "content": "Hello"}]`. One
                 string is a user's message. Special tokens that a message spells stay text.
             stream: Whether to return an iterator over the pieces of the reply.
             stop: As for `generate`.
             **options: As for `generate`, but `max_new_tokens` is 512 by default, and never more
-                than the context has room for. With any of `ChatArguments`, such as `tools` or
-                `response_format`, the result is a `Reply`.
+                than the context has room for. It also takes `ChatArguments`, such as `tools` or
+                `response_format`.
         """
         search, steering = _apart(options, ChatArguments)
         if steering:
@@ -188,8 +189,11 @@ class GenerationMethods(DraftingMethods):
         if stream:
             return self._stream([prompt], chosen, stops, self.tokenizer.decode)
 
-        def result(ids: list[int], score: float) -> str:
-            return before_stop(self.tokenizer.decode(self._content(ids)), stops)
+        def result(ids: list[int], score: float) -> Reply:
+            text, reason = self._text_and_reason(
+                ids, self.tokenizer.decode, stops, chosen.max_new_tokens
+            )
+            return Reply(text, finish_reason=reason)
 
         is_single = chosen.num_beams == chosen.num_return_sequences == 1
         cache, rows = (
@@ -310,17 +314,29 @@ class GenerationMethods(DraftingMethods):
                 )
             yield ids[: replies[-1].stop], replies
 
+    def _text_and_reason(
+        self, ids: list[int], decode: Callable[[list[int]], str], stops: list[str], limit: int
+    ) -> tuple[str, Literal["stop", "length"]]:
+        """The text of a row of `sequences`, and why it ends."""
+        tokens = self._content(ids)
+        text = before_stop(whole := decode(tokens), stops)
+        return text, "length" if len(tokens) >= limit and text == whole else "stop"
+
     def _stream(
         self,
         prompts: list[list[int]],
         options: SearchOptions,
         stops: list[str],
         decode: Callable[[list[int]], str],
-    ) -> Iterator[str]:
+    ) -> Iterator[Reply]:
         if len(prompts) != 1 or options.num_beams > 1 or options.num_return_sequences > 1:
             raise ValueError("A stream takes one prompt, with one beam and one sequence.")
-        runs = self._token_runs(prompts[0], with_usual_limit(options))
-        return pieces_of_text(runs, SettledText(self.tokenizer, decode, stops))
+        options = with_usual_limit(options)
+        runs, text = (
+            self._token_runs(prompts[0], options),
+            SettledText(self.tokenizer, decode, stops),
+        )
+        return pieces_of_text(runs, text, options.max_new_tokens)
 
 
 def _apart(options: Mapping[str, Any], kind: type) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -11,7 +11,7 @@ FinishReason = Literal["stop", "length", "tool_calls"]
 class SteeringArguments(TypedDict, total=False):
     """Arguments of `generate` and `chat` that mean what they mean in OpenAI's API.
 
-    With any of them, the result is a `Reply`. The page "Structured replies" describes each.
+    The page "Structured replies" describes each.
     """
 
     response_format: Mapping[str, Any] | None

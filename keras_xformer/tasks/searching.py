@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 from keras_xformer.lazy_numpy import Floats, Ids, Sequences, np
 from keras_xformer.tasks.methods import Arrays, Progress, TextMethods, batches
@@ -33,6 +33,30 @@ class PlainArguments(SearchArguments, total=False):
     batch_size: int
     progress: Progress
     return_scores: Literal[False]
+
+
+class _TextAndScore(NamedTuple):
+    text: str
+    score: float
+
+
+class Scored(_TextAndScore):
+    """A search's result. It unpacks as a pair, and also has a `finish_reason`."""
+
+    finish_reason: Literal["stop", "length"]
+
+    def __new__(
+        cls, text: str, score: float, finish_reason: Literal["stop", "length"] = "stop"
+    ) -> Self:
+        result = super().__new__(cls, text, score)
+        result.finish_reason = finish_reason
+        return result
+
+    def _replace(self, **changes: Any) -> Self:  # type: ignore[misc]
+        return type(self)(**self._asdict() | changes)
+
+    def _asdict(self) -> dict[str, Any]:  # type: ignore[misc]
+        return {"text": self.text, "score": self.score, "finish_reason": self.finish_reason}
 
 
 class SearchMethods(TextMethods, SearchSettings):

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
+from keras_xformer.tasks.replies import Reply
 from keras_xformer.tasks.search_options import SearchOptions
 from keras_xformer.text.inputs import checked_texts
 from keras_xformer.text.subwords import BYTE_PIECES, UNKNOWN_TEXT
@@ -78,11 +79,16 @@ class SettledText:
         return len(text)
 
 
-def pieces_of_text(runs: Iterable[tuple[list[int], bool]], text: SettledText) -> Iterator[str]:
-    """The text of `token_runs`."""
+def pieces_of_text(
+    runs: Iterable[tuple[list[int], bool]], text: SettledText, limit: int
+) -> Iterator[Reply]:
+    """The text of `token_runs`. Only a piece that says that it was cut at `limit` may be empty."""
     for ids, is_last in runs:
-        if piece := text.more(ids, is_last):
-            yield piece
+        piece = text.more(ids, is_last)
+        if len(ids) >= limit and not text.has_stopped:
+            yield Reply(piece, finish_reason="length")
+        elif piece:
+            yield Reply(piece, finish_reason="stop" if is_last or text.has_stopped else None)
         if text.has_stopped:
             return
 

@@ -219,7 +219,7 @@ def python_result(model, call):
             return python_result(model, call._replace(options=options))
     method, first = getattr(model, call.method), call.inputs[0]
     if call.options.get("stream"):
-        return list(method(first, **call.options))
+        return [piece for piece in method(first, **call.options) if piece]
     if call.method in ("chat", "rank"):
         return plain(method(*call.inputs, **call.options), None)
     (result,) = method([first], *call.inputs[1:], **call.options)

@@ -102,6 +102,18 @@ def test_stop_strings_the_end_token_and_blank_prompts():
     assert list(model.generate([""], stream=True)) == []
 
 
+def test_a_continuation_that_is_cut_says_so():
+    a, b, c, *_ = IDS.values()
+    model = scripted({a: {b: 1}, b: {c: 1}, c: {TOKENIZER.end_id: 1}})
+    found = model.generate(["a", "b", ""], max_new_tokens=2)
+    assert [(x, x.finish_reason) for x in found] == [("bc", "length"), ("c", "stop"), ("", "stop")]
+    assert model.generate(["a"], max_new_tokens=2, stop="c")[0].finish_reason == "stop"
+    assert model.generate(["a"], max_new_tokens=2, return_scores=True)[0].finish_reason == "length"
+    for limit, reason in ((2, "length"), (3, "stop")):
+        *_, last = model.generate("a", stream=True, max_new_tokens=limit)
+        assert last.finish_reason == reason
+
+
 def test_streamed_pieces_join_to_the_text_with_multi_byte_characters():
     a, cat, fat = IDS["a"], TOKENIZER.encode("猫")[:-1], TOKENIZER.encode("🐈")[:-1]
     rows = {first: {second: 1} for x in (cat, fat) for first, second in itertools.pairwise(x)}

@@ -193,3 +193,12 @@ def test_the_command_gives_pythons_blank_results():
     ):
         result = command("predict", GOLDEN / f"{name}.onnx", "--json", stdin="\n".join(BLANKS))
         assert [*map(json.loads, result.stdout.splitlines())] == [expected] * len(BLANKS)
+
+
+def test_the_commands_say_that_a_reply_was_cut():
+    arguments = (GOLDEN / "3/llama.onnx", "--max-new-tokens", 2, "--min-new-tokens", 2)
+    lines = command("predict", *arguments, "--json", stdin="red\n \n").stdout.splitlines()
+    assert [json.loads(line)["finish_reason"] for line in lines] == ["length", "stop"]
+    assert "The reply was cut" in command("chat", *arguments, stdin="red").stderr
+    reply = golden("3/llama").chat("red", max_new_tokens=2, min_new_tokens=2)
+    assert reply.finish_reason == "length"
