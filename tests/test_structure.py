@@ -122,7 +122,7 @@ def use(translator: kx.Translator, assistant: kx.LanguageModel, texts: list[str]
     assert_type(assistant.generate(texts, return_scores=True), list[kx.Continuation])
     assert_type(assistant.generate("Once", stream=True), Iterator[kx.Reply])
     assert_type(assistant.chat("Hello", temperature=0.5), kx.Reply)
-    assert_type(assistant.chat([{"role": "user", "content": "Hi"}], stream=True), Iterator[kx.Reply])
+    assert_type(assistant.chat([{"role": "user", "content": "A"}], stream=True), Iterator[kx.Reply])
     assert_type(kx.load("m.onnx").translate(texts), list[str])
     assert_type(kx.load("m.onnx").estimate(texts), NDArray[np.float32])
     assert_type(kx.from_pretrained("name").chat("Hello", stream=True), Iterator[str])
