@@ -49,7 +49,7 @@ def read_conll(
     for number, cells in (sheet.rows if sheet else None) or ():
         if fault := getattr(_at(cells, token), "fault", ""):
             raise ValueError(f"{part}, row {number}, has {fault}.")
-    if any(plain) and not any(_at(cells, token) for cells in plain):
+    if not any(_at(cells, token) for _, cells, _ in rows):
         raise ValueError(f"{part} has no tokens in column {token + 1}.")
     widths = Counter(map(len, plain))
     tabbed = sum("\t" in line for line in lines) > widths.total() / 2

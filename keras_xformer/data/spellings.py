@@ -6,7 +6,7 @@ import unicodedata
 from collections import Counter
 
 _DECIMAL = re.compile(r"[-+]?\d+[.,]\d+(e[-+]\d+)?", re.IGNORECASE)
-_WHOLE = re.compile(r"[-+]?\d+([.,]0{1,2}|\.\d+e[-+]\d+)", re.IGNORECASE)
+_WHOLE = re.compile(r"[-+]?\d+([.,]0{1,2}|(\.\d+)?e[-+]\d+)", re.IGNORECASE)
 _SHORT = 2  # In so few letters, as in a and A or Co and CO, case may be all that counts.
 
 _log = logging.getLogger(__name__)
@@ -16,7 +16,7 @@ def usual_spellings(counts: Counter[str], path: object) -> dict[str, str]:
     """For each label that needs it, the name of its class. It tells the user of those it joins."""
     names = _whole_numbers(counts)
     usual: dict[str, str] = {}
-    for label, _ in counts.most_common():
+    for label in sorted(counts, key=lambda x: (_is_ornate(x), -counts[x])):
         name = names.get(label, label)
         names[label] = usual.setdefault(_comparable(name), name)
     if joined := [f"{a!r:.40} as {b!r:.40}" for a, b in names.items() if a != b and b in counts]:
@@ -32,6 +32,10 @@ def _whole_numbers(labels: Counter[str]) -> dict[str, str]:
     if any(_DECIMAL.fullmatch(label) for label in labels if label not in whole):
         return {label: name for label, name in whole.items() if name in labels}
     return whole
+
+
+def _is_ornate(label: str) -> bool:
+    return label.endswith(".") or not unicodedata.is_normalized("NFKC", label)
 
 
 def _comparable(label: str) -> str:

@@ -327,7 +327,7 @@ def _either(sizes: list[int]) -> str:
 
 def _chosen_by_content(table: Table, wanted: Wanted) -> list[int]:
     sizes, first = [len(roles) for roles in wanted.roles], next(iter(table.all_rows))[1]
-    if sizes == [len(table.chosen)]:
+    if sizes == [len(table.chosen)] and (table.chosen[1:] or not wanted.choose):
         return table.chosen
     advice = ""
     if wanted.choose and len(table.chosen) >= sizes[0]:

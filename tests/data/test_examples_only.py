@@ -56,8 +56,11 @@ def test_a_total_is_no_example(file, last):
 
 def test_units_and_a_code_fence_are_no_examples(file):
     assert kx.read_classes(file("```csv\ntext,label\n,stars\na,1\n```")) == (["a"], ["1"])
-    with pytest.raises(ValueError, match="has no tokens in column 1"):
-        kx.read_entities(file("word,tag\n,O\n,B-LOC"))
+    for text in ("word,tag\n,O\n,B-LOC", "word\ttag\n"):
+        with pytest.raises(ValueError, match="has no tokens in column 1"):
+            kx.read_entities(file(text))
+    with pytest.raises(ValueError, match="Say which 1 to read"):
+        TASKS["fill"].read(file("year\n2001\n2002"), None, None)
 
 
 def test_totals_and_texts_that_look_like_them(file):
@@ -95,7 +98,7 @@ def test_a_label_has_one_spelling(file):
     assert kx.read_classes(FILES / "float-labels.csv").labels == ["1", "1", "0"]
     assert labels(1.0, 0.0) == ["1", "0"]
     assert LabelReader(["0.0", "1.0"], False).targets(labels(1.0, 0.0)) == [1, 0]
-    assert labels("1.000e+00", "１", 1, 1) == ["1"] * 4
+    assert labels("1.000e+00", "１", "1E+00", 1) == ["1"] * 4
     assert labels("Spam", "spam", "spam.", "spam", "a", "A") == [*["spam"] * 4, "a", "A"]
     with pytest.raises(ValueError, match="line 2, has no label, but 'nan'"):
         labels(1, "nan")
