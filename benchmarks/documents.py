@@ -1,8 +1,9 @@
 """Whole documents against their sentences, and against ten times themselves.
 
-    python benchmarks/documents.py DATA_FOLDER WORK_FOLDER [news] [growth] [--threads N]
+    python benchmarks/documents.py DATA_FOLDER WORK_FOLDER [news] [letters] [growth] [--threads N]
 
 `news` joins the first 400 sentences of newstest2014 into paragraphs of 8, for t5-small.
+`letters` translates all 3,003, and counts those in which the model writes its unknown token.
 `growth` times only our own work, with a stand-in model that writes capitals.
 """
 
@@ -36,10 +37,27 @@ def news(model, folder):
         alone, alone_seconds = timed(model.translate, sources, num_beams=4)
         whole, seconds = timed(model.translate_document, document, num_beams=4)
         ratios.append(seconds / alone_seconds)
-    for name, found in (("Sentences", paragraphs(alone)), ("Document", whole.split("\n\n"))):
+    results = {
+        "Sentences": paragraphs(alone),
+        "Paragraphs": model.translate(paragraphs(sources), num_beams=4),
+        "Document": whole.split("\n\n"),
+    }
+    for name, found in results.items():
         print(f"{name}: {sacrebleu.corpus_bleu(found, [paragraphs(references)]).score:.2f} BLEU")
     shown = ", ".join(f"{x:.2f}" for x in ratios)
     print(f"The document takes {statistics.median(ratios):.2f} times as long ({shown})")
+
+
+def letters(model, folder):
+    sources, references = (kx.read_lines(folder / f"test.{x}") for x in ("en", "de"))
+    found = model.translate(sources, num_beams=4)
+    model.finds_capitals = False
+    print(f"{sacrebleu.corpus_bleu(found, [references]).score:.2f} BLEU")
+    suspects = [x for x, y in zip(sources, found, strict=True) if {*"ÄÖ\ufffd"} & {*y}]
+    unknown = sum("\ufffd" in x for x in model.translate(suspects, num_beams=4))
+    model.finds_capitals = True
+    left = sum("\ufffd" in x for x in found)
+    print(f"{unknown} have an unknown token, and in {left} it is not made a capital")
 
 
 def growth(model, folder):
@@ -77,7 +95,7 @@ def growth(model, folder):
 
 
 def main():
-    parts = {part.__name__: part for part in (news, growth)}
+    parts = {part.__name__: part for part in (news, letters, growth)}
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("data", type=Path)
     parser.add_argument("work", type=Path)

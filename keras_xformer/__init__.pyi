@@ -52,7 +52,7 @@ from .tasks.replies import Reply as Reply
 from .tasks.replies import TokenLogprob as TokenLogprob
 from .tasks.sequences import ScoredSequence as ScoredSequence
 from .tasks.tag import Entity as Entity
-from .tasks.translate import Translation as Translation
+from .tasks.translating import Translation as Translation
 from .text.inputs import InputError as InputError
 from .text.inputs import truncating as truncating
 from .text.tokenizer import Tokenizer as Tokenizer

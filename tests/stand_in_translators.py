@@ -5,7 +5,10 @@ import random
 import re
 import string
 
+import numpy as np
+
 import keras_xformer as kx
+from keras_xformer.data.batching import pad
 from keras_xformer.tasks.translate import TranslationMethods
 
 HOSTILE = [
@@ -31,6 +34,24 @@ class StandIn(TranslationMethods):
         assert not any(self.tokenizer.unknown_id in row for row in rows), texts
         self.seen += [texts] if texts else []
         return [*map(self.function, texts)]
+
+
+class Scripted(TranslationMethods):
+    """The real text methods, over a search that writes `function` of each source that it reads."""
+
+    max_length = 200
+
+    def __init__(self, function, by_sentence=True, tokenizer=None):
+        self.tokenizer, self.search_options = tokenizer or _tokenizer(), {}
+        self.function, self.by_sentence, self.seen = function, by_sentence, []
+
+    def _run(self, ids, options=None, cache=None):
+        sources = [self.tokenizer.decode(row[row >= 0]) for row in ids]
+        self.seen += filter(None, sources)
+        count, limit = options.num_return_sequences, options.max_new_tokens or None
+        texts = [x and self.function(x) + "!" * n for x in sources for n in range(count)]
+        rows = [row[:limit] for row in self.tokenizer.encode_batch(texts)]
+        return {"sequences": pad(rows), "scores": -np.array([*map(len, texts)], float)}
 
 
 def copying():
@@ -83,3 +104,19 @@ def garbling(seed):
         return " ".join(words)
 
     return StandIn(garble)
+
+
+# Python, a SavedModel and JavaScript must all find the same sentences in these.
+PARAGRAPHS = [
+    "Hello. Goodbye. See you tomorrow. Do not open the door.",
+    'Mr. J. K. Smith said "Go." Then he left! Is No. 5 open? "Is it?" he asked.',
+    "It rose 3.5 percent, e.g. in June. I am 25. Am 5. Mai kam der 3. Zug. (It rained.) We ran.",
+    "Dear Anna,\r\n\r\nthe tea is hot. Come soon.\n- one cat\n- two dogs",
+    "1. Open it. 2. Close it.",
+    "a cat ran. a dog ran.",
+    "猫は。犬は。",
+    " One sentence. ",
+    "See a.example/?Q=1 or <!-- this.",
+    "12/25/2020",
+    "",
+]

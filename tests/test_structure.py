@@ -115,15 +115,15 @@ from numpy.typing import NDArray
 import keras_xformer as kx
 
 def use(translator: kx.Translator, assistant: kx.LanguageModel, texts: list[str], on: bool) -> None:
-    assert_type(translator.translate(texts), list[str])
-    assert_type(translator.translate(texts, num_beams=4, batch_size=8), list[str])
+    assert_type(translator.translate(texts), list[kx.Reply])
+    assert_type(translator.translate(texts, num_beams=4, batch_size=8), list[kx.Reply])
     assert_type(translator.translate(texts, return_scores=True), list[kx.Translation])
     assert_type(assistant.generate(texts, stop="."), list[kx.Reply])
     assert_type(assistant.generate(texts, return_scores=True), list[kx.Continuation])
     assert_type(assistant.generate("Once", stream=True), Iterator[kx.Reply])
     assert_type(assistant.chat("Hello", temperature=0.5), kx.Reply)
     assert_type(assistant.chat([{"role": "user", "content": "A"}], stream=True), Iterator[kx.Reply])
-    assert_type(kx.load("m.onnx").translate(texts), list[str])
+    assert_type(kx.load("m.onnx").translate(texts), list[kx.Reply])
     assert_type(kx.load("m.onnx").estimate(texts), NDArray[np.float32])
     assert_type(kx.from_pretrained("name").chat("Hello", stream=True), Iterator[str])
     assert_type(kx.Tagger.from_pretrained("name").tag(texts), list[list[kx.Entity]])

@@ -66,6 +66,10 @@ export interface SearchOptions extends Abortable {
 }
 
 export interface TranslateOptions extends SearchOptions {
+  /** Whether the text is split into sentences, in place of the model's own setting. */
+  by_sentence?: boolean;
+  /** Is called at the end, with "length" if any of it was cut. Without it, a cut is logged. */
+  onFinish?: (reason: "stop" | "length") => void;
   /** For a model that has language codes, such as NLLB: one in place of its own. */
   source_language?: string;
   target_language?: string;

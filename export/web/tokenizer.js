@@ -68,10 +68,11 @@ export class Tokenizer {
     return tokens;
   }
 
-  /** The text of ids, without special tokens and ids that have no piece. */
-  decode(ids) {
+  /** The text of ids, without those that have no piece, and by default without special tokens. */
+  decode(ids, withSpecialTokens = false) {
     const known = ids.filter((id) => this.#engine.id_to_token(id) !== undefined);
-    return known.length ? this.#engine.decode(known, { skip_special_tokens: true }) : "";
+    if (!known.length) return "";
+    return this.#engine.decode(known, { skip_special_tokens: !withSpecialTokens });
   }
 
   /** An entry of the vocabulary, or "". */

@@ -32,11 +32,14 @@ async function main() {
   let number = 0;
   for await (const text of texts.length ? texts : lines(process.stdin)) {
     number += 1;
-    const translation = await translator.translate(text, options).catch((error) => {
-      throw new Error(`${texts.length ? "Text" : "Line"} ${number}: ${error.message}`);
+    const name = `${texts.length ? "Text" : "Line"} ${number}`;
+    const onFinish = (reason) => reason === "length" && console.error(`${name} was cut at its limit.`);
+    const translation = await translator.translate(text, { ...options, onFinish }).catch((error) => {
+      throw new Error(`${name}: ${error.message}`);
     });
     // Waiting for each write lets a closed pipe end the run.
-    const line = `${translation.replace(/\r\n?|\n/g, " ")}\n`;
+    const lineBreak = translator.manifest.learned?.writes_lines ? "\\n" : " ";
+    const line = `${translation.replace(/\r\n?|\n/g, lineBreak)}\n`;
     await new Promise((written) => process.stdout.write(line, written));
   }
 }

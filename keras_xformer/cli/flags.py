@@ -40,14 +40,24 @@ def task_flags(goes_to: str, tasks: Iterable[TaskSpec] = TASKS.values()) -> list
 def as_options(flags: Iterable[Flag]) -> list[click.Option]:
     """One for each name, which several tasks may share."""
     distinct = {flag.name: flag for flag in flags}.values()
-    return [click.Option([dashed(x.name)], help=x.help, **_KINDS[x.kind]) for x in distinct]
+    return [
+        _switch(x.name, x.help)
+        if x.has_opposite
+        else click.Option([dashed(x.name)], help=x.help, **_KINDS[x.kind])
+        for x in distinct
+    ]
+
+
+def _switch(name: str, help: str) -> click.Option:
+    """On, off or not given, as in --do-sample/--no-sample."""
+    both = f"{dashed(name)}/{dashed('no_' + name.removeprefix('do_'))}"
+    return click.Option([both], default=None, help=help)
 
 
 def _search_option(name: str, option: Option) -> click.Option:
     kind = type(option.default)
-    if kind is int and option.high == 1:  # On or off, as in --do-sample/--no-sample.
-        switch = f"{dashed(name)}/{dashed('no_' + name.removeprefix('do_'))}"
-        return click.Option([switch], default=None, help=option.help)
+    if kind is int and option.high == 1:
+        return _switch(name, option.help)
     return click.Option([dashed(name)], type=kind, help=option.help)
 
 
@@ -89,7 +99,8 @@ def taken(values: dict[str, Any], options: Iterable[click.Option | Flag]) -> dic
     chosen = {}
     for option in options:
         value = values.pop(str(option.name), None)
-        is_unset = value is False and not getattr(option, "secondary_opts", None)
+        is_switch = option.has_opposite if isinstance(option, Flag) else option.secondary_opts
+        is_unset = value is False and not is_switch
         if value not in (None, ()) and not is_unset:
             chosen[str(option.name)] = value
     return chosen

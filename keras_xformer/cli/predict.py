@@ -19,6 +19,7 @@ from keras_xformer.cli.flags import PATH, as_options, check_suited, taken, task_
 from keras_xformer.cli.opening import load_task
 from keras_xformer.data.streams import line_blocks
 from keras_xformer.tasks import TASKS
+from keras_xformer.tasks.searching import cut_notice
 from keras_xformer.tasks.spec import Result
 from keras_xformer.text.inputs import InputError, truncating
 
@@ -59,7 +60,7 @@ def predict(
         check_suited(options, task.predict_options, task.name)
         if typed := not path and sys.stdin.isatty():
             say("Type a text and press Enter. End with Ctrl-D.")
-        done = faults = cut = 0
+        done = faults = cut = unfinished = 0
 
         def answer(lines: list[str], earlier: int) -> list[Result]:
             nonlocal cut
@@ -79,9 +80,12 @@ def predict(
                 for message in (value["error"] for _, value in results if "error" in value):
                     if (faults := faults + 1) <= _MAX_FAULTS_SHOWN:
                         say(f"Error: {message}")
+                unfinished += sum(task.is_unfinished(value) for _, value in results)
                 done += len(lines)
                 advance(len(lines), f"{done:,} lines")
     say_truncated(cut)
+    if unfinished and not as_json:
+        say(with_flags(cut_notice(unfinished), click.get_current_context().command))
     if faults > _MAX_FAULTS_SHOWN:
         say(f"Error: In all, {faults:,} of {done:,} lines got no result.")
     if faults:

@@ -92,7 +92,8 @@ def _command(task: TaskSpec) -> click.Command:
         *HARDWARE_OPTIONS,
     ]
     callback = functools.partial(_train, task)
-    return click.Command(task.name, callback=callback, params=options, help=task.__doc__)
+    name = task.command or task.name
+    return click.Command(name, callback=callback, params=options, help=task.__doc__)
 
 
 def _train(task: TaskSpec, output: Path, start: str | None, seed: int, **options: Any) -> None:
@@ -148,7 +149,7 @@ def _train(task: TaskSpec, output: Path, start: str | None, seed: int, **options
                 model = type(model).from_pretrained(model, **changes)
         else:
             model = _new_model(task, kind, data, style, **shape)
-        apply_settings(model, options)
+        apply_settings(model, options | task.trained_settings)
         _tune(model, **tuning)
 
         epochs, epoch_length = _length(task, model, options["epochs"], own("dataset"))
@@ -291,5 +292,7 @@ def _new_model(
 
 
 train = click.Group(
-    "train", [*map(_command, TASKS.values())], help="Train a model, and save it as a .keras file."
+    "train",
+    [_command(spec) for task in TASKS.values() for spec in task.for_training()],
+    help="Train a model, and save it as a .keras file.",
 )

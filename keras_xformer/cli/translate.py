@@ -16,6 +16,7 @@ from keras_xformer.data.lines import InputFile
 from keras_xformer.data.output import check_output, staged
 from keras_xformer.documents import FORMATS, MAX_DOCUMENT_CHARACTERS
 from keras_xformer.tasks import TASKS
+from keras_xformer.tasks.translating import AS_THEY_ARE
 
 _OTHER_CHARSET = re.compile(r"<meta\b[^<>]{0,200}charset\s*=\s*[\"']?(?!utf-?8)\w", re.IGNORECASE)
 
@@ -55,6 +56,7 @@ def translate(
     if format not in TASKS[loaded.task].document_formats:
         raise ValueError(f"{model} is a model for '{loaded.task}', and does not translate.")
     search_options = taken(options, flags.SEARCH_OPTIONS)
+    search_options |= AS_THEY_ARE
     loaded.translate([], **search_options)  # A wrong option is refused even for a blank document.
 
     def translate_all(texts: list[str]) -> list[str]:

@@ -14,6 +14,13 @@ from keras_xformer.tasks.search_options import SearchOptions
 from keras_xformer.text.subwords import END_ID, PAD_ID, START_ID
 
 
+class Wildcard(NamedTuple):
+    """Each of the `groups` stands for its first token, and has the probability of all of them."""
+
+    token: int
+    groups: Sequence[Sequence[int]]
+
+
 class SearchRules(NamedTuple):
     """What is fixed about a model's search, unlike its `SearchOptions`.
 
@@ -26,6 +33,7 @@ class SearchRules(NamedTuple):
         renormalize: Whether what banned tokens lose goes to the others' scores.
         early_stopping: Whether a sentence is done once it has as many results as beams. With
             `"never"`, it goes on while a beam could still win at the longest length allowed.
+        wildcard: A token that stands for one of several others wherever it is given.
     """
 
     end_ids: Sequence[int] = (END_ID,)
@@ -35,6 +43,7 @@ class SearchRules(NamedTuple):
     forced_last_id: int | None = None
     renormalize: bool = False
     early_stopping: bool | Literal["never"] = False
+    wildcard: Wildcard | None = None
 
 
 class RowState(NamedTuple):
@@ -91,7 +100,8 @@ def restrict(logits: Tensor, state: RowState, options: SearchOptions, rules: Sea
     given, scored = forced_tokens(state, rules)
 
     def follow() -> Tensor:
-        forced = _ban(plain * ops.cast(scored, "float32"), ops.not_equal(ids, given))
+        token = _likeliest(rules.wildcard, given, plain) if rules.wildcard else given
+        forced = _ban(plain * ops.cast(scored, "float32"), ops.not_equal(ids, token))
         return ops.where(is_token(given), forced, chosen)
 
     return when(ops.any(is_token(given)), follow, chosen)
@@ -107,6 +117,18 @@ def forced_tokens(state: RowState, rules: SearchRules) -> tuple[Tensor, Tensor]:
     if rules.forced_last_id is not None:
         given = ops.where(state.lengths >= state.limits, rules.forced_last_id, given)
     return ops.expand_dims(given, 1), ops.expand_dims(scored, 1)
+
+
+def _likeliest(wildcard: Wildcard, given: Tensor, log_probabilities: Tensor) -> Tensor:
+    """`given`, with each wildcard replaced if one group is likelier than all others together."""
+    groups = wildcard.groups
+    members = ops.take(log_probabilities, np.concatenate(groups).astype("int32"), axis=1)
+    owners = np.repeat(np.eye(len(groups), dtype="float32"), [*map(len, groups)], axis=0)
+    shares = ops.matmul(ops.softmax(members), owners)  # (rows, groups)
+    firsts = ops.convert_to_tensor([group[0] for group in groups], "int32")
+    share, best = ops.top_k(shares, 1)
+    choice = ops.where(share > 0.5, ops.take(firsts, best, axis=0), wildcard.token)
+    return ops.where(ops.equal(given, wildcard.token), choice, given)
 
 
 def _ban(scores: Tensor, banned: Tensor) -> Tensor:

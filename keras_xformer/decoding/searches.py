@@ -55,15 +55,22 @@ def translate(
     source_ids: Tensor,
     options: SearchOptions,
     max_length: int,
+    spare: int,
     external: ExternalNetwork | None = None,
 ) -> Found:
-    """`beam_search` for an encoder-decoder."""
+    """`beam_search` for an encoder-decoder.
+
+    A result may have `spare` tokens more than twice its source's. With a `rules.wildcard`, the ids
+    from column `score_input` on are a target to follow.
+    """
     source_ids, options = _spread(source_ids, options)
     lengths = _count_words(source_ids, tokenizer)
     # A limit depends on its own source only, so that no text is affected by its batch.
     length = source_ids.shape[1]
-    limits, longest = _limits(lengths, length, options, lambda n: 2 * n + 50, max_length)
+    limits, longest = _limits(lengths, length, options, lambda n: 2 * n + spare, max_length)
     prompts = _start_tokens(tokenizer.start_id, limits, longest)
+    if rules.wildcard:
+        source_ids, prompts = _with_given_targets(source_ids, prompts, options.score_input)
     source_ids = fill_padding(source_ids, rules.filler_id)
     if external:
         step = external.for_sources(network.start_decoding(source_ids, 1)[0], options.num_beams)
@@ -93,6 +100,19 @@ def transduce(
 def _start_tokens(start_id: int | None, limits: Tensor, longest: Any) -> Prompts:
     starts = ops.ones_like(limits)
     return Prompts(_with_room(ops.expand_dims(starts * start_id, 1), longest), starts, limits)
+
+
+def _with_given_targets(ids: Tensor, prompts: Prompts, first: Tensor) -> tuple[Tensor, Prompts]:
+    """The sources, and prompts that hold the ids from column `first` on, if that is above 0."""
+    length, room = ops.shape(ids)[1], ops.shape(prompts.tokens)[1]
+    first = ops.where(first > 0, first, length)
+    columns = ops.minimum(ops.arange(room - 1, dtype="int32") + first, length)
+    targets = ops.take(_with_room(ids, 1), columns, axis=1)
+    counts = ops.sum(ops.cast(is_token(targets), "int32"), axis=1)
+    return ops.where(ops.arange(length, dtype="int32") < first, ids, PADDING), prompts._replace(
+        tokens=ops.concatenate([prompts.tokens[:, :1], targets], axis=1),
+        limits=ops.where(counts > 0, counts, prompts.limits),
+    )
 
 
 def _search_targets(

@@ -1,11 +1,13 @@
 """Finding what a model must not be given: URLs, placeholders, code, and what it cannot spell."""
 
 import functools
+import itertools
 import re
 import unicodedata
 from collections.abc import Iterator
 
 from keras_xformer.documents.formulas import LATEX, formulas
+from keras_xformer.documents.phrases import STAND_IN
 from keras_xformer.documents.templates import TEMPLATE_TAG, template_unit
 from keras_xformer.documents.units import Passage, Span, Unit, joined, kept, searchable, symbol
 from keras_xformer.text.subwords import BYTE_PIECES, word_spans
@@ -51,6 +53,9 @@ _PROTECTED = "|".join(
         r"(?a:\b_*[A-Za-z0-9]+(?:[_=]+[A-Za-z0-9]+)+_*)",  # snake_case, and key=value.
     ]
 )
+CODE = re.compile(
+    r"\bhttps?://\S*[A-Za-z0-9/]|`[^`]{1,200}`|\{[^{}]{0,200}\}|</?[A-Za-z][^<>]{0,200}>"
+)
 _AFTER_URL = ".,;:!?'’*]"
 _JOINERS = ("Cf", "Mn", "Me", "Sk")  # Such as those inside an emoji.
 
@@ -59,7 +64,7 @@ class Protector:
     """Turns those parts of a text into single units, for the vocabulary of one model."""
 
     def __init__(self, tokenizer: Tokenizer) -> None:
-        self._tokenizers = {tokenizer, tokenizer.for_targets()}
+        self.tokenizer, self._targets = tokenizer, tokenizer.for_targets()
         self._lacks: dict[str, bool] = dict.fromkeys(" \n\0", False)
 
     def protect(self, passage: Passage) -> list[Unit]:
@@ -69,8 +74,43 @@ class Protector:
         reserved = set(passage.reserved)
         return [symbol(x.source) if x.text in reserved else x for x in units]
 
+    def protect_plain(self, units: list[Unit]) -> list[Unit]:
+        """Outside a document: only what the vocabulary lacks, and the code that often holds it."""
+        units = joined(units, ((*x.span(), kept) for x in CODE.finditer(searchable(units))))
+        return joined(units, self._unspelled(searchable(units)))
+
     def can_spell(self, text: str) -> bool:
         return not any(map(self._is_lacking, set(text)))
+
+    def would_lose(self, text: str) -> bool:
+        """Whether a plain text has what the vocabulary lacks. A typed special token is in it."""
+        return not (self.can_spell(text) or self.can_spell(self._as_read(text)))
+
+    def with_stand_ins(
+        self, text: str, known: dict[str, str] | None = None
+    ) -> tuple[str, dict[str, str]]:
+        """A plain text with a name for each span that the vocabulary lacks, and those spans.
+
+        With the `known` spans of another text, only those are replaced.
+        """
+        text = unicodedata.normalize("NFC", text)
+        free = (name for n in itertools.count(1) if (name := f"{STAND_IN}{n}") not in text)
+        names, parts, done = {span: name for name, span in (known or {}).items()}, list[str](), 0
+        for start, end, _ in self._unspelled(self._as_read(text)):
+            if (span := text[start:end]) not in names and known is None:
+                names[span] = next(free)
+            if span in names:
+                gap = " " if text[end : end + 1].isdigit() else ""  # It would change the name.
+                parts += [text[done:start], names[span], gap]
+                done = end
+        return "".join([*parts, text[done:]]), {name: span for span, name in names.items()}
+
+    def _as_read(self, text: str) -> str:
+        """In form NFC, with spaces for white space, control characters and typed special tokens."""
+        text = re.sub(r"[\s\x00-\x1f\x7f-\x9f\ufeff]", " ", unicodedata.normalize("NFC", text))
+        for token in filter(text.__contains__, getattr(self.tokenizer, "special_tokens", ())):
+            text = text.replace(token, " " * len(token))
+        return text
 
     def _unspelled(self, text: str) -> Iterator[Span]:
         """The whole word around a letter that the vocabulary lacks, and any other such symbol."""
@@ -92,8 +132,22 @@ class Protector:
 
     def _is_lacking(self, character: str) -> bool:
         if character not in self._lacks:
-            self._lacks[character] = not all(_spells(x, character) for x in self._tokenizers)
+            self._lacks[character] = not self._is_known(character)
         return self._lacks[character]
+
+    def _is_known(self, character: str) -> bool:
+        """A sign is copied, so the targets need it too. A letter may be of another script."""
+        if not character.isalpha():
+            return all(_spells(x, character) for x in {self.tokenizer, self._targets})
+        return _spells(self.tokenizer, character) or self._is_crowded
+
+    @functools.cached_property
+    def _is_crowded(self) -> bool:
+        """Whether its texts had more letters than it has room for, so that bytes spell some."""
+        if self.tokenizer.is_pretrained:
+            return False
+        pieces = self.tokenizer.pieces
+        return BYTE_PIECES[0] in pieces and 3 * sum(len(x) == 1 for x in pieces) > len(pieces)
 
 
 def _spells(tokenizer: Tokenizer, character: str) -> bool:

@@ -5,7 +5,16 @@ import re
 from collections.abc import Callable, Iterator
 
 from keras_xformer.documents.phrases import SPANS, one_line, with_stand_ins
-from keras_xformer.documents.units import Kind, Unit, text_of
+from keras_xformer.documents.plain import plain_units
+from keras_xformer.documents.units import (
+    LINE_END,
+    Kind,
+    Unit,
+    characters,
+    line_break,
+    source_of,
+    text_of,
+)
 
 # Models are trained on shorter sentences than this, and leave out parts of longer ones.
 _MAX_CHARACTERS = 600
@@ -14,14 +23,21 @@ _WINDOW = 4000  # The splitter's time grows with the square of its text.
 # The splitter keeps a quotation whole, however many sentences it has. So it is shown no quotes.
 _QUOTES = '"“”„«»「」『』'
 _WITHOUT_QUOTES = str.maketrans(dict.fromkeys(_QUOTES, " "))
+_AROUND_SENTENCES = re.compile(r"\((?=[A-Z])|(?<=[.!?])\)")  # Likewise for brackets.
 _CLOSING = re.compile(f"[{_QUOTES})]+(?=\\s|$)|[”」』]+|\\s»")
+# A German ordinal, as in "am 5. Mai". Of all languages' rules, none knows "der 3. Platz".
+_ORDINAL = re.compile(
+    r"(?i)(?:(?<!\bI )\bam|\b(?:d(?:er|ie|as|e[mns])|im|zu[mr]|vom|beim)) \d\d?\.$"
+)
+_LINE_BREAK = re.compile(rf"((?<!\s)[^\S\r\n]*(?:{LINE_END})[\s>]*)")
 
 
 def sentence_ends(text: str, language: str) -> list[int]:
     """Where each sentence but the last ends."""
     import sentencex
 
-    bare, has_capitals = text.translate(_WITHOUT_QUOTES), text != text.lower()
+    bare = _AROUND_SENTENCES.sub(" ", text.translate(_WITHOUT_QUOTES))
+    has_capitals = text != text.lower()
     ends, start = [], 0
     while start < len(text):
         window, position = bare[start : start + _WINDOW], 0
@@ -38,7 +54,46 @@ def sentence_ends(text: str, language: str) -> list[int]:
         closing.end() if (closing := _CLOSING.match(text, end)) else end
         for end in ends
         if not (has_capitals and following.match(bare, end)[1].islower())  # type: ignore[index]
+        and not _ORDINAL.search(text, max(end - 12, 0), end)
     ]
+
+
+def split_sentences(text: str, language: str) -> list[str]:
+    """A plain text's sentences, with what stands before, between and after them.
+
+    That is white space, and what has no letters, such as the marks of a list. A text of one
+    sentence and nothing else stays as it is.
+    """
+    runs, pieces = [(False, text.strip())], [""]
+    if _LINE_BREAK.search(text.strip()):
+        groups = itertools.groupby(plain_units(text.strip()), lambda x: x.kind is Kind.WALL)
+        runs = [(are_walls, source_of(units)) for are_walls, units in groups]
+    for are_walls, run in runs:
+        ends = [] if are_walls else _spaced_ends(run, language)
+        for start, end in itertools.pairwise([0, *ends, len(run)]):
+            part = run[start:end]
+            if are_walls or not any(map(str.isalpha, part)):
+                pieces[-1] += part
+            else:
+                before, sentence, after = part.partition(part.strip())
+                pieces[-1] += before
+                pieces += [sentence, after]
+    is_one = len(pieces) == 1 or pieces[::2] == ["", ""]
+    return ["", text, ""] if is_one else pieces
+
+
+def _spaced_ends(text: str, language: str) -> list[int]:
+    """In plain text nothing has set aside a URL or code, in which "?" and "!" end nothing."""
+    ends = sentence_ends(text, language)
+    return [end for end in ends if text[end].isspace() or not text[end - 1].isascii()]
+
+
+def units_of_lines(sentence: str) -> list[Unit]:
+    """Of a plain sentence that may run over several lines."""
+    units = []
+    for index, part in enumerate(_LINE_BREAK.split(sentence)):
+        units += [line_break(part)] if index % 2 else characters(part)
+    return units
 
 
 def sentences(
@@ -79,4 +134,4 @@ def is_far_shorter(source: str, translation: str) -> bool:
     """Whether a text of several sentences came back with fewer, and at under half its length."""
     if 2 * len(translation) >= len(source):
         return False
-    return len(sentence_ends(translation, "en")) < len(sentence_ends(source, "en"))
+    return len(_spaced_ends(translation, "en")) < len(_spaced_ends(source, "en"))

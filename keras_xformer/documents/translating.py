@@ -8,9 +8,8 @@ from keras_xformer.documents import FORMATS, MAX_DOCUMENT_CHARACTERS
 from keras_xformer.documents.phrases import SPANS, Phrase, Written, one_line
 from keras_xformer.documents.protecting import Protector
 from keras_xformer.documents.sentences import sentences
-from keras_xformer.documents.units import Document, Passage, Unit, source_of
+from keras_xformer.documents.units import Document, Escape, Unit, source_of
 from keras_xformer.text.inputs import as_texts
-from keras_xformer.text.tokenizer import Tokenizer
 
 _log = logging.getLogger(__name__)
 
@@ -18,14 +17,55 @@ _MODULES = {"text": "plain", "srt": "subtitles", "vtt": "subtitles"}  # Or else 
 _BOM = "\ufeff"
 
 
-class DocumentJob:
-    """Call `give` with the translations of `needed` until that is empty, and then `result`.
+class PhraseJob:
+    """Call `give` with the translations of `needed` until that is empty. All are then finished."""
+
+    def __init__(self, phrases: Iterable[Phrase], protector: Protector) -> None:
+        self._protector = protector
+        self._translations: dict[str, str | None] = {}
+        self._waiting = self._unfinished(phrases)
+
+    def needed(self) -> list[str]:
+        """The texts to translate next. None comes twice."""
+        while self._waiting:
+            texts = dict.fromkeys(text for phrase in self._waiting for text in phrase.needs())
+            if missing := [text for text in texts if text not in self._translations]:
+                return missing
+            for phrase in self._waiting:
+                phrase.finish(self._translations)
+            self._waiting = self._unfinished(x for phrase in self._waiting for x in phrase.parts)
+        return []
+
+    def give(self, texts: list[str], translations: list[str]) -> None:
+        """A text that comes back as it was keeps its source, which a tokenizer would normalise."""
+        tokenizer = self._protector.tokenizer
+        spelled = map(tokenizer.decode, tokenizer.encode_batch(texts))
+        for text, normal, translation in zip(texts, spelled, translations, strict=True):
+            is_same = one_line(translation) in (text, one_line(normal))
+            self._translations[text] = None if is_same else translation
+
+    def _unfinished(self, phrases: Iterable[Phrase | Unit]) -> list[Phrase]:
+        """Those that need the model. One that it could not read is taken apart at once."""
+        found = []
+        for phrase in phrases:
+            if isinstance(phrase, Phrase) and phrase.output is None:
+                names = "".join(unit.text for unit in phrase.units if unit.kind in SPANS)
+                if self._protector.can_spell(names):
+                    found.append(phrase)
+                else:
+                    phrase.take_apart()
+                    found += self._unfinished(phrase.parts)
+        return found
+
+
+class DocumentJob(PhraseJob):
+    """The job for all of a document's sentences. It ends with `result`.
 
     Args:
         text: The document.
         format: One of `FORMATS`.
         language: The code of its language, for finding its sentences.
-        tokenizer: The model's.
+        protector: For the model's vocabulary.
         fits: Whether the model takes a text.
     """
 
@@ -34,43 +74,24 @@ class DocumentJob:
         text: str,
         format: str,
         language: str,
-        tokenizer: Tokenizer,
+        protector: Protector,
         fits: Callable[[str], bool],
     ) -> None:
         self._bom = _BOM if _checked(text, format).startswith(_BOM) else ""
         module = importlib.import_module(f"{__package__}.{_MODULES.get(format, format)}")
         self._document: Document = getattr(module, f"read_{format}")(text.removeprefix(_BOM))
-        self._tokenizer, self._protector = tokenizer, Protector(tokenizer)
         self._sentences = [
-            [*map(Phrase, sentences(self._protector.protect(passage), language, fits))]
+            [*map(Phrase, sentences(protector.protect(passage), language, fits))]
             for passage in self._document.passages
         ]
-        self._translations: dict[str, str | None] = {}
-        self._waiting = self._unfinished(x for row in self._sentences for x in row)
+        super().__init__((x for row in self._sentences for x in row), protector)
         self._sources: dict[int, str] = {}  # Of each passage whose translation is accepted.
         self._retried = False
 
     def needed(self) -> list[str]:
-        """The texts to translate next. None comes twice."""
-        while True:
-            texts = dict.fromkeys(text for phrase in self._waiting for text in phrase.needs())
-            if missing := [text for text in texts if text not in self._translations]:
-                return missing
-            if not self._waiting:
-                self._waiting = self._write_passages()
-                if len(self._sources) == len(self._sentences):
-                    return []
-                continue
-            for phrase in self._waiting:
-                phrase.finish(self._translations)
-            self._waiting = self._unfinished(x for phrase in self._waiting for x in phrase.parts)
-
-    def give(self, texts: list[str], translations: list[str]) -> None:
-        """A text that comes back as it was keeps its source, which a tokenizer would normalise."""
-        spelled = map(self._tokenizer.decode, self._tokenizer.encode_batch(texts))
-        for text, normal, translation in zip(texts, spelled, translations, strict=True):
-            is_same = one_line(translation) in (text, one_line(normal))
-            self._translations[text] = None if is_same else translation
+        while not (texts := super().needed()) and len(self._sources) < len(self._sentences):
+            self._waiting = self._write_passages()
+        return texts
 
     def run(self, translate: Callable[[list[str]], list[str]]) -> str:
         """All steps. It logs the notices."""
@@ -109,7 +130,8 @@ class DocumentJob:
         for index, passage in enumerate(self._document.passages):
             if index in self._sources:
                 continue
-            original, source = source_of(passage.units), _written(passage, self._sentences[index])
+            original = source_of(passage.units)
+            source = written(self._sentences[index], passage.escape)
             if source == original or passage.accepts(source):
                 self._sources[index] = source
             elif self._retried:
@@ -124,19 +146,6 @@ class DocumentJob:
             phrase.keep_all_but_words()
         return self._unfinished(x for phrase in again for x in phrase.parts)
 
-    def _unfinished(self, phrases: Iterable[Phrase | Unit]) -> list[Phrase]:
-        """Those that need the model. One that it could not read is taken apart at once."""
-        found = []
-        for phrase in phrases:
-            if isinstance(phrase, Phrase) and phrase.output is None:
-                names = "".join(unit.text for unit in phrase.units if unit.kind in SPANS)
-                if self._protector.can_spell(names):
-                    found.append(phrase)
-                else:
-                    phrase.take_apart()
-                    found += self._unfinished(phrase.parts)
-        return found
-
 
 def _checked(text: str, format: str) -> str:
     if format not in FORMATS:
@@ -150,10 +159,11 @@ def _checked(text: str, format: str) -> str:
     return as_texts([text])[0]
 
 
-def _written(passage: Passage, phrases: list[Phrase]) -> str:
+def written(phrases: list[Phrase], escape: Escape = lambda text, before, after: text) -> str:
+    """The source of finished phrases."""
     pieces = [x for phrase in phrases for x in phrase.flattened() if x]
     sources = ["", *(x if isinstance(x, Written) else x.source for x in pieces), ""]
     for index, piece in enumerate(pieces, 1):
         if isinstance(piece, Written):
-            sources[index] = passage.escape(piece, sources[index - 1], sources[index + 1])
+            sources[index] = escape(piece, sources[index - 1], sources[index + 1])
     return "".join(sources)

@@ -134,9 +134,7 @@ class _TaskTrial:
     @counting_unspelled(report=False)
     @truncating()
     def measure(self, exported: Any) -> Any:
-        answers = getattr(exported, exported.main_method)(
-            self._texts, **self._spec.repeatable_options
-        )
+        answers = self._spec.trial_results(exported, self._texts, **self._spec.repeatable_options)
         return answers, self._spec.fingerprint(exported, self._texts)
 
     def compare(self, exact: Any, found: Any) -> tuple[str, bool]:

@@ -183,10 +183,10 @@ def verify_text(exported: Any) -> None:
         exported._max_text_length,
     )
     texts = [text for text in _TRIAL_TEXTS if len(exported.tokenizer.encode(text)) <= limit]
-    texts, options = spec.trial_inputs(texts), spec.signature_options
+    texts, options = spec.served_trials(exported, texts), spec.signature_options
     columns = zip(*texts, strict=True) if texts and not isinstance(texts[0], str) else [texts]
     served = (saved.with_options if options else saved.serve)(*map(tf.constant, columns), **options)
-    results = getattr(exported, exported.main_method)(texts, **options)
+    results = spec.trial_results(exported, texts, **options)
     for name, wanted in spec.as_served(results).items():
         got = served[name].numpy()
         if got.dtype != object:

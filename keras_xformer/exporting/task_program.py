@@ -65,7 +65,7 @@ def describe_task(
     inputs = [Input(name, "int64", ("batch", "length")) for name in ("input_ids", "attention_mask")]
     inputs += option_inputs(defaults)
     outputs: dict[str, Any] = dict(model.output_axes)
-    manifest = {"task": model.task, **model.stored_settings()}
+    manifest = {"task": model.task, **model.stored_settings(*model.traits)}
     if empty_cache is not None:
         parts, heads, _, head_dim = manifest["empty_cache"] = empty_cache.shape
         inputs.append(Input("cache", "float32", (parts, heads, "known", head_dim), default=0.0))

@@ -1,31 +1,37 @@
 """The translation task."""
 
-from collections.abc import Iterable, Iterator
+import functools
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
 from keras_xformer.backend import Tensor, register
 from keras_xformer.data.batching import PADDING
 from keras_xformer.decoding.probing import Probe, trial_targets
-from keras_xformer.decoding.rules import SearchRules
+from keras_xformer.decoding.rules import SearchRules, Wildcard
 from keras_xformer.decoding.searches import ExternalNetwork, translate
+from keras_xformer.models.pairs import PairEncoder
 from keras_xformer.models.search_task import SearchTask
 from keras_xformer.networks.sized import EncoderDecoder
+from keras_xformer.tasks.capitals import small_letters
+from keras_xformer.tasks.pair_facts import spare_tokens
 from keras_xformer.tasks.search_options import SearchOptions
-from keras_xformer.tasks.translate import TranslationMethods
+from keras_xformer.tasks.translate import TranslationMethods, check_by_sentence
 from keras_xformer.text.coverage import counting_unspelled
 from keras_xformer.text.inputs import as_texts, in_aligned_runs
-from keras_xformer.text.subwords import is_blank
 from keras_xformer.text.tokenizer import Tokenizer
-from keras_xformer.training.datasets import Batches, Example
+from keras_xformer.training.datasets import Batches
 from keras_xformer.training.losses import TokenCrossentropy
 
 
 @register
 class Translator(SearchTask, TranslationMethods):
-    """Learns to turn one text into another. Called on `[source_ids, target_ids]`, it gives logits.
+    """Learns to turn one text into another, as in translating or summarising.
+
+    Called on `[source_ids, target_ids]`, it gives logits.
 
     Args:
         tokenizer: Used for both sides.
@@ -33,8 +39,12 @@ class Translator(SearchTask, TranslationMethods):
         search_options: Defaults for `translate` and for exports, such as `{"num_beams": 4}`.
         search_rules: Fields of `SearchRules`, as a checkpoint sets them.
         prefix: Goes before each source, such as `"translate English to German: "` for T5.
+        by_sentence: Whether the text methods split a text into sentences. By default `fit` sets
+            it, to true if its sources are sentences. Until then it is true for the checkpoints that
+            are made for sentences: Marian, M2M-100, and T5 with a translation prefix.
         source_language: For a checkpoint that has language codes, such as `"eng_Latn"` for NLLB.
         target_language: The same for the translations.
+        learned: What `fit` has taken from its pairs, such as how long a result may be.
         **arguments: See `TaskArguments`. A `network` maps `[source_ids, target_ids]` to logits of
             shape `(batch, target_length, len(tokenizer))`. `max_length` is 1,024 by default.
     """
@@ -49,11 +59,16 @@ class Translator(SearchTask, TranslationMethods):
         preset: str | None = None,
         *,
         prefix: str = "",
+        by_sentence: bool | None = None,
         source_language: str | None = None,
         target_language: str | None = None,
+        learned: Mapping[str, Any] | None = None,
         **arguments: Any,
     ) -> None:
+        if isinstance(tokenizer, Tokenizer):
+            tokenizer = tokenizer.keeping_lines()
         super().__init__(tokenizer, preset, **arguments)
+        self.by_sentence, self.learned = check_by_sentence(by_sentence), dict(learned or {})
         (self.prefix,) = as_texts([prefix])
         forced = self.search_rules.get("forced_first_id")
         own = next((code for code, i in tokenizer.languages.items() if i == forced), None)
@@ -64,6 +79,18 @@ class Translator(SearchTask, TranslationMethods):
         if self.target_language is None:
             return rules
         return rules._replace(forced_first_id=self._target_language_id())
+
+    @property
+    def forces_end(self) -> bool:  # type: ignore[override]
+        return self.search_rules.get("forced_last_id") is not None
+
+    @property
+    def finds_capitals(self) -> bool:  # type: ignore[override]
+        return bool(self._small_letters)
+
+    @functools.cached_property
+    def _small_letters(self) -> dict[str, list[int]]:
+        return small_letters(self.tokenizer)
 
     def _new_probe(self) -> Probe:
         tokenizer, limit = self.tokenizer, self._output_limit or self.max_length
@@ -86,7 +113,7 @@ class Translator(SearchTask, TranslationMethods):
     def dataset(
         self,
         sources: Iterable[str],
-        targets: Iterable[str],
+        targets: Iterable[str | Sequence[str]],
         batch_size: int | None = None,
         *,
         batch_tokens: int | None = None,
@@ -98,25 +125,36 @@ class Translator(SearchTask, TranslationMethods):
 
         Args:
             sources: The texts to translate from. They are read once and not kept in memory.
-            targets: Their translations.
+            targets: Their translations. With a list for a source, each makes an example.
             batch_size: Pairs in a batch: 64, or 16 from a checkpoint. Above 64 tokens, longer
                 pairs come in smaller batches.
             batch_tokens: In place of `batch_size`: the most tokens on a side, padding included.
             seed: For the shuffling. By default it follows `keras.utils.set_random_seed`.
         """
         size, padding = self._batch_size(batch_size, batch_tokens), [self.tokenizer.filler_id] * 3
-        examples = in_aligned_runs(self._examples, sources=sources, targets=targets)
-        return Batches(examples, size, seed, padding)
+        encoder = PairEncoder(self)
+        examples = in_aligned_runs(encoder.examples, sources=sources, targets=targets)
+        batches = Batches(examples, size, seed, padding)
+        encoder.check_spelling()
+        batches.facts["pairs"] = encoder.facts
+        return batches
 
-    def _examples(self, sources: list[str], targets: list[str]) -> Iterator[Example | None]:
-        tokenizer, rows = self.tokenizer, self._encode_sources(sources, "Source")
-        targets = ["" if is_blank(text) else text for text in as_texts(targets)]
-        written = self._encode(targets, "Target", tokenizer.for_targets())
-        for source, target in zip(rows, written, strict=True):
-            blank = any(map(tokenizer.frame.is_blank, (source, target)))
-            if tokenizer.languages:
-                target[0] = self._target_language_id()
-            yield None if blank else ((source, [tokenizer.start_id, *target[:-1]]), target)
+    def _learn_from(self, x: Any, y: Any) -> None:
+        earlier, spare = dict(self.learned), self._spare_tokens
+        if facts := getattr(x, "facts", {}).get("pairs"):
+            learned = facts.learned(earlier)
+            if self.by_sentence == earlier.get("by_sentence"):  # The caller has not chosen.
+                self.by_sentence = learned["by_sentence"] = facts.are_sentences
+            self.learned = learned
+            if self.tokenizer.is_pretrained:
+                changes = facts.length_options(self.default_options(), self.max_length)
+                self.set_search_options(**changes)
+        elif isinstance(y, np.ndarray) and y.ndim == 2:
+            sources, pad_id = np.asarray(keras.tree.flatten(x)[0]), self.tokenizer.filler_id
+            excess = (y != pad_id).sum(axis=1) - 2 * ((sources != pad_id).sum(axis=1) - 1)
+            self.learned = earlier | {"spare_tokens": spare_tokens(int(excess.max()), earlier)}
+        if self._spare_tokens != spare:
+            self.__dict__.pop("_compiled_methods", None)
 
     def _attention_source(self, text: str) -> tuple[list[list[int]], str]:
         if self.tokenizer.languages:
@@ -133,5 +171,9 @@ class Translator(SearchTask, TranslationMethods):
         if self.tokenizer.languages:
             asked, own = options.target_language_id, rules.forced_first_id or PADDING
             rules = rules._replace(forced_first_id=ops.where(asked > 0, asked, own))
-        found = translate(self._decoder(), self.tokenizer, rules, ids, options, limit, external)
+        if self._small_letters and self.tokenizer.unknown_id is not None:
+            groups = list(self._small_letters.values())
+            rules = rules._replace(wildcard=Wildcard(self.tokenizer.unknown_id, groups))
+        network, spare = self._decoder(), self._spare_tokens
+        found = translate(network, self.tokenizer, rules, ids, options, limit, spare, external)
         return {"sequences": found.sequences, "scores": found.scores}

@@ -8,6 +8,8 @@ from keras_xformer.serving.errors import ApiError
 from keras_xformer.serving.predictions import check_options
 from keras_xformer.serving.schemas import DocumentRequest
 from keras_xformer.serving.service import Service
+from keras_xformer.tasks.searching import cut_notice
+from keras_xformer.tasks.translating import AS_THEY_ARE
 
 
 async def translate_document(service: Service, body: DocumentRequest) -> dict[str, Any]:
@@ -21,16 +23,21 @@ async def translate_document(service: Service, body: DocumentRequest) -> dict[st
             raise ApiError(400, message, "options.num_return_sequences", "unsupported_parameter")
         is_seeded = served.task.is_seeded(model, options)
 
-        def answer(texts: list[str], earlier: int) -> list[str]:
+        def answer(texts: list[str], earlier: int) -> list[Any]:
             numbering = {"first_row": earlier} if is_seeded else {}
             size = service.settings.batch_size
-            return list(model.translate(texts, batch_size=size, **options, **numbering))
+            own = options | numbering | AS_THEY_ARE
+            return list(model.translate(texts, batch_size=size, return_scores=True, **own))
 
         # Its sentences take turns with other requests, and parsing it holds up none of them.
         key = object() if is_seeded else json.dumps(["document", options])
         language = body.language or options.get("source_language")
         job = await asyncio.to_thread(model._document_job, body.text, body.format, language)
+        cut = 0
         while texts := await asyncio.to_thread(job.needed):
-            await asyncio.to_thread(job.give, texts, await served.batcher.run(key, answer, texts))
+            found = await served.batcher.run(key, answer, texts)
+            cut += sum(x.finish_reason == "length" for x in found)
+            await asyncio.to_thread(job.give, texts, [x.text for x in found])
         text, notices = await asyncio.to_thread(job.result)
+        notices += [cut_notice(cut)] if cut else []
         return {"model": served.name, "text": text, "notices": notices}

@@ -42,6 +42,7 @@ class TextMethods:
     output_axes: ClassVar[dict[str, tuple[str, ...]]]  # The names and axes of what `_run` returns.
     settings: ClassVar[tuple[str, ...]] = ("max_length",)  # The attributes that are stored.
     blank_output: ClassVar[float] = 0.0  # What fills the network's output for a blank text.
+    traits: ClassVar[tuple[str, ...]] = ()  # Those that a Keras model works out for its exports.
 
     tokenizer: Tokenizer
     max_length: int

@@ -7,6 +7,7 @@ from typing import Annotated, Any, NamedTuple, Self, TypedDict, cast, get_args
 MAX_BEAMS = 1024
 LOWEST_TEMPERATURE = 0.001  # Any under it is greedy.
 USUAL_NEW_TOKENS = 100  # Of a language model.
+USUAL_SPARE_TOKENS = 50  # Of a translator, beyond twice its source's.
 
 # Stands for minus infinity, which `where` turns into NaN once converted to ONNX.
 IMPOSSIBLE = -1e9
@@ -80,7 +81,8 @@ OPTIONS: dict[str, Option] = {
     **{name: get_args(hint)[1] for name, hint in SearchArguments.__annotations__.items()},
     # The text methods set these themselves.
     "first_row": Option(0, 0, _INT32),  # That of the batch, so that batches sample apart.
-    "score_input": Option(0, 0, _MILLION),  # Above 0, the input is scored from this token on.
+    # Above 0, the input is scored from this token on. For a translator, see `tasks/capitals.py`.
+    "score_input": Option(0, 0, _MILLION),
     "target_language_id": Option(0, 0, _MILLION),  # Above 0, the token that results begin with.
 }
 

@@ -52,10 +52,10 @@ class Scored(_TextAndScore):
         result.finish_reason = finish_reason
         return result
 
-    def _replace(self, **changes: Any) -> Self:  # type: ignore[misc]
+    def _replace(self, **changes: Any) -> Self:
         return type(self)(**self._asdict() | changes)
 
-    def _asdict(self) -> dict[str, Any]:  # type: ignore[misc]
+    def _asdict(self) -> dict[str, Any]:
         return {"text": self.text, "score": self.score, "finish_reason": self.finish_reason}
 
 
@@ -124,6 +124,16 @@ class SearchMethods(TextMethods, SearchSettings):
         return search_batches(each, functools.partial(self._search, cache=cache), options, result)
 
 
+def cut_notice(count: int) -> str:
+    """For results that are shown without their `finish_reason`."""
+    return f"Results that were cut at the limit that `max_new_tokens` sets: {count:,}."
+
+
+def with_escapes(text: str) -> str:
+    """On one line, and so that its own lines can be told apart."""
+    return text.replace("\\", "\\\\").replace("\n", "\\n").replace("\r", "\\r")
+
+
 class SearchSpec(TaskSpec):
     """The base of their specs."""
 
@@ -149,10 +159,27 @@ class SearchSpec(TaskSpec):
         return lines
 
     def signatures(self, model: Any, tokenizer: Any, run: Any) -> dict[str, Signature]:
+        search = self._search_of_strings(model, tokenizer, run)
+
+        def with_options(inputs: Tensors) -> Tensors:
+            return search(inputs.pop("text"), inputs)
+
+        return {
+            "serving_default": Signature(lambda inputs: {"text": with_options(inputs)["text"]}),
+            "with_options": Signature(with_options, takes_options=True),
+        }
+
+    def _decoded(self, model: Any, tokenizer: Any, run: Any, rows: Any, sequences: Any) -> Any:
+        """The strings that a search has found for these rows of ids."""
+        return tokenizer.decode(sequences, self.tokenizer_needs == "continuing")
+
+    def _search_of_strings(
+        self, model: Any, tokenizer: Any, run: Any
+    ) -> Callable[[Any, Tensors], Tensors]:
+        """From strings and options to `text` and `scores`."""
         import tensorflow as tf
 
-        def search(inputs: Tensors) -> Tensors:
-            text = inputs.pop("text")
+        def search(text: Any, inputs: Tensors) -> Tensors:
             is_blank = tf.strings.regex_full_match(text, f"({SPACES})?")
             text = tf.where(is_blank, "", model.prefix + text)
             rows, chosen = tokenizer.encode(text), model.default_options()._asdict() | inputs
@@ -162,7 +189,7 @@ class SearchSpec(TaskSpec):
             def add_piece(done: Any, texts: Any, scores: Any) -> Any:
                 piece = rows[done : done + step]
                 outputs = run(piece, **inputs | {"first_row": chosen["first_row"] + done})
-                new = tokenizer.decode(outputs["sequences"], self.tokenizer_needs == "continuing")
+                new = self._decoded(model, tokenizer, run, piece, outputs["sequences"])
                 return (
                     done + step,
                     tf.concat([texts, new], 0),
@@ -178,10 +205,11 @@ class SearchSpec(TaskSpec):
             )
             return {"text": texts, "scores": scores}
 
-        return {
-            "serving_default": Signature(lambda inputs: {"text": search(inputs)["text"]}),
-            "with_options": Signature(search, takes_options=True),
-        }
+        return search
+
+    def trial_results(self, model: Any, texts: Sequence[Any], **options: Any) -> list[str]:
+        results = super().trial_results(model, texts, return_scores=True, **options)
+        return [result.text for result in results]  # With scores, none that is cut is reported.
 
     def as_served(self, results: list[str]) -> Arrays:
         return {"text": np.array(results, object)}

@@ -30,12 +30,14 @@ class Flag(NamedTuple):
             repeated) or `Path`.
         goes_to: What takes the argument. `"files"` is `read_files`, in place of `--data`. A
             `"model"` flag sets an attribute, in every command that opens a model.
+        has_opposite: Whether a `bool` can also be turned off, with `--no-`.
     """
 
     name: str
     kind: type
     goes_to: Literal["files", "read", "tokenizer", "dataset", "model", "predict"]
     help: str
+    has_opposite: bool = False
 
 
 class Signature(NamedTuple):
@@ -59,6 +61,7 @@ class TaskSpec:
 
     # Training from the command line.
 
+    command: ClassVar[str | None] = None  # Its name under `train`, if not the task's.
     reader: ClassVar[Any]  # A function like `kx.read_classes`, for `read`.
     flags: ClassVar[Sequence[Flag]] = ()
     epochs: ClassVar[int]
@@ -66,6 +69,11 @@ class TaskSpec:
     tokenizer_defaults: ClassVar[dict[str, Any]] = {"lowercase": True}
     model_defaults: ClassVar[dict[str, Any]] = {}  # From scratch only, like the next.
     dataset_defaults: ClassVar[dict[str, Any]] = {}
+    trained_settings: ClassVar[dict[str, Any]] = {}  # Attributes of any model that it trains.
+
+    def for_training(self) -> list["TaskSpec"]:
+        """Those that `train` has a command for."""
+        return [self]
 
     def read(
         self, path: os.PathLike[str], columns: list[str] | None, encoding: str | None, **form: Any
@@ -129,6 +137,10 @@ class TaskSpec:
         """
         raise NotImplementedError
 
+    def is_unfinished(self, value: Any) -> bool:
+        """Whether one of the JSON values of `predict` lacks an end that it should have."""
+        return False
+
     def count_blank(self, data: Data) -> int:
         """The examples that `score` leaves out. By default, pairs that are blank on a side."""
         return sum(is_blank(a) or is_blank(b) for a, b in zip(*data[:2], strict=True))
@@ -175,6 +187,14 @@ class TaskSpec:
         """What `main_method` takes, from any texts, to check or to quantise an export with."""
         return list(texts)
 
+    def served_trials(self, model: Any, texts: Sequence[str]) -> list[Any]:
+        """`trial_inputs` for which the signatures must give exactly what `main_method` does."""
+        return self.trial_inputs(texts)
+
+    def trial_results(self, model: Any, texts: Sequence[Any], **options: Any) -> Any:
+        """What `main_method` gives for them."""
+        return getattr(model, model.main_method)(texts, **options)
+
     def signatures(self, model: Any, tokenizer: Any, run: Any) -> dict[str, Signature]:
         """`main_method` again, as TensorFlow operators, because strings cannot enter `keras.ops`.
 
@@ -189,9 +209,7 @@ class TaskSpec:
 
     def calibrate(self, model: Any, texts: Sequence[Any], thorough: bool) -> None:
         """Run the model while quantisation watches. `thorough` asks for more tokens."""
-        getattr(model, model.main_method)(
-            texts, batch_size=1, **self.repeatable_options
-        )  # No padding.
+        self.trial_results(model, texts, batch_size=1, **self.repeatable_options)  # No padding.
 
     def fingerprint(self, model: Any, texts: Sequence[Any]) -> Any:
         """Numbers that quantisation should hardly change."""

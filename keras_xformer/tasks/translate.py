@@ -1,46 +1,63 @@
 """Translation: from one text to another."""
 
 import functools
-from collections.abc import Iterable, Iterator, Mapping
+import itertools
+import logging
+import unicodedata
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Unpack, cast, overload
+from types import MappingProxyType
+from typing import Any, ClassVar, Literal, Unpack, overload
 
 from keras_xformer.data.pairs import stream_pairs, stream_parallel
 from keras_xformer.documents import FORMATS
+from keras_xformer.documents.protecting import Protector
+from keras_xformer.documents.translating import DocumentJob
 from keras_xformer.lazy_numpy import Floats, Sequences
+from keras_xformer.tasks.capitals import with_capitals
+from keras_xformer.tasks.languages import LanguageMethods
 from keras_xformer.tasks.methods import Progress
-from keras_xformer.tasks.search_options import SearchArguments, SearchOptions
-from keras_xformer.tasks.searching import SEVERAL_RESULTS, PlainArguments, SearchMethods, SearchSpec
-from keras_xformer.tasks.spec import Data, Flag, Result, describe_examples
+from keras_xformer.tasks.pair_facts import checked_references, references_of, suited_measure
+from keras_xformer.tasks.replies import Reply
+from keras_xformer.tasks.search_options import USUAL_SPARE_TOKENS, SearchArguments, SearchOptions
+from keras_xformer.tasks.searching import (
+    SEVERAL_RESULTS,
+    PlainArguments,
+    SearchMethods,
+    SearchSpec,
+    cut_notice,
+    with_escapes,
+)
+from keras_xformer.tasks.spec import Data, Flag, ReadJson, Result, TaskSpec, describe_examples
+from keras_xformer.tasks.translating import (
+    AS_THEY_ARE,
+    Manner,
+    Results,
+    TextsJob,
+    Translation,
+    manner_of,
+)
 from keras_xformer.text.inputs import as_texts, in_aligned_runs
 from keras_xformer.text.metrics import TranslationScores, translation_report
 from keras_xformer.text.subwords import is_blank
-from keras_xformer.text.tokenizer import CheckpointTokenizer
 
-if TYPE_CHECKING:
-    from keras_xformer.documents.translating import DocumentJob
-
-_LOST_SENTENCES = (
-    "A text of several sentences came back far shorter. Most translators take one sentence at a "
-    "time, so use translate_document, or the command translate."
-)
+_log = logging.getLogger(__name__)
 
 
-class Translation(NamedTuple):
-    """A translation and its score: its log-probability divided by the length penalty."""
-
-    text: str
-    score: float
-
-
-class TranslationMethods(SearchMethods):
+class TranslationMethods(LanguageMethods):
     """For a `Translator` and its exports."""
 
     task = main_method = "translate"
-    settings = (*SearchMethods.settings, "prefix", "source_language", "target_language")
+    settings = (
+        *SearchMethods.settings,
+        *("prefix", "source_language", "target_language", "by_sentence", "learned"),
+    )
+    traits = ("forces_end", "finds_capitals")
 
-    _source_language: str | None = None
-    _target_language: str | None = None
+    by_sentence: bool | None = None
+    learned: Mapping[str, Any] = MappingProxyType({})  # From the pairs of `fit`. See `PairFacts`.
+    forces_end: bool | None = None  # Whether a result that is cut gets an end token, if known.
+    finds_capitals = False  # Whether its search can do what `with_capitals` asks.
 
     @overload
     def translate(
@@ -51,10 +68,11 @@ class TranslationMethods(SearchMethods):
         self,
         texts: Iterable[str],
         *,
+        by_sentence: bool | None = None,
         source_language: str | None = None,
         target_language: str | None = None,
         **options: Unpack[PlainArguments],
-    ) -> list[str]: ...
+    ) -> list[Reply]: ...
     @overload
     def translate(
         self, texts: Iterable[str], *, return_scores: Literal[True], **options: Any
@@ -68,32 +86,105 @@ class TranslationMethods(SearchMethods):
         batch_size: int = 32,
         return_scores: bool = False,
         progress: Progress = None,
+        by_sentence: bool | None = None,
         source_language: str | None = None,
         target_language: str | None = None,
         **options: Unpack[SearchArguments],
     ) -> list[Any]:
-        """Translate each text. A blank text gives a blank translation.
+        """Translate each text, or summarise it if that is the model's job.
+
+        A blank text gives a blank result. What the vocabulary lacks, like an emoji, comes through.
 
         Args:
-            texts: Sentences of at most `max_length` tokens.
+            texts: Each, or with `by_sentence` each sentence, has at most `max_length` tokens.
             batch_size: The most sentences searched at once. It does not change the result.
-            return_scores: Whether to return a `Translation` in place of each string.
+            return_scores: Whether to return a `Translation` in place of each string. Either has a
+                `finish_reason`, which is `"length"` if it was cut at its limit.
             progress: Called with the number of texts in each finished batch.
+            by_sentence: Whether each text is split into sentences, in place of the model's own.
             source_language: For a model that has language codes, one in place of its own.
             target_language: Likewise.
-            **options: Such as `num_beams`. `max_new_tokens` is by default twice the source's
-                tokens plus 50, and never more than `max_length`.
+            **options: Such as `num_beams`. `max_new_tokens` holds for each sentence. By default it
+                is twice the source's tokens plus 50, or more if `fit` saw longer targets.
         """
-
-        def result(ids: list[int], score: float) -> Translation | str:
-            text = self.tokenizer.decode(self._content(ids))
-            return Translation(text, score) if return_scores else text
-
         chosen, texts = self._options(options, target_language), as_texts(texts)
-        rows = self._encode_sources(texts, language=source_language)
-        results = self._search_texts(rows, chosen, result, batch_size, progress)
-        self._note_lost_sentences(texts, results)
-        return results
+        self._search_sources([], chosen, source_language, batch_size, None)  # Checks the arguments.
+        manners = [self._manner(text, by_sentence) for text in texts]
+        searched = 0
+
+        def search(sources: list[str]) -> list[Results]:
+            nonlocal searched
+            own = chosen._replace(first_row=chosen.first_row + searched)
+            report = None if searched else _in_shares(progress, len(texts), len(sources))
+            searched += len(sources)
+            return self._search_sources(sources, own, source_language, batch_size, report)
+
+        count = chosen.num_return_sequences
+        job = TextsJob(self._protector, self._language(source_language), count, self.max_length)
+        found: list[Any] = job.run(texts, manners, search)
+        if progress and texts and not searched:
+            progress(len(texts))
+        if not return_scores:
+            note_cut(sum(any(x.finish_reason == "length" for x in own) for own in found))
+            found = [[Reply(x.text, finish_reason=x.finish_reason) for x in own] for own in found]
+        return found if count > 1 else [best for (best,) in found]
+
+    def _manner(self, text: str, by_sentence: bool | None = None) -> Manner:
+        by_sentence = check_by_sentence(self.by_sentence if by_sentence is None else by_sentence)
+        in_full = self.learned.get("writes_in_full")
+        return manner_of(text, self.tokenizer, self.prefix, by_sentence, in_full)
+
+    @property
+    def _protector(self) -> Protector:
+        """It is kept out of Keras's sight."""
+        known: Protector | None = vars(self).get("_known_protector")
+        if known is None or known.tokenizer is not self.tokenizer:
+            known = vars(self)["_known_protector"] = Protector(self.tokenizer)
+        return known
+
+    def _language(self, code: str | None) -> str:
+        """The one whose rules find the ends of sentences."""
+        return (code or self.source_language or "en")[:2].lower()
+
+    def _search_sources(
+        self,
+        sources: list[str],
+        options: SearchOptions,
+        language: str | None,
+        batch_size: int,
+        progress: Progress,
+    ) -> list[Results]:
+        """Each source as it is."""
+        rows = self._encode_sources(sources, language=language)
+        found = self._search_texts(rows, options, lambda *both: both, batch_size, progress)
+        each = found if options.num_return_sequences > 1 else [[x] for x in found]
+        searches = [(row, x[0], x[1]) for row, own in zip(rows, each, strict=True) for x in own]
+        targets = [self._content(ids) for _, ids, _ in searches]
+        texts = [*map(self.tokenizer.spell, targets)]
+        if self.finds_capitals:
+            drafts = [*zip(texts, (row for row, *_ in searches), targets, strict=True)]
+            texts = with_capitals(self, drafts, options.target_language_id, batch_size)
+        results = (
+            Translation(text, score, "length" if self._is_cut(row, ids, options) else "stop")
+            for text, (row, ids, score) in zip(texts, searches, strict=True)
+        )
+        return [list(itertools.islice(results, len(own))) for own in each]
+
+    def _is_cut(self, source: list[int], sequence: list[int], options: SearchOptions) -> bool:
+        tokenizer, frame = self.tokenizer, self.tokenizer.frame
+        if frame.is_blank(source):
+            return False
+        end = next((i for i, token in enumerate(sequence, 1) if token in tokenizer.end_ids), None)
+        may_be_forced = tokenizer.is_pretrained if self.forces_end is None else self.forces_end
+        if end is None or not may_be_forced:
+            return end is None
+        words = len(source) - len(frame.opening) - len(frame.closing)
+        usual = max(2 * words + self._spare_tokens, options.min_new_tokens + 1)
+        return bool(end >= min(options.max_new_tokens or usual, self.max_length))
+
+    @property
+    def _spare_tokens(self) -> int:
+        return int(self.learned.get("spare_tokens", USUAL_SPARE_TOKENS))
 
     def translate_document(
         self,
@@ -121,34 +212,20 @@ class TranslationMethods(SearchMethods):
                 f"A document has one translation and no score, so `{name}` is no option."
             )
         translate = functools.partial(
-            self.translate, batch_size=batch_size, progress=progress, **options
+            self.translate, batch_size=batch_size, progress=progress, **options | AS_THEY_ARE
         )
         translate([])  # A wrong option is refused even for a blank document.
         job = self._document_job(text, format, language or options.get("source_language"))
         return job.run(translate)
 
-    def _document_job(self, text: str, format: str, language: str | None) -> "DocumentJob":
-        from keras_xformer.documents.translating import DocumentJob
-
+    def _document_job(self, text: str, format: str, language: str | None) -> DocumentJob:
         def fits(sentence: str) -> bool:
             return len(self.tokenizer.encode(self.prefix + sentence)) <= room
 
         # A translation must fit too, and may have more tokens.
         fixed = len(self.tokenizer.encode(self.prefix))
         room = fixed + (self.max_length - fixed) * 2 // 3
-        code = (language or self.source_language or "en")[:2].lower()
-        return DocumentJob(text, format, code, self.tokenizer, fits)
-
-    def _note_lost_sentences(self, texts: list[str], results: list[Any]) -> None:
-        if _LOST_SENTENCES in vars(self).get("_said", ()):
-            return
-        from keras_xformer.documents.sentences import is_far_shorter
-
-        for text, result in zip(texts, results, strict=True):
-            best = result[0] if isinstance(result, list) else result
-            if is_far_shorter(text, best if isinstance(best, str) else best.text):
-                self._say_once(_LOST_SENTENCES)
-                return
+        return DocumentJob(text, format, self._language(language), self._protector, fits)
 
     def translate_ids(
         self, input_ids: Any, **options: Unpack[SearchArguments]
@@ -160,75 +237,26 @@ class TranslationMethods(SearchMethods):
         return self._search_ids(input_ids, options)
 
     def score(
-        self, sources: Iterable[str], references: Iterable[str], **options: Any
+        self, sources: Iterable[str], references: Iterable[str | Sequence[str]], **options: Any
     ) -> TranslationScores:
         """Translate `sources` with the arguments of `translate`, and compare with `references`.
 
-        Returns sacreBLEU's cased corpus `bleu` and `chrf`, from 0 to 100, in a dictionary whose
-        `signature` says how BLEU split the text. Pairs that are blank on a side are left out.
+        A source has one reference or a list of them. Pairs that are blank on a side are left out.
+
+        Returns sacreBLEU's cased corpus `bleu` and `chrf` from 0 to 100, and the mean `rouge1`,
+        `rouge2`, `rougeL` and `exact_match` from 0 to 1. Its `signature` says how BLEU split text.
         """
         done = 0
 
-        def pairs(texts: list[str], targets: list[str]) -> Iterator[tuple[str, str]]:
+        def examples(texts: list[str], targets: list[Any]) -> Iterator[tuple[str, list[str]]]:
             nonlocal done
-            outputs = self.translate(texts, **{"first_row": done, **options})
+            wanted = checked_references(targets)
+            outputs = self.translate(texts, return_scores=True, **{"first_row": done, **options})
             done += len(texts)
-            rows = zip(texts, outputs, as_texts(targets), strict=True)
-            return (
-                (output, target) for text, output, target in rows if text.strip() and target.strip()
-            )
+            rows = zip(texts, outputs, wanted, strict=True)
+            return ((output.text, own) for text, output, own in rows if own and not is_blank(text))
 
-        return translation_report(in_aligned_runs(pairs, sources=sources, references=references))
-
-    @property
-    def source_language(self) -> str | None:
-        """For a model that has language codes, such as NLLB: the one that opens each source."""
-        return self._source_language
-
-    @source_language.setter
-    def source_language(self, code: str | None) -> None:
-        if code is not None:
-            token_id = self._language_id(code)
-            cast(CheckpointTokenizer, self.tokenizer).open_with(token_id)
-        self._source_language = code
-
-    @property
-    def target_language(self) -> str | None:
-        """And the one that each translation begins with."""
-        return self._target_language
-
-    @target_language.setter
-    def target_language(self, code: str | None) -> None:
-        if code is not None:
-            self._language_id(code)
-        self._target_language = code
-
-    def _language_id(self, code: str) -> int:
-        if not (codes := self.tokenizer.languages):
-            raise ValueError("This model has no language codes. Its `prefix` may name a language.")
-        if code not in codes:
-            alike = [x for x in codes if x.lower().startswith(str(code).lower()[:2])] or list(codes)
-            raise ValueError(
-                f"{code!r:.40} is not one of the model's {len(codes)} language codes, which are "
-                f"like {', '.join(alike[:5])}."
-            )
-        return codes[code]
-
-    def _source_language_id(self, code: str | None = None) -> int:
-        if (code := code or self.source_language) is None:
-            raise ValueError("Say which language the texts are in, with `source_language`.")
-        return self._language_id(code)
-
-    def _target_language_id(self, code: str | None = None) -> int:
-        if (code := code or self.target_language) is None:
-            raise ValueError("Say which language to translate into, with `target_language`.")
-        return self._language_id(code)
-
-    def _options(self, arguments: Mapping[str, Any], language: str | None = None) -> SearchOptions:
-        options = super()._options(arguments)
-        if not (language or self.tokenizer.languages):
-            return options
-        return options.updated(target_language_id=self._target_language_id(language))
+        return translation_report(in_aligned_runs(examples, sources=sources, references=references))
 
     @property
     def _most_new_tokens(self) -> int:
@@ -245,13 +273,39 @@ class TranslationMethods(SearchMethods):
         return [[language_id, *row[1:]] for row in rows]
 
 
+def check_by_sentence(value: Any) -> bool | None:
+    """It must be True, False or None."""
+    if value not in (True, False, None):
+        raise TypeError(f"`by_sentence` must be True, False or None, but is {value!r:.40}.")
+    return None if value is None else bool(value)
+
+
+def note_cut(count: int) -> None:
+    """A string's `finish_reason` is easily missed."""
+    if count:
+        _log.warning(cut_notice(count))
+
+
+def _in_shares(progress: Progress, texts: int, sources: int) -> Progress:
+    """Is given counts of sources, and passes on the same share of the texts."""
+    done = 0
+
+    def report(count: int) -> None:
+        nonlocal done
+        earlier, done = done * texts // sources, done + count
+        if progress and (finished := done * texts // sources - earlier):
+            progress(finished)
+
+    return report
+
+
 class Spec(SearchSpec):
     """Learn to translate, from sentence pairs: two files, or one such as TSV, JSON or TMX."""
 
     methods = TranslationMethods
     model_class = "translator.Translator"
     shape = "encoder-decoder"
-    flags = (
+    flags: ClassVar[Sequence[Flag]] = (
         Flag("source", Path, "files", "In place of --data: a sentence on each line."),
         Flag("target", Path, "files", "Their translations, line by line."),
         Flag(
@@ -262,6 +316,13 @@ class Spec(SearchSpec):
         ),
         Flag("source_language", str, "model", "For NLLB or M2M-100: a code, like eng_Latn or en."),
         Flag("target_language", str, "model", "That of the translations."),
+        Flag(
+            "by_sentence",
+            bool,
+            "model",
+            "Split each text into sentences.  [default: as the model was made]",
+            has_opposite=True,
+        ),
         SEVERAL_RESULTS,
     )
     reader = stream_pairs
@@ -269,9 +330,13 @@ class Spec(SearchSpec):
     vocabulary_size = 5000
     model_defaults: ClassVar = {"search_options": {"num_beams": 4}}
     score_options = SearchSpec.predict_options
-    predict_options = score_options | {"source_language", "target_language"}
+    predict_options = score_options | {"by_sentence", "source_language", "target_language"}
+    repeatable_options: ClassVar = SearchSpec.repeatable_options | AS_THEY_ARE
     tokenizer_needs = "decoding"
     document_formats = tuple(FORMATS)
+
+    def for_training(self) -> list[TaskSpec]:
+        return [self, SummarySpec()]
 
     def read_files(self, encoding: str | None, **files: Path) -> Data:
         return stream_parallel(files["source"], files["target"], encoding)
@@ -279,11 +344,54 @@ class Spec(SearchSpec):
     def validation_options(self, data: Data) -> dict[str, Any]:
         return {"num_beams": 1, "do_sample": False, "batch_size": 128}
 
+    def vocabulary_texts(self, data: Data) -> Iterable[str]:
+        return itertools.chain(data[0], itertools.chain.from_iterable(map(references_of, data[1])))
+
+    def deciding_measure(self, data: Data) -> str:
+        return suited_measure(*data[:2])
+
     def predict(self, model: Any, lines: list[str], **options: Any) -> list[Result]:
-        return self.as_lines(model.translate(lines, return_scores=True, **options))
+        results = model.translate(lines, return_scores=True, **options)
+        return self.as_lines(results, with_escapes if model.learned.get("writes_lines") else str)
+
+    def is_unfinished(self, value: Any) -> bool:
+        return any(x.get("finish_reason") == "length" for x in value.get("sequences", [value]))
+
+    def count_blank(self, data: Data) -> int:
+        pairs = zip(*data, strict=True)
+        return sum(is_blank(x) or all(map(is_blank, references_of(own))) for x, own in pairs)
+
+    def _search_of_strings(self, model: Any, tokenizer: Any, run: Any) -> Any:
+        return tokenizer.by_sentence(model, super()._search_of_strings(model, tokenizer, run))
+
+    def _decoded(self, model: Any, tokenizer: Any, run: Any, rows: Any, sequences: Any) -> Any:
+        if model.finds_capitals:
+            return tokenizer.with_capitals(model, tokenizer, run, rows, sequences)
+        return tokenizer.decode(sequences)
+
+    def served_trials(self, model: Any, texts: Sequence[str]) -> list[Any]:
+        """Without what the vocabulary lacks, for which a graph has no stand-ins."""
+        lacks = model._protector.would_lose
+        several = "The cat ran. The cat got fat."
+        more = [several] if model._manner(several).by_sentence and not lacks(several) else []
+        composed = (unicodedata.normalize("NFC", text).replace("</s>", "") for text in texts)
+        return ["".join(itertools.filterfalse(lacks, text)) for text in composed] + more
+
+    def checkpoint_arguments(self, config: Mapping[str, Any], read: ReadJson) -> dict[str, Any]:
+        if config.get("model_type") not in ("marian", "m2m_100"):
+            return {}
+        return {"by_sentence": True, "learned": {"by_sentence": True}}
 
     def count_scored(self, data: Data) -> int:
         return sum(1 for _ in data[0])
 
     def describe(self, data: Data) -> str:
         return describe_examples("pairs", zip(*data, strict=True))
+
+
+class SummarySpec(Spec):
+    """Learn to summarise, or any other job from a whole text to another, from pairs of texts."""
+
+    command = "summarize"
+    flags = tuple(x for x in Spec.flags if not x.name.endswith(("sentence", "language")))
+    trained_settings: ClassVar = {"by_sentence": False}

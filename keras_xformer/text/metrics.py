@@ -4,16 +4,20 @@ import itertools
 import logging
 import re
 import statistics
+import types
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
 from keras_xformer.data.lines import in_runs
 from keras_xformer.lazy_numpy import Array, np
+from keras_xformer.text.subwords import word_spans
 
 _HAN = re.compile("[\u3400-\u9fff\uf900-\ufaff]")
 # Thai and Lao, Tibetan and Myanmar, Khmer, and kana.
 _OTHER_UNSPACED = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff]")
+_ROUGES = ["rouge1", "rouge2", "rougeL"]
 
 _log = logging.getLogger(__name__)
 
@@ -73,35 +77,64 @@ def note_unknown_labels(report: dict[str, Any], known: Iterable[str]) -> None:
 
 
 class TranslationScores(dict[str, float]):
-    """`bleu` and `chrf`. `signature` is sacreBLEU's, which says how that BLEU was computed."""
+    """`bleu` and `chrf` from 0 to 100, and `rouge1`, `rouge2`, `rougeL` and `exact_match` to 1.
+
+    `signature` is sacreBLEU's, which says how that BLEU was computed.
+    """
 
     signature: str
 
 
-def translation_report(pairs: Iterable[tuple[str, str]]) -> TranslationScores:
-    """Corpus scores of outputs against references, whose first few thousand pick the tokenizer."""
-    import sacrebleu
+def translation_report(examples: Iterable[tuple[str, list[str]]]) -> TranslationScores:
+    """Scores of outputs against their references, whose first few thousand pick BLEU's tokenizer.
 
-    runs = in_runs(pairs)
+    BLEU and chrF are the corpus's. The others are means, each against the best of the references.
+    """
+    import sacrebleu
+    from rouge_score.rouge_scorer import RougeScorer
+
+    runs = in_runs(examples)
     if not (first := next(runs, [])):
         raise ValueError("Every pair is blank on one side or both.")
-    tokenizer = _bleu_tokenizer("".join(reference for _, reference in first))
+    tokenizer = _bleu_tokenizer("".join(references[0] for _, references in first))
+    # The effective order matters only where no text has four words, which would give a BLEU of 0.
+    is_short = all(len(words_of(x)) < 4 for _, references in first for x in references)
     metrics: dict[str, Any] = {
-        "bleu": sacrebleu.BLEU(force=True, tokenize=tokenizer),
+        "bleu": sacrebleu.BLEU(force=True, tokenize=tokenizer, effective_order=is_short),
         "chrf": sacrebleu.CHRF(),
     }
-    sums: dict[str, Any] = dict.fromkeys(metrics, 0)
+    rouge = RougeScorer(_ROUGES, tokenizer=types.SimpleNamespace(tokenize=words_of))
+    sums: dict[str, Any] = dict.fromkeys([*metrics, *_ROUGES, "exact_match"], 0)
+    count = 0
     for run in itertools.chain([first], runs):
         outputs, references = zip(*run, strict=True)
+        streams = list(itertools.zip_longest(*references))
         for name, metric in metrics.items():  # sacreBLEU has no public way to add up parts.
-            sums[name] += np.sum(metric._extract_corpus_statistics(outputs, [references]), axis=0)
+            sums[name] += np.sum(metric._extract_corpus_statistics(outputs, streams), axis=0)
+        for output, own in run:
+            for name, found in rouge.score_multi(own, output).items():
+                sums[name] += found.fmeasure
+            sums["exact_match"] += _by_line(output) in map(_by_line, own)
+        count += len(run)
     scores = TranslationScores()
-    for name, metric in metrics.items():
-        scores[name] = metric._compute_score_from_stats(sums[name].tolist()).score
+    for name, total in sums.items():
+        if name in metrics:
+            scores[name] = metrics[name]._compute_score_from_stats(total.tolist()).score
+        else:
+            scores[name] = total / count
     scores.signature = str(metrics["bleu"].get_signature())
-    if tokenizer != "13a":
-        _log.info(f"The references have no spaces between words, so BLEU is {scores.signature}.")
     return scores
+
+
+def words_of(text: str) -> list[str]:
+    """In lower case. For English they are ROUGE's own, which would drop every other letter."""
+    text = unicodedata.normalize("NFC", text).lower()
+    return [text[start:end] for start, end in word_spans(text) if text[start].isalnum()]
+
+
+def _by_line(text: str) -> list[list[str]]:
+    """What must be equal in an exact match: all but the amount of space within a line."""
+    return [line.split() for line in unicodedata.normalize("NFC", text).strip().splitlines()]
 
 
 def _bleu_tokenizer(text: str) -> str:

@@ -33,9 +33,9 @@ _SPACE_TEXT = "".join(
 # A word, for tagging: a run of letters and digits, or any other character with the marks on it.
 # In scripts that put no spaces between words, each character is one.
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
-_LETTER = rf"(?:[^\P{{L}}{_UNSPACED}]|\p{{N}})"
+LETTER = rf"(?:[^\P{{L}}{_UNSPACED}]|\p{{N}})"
 _JOINERS = r"\x{ad}\x{200c}\x{200d}"
-WORD = rf"{_LETTER}(?:{_LETTER}|[\p{{M}}{_JOINERS}])*|[^{_SPACE_CHARACTERS}][\p{{M}}{_JOINERS}]*"
+WORD = rf"{LETTER}(?:{LETTER}|[\p{{M}}{_JOINERS}])*|[^{_SPACE_CHARACTERS}][\p{{M}}{_JOINERS}]*"
 
 # A smaller vocabulary cannot spare 256 entries for bytes.
 MIN_SIZE_WITH_BYTES = 512
@@ -68,8 +68,8 @@ def train_pieces(
     """Learn at most `vocabulary_size` byte-pair pieces, or single characters."""
     import sentencepiece
 
-    words = _count_words(texts, style)
-    layout = ["\n", "\t"] if style.keep_spaces else []
+    words, breaks = _count_words(texts, style)
+    layout = ["\n", "\t", *sorted(breaks - {"\n"})] if style.keep_spaces or breaks else []
     if not words:
         raise ValueError("There is no text to learn a vocabulary from.")
     with_bytes = vocabulary_size >= MIN_SIZE_WITH_BYTES
@@ -112,16 +112,21 @@ def train_pieces(
     return [*(trained.id_to_piece(i) for i in range(len(trained))), *layout]
 
 
-def _count_words(texts: Iterable[str], style: Style) -> Counter[str]:
-    """Pieces stay within words, so this is all that they depend on. The rarest may be forgotten."""
+def _count_words(texts: Iterable[str], style: Style) -> tuple[Counter[str], set[str]]:
+    """The words, and the kinds of line break inside a text.
+
+    Pieces stay within words, so this is all that they depend on. The rarest may be forgotten.
+    """
+    breaks = set[str]()
     normalizer, words = _normalizer(style._replace(keep_spaces=False)), Counter[str]()
     word = re.compile(f"[^ ]{{1,{_MAX_WORD_CHARACTERS}}}")
     for text in texts:
+        breaks.update(filter(text.strip().__contains__, "\n\r"))
         # sentencepiece would take this for the unknown token, and not count its characters.
         words.update(word.findall(normalizer.normalize_str(text).replace("<unk>", "< unk >")))
         if len(words) > _MAX_WORDS:
             words = Counter(dict(words.most_common(_MAX_WORDS // 2)))
-    return words
+    return words, breaks
 
 
 def assemble(pieces: list[str], style: Style) -> tokenizers.Tokenizer:

@@ -137,6 +137,13 @@ class Tokenizer:
         style = self.style._replace(keep_spaces=False, split_words=True)
         return type(self)(subwords.assemble(self.pieces, style).to_str())
 
+    def keeping_lines(self) -> Self:
+        """This vocabulary with its spaces kept, if the texts that it is from had several lines."""
+        if self.style.keep_spaces or self._engine.token_to_id("\n") is None:
+            return self
+        style = self.style._replace(keep_spaces=True, split_words=False)
+        return type(self)(subwords.assemble(self.pieces, style).to_str())
+
     def in_every_case(self) -> Self:
         """A cased vocabulary that splits "great", "Great" and "GREAT" at the same places."""
         style = self.style._replace(lowercase=False)
@@ -184,6 +191,10 @@ class Tokenizer:
         if ids and not 0 <= min(ids) <= max(ids) < len(self):
             raise ValueError(f"Ids must be from 0 to {len(self) - 1}, but are {ids}.")
         return str(self._engine.decode(ids))
+
+    def spell(self, ids: Iterable[int]) -> str:
+        """`decode`, with U+FFFD for each unknown token."""
+        return self.decode(ids)
 
     def split_words(self, texts: Iterable[str]) -> list[Words]:
         """Words are found in the caller's own string, so no normalisation can move an offset."""
@@ -345,13 +356,29 @@ class CheckpointTokenizer(Tokenizer):
     def splitting_words(self) -> Self:
         return self  # `split_words` finds them, and the network needs its usual ids.
 
+    def keeping_lines(self) -> Self:
+        return self
+
     def in_every_case(self) -> Self:
         raise ValueError("A checkpoint's vocabulary cannot be changed.")
+
+    @property
+    def splits_targets_apart(self) -> bool:
+        """Whether targets have a tokenizer of their own, as Marian's do."""
+        return self._target_definition is not None
 
     def for_targets(self) -> Tokenizer:
         if self._target_definition is None:
             return self
         return CheckpointTokenizer(self._target_definition, size=len(self), pad_id=self.pad_id)
+
+    def spell(self, ids: Iterable[int]) -> str:
+        ids = list(ids)
+        if self.unknown_id not in ids or self.unknown_id in self.end_ids:
+            return self.decode(ids)
+        silent = {*self.special_tokens.values()} - {self.unknown_id}
+        text: str = self._engine.decode([i for i in ids if i not in silent], False)
+        return text.replace(self.named_tokens["unk_token"], subwords.UNKNOWN_TEXT)
 
     def open_with(self, token_id: int) -> None:
         """Put this token before each text from now on, and the end token after it."""

@@ -21,6 +21,7 @@ from clients import web_calls
 from clients.web_calls import CALLS, MISTAKES, python_result, task_files, utf16_offset
 from playwright.sync_api import expect, sync_playwright
 from sentencepiece import sentencepiece_model_pb2
+from stand_in_translators import PARAGRAPHS, Scripted
 from support import ROOT, SMALL, TESTS, randomize, word_pairs
 from tokenizers import decoders, normalizers, pre_tokenizers, processors
 
@@ -67,7 +68,7 @@ def web(tmp_path_factory):
 @pytest.fixture(scope="module")
 def models(tmp_path_factory):
     fresh = tmp_path_factory.mktemp("clients") / "fresh.onnx"
-    model = kx.Translator(kx.Tokenizer.train(CORPUS, 600), **SMALL, max_length=80)
+    model = kx.Translator(kx.Tokenizer.train(CORPUS, 600), **SMALL, max_length=80, by_sentence=True)
     model.set_search_options(num_beams=2, max_new_tokens=12, repetition_penalty=3.0)
     randomize(model, 0.6).export(fresh)
     return {"old": OLD, "t5": T5, "fresh": fresh}
@@ -93,8 +94,14 @@ def loaded(path):
     return kx.load(path, threads=1)
 
 
-def printed(path, texts, **options):
-    return "".join(f"{text}\n" for text in loaded(path).translate(texts, **options))
+def printed(path, texts, noun, **options):
+    """What `translate.mjs` must write to its two streams."""
+    found = loaded(path).translate(texts, **options)
+    cut = (number for number, x in enumerate(found, 1) if x.finish_reason == "length")
+    lines = (re.sub(r"\r\n?|\n", " ", text) for text in found)
+    return "".join(f"{x}\n" for x in lines), "".join(
+        f"{noun} {x} was cut at its limit.\n" for x in cut
+    )
 
 
 @pytest.mark.parametrize(
@@ -108,15 +115,41 @@ def printed(path, texts, **options):
 )
 def test_node_gives_pythons_translations(web, models, name, options):
     flags = [f"--{key.replace('_', '-')}={value}" for key, value in options.items()]
-    expected = printed(models[name], TEXTS, **options)
-    assert len(set(expected.split("\n"))) > 2  # The model does read its input.
-    assert node(web, "translate.mjs", models[name], *TEXTS, *flags) == (0, expected, "")
+    expected = printed(models[name], TEXTS, "Text", **options)
+    assert len(set(expected[0].split("\n"))) > 2  # The model does read its input.
+    assert node(web, "translate.mjs", models[name], *TEXTS, *flags) == (0, *expected)
 
 
 def test_each_line_of_input_gives_one_of_output(web, models):
     texts = [*TEXTS, "red\rcat\0"]
     result = node(web, "translate.mjs", models["fresh"], stdin="\r\n".join(texts).encode())
-    assert result == (0, printed(models["fresh"], texts), "")
+    assert result == (0, *printed(models["fresh"], texts, "Line"))
+
+
+@pytest.mark.parametrize("loses_stand_ins", [False, True])
+def test_sentences_and_signs_come_through_as_in_python(web, loses_stand_ins):
+    texts = [
+        *PARAGRAPHS,
+        "The dose must be ≤ 5 µg, not ≥ 5 µg. I love Łódź 👩\u200d👧, and 10³ of {cats}.",
+        "The cat got\nvery fat, at http://a.example/ü😀x, and\nslept😀soundly.",
+    ]
+    code = """
+        import { Translator } from "./index.js";
+        import { modelTokenizer } from "./text/model-tokenizers.js";
+        const tokenizer = modelTokenizer(request.definition);
+        const model = new Translator(null, {}, { by_sentence: true, max_length: 200 }, tokenizer);
+        model._search = async (ids) => {
+          const text = tokenizer.decode(ids).replace(new RegExp(request.lost, "g"), "");
+          return { tokens: tokenizer.encodeUnframed(`[${text}]`), length: 1 };
+        };
+        const results = [];
+        for (const text of request.texts) results.push(await model.translate(text));
+        console.log(JSON.stringify(results));
+    """
+    lost = r"X\d" if loses_stand_ins else "^$"
+    model = Scripted(lambda text: f"[{re.sub(lost, '', text)}]")
+    request = {"definition": model.tokenizer.to_json(), "texts": texts, "lost": lost}
+    assert script(web, code, request) == model.translate(texts)
 
 
 def test_a_closed_pipe_ends_quietly(web):

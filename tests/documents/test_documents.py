@@ -6,8 +6,6 @@ import pytest
 from stand_in_translators import StandIn, shouting
 from support import TESTS, command
 
-import keras_xformer as kx
-
 TRANSLATOR = TESTS / "golden/2/translator.onnx"
 
 
@@ -165,15 +163,6 @@ def test_a_sentence_that_is_too_long_is_cut_at_its_pauses():
 def test_refusals(text, format, message):
     with pytest.raises(ValueError, match=message):
         shouting().translate_document(text, format)
-
-
-def test_translate_says_once_that_sentences_were_lost(capsys):
-    model = kx.load(TRANSLATOR)
-    model.translate(["red cat " * 9])
-    assert "far shorter" not in capsys.readouterr().err
-    for _ in range(2):
-        model.translate(["Red cat and big dog. " * 9], max_new_tokens=4, return_scores=True)
-    assert capsys.readouterr().err.count("came back far shorter") == 1
 
 
 def test_the_command(tmp_path):

@@ -138,7 +138,9 @@ def test_the_onnx_file_needs_only_onnxruntime_and_tokenizers(folder, model):
         runpy.run_path(sys.argv[0], run_name="__main__")
     """
     lines = run_code(code, ROOT / "export/onnx_client.py", folder / "m.onnx", *TEXTS).splitlines()
-    assert lines == model.translate(TEXTS)
+    sequences, _ = model.translate_ids(model.tokenizer.encode_batch(TEXTS))
+    assert lines == [*map(model.tokenizer.decode, sequences)]
+    assert lines[:-1] == model.translate(TEXTS[:-1])  # The last has what the vocabulary lacks.
 
 
 def test_our_loader_runs_the_onnx_file_without_keras(folder, model):

@@ -38,7 +38,8 @@ def trained():
 def test_it_learns(trained):
     assert trained.translate(SOURCES) == TARGETS
     assert trained.score([*SOURCES, "cat"], [*TARGETS, " "]) == pytest.approx(
-        {"bleu": 100, "chrf": 100}
+        {"bleu": 100, "chrf": 100, "rouge1": 1, "rougeL": 1, "exact_match": 1}
+        | {"rouge2": np.mean([" " in target for target in TARGETS])}  # One word has no bigram.
     )
 
 
@@ -202,7 +203,7 @@ def test_an_id_outside_the_vocabulary_is_an_error(bad):
         (lambda m: m.translate("cat"), r"Write `\[text\]`"),
         (lambda m: m.translate(["cat", None]), "Text 2 must be a string"),
         (lambda m: m.translate(["cat " * 2000]), "Text 1 has 2,001 tokens.*1,024"),
-        (lambda m: m.translate(["cat " * 10**6]), "4,000,000 characters"),
+        (lambda m: m.translate(["cat " * 10**6]), "over 1,000,000 characters"),
         (lambda m: m.translate(["cat"], num_beams=0), "`num_beams` must be"),
         (lambda m: m.translate(["cat"], num_return_sequences=3), "cannot exceed"),
         (lambda m: m.translate(["cat"], length_penalty=float("nan")), "`length_penalty` must"),

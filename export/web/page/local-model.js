@@ -9,7 +9,12 @@ const STREAM = { stream: true, num_beams: 1 };
 
 // For each task, what `/v1/predict` gives for one input.
 const PREDICTIONS = {
-  translate: async (model, text, options) => ({ text: await model.translate(text, options) }),
+  async translate(model, text, options) {
+    const result = {};
+    const onFinish = (reason) => (result.finish_reason = reason);
+    result.text = await model.translate(text, { ...options, onFinish });
+    return result;
+  },
   tag: async (model, text, options) => ({ text, entities: await model.tag(text, options) }),
   classify: async (model, input, options) => ({ labels: await model.classify(input, options) }),
   embed: async (model, text, options) => ({ embedding: [...(await model.embed(text, options))] }),

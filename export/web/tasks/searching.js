@@ -57,7 +57,10 @@ export class SearchModel extends Model {
     return options;
   }
 
-  /** One search's `outputs`, and its `tokens` up to the end token and without padding. */
+  /**
+   * One search's `outputs`, its `tokens` up to the end token and without padding, and its `length`
+   * with the end token, or null if it has none.
+   */
   async _search(ids, options, feeds, signal) {
     const scalars = Object.entries(options).map(([name, value]) => [
       name,
@@ -73,7 +76,7 @@ export class SearchModel extends Model {
     const written = Array.from(outputs.sequences.data, Number);
     const end = written.findIndex((id) => endIds.includes(id));
     const tokens = (end < 0 ? written : written.slice(0, end)).filter((id) => id !== padId);
-    return { outputs, tokens };
+    return { outputs, tokens, length: end < 0 ? null : end + 1 };
   }
 
   #checked(name, given) {

@@ -29,6 +29,24 @@ class OwnTokenizer extends Tokenizer {
   maskId = START_ID;
   languages = {};
 
+  /** Whether its texts had more letters than it has room for, so that bytes spell some. */
+  get isCrowded() {
+    const pieces = [];
+    while (this.piece(pieces.length)) pieces.push(this.piece(pieces.length));
+    const letters = pieces.filter((piece) => Array.from(piece).length === 1);
+    return pieces.includes("<0x00>") && 3 * letters.length > pieces.length;
+  }
+
+  /** The tokenizer of what a translator writes. */
+  forTargets() {
+    return this;
+  }
+
+  /** `decode`, with U+FFFD for each unknown token. */
+  spell(ids) {
+    return this.decode(ids);
+  }
+
   /** `encode`, with `maskId` for each `[MASK]` and for any space before it. */
   encodeMasked(text) {
     const [first, ...later] = text.replaceAll(` ${MASK}`, MASK).split(MASK);
@@ -70,9 +88,13 @@ class OwnTokenizer extends Tokenizer {
 /** One that came with a checkpoint. Its methods mean what `OwnTokenizer`'s do. */
 class CheckpointTokenizer extends Tokenizer {
   #plainId = 0; // Some token that is whole text.
+  #settings;
+  #targets;
+  isCrowded = false;
 
   constructor(definition, settings) {
     super(definition);
+    this.#settings = settings;
     this.padId = settings.pad_id;
     this.endIds = settings.end_ids ?? [];
     this.languages = settings.languages ?? {};
@@ -82,6 +104,18 @@ class CheckpointTokenizer extends Tokenizer {
     this.maskId = this.idOf(this.namedTokens.mask_token);
     const isPlain = (id) => /^[\p{L}\p{N}]+$/u.test(strip(this.decode([id])));
     while (this.#plainId < settings.size && !isPlain(this.#plainId)) this.#plainId += 1;
+  }
+
+  forTargets() {
+    const { target_definition: definition, ...rest } = this.#settings;
+    return (this.#targets ??= definition ? new CheckpointTokenizer(definition, rest) : this);
+  }
+
+  spell(ids) {
+    const { unknownId, namedTokens } = this;
+    if (!ids.includes(unknownId) || this.endIds.includes(unknownId)) return this.decode(ids);
+    const shown = ids.filter((id) => id === unknownId || !this.specialTokens.includes(this.piece(id)));
+    return this.decode(shown, true).replaceAll(namedTokens.unk_token, "\ufffd");
   }
 
   encodeMasked(text) {
@@ -125,7 +159,7 @@ class CheckpointTokenizer extends Tokenizer {
   }
 }
 
-function wordSpans(text) {
+export function wordSpans(text) {
   return Array.from(text.matchAll(WORD), ({ 0: word, index }) => [index, index + word.length]);
 }
 

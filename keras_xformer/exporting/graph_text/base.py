@@ -11,6 +11,7 @@ import tensorflow_text
 
 from keras_xformer.backend import Tensor
 from keras_xformer.exporting.graph_text.affixes import trimmed_spans
+from keras_xformer.exporting.graph_text.translating import by_sentence, with_capitals
 from keras_xformer.text.coverage import is_word_token
 from keras_xformer.text.subwords import SPACES, WORD_MARK
 from keras_xformer.text.tokenizer import MASK, Tokenizer
@@ -62,6 +63,8 @@ class GraphTokenizer(tf.Module):
         raise NotImplementedError
 
     trimmed_spans = staticmethod(trimmed_spans)
+    by_sentence = staticmethod(by_sentence)
+    with_capitals = staticmethod(with_capitals)
 
     def decode(self, ids: Tensor, continuing: bool = False) -> Tensor:
         """Ids, `(batch, length)`, to strings.

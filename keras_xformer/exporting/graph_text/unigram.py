@@ -17,7 +17,7 @@ from keras_xformer.exporting.graph_text.base import (
     idle_rules,
     steps_of,
 )
-from keras_xformer.text.subwords import WORD_MARK
+from keras_xformer.text.subwords import UNKNOWN_TEXT, WORD_MARK
 from keras_xformer.text.tokenizer import Tokenizer
 
 
@@ -29,7 +29,10 @@ class GraphUnigram(GraphTokenizer):
         self._added = AddedTokens(fields)
         self._splitter = tensorflow_text.SentencepieceTokenizer(_model(fields), out_type=tf.int32)
         silent = {token["content"] for token in fields["added_tokens"] if token["special"]}
-        self._spellings = tf.constant(["" if x in silent else x for x in tokenizer.pieces])
+        spellings = ["" if x in silent else x for x in tokenizer.pieces]
+        if tokenizer.unknown_id is not None:
+            spellings[tokenizer.unknown_id] = UNKNOWN_TEXT
+        self._spellings = tf.constant(spellings)
         first, *rest = steps_of(fields["decoder"]) or [{"type": "missing"}]
         patterns = [step.get("pattern", {}).get("String") for step in rest[1:]]
         if (
@@ -48,8 +51,16 @@ class GraphUnigram(GraphTokenizer):
         whole = tf.ragged.boolean_mask(added[:, None], added[:, None] >= 0)
         return parts.with_values(tf.concat([pieces, whole], 1)).merge_dims(1, 2)
 
-    def decode(self, ids: Tensor, continuing: bool = False) -> Tensor:
-        text = tf.strings.reduce_join(tf.gather(self._spellings, ids), 1)
+    def decode(self, ids: Tensor, continuing: bool = False, letters: Tensor = None) -> Tensor:
+        """`letters` has a small letter in place of each unknown token that may be its capital."""
+        pieces = tf.gather(self._spellings, ids)
+        if letters is not None:
+            around = tf.pad(pieces, [[0, 0], [1, 1]])
+            suits = tf.strings.regex_full_match(around[:, 2:], r"\pL.*")
+            suits &= ~tf.strings.regex_full_match(around[:, :-2], r".*\p{Ll}")
+            capitals = tf.strings.upper(tf.gather(self._spellings, letters), "utf-8")
+            pieces = tf.where(suits & (pieces == UNKNOWN_TEXT), capitals, pieces)
+        text = tf.strings.reduce_join(pieces, 1)
         text = tf.strings.regex_replace(text, f"^{WORD_MARK}", "", False)
         for old, new in ((WORD_MARK, " "), *self._replacements):
             text = tf.strings.regex_replace(text, re.escape(old), new)
