@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from keras_xformer.data.delimited import are_quoted
 from keras_xformer.data.formats import Source
-from keras_xformer.data.lines import InputFile, Stream
+from keras_xformer.data.lines import InputFile, Stream, in_runs
 from keras_xformer.data.parts import SPLIT_TITLE, Part, count_splits, kept_splits, split_of
 from keras_xformer.data.spans import BARE_TAG, OUTSIDE, PHRASE_TAG, TAG, Span, joined_tokens
 from keras_xformer.data.tables import explain
@@ -84,7 +84,8 @@ def read_conll(
                 yield cells
             else:
                 raise ValueError(
-                    f"{part}, line {number}, has no tag such as O or B-PER in column {tag + 1}."
+                    f"{part}, line {number}, has no tag such as O or B-PER in column {tag + 1}, "
+                    f"but is {cells!r:.80}. A token cannot hold a tab or a line break."
                 )
 
     def every_sentence() -> Iterator[list[list[str]]]:
@@ -140,16 +141,19 @@ def has_tags(lines: Iterable[str]) -> bool:
 
 def _bare_tags(rows: Iterable[list[str]], column: int) -> set[str]:
     """Tags with no prefix, such as LOC, in a column that has O and no tag with one."""
-    values = {cell for cells in rows for cell in cells[column : column + 1]}
-    others = values - {OUTSIDE}
-    is_bare = OUTSIDE in values and not any(map(TAG.fullmatch, others))
-    return {value for value in others if is_bare and BARE_TAG.fullmatch(value)}
+    values = set()
+    for cells in rows:
+        if (value := _at(cells, column)) != OUTSIDE and TAG.fullmatch(value):
+            return set()
+        values.add(value)
+    return {*filter(BARE_TAG.fullmatch, values - {OUTSIDE})} if OUTSIDE in values else set()
 
 
 def _cells(line: str) -> list[str]:
     line = line.rstrip(" \t")
     if "\t" in line:
-        return [cell.strip(" ") for cell in line.split("\t")]
+        cells = line.split("\t")
+        return [cell.strip(" ") for cell in cells] if " " in line else cells
     return [cell for cell in line.split(" ") if cell]
 
 
@@ -221,11 +225,13 @@ def _named_columns(
 def _usual_columns(rows: Iterable[list[str]], path: object) -> tuple[int, int]:
     count = numbered = 0
     tags, marked, phrases = Counter[int](), Counter[int](), set()
-    for row in rows:
-        count, numbered = count + 1, numbered + (row[0].isdigit() or not row[0])
-        for index, cell in enumerate(row[1:], 1):
-            tags[index] += bool(TAG.fullmatch(cell))
-            marked[index] += cell.upper() != OUTSIDE
+    for run in in_runs(rows):
+        count += len(run)
+        numbered += sum(row[0].isdigit() or not row[0] for row in run)
+        cells = Counter(itertools.chain.from_iterable(enumerate(row[1:], 1) for row in run))
+        for (index, cell), times in cells.items():
+            tags[index] += times if TAG.fullmatch(cell) else 0
+            marked[index] += times if cell.upper() != OUTSIDE else 0
             if PHRASE_TAG.fullmatch(cell):
                 phrases.add(index)
     candidates = [index for index, found in tags.items() if 2 * found >= count]

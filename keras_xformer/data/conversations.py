@@ -1,15 +1,18 @@
 """Conversations: lists of messages, each with a role and a content."""
 
 import contextlib
+import itertools
 import json
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from keras_xformer.data.formats import Source, one_sheet, open_source
+from keras_xformer.data.formats import Source, one_sheet, open_texts
 from keras_xformer.data.lines import InputFile, Stream
+from keras_xformer.data.literals import as_value
 from keras_xformer.data.parts import Part, as_part, count_splits, kept_splits, split_of
-from keras_xformer.data.records import objects, with_layout
+from keras_xformer.data.records import below_header, objects, with_layout
 from keras_xformer.data.tables import explain
 
 Message: TypeAlias = Mapping[str, Any]
@@ -24,6 +27,8 @@ _KEYS = {
     "conversation": "messages",
     "functions": "tools",
 }
+_TOP_ROWS = 5  # Of a table: any titles, its header and the first example.
+_CHAT_TITLE = re.compile(r'(?i)(^|[,;\t])[ "]*(messages|conversations?|instruction)[ "]*($|[,;\t])')
 _ROLES = {"human": "user", "gpt": "assistant", "observation": "tool", "function": "tool"}
 
 
@@ -41,7 +46,7 @@ def read_conversations(
     The other arguments are those of `read_classes`.
     """
     part = as_part(path, sheet, split)
-    return list(stream_conversations(open_source(InputFile(part, encoding)), part))
+    return list(stream_conversations(open_texts(InputFile(part, encoding)), part))
 
 
 def holds_conversations(source: Source, path: str | os.PathLike[str]) -> bool:
@@ -51,12 +56,22 @@ def holds_conversations(source: Source, path: str | os.PathLike[str]) -> bool:
     return "messages" in keys or {"role", "content"} <= keys
 
 
+def as_chat_table(file: InputFile) -> Source | None:
+    """A text file as a table, if that holds conversations. Plain text is not parsed as one."""
+    if any(map(_CHAT_TITLE.search, itertools.islice(file, _TOP_ROWS))):
+        with contextlib.suppress(ValueError):  # Plain text may have such a word too.
+            source = open_texts(file)
+            return source if holds_conversations(source, file.part) else None
+    return None
+
+
 def stream_conversations(source: Source, path: str | os.PathLike[str]) -> Stream[Conversation]:
     """Those of an opened file, which are read again on every pass."""
     source = _conversation_records(source, path)
     if source.records is None:
         raise ValueError(
-            f'{path} is {source.format}, but conversations need records with "messages".'
+            f"{path} is {source.format} with no conversations. They need rows with a list under "
+            '"messages", or with an "instruction" and an "output".'
         )
     records = _in_split(objects(source, path), as_part(path))
     explain(f"Read {path} as {source.format}: a conversation from each {source.unit}.")
@@ -90,11 +105,12 @@ def _in_split(records: Stream[tuple[int, Any]], part: Part) -> Stream[tuple[int,
 def _conversation_records(source: Source, path: str | os.PathLike[str]) -> Source:
     """Each record as an object. A lone array of messages is one conversation."""
 
-    def has_layout(sheet: Source) -> bool:
-        return with_layout(sheet, "conversations", path)[1] is not None
+    def holds_them(sheet: Source) -> bool:
+        return bool(_from_cells(sheet, path) or with_layout(sheet, "conversations", path)[1])
 
-    if any(map(has_layout, source.sheets.values())):
-        source = one_sheet(source, as_part(path), "instructions", has_layout)
+    if any(map(holds_them, source.sheets.values())):
+        source = one_sheet(source, as_part(path), "conversations", holds_them)
+    source = _from_cells(source, path) or source
     if (given := source.records) is not None:
         first = next(iter(given), (0, None))[1]
         if (
@@ -111,6 +127,18 @@ def _conversation_records(source: Source, path: str | os.PathLike[str]) -> Sourc
     return with_layout(source, "conversations", path)[0]
 
 
+def _from_cells(source: Source, path: str | os.PathLike[str]) -> Source | None:
+    """As records, a table that has a column of messages with a list in its first cell."""
+    if not (rows := source.rows):
+        return None
+    for index, (above, below) in enumerate(itertools.pairwise(itertools.islice(rows, _TOP_ROWS))):
+        first = _renamed(dict(zip(map(str.strip, above[1]), below[1], strict=False)))
+        if first.get("messages", "").lstrip().startswith("["):
+            records = below_header(rows, index, path)
+            return source._replace(records=records, rows=None)
+    return None
+
+
 def checked_conversation(conversation: Any, name: str) -> tuple[list[Message], list[Any]]:
     """The messages and the tools of one that is to be learned or scored."""
     record = _renamed(conversation) if isinstance(conversation, Mapping) else {}
@@ -125,7 +153,7 @@ def checked_conversation(conversation: Any, name: str) -> tuple[list[Message], l
     system = record.get("system")  # ShareGPT's files may keep it beside the messages.
     if system and isinstance(system, str) and messages[0]["role"] != "system":
         messages.insert(0, {"role": "system", "content": system})
-    tools = _parsed(record.get("tools")) or []
+    tools = as_value(_parsed(record.get("tools"))) or []
     if not isinstance(tools, list | tuple):
         raise ValueError(f'{name} has {tools!r:.60} as its "tools", which must be a list.')
     return messages, [_as_tool(_parsed(tool)) for tool in tools]
@@ -144,7 +172,8 @@ def _as_tool(tool: Any) -> Any:
 
 def checked_messages(messages: Any, name: str) -> list[Message]:
     """The messages under our names."""
-    messages = _renamed(messages).get("messages") if isinstance(messages, Mapping) else messages
+    if isinstance(messages, Mapping):
+        messages = as_value(_renamed(messages).get("messages"))
     if isinstance(messages, str) or not isinstance(messages, Sequence) or not messages:
         raise ValueError(
             f'{name} needs "messages": a list like [{{"role": "user", "content": "Hello"}}].'

@@ -33,7 +33,7 @@ def example_rows(rows: Stream[Row], above: Sequence[list[str]], path: object) ->
     skipped, may_have_totals = set(_units(rows) if above else ()), False
     word = None
     for number, cells in rows:
-        if cells[0].strip().lower() in names or not cells[0].strip():
+        if not (start := cells[0].strip().lower()) or start in names:
             if (spelling := _spelling(cells)) in repeated:
                 skipped.add(number)
             elif sorted(spelling) == sorted(header):
@@ -72,8 +72,10 @@ def _total_word(cells: list[str]) -> re.Match[str] | None:
     """Its word, if the row has one such as "Total", a number, and nothing else."""
     for index, cell in enumerate(cells):
         if not _AMOUNT.fullmatch(cell):
-            word, others = _TOTAL.fullmatch(cell), cells[:index] + cells[index + 1 :]
-            is_total = word and all(map(_AMOUNT.fullmatch, others))
+            if not (word := _TOTAL.fullmatch(cell)):
+                return None
+            others = cells[:index] + cells[index + 1 :]
+            is_total = all(map(_AMOUNT.fullmatch, others))
             return word if is_total and re.search(r"[\d=]", "".join(others)) else None
     return None
 
@@ -99,15 +101,18 @@ def _totals(rows: Stream[Row], path: object) -> Iterator[int]:
             is_sum = any(x.explains(i, cell) for x in (whole, part) for i, cell in amounts.items())
             is_usual = all(cell in seen.get(index, ()) for index, cell in amounts.items())
             is_last = number > last
+            # "Average" beside 3 stars is a review, even if the reviews above it have that mean.
+            is_whole = all(as_number(cell).is_integer() for cell in amounts.values())
+            may_be_review = is_whole and not (word["sum"] or has_gap)
             if word["more"]:  # As in "Total score", but also in "Total disaster".
                 is_total = is_last and is_sum and (has_gap or not is_usual)
             else:
                 is_total = has_gap or (is_sum and (not is_usual or (is_last and bool(word["sum"]))))
-            if is_total:
+            if is_total and not (may_be_review and (word["more"] or not is_last)):
                 part = _Sums()
                 yield number
                 continue
-            if is_last and word["sum"] and not (word["more"] or is_usual):
+            if is_last and (is_total or (word["sum"] and not (word["more"] or is_usual))):
                 raise ValueError(
                     f"{path} ends with {cells!r:.80} in row {number}, which may be a total. Delete "
                     "that row, or move it up if it is an example."

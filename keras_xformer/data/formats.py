@@ -119,13 +119,25 @@ def _has_json_lines(file: InputFile) -> bool:
 
 def _json_lines(file: InputFile) -> Records:
     for number, line in enumerate(file, 1):
-        if line.strip():
-            if (value := _parsed(line)) is None:
-                raise ValueError(
-                    f"{file.path}, line {number}, is not a JSON object on one line. The file must "
-                    "have an object on each line, or be one array of objects."
-                )
-            yield number, value
+        if not line.strip():
+            continue
+        try:
+            value = json.loads(line)
+        except (ValueError, RecursionError) as error:
+            raise ValueError(
+                f"{file.path}, line {number}, is not a JSON object: {_json_fault(line, error)}. "
+                "The file must have an object on each line, or be one array of objects."
+            ) from None
+        yield number, value
+
+
+def _json_fault(line: str, error: Exception) -> str:
+    """The parser's own words, and where it stopped."""
+    if not isinstance(error, json.JSONDecodeError):
+        return "it is nested too deeply, or has too long a number"
+    if not (rest := line[error.pos :].strip()):
+        return "the line ends before the object does"
+    return f"{error.msg.removesuffix(' at').lower()} at {rest[:30]!r}"
 
 
 def _json_items(file: InputFile, prefix: str = "item") -> Records:

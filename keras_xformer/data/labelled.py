@@ -175,15 +175,19 @@ def _marks_unlabelled(table: Table, is_asked: bool) -> bool:
     # Beside 0 and 1, it may also be a negative sentiment.
     if 0 not in counts:
         return False
-    if marked < _COMMON * rows:
+    is_rare = marked < _COMMON * rows
+    if not table.source.records:
+        if is_asked or not is_rare:
+            return False
+    elif is_rare:
         return True
-    if is_asked or not table.source.records:
+    elif is_asked:
         return False
-    if marked == 1 or (marked < _FEW and marked < _COMMON_IF_FEW * rows):
+    elif marked == 1 or (marked < _FEW and marked < _COMMON_IF_FEW * rows):
         return True
     raise ValueError(
         f"{table.path} has the label -1 in {marked:,} of {rows:,} examples, which may be a class "
-        "or mean none. If it is a class, name the text's and the label's keys in `columns`. If "
+        "or mean none. If it is a class, name the text's column and the label's in `columns`. If "
         "not, delete those examples."
     )
 

@@ -96,7 +96,9 @@ def _is_binary(text: str) -> bool:
 def _with_line_feeds(text: str, ending: str) -> str:
     if ending == "\r":
         return text.replace("\r", "\n")
-    return re.sub("(?<!\r)\r+\n", "\n", text) if "\r" in text else text
+    if "\r\r" in text:
+        return re.sub("(?<!\r)\r+\n", "\n", text)
+    return text.replace("\r\n", "\n")
 
 
 def decoded(

@@ -171,8 +171,16 @@ class Table:
         self._keep_split()
         for number, cells in self.all_rows:
             if len(cells) <= max(self.chosen) or "".join(cells[self.width :]).strip():
-                hint = " A title needs a header below it." if number == 1 else ""
-                raise self.fault(number, f"has {len(cells)} columns, not {self.width}.{hint}")
+                found = f"has {len(cells)} columns, not {self.width}: {cells!r:.100}."
+                raise self.fault(number, found + self._width_advice(number, len(cells)))
+
+    def _width_advice(self, number: int, width: int) -> str:
+        if number == 1:
+            return " A title needs a header below it."
+        if self.source.is_sheet:
+            return ""
+        cause = "the separator" if width > self.width else "a line break"
+        return f" A cell that holds {cause} needs quotation marks around it."
 
     def _keep_split(self) -> None:
         rows, first = self.all_rows, next(iter(self.all_rows))[1]

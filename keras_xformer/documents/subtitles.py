@@ -24,6 +24,7 @@ _WORD_TIME = re.compile(r"<\d|\{\\[kK][fo]?\d+\}")
 _FORCED_BREAK = re.compile(r"((?<!\b[A-Z]:)\\[Nn]|\\h|(?i:<br ?/?>))")
 _DRAWING = re.compile(r"\{[^{}]{0,500}?\\p[1-9]")
 _SPEAKER = re.compile(r"[-–—]\s*|>>\s*|&gt;&gt;\s*")
+_VOICE = re.compile(r"<v(?:\.[^\s>]*)?\s*([^>]*)>")
 _SOUND = re.compile(r"\[[^\]]*\]|\([^)]*\)")
 _SRT_MARKUP = "<>{}\\"
 
@@ -60,6 +61,7 @@ def _read(
             lines[number] = _without_word_times(lines[number])
     repeats = repeated_lines(cues, lines)
     units, order, pending, is_apart = [], [], "", True
+    last_voice = None
     for cue, goes_on in in_reading_order(cues):
         is_apart = is_apart or not goes_on
         for number in cue.lines:
@@ -76,10 +78,11 @@ def _read(
                     pending += separator + line
                     continue
                 is_sound = bool(_SOUND.fullmatch(content))
-                is_new = is_apart or speaker or is_sound or "<v" in opening
+                voice = found[1] if (found := _VOICE.search(opening)) else last_voice
+                is_new = is_apart or speaker or is_sound or voice != last_voice
                 between = pending + separator + opening + margin
                 units += [wall(between) if is_new else line_break(between), *own]
-                pending, is_apart = closing, is_sound
+                pending, is_apart, last_voice = closing, is_sound, voice
 
     def assemble(sources: list[str]) -> str:
         written = dict(enumerate(lines)) | dict(zip(order, sources[0].split("\n")[1:], strict=True))

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Literal, Unpack, overload
 
 from keras_xformer.data.batching import PADDING, check_batch_size, is_token, pad
 from keras_xformer.data.conversations import (
+    as_chat_table,
     checked_conversation,
     holds_conversations,
     stream_conversations,
@@ -400,7 +401,7 @@ class Spec(SearchSpec):
         self, path: os.PathLike[str], columns: list[str] | None, encoding: str | None, **form: Any
     ) -> Data:
         file = InputFile(path, encoding)
-        source = open_structured(file)
+        source = open_structured(file) or (None if columns else as_chat_table(file))
         if source and not columns and holds_conversations(source, path):
             if not form.get("chats"):
                 raise ValueError(

@@ -75,6 +75,12 @@ def test_totals_and_texts_that_look_like_them(file):
         values(file("text,value\na,3\nb,4\nTotal,9"))
 
 
+def test_a_review_may_have_the_mean_of_those_above_it(file):
+    assert values(file("text,value\nGreat,5\nPoor,1\nAverage,3\nGood,4"))[1] == [5, 1, 3, 4]
+    with pytest.raises(ValueError, match="row 4, which may be a total"):
+        values(file("text,value\nGreat,5\nPoor,1\nAverage food,3"))
+
+
 def test_an_empty_row_does_not_split_a_numbered_sentence(file):
     assert kx.read_entities(FILES / "empty-row.csv")[:2] == (["New York"], [[(0, 8, "LOC")]])
     assert kx.read_entities(file("doc,sent,word,tag\n1,1,a,O\n\n2,1,b,O")).texts == ["a", "b"]
@@ -129,6 +135,45 @@ def test_minus_one_is_no_label_unless_it_is_on_a_scale(file):
         read(-1, -1)
     with pytest.raises(ValueError, match="has no labels"):
         kx.read_scored_pairs(file([{"sentence1": "a", "sentence2": "b", "label": -1.0}]))
+
+
+def test_a_rare_minus_one_in_a_table_may_be_a_sentiment(file):
+    path = file("text,label\n" + "a,0\nb,1\n" * 20 + "c,-1")
+    with pytest.raises(ValueError, match="-1 in 1 of 41 examples"):
+        kx.read_classes(path)
+    assert kx.read_classes(path, ["text", "label"]).labels[-1] == "-1"
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('{"text": "a", "label": "x"},', "line 1, .*extra data at ','"),
+        ('{"text": "a", "label": "x"', "line 1, .*ends before the object does"),
+        ('{"text": "a", "label": None}', "line 1, .*expecting value at 'None}'"),
+        ("text,label\na,x\nwell, no,y\nb,y", r"line 3, .*\['well', 'no', 'y'\].*the separator"),
+    ],
+)
+def test_a_faulty_line_is_refused_with_its_cause(file, text, cause):
+    with pytest.raises(ValueError, match=cause):
+        kx.read_classes(file(text))
+
+
+def test_conversations_in_a_table(file, tmp_path):
+    chat = [{"role": "user", "content": "Hi, Bo"}, {"role": "assistant", "content": "It's me"}]
+
+    def for_training(path):
+        return [*TASKS["generate"].read(path, None, None, chats=True)[0]]
+
+    for cell in (chat, json.dumps(chat), np.array(chat)):
+        frame = pandas.DataFrame({"Messages": [cell] * 2})
+        for index in (False, True):
+            path = file(frame.to_csv(index=index))
+            assert kx.read_conversations(path) == for_training(path) == [chat] * 2
+    frame.to_excel(tmp_path / "a.xlsx")
+    assert kx.read_conversations(tmp_path / "a.xlsx") == [chat] * 2
+    assert for_training(file('Chats\ninstruction,output\n"Hi, Bo",It\'s me')) == [chat]
+    (plain,) = for_training(file("Messages\nThey came late."))
+    assert [*plain] == ["Messages", "They came late."]
 
 
 def test_only_training_rows_are_read(file, capsys):

@@ -73,3 +73,14 @@ def test_cues_that_overlap_stay_apart(times, sentences):
     source = subtitles(*((*time, text) for time, text in zip(times, "abc", strict=True)))
     assert (model := shouting()).translate_document(source, "srt") == source.upper()
     assert model.seen == [sentences]
+
+
+@pytest.mark.parametrize(
+    ("voice", "first", "second"), [("Anna", "CAR THE", "SOLD WE"), ("Bo", "SOLD WE", "CAR THE")]
+)
+def test_only_another_voice_ends_a_sentence(voice, first, second):
+    def spoken(a, b):
+        return subtitles((1, 2, f"<v Anna>{a}</v>"), (2, 3, f"<v {voice}>{b}</v>"), format="vtt")
+
+    result = reversing().translate_document(spoken("we sold", "the car"), "vtt")
+    assert result == spoken(first, second)
