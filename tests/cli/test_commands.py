@@ -99,10 +99,10 @@ def test_predict_writes_a_line_for_each_line(runner, folder):
 def test_evaluate_equals_sacrebleu(runner, folder):
     references = [["ein Hund", *TARGETS[1:]]]
     result = succeed(runner, "evaluate m.onnx --data test.tsv --json", folder)
-    assert json.loads(result.stdout) == {
-        "bleu": sacrebleu.corpus_bleu(TARGETS, references).score,
-        "chrf": sacrebleu.corpus_chrf(TARGETS, references).score,
-    }
+    scores = json.loads(result.stdout)
+    assert scores["bleu"] == sacrebleu.corpus_bleu(TARGETS, references).score
+    assert scores["chrf"] == sacrebleu.corpus_chrf(TARGETS, references).score
+    assert scores["exact_match"] == 1 - 1 / len(TARGETS)
 
 
 def test_training_goes_on_from_a_model(runner, folder):
@@ -139,7 +139,7 @@ TRAIN = "train translate --output m.keras"
         ("predict m.onnx --beams 3", "No such option"),
         ("export m.onnx again.onnx", "must be a .keras file"),
         ("export cut.m.keras m.onnx", "damaged"),
-        ("export m.keras m.keras --format onnx", "Give the export another"),
+        ("export m.keras m.keras --format onnx", "is the input m.keras itself"),
         ("export m.keras .", "is not a SavedModel"),
     ],
 )

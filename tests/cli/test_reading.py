@@ -64,7 +64,7 @@ def test_a_language_model_scores_documents_and_a_long_file_alike(tmp_path):
 
 class Echo(TranslationMethods):
     def translate(self, texts, **options):
-        return texts
+        return [kx.Translation(text, 0.0) for text in texts]
 
 
 @pytest.mark.parametrize(
@@ -80,12 +80,8 @@ def test_bleu_splits_as_suits_the_language(text, splitting):
     assert Echo().score([text], [text])["bleu"] == pytest.approx(100)
     outputs, references = [text[: 3 + i % 20] for i in range(5000)], [text] * 5000
     scores, metric = Echo().score(outputs, references), sacrebleu.BLEU(tokenize=splitting)
-    assert scores == pytest.approx(
-        {
-            "bleu": metric.corpus_score(outputs, [references]).score,
-            "chrf": sacrebleu.corpus_chrf(outputs, [references]).score,
-        }
-    )
+    assert scores["bleu"] == pytest.approx(metric.corpus_score(outputs, [references]).score)
+    assert scores["chrf"] == pytest.approx(sacrebleu.corpus_chrf(outputs, [references]).score)
     assert scores.signature == str(metric.get_signature())
 
 
@@ -106,9 +102,9 @@ def test_characters_that_the_vocabulary_lacks_are_counted(capsys):
     model.dataset(["{red}", *sources, "cat"], ["rot", *targets, "Katře {"])
     (notice,) = capsys.readouterr().err.splitlines()
     assert notice.endswith("and so loses: 2. It lacks '{', '}', 'ř'.")
-    exported = kx.load(GOLDEN / "1/translator.onnx")
+    exported = kx.load(GOLDEN / "1/classifier.onnx")
     for _ in range(2):
-        exported.translate(["red Ł", "cat"])
+        exported.classify(["red Ł", "cat"])
     assert capsys.readouterr().err.splitlines() == [
         "Texts with characters that the vocabulary lacks, and so loses: 1. It lacks 'Ł'."
     ]

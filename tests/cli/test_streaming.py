@@ -63,7 +63,11 @@ def test_truncation_is_asked_for_and_counted():
     lines = "\n".join(["red cat", "cat " * 2000, "dog " * 100_000])
     options = ["--truncate", "--max-new-tokens", 2]
     result = command("predict", TRANSLATOR, *options, stdin=lines)
-    assert (result.returncode, result.stderr) == (0, "Texts cut to the model's length: 2.\n")
+    assert result.returncode == 0
+    assert result.stderr.splitlines() == [
+        "Texts cut to the model's length: 2.",
+        "Results that were cut at the limit that --max-new-tokens sets: 3.",
+    ]
     assert [bool(line) for line in result.stdout.splitlines()] == [True] * 3
 
 

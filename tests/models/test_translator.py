@@ -200,7 +200,7 @@ def test_an_id_outside_the_vocabulary_is_an_error(bad):
 @pytest.mark.parametrize(
     ("mistake", "message"),
     [
-        (lambda m: m.translate("cat"), r"Write `\[text\]`"),
+        (lambda m: m.translate("cat"), "Put it in a list"),
         (lambda m: m.translate(["cat", None]), "Text 2 must be a string"),
         (lambda m: m.translate(["cat " * 2000]), "Text 1 has 2,001 tokens.*1,024"),
         (lambda m: m.translate(["cat " * 10**6]), "over 1,000,000 characters"),
