@@ -29,6 +29,15 @@ _CLOSING = re.compile(f"[{_QUOTES})]+(?=\\s|$)|[”」』]+|\\s»")
 _ORDINAL = re.compile(
     r"(?i)(?:(?<!\bI )\bam|\b(?:d(?:er|ie|as|e[mns])|im|zu[mr]|vom|beim)) \d\d?\.$"
 )
+# After a whole word, a sentence may begin in lower case. These are none, in any letter case.
+ABBREVIATIONS = (
+    "al|approx|ave|avg|bros|bspw|bzgl|bzw|ca|cf|co|corp|dept|env|esp|est|etc|evtl|excl|ft|ggf|govt|"
+    "hrs?|inc|incl|inkl|jr|lbs?|ltd|max|min|mio|misc|mrd|num|oz|resp|sec|sog|sq|sr|tbsp|tsp|usw|viz"
+)
+AFTER_WORD = r"[A-Za-zÀ-ɏ]{2}(?:\.|[!?]+)"
+_AFTER_WORD = re.compile(f"{AFTER_WORD}$")
+_ABBREVIATION = re.compile(rf"(?i)\b(?:{ABBREVIATIONS})\.$")
+_FOLLOWING = re.compile(r"\s*(.?)")
 _LINE_BREAK = re.compile(rf"((?<!\s)[^\S\r\n]*(?:{LINE_END})[\s>]*)")
 
 
@@ -48,13 +57,21 @@ def sentence_ends(text: str, language: str) -> list[int]:
         ends += found[:-1]
         is_last = start + _WINDOW >= len(text)
         start = found[-2] if found[1:] and not is_last else start + _WINDOW
-    # As in: "Is it?" he asked.
-    following = re.compile(r"\s*(.?)")
+
+    def goes_on(end: int) -> bool:
+        before = text[max(end - 12, 0) : end]
+        if _ORDINAL.search(text, end - len(before), end):
+            return True
+        if not _FOLLOWING.match(bare, end)[1].islower():  # type: ignore[index]
+            return False
+        if _AFTER_WORD.search(before) and text[end].isspace():
+            return bool(_ABBREVIATION.search(before))
+        return has_capitals  # As in: "Is it?" he asked.
+
     return [
         closing.end() if (closing := _CLOSING.match(text, end)) else end
         for end in ends
-        if not (has_capitals and following.match(bare, end)[1].islower())  # type: ignore[index]
-        and not _ORDINAL.search(text, max(end - 12, 0), end)
+        if not goes_on(end)
     ]
 
 
@@ -65,7 +82,7 @@ def split_sentences(text: str, language: str) -> list[str]:
     sentence and nothing else stays as it is.
     """
     runs, pieces = [(False, text.strip())], [""]
-    if _LINE_BREAK.search(text.strip()):
+    if re.search(r"[\t\r\n]", text.strip()):
         groups = itertools.groupby(plain_units(text.strip()), lambda x: x.kind is Kind.WALL)
         runs = [(are_walls, source_of(units)) for are_walls, units in groups]
     for are_walls, run in runs:

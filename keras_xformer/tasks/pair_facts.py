@@ -111,13 +111,16 @@ def suited_measure(sources: Iterable[str], targets: Iterable[Any]) -> str:
     """BLEU says little about answers of a few words, or about summaries."""
     pairs = itertools.islice(zip(sources, targets, strict=False), _PAIRS_TO_CHOOSE_MEASURE)
     sizes = [
-        (len(words_of(source)), len(words_of(target)))
+        (len(words_of(source)), len(words_of(target)), len(source), len(target))
         for source, given in pairs
         for target in references_of(given)
     ]
     if not sizes:
         return "bleu"
-    source_words, target_words = map(statistics.median, zip(*sizes, strict=True))
+    medians = map(statistics.median, zip(*sizes, strict=True))
+    source_words, target_words, source_length, target_length = medians
     if target_words < 4:
         return "exact_match"
-    return "rougeL" if 2 * target_words < source_words else "bleu"
+    # Either alone would mislead, since each character of Japanese or Thai counts as a word.
+    is_summary = 2 * target_words < source_words and 2 * target_length < source_length
+    return "rougeL" if is_summary else "bleu"

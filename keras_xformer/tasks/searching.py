@@ -43,7 +43,7 @@ class _TextAndScore(NamedTuple):
 class Scored(_TextAndScore):
     """A search's result. It unpacks as a pair, and also has a `finish_reason`."""
 
-    finish_reason: Literal["stop", "length"]
+    finish_reason: Literal["stop", "length"] = "stop"  # Also after `_make`.
 
     def __new__(
         cls, text: str, score: float, finish_reason: Literal["stop", "length"] = "stop"

@@ -97,8 +97,9 @@ def translation_report(examples: Iterable[tuple[str, list[str]]]) -> Translation
     if not (first := next(runs, [])):
         raise ValueError("Every pair is blank on one side or both.")
     tokenizer = _bleu_tokenizer("".join(references[0] for _, references in first))
-    # The effective order matters only where no text has four words, which would give a BLEU of 0.
-    is_short = all(len(words_of(x)) < 4 for _, references in first for x in references)
+    # The effective order matters only where no text has four tokens, which would give a BLEU of 0.
+    spaced = sacrebleu.BLEU(tokenize=tokenizer).tokenizer
+    is_short = all(any(len(spaced(x).split()) < 4 for x in references) for _, references in first)
     metrics: dict[str, Any] = {
         "bleu": sacrebleu.BLEU(force=True, tokenize=tokenizer, effective_order=is_short),
         "chrf": sacrebleu.CHRF(),

@@ -36,6 +36,9 @@ def forgetting(text):
         (FOUR, ["Hello.", "Goodbye.", "See you tomorrow.", "Do not open the door."]),
         ('He said "Go. Now." She left!', ['He said "Go.', 'Now."', "She left!"]),
         ("(It rained.) We stayed.", ["(It rained.)", "We stayed."]),
+        ("I came. it rained! why? no idea", ["I came.", "it rained!", "why?", "no idea"]),
+        ('"Is it?" asked Acme Inc. in May, approx. twice... and left (at last!) for good.', None),
+        ("Name\tPrice", ["Name", "Price"]),
         ("Dr. J. Smith paid 3.5 percent.", None),
         ("Am 5. Mai kam der 3. Zug.", None),
         ("I am 25. She is 30.", ["I am 25.", "She is 30."]),
@@ -304,6 +307,8 @@ def test_scores_are_the_libraries_own_with_several_references():
 def test_short_answers_other_scripts_and_lines_are_scored():
     perfect = Scripted(str.upper).score(["yes", "no way", "猫"], ["YES", ["no", "NO WAY"], "猫"])
     assert [perfect[x] for x in ("bleu", "rouge1", "exact_match")] == pytest.approx([100, 1, 1])
+    for text, references in [("it's a dog", ["it's a dog"]), ("cat", ["it is a cat", "cat"])]:
+        assert translation_report([(text, references)])["bleu"] == pytest.approx(100)
     assert translation_report([("кот спит", ["кот ест"])])["rouge1"] == 0.5
     assert translation_report([("a b", ["a\nb"]), ("a  b\nc", ["a b\r\nc"])])["exact_match"] == 0.5
 
@@ -314,6 +319,7 @@ def test_short_answers_other_scripts_and_lines_are_scored():
         ("What is the capital of France?", ["Paris", "In Paris"], "exact_match"),
         (FOUR * 3, "They part until tomorrow.", "rougeL"),
         (FOUR, "你好。再见。明天见。不要开门。", "bleu"),
+        ("わたしはねこがとてもすきです。", "I really like cats.", "bleu"),
     ],
 )
 def test_the_measure_of_the_best_epoch_suits_the_targets(source, target, measure):

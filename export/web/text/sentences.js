@@ -10,6 +10,12 @@ const NO_END = new RegExp(
   String.raw`(?<![\p{L}\p{N}'’])(?:${TITLES}|${ORDINAL}|\p{L}(?:\.\p{L})+|[A-HJ-Z])\.$`,
   "u",
 );
+// After a whole word, a sentence may begin in lower case. These are none.
+const ABBREVIATIONS =
+  "al|approx|ave|avg|bros|bspw|bzgl|bzw|ca|cf|co|corp|dept|env|esp|est|etc|evtl|excl|ft|ggf|govt|" +
+  "hrs?|inc|incl|inkl|jr|lbs?|ltd|max|min|mio|misc|mrd|num|oz|resp|sec|sog|sq|sr|tbsp|tsp|usw|viz";
+const ABBREVIATION = new RegExp(String.raw`\b(?:${ABBREVIATIONS})\.$`, "i");
+const AFTER_WORD = /[A-Za-zÀ-ɏ]{2}(?:\.|[!?]+)$/;
 const END = /(?<![.!?])[.!?][.!?"'”’»)]*(?=\s+["'“‘„«(¿¡]*([\p{L}\p{N}]))|[。！？؟।]+[”」』]*/gu;
 
 const MARGIN = /^[\s>]*((?:[-*+•–]|#+|\(?\d{1,3}[.)]|\(?[a-z]\))\s+)?/;
@@ -20,7 +26,7 @@ const LEAST_WRAPPING_WIDTH = 40;
 /** A text's sentences, with what stands before, between and after them. */
 export function splitSentences(text) {
   const pieces = [""];
-  const runs = /[\r\n]/.test(strip(text)) ? runsOfLines(strip(text)) : ["", strip(text)];
+  const runs = /[\t\r\n]/.test(strip(text)) ? runsOfLines(strip(text)) : ["", strip(text)];
   for (const [index, run] of runs.entries()) {
     const cuts = [0, ...(index % 2 ? sentenceEnds(run) : []), run.length];
     for (const part of cuts.slice(1).map((end, i) => run.slice(cuts[i], end))) {
@@ -50,7 +56,7 @@ function sentenceEnds(text) {
     const end = index + marks.length;
     const before = text.slice(Math.max(end - 16, 0), end);
     const isAbbreviation = NO_END.test(before) || (/\d/.test(next) && BEFORE_NUMBERS.test(before));
-    const goesOn = hasCapitals && /\p{Ll}/u.test(next);
+    const goesOn = /\p{Ll}/u.test(next) && (AFTER_WORD.test(before) ? ABBREVIATION.test(before) : hasCapitals);
     if (!isAbbreviation && !goesOn && end < text.length) ends.push(end);
   }
   return ends;

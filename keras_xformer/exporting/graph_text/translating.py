@@ -12,6 +12,7 @@ import tensorflow_text
 
 from keras_xformer.backend import Tensor
 from keras_xformer.documents.protecting import CODE
+from keras_xformer.documents.sentences import ABBREVIATIONS, AFTER_WORD
 from keras_xformer.tasks.spec import Tensors
 from keras_xformer.tasks.translating import INSTRUCTION
 from keras_xformer.text.subwords import LETTER, SPACES
@@ -30,11 +31,14 @@ _LIST_MARK = r"(?:[-*+•–]|#+|\d{1,3}[.)])[ \t]+"
 _HOLDS = (
     (rf"((?:^|[^\pL\pN'’])(?:{_TITLES}|{_ORDINAL}|\pL(?:\.\pL)+|[A-HJ-Z])\.)", rf"\1{_HOLD}"),
     (rf"(\b(?:{_BEFORE_NUMBERS})\.)(\s+\d)", rf"\1{_HOLD}\2"),
+    (rf"(\b(?i:{ABBREVIATIONS})\.)(\s+{_OPENING}\p{{Ll}})", rf"\1{_HOLD}\2"),
     (r"([^\n]{40}[\pL,])(\r?\n\pL)", rf"\1{_HOLD}\2"),  # A line that was wrapped.
 )
 _CUTS = (
     (rf"({_END})(\s+{_OPENING}[\p{{Lu}}\p{{Lo}}\pN])", rf"\1{_CUT}\2"),
+    (rf"({AFTER_WORD})(\s+{_OPENING}\p{{Ll}})", rf"\1{_CUT}\2"),
     (r"([。！？؟।]+[”」』]*)", rf"\1{_CUT}"),
+    (r"\t", rf"{_CUT}\0"),
     (rf"(?m)^([ \t]*{_LIST_MARK})(.*\n)", rf"{_CUT}\1{_CUT}\2"),
     (rf"(\n[ \t]*{_LIST_MARK})", rf"{_CUT}\1{_CUT}"),
     (rf"([^\s{_HOLD}])(\s*\n\s*\P{{Ll}}|\s*\n\s*\n)", rf"\1{_CUT}\2"),
