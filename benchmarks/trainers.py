@@ -113,7 +113,7 @@ def kerashub(job, batches):
 def preset_translator(job):
     """A preset with its whole default recipe, metrics included."""
     import keras_xformer as kx
-    from keras_xformer.text.subwords import SPECIAL_PIECES, Style, assemble
+    from keras_xformer.inputs.subwords import SPECIAL_PIECES, Style, assemble
 
     # Only the vocabulary's size matters.
     pieces = [*SPECIAL_PIECES, *map(str, range(job["vocabulary"] - len(SPECIAL_PIECES)))]

@@ -7,9 +7,9 @@ import click
 
 import keras_xformer as kx
 from keras_xformer.cli.app import app
+from keras_xformer.generation.options import SearchArguments
 from keras_xformer.models.presets import TaskArguments
 from keras_xformer.runtime import exported
-from keras_xformer.tasks.search_options import SearchArguments
 
 SNAPSHOT = Path(__file__).with_name("api.txt")
 

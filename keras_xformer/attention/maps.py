@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from keras_xformer.attention.collecting import collect, shapes
 from keras_xformer.attention.own_model import own_views
 from keras_xformer.attention.reading import read
+from keras_xformer.inputs.tokenizer import Tokenizer
 from keras_xformer.models.task import Task
-from keras_xformer.text.tokenizer import Tokenizer
 
 MAX_WEIGHTS = 2_000_000_000  # 8 GB of float32.
 

@@ -13,7 +13,7 @@ from keras_xformer.attention.reading import MAX_TOKENS, check_count, token_names
 from keras_xformer.backend import Tensor
 from keras_xformer.backend.inputs import known_inputs
 from keras_xformer.backend.private import layers_of
-from keras_xformer.text.tokenizer import Tokenizer
+from keras_xformer.inputs.tokenizer import Tokenizer
 
 Names = list[str]
 

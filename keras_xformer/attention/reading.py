@@ -4,9 +4,9 @@ from typing import NamedTuple, cast
 
 import keras
 
+from keras_xformer.inputs.subwords import BYTE_PIECES, WORD_MARK, character_size
+from keras_xformer.inputs.tokenizer import MASK, Tokenizer
 from keras_xformer.models.task import Task
-from keras_xformer.text.subwords import BYTE_PIECES, WORD_MARK, character_size
-from keras_xformer.text.tokenizer import MASK, Tokenizer
 
 MAX_TOKENS = 10_000  # In one window. One layer of 12 heads then has 4.8 GB of weights.
 MAX_CHARACTERS = 4_000_000  # No task takes more.

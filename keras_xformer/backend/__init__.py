@@ -9,7 +9,7 @@ from keras import ops
 
 from keras_xformer.backend.private import under_xla
 from keras_xformer.data.batching import is_padding
-from keras_xformer.tasks.search_options import IMPOSSIBLE as IMPOSSIBLE
+from keras_xformer.generation.options import IMPOSSIBLE as IMPOSSIBLE
 
 Tensor: TypeAlias = Any
 Shape: TypeAlias = tuple[int | None, ...]

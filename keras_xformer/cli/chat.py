@@ -11,10 +11,10 @@ from keras_xformer.cli.apart import check_standard_output
 from keras_xformer.cli.display import say, write
 from keras_xformer.cli.flags import MODEL, SEARCH_OPTIONS, THREADS
 from keras_xformer.cli.opening import load_task
+from keras_xformer.generation.chat import ChatFormat, ConversationTooLongError
+from keras_xformer.generation.replies import Reply
+from keras_xformer.inputs.texts import InputError
 from keras_xformer.tasks import TASKS
-from keras_xformer.tasks.replies import Reply
-from keras_xformer.text.chat import ChatFormat, ConversationTooLongError
-from keras_xformer.text.inputs import InputError
 
 _SYSTEM = click.Option(["--system"], help="Instructions that open the conversation.")
 _TRUNCATE = click.Option(

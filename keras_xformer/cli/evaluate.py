@@ -10,8 +10,8 @@ from keras_xformer.cli.apart import check_standard_output
 from keras_xformer.cli.display import bar, emit, report, say, say_truncated
 from keras_xformer.cli.flags import as_options, check_suited, read_data, taken, task_flags
 from keras_xformer.cli.opening import load_task
+from keras_xformer.inputs.texts import truncating
 from keras_xformer.tasks import TASKS
-from keras_xformer.text.inputs import truncating
 
 _FILES = as_options(task_flags("files"))
 _JSON = click.Option(["--json", "as_json"], is_flag=True, help="Write one JSON object.")

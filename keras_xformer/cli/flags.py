@@ -10,8 +10,8 @@ import click
 from keras_xformer.cli.display import say
 from keras_xformer.data.parts import Part, Use
 from keras_xformer.data.tables import explaining
+from keras_xformer.generation.options import OPTIONS, Option
 from keras_xformer.tasks import TASKS
-from keras_xformer.tasks.search_options import OPTIONS, Option
 from keras_xformer.tasks.spec import Data, Flag, TaskSpec
 
 PATH = click.Path(path_type=Path, readable=False)

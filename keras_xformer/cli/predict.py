@@ -18,10 +18,10 @@ from keras_xformer.cli.display import bar, emit, say, say_truncated
 from keras_xformer.cli.flags import PATH, as_options, check_suited, taken, task_flags, with_flags
 from keras_xformer.cli.opening import load_task
 from keras_xformer.data.streams import line_blocks
+from keras_xformer.inputs.texts import InputError, truncating
 from keras_xformer.tasks import TASKS
 from keras_xformer.tasks.searching import cut_notice
 from keras_xformer.tasks.spec import Result
-from keras_xformer.text.inputs import InputError, truncating
 
 _MAX_BATCHES_SORTED = 32
 _MAX_FAULTS_SHOWN = 10

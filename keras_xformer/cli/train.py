@@ -23,12 +23,12 @@ from keras_xformer.cli.run_folder import (
     owning,
     run_folder,
 )
+from keras_xformer.inputs.texts import truncating
+from keras_xformer.inputs.tokenizer import Tokenizer
 from keras_xformer.pretrained.files import open_checkpoint
 from keras_xformer.tasks import TASKS
 from keras_xformer.tasks.label_columns import places_by_name
 from keras_xformer.tasks.spec import Data, TaskSpec
-from keras_xformer.text.inputs import truncating
-from keras_xformer.text.tokenizer import Tokenizer
 
 _PAPER_VOCABULARY_SIZE = 37000
 _FINE_TUNING_EPOCHS = 3

@@ -18,7 +18,7 @@ from keras_xformer.backend import IMPOSSIBLE, Tensor, fill_padding, pick
 from keras_xformer.data.batching import PADDING, is_token
 from keras_xformer.decoding.candidates import best_tokens
 from keras_xformer.decoding.rules import RowState, SearchRules, is_among
-from keras_xformer.tasks.search_options import SearchOptions
+from keras_xformer.generation.options import SearchOptions
 
 
 class Rows(NamedTuple):

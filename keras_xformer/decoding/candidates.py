@@ -9,7 +9,7 @@ from keras import ops
 from keras_xformer.backend import IMPOSSIBLE, Tensor, pick, smaller
 from keras_xformer.data.batching import is_token
 from keras_xformer.decoding.rules import RowState, SearchRules, forced_tokens, is_among, restrict
-from keras_xformer.tasks.search_options import SearchOptions
+from keras_xformer.generation.options import SearchOptions
 
 # A maximum is several times cheaper for each number than a top-k. So in a large vocabulary, only
 # the blocks with the highest maxima are ranked.

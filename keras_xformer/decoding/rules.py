@@ -10,8 +10,8 @@ from keras import ops
 from keras_xformer.backend import IMPOSSIBLE, Tensor, when
 from keras_xformer.data.batching import PADDING, is_token
 from keras_xformer.decoding.sampling import sample
-from keras_xformer.tasks.search_options import SearchOptions
-from keras_xformer.text.subwords import END_ID, PAD_ID, START_ID
+from keras_xformer.generation.options import SearchOptions
+from keras_xformer.inputs.subwords import END_ID, PAD_ID, START_ID
 
 
 class Wildcard(NamedTuple):

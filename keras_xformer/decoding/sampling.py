@@ -7,8 +7,8 @@ noise is a hash of the seed, the sentence, the position and the token, in wrappi
 from keras import ops
 
 from keras_xformer.backend import IMPOSSIBLE, Tensor, larger, smaller, when
+from keras_xformer.generation.options import LOWEST_TEMPERATURE, SearchOptions
 from keras_xformer.tasks.choosing import NOISE_BITS, NOISE_MULTIPLIERS
-from keras_xformer.tasks.search_options import LOWEST_TEMPERATURE, SearchOptions
 
 
 def sample(scores: Tensor, position: Tensor, sentences: Tensor, options: SearchOptions) -> Tensor:

@@ -29,9 +29,9 @@ from keras_xformer.decoding.beam_search import (
     first_position,
 )
 from keras_xformer.decoding.rules import SearchRules, is_among
+from keras_xformer.generation.options import USUAL_NEW_TOKENS, SearchOptions
+from keras_xformer.inputs.tokenizer import Tokenizer
 from keras_xformer.tasks.limits import window_hop
-from keras_xformer.tasks.search_options import USUAL_NEW_TOKENS, SearchOptions
-from keras_xformer.text.tokenizer import Tokenizer
 
 _TOKENS_IN_PIECE = 64
 

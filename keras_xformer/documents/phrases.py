@@ -12,7 +12,7 @@ import re
 from collections.abc import Iterator, Mapping
 
 from keras_xformer.documents.units import Kind, Unit, line_break, source_of, text_of
-from keras_xformer.text.subwords import word_spans
+from keras_xformer.inputs.subwords import word_spans
 
 TAGS = (Kind.OPEN, Kind.CLOSE)
 SPANS = (Kind.KEPT, Kind.SYMBOL)

@@ -10,8 +10,8 @@ from keras_xformer.documents.formulas import LATEX, formulas
 from keras_xformer.documents.phrases import STAND_IN
 from keras_xformer.documents.templates import TEMPLATE_TAG, template_unit
 from keras_xformer.documents.units import Passage, Span, Unit, joined, kept, searchable, symbol
-from keras_xformer.text.subwords import BYTE_PIECES, word_spans
-from keras_xformer.text.tokenizer import Tokenizer
+from keras_xformer.inputs.subwords import BYTE_PIECES, word_spans
+from keras_xformer.inputs.tokenizer import Tokenizer
 
 _PERCENT_PLACEHOLDER = (
     r"(?<!\d)%(?:\([\w.]{1,100}\)|\d{1,3}\$)?[-+#0']{0,5}(?:\d{1,9}|\*)?(?:\.(?:\d{1,9}|\*))?"

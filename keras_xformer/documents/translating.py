@@ -9,7 +9,7 @@ from keras_xformer.documents.phrases import SPANS, Phrase, Written, one_line
 from keras_xformer.documents.protecting import Protector
 from keras_xformer.documents.sentences import sentences
 from keras_xformer.documents.units import Document, Escape, Unit, source_of
-from keras_xformer.text.inputs import as_texts
+from keras_xformer.inputs.texts import as_texts
 
 _log = logging.getLogger(__name__)
 

@@ -14,10 +14,10 @@ import numpy as np
 from keras_xformer import backend
 from keras_xformer.backend.devices import is_chief
 from keras_xformer.data.output import staged
-from keras_xformer.exporting.delegate import export_on_tensorflow
-from keras_xformer.exporting.onnx_graph.fusions import BLOCKS_OPSET, OPSET
 from keras_xformer.exporting.program import ExportError, Settings, Stages, as_exported, sample_path
-from keras_xformer.exporting.quantizing import usable_samples, write_quantized
+from keras_xformer.exporting.quantize.pipeline import usable_samples, write_quantized
+from keras_xformer.exporting.traced.delegate import export_on_tensorflow
+from keras_xformer.exporting.traced.passes.fusions import BLOCKS_OPSET, OPSET
 from keras_xformer.models.sequence_generator import SequenceGenerator
 from keras_xformer.models.task import Task
 from keras_xformer.runtime.exported import open_export
@@ -152,11 +152,11 @@ def _write(
     """Returns `Program.verify`. A file that is to be quantised has its weights in a second file."""
     import tensorflow as tf
 
-    from keras_xformer.exporting.any_model import describe_model
-    from keras_xformer.exporting.litert import write_litert
-    from keras_xformer.exporting.saved_model import write_saved_model
-    from keras_xformer.exporting.sequence_program import describe_generator
-    from keras_xformer.exporting.task_program import describe_task
+    from keras_xformer.exporting.traced.any_model import describe_model
+    from keras_xformer.exporting.traced.litert import write_litert
+    from keras_xformer.exporting.traced.saved_model import write_saved_model
+    from keras_xformer.exporting.traced.sequence_program import describe_generator
+    from keras_xformer.exporting.traced.task_program import describe_task
 
     is_onnx, is_final = settings.format == "onnx", not settings.quantize
     # A GPU multiplies float32 with fewer bits, which would fail a correct file.
@@ -169,7 +169,7 @@ def _write(
         else:
             program = describe_model(model, input_signature)
         if is_onnx:
-            from keras_xformer.exporting.onnx_file import write_onnx
+            from keras_xformer.exporting.traced.onnx_file import write_onnx
 
             write_onnx(program, draft, settings.opset, embedded=is_final)
         elif settings.format == "tf_saved_model":

@@ -9,11 +9,11 @@ from keras import ops
 from keras_xformer.backend import IMPOSSIBLE
 from keras_xformer.data.batching import PADDING, pad
 from keras_xformer.exporting.program import ExportError, compare
-from keras_xformer.exporting.saved_model import verify_text
+from keras_xformer.exporting.traced.saved_model import verify_text
+from keras_xformer.generation.options import SearchOptions
 from keras_xformer.lazy_numpy import Floats, Ids
 from keras_xformer.models.task import Task
 from keras_xformer.tasks.methods import Arrays
-from keras_xformer.tasks.search_options import SearchOptions
 
 # Text lengths and options to verify a search with. Between them they use every option.
 TRIALS = (

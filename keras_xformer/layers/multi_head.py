@@ -337,7 +337,7 @@ class MultiHeadSelfAttention(_MultiHead):
         """The forward pass behind `call` and `step`: outputs, weights and cache.
 
         With a cache it is always causal. The weights may be None unless a `recording` is open. ONNX
-        files have forms of their own, in `exporting/unpadded.py` and `exporting/onnx_decoder`.
+        files have forms of their own, in `exporting/direct`.
         """
         memory = self.project(inputs)
         queries, memory = self._rotated(self.project_queries(inputs, memory), memory, position)

@@ -7,6 +7,9 @@ import keras
 import numpy as np
 
 from keras_xformer.backend import register
+from keras_xformer.inputs.coverage import counting_unspelled
+from keras_xformer.inputs.texts import InputError
+from keras_xformer.inputs.tokenizer import Tokenizer
 from keras_xformer.lazy_numpy import Floats
 from keras_xformer.models.encoder_task import distinct_labels, text_or_pair_batches
 from keras_xformer.models.head_task import HeadArguments, TextHeadTask
@@ -14,9 +17,6 @@ from keras_xformer.tasks.classify import ClassificationMethods
 from keras_xformer.tasks.label_columns import places_by_name
 from keras_xformer.tasks.labels import why_not_probabilities
 from keras_xformer.tasks.text_or_pair import Text
-from keras_xformer.text.coverage import counting_unspelled
-from keras_xformer.text.inputs import InputError
-from keras_xformer.text.tokenizer import Tokenizer
 from keras_xformer.training.datasets import Batches
 from keras_xformer.training.feeding import class_weight_table
 from keras_xformer.training.losses import ClassCrossentropy

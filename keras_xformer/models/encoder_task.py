@@ -14,11 +14,11 @@ from keras_xformer.backend import IMPOSSIBLE, Tensor, fill_padding
 from keras_xformer.backend.pieces import in_pieces
 from keras_xformer.data.batching import BatchSize
 from keras_xformer.data.lines import Stream
+from keras_xformer.inputs.texts import InputError, as_rows, in_aligned_runs
 from keras_xformer.layers.feed_forward import approximate_gelu, exact_gelu
 from keras_xformer.models.task import Task
 from keras_xformer.networks.sized import EncoderOnly
 from keras_xformer.tasks.text_or_pair import Text, TextOrPairMethods
-from keras_xformer.text.inputs import InputError, as_rows, in_aligned_runs
 from keras_xformer.training.datasets import Batches, Example
 
 POOLINGS = ("mean", "max", "first", "last")

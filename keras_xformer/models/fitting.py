@@ -13,11 +13,11 @@ from keras_xformer.backend import NAME, Tensor, devices, kernels
 from keras_xformer.backend.private import layers_of, with_free_lengths
 from keras_xformer.data.batching import BatchSize
 from keras_xformer.decoding.probing import Probe
+from keras_xformer.inputs.keras_forms import inspected, text_data
 from keras_xformer.layers.base import check_sizes
 from keras_xformer.layers.quantization import quantization_of
 from keras_xformer.lazy_numpy import Floats
 from keras_xformer.tasks.methods import TextMethods, check_finite
-from keras_xformer.text.keras_forms import inspected, text_data
 from keras_xformer.training import feeding
 from keras_xformer.training.datasets import Batches, TaskDataset
 from keras_xformer.training.fit_call import FitArguments, own_callbacks

@@ -6,10 +6,10 @@ from typing import Any, ClassVar, Unpack
 import keras
 
 from keras_xformer.backend import Tensor
+from keras_xformer.inputs.tokenizer import Tokenizer
 from keras_xformer.layers.projection import flatten_tokens, unflatten_tokens
 from keras_xformer.models.encoder_task import EncoderTask, checked_pooling
 from keras_xformer.models.presets import TaskArguments
-from keras_xformer.text.tokenizer import Tokenizer
 
 
 class HeadArguments(TaskArguments, total=False):

@@ -14,6 +14,9 @@ from keras_xformer.data.batching import PADDING, is_token, power_of_two
 from keras_xformer.data.lines import InputFile, in_runs
 from keras_xformer.decoding.probing import Probe, trial_targets
 from keras_xformer.decoding.searches import ExternalNetwork, generate, has_cache
+from keras_xformer.generation.options import SearchOptions
+from keras_xformer.inputs.coverage import counting_unspelled
+from keras_xformer.inputs.texts import as_rows, check_column, counting_from, peeked
 from keras_xformer.lazy_numpy import Floats
 from keras_xformer.models.search_task import SearchTask
 from keras_xformer.networks.sized import DecoderOnly
@@ -21,9 +24,6 @@ from keras_xformer.runtime.stepping import KeyValueCache
 from keras_xformer.tasks.choosing import TokenRules
 from keras_xformer.tasks.generate import GenerationMethods, are_conversations
 from keras_xformer.tasks.methods import check_finite
-from keras_xformer.tasks.search_options import SearchOptions
-from keras_xformer.text.coverage import counting_unspelled
-from keras_xformer.text.inputs import as_rows, check_column, counting_from, peeked
 from keras_xformer.training.datasets import Batches
 from keras_xformer.training.losses import TokenCrossentropy
 from keras_xformer.training.windows import Windows

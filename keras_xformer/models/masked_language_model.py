@@ -7,13 +7,13 @@ import keras
 from keras import ops
 
 from keras_xformer.backend import FIXED_SHAPES, Tensor, pick, register
+from keras_xformer.inputs.coverage import counting_unspelled
+from keras_xformer.inputs.texts import in_aligned_runs
+from keras_xformer.inputs.tokenizer import Tokenizer
 from keras_xformer.layers.projection import flatten_tokens, unflatten_tokens
 from keras_xformer.models.head_task import HeadArguments, HeadTask
 from keras_xformer.networks.sized import EncoderOnly
 from keras_xformer.tasks.fill import MAX_LOGITS, FillingMethods
-from keras_xformer.text.coverage import counting_unspelled
-from keras_xformer.text.inputs import in_aligned_runs
-from keras_xformer.text.tokenizer import Tokenizer
 from keras_xformer.training.datasets import Example
 from keras_xformer.training.losses import ClassCrossentropy, Perplexity, TokenAccuracy
 from keras_xformer.training.pieces import MaskedPieces

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
+from keras_xformer.inputs.texts import InputError, as_texts
 from keras_xformer.tasks.pair_facts import PairFacts, checked_references
-from keras_xformer.text.inputs import InputError, as_texts
 from keras_xformer.training.datasets import Example
 
 _MOST_UNSPELLED = 0.1  # Of the targets. In the rest, an unknown token is learned, and shows.

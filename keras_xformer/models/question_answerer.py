@@ -15,12 +15,12 @@ from keras_xformer.backend import IMPOSSIBLE, Tensor, register
 from keras_xformer.backend.private import set_direction
 from keras_xformer.data.batching import is_token
 from keras_xformer.data.questions import TrueAnswer
+from keras_xformer.inputs.coverage import counting_unspelled
+from keras_xformer.inputs.texts import InputError, as_texts, in_aligned_runs
+from keras_xformer.inputs.tokenizer import Tokenizer
 from keras_xformer.models.encoder_task import columns_of
 from keras_xformer.models.head_task import HeadArguments, HeadTask
 from keras_xformer.tasks.answer import AnsweringMethods, Window, true_answers
-from keras_xformer.text.coverage import counting_unspelled
-from keras_xformer.text.inputs import InputError, as_texts, in_aligned_runs
-from keras_xformer.text.tokenizer import Tokenizer
 from keras_xformer.training.datasets import Batches, Example
 from keras_xformer.training.pieces import Pieces
 

@@ -8,12 +8,12 @@ import numpy as np
 from keras import ops
 
 from keras_xformer.backend import Tensor, register
+from keras_xformer.inputs.coverage import counting_unspelled
+from keras_xformer.inputs.tokenizer import Tokenizer
 from keras_xformer.models.encoder_task import text_or_pair_batches
 from keras_xformer.models.head_task import HeadArguments, TextHeadTask
 from keras_xformer.tasks.regress import RegressionMethods, checked_values
 from keras_xformer.tasks.text_or_pair import Text
-from keras_xformer.text.coverage import counting_unspelled
-from keras_xformer.text.tokenizer import Tokenizer
 from keras_xformer.training.datasets import Batches
 from keras_xformer.training.stock import OutputKind
 

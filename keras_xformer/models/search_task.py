@@ -5,11 +5,11 @@ from typing import Any, Unpack
 
 from keras_xformer.backend import Tensor
 from keras_xformer.decoding.rules import SearchRules
+from keras_xformer.generation.options import SearchOptions
+from keras_xformer.inputs.tokenizer import Tokenizer
 from keras_xformer.models.presets import TaskArguments
 from keras_xformer.models.task import Task
-from keras_xformer.tasks.search_options import SearchOptions
 from keras_xformer.tasks.searching import SearchMethods
-from keras_xformer.text.tokenizer import Tokenizer
 from keras_xformer.training.losses import (
     Perplexity,
     TokenAccuracy,

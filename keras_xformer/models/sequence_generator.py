@@ -14,13 +14,13 @@ from keras_xformer.data.batching import bucket, power_of_two
 from keras_xformer.decoding.discovery import Discovery, discover
 from keras_xformer.decoding.rules import SearchRules
 from keras_xformer.decoding.searches import transduce
+from keras_xformer.generation.options import SearchOptions
 from keras_xformer.layers.base import check_sizes
 from keras_xformer.lazy_numpy import Array
 from keras_xformer.models.base import InferenceModel
 from keras_xformer.models.storing import plain, staged_for_keras
 from keras_xformer.runtime.manifest import FORMAT_VERSION, check_version
 from keras_xformer.tasks.methods import Arrays
-from keras_xformer.tasks.search_options import SearchOptions
 from keras_xformer.tasks.sequences import SequenceMethods
 
 

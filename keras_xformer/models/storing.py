@@ -13,11 +13,11 @@ from keras import ops
 from keras_xformer.backend import devices
 from keras_xformer.backend.private import layers_of, seed_states
 from keras_xformer.data.output import staged
+from keras_xformer.inputs.tokenizer import restore
 from keras_xformer.layers.projection import projections
 from keras_xformer.layers.quantization import apply_quantization, quantization_of
 from keras_xformer.runtime.manifest import FORMAT_VERSION, check_version
 from keras_xformer.tasks.methods import TextMethods
-from keras_xformer.text.tokenizer import restore
 from keras_xformer.training.finite import check_weights
 
 _RANDOM_STATES = "random_states.json"

@@ -13,6 +13,10 @@ from keras import ops
 
 from keras_xformer.backend import Tensor, fill_padding, larger, pick, register, smaller
 from keras_xformer.data.spans import OUTSIDE, word_tags
+from keras_xformer.inputs.affixes import SIDES, Affixes, cut_of, learn_affixes
+from keras_xformer.inputs.coverage import counting_unspelled
+from keras_xformer.inputs.texts import as_texts, in_aligned_runs
+from keras_xformer.inputs.tokenizer import Tokenizer
 from keras_xformer.lazy_numpy import Floats
 from keras_xformer.models.encoder_task import distinct_labels
 from keras_xformer.models.head_task import HeadArguments, HeadTask
@@ -20,10 +24,6 @@ from keras_xformer.models.storing import plain
 from keras_xformer.networks.word_encoder import WordEncoder
 from keras_xformer.tasks.label_columns import places_by_name
 from keras_xformer.tasks.tag import PREFIXED_TAG, TaggingMethods, TagScheme, as_spans
-from keras_xformer.text.affixes import SIDES, Affixes, cut_of, learn_affixes
-from keras_xformer.text.coverage import counting_unspelled
-from keras_xformer.text.inputs import as_texts, in_aligned_runs
-from keras_xformer.text.tokenizer import Tokenizer
 from keras_xformer.training.cuts import SeenCuts
 from keras_xformer.training.datasets import Batches, Example
 from keras_xformer.training.feeding import class_weight_table

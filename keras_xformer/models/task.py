@@ -12,6 +12,8 @@ from keras_xformer import backend
 from keras_xformer.backend import Tensor, checked
 from keras_xformer.data.batching import PADDING, bucket, is_token, power_of_two
 from keras_xformer.decoding.probing import SOURCE_LENGTH, Probe, padded_sources, trial_ids
+from keras_xformer.generation.options import SearchOptions
+from keras_xformer.inputs.tokenizer import Tokenizer
 from keras_xformer.layers.base import check_sizes
 from keras_xformer.layers.positional_encoding import position_limit
 from keras_xformer.layers.recording import recording
@@ -22,8 +24,6 @@ from keras_xformer.models.fitting import FittingMethods
 from keras_xformer.models.presets import SIZES, preset_settings
 from keras_xformer.models.storing import StoringMethods
 from keras_xformer.tasks.methods import Arrays
-from keras_xformer.tasks.search_options import SearchOptions
-from keras_xformer.text.tokenizer import Tokenizer
 
 
 class Task(FittingMethods, FineTuningMethods, StoringMethods, InferenceModel):

@@ -13,16 +13,16 @@ from keras_xformer.data.batching import PADDING
 from keras_xformer.decoding.probing import Probe, trial_targets
 from keras_xformer.decoding.rules import SearchRules, Wildcard
 from keras_xformer.decoding.searches import ExternalNetwork, translate
+from keras_xformer.generation.options import SearchOptions
+from keras_xformer.inputs.coverage import counting_unspelled
+from keras_xformer.inputs.texts import as_texts, in_aligned_runs
+from keras_xformer.inputs.tokenizer import Tokenizer
 from keras_xformer.models.pairs import PairEncoder
 from keras_xformer.models.search_task import SearchTask
 from keras_xformer.networks.sized import EncoderDecoder
 from keras_xformer.tasks.capitals import small_letters
 from keras_xformer.tasks.pair_facts import spare_tokens
-from keras_xformer.tasks.search_options import SearchOptions
 from keras_xformer.tasks.translate import TranslationMethods, check_by_sentence
-from keras_xformer.text.coverage import counting_unspelled
-from keras_xformer.text.inputs import as_texts, in_aligned_runs
-from keras_xformer.text.tokenizer import Tokenizer
 from keras_xformer.training.datasets import Batches
 from keras_xformer.training.losses import TokenCrossentropy
 

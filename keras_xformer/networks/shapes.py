@@ -10,12 +10,12 @@ import keras
 from keras import ops
 
 from keras_xformer.backend import Shape, Tensor, register, register_as
+from keras_xformer.inputs.tokenizer import Frame
 from keras_xformer.layers.attention import KeyValues
 from keras_xformer.layers.base import Configured, build_once
 from keras_xformer.layers.positional_encoding import PositionalEncoding
 from keras_xformer.layers.projection import flatten_tokens, unflatten_tokens
 from keras_xformer.networks.stacks import Decoder, Encoder
-from keras_xformer.text.tokenizer import Frame
 
 Cache = tuple[KeyValues, ...]  # One for each block.
 Memory = tuple[Cache, Tensor]  # The keys and values of the sources, and their mask.

@@ -6,6 +6,7 @@ import keras
 from keras import ops
 
 from keras_xformer.backend import Tensor, register
+from keras_xformer.inputs.subwords import END_ID, PAD_ID
 from keras_xformer.layers.base import check_rates, check_sizes
 from keras_xformer.layers.blocks import DecoderBlock, EncoderBlock
 from keras_xformer.layers.norm_and_dropout import Dropout
@@ -18,7 +19,6 @@ from keras_xformer.networks.shapes import (
     StackInput,
 )
 from keras_xformer.networks.stacks import Decoder, Encoder
-from keras_xformer.text.subwords import END_ID, PAD_ID
 
 SIZE_NAMES = (
     "vocabulary_size num_layers width num_heads intermediate_dim dropout normalize_first".split()

@@ -14,10 +14,10 @@ from keras import ops
 from numpy.typing import NDArray
 
 from keras_xformer.backend import Tensor, register
+from keras_xformer.inputs.subwords import END_ID, PAD_ID, WORD_MARK
 from keras_xformer.layers.base import check_rates
 from keras_xformer.networks.shapes import Network
 from keras_xformer.networks.sized import SIZE_NAMES, PaperParts
-from keras_xformer.text.subwords import END_ID, PAD_ID, WORD_MARK
 
 NUM_FEATURES = 5
 

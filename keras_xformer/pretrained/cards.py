@@ -4,9 +4,9 @@ import re
 from collections.abc import Collection
 from typing import Any
 
+from keras_xformer.inputs.prompts import E5_PROMPTS, INSTRUCTION
 from keras_xformer.pretrained.families.family import Config
 from keras_xformer.pretrained.files import Files
-from keras_xformer.text.prompts import E5_PROMPTS, INSTRUCTION
 
 _SQUAD_2 = re.compile(r"squad[-_ ]?v?2(?!\d)", re.IGNORECASE)
 _E5 = re.compile(r"(?<![a-z0-9])e5-(small|base|large)", re.IGNORECASE)

@@ -13,6 +13,7 @@ import safetensors.numpy
 
 from keras_xformer.backend.devices import is_chief
 from keras_xformer.data.output import staged
+from keras_xformer.inputs.tokenizer import CheckpointTokenizer
 from keras_xformer.layers.projection import merged_values
 from keras_xformer.layers.quantization import quantization_of
 from keras_xformer.models.task import Task
@@ -25,7 +26,6 @@ from keras_xformer.pretrained.weights import Array, Table, tensors_of
 from keras_xformer.runtime.manifest import FORMAT_VERSION, MANIFEST
 from keras_xformer.tasks import TASKS
 from keras_xformer.tasks.sentence_modules import Dense, dense_folders, module_files
-from keras_xformer.text.tokenizer import CheckpointTokenizer
 from keras_xformer.training.finite import check_weights
 
 _log = logging.getLogger(__name__)

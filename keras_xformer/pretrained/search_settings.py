@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
+from keras_xformer.generation.options import SearchOptions
 from keras_xformer.pretrained.files import Files
 from keras_xformer.pretrained.kinds import Kind, check_each
-from keras_xformer.tasks.search_options import SearchOptions
 
 _SAME = ("num_beams", "length_penalty", "repetition_penalty", "no_repeat_ngram_size")
 # With transformers' defaults.

@@ -6,8 +6,8 @@ from typing import Any
 import tokenizers
 from tokenizers import Regex, decoders, models, normalizers, pre_tokenizers, processors
 
+from keras_xformer.inputs.subwords import WORD_MARK, merges_of
 from keras_xformer.pretrained.files import Files
-from keras_xformer.text.subwords import WORD_MARK, merges_of
 
 _FILES = {
     "Gemma": "tokenizer.model",

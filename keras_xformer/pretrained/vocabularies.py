@@ -13,14 +13,14 @@ from typing import Any
 import tokenizers
 from tokenizers import decoders, models, normalizers, pre_tokenizers, processors
 
+from keras_xformer.generation.chat import ChatFormat
+from keras_xformer.inputs.subwords import WORD_MARK
+from keras_xformer.inputs.tokenizer import CheckpointTokenizer, parse
 from keras_xformer.pretrained.families.family import Config, Family
 from keras_xformer.pretrained.files import Files
 from keras_xformer.pretrained.kinds import check_kind
 from keras_xformer.pretrained.search_settings import as_list
 from keras_xformer.pretrained.sentencepieces import from_sentencepiece
-from keras_xformer.text.chat import ChatFormat
-from keras_xformer.text.subwords import WORD_MARK
-from keras_xformer.text.tokenizer import CheckpointTokenizer, parse
 
 _ALIASES = {"DistilBert": "Bert", "Bart": "Roberta"}
 _FLAGS = """

@@ -7,6 +7,9 @@ from typing import Any
 import numpy as np
 
 from keras_xformer.data.batching import is_token
+from keras_xformer.generation.options import SearchOptions
+from keras_xformer.inputs.keras_forms import inspected, text_data
+from keras_xformer.inputs.tokenizer import restore
 from keras_xformer.lazy_numpy import Array, Ids
 from keras_xformer.runtime.engines import Engine, OnnxEngine, SavedModelEngine
 from keras_xformer.runtime.host_cache import HostCacheMethods
@@ -14,12 +17,9 @@ from keras_xformer.runtime.litert import LiteRTEngine, is_litert
 from keras_xformer.runtime.manifest import MANIFEST, SEARCH, TOKENIZER, read_manifest
 from keras_xformer.tasks import TASKS
 from keras_xformer.tasks.methods import Arrays, TextMethods
-from keras_xformer.tasks.search_options import SearchOptions
 from keras_xformer.tasks.searching import SearchMethods
 from keras_xformer.tasks.sequences import SOURCES, SequenceMethods
 from keras_xformer.tasks.spec import TaskSpec
-from keras_xformer.text.keras_forms import inspected, text_data
-from keras_xformer.text.tokenizer import restore
 
 _TEXTS_AT_ONCE = 64
 

@@ -6,12 +6,12 @@ from typing import Any, Unpack
 import numpy as np
 
 from keras_xformer.data.batching import PADDING, is_token, pad
+from keras_xformer.generation.options import SearchArguments, SearchOptions
 from keras_xformer.lazy_numpy import Floats, Ids
 from keras_xformer.runtime.engines import Engine
 from keras_xformer.runtime.stepping import ALLOWED, WITH_CACHE, WITH_LOGITS, KeyValueCache
 from keras_xformer.tasks.choosing import TokenRules
 from keras_xformer.tasks.methods import Arrays, check_finite
-from keras_xformer.tasks.search_options import SearchArguments, SearchOptions
 from keras_xformer.tasks.searching import SearchMethods
 
 _TOKENS_READ_AT_ONCE = 2048

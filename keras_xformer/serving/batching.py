@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
-from keras_xformer.text.inputs import counting_from
+from keras_xformer.inputs.texts import counting_from
 
 # The text methods sort this many batches by length. A larger request takes turns with the others.
 _BATCHES_AT_ONCE = 4

@@ -2,7 +2,7 @@
 
 from typing import Any, Protocol
 
-from keras_xformer.tasks.replies import Reply, TokenLogprob
+from keras_xformer.generation.replies import Reply, TokenLogprob
 
 Choice = dict[str, Any]
 

@@ -9,6 +9,9 @@ import time
 from collections.abc import AsyncGenerator, Callable, Iterator
 from typing import Any
 
+from keras_xformer.generation.options import LOWEST_TEMPERATURE
+from keras_xformer.generation.replies import ChatArguments, Reply, joined
+from keras_xformer.inputs.texts import truncating
 from keras_xformer.serving.choices import ChatChoices, Choices, TextChoices
 from keras_xformer.serving.errors import ApiError, naming_input
 from keras_xformer.serving.generation import Job
@@ -16,9 +19,6 @@ from keras_xformer.serving.schemas import ChatRequest, CompletionRequest, Genera
 from keras_xformer.serving.service import Served, Service
 from keras_xformer.serving.settings import MAX_CHOICES
 from keras_xformer.tasks.drafts import Draft
-from keras_xformer.tasks.replies import ChatArguments, Reply, joined
-from keras_xformer.tasks.search_options import LOWEST_TEMPERATURE
-from keras_xformer.text.inputs import truncating
 
 # The search options that the API names otherwise.
 _API_NAMES = {

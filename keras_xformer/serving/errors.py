@@ -9,8 +9,8 @@ from typing import Any
 
 import pydantic
 
-from keras_xformer.text.chat import ConversationTooLongError
-from keras_xformer.text.inputs import InputError
+from keras_xformer.generation.chat import ConversationTooLongError
+from keras_xformer.inputs.texts import InputError
 
 _log = logging.getLogger(__name__)
 

@@ -12,12 +12,12 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from keras_xformer.generation.replies import Reply
 from keras_xformer.runtime.stepping import KeyValueCache
 from keras_xformer.serving.kept_caches import KeptCaches
 from keras_xformer.serving.metrics import Metrics
 from keras_xformer.serving.settings import Settings
 from keras_xformer.tasks.drafts import Draft, advance, pieces_alone
-from keras_xformer.tasks.replies import Reply
 
 # Running replies wait while so many tokens of prompts are read.
 TOKENS_READ_IN_ROUND = 256

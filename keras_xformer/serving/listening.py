@@ -8,10 +8,10 @@ import socket
 
 import uvicorn
 
+from keras_xformer.inputs import coverage
 from keras_xformer.serving.app import create_app
 from keras_xformer.serving.service import Service
 from keras_xformer.serving.settings import PATIENCE_SECONDS
-from keras_xformer.text import coverage
 
 # Longer than OpenAI's client keeps an idle connection, which it could otherwise find closed.
 _KEEP_ALIVE_SECONDS = 75

@@ -5,12 +5,12 @@ import json
 import math
 from typing import Any
 
+from keras_xformer.inputs.texts import truncating
 from keras_xformer.lazy_numpy import Floats
 from keras_xformer.serving.errors import ApiError, naming_input
 from keras_xformer.serving.schemas import EmbeddingRequest, PredictRequest, RerankRequest
 from keras_xformer.serving.service import Served, Service
 from keras_xformer.serving.settings import MAX_SEQUENCES
-from keras_xformer.text.inputs import truncating
 
 
 async def predict(service: Service, body: PredictRequest) -> dict[str, Any]:

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, create_model, model_validator
 
+from keras_xformer.generation.options import OPTIONS, SearchArguments
 from keras_xformer.serving.settings import (
     MAX_CHOICES,
     MAX_MESSAGES,
@@ -12,7 +13,6 @@ from keras_xformer.serving.settings import (
     MAX_STOPS,
 )
 from keras_xformer.tasks import TASKS
-from keras_xformer.tasks.search_options import OPTIONS, SearchArguments
 
 _Stop = Annotated[str, Field(max_length=MAX_STOP_CHARACTERS)]
 _Stops = _Stop | Annotated[list[_Stop], Field(max_length=MAX_STOPS, fail_fast=True)]

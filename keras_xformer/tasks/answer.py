@@ -9,9 +9,20 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 from keras_xformer.data.questions import TrueAnswer, as_answers, stream_questions
+from keras_xformer.generation.options import IMPOSSIBLE
+from keras_xformer.inputs.coverage import reads_as_blank
+from keras_xformer.inputs.subwords import SPACES, is_blank
+from keras_xformer.inputs.texts import (
+    InputError,
+    InputTypeError,
+    as_rows,
+    as_texts,
+    check_column,
+    current_truncation,
+    in_aligned_runs,
+)
 from keras_xformer.lazy_numpy import Floats, np
 from keras_xformer.tasks.methods import Arrays, Progress, TextMethods, check_top_k, softmax
-from keras_xformer.tasks.search_options import IMPOSSIBLE
 from keras_xformer.tasks.spec import (
     Data,
     Flag,
@@ -22,17 +33,6 @@ from keras_xformer.tasks.spec import (
     describe_examples,
 )
 from keras_xformer.tasks.text_or_pair import split_at_tab
-from keras_xformer.text.coverage import reads_as_blank
-from keras_xformer.text.inputs import (
-    InputError,
-    InputTypeError,
-    as_rows,
-    as_texts,
-    check_column,
-    current_truncation,
-    in_aligned_runs,
-)
-from keras_xformer.text.subwords import SPACES, is_blank
 
 MAX_CONTEXT_CHARACTERS = 1_000_000
 _ANSWER_TOKENS = 30

@@ -9,11 +9,11 @@ import re
 from collections.abc import Sequence
 
 from keras_xformer.data.batching import PADDING, pad
+from keras_xformer.generation.options import SearchOptions
+from keras_xformer.inputs.subwords import UNKNOWN_TEXT
+from keras_xformer.inputs.tokenizer import Tokenizer
 from keras_xformer.lazy_numpy import np
-from keras_xformer.tasks.search_options import SearchOptions
 from keras_xformer.tasks.searching import SearchMethods
-from keras_xformer.text.subwords import UNKNOWN_TEXT
-from keras_xformer.text.tokenizer import Tokenizer
 
 _UNKNOWN = re.compile(UNKNOWN_TEXT)
 

@@ -9,8 +9,8 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from keras_xformer.generation.options import SearchOptions
 from keras_xformer.lazy_numpy import Array, Floats, np
-from keras_xformer.tasks.search_options import SearchOptions
 
 # Odd, with well-spread bits: the first 31 bits of the fractions of the roots of 2, 3 and 5.
 NOISE_MULTIPLIERS = (0x3504F333, 0x5DB3D743, 0x1E3779B9)

@@ -9,6 +9,9 @@ from typing import Any, ClassVar, NamedTuple
 
 from keras_xformer.data.labelled import stream_classes
 from keras_xformer.data.triplets import stream_relevance
+from keras_xformer.generation.options import IMPOSSIBLE
+from keras_xformer.inputs.keras_forms import text_data
+from keras_xformer.inputs.texts import in_aligned_runs
 from keras_xformer.lazy_numpy import Array, Floats, np
 from keras_xformer.tasks.labels import THRESHOLD, LabelReader
 from keras_xformer.tasks.methods import (
@@ -19,7 +22,7 @@ from keras_xformer.tasks.methods import (
     padded_field,
     softmax,
 )
-from keras_xformer.tasks.search_options import IMPOSSIBLE
+from keras_xformer.tasks.metrics import class_report, note_unknown_labels, ranking_report
 from keras_xformer.tasks.sentence_modules import cross_encoder_config, read_cross_encoder
 from keras_xformer.tasks.spec import (
     Data,
@@ -33,9 +36,6 @@ from keras_xformer.tasks.spec import (
 )
 from keras_xformer.tasks.text_or_pair import Text, TextOrPairMethods, TextOrPairSpec, has_blank_side
 from keras_xformer.tasks.zero_shot import TEMPLATE, checked_candidates, entailment_logits
-from keras_xformer.text.inputs import in_aligned_runs
-from keras_xformer.text.keras_forms import text_data
-from keras_xformer.text.metrics import class_report, note_unknown_labels, ranking_report
 
 
 class Prediction(NamedTuple):

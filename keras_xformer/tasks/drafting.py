@@ -5,18 +5,18 @@ from typing import Any
 
 from keras_xformer.data.batching import PADDING, pad
 from keras_xformer.data.conversations import Message, checked_messages
+from keras_xformer.generation.chat import ChatFormat, ConversationTooLongError
+from keras_xformer.generation.grammars import format_rule
+from keras_xformer.generation.options import USUAL_NEW_TOKENS, SearchOptions
+from keras_xformer.generation.streaming import checked_stops, token_runs
+from keras_xformer.generation.tools import call_syntax, checked_choice, for_template
+from keras_xformer.inputs.subwords import is_blank
+from keras_xformer.inputs.texts import InputError, as_texts
+from keras_xformer.inputs.tokenizer import Tokenizer
 from keras_xformer.lazy_numpy import Floats
 from keras_xformer.tasks.drafts import Draft, Prompt
 from keras_xformer.tasks.methods import MAX_CHARACTERS_PER_TOKEN
-from keras_xformer.tasks.search_options import USUAL_NEW_TOKENS, SearchOptions
 from keras_xformer.tasks.searching import SearchMethods
-from keras_xformer.tasks.streaming import checked_stops, token_runs
-from keras_xformer.text.chat import ChatFormat, ConversationTooLongError
-from keras_xformer.text.grammars import format_rule
-from keras_xformer.text.inputs import InputError, as_texts
-from keras_xformer.text.subwords import is_blank
-from keras_xformer.text.tokenizer import Tokenizer
-from keras_xformer.text.tools import call_syntax, checked_choice, for_template
 
 USUAL_REPLY_TOKENS = 512
 

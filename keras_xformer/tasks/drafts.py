@@ -4,15 +4,15 @@ import secrets
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from keras_xformer.generation.grammars import Matcher, format_rule
+from keras_xformer.generation.options import SearchOptions
+from keras_xformer.generation.replies import FinishReason, Reply, TokenLogprob
+from keras_xformer.generation.streaming import SettledText
+from keras_xformer.generation.token_bytes import token_bytes
+from keras_xformer.generation.tools import Calling, CallSyntax, ToolCall, ToolChoice
 from keras_xformer.lazy_numpy import Floats, np
 from keras_xformer.tasks.choosing import biased, checked_biases, choose, log_softmax
 from keras_xformer.tasks.limits import window_hop
-from keras_xformer.tasks.replies import FinishReason, Reply, TokenLogprob
-from keras_xformer.tasks.search_options import SearchOptions
-from keras_xformer.tasks.streaming import SettledText
-from keras_xformer.text.grammars import Matcher, format_rule
-from keras_xformer.text.token_bytes import token_bytes
-from keras_xformer.text.tools import Calling, CallSyntax, ToolCall, ToolChoice
 
 MAX_TOP_LOGPROBS = 20
 

@@ -8,8 +8,20 @@ from types import MappingProxyType
 from typing import Any, ClassVar
 
 from keras_xformer.data.triplets import stream_pairs_or_triplets
+from keras_xformer.inputs.coverage import reads_as_blank
+from keras_xformer.inputs.prompts import E5_PROMPTS, prompted
+from keras_xformer.inputs.subwords import is_blank
+from keras_xformer.inputs.texts import (
+    InputError,
+    aligned_runs,
+    as_texts,
+    checked_texts,
+    current_truncation,
+    in_aligned_runs,
+)
 from keras_xformer.lazy_numpy import Array, Floats, np
 from keras_xformer.tasks.methods import Progress, check_top_k, max_characters
+from keras_xformer.tasks.metrics import spearman
 from keras_xformer.tasks.ranking import RankingMethods
 from keras_xformer.tasks.sentence_modules import read_modules
 from keras_xformer.tasks.spec import (
@@ -22,18 +34,6 @@ from keras_xformer.tasks.spec import (
     Tensors,
     describe_examples,
 )
-from keras_xformer.text.coverage import reads_as_blank
-from keras_xformer.text.inputs import (
-    InputError,
-    aligned_runs,
-    as_texts,
-    checked_texts,
-    current_truncation,
-    in_aligned_runs,
-)
-from keras_xformer.text.metrics import spearman
-from keras_xformer.text.prompts import E5_PROMPTS, prompted
-from keras_xformer.text.subwords import is_blank
 
 MAX_TEXT_LENGTH = 250_000
 SIMILARITIES = ("cosine", "dot", "euclidean", "manhattan")

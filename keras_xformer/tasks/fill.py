@@ -13,6 +13,9 @@ from keras_xformer.data.formats import open_structured, open_texts
 from keras_xformer.data.labelled import TEXT
 from keras_xformer.data.lines import InputFile
 from keras_xformer.data.tables import Wanted, explain, read_table
+from keras_xformer.inputs.subwords import is_blank
+from keras_xformer.inputs.texts import as_texts, in_aligned_runs
+from keras_xformer.inputs.tokenizer import MASK, Tokenizer
 from keras_xformer.lazy_numpy import Floats, Ids, np
 from keras_xformer.tasks.methods import (
     Arrays,
@@ -33,9 +36,6 @@ from keras_xformer.tasks.spec import (
     Tensors,
     describe_examples,
 )
-from keras_xformer.text.inputs import as_texts, in_aligned_runs
-from keras_xformer.text.subwords import is_blank
-from keras_xformer.text.tokenizer import MASK, Tokenizer
 
 MAX_LOGITS = 2**31  # In one call: texts, times the most masks in one, times the vocabulary.
 _LOGITS_AT_ONCE = 2**26

@@ -16,17 +16,17 @@ from keras_xformer.data.conversations import (
 from keras_xformer.data.formats import open_structured, open_texts
 from keras_xformer.data.lines import InputFile, in_runs
 from keras_xformer.data.tables import Wanted, explain, read_table
-from keras_xformer.lazy_numpy import Floats, Ids, Sequences, np
-from keras_xformer.tasks.drafting import DraftingMethods, Messages, Stops, with_usual_limit
-from keras_xformer.tasks.drafts import Draft, pieces_alone
-from keras_xformer.tasks.methods import Progress, batches
-from keras_xformer.tasks.replies import ChatArguments, Reply, SteeringArguments, joined
-from keras_xformer.tasks.search_options import USUAL_NEW_TOKENS, SearchArguments, SearchOptions
-from keras_xformer.tasks.searching import SEVERAL_RESULTS, PlainArguments, Scored, SearchSpec
-from keras_xformer.tasks.spec import Data, Flag, Result, Signature, describe_examples
-from keras_xformer.tasks.streaming import SettledText, before_stop, checked_stops, pieces_of_text
-from keras_xformer.text.chat import ChatFormat
-from keras_xformer.text.inputs import (
+from keras_xformer.generation.chat import ChatFormat
+from keras_xformer.generation.options import USUAL_NEW_TOKENS, SearchArguments, SearchOptions
+from keras_xformer.generation.replies import ChatArguments, Reply, SteeringArguments, joined
+from keras_xformer.generation.streaming import (
+    SettledText,
+    before_stop,
+    checked_stops,
+    pieces_of_text,
+)
+from keras_xformer.generation.tools import checked_choice, for_template
+from keras_xformer.inputs.texts import (
     as_rows,
     as_texts,
     check_column,
@@ -34,7 +34,12 @@ from keras_xformer.text.inputs import (
     current_truncation,
     peeked,
 )
-from keras_xformer.text.tools import checked_choice, for_template
+from keras_xformer.lazy_numpy import Floats, Ids, Sequences, np
+from keras_xformer.tasks.drafting import DraftingMethods, Messages, Stops, with_usual_limit
+from keras_xformer.tasks.drafts import Draft, pieces_alone
+from keras_xformer.tasks.methods import Progress, batches
+from keras_xformer.tasks.searching import SEVERAL_RESULTS, PlainArguments, Scored, SearchSpec
+from keras_xformer.tasks.spec import Data, Flag, Result, Signature, describe_examples
 
 MAX_PROMPT_LENGTH = 100_000
 _WINDOWS_AT_ONCE = 1024

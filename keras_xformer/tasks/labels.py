@@ -9,9 +9,9 @@ from typing import Any
 
 from keras_xformer.data.columns import as_number
 from keras_xformer.data.labelled import is_vectors
+from keras_xformer.inputs.texts import InputError, as_rows, in_aligned_runs, peeked
 from keras_xformer.lazy_numpy import Floats, np
 from keras_xformer.tasks.label_columns import named_columns, named_fields, places_after_prefix
-from keras_xformer.text.inputs import InputError, as_rows, in_aligned_runs, peeked
 
 # With several labels for a text, those of at least this probability hold.
 THRESHOLD = 0.5

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any, cast
 
-from keras_xformer.tasks.search_options import SearchOptions
+from keras_xformer.generation.options import SearchOptions
+from keras_xformer.inputs.tokenizer import CheckpointTokenizer
 from keras_xformer.tasks.searching import SearchMethods
-from keras_xformer.text.tokenizer import CheckpointTokenizer
 
 
 class LanguageMethods(SearchMethods):

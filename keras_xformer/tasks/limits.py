@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from keras_xformer.tasks.search_options import MAX_BEAMS
+from keras_xformer.generation.options import MAX_BEAMS
 
 # Rows times their padded length. In a search: sequences times their longest possible length.
 MAX_REQUEST_TOKENS = 2**24

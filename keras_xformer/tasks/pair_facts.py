@@ -8,10 +8,10 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from keras_xformer.documents.sentences import split_sentences
-from keras_xformer.tasks.search_options import USUAL_SPARE_TOKENS
-from keras_xformer.text.inputs import InputError, as_texts
-from keras_xformer.text.metrics import words_of
-from keras_xformer.text.subwords import is_blank
+from keras_xformer.generation.options import USUAL_SPARE_TOKENS
+from keras_xformer.inputs.subwords import is_blank
+from keras_xformer.inputs.texts import InputError, as_texts
+from keras_xformer.tasks.metrics import words_of
 
 _MARGIN = 1.5  # New texts may need more room than any example did.
 _MOST_SEVERAL = 0.25  # Of the sources of a model that is made for sentences.

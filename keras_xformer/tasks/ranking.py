@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from keras_xformer.inputs.texts import InputError, as_rows, as_texts, check_column
 from keras_xformer.lazy_numpy import Floats, np
 from keras_xformer.tasks.methods import Progress, TextMethods, best_indices, check_top_k
-from keras_xformer.text.inputs import InputError, as_rows, as_texts, check_column
-from keras_xformer.text.metrics import ranking_report
+from keras_xformer.tasks.metrics import ranking_report
 
 
 class Ranked(NamedTuple):

@@ -10,13 +10,13 @@ from keras_xformer.data.columns import choose_texts_and_number
 from keras_xformer.data.labelled import FIRST, SCORE, SECOND, TEXT
 from keras_xformer.data.scored import numbers
 from keras_xformer.data.tables import Wanted, read_table
+from keras_xformer.inputs.texts import InputError, in_aligned_runs
 from keras_xformer.lazy_numpy import Floats, np
 from keras_xformer.tasks.methods import Progress
+from keras_xformer.tasks.metrics import spearman
 from keras_xformer.tasks.sentence_modules import cross_encoder_config
 from keras_xformer.tasks.spec import Data, ReadJson, Result, describe_examples, labels_config
 from keras_xformer.tasks.text_or_pair import Text, TextOrPairMethods, TextOrPairSpec
-from keras_xformer.text.inputs import InputError, in_aligned_runs
-from keras_xformer.text.metrics import spearman
 
 _VALUE = f"value stars {SCORE} target y"
 _VALUES = Wanted(

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from keras_xformer.data.batching import check_batch_size
+from keras_xformer.generation.options import IMPOSSIBLE, OPTIONS, SearchOptions
 from keras_xformer.lazy_numpy import Array
 from keras_xformer.tasks.limits import MAX_REQUEST_TOKENS, most_sequences, search_size
 from keras_xformer.tasks.methods import WHY_NOT_FINITE, Arrays
-from keras_xformer.tasks.search_options import IMPOSSIBLE, OPTIONS, SearchOptions
 
 # Beams and samples multiply memory, so with more than these a batch has fewer rows.
 _RESULTS_PER_ROW = 8

@@ -6,12 +6,12 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
+from keras_xformer.generation.options import OPTIONS, SearchArguments, SearchOptions
+from keras_xformer.inputs.subwords import SPACES
 from keras_xformer.lazy_numpy import Floats, Ids, Sequences, np
 from keras_xformer.tasks.methods import Arrays, Progress, TextMethods, batches
-from keras_xformer.tasks.search_options import OPTIONS, SearchArguments, SearchOptions
 from keras_xformer.tasks.search_settings import SearchSettings, search_batches
 from keras_xformer.tasks.spec import Flag, Result, Signature, TaskSpec, Tensors
-from keras_xformer.text.subwords import SPACES
 
 _BROKEN_RATIO = 2  # Of two perplexities.
 

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple, Unpack
 
 from keras_xformer.data.batching import longest_first, pad
+from keras_xformer.generation.options import SearchArguments, SearchOptions
+from keras_xformer.inputs.texts import InputError
 from keras_xformer.lazy_numpy import Array, np
 from keras_xformer.tasks.methods import Arrays, Progress
-from keras_xformer.tasks.search_options import SearchArguments, SearchOptions
 from keras_xformer.tasks.search_settings import SearchSettings, search_batches
-from keras_xformer.text.inputs import InputError
 
 SOURCES = "sources"  # The name of an export's input.
 

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple
 
+from keras_xformer.inputs.subwords import is_blank
 from keras_xformer.lazy_numpy import np
 from keras_xformer.tasks.methods import Arrays, TextMethods
-from keras_xformer.text.subwords import is_blank
 
 Data = tuple[Any, ...]  # Examples, as the leading arguments of a model's `dataset` and `score`.
 Result = tuple[str, Any]  # What `predict` writes for a line: as text, and as a JSON value.

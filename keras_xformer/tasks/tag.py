@@ -10,6 +10,15 @@ from typing import Any, ClassVar, NamedTuple
 
 from keras_xformer.data.entities import stream_entities
 from keras_xformer.data.spans import OUTSIDE, Span, checked_spans
+from keras_xformer.inputs.affixes import Affixes, trimmed
+from keras_xformer.inputs.texts import (
+    InputError,
+    Truncation,
+    as_texts,
+    current_truncation,
+    in_aligned_runs,
+)
+from keras_xformer.inputs.tokenizer import Words
 from keras_xformer.lazy_numpy import Array, np
 from keras_xformer.tasks.methods import (
     Arrays,
@@ -19,6 +28,7 @@ from keras_xformer.tasks.methods import (
     padded_field,
     softmax,
 )
+from keras_xformer.tasks.metrics import entity_report, note_unknown_labels
 from keras_xformer.tasks.spec import (
     Data,
     ReadJson,
@@ -30,16 +40,6 @@ from keras_xformer.tasks.spec import (
     describe_examples,
     labels_config,
 )
-from keras_xformer.text.affixes import Affixes, trimmed
-from keras_xformer.text.inputs import (
-    InputError,
-    Truncation,
-    as_texts,
-    current_truncation,
-    in_aligned_runs,
-)
-from keras_xformer.text.metrics import entity_report, note_unknown_labels
-from keras_xformer.text.tokenizer import Words
 
 MAX_TEXT_LENGTH = 250_000
 PREFIXED_TAG = re.compile("[BIMESLU]-.")

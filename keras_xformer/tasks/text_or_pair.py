@@ -3,11 +3,9 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
-from keras_xformer.lazy_numpy import np
-from keras_xformer.tasks.ranking import RankingMethods
-from keras_xformer.tasks.spec import Data, Signature, TaskSpec, Tensors
-from keras_xformer.text.coverage import reads_as_blank
-from keras_xformer.text.inputs import (
+from keras_xformer.inputs.coverage import reads_as_blank
+from keras_xformer.inputs.subwords import is_blank
+from keras_xformer.inputs.texts import (
     InputError,
     InputTypeError,
     Truncation,
@@ -17,7 +15,9 @@ from keras_xformer.text.inputs import (
     current_truncation,
     truncating,
 )
-from keras_xformer.text.subwords import is_blank
+from keras_xformer.lazy_numpy import np
+from keras_xformer.tasks.ranking import RankingMethods
+from keras_xformer.tasks.spec import Data, Signature, TaskSpec, Tensors
 
 Text: TypeAlias = str | Sequence[str]  # A text, or a pair of them.
 

@@ -13,13 +13,16 @@ from keras_xformer.data.pairs import stream_pairs, stream_parallel
 from keras_xformer.documents import FORMATS
 from keras_xformer.documents.protecting import Protector
 from keras_xformer.documents.translating import DocumentJob
+from keras_xformer.generation.options import USUAL_SPARE_TOKENS, SearchArguments, SearchOptions
+from keras_xformer.generation.replies import Reply
+from keras_xformer.inputs.subwords import is_blank
+from keras_xformer.inputs.texts import as_texts, in_aligned_runs
 from keras_xformer.lazy_numpy import Floats, Sequences
 from keras_xformer.tasks.capitals import with_capitals
 from keras_xformer.tasks.languages import LanguageMethods
 from keras_xformer.tasks.methods import Progress
+from keras_xformer.tasks.metrics import TranslationScores, translation_report
 from keras_xformer.tasks.pair_facts import checked_references, references_of, suited_measure
-from keras_xformer.tasks.replies import Reply
-from keras_xformer.tasks.search_options import USUAL_SPARE_TOKENS, SearchArguments, SearchOptions
 from keras_xformer.tasks.searching import (
     SEVERAL_RESULTS,
     PlainArguments,
@@ -37,9 +40,6 @@ from keras_xformer.tasks.translating import (
     Translation,
     manner_of,
 )
-from keras_xformer.text.inputs import as_texts, in_aligned_runs
-from keras_xformer.text.metrics import TranslationScores, translation_report
-from keras_xformer.text.subwords import is_blank
 
 _log = logging.getLogger(__name__)
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
+from keras_xformer.generation.options import IMPOSSIBLE
+from keras_xformer.inputs.texts import InputError, as_texts, checked_texts
 from keras_xformer.lazy_numpy import Floats, np
-from keras_xformer.tasks.search_options import IMPOSSIBLE
-from keras_xformer.text.inputs import InputError, as_texts, checked_texts
 
 TEMPLATE = "This example is {}."
 

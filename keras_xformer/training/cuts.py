@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from keras_xformer.data.scratch import ScratchArray
 from keras_xformer.data.spans import Span
-from keras_xformer.text.affixes import SIDES, Cuts
+from keras_xformer.inputs.affixes import SIDES, Cuts
 
 
 class SeenCuts:

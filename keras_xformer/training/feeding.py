@@ -10,9 +10,8 @@ from numpy.typing import NDArray
 
 from keras_xformer.data.batching import check_batch_size
 from keras_xformer.data.lines import InputFile
-from keras_xformer.text.coverage import counting_unspelled
-from keras_xformer.text.inputs import in_aligned_runs, is_tf_data
-from keras_xformer.text.keras_forms import (
+from keras_xformer.inputs.coverage import counting_unspelled
+from keras_xformer.inputs.keras_forms import (
     TextData,
     holds_text,
     inspected,
@@ -20,6 +19,7 @@ from keras_xformer.text.keras_forms import (
     readings,
     text_data,
 )
+from keras_xformer.inputs.texts import in_aligned_runs, is_tf_data
 from keras_xformer.training.datasets import Batches, TaskDataset, checked_weights
 from keras_xformer.training.fit_call import FitArguments
 from keras_xformer.training.pipelines import Reread, text_to_split

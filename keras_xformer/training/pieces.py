@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from keras_xformer.data.batching import BatchSize
-from keras_xformer.text.tokenizer import Tokenizer
+from keras_xformer.inputs.tokenizer import Tokenizer
 from keras_xformer.training.datasets import Batches, Example, one_for_each, with_weights
 from keras_xformer.training.splitting import held_out
 

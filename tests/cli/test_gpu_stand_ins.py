@@ -15,8 +15,8 @@ from support import ROOT, SMALL, TESTS, command, run_code, tokenizer
 
 import keras_xformer as kx
 from keras_xformer.backend import devices
-from keras_xformer.exporting import delegate, task_program
 from keras_xformer.exporting.program import Settings
+from keras_xformer.exporting.traced import delegate, task_program
 
 ONNX = TESTS / "golden/1/classifier.onnx"
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"

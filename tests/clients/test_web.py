@@ -26,12 +26,12 @@ from support import ROOT, SMALL, TESTS, randomize, word_pairs
 from tokenizers import decoders, normalizers, pre_tokenizers, processors
 
 import keras_xformer as kx
+from keras_xformer.generation.options import MAX_BEAMS, OPTIONS, SearchArguments
+from keras_xformer.inputs.tokenizer import CheckpointTokenizer, restore
 from keras_xformer.runtime.manifest import FORMAT_VERSION, MANIFEST
 from keras_xformer.serving.service import Service
 from keras_xformer.serving.settings import Settings
 from keras_xformer.tasks import TASKS
-from keras_xformer.tasks.search_options import MAX_BEAMS, OPTIONS, SearchArguments
-from keras_xformer.text.tokenizer import CheckpointTokenizer, restore
 
 pytestmark = [
     pytest.mark.slow,

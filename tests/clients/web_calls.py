@@ -9,8 +9,8 @@ import pytest
 from support import TESTS
 
 import keras_xformer as kx
+from keras_xformer.inputs.prompts import INSTRUCTION
 from keras_xformer.runtime.manifest import MANIFEST
-from keras_xformer.text.prompts import INSTRUCTION
 
 GOLDEN = TESTS / "golden"
 

@@ -10,7 +10,7 @@ from support import array, normal
 from keras_xformer.decoding.beam_search import Prompts, beam_search
 from keras_xformer.decoding.candidates import best_tokens
 from keras_xformer.decoding.rules import RowState, SearchRules
-from keras_xformer.tasks.search_options import SearchOptions
+from keras_xformer.generation.options import SearchOptions
 
 START, END, WORDS, SIZE, STATES = 1, 2, (3, 4, 5), 6, 101
 

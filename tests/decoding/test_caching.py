@@ -11,7 +11,7 @@ from support import SMALL, array, randomize, tokenizer, word_pairs
 
 import keras_xformer as kx
 from keras_xformer.decoding.searches import has_cache
-from keras_xformer.tasks.search_options import SearchOptions
+from keras_xformer.generation.options import SearchOptions
 
 pytestmark = pytest.mark.filterwarnings("ignore:`build\\(\\)` was called")
 

@@ -10,8 +10,8 @@ from support import assert_close, normal, randomize, tokenizer, word_pairs
 
 import keras_xformer as kx
 from keras_xformer.exporting import ExportError
-from keras_xformer.exporting.onnx_graph import blockwise
-from keras_xformer.exporting.onnx_graph.rounding import block_levels, compensated_levels
+from keras_xformer.exporting.quantize import blockwise
+from keras_xformer.exporting.quantize.rounding import block_levels, compensated_levels
 
 
 def restored(levels, scales, block):

@@ -12,12 +12,12 @@ from support import SMALL, TESTS, assert_close, normal, randomize, tokenizer
 
 import keras_xformer as kx
 from keras_xformer.data.batching import PADDING, pad
-from keras_xformer.exporting.onnx_decoder import head, reading, steps
-from keras_xformer.exporting.onnx_decoder.builder import FLOAT, Builder, typed
-from keras_xformer.exporting.stock import has_stock_decoder
+from keras_xformer.exporting.direct import head, reading, steps
+from keras_xformer.exporting.direct.builder import FLOAT, Builder, typed
+from keras_xformer.exporting.direct.built_in import has_stock_decoder
+from keras_xformer.generation.options import SearchOptions
 from keras_xformer.networks.shapes import AssembledDecoder, StackInput
 from keras_xformer.runtime import host_cache
-from keras_xformer.tasks.search_options import SearchOptions
 
 CONTEXT = 32
 

@@ -10,7 +10,7 @@ import pytest
 from support import command, normal, tokenizer, word_pairs
 
 import keras_xformer as kx
-from keras_xformer.exporting.onnx_graph.quantization import quantize
+from keras_xformer.exporting.quantize.columnwise import quantize
 
 SOURCES, TARGETS = word_pairs(1000)
 

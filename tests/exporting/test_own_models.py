@@ -14,7 +14,7 @@ from support import assert_close, normal, randomize, run_code
 import keras_xformer as kx
 from keras_xformer.backend.inputs import known_inputs
 from keras_xformer.exporting import ExportError
-from keras_xformer.exporting.any_model import describe_model
+from keras_xformer.exporting.traced.any_model import describe_model
 
 IDS = np.array([[5, 6, 7, 0], [1, 2, 3, 4]])
 TEXTS = ["The red cat!", "a big, big zebra and a dog", "猫"]

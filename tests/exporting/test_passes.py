@@ -12,11 +12,11 @@ from onnx_ir.passes import common
 from support import assert_close, normal, randomize, tokenizer
 
 import keras_xformer as kx
-from keras_xformer.exporting import onnx_graph, task_program
-from keras_xformer.exporting.onnx_graph import SPEEDUPS, shapes
+from keras_xformer.exporting.traced import passes, task_program
+from keras_xformer.exporting.traced.passes import SPEEDUPS, shapes
+from keras_xformer.generation.options import SearchOptions
 from keras_xformer.layers.feed_forward import approximate_gelu
 from keras_xformer.networks.shapes import AssembledEncoderDecoder, StackInput
-from keras_xformer.tasks.search_options import SearchOptions
 
 
 def opened(proto):
@@ -53,12 +53,12 @@ def stages(tmp_path_factory):
 
     def keep(model):
         copy = ir.from_proto(ir.to_proto(model))
-        onnx_graph.repairs.forget_inner_shapes(copy)
+        passes.repairs.forget_inner_shapes(copy)
         common.OutputFixPass()(copy)
         found.append(ir.to_proto(copy))
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(onnx_graph, "SPEEDUPS", [keep, *(x for one in SPEEDUPS for x in (one, keep))])
+        patch.setattr(passes, "SPEEDUPS", [keep, *(x for one in SPEEDUPS for x in (one, keep))])
         patch.setattr(task_program, "has_stock_decoder", lambda _: False)  # All is traced.
         model = randomize(kx.Translator(tokenizer(), network=network))
         model.export(tmp_path_factory.mktemp("passes") / "m.onnx")

@@ -28,7 +28,7 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 import keras_xformer as kx
 from keras_xformer.exporting import ExportError, onnx_saving
-from keras_xformer.exporting.onnx_graph import repairs
+from keras_xformer.exporting.traced.passes import repairs
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 

@@ -11,8 +11,9 @@ from support import SMALL, assert_close, command, randomize, tokenizer
 
 import keras_xformer as kx
 from keras_xformer.cli import writing
-from keras_xformer.exporting import ExportError, pipeline, task_program
-from keras_xformer.exporting.stock import has_stock_encoder
+from keras_xformer.exporting import ExportError, pipeline
+from keras_xformer.exporting.direct.built_in import has_stock_encoder
+from keras_xformer.exporting.traced import task_program
 from keras_xformer.networks.shapes import AssembledEncoder, StackInput
 
 IDS = np.array([[0, 0, 0, 0, 0, 0], [5, 9, 7, 8, 6, 2], [4, 2, 0, 0, 0, 0], [0, 7, 0, 9, 2, 0]])

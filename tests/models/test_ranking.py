@@ -7,7 +7,7 @@ from sklearn.metrics import ndcg_score
 from support import SMALL, assert_close, randomize, tokenizer, word_pairs
 
 import keras_xformer as kx
-from keras_xformer.text.metrics import ranking_report
+from keras_xformer.tasks.metrics import ranking_report
 
 DOCUMENTS = ["red cat", "big dog and house", "green", "red cat"]
 PROMPTS = {"query": "small ", "passage": "and "}

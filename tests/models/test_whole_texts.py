@@ -12,9 +12,9 @@ from support import SMALL, TESTS, command, small_translator, word_pairs
 
 import keras_xformer as kx
 from keras_xformer.documents.protecting import Protector
+from keras_xformer.inputs.texts import InputError
 from keras_xformer.tasks import TASKS
-from keras_xformer.text.inputs import InputError
-from keras_xformer.text.metrics import translation_report
+from keras_xformer.tasks.metrics import translation_report
 
 GOLDEN = TESTS / "golden"
 FOUR = "Hello. Goodbye. See you tomorrow. Do not open the door."

@@ -10,8 +10,8 @@ from checkpoints import TEMPLATE, checkpoint, edited_copy
 from support import assert_close, command
 
 import keras_xformer as kx
-from keras_xformer.tasks.search_options import SearchOptions
-from keras_xformer.text.chat import ChatFormat
+from keras_xformer.generation.chat import ChatFormat
+from keras_xformer.generation.options import SearchOptions
 
 
 def conversation(*contents):

@@ -190,7 +190,7 @@ def test_vocabulary_files_without_a_tokenizer_json(tmp_path, kind):
 def test_the_graph_tokenizer_equals_the_checkpoints(kind):
     import tensorflow as tf
 
-    from keras_xformer.exporting.graph_text import graph_tokenizer
+    from keras_xformer.exporting.traced.graph_text import graph_tokenizer
 
     model = kx.from_pretrained(checkpoint(kind)[0])
     tokenizer = model.tokenizer

@@ -6,8 +6,8 @@ import torch
 from checkpoints import checkpoint
 
 import keras_xformer as kx
+from keras_xformer.generation.options import SearchOptions
 from keras_xformer.tasks.capitals import small_letters, with_capitals
-from keras_xformer.tasks.search_options import SearchOptions
 
 
 @pytest.fixture(scope="module")

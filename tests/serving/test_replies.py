@@ -13,12 +13,12 @@ from servers import CLOCK, GOLDEN, WEATHER, assistant_checkpoint, assistant_file
 from support import SMALL, assert_close, export_and_load, randomize, tokenizer
 
 import keras_xformer as kx
+from keras_xformer.generation.chat import ChatFormat
+from keras_xformer.generation.grammars import Matcher, json_rule
+from keras_xformer.generation.options import SearchOptions
+from keras_xformer.generation.token_bytes import token_bytes
 from keras_xformer.tasks.choosing import choose
 from keras_xformer.tasks.drafts import pieces_alone
-from keras_xformer.tasks.search_options import SearchOptions
-from keras_xformer.text.chat import ChatFormat
-from keras_xformer.text.grammars import Matcher, json_rule
-from keras_xformer.text.token_bytes import token_bytes
 
 QUESTION = [{"role": "user", "content": "red cat"}]
 

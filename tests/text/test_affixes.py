@@ -8,8 +8,8 @@ import tensorflow as tf
 from support import SMALL, TESTS, tokenizer
 
 import keras_xformer as kx
-from keras_xformer.exporting.graph_text.affixes import trimmed_spans
-from keras_xformer.text.affixes import SIDES, cut_of, learn_affixes, trimmed
+from keras_xformer.exporting.traced.graph_text.affixes import trimmed_spans
+from keras_xformer.inputs.affixes import SIDES, cut_of, learn_affixes, trimmed
 
 
 def suffix_rules(*examples, earlier=None):

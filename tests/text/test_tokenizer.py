@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from support import word_pairs
 
 import keras_xformer as kx
-from keras_xformer.exporting.graph_text import graph_tokenizer
+from keras_xformer.exporting.traced.graph_text import graph_tokenizer
+from keras_xformer.inputs.subwords import word_spans
 from keras_xformer.tasks.generate import GenerationMethods
-from keras_xformer.text.subwords import word_spans
 
 SOURCES, TARGETS = word_pairs(300)
 CORPUS = [*SOURCES, *TARGETS, "aaaa aaa abab 2024, </s> <0x41> 猫が好き"]

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from keras_xformer.inputs.tokenizer import CheckpointTokenizer
 from keras_xformer.layers.blocks import DecoderBlock, EncoderBlock
 from keras_xformer.layers.positional_encoding import PositionalEncoding
 from keras_xformer.networks.shapes import AssembledEncoderDecoder, EncoderDecoderReader, StackInput
@@ -24,7 +25,6 @@ from keras_xformer.pretrained.families.family import (
     layer_norm,
 )
 from keras_xformer.pretrained.weights import Array, Changed, within
-from keras_xformer.text.tokenizer import CheckpointTokenizer
 
 _PROJECTIONS = "q_proj k_proj v_proj out_proj"
 _ENCODER_BLOCK = {

@@ -5,6 +5,7 @@ import functools
 
 import keras
 
+from keras_xformer.inputs.tokenizer import CheckpointTokenizer
 from keras_xformer.layers.blocks import EncoderBlock
 from keras_xformer.layers.positional_encoding import PositionalEncoding
 from keras_xformer.layers.relative_positions import RelativePositionBias
@@ -20,7 +21,6 @@ from keras_xformer.pretrained.families.family import (
     layer_norm,
 )
 from keras_xformer.pretrained.weights import Changed, Table, within
-from keras_xformer.text.tokenizer import CheckpointTokenizer
 
 _EMBEDDING = "embeddings.word_embeddings"
 _BERT_BLOCKS = within(

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple, NoReturn
 import keras
 import numpy as np
 
+from keras_xformer.inputs.tokenizer import CheckpointTokenizer
 from keras_xformer.layers.feed_forward import Activation, approximate_gelu
 from keras_xformer.layers.relative_positions import RotaryPositions
 from keras_xformer.networks.shapes import Network
 from keras_xformer.pretrained.kinds import check_kind
 from keras_xformer.pretrained.weights import Changed, Table
 from keras_xformer.tasks.spec import NetworkShape
-from keras_xformer.text.tokenizer import CheckpointTokenizer
 
 LM_HEAD = "lm_head.weight"
 FULL, SLIDING = "full_attention", "sliding_attention"  # transformers' types of layer.

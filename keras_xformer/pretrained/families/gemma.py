@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 
+from keras_xformer.inputs.tokenizer import CheckpointTokenizer
 from keras_xformer.layers.blocks import DecoderBlock
 from keras_xformer.layers.feed_forward import GatedFeedForward
 from keras_xformer.layers.multi_head import MultiHeadSelfAttention
@@ -19,7 +20,6 @@ from keras_xformer.pretrained.families.family import (
 )
 from keras_xformer.pretrained.families.llama import BLOCK, LLAMA
 from keras_xformer.pretrained.weights import Changed, within
-from keras_xformer.text.tokenizer import CheckpointTokenizer
 
 
 def _gain(module: str, scale: float = 1.0) -> Changed:

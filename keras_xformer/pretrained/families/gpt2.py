@@ -2,13 +2,13 @@
 
 import functools
 
+from keras_xformer.inputs.tokenizer import CheckpointTokenizer
 from keras_xformer.layers.blocks import DecoderBlock
 from keras_xformer.layers.positional_encoding import PositionalEncoding
 from keras_xformer.networks.shapes import AssembledDecoder, StackInput
 from keras_xformer.networks.stacks import Decoder
 from keras_xformer.pretrained.families.family import Config, Family, Plan
 from keras_xformer.pretrained.weights import Changed, within
-from keras_xformer.text.tokenizer import CheckpointTokenizer
 
 
 def _third(index: int) -> Changed:

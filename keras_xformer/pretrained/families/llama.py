@@ -7,6 +7,7 @@ import dataclasses
 import functools
 from typing import Any
 
+from keras_xformer.inputs.tokenizer import CheckpointTokenizer
 from keras_xformer.layers.blocks import DecoderBlock
 from keras_xformer.layers.feed_forward import GatedFeedForward
 from keras_xformer.layers.multi_head import MultiHeadSelfAttention
@@ -23,7 +24,6 @@ from keras_xformer.pretrained.families.family import (
     sliding_layers,
 )
 from keras_xformer.pretrained.weights import within
-from keras_xformer.text.tokenizer import CheckpointTokenizer
 
 BLOCK = {
     **attention("self_attention", "self_attn", "q_proj k_proj v_proj o_proj", "input_layernorm"),

@@ -4,6 +4,7 @@ import functools
 
 import keras
 
+from keras_xformer.inputs.tokenizer import CheckpointTokenizer
 from keras_xformer.layers.blocks import EncoderBlock
 from keras_xformer.layers.feed_forward import GatedFeedForward
 from keras_xformer.layers.multi_head import MultiHeadSelfAttention
@@ -21,7 +22,6 @@ from keras_xformer.pretrained.families.family import (
     sliding_layers,
 )
 from keras_xformer.pretrained.weights import Changed, within
-from keras_xformer.text.tokenizer import CheckpointTokenizer
 
 _EMBEDDING = "embeddings.tok_embeddings"
 _BLOCK: dict[str, str | Changed] = {

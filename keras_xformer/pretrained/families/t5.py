@@ -3,6 +3,7 @@
 import functools
 from typing import Any
 
+from keras_xformer.inputs.tokenizer import CheckpointTokenizer
 from keras_xformer.layers.blocks import DecoderBlock, EncoderBlock
 from keras_xformer.layers.feed_forward import GatedFeedForward
 from keras_xformer.layers.norm_and_dropout import RMSNorm
@@ -17,7 +18,6 @@ from keras_xformer.pretrained.families.family import (
     feed_forward,
 )
 from keras_xformer.pretrained.weights import Changed, within
-from keras_xformer.text.tokenizer import CheckpointTokenizer
 
 _ACTIVATIONS = {"gated-gelu": "gelu_new"}  # Otherwise, the setting's last word.
 

@@ -1,0 +1,121 @@
+"""Whether a network is made of our own layers alone, which an export may then write in its own way.
+
+Types must match exactly, since a subclass may compute something else.
+"""
+
+from typing import Any
+
+import keras
+import numpy as np
+from keras import activations
+
+from keras_xformer.layers.blocks import DecoderBlock, EncoderBlock
+from keras_xformer.layers.feed_forward import FeedForward, GatedFeedForward, approximate_gelu
+from keras_xformer.layers.multi_head import MultiHeadSelfAttention
+from keras_xformer.layers.norm_and_dropout import LayerNorm, RMSNorm, SandwichNorm
+from keras_xformer.layers.positional_encoding import PositionalEncoding
+from keras_xformer.layers.projection import Projection, projections
+from keras_xformer.layers.quantization import quantization_of
+from keras_xformer.layers.relative_positions import RelativePositionBias, RotaryPositions
+from keras_xformer.networks.shapes import (
+    AssembledDecoder,
+    AssembledEncoder,
+    AssembledEncoderDecoder,
+    StackInput,
+)
+from keras_xformer.networks.stacks import Decoder, Encoder
+
+_ACTIVATIONS = (activations.relu, activations.silu, activations.gelu, approximate_gelu)
+
+
+def has_stock_encoder(network: Any) -> bool:
+    """Whether only our attention mixes its tokens. A caller's own layer might read the padding."""
+    base = AssembledEncoder if isinstance(network, AssembledEncoder) else AssembledEncoderDecoder
+    if _overrides(network, base, "call", "_encode"):
+        return False
+    encoder = network.encoder
+    return (
+        type(encoder) is Encoder
+        and _are_stock_norms(encoder.output_norm)
+        and all(_is_stock_block(block, EncoderBlock) for block in encoder.blocks)
+        and not any(block.self_attention.use_causal_mask for block in encoder.blocks)
+    )
+
+
+def has_stock_decoder(network: Any) -> bool:
+    """Whether `layers.py` can write its steps."""
+    base = AssembledDecoder if isinstance(network, AssembledDecoder) else AssembledEncoderDecoder
+    if _overrides(network, base, "start_decoding", "decode_step", "_logits"):
+        return False
+    embedding, entry, decoder = network.embedding, entry_of(network), network.decoder
+    return (
+        type(embedding) is keras.layers.ReversibleEmbedding
+        and embedding.logit_soft_cap is None
+        and type(entry) is StackInput
+        and type(entry.positions) in (type(None), PositionalEncoding)
+        and type(decoder) is Decoder
+        and not quantization_of(network)
+        and _are_stock_norms(entry.norm, decoder.output_norm)
+        and all(type(layer) is Projection for layer in projections(decoder))
+        and all(_is_stock_block(block, DecoderBlock) for block in decoder.blocks)
+        and all(block.use_causal_mask for block in decoder.blocks)
+        and all(_suits_cache(block.self_attention, base) for block in decoder.blocks)
+        and len({heads_of(block.self_attention) for block in decoder.blocks}) == 1
+    )
+
+
+def entry_of(network: Any) -> StackInput:
+    """What leads to its decoder."""
+    entry: StackInput = (
+        network.entry if isinstance(network, AssembledDecoder) else network.target_entry
+    )
+    return entry
+
+
+def heads_of(attention: Any) -> tuple[int, int, int]:
+    """The key heads, the query heads that share each, and their size."""
+    return attention._key_heads, attention.num_heads // attention._key_heads, attention._head_dim
+
+
+def _overrides(network: Any, base: type, *names: str) -> bool:
+    methods = [name for name in names if hasattr(base, name)]
+    return any(getattr(type(network), name, None) is not getattr(base, name) for name in methods)
+
+
+def _is_stock_block(block: Any, kind: type[EncoderBlock | DecoderBlock]) -> bool:
+    if type(block) is not kind:
+        return False
+    attention, feed_forward = block.self_attention, block.feed_forward
+    return (
+        type(attention) is MultiHeadSelfAttention
+        and type(attention.positions) in (type(None), RotaryPositions, RelativePositionBias)
+        and (not attention.has_query_key_norm or type(attention.query_norm) is RMSNorm)
+        and type(feed_forward) in (FeedForward, GatedFeedForward)
+        and feed_forward.activation in _ACTIVATIONS
+        and _are_stock_norms(block.self_attention_norm, block.feed_forward_norm)
+    )
+
+
+def _suits_cache(attention: Any, base: type) -> bool:
+    """A distance bias is written for a translator's cache, and a window for a language model's."""
+    dense = (attention.query_dense, attention.key_dense, attention.value_dense)
+    if any(type(layer) is not Projection for layer in (*dense, attention.output_dense)):
+        return False
+    if base is AssembledEncoderDecoder:
+        return not attention.sliding_window
+    return type(attention.positions) is not RelativePositionBias
+
+
+def _are_stock_norms(*norms: Any) -> bool:
+    """Whether each is None, or a known norm over the last axis."""
+
+    def is_layer_norm(norm: Any) -> bool:
+        is_ours_or_keras = type(norm) in (LayerNorm, keras.layers.LayerNormalization)
+        return (
+            is_ours_or_keras
+            and np.ravel(norm.axis).tolist() in ([-1], [2])  # Building may turn one into the other.
+            and norm.scale
+            and not norm.rms_scaling
+        )
+
+    return all(type(x) in (type(None), RMSNorm, SandwichNorm) or is_layer_norm(x) for x in norms)

@@ -1,0 +1,243 @@
+"""The stock layers of a decoder as ONNX operators, on a matrix with a row for each token."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import onnx_ir as ir
+from keras import activations
+from numpy.typing import NDArray
+
+from keras_xformer.backend import IMPOSSIBLE
+from keras_xformer.exporting.direct.builder import FLOAT, Builder, Symbol
+from keras_xformer.exporting.direct.built_in import entry_of, heads_of
+from keras_xformer.exporting.program import value_of
+from keras_xformer.exporting.traced.passes.fusions import GELU_OPSET, use_opset
+from keras_xformer.layers.feed_forward import GatedFeedForward
+from keras_xformer.layers.norm_and_dropout import RMSNorm, SandwichNorm
+from keras_xformer.layers.positional_encoding import QUARTER_TURN, split_turns
+from keras_xformer.layers.projection import Projection
+from keras_xformer.layers.relative_positions import RotaryPositions
+
+# Keys and values, each `(batch, key_heads, 1, length, head_dim)`.
+KeysAndValues = tuple[Symbol, Symbol]
+
+
+class Parts:
+    """Writes the layers of a network that `has_stock_decoder`.
+
+    Args:
+        g: Where to write.
+        network: Its weights are read when the file is written.
+        stored: The initializer that the traced graph has for each weight, by the weight's `id`.
+        opset: The newest that may be used.
+    """
+
+    def __init__(
+        self, g: Builder, network: Any, stored: Mapping[int, ir.Value], opset: int
+    ) -> None:
+        self.g, self.network, self._stored, self._opset = g, network, stored, opset
+        self.blocks: list[Any] = list(network.decoder.blocks)
+        self.windows: list[int | None] = [x.self_attention.sliding_window for x in self.blocks]
+        self.key_heads, self.group, self.head_dim = heads_of(self.blocks[0].self_attention)
+
+    def variable(self, weight: keras.Variable) -> Symbol:
+        """As it is. The traced graph shares it."""
+        value = self._stored[id(weight)]
+        if not value.is_initializer():
+            self.g.model.graph.register_initializer(value)
+        return self.g.symbol(value)
+
+    def derived(
+        self, like: keras.Variable, suffix: str, shape: Sequence[int], read: Callable[[], Any]
+    ) -> Symbol:
+        """A weight that is made from this one, and perhaps from others."""
+        return self.g.weight(f"{self._stored[id(like)].name}/{suffix}", shape, read)
+
+    def embed(self, ids: Symbol, positions: Symbol) -> Symbol:
+        """`StackInput.run` on the tokens' embeddings."""
+        g, entry = self.g, entry_of(self.network)
+        x = g.Gather(self.variable(self.network.embedding.embeddings), ids)
+        if entry.scale != 1:
+            x = x * float(entry.scale)
+        if (encoding := entry.positions) is not None:
+            if encoding.input_scale != 1:
+                x = x * encoding.input_scale
+            if encoding.kind == "learned":
+                x = x + g.Gather(self.variable(encoding.table), positions)
+            else:
+                x = x + self._sines(
+                    positions, *encoding.rates_and_phases(self.network.embedding.output_dim)
+                )
+        return self.norm(entry.norm, x)
+
+    def _sines(self, positions: Symbol, rates: Any, phases: Any) -> Symbol:
+        """As `sines`, with the axes of `rates` after that of the positions."""
+        g, (coarse, fine) = self.g, split_turns(rates)
+        column = g.reshape(g.Cast(positions, to=FLOAT), -1, *[1] * rates.ndim)
+        whole = column * coarse
+        return g.Sin((whole - g.Floor(whole) + column * fine + phases) * (2 * np.pi))
+
+    def norm(self, layer: Any, x: Symbol) -> Symbol:
+        """None leaves `x` as it is."""
+        if layer is None:
+            return x
+        g, gamma = self.g, self.variable(layer.gamma)
+        if isinstance(layer, RMSNorm):  # In the form that runtimes fuse.
+            mean_square = g.ReduceMean(g.Pow(x, 2.0), [-1])
+            return x / g.Sqrt(mean_square + float(layer.epsilon)) * gamma
+        beta = [self.variable(layer.beta)] if layer.center else []
+        return g.LayerNormalization(x, gamma, *beta, axis=-1, epsilon=float(layer.epsilon))
+
+    def residual(
+        self, block: Any, norm: Any, x: Symbol, sublayer: Callable[[Symbol], Symbol]
+    ) -> Symbol:
+        """As in `_Block._residual`."""
+        if isinstance(norm, SandwichNorm):
+            return x + self.norm(norm.after, sublayer(self.norm(norm, x)))
+        if block.normalize_first:
+            return x + sublayer(self.norm(norm, x))
+        return self.norm(norm, x + sublayer(x))
+
+    def dense(self, layer: Projection, x: Symbol) -> Symbol:
+        """One projection."""
+        bias = [self.variable(layer.bias)] if layer.use_bias else []
+        return self.g.call("Gemm" if bias else "MatMul", x, self.variable(layer.base_kernel), *bias)
+
+    def merged(self, layers: Sequence[Projection], x: Symbol, join: Callable[..., Any]) -> Symbol:
+        """Several projections of `x` as one product. `join` lays their columns side by side."""
+        first, units = layers[0], sum(layer.units for layer in layers)
+
+        def joined(weights: list[keras.Variable]) -> Symbol:
+            shape = (*weights[0].shape[:-1], units)
+            return self.derived(
+                weights[0], "merged", shape, lambda: join(*map(value_of, weights)).reshape(shape)
+            )
+
+        bias = [joined([layer.bias for layer in layers])] if first.use_bias else []
+        kernel = joined([layer.base_kernel for layer in layers])
+        return self.g.call("Gemm" if bias else "MatMul", x, kernel, *bias)
+
+    def feed_forward(self, block: Any, x: Symbol) -> Symbol:
+        """That sublayer, with its residual connection."""
+        layer = block.feed_forward
+
+        def sublayer(x: Symbol) -> Symbol:
+            if not isinstance(layer, GatedFeedForward):
+                hidden = self._activate(layer.activation, self.dense(layer.intermediate_dense, x))
+                return self.dense(layer.output_dense, hidden)
+            both = self.merged(
+                [layer.gate_dense, layer.intermediate_dense], x, lambda *x: np.concatenate(x, -1)
+            )
+            gate, linear = self.g.split(both, [layer.intermediate_dim] * 2, axis=1)
+            return self.dense(layer.output_dense, self._activate(layer.activation, gate) * linear)
+
+        return self.residual(block, block.feed_forward_norm, x, sublayer)
+
+    def _activate(self, activation: Any, x: Symbol) -> Symbol:
+        g, is_exact = self.g, activation is activations.gelu
+        if activation is activations.relu:
+            return g.Relu(x)
+        if activation is activations.silu:
+            return x * g.Sigmoid(x)
+        if self._opset >= GELU_OPSET:
+            use_opset(g.model, GELU_OPSET)
+            return g.Gelu(x, approximate="none" if is_exact else "tanh")
+        if is_exact:
+            return x * 0.5 * (g.Erf(x * 0.5**0.5) + 1.0)
+        return x * 0.5 * (g.Tanh((x + g.Pow(x, 3.0) * 0.044715) * (2 / np.pi) ** 0.5) + 1.0)
+
+    def _qkv(self, attention: Any, x: Symbol) -> Symbol:
+        """For each token and key head: its scaled queries, then a key and a value."""
+        g, heads, group, size = self.g, self.key_heads, self.group, self.head_dim
+        scale = np.float32(size**-0.5)
+
+        def by_key_head(queries: Any, keys: Any, values: Any) -> Any:
+            parts = (queries if attention.has_query_key_norm else queries * scale, keys, values)
+            return np.concatenate([x.reshape(*x.shape[:-1], heads, -1) for x in parts], -1)
+
+        layers = (attention.query_dense, attention.key_dense, attention.value_dense)
+        merged = self.merged(layers, x, by_key_head)
+        if not attention.has_query_key_norm:
+            return merged
+        query, key, values = g.split(g.reshape(merged, -1, group + 2, size), [group, 1, 1], axis=1)
+        query, key = self.norm(attention.query_norm, query), self.norm(attention.key_norm, key)
+        return g.Concat(query * scale, key, values, axis=1)
+
+    def project(self, attention: Any, x: Symbol, positions: Symbol) -> Symbol:
+        """`(tokens, key_heads, group + 2, head_dim)`: scaled queries, then a key and a value."""
+        g, heads, group, size = self.g, self.key_heads, self.group, self.head_dim
+        projected = g.reshape(self._qkv(attention, x), -1, heads, group + 2, size)
+        if not isinstance(rotary := attention.positions, RotaryPositions):
+            return projected
+
+        def turns() -> list[Symbol]:
+            rates = np.outer([1] * (group + 1) + [0], rotary.rates(size))[None]  # Values stay.
+            return [self._sines(positions, rates, phase) for phase in (QUARTER_TURN, 0.0)]
+
+        cos, sin = g.once(("turns", rotary.base, rotary.slowdown), turns)
+        return projected * cos + g.MatMul(projected, _swap_halves(size)) * sin
+
+    def project_few(
+        self, attention: Any, x: Symbol, positions: Symbol, tokens: Symbol
+    ) -> list[Symbol]:
+        """`project` and `split_heads` in fewer operators, which is what counts for a few tokens.
+
+        `tokens` is `(rows, tokens in each)`, and says where in `x` each lies.
+        """
+        g, group, size = self.g, self.group, self.head_dim
+        vectors = np.arange(self.key_heads * (group + 2)).reshape(self.key_heads, group + 2)
+        rotated = plain = g.reshape(self._qkv(attention, x), -1, vectors.size, size)
+        if isinstance(rotary := attention.positions, RotaryPositions):
+
+            def matrices() -> Symbol:
+                rates = rotary.rates(size)[None]
+                cos, sin = (self._sines(positions, rates, phase) for phase in (QUARTER_TURN, 0.0))
+                return cos * np.eye(size) + sin * _swap_halves(size)
+
+            rotated = g.MatMul(plain, g.once(("rotations", rotary.base, rotary.slowdown), matrices))
+
+        def places() -> list[Symbol]:
+            token = g.Unsqueeze(tokens, [1, 2, 4]) * [1, 0]
+            return g.split(token + vectors[:, :, None, None] * [0, 1], [group, 1, 1], axis=2)
+
+        queries, keys, values = g.once("places", places)
+        return [g.GatherND(rotated, queries), g.GatherND(rotated, keys), g.GatherND(plain, values)]
+
+    def split_heads(self, projected: Symbol, rows: Symbol) -> list[Symbol]:
+        """Queries, `(rows, key_heads, group, tokens in each, head_dim)`, and keys and values."""
+        g = self.g
+        by_row = g.reshape(projected, rows, -1, self.key_heads, self.group + 2, self.head_dim)
+        return g.split(g.Transpose(by_row, perm=[0, 2, 3, 1, 4]), [self.group, 1, 1], axis=2)
+
+    def attend(self, queries: Symbol, parts: Sequence[KeysAndValues], bias: Symbol) -> Symbol:
+        """`softmax(queries @ keys.T + bias) @ values`, over keys and values that lie in parts.
+
+        Only the scores are joined, so no part is copied. Each query head of a group has a product
+        of its own, as a runtime multiplies one row by a matrix without repacking the matrix.
+        """
+        g = self.g
+        scores = [g.MatMul(queries, g.Transpose(keys, perm=[0, 1, 2, 4, 3])) for keys, _ in parts]
+        if len(parts) == 1:
+            return g.MatMul(g.Softmax(scores[0] + bias), parts[0][1])
+        lengths = g.once("lengths", lambda: g.sizes(*(g.size(keys, 3) for keys, _ in parts)))
+        weights = g.split(g.Softmax(g.Concat(*scores, axis=4) + bias), lengths, 4, len(parts))
+        return g.Sum(*(g.MatMul(x, values) for x, (_, values) in zip(weights, parts, strict=True)))
+
+    def join_heads(self, heads: Symbol, width: int) -> Symbol:
+        """Back to a row for each token."""
+        return self.g.reshape(self.g.Transpose(heads, perm=[0, 3, 1, 2, 4]), -1, width)
+
+    def hiding(self, is_hidden: Symbol) -> Symbol:
+        """The bias that hides these keys."""
+        return self.g.Cast(is_hidden, to=FLOAT) * IMPOSSIBLE
+
+    def empty_part(self, rows: Symbol) -> Symbol:
+        """The keys, or the values, of no token."""
+        return self.g.ConstantOfShape(self.g.sizes(rows, self.key_heads, 1, 0, self.head_dim))
+
+
+def _swap_halves(size: int) -> NDArray[Any]:
+    """The matrix that swaps the two halves of a vector."""
+    return np.roll(np.eye(size), size // 2, axis=1)

@@ -1,0 +1,1 @@
+"""Giving a verified ONNX file weights of eight or four bits."""

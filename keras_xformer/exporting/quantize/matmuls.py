@@ -1,0 +1,84 @@
+"""A graph's products with large weights, and samples of what they are given."""
+
+from typing import NamedTuple
+
+import numpy as np
+import onnx_ir as ir
+
+from keras_xformer.exporting.onnx_editing import Inserter, attribute, inputs, nodes
+from keras_xformer.exporting.quantize.rounding import Array
+from keras_xformer.exporting.traced.passes.fusions import is_weight
+
+_MIN_SIZE = 4096  # Smaller matrices gain nothing.
+
+
+class Product(NamedTuple):
+    """A `MatMul` or a `Gemm`."""
+
+    node: ir.Node
+    weight: ir.Value
+    transposed: bool
+
+    @property
+    def matrix(self) -> Array:
+        """`(inputs, outputs)`."""
+        assert self.weight.const_value is not None
+        array = self.weight.const_value.numpy()
+        return array.T if self.transposed else array
+
+    @property
+    def num_inputs(self) -> int:
+        """The rows of `matrix`."""
+        assert self.weight.const_value is not None
+        return int(self.weight.const_value.shape.numpy()[self.transposed])
+
+    @property
+    def is_unsigned(self) -> bool:
+        """Whether its inputs are never negative, so that they can use all 256 levels."""
+        source = inputs(self.node)[0].producer()
+        return source is not None and source.op_type == "Relu"
+
+
+def products_of(model: ir.Model) -> list[Product]:
+    """Those with a large weight, unless it is multiplied both ways round."""
+    found = [
+        Product(node, weight, bool(attribute(node.outputs[0], "transB")))
+        for node in nodes(model, "MatMul", "Gemm")
+        if _is_large(weight := inputs(node)[1]) and {*node.attributes} <= {"transB"}
+    ]
+    ways = {(x.weight, x.transposed) for x in found}
+    return [x for x in found if (x.weight, not x.transposed) not in ways]
+
+
+def lookups_of(model: ir.Model) -> list[ir.Node]:
+    """The lookups of rows in a large table."""
+    found = nodes(model, "Gather")
+    return [x for x in found if _is_large(inputs(x)[0]) and not attribute(x.outputs[0], "axis")]
+
+
+def _is_large(value: ir.Value) -> bool:
+    return is_weight(value, 2) and getattr(value.const_value, "size", 0) >= _MIN_SIZE
+
+
+def add_probes(model: ir.Model, rows_per_step: int) -> dict[str, Product]:
+    """Make the model also output some rows of the inputs of its products, by these names."""
+    probes: dict[str, Product] = {}
+    loops = {
+        node.attributes["body"].as_graph(): node for node in model.graph if node.op_type == "Loop"
+    }
+    for product in products_of(model):
+        add, graph = Inserter(product.node, "probe"), product.node.graph
+        if graph is not model.graph and graph not in loops:
+            continue
+        rows = add("Reshape", inputs(product.node)[0], np.array([-1, product.num_inputs]))
+        if graph in loops:  # Each step must give the same shape.
+            count = add("Mul", add("Shape", rows, end=1), np.arange(rows_per_step))
+            rows = add("Gather", rows, add("Div", count, np.int64(rows_per_step)))
+            rows.dtype = ir.DataType.FLOAT
+            graph.outputs.append(rows)
+            loops[graph].resize_outputs(len(loops[graph].outputs) + 1)
+            rows = loops[graph].outputs[-1]
+        rows.name, rows.dtype = f"probe:{len(probes)}", ir.DataType.FLOAT
+        probes[rows.name] = product
+        model.graph.outputs.append(rows)
+    return probes

@@ -1,0 +1,67 @@
+"""Taming the channels of a product's inputs that dwarf the others.
+
+A runtime rounds the inputs to eight bits, a block at a time, so one large channel costs all others
+in its block their precision. As `x @ w = (x / spread) @ (w * spread)`, the weights can take half of
+that burden (Xiao et al., 2022, "SmoothQuant").
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import onnx_ir as ir
+
+from keras_xformer.exporting.onnx_editing import Inserter, inputs
+from keras_xformer.exporting.quantize.matmuls import Product
+from keras_xformer.exporting.quantize.rounding import TINY, Array
+from keras_xformer.exporting.traced.passes.fusions import is_weight
+
+_LEAST_SHARE = 0.3  # Of the usual channel's size. The sample may just have missed a channel's use.
+_WORTH_AN_OPERATOR = 5  # A smaller spread is applied only where a norm can absorb it.
+
+
+def spread_for(products: Sequence[Product], rows: Array) -> Array | None:
+    """What to divide each input channel by, for products with one weight. None leaves them."""
+    rows = rows.astype(np.float32)
+    rows /= np.maximum(_size(rows, axis=1), TINY)[:, None]  # A text's first token can be huge.
+    of_inputs, of_weights = _size(rows, axis=0), _size(products[0].matrix, axis=1)
+    spread: Array = np.sqrt(_relative(of_inputs) / _relative(of_weights))
+    is_free = all(_own_norm(product) for product in products)
+    return spread if is_free or spread.max() > _WORTH_AN_OPERATOR else None
+
+
+def divide_inputs(product: Product, spread: Array) -> None:
+    """Within the norm that gives them, if it can be."""
+    node, norm = product.node, _own_norm(product)
+    if norm is None:
+        node.replace_input_with(0, Inserter(node, "quantized")("Div", inputs(node)[0], spread))
+        return
+    for index, weight in enumerate(inputs(norm)[1:], 1):
+        assert weight.const_value is not None
+        divided = weight.const_value.numpy() / spread
+        norm.replace_input_with(index, Inserter(norm, "quantized").constant(divided))
+
+
+def _own_norm(product: Product) -> ir.Node | None:
+    """The node that scales and shifts each input channel, if nothing else reads its output."""
+    x = inputs(product.node)[0]
+    node = x.producer()
+    if node is None or node.op_type not in ("Mul", "LayerNormalization"):
+        return None
+    is_own = len(x.uses()) == 1 and not x.is_graph_output()
+    is_by_channel = all(
+        is_weight(weight, 1) and weight.shape == (product.num_inputs,)
+        for weight in inputs(node)[1:]
+    )
+    return node if is_own and is_by_channel else None
+
+
+def _size(array: Array, axis: int) -> Array:
+    """The root of the mean square."""
+    sizes: Array = np.linalg.norm(array, axis=axis) / array.shape[axis] ** 0.5
+    return sizes
+
+
+def _relative(sizes: Array) -> Array:
+    usual = max(np.median(sizes), sizes.mean() / 2, TINY)  # After a ReLU, the median can be 0.
+    shares: Array = np.maximum(sizes / usual, _LEAST_SHARE)
+    return shares

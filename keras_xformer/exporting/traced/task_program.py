@@ -1,0 +1,121 @@
+"""A task's export: from ids to what its `infer` returns, with any search options as inputs."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from keras import ops
+
+from keras_xformer.backend import Tensor
+from keras_xformer.backend.pieces import in_pieces
+from keras_xformer.data.batching import PADDING
+from keras_xformer.exporting.direct.built_in import has_stock_decoder, has_stock_encoder
+from keras_xformer.exporting.direct.splicing import SplicedDecoder
+from keras_xformer.exporting.program import ExportError, Input, Program
+from keras_xformer.exporting.task_checks import random_ids, verifier
+from keras_xformer.exporting.traced.guards import guarded
+from keras_xformer.exporting.traced.unpadded import skipping_padding
+from keras_xformer.generation.options import SearchOptions
+from keras_xformer.models.task import Task
+from keras_xformer.runtime.manifest import TOKENIZER
+from keras_xformer.runtime.stepping import ALLOWED, WITH_CACHE, WITH_LOGITS
+
+
+def describe_task(
+    model: Task, for_onnx: bool = False, may_shortlist: bool = True, portable: bool = False
+) -> Program:
+    """The program, from `input_ids` and `attention_mask`.
+
+    A `portable` one is traced whole, and takes no cache: OpenVINO misreads an empty default.
+    """
+    model._probed().refuse_faults(ExportError)
+    defaults, decoder = model._export_options(), None
+    empty_cache = None if portable else model._first_cache()
+    steps_itself = bool(defaults) and model._decoder() is model.network
+    if for_onnx and steps_itself and has_stock_decoder(model.network) and not portable:
+        may_shortlist = may_shortlist and bool(defaults["shortlist"])
+        decoder = SplicedDecoder(model.network, may_shortlist, model.max_length)
+    if not (decoder and decoder.has_shortlist):
+        defaults.pop("shortlist", None)
+    if not model.has_token_outputs:
+        (output,) = model.infer(ops.convert_to_tensor(random_ids(model, (2,))), None).values()
+        shape = tuple(output.shape[1:])
+
+    def infer(inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+        inputs = guarded(model, inputs)
+        ids = ops.cast(inputs["input_ids"], "int32")
+        ids = ops.where(ops.equal(inputs["attention_mask"], 0), PADDING, ids)
+        if not model.has_token_outputs:
+            return _encoded(model, shape, ids)
+        if not defaults:
+            return model.infer(ids, None)
+        chosen = chosen_options(inputs, defaults)
+        if decoder:
+            decoder.allowed = inputs.get(ALLOWED)
+            if WITH_LOGITS in inputs and decoder.has_shortlist:
+                chosen["shortlist"] *= ops.cast(ops.equal(inputs[WITH_LOGITS], 0), "int32")
+            outputs = model.infer(ids, SearchOptions(**chosen), external=decoder)  # type: ignore[call-arg]
+            if empty_cache is not None:
+                outputs["next_cache"] = -inputs["cache"]  # The decoder replaces it.
+        else:
+            cache = [] if empty_cache is None else [inputs["cache"]]
+            outputs = model.infer(ids, SearchOptions(**chosen), *cache)
+        return outputs | {"sequences": ops.cast(outputs["sequences"], "int64")}
+
+    inputs = [Input(name, "int64", ("batch", "length")) for name in ("input_ids", "attention_mask")]
+    inputs += option_inputs(defaults)
+    outputs: dict[str, Any] = dict(model.output_axes)
+    manifest = {"task": model.task, **model.stored_settings(*model.traits)}
+    if empty_cache is not None:
+        parts, heads, _, head_dim = manifest["empty_cache"] = empty_cache.shape
+        inputs.append(Input("cache", "float32", (parts, heads, "known", head_dim), default=0.0))
+        outputs["next_cache"] = (parts, heads, "next_known", head_dim)
+    if decoder and decoder.has_host_cache:
+        inputs += decoder.host_inputs()
+        if empty_cache is not None:
+            inputs.append(Input(WITH_CACHE, "int64", default=1))
+        manifest["host_cache"] = decoder.cache_shape()
+        manifest["token_rules"] = model._token_rules()._asdict()
+    if defaults and not for_onnx:
+        manifest["options"] = defaults
+    files = {TOKENIZER: model.tokenizer.to_json()}
+    verify = verifier(model, defaults, has_host_cache=bool(decoder and decoder.has_host_cache))
+    if for_onnx and not portable and _ignores_padding(model, decoder):
+        infer = skipping_padding(model.network)(infer)
+        manifest["skips_padding"] = True
+    return Program(model, infer, inputs, outputs, manifest, files, verify, decoder=decoder)
+
+
+def option_inputs(defaults: Mapping[str, float]) -> list[Input]:
+    """An optional input for each search option."""
+    return [
+        Input(name, "int64" if isinstance(value, int) else "float32", default=value)
+        for name, value in defaults.items()
+    ]
+
+
+def chosen_options(
+    inputs: Mapping[str, Tensor], defaults: Mapping[str, float]
+) -> dict[str, Tensor]:
+    """Those inputs, as the search takes them."""
+    return {
+        name: ops.cast(inputs[name], "int32" if isinstance(default, int) else "float32")
+        for name, default in defaults.items()
+    }
+
+
+def _ignores_padding(model: Task, decoder: SplicedDecoder | None) -> bool:
+    """Whether nothing reads the encoder's vectors at padding: they are pooled, or attended to."""
+    is_our_task = type(model).__module__.startswith("keras_xformer.")
+    if not (is_our_task and has_stock_encoder(model.network)):
+        return False
+    is_pooled = not model.has_token_outputs and model.network.pad_id == model.tokenizer.pad_id
+    return is_pooled or decoder is not None
+
+
+def _encoded(model: Task, shape: tuple[int, ...], ids: Tensor) -> dict[str, Tensor]:
+    """`infer`, a few rows at a time, for a task whose output has this shape for each text."""
+    (name,) = model.output_axes
+    width = math.prod(shape)
+    rows = in_pieces(lambda x: ops.reshape(model.infer(x, None)[name], (-1, width)), ids, width)
+    return {name: ops.reshape(rows, (-1, *shape))}

@@ -1,0 +1,159 @@
+"""Conversations as the tokens that a checkpoint was trained on."""
+
+import bisect
+import datetime
+import functools
+import json
+import math
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, NoReturn
+
+from keras_xformer.data.conversations import Message, is_reply
+from keras_xformer.inputs.texts import as_texts
+from keras_xformer.inputs.tokenizer import CheckpointTokenizer, Tokenizer
+
+# A noncharacter, which no text is meant to hold. It goes inside each special token that a message
+# spells, and the prompt is tokenized in parts between these. So a message cannot end its turn.
+_BREAK = "\ufdd0"
+_END_OF_BEGUN = "\ufdd1"  # Another, which marks where a begun reply breaks off.
+
+
+class ConversationTooLongError(ValueError):
+    """The messages leave too little room for a reply in the model's context."""
+
+
+class ChatFormat:
+    """A tokenizer's chat template, which runs in Jinja's sandbox with transformers' settings."""
+
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        if not (isinstance(tokenizer, CheckpointTokenizer) and tokenizer.chat_template):
+            raise ValueError(
+                "This model has no chat template, so it can only continue text. Use an "
+                "instruction-tuned checkpoint."
+            )
+        self._tokenizer = tokenizer
+        self._source = tokenizer.chat_template
+        specials = "|".join(re.escape(token) for token in tokenizer.special_tokens if token[1:])
+        self._special = re.compile(f"(?={specials or '(?!)'})(.)", re.DOTALL)
+
+    def render(self, messages: Sequence[Message], open_turn: bool = True, tools: Any = None) -> str:
+        """The text of the messages and, with `open_turn`, what begins the assistant's reply."""
+        try:
+            text: str = _compiled(self._source).render(
+                **self._tokenizer.named_tokens,
+                messages=messages,
+                add_generation_prompt=open_turn,
+                tools=tools or None,
+                documents=None,
+            )
+        except Exception as error:  # A template can raise any of Python's errors.
+            raise ValueError(f"The chat template failed: {error}") from error
+        return text
+
+    def prompt(self, messages: Sequence[Message], tools: Any = None, goes_on: bool = False) -> str:
+        """The text after which the reply comes. With `goes_on`, the last message begins it."""
+        if not goes_on:
+            return self.render(messages, tools=tools)
+        *earlier, last = messages
+        if last["role"] != "assistant" or last.get("tool_calls"):
+            raise ValueError("`continue_final_message` needs a last message of the assistant's.")
+        marked = {**last, "content": last["content"] + _END_OF_BEGUN}
+        text, found, _ = self.render([*earlier, marked], False, tools).rpartition(_END_OF_BEGUN)
+        if not found:
+            raise ValueError("The chat template drops the last message, so it cannot be continued.")
+        return text
+
+    def prompt_ids(
+        self,
+        messages: Sequence[Message],
+        tools: Any = None,
+        goes_on: bool = False,
+        most_characters: float = math.inf,
+    ) -> list[int]:
+        """The tokens of `prompt`. One that is too long is refused before it is tokenized."""
+        (text,) = as_texts([self.prompt(self._guarded(messages), self._guarded(tools), goes_on)])
+        if len(text) > most_characters:
+            raise ConversationTooLongError(
+                f"The conversation has {len(text):,} characters, which is far more than the model "
+                "reads at most. Shorten it."
+            )
+        return self._encode(text)[0]
+
+    def before_special_token(self, text: str) -> str:
+        """`text` up to the first special token that it spells."""
+        return self._special.split(text, 1)[0]
+
+    def turns(
+        self, messages: Sequence[Message], tools: Any = None
+    ) -> tuple[list[int], list[range]]:
+        """The tokens of a whole conversation, and which are each reply with its end token."""
+        messages, tools = self._guarded(messages), self._guarded(tools)
+        text = self.render(messages, False, tools)
+        ids, ends = self._encode(text)
+        replies = []
+        for index, message in enumerate(messages):
+            if not (index and is_reply(message)):
+                continue
+            before = self.render(messages[:index], True, tools)
+            after = self.render(messages[: index + 1], False, tools)
+            if not text.startswith(before):
+                raise ValueError(
+                    "The chat template rewrites earlier turns as a conversation grows, so the "
+                    "replies cannot be found. Give each conversation one reply."
+                )
+            turn = range(*(bisect.bisect_right(ends, len(part)) for part in (before, after)))
+            stop = next((i + 1 for i in turn if ids[i] in self._tokenizer.end_ids), turn.stop)
+            replies.append(range(turn.start, stop))
+        return ids, replies
+
+    def end_of_turn(self) -> int | None:
+        """The special token that the template puts straight after a reply, if there is one."""
+        messages = [{"role": "user", "content": "a"}, {"role": "assistant", "content": _BREAK}]
+        rest = self.render(messages, open_turn=False).partition(_BREAK)[2].lstrip()
+        specials = self._tokenizer.special_tokens
+        return next((specials[token] for token in specials if rest.startswith(token)), None)
+
+    def _guarded(self, value: Any) -> Any:
+        """Messages or tools, with a break in each special token that any of their texts spells."""
+        if isinstance(value, str):
+            return self._special.sub(rf"\1{_BREAK}", value)
+        if isinstance(value, Mapping):
+            return {self._guarded(key): self._guarded(part) for key, part in value.items()}
+        return [*map(self._guarded, value)] if isinstance(value, list | tuple) else value
+
+    def _encode(self, text: str) -> tuple[list[int], list[int]]:
+        """The ids, and where in `text` each token ends."""
+        ids, ends, offset = [], [], 0
+        for part in text.split(_BREAK):
+            part_ids, part_ends = self._tokenizer.encode_with_ends(part)
+            ids += part_ids
+            ends += [offset + end for end in part_ends]
+            offset += len(part) + 1
+        return ids, ends
+
+
+@functools.lru_cache(maxsize=8)
+def _compiled(source: str) -> Any:
+    from jinja2 import ext, sandbox
+
+    class Generation(ext.Extension):
+        """Some templates mark replies with this tag, which prints what it holds."""
+
+        tags = {"generation"}  # noqa: RUF012
+
+        def parse(self, parser: Any) -> Any:
+            next(parser.stream)
+            return parser.parse_statements(("name:endgeneration",), drop_needle=True)
+
+    def refuse(reason: str) -> NoReturn:
+        raise ValueError(reason)
+
+    environment = sandbox.ImmutableSandboxedEnvironment(
+        trim_blocks=True, lstrip_blocks=True, extensions=[Generation, ext.loopcontrols]
+    )
+    # Jinja's own filter escapes HTML.
+    environment.filters["tojson"] = lambda x, **how: json.dumps(x, **{"ensure_ascii": False, **how})
+    environment.globals["raise_exception"] = refuse
+    environment.globals["strftime_now"] = lambda form: datetime.datetime.now().strftime(form)
+    return environment.from_string(source)

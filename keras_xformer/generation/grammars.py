@@ -1,0 +1,166 @@
+"""Holding a reply to a JSON Schema or to a tool call, token by token, with llguidance.
+
+A grammar is text in llguidance's dialect of Lark.
+"""
+
+import functools
+import json
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from keras_xformer.generation.token_bytes import token_bytes
+from keras_xformer.inputs.tokenizer import Tokenizer
+from keras_xformer.lazy_numpy import Array, np
+
+MAX_SCHEMA_CHARACTERS = 200_000
+_MAX_EXACT_INTEGER = 2**53
+
+# With free white space, a small model can write nothing else until its limit.
+_LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+
+_MARGINS = {"exclusiveMinimum": 1e-13, "exclusiveMaximum": -1e-13}  # As a share of the bound.
+_SCHEMAS_BY_NAME = ("properties", "patternProperties", "$defs", "definitions")
+_LITERALS = ("const", "enum")
+
+
+def json_rule(schema: Any, is_strict: bool = True) -> str:
+    """Matches JSON that satisfies the schema.
+
+    Unless it is strict, unsupported keywords are let pass, or else only its type is kept.
+    """
+    import llguidance
+
+    if not isinstance(schema, Mapping):
+        raise ValueError(f"A JSON Schema must be an object, but is {schema!r:.60}.")
+    options = _LAYOUT | {"lenient": not is_strict}
+    text = json.dumps({**_with_float_bounds(schema), "x-guidance": options}, allow_nan=False)
+    if len(text) > MAX_SCHEMA_CHARACTERS:
+        raise ValueError(f"A JSON Schema may have {MAX_SCHEMA_CHARACTERS:,} characters.")
+    integers: list[str] = []
+    json.loads(text, parse_int=integers.append)
+    if any(abs(int(digits)) > _MAX_EXACT_INTEGER for digits in integers):
+        problem = "It has an integer beyond 2**53, which would be rounded."
+    else:
+        problem = llguidance.LLMatcher.validate_grammar(f"start: %json {text}")
+    if not problem:
+        return f"%json {text}"
+    if is_strict:
+        raise ValueError(f"The schema cannot be enforced. {_reason(problem)}")
+    return json_rule({"type": schema["type"]} if "type" in schema else {})
+
+
+def _with_float_bounds(schema: Any) -> Any:
+    """With each exclusive bound moved inward by more than a float's rounding.
+
+    A grammar compares decimals, so it takes 0.50000000000000002 to be over 0.5. A JSON parser reads
+    that as 0.5. And llguidance lets a whole bound itself pass, as 0 for a number over 0 up to 0.5.
+    """
+    if isinstance(schema, list | tuple):
+        return [*map(_with_float_bounds, schema)]
+    if not isinstance(schema, Mapping):
+        return schema
+    result = dict(schema)
+    for key, value in schema.items():
+        if key in _MARGINS and type(value) in (int, float):
+            if schema.get("type") != "integer" and abs(value) <= _MAX_EXACT_INTEGER:
+                result[key] = float(f"{value + (abs(value) or 1) * _MARGINS[key]:.15g}")
+        elif key in _SCHEMAS_BY_NAME and isinstance(value, Mapping):
+            result[key] = {name: _with_float_bounds(inner) for name, inner in value.items()}
+        elif key not in _LITERALS:
+            result[key] = _with_float_bounds(value)
+    return result
+
+
+def _reason(error: str) -> str:
+    """llguidance's message, in one line and without its excerpt of the grammar."""
+    reason = re.split(r"\n +\d+ \| |\n<state>", error)[0].rpartition("JSON schema: ")[2]
+    return " ".join(reason.split())[:300]
+
+
+def literal(text: str) -> str:
+    """Matches exactly this."""
+    return json.dumps(text, ensure_ascii=False) if text else ""
+
+
+def format_rule(response_format: Any) -> str | None:
+    """The rule for OpenAI's `response_format`, or None for any text."""
+    match response_format:
+        case None | {"type": "text"}:
+            return None
+        case {"type": "json_object", **rest} if not rest:
+            return json_rule({"type": "object"})
+        case {"type": "json_schema", "json_schema": {"schema": schema, **rest}}:
+            return json_rule(schema, is_strict=rest.get("strict") is not False)
+    raise ValueError(
+        '`response_format` must be {"type": "text"}, {"type": "json_object"} or '
+        '{"type": "json_schema", "json_schema": {"name": ..., "schema": {...}}}.'
+    )
+
+
+class Matcher:
+    """Follows one reply through a grammar.
+
+    Args:
+        tokenizer: The model's.
+        grammar: With a rule named `start`.
+        begun: The text that the reply has so far.
+    """
+
+    def __init__(self, tokenizer: Tokenizer, grammar: str, begun: str = "") -> None:
+        import llguidance
+
+        vocabulary = _vocabulary(tokenizer)
+        # Without forcing, the model may split fixed text into tokens as it likes.
+        self._matcher = llguidance.LLMatcher(
+            vocabulary,
+            f'%llguidance {{"no_forcing": true}}\n{grammar}',
+            log_level=0,
+            limits=llguidance.LLParserLimits(verbose_errors=False),
+        )
+        self._check("The schema cannot be enforced")
+        self._matcher.consume_tokens(vocabulary.greedy_tokenize(begun) if begun else [])
+        self._check("The begun reply does not fit its format")
+        self.allowed()
+
+    def allowed(self) -> Array:
+        """For each token, whether it may come next. An end token may once the reply is whole."""
+        mask = self._matcher.compute_logit_bias()
+        self._check("The reply cannot go on in its format, with this model's vocabulary")
+        return np.frombuffer(mask, np.uint8) > 0
+
+    def add(self, token: int) -> None:
+        """Go past a token that is `allowed`."""
+        self._matcher.consume_token(token)
+        self._check("The reply has left its format")
+
+    def _check(self, problem: str) -> None:
+        """After an error, llguidance only allows the end token."""
+        if self._matcher.is_error():
+            raise ValueError(f"{problem}. {_reason(self._matcher.get_error())}")
+
+
+class _Vocabulary:
+    """What `llguidance.TokenizerWrapper` reads."""
+
+    bos_token_id = None
+
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        spellings = token_bytes(tokenizer)
+        self.eos_token_id = tokenizer.end_ids[0]
+        self.special_token_ids = [index for index, text in enumerate(spellings) if not text]
+        self.tokens = [text or b"<%d>" % index for index, text in enumerate(spellings)]
+
+    def __call__(self, text: bytes) -> list[int]:
+        """Only forcing would need the tokens of a text."""
+        return []
+
+
+@functools.lru_cache(maxsize=8)
+def _vocabulary(tokenizer: Tokenizer) -> Any:
+    import llguidance
+
+    if not tokenizer.end_ids:
+        raise ValueError("A reply in a format needs a model that has an end token.")
+    wrapper = llguidance.TokenizerWrapper(_Vocabulary(tokenizer))
+    return llguidance.LLTokenizer(wrapper, eos_token=list(tokenizer.end_ids))

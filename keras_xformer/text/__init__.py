@@ -1,1 +1,0 @@
-"""Tokenizers and text metrics. Imports no Keras."""
