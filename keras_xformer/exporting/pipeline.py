@@ -14,10 +14,10 @@ import numpy as np
 from keras_xformer import backend
 from keras_xformer.backend.devices import is_chief
 from keras_xformer.data.output import staged
+from keras_xformer.exporting.opsets import BLOCKS_OPSET, OPSET
 from keras_xformer.exporting.program import ExportError, Settings, Stages, as_exported, sample_path
 from keras_xformer.exporting.quantize.pipeline import usable_samples, write_quantized
 from keras_xformer.exporting.traced.delegate import export_on_tensorflow
-from keras_xformer.exporting.traced.passes.fusions import BLOCKS_OPSET, OPSET
 from keras_xformer.models.sequence_generator import SequenceGenerator
 from keras_xformer.models.task import Task
 from keras_xformer.runtime.exported import open_export

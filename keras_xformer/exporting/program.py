@@ -94,9 +94,12 @@ def refuse_strings(program: Program, form: str) -> None:
 
 def value_of(weight: keras.Variable) -> NDArray[Any]:
     """With half precision widened. It may share the weight's memory."""
-    import tensorflow as tf
+    if keras.config.backend() == "tensorflow":
+        import tensorflow as tf
 
-    value = np.asarray(tf.convert_to_tensor(weight.value))
+        value = np.asarray(tf.convert_to_tensor(weight.value))  # Keras would copy it.
+    else:
+        value = np.asarray(keras.ops.convert_to_numpy(weight.value))
     return value.astype(np.float32, copy=False) if weight.dtype in HALF else value
 
 

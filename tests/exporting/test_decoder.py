@@ -14,7 +14,7 @@ import keras_xformer as kx
 from keras_xformer.data.batching import PADDING, pad
 from keras_xformer.exporting.direct import head, reading, steps
 from keras_xformer.exporting.direct.builder import FLOAT, Builder, typed
-from keras_xformer.exporting.direct.built_in import has_stock_decoder
+from keras_xformer.exporting.direct.built_in import has_built_in_decoder
 from keras_xformer.generation.options import SearchOptions
 from keras_xformer.networks.shapes import AssembledDecoder, StackInput
 from keras_xformer.runtime import host_cache
@@ -216,9 +216,9 @@ def test_a_callers_own_layers_are_traced():
         def decode_step(self, *arguments):
             return super().decode_step(*arguments)
 
-    assert has_stock_decoder(network())
-    assert has_stock_decoder(kx.DecoderOnly(9, **SMALL))
+    assert has_built_in_decoder(network())
+    assert has_built_in_decoder(kx.DecoderOnly(9, **SMALL))
     attention = Windowed(4, num_key_value_heads=2, use_causal_mask=True)
-    assert not has_stock_decoder(network(attention=attention, positions=None))
-    assert not has_stock_decoder(network(norm=keras.layers.RMSNormalization()))
-    assert not has_stock_decoder(Own(9, **SMALL))
+    assert not has_built_in_decoder(network(attention=attention, positions=None))
+    assert not has_built_in_decoder(network(norm=keras.layers.RMSNormalization()))
+    assert not has_built_in_decoder(Own(9, **SMALL))

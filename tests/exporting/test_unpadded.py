@@ -12,7 +12,7 @@ from support import SMALL, assert_close, command, randomize, tokenizer
 import keras_xformer as kx
 from keras_xformer.cli import writing
 from keras_xformer.exporting import ExportError, pipeline
-from keras_xformer.exporting.direct.built_in import has_stock_encoder
+from keras_xformer.exporting.direct.built_in import has_built_in_encoder
 from keras_xformer.exporting.traced import task_program
 from keras_xformer.networks.shapes import AssembledEncoder, StackInput
 
@@ -54,9 +54,9 @@ def test_what_might_read_the_padding_keeps_it():
 
     class Own(kx.Classifier): ...
 
-    assert has_stock_encoder(varied_network())
-    assert not has_stock_encoder(network(kx.EncoderBlock(4, feed_forward=Smoothing(24))))
-    assert not has_stock_encoder(network(kx.EncoderBlock(4, 24, activation="softmax")))
+    assert has_built_in_encoder(varied_network())
+    assert not has_built_in_encoder(network(kx.EncoderBlock(4, feed_forward=Smoothing(24))))
+    assert not has_built_in_encoder(network(kx.EncoderBlock(4, 24, activation="softmax")))
     assert task_program._ignores_padding(kx.Classifier(tokenizer(), 2, **SMALL), None)
     assert not task_program._ignores_padding(Own(tokenizer(), 2, **SMALL), None)
     assert not task_program._ignores_padding(kx.Tagger(tokenizer(), ["A"], **SMALL), None)

@@ -8,7 +8,10 @@ from typing import Any, TypeVar
 import numpy as np
 import onnx_ir as ir
 
+from keras_xformer.exporting.opsets import OPSET, use_opset
+
 FLOAT, INT = ir.DataType.FLOAT, ir.DataType.INT64
+ONNXRUNTIME = "com.microsoft"  # The domain of its own operators.
 END = 2**62  # As the end of a slice.
 
 Shared = TypeVar("Shared")
@@ -54,8 +57,35 @@ class Builder:
 
     def __init__(self, model: ir.Model) -> None:
         self.model = model
-        self._places: list[tuple[ir.Graph, ir.Node | None, dict[Any, Any]]] = []
+        self._places: list[tuple[ir.Graph, ir.Node | None, dict[Any, Any]]] = [
+            (model.graph, None, {})
+        ]
         self._weights: dict[Hashable, Symbol] = {}
+
+    @classmethod
+    def for_new_model(cls, name: str, opset: int = OPSET) -> "Builder":
+        """One that appends to the empty graph of a new `model`."""
+        model = ir.Model(ir.Graph([], [], nodes=[], name=name), ir_version=0)
+        use_opset(model, opset)
+        return cls(model)
+
+    def input(
+        self, name: str, dtype: ir.DataType, shape: Sequence[int | str], default: Any = None
+    ) -> Symbol:
+        """A new input of the model. One that has a default may be left out."""
+        value = ir.Value(name=name, type=ir.TensorType(dtype), shape=ir.Shape(shape))
+        self.model.graph.inputs.append(value)
+        if default is not None:
+            value.const_value = ir.tensor(np.asarray(default, dtype.numpy()), name=name)
+            self.model.graph.register_initializer(value)
+        return Symbol(self, value)
+
+    def output(
+        self, name: str, x: Symbol, shape: Sequence[int | str], dtype: ir.DataType = FLOAT
+    ) -> None:
+        """Make an operator's result an output of the model."""
+        x.value.name, x.value.dtype, x.value.shape = name, dtype, ir.Shape(shape)
+        self.model.graph.outputs.append(x.value)
 
     @contextlib.contextmanager
     def before(self, node: ir.Node) -> Iterator[None]:
@@ -74,10 +104,14 @@ class Builder:
         """An operator that has one output."""
         return self.several(op_type, 1, *given, **attributes)[0]
 
-    def several(self, op_type: str, count: int, *given: Any, **attributes: Any) -> list[Symbol]:
-        """An operator that has `count` outputs."""
+    def several(
+        self, op_type: str, count: int, *given: Any, domain: str = "", **attributes: Any
+    ) -> list[Symbol]:
+        """An operator that has `count` outputs. `domain` is for one that is not standard."""
+        if domain:
+            self.model.opset_imports.setdefault(domain, 1)
         values = [None if x is None else self.symbol(x).value for x in given]
-        node = ir.node(op_type, values, attributes, num_outputs=count)
+        node = ir.node(op_type, values, attributes, domain=domain, num_outputs=count)
         for output in node.outputs:
             output.name = _new_name(op_type.lower())
         graph, successor, _ = self._places[-1]
@@ -209,4 +243,4 @@ def typed(dtype: ir.DataType, rank: int) -> ir.Value:
 
 
 def _new_name(kind: str) -> str:
-    return f"{kind}:decoder{next(_COUNTER)}"
+    return f"{kind}:direct{next(_COUNTER)}"

@@ -28,7 +28,7 @@ from keras_xformer.networks.stacks import Decoder, Encoder
 _ACTIVATIONS = (activations.relu, activations.silu, activations.gelu, approximate_gelu)
 
 
-def has_stock_encoder(network: Any) -> bool:
+def has_built_in_encoder(network: Any) -> bool:
     """Whether only our attention mixes its tokens. A caller's own layer might read the padding."""
     base = AssembledEncoder if isinstance(network, AssembledEncoder) else AssembledEncoderDecoder
     if _overrides(network, base, "call", "_encode"):
@@ -36,13 +36,13 @@ def has_stock_encoder(network: Any) -> bool:
     encoder = network.encoder
     return (
         type(encoder) is Encoder
-        and _are_stock_norms(encoder.output_norm)
-        and all(_is_stock_block(block, EncoderBlock) for block in encoder.blocks)
+        and _are_built_in_norms(encoder.output_norm)
+        and all(_is_built_in_block(block, EncoderBlock) for block in encoder.blocks)
         and not any(block.self_attention.use_causal_mask for block in encoder.blocks)
     )
 
 
-def has_stock_decoder(network: Any) -> bool:
+def has_built_in_decoder(network: Any) -> bool:
     """Whether `layers.py` can write its steps."""
     base = AssembledDecoder if isinstance(network, AssembledDecoder) else AssembledEncoderDecoder
     if _overrides(network, base, "start_decoding", "decode_step", "_logits"):
@@ -55,9 +55,9 @@ def has_stock_decoder(network: Any) -> bool:
         and type(entry.positions) in (type(None), PositionalEncoding)
         and type(decoder) is Decoder
         and not quantization_of(network)
-        and _are_stock_norms(entry.norm, decoder.output_norm)
+        and _are_built_in_norms(entry.norm, decoder.output_norm)
         and all(type(layer) is Projection for layer in projections(decoder))
-        and all(_is_stock_block(block, DecoderBlock) for block in decoder.blocks)
+        and all(_is_built_in_block(block, DecoderBlock) for block in decoder.blocks)
         and all(block.use_causal_mask for block in decoder.blocks)
         and all(_suits_cache(block.self_attention, base) for block in decoder.blocks)
         and len({heads_of(block.self_attention) for block in decoder.blocks}) == 1
@@ -82,7 +82,7 @@ def _overrides(network: Any, base: type, *names: str) -> bool:
     return any(getattr(type(network), name, None) is not getattr(base, name) for name in methods)
 
 
-def _is_stock_block(block: Any, kind: type[EncoderBlock | DecoderBlock]) -> bool:
+def _is_built_in_block(block: Any, kind: type[EncoderBlock | DecoderBlock]) -> bool:
     if type(block) is not kind:
         return False
     attention, feed_forward = block.self_attention, block.feed_forward
@@ -92,7 +92,7 @@ def _is_stock_block(block: Any, kind: type[EncoderBlock | DecoderBlock]) -> bool
         and (not attention.has_query_key_norm or type(attention.query_norm) is RMSNorm)
         and type(feed_forward) in (FeedForward, GatedFeedForward)
         and feed_forward.activation in _ACTIVATIONS
-        and _are_stock_norms(block.self_attention_norm, block.feed_forward_norm)
+        and _are_built_in_norms(block.self_attention_norm, block.feed_forward_norm)
     )
 
 
@@ -106,7 +106,7 @@ def _suits_cache(attention: Any, base: type) -> bool:
     return type(attention.positions) is not RelativePositionBias
 
 
-def _are_stock_norms(*norms: Any) -> bool:
+def _are_built_in_norms(*norms: Any) -> bool:
     """Whether each is None, or a known norm over the last axis."""
 
     def is_layer_norm(norm: Any) -> bool:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from keras_xformer.backend import IMPOSSIBLE
 from keras_xformer.exporting.direct.builder import FLOAT, Builder, Symbol
-from keras_xformer.exporting.direct.layers import Parts
+from keras_xformer.exporting.direct.layers import Layers
 from keras_xformer.exporting.program import value_of
 from keras_xformer.exporting.quantize.rounding import column_levels
 
@@ -68,34 +68,34 @@ def _relative(sizes: NDArray[Any]) -> NDArray[Any]:
 
 
 class Head:
-    """Writes the logits of a network that `has_stock_decoder`."""
+    """Writes the logits of a network that `has_built_in_decoder`."""
 
-    def __init__(self, parts: Parts) -> None:
-        self._parts, embedding = parts, parts.network.embedding
+    def __init__(self, layers: Layers) -> None:
+        self._layers, embedding = layers, layers.network.embedding
         self._weight = (
             embedding.embeddings if embedding.tie_weights else embedding.reverse_embeddings
         )
-        self._bias = getattr(parts.network, "output_bias", None)
+        self._bias = getattr(layers.network, "output_bias", None)
         self._shape = (embedding.input_dim, embedding.output_dim)
 
     def _read_table(self) -> NDArray[Any]:
         values = value_of(self._weight)
-        return values if self._parts.network.embedding.tie_weights else values.T
+        return values if self._layers.network.embedding.tie_weights else values.T
 
     def _table(self) -> Symbol:
         """With a row for each token."""
-        if self._parts.network.embedding.tie_weights:
-            return self._parts.variable(self._weight)
-        return self._parts.derived(self._weight, "by_token", self._shape, self._read_table)
+        if self._layers.network.embedding.tie_weights:
+            return self._layers.variable(self._weight)
+        return self._layers.derived(self._weight, "by_token", self._shape, self._read_table)
 
     def logits(self, x: Symbol) -> Symbol:
         """Of all tokens."""
-        bias = [] if self._bias is None else [self._parts.variable(self._bias)]
-        return self._parts.g.Gemm(x, self._table(), *bias, transB=1)
+        bias = [] if self._bias is None else [self._layers.variable(self._bias)]
+        return self._layers.g.Gemm(x, self._table(), *bias, transB=1)
 
     def shortlist(self, x: Symbol, count: Symbol, samples: NDArray[Any]) -> tuple[Symbol, Symbol]:
         """The log-probabilities and ids of each row's best `count` tokens. `x` may be empty."""
-        g, table = self._parts.g, rough_table(self._read_table(), samples)
+        g, table = self._layers.g, rough_table(self._read_table(), samples)
         mixing, covariance, levels, scales, common = (
             g.weight(f"shortlist/{name}", array.shape, array.view, ir.tensor(array).dtype)
             for name, array in zip(table._fields, table, strict=True)
@@ -129,8 +129,8 @@ class Head:
         return best, ids
 
     def _logits_of(self, x: Symbol, ids: Symbol) -> Symbol:
-        g = self._parts.g
-        bias = [] if self._bias is None else [g.Gather(self._parts.variable(self._bias), ids)]
+        g = self._layers.g
+        bias = [] if self._bias is None else [g.Gather(self._layers.variable(self._bias), ids)]
         return g.Gemm(x, g.Gather(self._table(), ids), *bias, transB=1)
 
 

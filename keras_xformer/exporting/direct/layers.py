@@ -1,4 +1,4 @@
-"""The stock layers of a decoder as ONNX operators, on a matrix with a row for each token."""
+"""The built-in layers as ONNX operators, on a matrix with a row for each token."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from keras_xformer.backend import IMPOSSIBLE
 from keras_xformer.exporting.direct.builder import FLOAT, Builder, Symbol
 from keras_xformer.exporting.direct.built_in import entry_of, heads_of
+from keras_xformer.exporting.opsets import BLOCKS_OPSET, GELU_OPSET, use_opset
 from keras_xformer.exporting.program import value_of
-from keras_xformer.exporting.traced.passes.fusions import GELU_OPSET, use_opset
 from keras_xformer.layers.feed_forward import GatedFeedForward
 from keras_xformer.layers.norm_and_dropout import RMSNorm, SandwichNorm
 from keras_xformer.layers.positional_encoding import QUARTER_TURN, split_turns
@@ -24,27 +24,44 @@ from keras_xformer.layers.relative_positions import RotaryPositions
 KeysAndValues = tuple[Symbol, Symbol]
 
 
-class Parts:
-    """Writes the layers of a network that `has_stock_decoder`.
+class Layers:
+    """Writes the layers of a built-in network, with a method for each class of layer.
 
     Args:
         g: Where to write.
-        network: Its weights are read when the file is written.
-        stored: The initializer that the traced graph has for each weight, by the weight's `id`.
+        network: Its weights are read only when the file is written.
+        stored: The initializers that the graph already has, by their weight's `id`.
         opset: The newest that may be used.
+        stack: The network's `Encoder` or `Decoder`. By default, its decoder.
     """
 
     def __init__(
-        self, g: Builder, network: Any, stored: Mapping[int, ir.Value], opset: int
+        self,
+        g: Builder,
+        network: Any,
+        stored: Mapping[int, ir.Value] | None = None,
+        opset: int = BLOCKS_OPSET,
+        stack: Any = None,
     ) -> None:
-        self.g, self.network, self._stored, self._opset = g, network, stored, opset
-        self.blocks: list[Any] = list(network.decoder.blocks)
+        self.g, self.network, self._stored, self._opset = g, network, stored or {}, opset
+        self.stack = network.decoder if stack is None else stack
+        self.blocks: list[Any] = list(self.stack.blocks)
         self.windows: list[int | None] = [x.self_attention.sliding_window for x in self.blocks]
         self.key_heads, self.group, self.head_dim = heads_of(self.blocks[0].self_attention)
+        # Paths alone may repeat.
+        self._names = {id(x): f"{x.path}:{i}" for i, x in enumerate(network.weights)}
+
+    def name_of(self, weight: keras.Variable) -> str:
+        """That of its initializer."""
+        if id(weight) in self._stored:
+            return str(self._stored[id(weight)].name)
+        return self._names[id(weight)]
 
     def variable(self, weight: keras.Variable) -> Symbol:
-        """As it is. The traced graph shares it."""
-        value = self._stored[id(weight)]
+        """A weight as it is."""
+        value = self._stored.get(id(weight))
+        if value is None:
+            return self.g.weight(self.name_of(weight), weight.shape, lambda: value_of(weight))
         if not value.is_initializer():
             self.g.model.graph.register_initializer(value)
         return self.g.symbol(value)
@@ -53,10 +70,10 @@ class Parts:
         self, like: keras.Variable, suffix: str, shape: Sequence[int], read: Callable[[], Any]
     ) -> Symbol:
         """A weight that is made from this one, and perhaps from others."""
-        return self.g.weight(f"{self._stored[id(like)].name}/{suffix}", shape, read)
+        return self.g.weight(f"{self.name_of(like)}/{suffix}", shape, read)
 
     def embed(self, ids: Symbol, positions: Symbol) -> Symbol:
-        """`StackInput.run` on the tokens' embeddings."""
+        """`StackInput.run` on the embeddings of a decoder's tokens."""
         g, entry = self.g, entry_of(self.network)
         x = g.Gather(self.variable(self.network.embedding.embeddings), ids)
         if entry.scale != 1:
@@ -106,7 +123,7 @@ class Parts:
         return self.g.call("Gemm" if bias else "MatMul", x, self.variable(layer.base_kernel), *bias)
 
     def merged(self, layers: Sequence[Projection], x: Symbol, join: Callable[..., Any]) -> Symbol:
-        """Several projections of `x` as one product. `join` lays their columns side by side."""
+        """Several projections of `x` as one matmul. `join` lays their columns side by side."""
         first, units = layers[0], sum(layer.units for layer in layers)
 
         def joined(weights: list[keras.Variable]) -> Symbol:
@@ -125,17 +142,18 @@ class Parts:
 
         def sublayer(x: Symbol) -> Symbol:
             if not isinstance(layer, GatedFeedForward):
-                hidden = self._activate(layer.activation, self.dense(layer.intermediate_dense, x))
+                hidden = self.activate(layer.activation, self.dense(layer.intermediate_dense, x))
                 return self.dense(layer.output_dense, hidden)
             both = self.merged(
                 [layer.gate_dense, layer.intermediate_dense], x, lambda *x: np.concatenate(x, -1)
             )
             gate, linear = self.g.split(both, [layer.intermediate_dim] * 2, axis=1)
-            return self.dense(layer.output_dense, self._activate(layer.activation, gate) * linear)
+            return self.dense(layer.output_dense, self.activate(layer.activation, gate) * linear)
 
         return self.residual(block, block.feed_forward_norm, x, sublayer)
 
-    def _activate(self, activation: Any, x: Symbol) -> Symbol:
+    def activate(self, activation: Any, x: Symbol) -> Symbol:
+        """One of the activations that `built_in.py` accepts."""
         g, is_exact = self.g, activation is activations.gelu
         if activation is activations.relu:
             return g.Relu(x)
@@ -214,7 +232,7 @@ class Parts:
     def attend(self, queries: Symbol, parts: Sequence[KeysAndValues], bias: Symbol) -> Symbol:
         """`softmax(queries @ keys.T + bias) @ values`, over keys and values that lie in parts.
 
-        Only the scores are joined, so no part is copied. Each query head of a group has a product
+        Only the scores are joined, so no part is copied. Each query head of a group has a matmul
         of its own, as a runtime multiplies one row by a matrix without repacking the matrix.
         """
         g = self.g

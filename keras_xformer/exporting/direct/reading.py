@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from keras_xformer.exporting.direct.builder import Symbol
-from keras_xformer.exporting.direct.layers import KeysAndValues, Parts
+from keras_xformer.exporting.direct.layers import KeysAndValues, Layers
 
 QUERIES_IN_PIECE = 128
 
@@ -30,7 +30,7 @@ class Unread(NamedTuple):
 class PromptReader:
     """Writes the pass over the unread tokens, of which there must be at least one."""
 
-    def __init__(self, parts: Parts, unread: Unread) -> None:
+    def __init__(self, parts: Layers, unread: Unread) -> None:
         self._parts, self._unread = parts, unread
         g, new = parts.g, unread.counts - unread.known
         self._longest = g.ReduceMax(unread.counts)

@@ -16,7 +16,7 @@ from keras_xformer.decoding.candidates import Head
 from keras_xformer.exporting.direct import head
 from keras_xformer.exporting.direct.builder import Builder, Symbol
 from keras_xformer.exporting.direct.built_in import entry_of, heads_of
-from keras_xformer.exporting.direct.layers import Parts
+from keras_xformer.exporting.direct.layers import Layers
 from keras_xformer.exporting.direct.steps import DecoderSteps, StepRows, TranslatorSteps
 from keras_xformer.exporting.onnx_editing import attribute, inputs, nodes, replace
 from keras_xformer.exporting.program import Input
@@ -31,7 +31,7 @@ class SplicedDecoder:
     """A `searches.ExternalNetwork` whose steps are written as ONNX operators.
 
     Args:
-        network: One that `has_stock_decoder`.
+        network: One that `has_built_in_decoder`.
         may_shortlist: Whether a large vocabulary gets a shortlist.
         max_length: The most tokens that the network reads.
     """
@@ -103,19 +103,19 @@ class SplicedDecoder:
             if x.op_type == "Loop" and x.attributes["body"].value is found["step"].graph
         )
         g = Builder(model)
-        parts, kind = (
-            Parts(g, self._network, stored, opset),
+        layers, kind = (
+            Layers(g, self._network, stored, opset),
             DecoderSteps if self.has_host_cache else TranslatorSteps,
         )
         with g.before(loop):
-            steps = kind(parts, loop, self._context, [*map(g.symbol, inputs(found["start"]))])
+            steps = kind(layers, loop, self._context, [*map(g.symbol, inputs(found["start"]))])
         with g.before(found["step"]):
             prefixes, position, sentences, origins = map(g.integers, inputs(found["step"])[:4])
             hidden = steps.step(StepRows(prefixes, g.reshape(position, 1), sentences, origins))
             if isinstance(steps, DecoderSteps):
                 replace(found["step"].outputs[1], g.Squeeze(steps.is_behind).value)
         with g.before(found["head"]):
-            results = self._write_head(parts, hidden, inputs(found["head"])[1:])
+            results = self._write_head(layers, hidden, inputs(found["head"])[1:])
         for old, new in zip(found["head"].outputs, results, strict=True):
             replace(old, new.value)
         if isinstance(steps, DecoderSteps):
@@ -123,8 +123,8 @@ class SplicedDecoder:
             _add_cache_outputs(g, steps)
         common.RemoveUnusedNodesPass()(model)
 
-    def _write_head(self, parts: Parts, hidden: Symbol, how: list[ir.Value]) -> list[Symbol]:
-        g, output = parts.g, head.Head(parts)
+    def _write_head(self, layers: Layers, hidden: Symbol, how: list[ir.Value]) -> list[Symbol]:
+        g, output = layers.g, head.Head(layers)
         if not self.has_shortlist:
             return [output.logits(hidden)]
         # Each way gets all rows or none. In a branch, a runtime would not prepare its weights.

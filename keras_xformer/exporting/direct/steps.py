@@ -13,7 +13,7 @@ import onnx_ir as ir
 
 from keras_xformer.exporting.direct.builder import END, FLOAT, Builder, LoopState, Symbol
 from keras_xformer.exporting.direct.built_in import heads_of
-from keras_xformer.exporting.direct.layers import KeysAndValues, Parts
+from keras_xformer.exporting.direct.layers import KeysAndValues, Layers
 from keras_xformer.exporting.direct.reading import PromptReader, Unread
 from keras_xformer.exporting.program import value_of
 from keras_xformer.layers.relative_positions import RelativePositionBias
@@ -39,7 +39,7 @@ def _slots_of(g: Builder, sentences: Symbol, batch: Symbol) -> Symbol:
     return g.ScatterElements(zeros, sentences, g.count_to(g.size(sentences, 0)))
 
 
-def _new_cache(parts: Parts, loop: ir.Node, batch: Symbol) -> list[tuple[LoopState, LoopState]]:
+def _new_cache(parts: Layers, loop: ir.Node, batch: Symbol) -> list[tuple[LoopState, LoopState]]:
     empty, g = parts.empty_part(batch), parts.g
     return [(LoopState(g, loop, empty, 5), LoopState(g, loop, empty, 5)) for _ in parts.blocks]
 
@@ -51,7 +51,7 @@ class DecoderSteps:
     one's too. All parts keep a row for every sentence, and those that are done skip the products.
     """
 
-    def __init__(self, parts: Parts, loop: ir.Node, context: int, given: Sequence[Symbol]) -> None:
+    def __init__(self, parts: Layers, loop: ir.Node, context: int, given: Sequence[Symbol]) -> None:
         """Writes what comes before the loop."""
         g, (tokens, self._offsets, limits, first, beams) = parts.g, map(parts.g.integers, given)
         self._parts, self._context = parts, context
@@ -251,7 +251,7 @@ class TranslatorSteps:
     but their last few tokens, so that leaves little more than one beam's slots.
     """
 
-    def __init__(self, parts: Parts, loop: ir.Node, context: int, given: Sequence[Symbol]) -> None:
+    def __init__(self, parts: Layers, loop: ir.Node, context: int, given: Sequence[Symbol]) -> None:
         """Writes what comes before the loop."""
         g, (beams, is_real, *memory) = parts.g, given
         self._parts, self._batch = parts, g.size(is_real, 0)

@@ -12,10 +12,10 @@ import onnx_ir as ir
 from onnx_ir.passes import common
 
 from keras_xformer.exporting.onnx_editing import Inserter, inputs, replace
+from keras_xformer.exporting.opsets import BLOCKS_OPSET, use_opset
 from keras_xformer.exporting.quantize.matmuls import lookups_of, products_of
 from keras_xformer.exporting.quantize.rounding import Array, block_levels, compensated_levels
 from keras_xformer.exporting.quantize.smoothing import divide_inputs, spread_for
-from keras_xformer.exporting.traced.passes.fusions import BLOCKS_OPSET, use_opset
 
 _BLOCKS = {8: 128, 4: 32}  # By the bits of a weight: how many share a scale.
 

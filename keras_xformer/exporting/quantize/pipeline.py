@@ -13,11 +13,11 @@ from onnx_ir.passes import common
 
 from keras_xformer.exporting.onnx_editing import merge_duplicates
 from keras_xformer.exporting.onnx_saving import save_onnx
+from keras_xformer.exporting.opsets import BLOCKS_OPSET
 from keras_xformer.exporting.program import ExportError, Settings, Stages, sample_path
 from keras_xformer.exporting.quantize.blockwise import quantize_blocks
 from keras_xformer.exporting.quantize.columnwise import quantize
 from keras_xformer.exporting.quantize.matmuls import add_probes
-from keras_xformer.exporting.traced.passes.fusions import BLOCKS_OPSET
 from keras_xformer.inputs.coverage import counting_unspelled
 from keras_xformer.inputs.subwords import is_blank
 from keras_xformer.inputs.texts import truncating

@@ -15,10 +15,10 @@ from keras_xformer import __version__
 from keras_xformer.backend.devices import HALF
 from keras_xformer.exporting.onnx_editing import inputs as inputs_of
 from keras_xformer.exporting.onnx_saving import save_onnx
+from keras_xformer.exporting.opsets import OPSET
 from keras_xformer.exporting.program import ExportError, Program, refuse_strings, value_of
 from keras_xformer.exporting.traced import passes
 from keras_xformer.exporting.traced.passes import fourier, repairs
-from keras_xformer.exporting.traced.passes.fusions import OPSET
 from keras_xformer.exporting.traced.saved_model import all_nodes, tensor_spec
 from keras_xformer.runtime.manifest import MANIFEST, write_manifest
 

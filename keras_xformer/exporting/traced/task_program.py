@@ -9,7 +9,7 @@ from keras import ops
 from keras_xformer.backend import Tensor
 from keras_xformer.backend.pieces import in_pieces
 from keras_xformer.data.batching import PADDING
-from keras_xformer.exporting.direct.built_in import has_stock_decoder, has_stock_encoder
+from keras_xformer.exporting.direct.built_in import has_built_in_decoder, has_built_in_encoder
 from keras_xformer.exporting.direct.splicing import SplicedDecoder
 from keras_xformer.exporting.program import ExportError, Input, Program
 from keras_xformer.exporting.task_checks import random_ids, verifier
@@ -32,7 +32,7 @@ def describe_task(
     defaults, decoder = model._export_options(), None
     empty_cache = None if portable else model._first_cache()
     steps_itself = bool(defaults) and model._decoder() is model.network
-    if for_onnx and steps_itself and has_stock_decoder(model.network) and not portable:
+    if for_onnx and steps_itself and has_built_in_decoder(model.network) and not portable:
         may_shortlist = may_shortlist and bool(defaults["shortlist"])
         decoder = SplicedDecoder(model.network, may_shortlist, model.max_length)
     if not (decoder and decoder.has_shortlist):
@@ -107,7 +107,7 @@ def chosen_options(
 def _ignores_padding(model: Task, decoder: SplicedDecoder | None) -> bool:
     """Whether nothing reads the encoder's vectors at padding: they are pooled, or attended to."""
     is_our_task = type(model).__module__.startswith("keras_xformer.")
-    if not (is_our_task and has_stock_encoder(model.network)):
+    if not (is_our_task and has_built_in_encoder(model.network)):
         return False
     is_pooled = not model.has_token_outputs and model.network.pad_id == model.tokenizer.pad_id
     return is_pooled or decoder is not None

@@ -19,7 +19,7 @@ from keras_xformer.networks.stacks import Encoder
 
 @contextlib.contextmanager
 def skipping_padding(network: Any) -> Iterator[None]:
-    """Inside, the encoder skips padding. The network must pass `has_stock_encoder`."""
+    """Inside, the encoder skips padding. The network must pass `has_built_in_encoder`."""
     vars(network.encoder)["_through"] = functools.partial(_encode, network.encoder)
     try:
         yield

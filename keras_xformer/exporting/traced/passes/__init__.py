@@ -4,6 +4,7 @@ import onnx_ir as ir
 from onnx_ir.passes import common
 
 from keras_xformer.exporting.onnx_editing import merge_duplicates
+from keras_xformer.exporting.opsets import GELU_OPSET
 from keras_xformer.exporting.traced.passes import fusions, loops, repairs, shapes, token_matrices
 
 # In this order: each finds its patterns in what the earlier ones leave.
@@ -28,7 +29,7 @@ def tidy(model: ir.Model, opset: int) -> None:
     repairs.allow_empty_reshapes(model)
     repairs.shape_loop_counters(model)
     for speedup in SPEEDUPS:
-        if speedup is not fusions.fuse_gelu or opset >= fusions.GELU_OPSET:
+        if speedup is not fusions.fuse_gelu or opset >= GELU_OPSET:
             speedup(model)
         common.RemoveUnusedNodesPass()(model)
     repairs.harden_guards(model)

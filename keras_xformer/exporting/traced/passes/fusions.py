@@ -19,9 +19,7 @@ from keras_xformer.exporting.onnx_editing import (
     nodes,
     replace,
 )
-
-OPSET, GELU_OPSET, BLOCKS_OPSET = 18, 20, 21
-_IR_VERSIONS = {GELU_OPSET: 9, BLOCKS_OPSET: 10}
+from keras_xformer.exporting.opsets import GELU_OPSET, use_opset
 
 _CENTRED = ("centred=Sub", "x", ("mean=ReduceMean", "x", "axes"))
 _DRIFT = ("ReduceMean", "centred", "_")  # Zero, but for rounding.
@@ -80,12 +78,6 @@ def fuse_gelu(model: ir.Model) -> None:
                     node.outputs[0], Inserter(node)("Gelu", found["x"], approximate=approximate)
                 )
                 use_opset(model, GELU_OPSET)
-
-
-def use_opset(model: ir.Model, opset: int) -> None:
-    """Raise the model's opset to at least this one, and its file format with it."""
-    model.opset_imports[""] = max(model.opset_imports[""], opset)
-    model.ir_version = max(model.ir_version, _IR_VERSIONS[opset])
 
 
 def fuse_products(model: ir.Model) -> None:
