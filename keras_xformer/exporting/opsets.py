@@ -3,6 +3,7 @@
 import onnx_ir as ir
 
 OPSET, GELU_OPSET, BLOCKS_OPSET = 18, 20, 21
+ONNXRUNTIME = "com.microsoft"  # The domain of its own operators.
 _IR_VERSIONS = {OPSET: 8, GELU_OPSET: 9, BLOCKS_OPSET: 10}
 
 

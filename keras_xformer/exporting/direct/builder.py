@@ -11,7 +11,6 @@ import onnx_ir as ir
 from keras_xformer.exporting.opsets import OPSET, use_opset
 
 FLOAT, INT = ir.DataType.FLOAT, ir.DataType.INT64
-ONNXRUNTIME = "com.microsoft"  # The domain of its own operators.
 END = 2**62  # As the end of a slice.
 
 Shared = TypeVar("Shared")

@@ -112,15 +112,23 @@ class Layers:
     ) -> Symbol:
         """As in `_Block._residual`."""
         if isinstance(norm, SandwichNorm):
-            return x + self.norm(norm.after, sublayer(self.norm(norm, x)))
+            return self.add(x, self.norm(norm.after, sublayer(self.norm(norm, x))))
         if block.normalize_first:
-            return x + sublayer(self.norm(norm, x))
-        return self.norm(norm, x + sublayer(x))
+            return self.add(x, sublayer(self.norm(norm, x)))
+        return self.norm(norm, self.add(x, sublayer(x)))
+
+    def add(self, x: Symbol, update: Symbol) -> Symbol:
+        """The sum of a residual connection."""
+        return x + update
+
+    def matmul(self, x: Symbol, kernel: Symbol, bias: Symbol | None = None) -> Symbol:
+        """`x @ kernel + bias`."""
+        return self.g.MatMul(x, kernel) if bias is None else self.g.Gemm(x, kernel, bias)
 
     def dense(self, layer: Projection, x: Symbol) -> Symbol:
         """One projection."""
-        bias = [self.variable(layer.bias)] if layer.use_bias else []
-        return self.g.call("Gemm" if bias else "MatMul", x, self.variable(layer.base_kernel), *bias)
+        bias = self.variable(layer.bias) if layer.use_bias else None
+        return self.matmul(x, self.variable(layer.base_kernel), bias)
 
     def merged(self, layers: Sequence[Projection], x: Symbol, join: Callable[..., Any]) -> Symbol:
         """Several projections of `x` as one matmul. `join` lays their columns side by side."""
@@ -132,9 +140,8 @@ class Layers:
                 weights[0], "merged", shape, lambda: join(*map(value_of, weights)).reshape(shape)
             )
 
-        bias = [joined([layer.bias for layer in layers])] if first.use_bias else []
-        kernel = joined([layer.base_kernel for layer in layers])
-        return self.g.call("Gemm" if bias else "MatMul", x, kernel, *bias)
+        bias = joined([layer.bias for layer in layers]) if first.use_bias else None
+        return self.matmul(x, joined([layer.base_kernel for layer in layers]), bias)
 
     def feed_forward(self, block: Any, x: Symbol) -> Symbol:
         """That sublayer, with its residual connection."""
@@ -147,7 +154,7 @@ class Layers:
             both = self.merged(
                 [layer.gate_dense, layer.intermediate_dense], x, lambda *x: np.concatenate(x, -1)
             )
-            gate, linear = self.g.split(both, [layer.intermediate_dim] * 2, axis=1)
+            gate, linear = self.g.split(both, [layer.intermediate_dim] * 2, axis=-1)
             return self.dense(layer.output_dense, self.activate(layer.activation, gate) * linear)
 
         return self.residual(block, block.feed_forward_norm, x, sublayer)
