@@ -194,12 +194,12 @@ def tasks(report):
                 raise KeyError(f"The task {name!r} has no data. Add some to `EXAMPLES`.")
             keras.utils.set_random_seed(0)
             data = EXAMPLES[name]
-            model = model_class(task)(tokenizer, **task.head_arguments(data), **options)
+            model = model_class(task)(tokenizer, **task.training.head_arguments(data), **options)
             if report.small:
                 model.compile(keras.optimizers.SGD(0.01))
             else:
                 model.compile(learning_rate=0.001)
-            history = model.fit(task.dataset(model, data), epochs=steps, verbose=0).history
+            history = model.fit(task.training.dataset(model, data), epochs=steps, verbose=0).history
             report.figures[name] = {
                 "compute_dtype": model.network.compute_dtype,
                 "weight_dtypes": sorted({weight.dtype for weight in model.trainable_weights}),

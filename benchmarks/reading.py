@@ -62,7 +62,9 @@ def write(path: Path, line: Callable[..., str], count: int) -> None:
 
 def seconds_to_read(task: str, path: Path, count: int) -> float:
     began = time.process_time()
-    columns = TASKS[task].read(path, None, None, **({"chats": True} if task == "generate" else {}))
+    columns = TASKS[task].examples.read(
+        path, None, None, **({"chats": True} if task == "generate" else {})
+    )
     assert sum(1 for _ in columns[0]) == count
     return time.process_time() - began
 

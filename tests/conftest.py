@@ -60,7 +60,7 @@ LONGEST = [
     "test_golden.py",
     "cli/test_disasters.py",
     "test_examples.py",
-    "training/test_stock_keras.py",
+    "training/test_keras_losses_and_metrics.py",
     "models/test_plain_keras.py",
     "exporting/test_limits.py",
     "test_imports.py",

@@ -51,7 +51,9 @@ def test_the_only_import_circle_is_the_way_up_from_task():
 @pytest.mark.parametrize("task", TASKS)
 def test_no_other_file_tests_for_a_task(task):
     module, name = TASKS[task].model_class.split(".")
-    own = {f"keras_xformer.tasks.{task}", f"keras_xformer.models.{module}"}
+    folders = ("tasks", "tasks.specs", "exporting.traced.signatures")
+    own = {f"keras_xformer.models.{module}", *(f"keras_xformer.{x}.{task}" for x in folders)}
+    assert own <= SOURCES.keys()
     marks = re.compile(rf"'{task}'|\b(Exported)?{name}\b")
     for home, source in SOURCES.items():
         if home not in own:
@@ -64,6 +66,12 @@ def test_no_other_file_tests_for_a_task(task):
                 )
                 if is_check or isinstance(node, ast.Compare):
                     assert not marks.search(ast.unparse(node)), (home, node.lineno)
+
+
+def test_the_tasks_import_no_tensorflow():
+    for name, source in SOURCES.items():
+        if name.startswith("keras_xformer.tasks"):
+            assert not re.search(r"^ *(import|from) tensorflow", source, re.MULTILINE), name
 
 
 def test_public_names_are_in_their_folders_too():

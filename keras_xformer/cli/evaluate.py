@@ -36,11 +36,12 @@ def evaluate(model: str, as_json: bool, batch_size: int, truncate: bool, **optio
     loaded = load_task(model, **options)
     task, search = TASKS[loaded.task], taken(options, flags.SEARCH_OPTIONS)
     check_suited(search, task.score_options, task.name)
-    files, form = taken(options, _FILES), task.data_form(loaded)
+    files, form = taken(options, _FILES), task.examples.data_form(loaded)
     data = read_data(task, files, form, use="test", **taken(options, flags.DATA_OPTIONS))
-    if blank := task.count_blank(data):
+    if blank := task.examples.count_blank(data):
         say(f"Examples left out for being blank on a side: {blank:,}.")
-    with bar("Evaluating", task.count_scored(data)) as advance, truncating(truncate) as truncation:
+    total = task.examples.count_scored(data)
+    with bar("Evaluating", total) as advance, truncating(truncate) as truncation:
         scores = loaded.score(*data, batch_size=batch_size, progress=advance, **search)
     say_truncated(truncation.count)
     if signature := getattr(scores, "signature", None):

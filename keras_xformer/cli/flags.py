@@ -12,7 +12,8 @@ from keras_xformer.data.parts import Part, Use
 from keras_xformer.data.tables import explaining
 from keras_xformer.generation.options import OPTIONS, Option
 from keras_xformer.tasks import TASKS
-from keras_xformer.tasks.spec import Data, Flag, TaskSpec
+from keras_xformer.tasks.specs.base import Flag, TaskSpec
+from keras_xformer.tasks.specs.examples import Data
 
 PATH = click.Path(path_type=Path, readable=False)
 POSITIVE = click.IntRange(min=1)
@@ -131,16 +132,17 @@ def read_data(
     with explaining():
         if data and not files:
             part = Part(data, sheet, split, use)
-            examples = task.read(part, columns.split(",") if columns else None, encoding, **form)
+            wanted = columns.split(",") if columns else None
+            examples = task.examples.read(part, wanted, encoding, **form)
         elif files and files.keys() == set(names) and not data:
             for name, value in {"columns": columns, "sheet": sheet, "split": split}.items():
                 if value:
                     raise ValueError(f"`{name}` goes with `data`. Two files of lines have none.")
-            examples = task.read_files(encoding, **files)
+            examples = task.examples.read_files(encoding, **files)
         else:
             either = f"either {' and '.join(map(dashed, names))}, or " if names else ""
             raise click.UsageError(f"Give {either}--data.", click.get_current_context())
-    say(task.describe(examples))
+    say(task.examples.describe(examples))
     return examples
 
 

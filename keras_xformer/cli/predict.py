@@ -21,7 +21,7 @@ from keras_xformer.data.streams import line_blocks
 from keras_xformer.inputs.texts import InputError, truncating
 from keras_xformer.tasks import TASKS
 from keras_xformer.tasks.searching import cut_notice
-from keras_xformer.tasks.spec import Result
+from keras_xformer.tasks.specs.base import Result
 
 _MAX_BATCHES_SORTED = 32
 _MAX_FAULTS_SHOWN = 10

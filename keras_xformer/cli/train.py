@@ -28,7 +28,8 @@ from keras_xformer.inputs.tokenizer import Tokenizer
 from keras_xformer.pretrained.files import open_checkpoint
 from keras_xformer.tasks import TASKS
 from keras_xformer.tasks.label_columns import places_by_name
-from keras_xformer.tasks.spec import Data, TaskSpec
+from keras_xformer.tasks.specs.base import TaskSpec
+from keras_xformer.tasks.specs.examples import Data
 
 _PAPER_VOCABULARY_SIZE = 37000
 _FINE_TUNING_EPOCHS = 3
@@ -67,7 +68,7 @@ _RECIPE_OPTIONS = [
 
 
 def _command(task: TaskSpec) -> click.Command:
-    epochs = f"[default: {task.epochs}, or {_FINE_TUNING_EPOCHS} from a checkpoint]"
+    epochs = f"[default: {task.training.epochs}, or {_FINE_TUNING_EPOCHS} from a checkpoint]"
     held_out_files = [
         flag._replace(name=f"validation_{flag.name}", help="Likewise for --validation.")
         for flag in task_flags("files", [task])
@@ -118,11 +119,12 @@ def _train(task: TaskSpec, output: Path, start: str | None, seed: int, **options
 
     # Files are read before Keras takes seconds to load, unless a saved model says how.
     if checkpoint or not start:
-        data, held = _examples(task, options, task.data_form(None) if checkpoint else {})
+        data, held = _examples(task, options, task.examples.data_form(None) if checkpoint else {})
     with hardware(**machine) as chosen, truncating(options["truncate"]) as truncation:
         import keras
 
         from keras_xformer.models import model_class
+        from keras_xformer.pretrained.task_heads import task_head
 
         if "resume" in keeping and has_finished(folder, output, origin):
             say(f"The run has finished already, and its model is {output}.")
@@ -130,15 +132,18 @@ def _train(task: TaskSpec, output: Path, start: str | None, seed: int, **options
         keras.utils.set_random_seed(seed)
         kind = model_class(task)
         if checkpoint:
-            if not task.keeps_head(open_checkpoint(**checkpoint).json("config.json"), data):
-                head |= task.head_arguments(data)
+            config = open_checkpoint(**checkpoint).json("config.json")
+            if not task_head(task.name).is_kept_for(config, data):
+                head |= task.training.head_arguments(data)
             model = kind.from_pretrained(**checkpoint, **head, **shape)
         elif start:
             model = _saved_model(task, start)
             is_same = model.task == task.name
-            data, held = _examples(task, options, task.data_form(model if is_same else None))
+            form = task.examples.data_form(model if is_same else None)
+            data, held = _examples(task, options, form)
             if not is_same:
-                model = kind.from_pretrained(model, **head, **task.head_arguments(data), **shape)
+                head |= task.training.head_arguments(data)
+                model = kind.from_pretrained(model, **head, **shape)
             elif head:
                 raise ValueError(
                     f"`transformers_head` is for a new head, but {start} keeps its own."
@@ -149,17 +154,17 @@ def _train(task: TaskSpec, output: Path, start: str | None, seed: int, **options
                 model = type(model).from_pretrained(model, **changes)
         else:
             model = _new_model(task, kind, data, style, **shape)
-        apply_settings(model, options | task.trained_settings)
+        apply_settings(model, options | task.training.trained_settings)
         _tune(model, **tuning)
 
         epochs, epoch_length = _length(task, model, options["epochs"], own("dataset"))
-        dataset = task.dataset(model, data, **batching, **epoch_length)
-        validation = held and task.dataset(model, held, **batching)
+        dataset = task.training.dataset(model, data, **batching, **epoch_length)
+        validation = held and task.training.dataset(model, held, **batching)
         say_truncated(truncation.count)
         _announce(model, dataset, chosen.prepare(model, dataset))
         model.compile(jit_compile=chosen.jit_compile, **taken(options, _RECIPE_OPTIONS))
         callbacks = [new_run(folder, output, **keeping, depends_on=origin.for_checkpoint())]
-        if held and (scoring := task.validation_options(held)) is not None:
+        if held and (scoring := task.training.validation_options(held)) is not None:
             callbacks.insert(0, kx.TaskScores(*held, **scoring))
         _fit(model, dataset, epochs, validation, callbacks)
         _save(model, callbacks[-1], output, origin, is_averaged="average" in keeping)
@@ -200,7 +205,7 @@ def _length(
         return epochs or 1, given
     if model.tokenizer.is_pretrained:
         return _FINE_TUNING_EPOCHS, {}
-    return task.epochs, task.dataset_defaults
+    return task.training.epochs, task.training.dataset_defaults
 
 
 def _fit(model: Any, dataset: Any, epochs: int, validation: Any, callbacks: list[Any]) -> None:
@@ -241,7 +246,7 @@ def _saved_model(task: TaskSpec, path: str) -> Any:
 
 def _new_labels(task: TaskSpec, model: Any, data: Data) -> dict[str, Any]:
     """If the model lacks some of the data's labels: those and its own, unless they share none."""
-    arguments = task.head_arguments(data)
+    arguments = task.training.head_arguments(data)
     found = arguments.get(needed := task.new_head_argument or "")
     if not isinstance(found, set) or found <= {*model._given_labels}:
         return {}
@@ -283,11 +288,12 @@ def _new_model(
     vocabulary_size: int | None = None,
     **sizes: Any,
 ) -> Any:
-    usual = task.vocabulary_size if preset == "tiny" else _PAPER_VOCABULARY_SIZE
+    usual = task.training.vocabulary_size if preset == "tiny" else _PAPER_VOCABULARY_SIZE
     with bar("Learning a vocabulary"):
-        texts, style = task.vocabulary_texts(data), task.tokenizer_defaults | style
+        texts = task.training.vocabulary_texts(data)
+        style = task.training.tokenizer_defaults | style
         tokenizer = Tokenizer.train(texts, vocabulary_size or usual, **style)
-    arguments = task.head_arguments(data) | task.model_defaults | sizes
+    arguments = task.training.head_arguments(data) | task.training.model_defaults | sizes
     return kind(tokenizer, preset=preset, **arguments)
 
 

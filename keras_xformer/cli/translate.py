@@ -65,7 +65,7 @@ def translate(
                 loaded.translate(texts, batch_size=batch_size, progress=advance, **search_options)
             )
 
-    result = loaded._document_job(text, format, language).run(translate_all)
+    result = loaded.document_job(text, format, language).run(translate_all)
     if format == "html" and _OTHER_CHARSET.search(text) and not result.isascii():
         result = f"\ufeff{result}"  # A browser believes a byte order mark before a <meta>.
     if not output:

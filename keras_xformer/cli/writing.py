@@ -75,7 +75,7 @@ def export(
     if search:
         loaded.set_search_options(**search)
     if texts and task:
-        texts = task.sample_texts(loaded, texts)
+        texts = task.trial.sample_texts(loaded, texts)
     elif texts:
         raise ValueError("`sample` is for a model that takes text. In Python it can be any inputs.")
     handed_over = [loaded]  # With no other reference to it, `export` frees it once it is written.

@@ -5,7 +5,7 @@ import importlib
 # Its public names can be imported from here too.
 from keras_xformer import __getattr__  # type: ignore[attr-defined]  # noqa: F401
 from keras_xformer.models.task import Task
-from keras_xformer.tasks.spec import TaskSpec
+from keras_xformer.tasks.specs.base import TaskSpec
 
 
 def model_class(spec: TaskSpec) -> type[Task]:

@@ -19,9 +19,9 @@ from keras_xformer.tasks.labels import why_not_probabilities
 from keras_xformer.tasks.text_or_pair import Text
 from keras_xformer.training.datasets import Batches
 from keras_xformer.training.feeding import class_weight_table
+from keras_xformer.training.keras_losses_and_metrics import OutputKind, metric_on_logits
 from keras_xformer.training.losses import ClassCrossentropy
 from keras_xformer.training.soft_labels import LabelCrossentropy
-from keras_xformer.training.stock import OutputKind, metric_on_logits
 
 _RELEVANT = "relevant"  # A reranker's one label.
 

@@ -4,7 +4,7 @@ import array
 import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import keras
 import numpy as np
@@ -13,8 +13,9 @@ from keras import ops
 from keras_xformer.backend import IMPOSSIBLE, Tensor, fill_padding
 from keras_xformer.backend.pieces import in_pieces
 from keras_xformer.data.batching import BatchSize
+from keras_xformer.data.in_memory import as_rows
 from keras_xformer.data.lines import Stream
-from keras_xformer.inputs.texts import InputError, as_rows, in_aligned_runs
+from keras_xformer.inputs.texts import InputError, in_aligned_runs
 from keras_xformer.layers.feed_forward import approximate_gelu, exact_gelu
 from keras_xformer.models.task import Task
 from keras_xformer.networks.sized import EncoderOnly
@@ -24,6 +25,14 @@ from keras_xformer.training.datasets import Batches, Example
 POOLINGS = ("mean", "max", "first", "last")
 
 _ACTIVATIONS = {"gelu": exact_gelu, "approximate_gelu": approximate_gelu}
+
+
+class Dense(NamedTuple):
+    """The settings of a layer after the pooling."""
+
+    units: int
+    activation: str = "tanh"
+    use_bias: bool = True
 
 
 class EncoderTask(Task):

@@ -12,8 +12,8 @@ from keras import ops
 from keras_xformer.backend import NAME, Tensor, devices, kernels
 from keras_xformer.backend.private import layers_of, with_free_lengths
 from keras_xformer.data.batching import BatchSize
+from keras_xformer.data.keras_forms import inspected, text_data
 from keras_xformer.decoding.probing import Probe
-from keras_xformer.inputs.keras_forms import inspected, text_data
 from keras_xformer.layers.base import check_sizes
 from keras_xformer.layers.quantization import quantization_of
 from keras_xformer.lazy_numpy import Floats
@@ -21,9 +21,14 @@ from keras_xformer.tasks.methods import TextMethods, check_finite
 from keras_xformer.training import feeding
 from keras_xformer.training.datasets import Batches, TaskDataset
 from keras_xformer.training.fit_call import FitArguments, own_callbacks
+from keras_xformer.training.keras_losses_and_metrics import (
+    OutputKind,
+    inputs_for,
+    loss_on_logits,
+    metric_on_logits,
+)
 from keras_xformer.training.pipelines import Reread
 from keras_xformer.training.recipe import compiled_plan, default_optimizer
-from keras_xformer.training.stock import OutputKind, inputs_for, loss_on_logits, metric_on_logits
 
 
 class FittingMethods(keras.Model, TextMethods):

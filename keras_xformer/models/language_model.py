@@ -11,12 +11,13 @@ from numpy.typing import NDArray
 
 from keras_xformer.backend import FIXED_SHAPES, Tensor, fill_padding, register
 from keras_xformer.data.batching import PADDING, is_token, power_of_two
+from keras_xformer.data.in_memory import as_rows, check_column, peeked
 from keras_xformer.data.lines import InputFile, in_runs
 from keras_xformer.decoding.probing import Probe, trial_targets
 from keras_xformer.decoding.searches import ExternalNetwork, generate, has_cache
 from keras_xformer.generation.options import SearchOptions
 from keras_xformer.inputs.coverage import counting_unspelled
-from keras_xformer.inputs.texts import as_rows, check_column, counting_from, peeked
+from keras_xformer.inputs.texts import counting_from
 from keras_xformer.lazy_numpy import Floats
 from keras_xformer.models.search_task import SearchTask
 from keras_xformer.networks.sized import DecoderOnly

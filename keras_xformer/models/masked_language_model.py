@@ -15,9 +15,9 @@ from keras_xformer.models.head_task import HeadArguments, HeadTask
 from keras_xformer.networks.sized import EncoderOnly
 from keras_xformer.tasks.fill import MAX_LOGITS, FillingMethods
 from keras_xformer.training.datasets import Example
+from keras_xformer.training.keras_losses_and_metrics import OutputKind
 from keras_xformer.training.losses import ClassCrossentropy, Perplexity, TokenAccuracy
 from keras_xformer.training.pieces import MaskedPieces
-from keras_xformer.training.stock import OutputKind
 
 _LEAST_LENGTH = 4
 

@@ -15,7 +15,7 @@ from keras_xformer.models.head_task import HeadArguments, TextHeadTask
 from keras_xformer.tasks.regress import RegressionMethods, checked_values
 from keras_xformer.tasks.text_or_pair import Text
 from keras_xformer.training.datasets import Batches
-from keras_xformer.training.stock import OutputKind
+from keras_xformer.training.keras_losses_and_metrics import OutputKind
 
 
 @register

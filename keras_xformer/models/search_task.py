@@ -10,6 +10,7 @@ from keras_xformer.inputs.tokenizer import Tokenizer
 from keras_xformer.models.presets import TaskArguments
 from keras_xformer.models.task import Task
 from keras_xformer.tasks.searching import SearchMethods
+from keras_xformer.training.keras_losses_and_metrics import OutputKind
 from keras_xformer.training.losses import (
     Perplexity,
     TokenAccuracy,
@@ -17,7 +18,6 @@ from keras_xformer.training.losses import (
     TokenMetric,
     token_weights,
 )
-from keras_xformer.training.stock import OutputKind
 
 
 class SearchTask(Task, SearchMethods):

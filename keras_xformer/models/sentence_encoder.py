@@ -10,21 +10,27 @@ import numpy as np
 from keras import ops
 
 from keras_xformer.backend import Tensor, larger, register
+from keras_xformer.data.in_memory import peeked
+from keras_xformer.data.keras_forms import holds_text
 from keras_xformer.inputs.coverage import counting_unspelled
-from keras_xformer.inputs.keras_forms import holds_text
 from keras_xformer.inputs.prompts import prompted
 from keras_xformer.inputs.subwords import is_blank
-from keras_xformer.inputs.texts import InputError, as_texts, in_aligned_runs, peeked
+from keras_xformer.inputs.texts import InputError, as_texts, in_aligned_runs
 from keras_xformer.inputs.tokenizer import Tokenizer
 from keras_xformer.layers.base import check_sizes
-from keras_xformer.models.encoder_task import EncoderTask, checked_pooling, columns_of, pair_key
+from keras_xformer.models.encoder_task import (
+    Dense,
+    EncoderTask,
+    checked_pooling,
+    columns_of,
+    pair_key,
+)
 from keras_xformer.models.presets import TaskArguments
 from keras_xformer.tasks.embed import SIMILARITIES, EmbeddingMethods, as_negatives
-from keras_xformer.tasks.sentence_modules import Dense
 from keras_xformer.tasks.text_or_pair import has_blank_side
 from keras_xformer.training.datasets import Batches
+from keras_xformer.training.keras_losses_and_metrics import OutputKind
 from keras_xformer.training.losses import UNSCORED, PairLoss
-from keras_xformer.training.stock import OutputKind
 
 MAX_NEGATIVES = 100  # For one query.
 

@@ -27,7 +27,7 @@ from keras_xformer.tasks.tag import PREFIXED_TAG, TaggingMethods, TagScheme, as_
 from keras_xformer.training.cuts import SeenCuts
 from keras_xformer.training.datasets import Batches, Example
 from keras_xformer.training.feeding import class_weight_table
-from keras_xformer.training.stock import OutputKind
+from keras_xformer.training.keras_losses_and_metrics import OutputKind
 
 _log = logging.getLogger(__name__)
 

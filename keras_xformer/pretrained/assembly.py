@@ -24,13 +24,14 @@ from keras_xformer.pretrained.search_settings import (
     read_settings,
     search_arguments,
 )
+from keras_xformer.pretrained.sentence_modules import dense_folders
 from keras_xformer.pretrained.sizes import check_outputs, check_sizes
+from keras_xformer.pretrained.task_heads import task_head
 from keras_xformer.pretrained.vocabularies import declared_languages, read_tokenizer
 from keras_xformer.pretrained.weights import Tensors, listed
 from keras_xformer.runtime.manifest import MANIFEST, check_version
 from keras_xformer.tasks import TASKS
-from keras_xformer.tasks.sentence_modules import dense_folders
-from keras_xformer.tasks.spec import TaskSpec
+from keras_xformer.tasks.specs.base import TaskSpec
 
 _log = logging.getLogger(__name__)
 
@@ -87,10 +88,10 @@ def assemble(files: Files, kind: type[Task] | None, arguments: dict[str, Any]) -
     tokenizer = read_tokenizer(files, family, config, generation)
     with _policy(arguments.get("dtype")):
         plan = family.plan(config, tokenizer)
-    settings: dict[str, Any] = dict(spec.checkpoint_defaults)
+    settings: dict[str, Any] = dict(task_head(spec.name).defaults)
     settings |= declared_languages(files, tokenizer, generation)
     if not (is_new or saved):
-        settings |= spec.checkpoint_arguments(config, files.json)
+        settings |= task_head(spec.name).arguments(config, files.json)
         unset = [x for x in kind.settings if x not in arguments and not settings.get(x)]
         settings |= declared_arguments(files, config, unset)
     settings |= head.arguments if head else {}
@@ -155,7 +156,7 @@ def _to_keep_head(
     """If the checkpoint's head knows some of the labels, the arguments for `with_head_of`."""
     spec, known, arguments = TASKS[kind.task], saved, dict(arguments)
     if not saved and (own := _own_head(family, config, spec)):
-        known = spec.checkpoint_arguments(config, files.json) | dict(own.arguments)
+        known = task_head(spec.name).arguments(config, files.json) | dict(own.arguments)
     theirs = family.heads(config).get(spec.architecture or "")
     if arguments.pop("transformers_head", False) and theirs:
         arguments = {**theirs.arguments, **arguments}
@@ -215,7 +216,7 @@ def _choose_head(
 
 def _own_head(family: Family, config: Config, spec: TaskSpec) -> Head | None:
     ending = spec.architecture
-    if ending and config.architecture.endswith(ending) and spec.can_use_head(config):
+    if ending and config.architecture.endswith(ending) and task_head(spec.name).can_use(config):
         return family.heads(config).get(ending)
     return None
 

@@ -19,7 +19,7 @@ from keras_xformer.pretrained.depth import check_depth, later_weights, shorten, 
 from keras_xformer.pretrained.families import read_config
 from keras_xformer.pretrained.heads import arguments_to_keep_head, settings_of, with_head_of
 from keras_xformer.tasks import TASKS
-from keras_xformer.tasks.spec import TaskSpec
+from keras_xformer.tasks.specs.base import TaskSpec
 
 _log = logging.getLogger(__name__)
 

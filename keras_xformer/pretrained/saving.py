@@ -16,16 +16,18 @@ from keras_xformer.data.output import staged
 from keras_xformer.inputs.tokenizer import CheckpointTokenizer
 from keras_xformer.layers.projection import merged_values
 from keras_xformer.layers.quantization import quantization_of
+from keras_xformer.models.encoder_task import Dense
 from keras_xformer.models.task import Task
 from keras_xformer.pretrained.families import read_config, with_head
 from keras_xformer.pretrained.families.family import LM_HEAD, Config, Family, Head, Plan
 from keras_xformer.pretrained.files import ADAPTER, WEIGHTS, files_read
 from keras_xformer.pretrained.heads import PLAIN_HEAD
 from keras_xformer.pretrained.search_settings import generation_config
+from keras_xformer.pretrained.sentence_modules import dense_folders, module_files
+from keras_xformer.pretrained.task_heads import task_head
 from keras_xformer.pretrained.weights import Array, Table, tensors_of
 from keras_xformer.runtime.manifest import FORMAT_VERSION, MANIFEST
 from keras_xformer.tasks import TASKS
-from keras_xformer.tasks.sentence_modules import Dense, dense_folders, module_files
 from keras_xformer.training.finite import check_weights
 
 _log = logging.getLogger(__name__)
@@ -74,7 +76,7 @@ class Layout(NamedTuple):
 
     def head_config(self, model: Task) -> dict[str, Any]:
         """What a `config.json` says about this class and its head."""
-        own = TASKS[model.task].head_config(model) if self.head else {}
+        own = task_head(model.task).config(model) if self.head else {}
         return {"architectures": [self.architecture], **own}
 
     def companions(

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from keras_xformer.data.batching import is_token
+from keras_xformer.data.keras_forms import inspected, text_data
 from keras_xformer.generation.options import SearchOptions
-from keras_xformer.inputs.keras_forms import inspected, text_data
 from keras_xformer.inputs.tokenizer import restore
 from keras_xformer.lazy_numpy import Array, Ids
 from keras_xformer.runtime.engines import Engine, OnnxEngine, SavedModelEngine
@@ -19,7 +19,7 @@ from keras_xformer.tasks import TASKS
 from keras_xformer.tasks.methods import Arrays, TextMethods
 from keras_xformer.tasks.searching import SearchMethods
 from keras_xformer.tasks.sequences import SOURCES, SequenceMethods
-from keras_xformer.tasks.spec import TaskSpec
+from keras_xformer.tasks.specs.base import TaskSpec
 
 _TEXTS_AT_ONCE = 64
 

@@ -32,7 +32,7 @@ async def translate_document(service: Service, body: DocumentRequest) -> dict[st
         # Its sentences take turns with other requests, and parsing it holds up none of them.
         key = object() if is_seeded else json.dumps(["document", options])
         language = body.language or options.get("source_language")
-        job = await asyncio.to_thread(model._document_job, body.text, body.format, language)
+        job = await asyncio.to_thread(model.document_job, body.text, body.format, language)
         cut = 0
         while texts := await asyncio.to_thread(job.needed):
             found = await served.batcher.run(key, answer, texts)

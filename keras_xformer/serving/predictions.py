@@ -61,7 +61,9 @@ async def embeddings(service: Service, body: EmbeddingRequest) -> dict[str, Any]
         def answer(texts: list[str], _: int) -> list[tuple[Floats, int]]:
             size = service.settings.batch_size
             with truncating(body.truncate):
-                vectors, counts = model._embed_and_count(texts, body.prompt, body.dimensions, size)
+                vectors, counts = model.embed_and_count(
+                    texts, prompt=body.prompt, dimensions=body.dimensions, batch_size=size
+                )
             return list(zip(vectors, counts, strict=True))
 
         with naming_input("input", "Split it, or set `truncate`."):
@@ -95,9 +97,8 @@ async def rerank(service: Service, body: RerankRequest) -> dict[str, Any]:
 
         def answer(pairs: list[tuple[str, str]], _: int) -> list[float]:
             with truncating(body.truncate):
-                return list(
-                    served.model._relevance(pairs, service.settings.batch_size, None).tolist()
-                )
+                scores = served.model.relevance(pairs, batch_size=service.settings.batch_size)
+            return list(scores.tolist())
 
         with naming_input("documents", "Split it, or set `truncate`.", {"Query": "query"}):
             pairs = [(body.query, document) for document in documents]

@@ -2,10 +2,10 @@
 
 import importlib
 
-from keras_xformer.tasks.spec import TaskSpec
+from keras_xformer.tasks.specs.base import TaskSpec
 
 _NAMES = ("translate", "tag", "classify", "generate", "embed", "regress", "answer", "fill")
 
 TASKS: dict[str, TaskSpec] = {
-    name: importlib.import_module(f"{__name__}.{name}").Spec() for name in _NAMES
+    name: importlib.import_module(f"{__name__}.specs.{name}").Spec() for name in _NAMES
 }

@@ -1,6 +1,5 @@
 """Question answering: the span of a context that answers a question."""
 
-import functools
 import re
 import string
 import unicodedata
@@ -8,35 +7,24 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple
 
-from keras_xformer.data.questions import TrueAnswer, as_answers, stream_questions
+from keras_xformer.data.in_memory import as_rows, check_column
+from keras_xformer.data.questions import TrueAnswer, as_answers
 from keras_xformer.generation.options import IMPOSSIBLE
 from keras_xformer.inputs.coverage import reads_as_blank
-from keras_xformer.inputs.subwords import SPACES, is_blank
+from keras_xformer.inputs.subwords import is_blank
 from keras_xformer.inputs.texts import (
     InputError,
     InputTypeError,
-    as_rows,
     as_texts,
-    check_column,
     current_truncation,
     in_aligned_runs,
 )
 from keras_xformer.lazy_numpy import Floats, np
-from keras_xformer.tasks.methods import Arrays, Progress, TextMethods, check_top_k, softmax
-from keras_xformer.tasks.spec import (
-    Data,
-    Flag,
-    Result,
-    Signature,
-    TaskSpec,
-    Tensors,
-    describe_examples,
-)
-from keras_xformer.tasks.text_or_pair import split_at_tab
+from keras_xformer.tasks.methods import Progress, TextMethods, check_top_k, softmax
 
 MAX_CONTEXT_CHARACTERS = 1_000_000
-_ANSWER_TOKENS = 30
-_OVERLAP = 128  # The tokens that two windows share, unless that is over half of one.
+ANSWER_TOKENS = 30
+OVERLAP = 128  # The tokens that two windows share, unless that is over half of one.
 # Thai and Lao, Myanmar, Khmer, kana, and the blocks of Chinese characters.
 _UNSPACED = re.compile(
     "[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\U00020000-\U000323af]"
@@ -80,7 +68,7 @@ class AnsweringMethods(TextMethods):
         contexts: Iterable[str] | str | None = None,
         *,
         no_answer: bool | None = None,
-        max_answer_tokens: int = _ANSWER_TOKENS,
+        max_answer_tokens: int = ANSWER_TOKENS,
         batch_size: int = 32,
         progress: Progress = None,
     ) -> list[Answer]:
@@ -163,7 +151,7 @@ class AnsweringMethods(TextMethods):
         for question, context in zip(self._encode_questions(questions), contexts, strict=True):
             (ids, spans), opening = encoded[context], [*frame.opening, *question, *frame.middle]
             room = self.max_length - len(opening) - len(frame.closing)
-            overlap = min(_OVERLAP, room // 2)
+            overlap = min(OVERLAP, room // 2)
             has_both = question and ids and not is_blank(context)
             starts = range(0, max(len(ids) - overlap, 1), room - overlap) if has_both else ()
             parts = (slice(start, start + room) for start in starts)
@@ -287,118 +275,3 @@ def _f1(given: list[str], true: list[str]) -> float:
     if not (given and true):
         return float(given == true)
     return 2 * (Counter(given) & Counter(true)).total() / (len(given) + len(true))
-
-
-class Spec(TaskSpec):
-    """Learn to find answers in a context, from SQuAD's JSON or from a table."""
-
-    methods = AnsweringMethods
-    model_class = "question_answerer.QuestionAnswerer"
-    flags = (Flag("no_answer", bool, "model", "Let it find that a context has no answer."),)
-    reader = stream_questions
-    epochs = 10
-    vocabulary_size = 8000
-    architecture = "ForQuestionAnswering"
-    checkpoint_defaults: ClassVar = {"max_length": 384}  # What SQuAD's models are trained on.
-    reads_pairs = True
-    page_hint = "A question, and its context on the next line"
-    tokenizer_needs = "words"
-
-    def vocabulary_texts(self, data: Data) -> Iterable[str]:
-        yield from data[0]
-        yield from dict.fromkeys(data[1])
-
-    def describe(self, data: Data) -> str:
-        answers = ([answer.text for answer in row] for row in data[2])
-        unanswered = sum(not row for row in data[2])
-        noun = f"questions, {unanswered:,} of them without an answer" if unanswered else "questions"
-        return describe_examples(noun, zip(data[0], data[1], answers, strict=True))
-
-    def predict(self, model: Any, lines: list[str], **options: Any) -> list[Result]:
-        pairs = [_question_and_context(index, line) for index, line in enumerate(lines)]
-        return [(found.text, found._asdict()) for found in model.answer(pairs, **options)]
-
-    def sample_texts(self, model: Any, lines: list[str]) -> list[Any]:
-        return [_question_and_context(index, line) for index, line in enumerate(lines)]
-
-    def trial_inputs(self, texts: Sequence[Any]) -> list[Any]:
-        return [("What?", text) if isinstance(text, str) else text for text in texts]
-
-    def signatures(self, model: Any, tokenizer: Any, run: Any) -> dict[str, Signature]:
-        answer = functools.partial(_answer_in_graph, model, tokenizer, run)
-        return {"serving_default": Signature(answer, ("question", "context"))}
-
-    def as_served(self, results: list[Answer]) -> Arrays:
-        return {
-            "text": np.array([x.text for x in results], object),
-            "spans": np.array([(x.start, x.end) for x in results]),
-            "scores": np.array([x.score for x in results]),
-        }
-
-
-def _question_and_context(index: int, line: Any) -> tuple[str, str]:
-    question, *rest = split_at_tab(line)
-    if not rest and not is_blank(question):
-        raise InputError("Line", index, "must hold a question, a tab and a context.")
-    return question, "\t".join(rest)
-
-
-def _answer_in_graph(model: Any, tokenizer: Any, run: Any, inputs: Tensors) -> Tensors:
-    """`answer`, in TensorFlow. The windows of all questions are the rows of one batch."""
-    import tensorflow as tf
-
-    frame, most = model.tokenizer.frame, model.max_length // 2
-    questions = tokenizer.pieces(inputs["question"])
-    contexts, spans = tokenizer.encode_with_spans(inputs["context"])
-    asked, lengths = questions.row_lengths(), contexts.row_lengths()
-    tf.debugging.Assert(tf.size(asked) == tf.size(lengths), ["Give a context for each question."])
-    tf.debugging.Assert(tf.reduce_all(asked <= most), [f"A question may have {most} tokens."])
-    offsets = len(frame.opening) + asked + len(frame.middle)
-    room = model.max_length - offsets - len(frame.closing)
-    overlap = tf.minimum(room // 2, _OVERLAP)
-    starts = tf.ragged.range(0 * room, tf.maximum(lengths - overlap, 1), room - overlap)
-    owners = starts.value_rowids()
-    firsts = tf.gather(contexts.row_starts(), owners) + starts.values  # Among all contexts' tokens.
-    sizes = tf.minimum(tf.gather(room, owners), tf.gather(lengths, owners) - starts.values)
-    parts = tf.gather(contexts.values, tf.ragged.range(firsts, firsts + sizes))
-    logits = run(tokenizer.framed(tf.gather(questions, owners), parts))["logits"]
-
-    columns, offsets = tf.range(tf.shape(logits, "int64")[1]), tf.gather(offsets, owners)
-    places = columns - offsets[:, None]
-    inside = ((places >= 0) & (places < sizes[:, None]))[:, :, None]
-    chances = tf.nn.softmax(tf.where(inside | (columns == 0)[:, None], logits, IMPOSSIBLE), axis=1)
-    by_start, by_end = tf.unstack(tf.where(inside, logits, IMPOSSIBLE), 2, axis=2)
-    by_end = tf.pad(by_end, [[0, 0], [0, _ANSWER_TOKENS]], constant_values=IMPOSSIBLE)
-    reach = columns[:, None] + tf.range(_ANSWER_TOKENS, dtype="int64")
-    sums = by_start[:, :, None] + tf.gather(by_end, reach, axis=1)  # (windows, start, further)
-    first = tf.argmax(tf.reduce_max(sums, axis=2), axis=1)
-    last = first + tf.argmax(tf.gather(sums, first, batch_dims=1), axis=1)
-    ends = tf.minimum(tf.stack([first, last], axis=1), tf.size(columns, "int64") - 1)
-    span_chances = tf.gather(tf.transpose(chances, [0, 2, 1]), ends, batch_dims=2)
-    tokens = tf.clip_by_value(ends + (firsts - offsets)[:, None], 0, tf.shape(spans, "int64")[0])
-    bounds = tf.linalg.diag_part(tf.gather(tf.pad(spans, [[0, 1], [0, 0]]), tokens))
-
-    def of_best_window(values: Any, *others: Any) -> list[Any]:
-        by_question = starts.with_values(values).to_tensor(2 * IMPOSSIBLE)
-        by_question = tf.pad(by_question, [[0, 0], [0, 1]], constant_values=2 * IMPOSSIBLE)
-        best = starts.row_starts() + tf.argmax(by_question, axis=1)
-        return [tf.gather(x, best) for x in (values, *others)]
-
-    best, bounds, scores = of_best_window(
-        tf.reduce_max(sums, axis=(1, 2)), bounds, tf.reduce_prod(span_chances, axis=1)
-    )
-    has_no_context = (lengths == 0) | tf.strings.regex_full_match(inputs["context"], SPACES)
-    is_empty = is_unasked = has_no_context | tokenizer.reads_as_blank(inputs["question"], questions)
-    if model.no_answer:
-        doubt, empty_scores = of_best_window(
-            -tf.reduce_sum(logits[:, 0], axis=1), tf.reduce_prod(chances[:, 0], axis=1)
-        )
-        is_empty = is_unasked | (best < -doubt)
-        scores = tf.where(best < -doubt, empty_scores, scores)
-    bounds = tf.where(is_empty[:, None], 0 * bounds, bounds)
-    size = bounds[:, 1] - bounds[:, 0]
-    return {
-        "text": tf.strings.substr(inputs["context"], bounds[:, 0], size, unit="UTF8_CHAR"),
-        "spans": bounds,
-        "scores": tf.where(is_unasked, 0.0, scores),
-    }

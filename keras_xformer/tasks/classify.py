@@ -1,40 +1,18 @@
 """Classification: labels for a text or for a pair of texts."""
 
 import functools
-import itertools
-import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple
 
-from keras_xformer.data.labelled import stream_classes
-from keras_xformer.data.triplets import stream_relevance
+from keras_xformer.data.keras_forms import text_data
 from keras_xformer.generation.options import IMPOSSIBLE
-from keras_xformer.inputs.keras_forms import text_data
 from keras_xformer.inputs.texts import in_aligned_runs
 from keras_xformer.lazy_numpy import Array, Floats, np
 from keras_xformer.tasks.labels import THRESHOLD, LabelReader
-from keras_xformer.tasks.methods import (
-    Arrays,
-    Progress,
-    best_indices,
-    check_top_k,
-    padded_field,
-    softmax,
-)
+from keras_xformer.tasks.methods import Progress, best_indices, check_top_k, softmax
 from keras_xformer.tasks.metrics import class_report, note_unknown_labels, ranking_report
-from keras_xformer.tasks.sentence_modules import cross_encoder_config, read_cross_encoder
-from keras_xformer.tasks.spec import (
-    Data,
-    Flag,
-    ReadJson,
-    Result,
-    Tensors,
-    checkpoint_labels,
-    describe_examples,
-    labels_config,
-)
-from keras_xformer.tasks.text_or_pair import Text, TextOrPairMethods, TextOrPairSpec, has_blank_side
+from keras_xformer.tasks.text_or_pair import Text, TextOrPairMethods, has_blank_side
 from keras_xformer.tasks.zero_shot import TEMPLATE, checked_candidates, entailment_logits
 
 
@@ -88,9 +66,7 @@ class ClassificationMethods(TextOrPairMethods):
         )
         gives_several = self.multi_label if candidates is None else independent
         results: list[Any] = []
-        for own_logits, own_scores, is_blank in zip(
-            logits, scores, _are_blank(logits), strict=True
-        ):
+        for own_logits, own_scores, is_blank in zip(logits, scores, are_blank(logits), strict=True):
             if is_blank:
                 results.append([] if top_k or gives_several else Prediction(None, 0.0))
                 continue
@@ -149,8 +125,8 @@ class ClassificationMethods(TextOrPairMethods):
     def can_rank(self) -> bool:
         return len(self.labels) == 1
 
-    def _relevance(
-        self, pairs: Sequence[tuple[str, str]], batch_size: int, progress: Progress
+    def relevance(
+        self, pairs: Sequence[tuple[str, str]], *, batch_size: int = 64, progress: Progress = None
     ) -> Floats:
         if not self.can_rank:
             raise ValueError(
@@ -158,12 +134,12 @@ class ClassificationMethods(TextOrPairMethods):
                 "reranker with `labels=1`."
             )
         logits = self._logits(pairs, batch_size, progress)
-        return np.where(_are_blank(logits), -np.inf, self._activated(logits[:, 0]))
+        return np.where(are_blank(logits), -np.inf, self._activated(logits[:, 0]))
 
     def _activated(self, logits: Floats) -> Floats:
         if self.activation == "linear":
             return logits
-        return np.tanh(logits) if self.activation == "tanh" else _sigmoid(logits)
+        return np.tanh(logits) if self.activation == "tanh" else sigmoid(logits)
 
     def score(self, texts: Iterable[Text], labels: Iterable[Any], **options: Any) -> dict[str, Any]:
         """Compare with the true labels.
@@ -217,136 +193,17 @@ class ClassificationMethods(TextOrPairMethods):
         return LabelReader(self.labels, self.multi_label)
 
 
-def _are_blank(logits: Floats) -> Array:
+def are_blank(logits: Floats) -> Array:
     """For each row, whether it is that of a blank text."""
     return np.asarray((logits == IMPOSSIBLE).all(axis=1))
 
 
 def _probabilities(logits: Floats, are_independent: bool) -> Floats:
     if are_independent:
-        return _sigmoid(logits)
-    return np.where(_are_blank(logits)[:, None], 0, softmax(logits))
+        return sigmoid(logits)
+    return np.where(are_blank(logits)[:, None], 0, softmax(logits))
 
 
-def _sigmoid(logits: Floats) -> Floats:
+def sigmoid(logits: Floats) -> Floats:
+    """In a form that cannot overflow."""
     return np.asarray(np.exp(-np.logaddexp(0, -logits)))
-
-
-class Spec(TextOrPairSpec):
-    """Learn to label texts or pairs of texts, from a table such as CSV, JSON or Parquet."""
-
-    methods = ClassificationMethods
-    model_class = "classifier.Classifier"
-    flags = (
-        Flag("multi_label", bool, "read", "A cell lists labels, as in a,b or a|b."),
-        Flag("rerank", bool, "read", "One output, from pairs with 0 or 1, or from triplets."),
-        Flag("candidates", list, "predict", "For an entailment model: labels, as in a,b,c."),
-        Flag("template", str, "predict", f"What a candidate is put in.  [default: {TEMPLATE}]"),
-        Flag("independent", bool, "predict", "Judge each candidate alone."),
-    )
-    reader = stream_classes
-    epochs = 20
-    vocabulary_size = 2000
-    predict_options = frozenset({"top_k", "candidates", "template", "independent"})
-    page_options: ClassVar = {"top_k": 10}
-    new_head_argument = "labels"
-
-    def read(
-        self, path: os.PathLike[str], columns: list[str] | None, encoding: str | None, **form: Any
-    ) -> Data:
-        """A reranker's labels are floats."""
-        if form.pop("rerank", False):
-            return stream_relevance(path, columns, encoding)
-        return super().read(path, columns, encoding, **form)
-
-    def data_form(self, model: ClassificationMethods | None) -> dict[str, Any]:
-        if model is not None and model.activation:
-            return {"rerank": True}
-        return {"multi_label": True} if model is not None and model.multi_label else {}
-
-    def head_arguments(self, data: Data) -> dict[str, Any]:
-        if isinstance(next(iter(data[1])), float):
-            return {"labels": 1}
-        multi_label = isinstance(next(iter(data[1])), list)
-        labels = set(itertools.chain.from_iterable(data[1]) if multi_label else data[1])
-        return {"labels": labels, "multi_label": multi_label}
-
-    def describe(self, data: Data) -> str:
-        labels = (x for label in data[1] for x in (label if isinstance(label, list) else [label]))
-        return describe_examples("examples", zip(*data, strict=True), labels)
-
-    def predict(self, model: Any, lines: list[str], **options: Any) -> list[Result]:
-        if model.activation and not options.keys() & self.predict_options - {"top_k"}:
-            return self._reranker_results(model, lines, options["batch_size"])
-        if given := options.get("candidates"):  # One string may list them.
-            given = [given] if isinstance(given, str) else given
-            options["candidates"] = given if given[1:] else [*map(str.strip, given[0].split(","))]
-        texts = lines if given else self.line_texts(model, lines)
-        results = []
-        for found in model.classify(texts, **options):
-            ranked = found if isinstance(found, list) else [found]
-            values = [prediction._asdict() for prediction in ranked]
-            text = "\t".join(" ".join((prediction.label or "").split()) for prediction in ranked)
-            results.append((text, {"labels": values} if isinstance(found, list) else values[0]))
-        return results
-
-    def _reranker_results(self, model: Any, lines: list[str], batch_size: int) -> list[Result]:
-        """Each line's score, however low. Its label still comes with its probability."""
-        logits = model._logits(self.line_texts(model, lines), batch_size, None)
-        scores, chances = model._activated(logits[:, 0]).tolist(), _sigmoid(logits[:, 0]).tolist()
-        results: list[Result] = []
-        for score, chance, is_blank in zip(scores, chances, _are_blank(logits), strict=True):
-            if is_blank:
-                results.append(("", {"score": None, "labels": []}))
-            else:
-                labels = [{"label": model.labels[0], "score": chance}]
-                results.append((f"{score:.7g}", {"score": score, "labels": labels}))
-        return results
-
-    def can_use_head(self, config: Mapping[str, Any]) -> bool:
-        return config.get("problem_type") != "regression"
-
-    def checkpoint_arguments(self, config: Mapping[str, Any], read: ReadJson) -> dict[str, Any]:
-        labels = checkpoint_labels(config)
-        is_multi_label = config.get("problem_type") == "multi_label_classification"
-        arguments = {"labels": labels, "multi_label": is_multi_label or len(labels) == 1}
-        if len(labels) == 1:
-            arguments |= {"pairs": None, **read_cross_encoder(config, read)}
-        elif any(label.lower().startswith("entail") for label in labels):
-            arguments["pairs"] = None
-        return arguments
-
-    def head_config(self, model: ClassificationMethods) -> dict[str, Any]:
-        kind = "multi" if model.multi_label else "single"
-        config = labels_config(model.labels) | {"problem_type": f"{kind}_label_classification"}
-        return config | (cross_encoder_config(model.activation) if model.activation else {})
-
-    def keeps_head(self, config: Mapping[str, Any], data: Data) -> bool:
-        """A reranker's, for labels of 0 and 1."""
-        is_reranker = len(config.get("id2label") or ()) == 1 and self.can_use_head(config)
-        return is_reranker and all(isinstance(x, float) or x in ("0", "1") for x in data[1])
-
-    def served_outputs(self, model: ClassificationMethods, outputs: Tensors) -> Tensors:
-        import tensorflow as tf
-
-        logits, names = outputs["logits"], list(model.labels)
-        if not model.multi_label:
-            labels = tf.gather(names, tf.argmax(logits, axis=1))
-            scores = tf.reduce_max(tf.nn.softmax(logits), axis=1)
-            is_blank = logits[:, 0] == IMPOSSIBLE
-            return {
-                "labels": tf.where(is_blank, "", labels),
-                "scores": tf.where(is_blank, 0.0, scores),
-            }
-        ranked, order = tf.math.top_k(logits, len(names))
-        scores = tf.sigmoid(ranked)
-        kept = scores >= THRESHOLD
-        return {
-            "labels": tf.ragged.boolean_mask(tf.gather(names, order), kept).to_tensor(),
-            "scores": tf.ragged.boolean_mask(scores, kept).to_tensor(),
-        }
-
-    def as_served(self, results: list[Any]) -> Arrays:
-        rows = [result if isinstance(result, list) else [result] for result in results]
-        rows = [[x._replace(label=x.label or "") for x in row] for row in rows]
-        return {"labels": padded_field(rows, "label", ""), "scores": padded_field(rows, "score", 0)}

@@ -1,19 +1,17 @@
 """Sentence embedding: a vector for each text."""
 
-import functools
 import itertools
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, ClassVar
 
-from keras_xformer.data.triplets import stream_pairs_or_triplets
+from keras_xformer.data.in_memory import aligned_runs
 from keras_xformer.inputs.coverage import reads_as_blank
-from keras_xformer.inputs.prompts import E5_PROMPTS, prompted
+from keras_xformer.inputs.prompts import prompted
 from keras_xformer.inputs.subwords import is_blank
 from keras_xformer.inputs.texts import (
     InputError,
-    aligned_runs,
     as_texts,
     checked_texts,
     current_truncation,
@@ -23,17 +21,6 @@ from keras_xformer.lazy_numpy import Array, Floats, np
 from keras_xformer.tasks.methods import Progress, check_top_k, max_characters
 from keras_xformer.tasks.metrics import spearman
 from keras_xformer.tasks.ranking import RankingMethods
-from keras_xformer.tasks.sentence_modules import read_modules
-from keras_xformer.tasks.spec import (
-    Data,
-    Flag,
-    ReadJson,
-    Result,
-    Signature,
-    TaskSpec,
-    Tensors,
-    describe_examples,
-)
 
 MAX_TEXT_LENGTH = 250_000
 SIMILARITIES = ("cosine", "dot", "euclidean", "manhattan")
@@ -74,17 +61,21 @@ class EmbeddingMethods(RankingMethods):
             batch_size: The most texts run at once. It does not change the result.
             progress: Called with the number of texts in each finished batch.
         """
-        return self._embed_and_count(texts, prompt, dimensions, batch_size, progress)[0]
+        vectors, _ = self.embed_and_count(
+            texts, prompt=prompt, dimensions=dimensions, batch_size=batch_size, progress=progress
+        )
+        return vectors
 
-    def _embed_and_count(
+    def embed_and_count(
         self,
         texts: Iterable[str],
-        prompt: str | None,
-        dimensions: int | None,
-        batch_size: int,
+        *,
+        prompt: str | None = None,
+        dimensions: int | None = None,
+        batch_size: int = 64,
         progress: Progress = None,
     ) -> tuple[Floats, list[int]]:
-        """`embed`, and how many tokens each text has with its prompt."""
+        """The vectors of `embed`, and how many tokens each text has with its prompt."""
         check_top_k(dimensions, "dimensions")
         before = self._prompt_text(prompt)
         rows = self._encode_after(before, texts)
@@ -96,7 +87,7 @@ class EmbeddingMethods(RankingMethods):
             return vectors
         if dimensions > (width := vectors.shape[1]):
             raise ValueError(f"`dimensions` is {dimensions:,}, but the vectors have {width}.")
-        return _unit(vectors[:, :dimensions]) if self.normalize else vectors[:, :dimensions]
+        return unit_length(vectors[:, :dimensions]) if self.normalize else vectors[:, :dimensions]
 
     def score(
         self,
@@ -232,7 +223,7 @@ class EmbeddingMethods(RankingMethods):
             vectors = np.stack([*itertools.islice(found, len(shares))])
             mean = shares @ vectors
             if self.normalize:  # To the windows' own length, which is under 1 with `truncate_dim`.
-                mean = _unit(mean) * (shares @ np.linalg.norm(vectors, axis=1))
+                mean = unit_length(mean) * (shares @ np.linalg.norm(vectors, axis=1))
             means.append(mean)
         return means
 
@@ -246,7 +237,7 @@ class EmbeddingMethods(RankingMethods):
     def _compare(self, a: Floats, b: Floats) -> Floats:
         """The similarity of the vectors along the last axis. A distance is negated."""
         if self.similarity == "cosine":
-            a, b = _unit(a), _unit(b)
+            a, b = unit_length(a), unit_length(b)
         if self.similarity in ("cosine", "dot"):
             return np.asarray((a * b).sum(axis=-1))
         return np.asarray(-np.linalg.norm(a - b, 1 if self.similarity == "manhattan" else 2, -1))
@@ -259,8 +250,8 @@ class EmbeddingMethods(RankingMethods):
         query_vectors = self._vectors(query_rows, self.query_prompt, batch_size, None)
         return query_vectors, self._vectors(rows, self.document_prompt, batch_size, progress)
 
-    def _relevance(
-        self, pairs: Sequence[tuple[str, str]], batch_size: int, progress: Progress
+    def relevance(
+        self, pairs: Sequence[tuple[str, str]], *, batch_size: int = 64, progress: Progress = None
     ) -> Floats:
         places = {query: i for i, query in enumerate(dict.fromkeys(x for x, _ in pairs))}
         queries, documents = self._for_search(
@@ -275,7 +266,7 @@ class EmbeddingMethods(RankingMethods):
     ) -> Iterator[Floats]:
         asking, found = self._for_search(queries, documents, batch_size, progress)
         if self.similarity == "cosine":
-            asking, found = _unit(asking), _unit(found)
+            asking, found = unit_length(asking), unit_length(found)
         is_product = self.similarity in ("cosine", "dot")
         have_text = found.any(axis=1)
         for query in asking:
@@ -306,93 +297,6 @@ def as_negatives(row: Any) -> list[str]:
     return [text for text in checked_texts(texts) if not is_blank(text)]
 
 
-def _unit(vectors: Floats) -> Floats:
+def unit_length(vectors: Floats) -> Floats:
+    """Each vector scaled to length 1. A vector of zeros stays so."""
     return np.asarray(vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12))
-
-
-class Spec(TaskSpec):
-    """Learn sentence vectors, from scored pairs, from matches, or from matches with negatives."""
-
-    methods = EmbeddingMethods
-    model_class = "sentence_encoder.SentenceEncoder"
-    flags = (
-        Flag("query_prompt", str, "model", "Goes before each query, like E5's 'query: '."),
-        Flag("document_prompt", str, "model", "Goes before each document."),
-        Flag("prompt", str, "predict", "A prompt's name, such as query, or a text to put first."),
-        Flag("dimensions", int, "predict", "Keep so many of each vector's first numbers."),
-    )
-    reader = stream_pairs_or_triplets
-    epochs = 10
-    vocabulary_size = 4000
-    predict_options = frozenset({"prompt", "dimensions"})
-    gives_vectors = True
-
-    def vocabulary_texts(self, data: Data) -> Iterable[str]:
-        yield from super().vocabulary_texts(data)
-        yield from (text for column in data[3:] for row in column for text in row)
-
-    def dataset(self, model: Any, data: Data, **options: Any) -> Any:
-        return model.dataset(*data[:3], negatives=data[3] if data[3:] else None, **options)
-
-    def validation_options(self, data: Data) -> dict[str, Any] | None:
-        return None if data[2] is None and not data[3:] else {}
-
-    def describe(self, data: Data) -> str:
-        if data[3:]:
-            rows = zip(data[0], data[1], data[3], strict=True)
-            return describe_examples("matching pairs, with negatives", rows)
-        if data[2] is None:
-            return describe_examples("matching pairs, with no scores", zip(*data[:2], strict=True))
-        span = f"{min(data[2]):g} to {max(data[2]):g}"
-        return describe_examples(f"pairs, with scores from {span}", zip(*data, strict=True))
-
-    def predict(self, model: Any, lines: list[str], **options: Any) -> list[Result]:
-        rows = model.embed(lines, **options).tolist()
-        return [(" ".join(f"{x:.7g}" for x in row), {"embedding": row}) for row in rows]
-
-    def checkpoint_arguments(self, config: Mapping[str, Any], read: ReadJson) -> dict[str, Any]:
-        return read_modules(read)
-
-    def signatures(self, model: Any, tokenizer: Any, run: Any) -> dict[str, Signature]:
-        embed = functools.partial(_embed_in_graph, model, tokenizer, run)
-        return {"serving_default": Signature(embed)}
-
-    def describe_agreement(self, exact: Floats, found: Floats) -> str:
-        cosines = (_unit(exact) * _unit(found)).sum(axis=1)[exact.any(axis=1)]
-        if not cosines.size:
-            return "the model can read none"
-        return f"the cosine with float32 is {cosines.mean():.4f}, and {cosines.min():.4f} at worst"
-
-
-def _embed_in_graph(model: Any, tokenizer: Any, run: Any, inputs: Tensors) -> Tensors:
-    """`embed`, in TensorFlow. The windows of all texts are the rows of one batch."""
-    import tensorflow as tf
-
-    text, prompt, frame = inputs["text"], model._prompt_text(None), model.tokenizer.frame
-    joined = prompt + text
-    if prompt in (marks := E5_PROMPTS.values()):
-        has_one = tf.strings.regex_full_match(text, f"(?s)({'|'.join(marks)}).*")
-        joined = tf.where(has_one, text, joined)
-    pieces = tokenizer.pieces(joined)
-    is_blank = tokenizer.reads_as_blank(text, tokenizer.pieces(text) if prompt else pieces)
-    most = MAX_TEXT_LENGTH - len(frame.opening) - len(frame.closing)
-    message = f"A text is longer than the {MAX_TEXT_LENGTH} tokens that the model takes."
-    tf.debugging.Assert(tf.reduce_all(pieces.row_lengths() <= most), [message])
-    head, room = model._window_layout(prompt)
-    head, room = head - len(frame.opening), room or most  # Then `run` refuses a long text.
-    heads, bodies = pieces[:, :head], pieces[:, head:]
-    lengths = bodies.row_lengths()
-    starts = tf.ragged.range(0 * lengths, tf.maximum(lengths, 1), room)
-    owners = starts.value_rowids()
-    firsts = tf.gather(bodies.row_starts(), owners) + starts.values  # Among all texts' tokens.
-    sizes = tf.minimum(tf.gather(lengths, owners) - starts.values, room)
-    parts = tf.gather(bodies.values, tf.ragged.range(firsts, firsts + sizes))
-    vectors = run(tokenizer.framed(tf.concat([tf.gather(heads, owners), parts], 1)))["embeddings"]
-
-    shares = tf.maximum(sizes, 1) / tf.gather(tf.maximum(lengths, 1), owners)
-    shares = tf.cast(shares, "float32")[:, None]
-    means = tf.math.segment_sum(shares * vectors, owners)
-    if model.normalize:
-        norms = tf.math.segment_sum(shares * tf.norm(vectors, axis=1, keepdims=True), owners)
-        means = tf.math.l2_normalize(means, axis=1) * norms
-    return {"embeddings": tf.where(is_blank[:, None], 0.0, means)}

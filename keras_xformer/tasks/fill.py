@@ -2,23 +2,14 @@
 
 import itertools
 import math
-import os
-import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Iterable, Iterator
 from typing import Any, ClassVar, NamedTuple
 
-from keras_xformer.data.columns import Choice, Column
-from keras_xformer.data.formats import open_structured, open_texts
-from keras_xformer.data.labelled import TEXT
-from keras_xformer.data.lines import InputFile
-from keras_xformer.data.tables import Wanted, explain, read_table
 from keras_xformer.inputs.subwords import is_blank
 from keras_xformer.inputs.texts import as_texts, in_aligned_runs
 from keras_xformer.inputs.tokenizer import MASK, Tokenizer
 from keras_xformer.lazy_numpy import Floats, Ids, np
 from keras_xformer.tasks.methods import (
-    Arrays,
     Progress,
     TextMethods,
     batches,
@@ -27,20 +18,10 @@ from keras_xformer.tasks.methods import (
     check_top_k,
     softmax,
 )
-from keras_xformer.tasks.spec import (
-    Data,
-    Flag,
-    Result,
-    Signature,
-    TaskSpec,
-    Tensors,
-    describe_examples,
-)
 
 MAX_LOGITS = 2**31  # In one call: texts, times the most masks in one, times the vocabulary.
 _LOGITS_AT_ONCE = 2**26
-_TOP_K = 5
-_TABLE_NAME = re.compile(r".*\.[ct]sv(\.(gz|xz|bz2))?", re.IGNORECASE)
+TOP_K = 5
 
 
 class Filling(NamedTuple):
@@ -63,7 +44,7 @@ class FillingMethods(TextMethods):
     def fill(
         self,
         texts: Iterable[str],
-        top_k: int = _TOP_K,
+        top_k: int = TOP_K,
         *,
         batch_size: int = 64,
         progress: Progress = None,
@@ -152,106 +133,3 @@ class FillingMethods(TextMethods):
     def _trial_ids(self, ids: Ids) -> Ids:
         is_third = np.arange(ids.shape[1]) % 3 == 1
         return np.where(is_third & (ids >= 0), self.tokenizer.mask_id or 0, ids).astype(ids.dtype)
-
-
-def _wordiest(columns: list[Column]) -> Choice:
-    """It is sure if no other column mostly has several words in a cell."""
-    prose = [column for column in columns if 2 * column.phrases > column.filled]
-    return Choice([max(columns, key=lambda column: column.characters)], len(prose) == 1)
-
-
-_TEXTS = Wanted("texts", [("text",)], [(TEXT,)], _wordiest)
-
-
-def read_texts(
-    path: str | os.PathLike[str], columns: Sequence[str] | None, encoding: str | None
-) -> tuple[Iterable[str]]:
-    """The lines of a text file, or one column of a table."""
-    file = InputFile(path, encoding)
-    if not (columns or _TABLE_NAME.fullmatch(Path(path).name) or open_structured(file)):
-        explain(f"Read {path} as a text on each line.")
-        return (file,)
-    table = read_table(path, _TEXTS, columns, encoding, open_texts(file))
-    table.explain(_TEXTS)
-    return (table.texts(0),)
-
-
-class Spec(TaskSpec):
-    """Pretrain an encoder to fill masks, on lines of text or on a table's column of texts."""
-
-    methods = FillingMethods
-    model_class = "masked_language_model.MaskedLanguageModel"
-    flags = (
-        Flag("mask_rate", float, "model", "The share of tokens that are hidden to learn from."),
-    )
-    reader = read_texts
-    epochs = 30
-    vocabulary_size = 2000
-    predict_options = frozenset({"top_k"})
-    page_hint = f"A text with {MASK} for each missing word"
-    architecture = "ForMaskedLM"
-    checkpoint_defaults: ClassVar = {"mask_rate": 0.15}  # BERT's.
-
-    def vocabulary_texts(self, data: Data) -> Iterable[str]:
-        yield from data[0]
-
-    def describe(self, data: Data) -> str:
-        return describe_examples("texts", zip(data[0]))
-
-    def validation_options(self, data: Data) -> None:
-        """Keras measures the same on the held-out batches."""
-
-    def count_blank(self, data: Data) -> int:
-        return sum(map(is_blank, data[0]))
-
-    def predict(self, model: Any, lines: list[str], **options: Any) -> list[Result]:
-        return [
-            (
-                "\t".join(" ".join(x.text for x in mask) for mask in masks),
-                {"masks": [[x._asdict() for x in mask] for mask in masks]},
-            )
-            for masks in model.fill(lines, **options)
-        ]
-
-    def can_use_head(self, config: Mapping[str, Any]) -> bool:
-        """Many configs name this head without its weights. A new head takes any that are there."""
-        return False
-
-    def trial_inputs(self, texts: Sequence[str]) -> list[str]:
-        """The middle word of each is masked, unless it has a mask."""
-
-        def masked(words: list[str]) -> str:
-            return " ".join([*words[: len(words) // 2], MASK, *words[len(words) // 2 + 1 :]])
-
-        return [text if MASK in text else masked(text.split(" ")) for text in texts]
-
-    def signatures(self, model: FillingMethods, tokenizer: Any, run: Any) -> dict[str, Signature]:
-        import tensorflow as tf
-
-        spellings = [*map(model._spelling, range(len(model.tokenizer)))]
-
-        def fill(inputs: Tensors) -> Tensors:
-            rows = tokenizer.encode_masked(inputs["text"])
-            scores, ids = tf.math.top_k(tf.nn.softmax(run(rows)["logits"]), _TOP_K)
-            counts = tf.reduce_sum(tf.cast(rows == model.tokenizer.mask_id, "int32"), axis=1)
-            is_real = tf.sequence_mask(counts, tf.shape(ids)[1])[:, :, None]
-            return {
-                "text": tf.where(is_real, tf.gather(spellings, ids), ""),
-                "scores": tf.where(is_real, scores, 0.0),
-            }
-
-        return {"serving_default": Signature(fill)}
-
-    def as_served(self, results: list[list[list[Filling]]]) -> Arrays:
-        most, empty = max(1, *map(len, results)), [Filling("", 0.0)] * _TOP_K
-        filled = np.array([masks + [empty] * (most - len(masks)) for masks in results], object)
-        return {"text": filled[..., 0], "scores": filled[..., 1].astype(float)}
-
-    def fingerprint(self, model: FillingMethods, texts: Sequence[Any]) -> Any:
-        found = model._mask_logits(model._encode(texts), 32, None)
-        return np.concatenate([np.ravel(logits) for _, logits in found])
-
-    def describe_agreement(self, exact: Any, found: Any) -> str:
-        best = ([mask[0].text for masks in rows for mask in masks] for rows in (exact, found))
-        same = [a == b for a, b in zip(*best, strict=True)]
-        return f"{sum(same)} of {len(same)} masks get the best token of float32"

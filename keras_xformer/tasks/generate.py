@@ -1,21 +1,13 @@
 """Generation: continuing a text, and chat."""
 
-import itertools
 import math
-import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, ClassVar, Literal, Unpack, overload
+from typing import Any, Literal, Unpack, overload
 
 from keras_xformer.data.batching import PADDING, check_batch_size, is_token, pad
-from keras_xformer.data.conversations import (
-    as_chat_table,
-    checked_conversation,
-    holds_conversations,
-    stream_conversations,
-)
-from keras_xformer.data.formats import open_structured, open_texts
+from keras_xformer.data.conversations import checked_conversation
+from keras_xformer.data.in_memory import as_rows, check_column, peeked
 from keras_xformer.data.lines import InputFile, in_runs
-from keras_xformer.data.tables import Wanted, explain, read_table
 from keras_xformer.generation.chat import ChatFormat
 from keras_xformer.generation.options import USUAL_NEW_TOKENS, SearchArguments, SearchOptions
 from keras_xformer.generation.replies import ChatArguments, Reply, SteeringArguments, joined
@@ -26,27 +18,17 @@ from keras_xformer.generation.streaming import (
     pieces_of_text,
 )
 from keras_xformer.generation.tools import checked_choice, for_template
-from keras_xformer.inputs.texts import (
-    as_rows,
-    as_texts,
-    check_column,
-    counting_from,
-    current_truncation,
-    peeked,
-)
+from keras_xformer.inputs.texts import as_texts, counting_from, current_truncation
 from keras_xformer.lazy_numpy import Floats, Ids, Sequences, np
 from keras_xformer.tasks.drafting import DraftingMethods, Messages, Stops, with_usual_limit
 from keras_xformer.tasks.drafts import Draft, pieces_alone
 from keras_xformer.tasks.methods import Progress, batches
-from keras_xformer.tasks.searching import SEVERAL_RESULTS, PlainArguments, Scored, SearchSpec
-from keras_xformer.tasks.spec import Data, Flag, Result, Signature, describe_examples
+from keras_xformer.tasks.searching import PlainArguments, Scored
 
 MAX_PROMPT_LENGTH = 100_000
 _WINDOWS_AT_ONCE = 1024
 _MAX_PADDING = 320
-_CALIBRATION_BATCH, _CALIBRATION_ROUNDS = (16, 64), 6
 
-_DOCUMENTS = Wanted("documents", [("text",)], [("text content document",)])
 _SCORING = SearchOptions(max_new_tokens=1, length_penalty=0.0, score_input=1)
 
 
@@ -377,105 +359,3 @@ def are_conversations(examples: Sequence[Any]) -> bool:
         return False  # A table's row, which is refused as no text.
     is_row_of_texts = not isinstance(first, dict) and first and isinstance(first[0], str)
     return not is_row_of_texts
-
-
-class Spec(SearchSpec):
-    """Learn to continue text, from a plain text file, or to chat, from JSON Lines of messages."""
-
-    methods = GenerationMethods
-    model_class = "language_model.LanguageModel"
-    shape = "decoder"
-    flags = (
-        Flag("characters", bool, "tokenizer", "Make each character a token."),
-        Flag("steps", int, "dataset", "Steps in each epoch.  [default: 2000 in all, from scratch]"),
-        Flag("stop", list, "predict", "Cut generated text before this. May be repeated."),
-        SEVERAL_RESULTS,
-    )
-    epochs = 1
-    vocabulary_size = 2000
-    tokenizer_defaults: ClassVar = {"keep_spaces": True}
-    dataset_defaults: ClassVar = {"steps": 2000}
-    predict_options = SearchSpec.predict_options | {"stop"}
-    can_chat = True
-    perplexity_name = "The perplexity of the texts"
-    tokenizer_needs = "continuing"
-    # Two continuations have little in common after their first difference, so they are kept short.
-    repeatable_options: ClassVar = {"do_sample": False, "max_new_tokens": 24}
-
-    def read(
-        self, path: os.PathLike[str], columns: list[str] | None, encoding: str | None, **form: Any
-    ) -> Data:
-        file = InputFile(path, encoding)
-        source = open_structured(file) or (None if columns else as_chat_table(file))
-        if source and not columns and holds_conversations(source, path):
-            if not form.get("chats"):
-                raise ValueError(
-                    f"{path} holds conversations, which need a model with a chat template. Start "
-                    "from an instruction-tuned checkpoint, with `start`."
-                )
-            return (stream_conversations(source, path),)
-        if source or columns:
-            table = read_table(path, _DOCUMENTS, columns, encoding, source or open_texts(file))
-            table.explain(_DOCUMENTS)
-            return (table.texts(0),)
-        explain(f"Read {path} as plain text.")
-        return ([file],)
-
-    def data_form(self, model: GenerationMethods | None) -> dict[str, Any]:
-        return {"chats": model is None or model.tokenizer.is_pretrained}
-
-    def vocabulary_texts(self, data: Data) -> Iterable[str]:
-        return itertools.chain.from_iterable(
-            x if isinstance(x, InputFile) else [x] for x in data[0]
-        )
-
-    def validation_options(self, data: Data) -> None:
-        """`fit` reports the perplexity itself."""
-
-    def calibrate(self, model: Any, texts: Sequence[Any], thorough: bool) -> None:
-        """A few texts have too few tokens to compensate errors by, so the model writes more."""
-        if not thorough:
-            model.generate(texts, **self.repeatable_options)  # Its steps see no padding.
-            return
-        rows, tokens = _CALIBRATION_BATCH
-        model.score([text[: 4 * tokens] for text in texts[: 4 * rows]], batch_size=rows)
-        prompts = itertools.cycle(texts)
-        for seed in range(_CALIBRATION_ROUNDS):
-            options = {
-                "temperature": 0.9,
-                "seed": seed,
-                "min_new_tokens": tokens,
-                "max_new_tokens": tokens,
-            }
-            model.generate(list(itertools.islice(prompts, rows)), **options)
-
-    def signatures(self, model: Any, tokenizer: Any, run: Any) -> dict[str, Signature]:
-        import tensorflow as tf
-
-        most = model.max_length + len(model.tokenizer.frame.closing)
-        message = f"A prompt is longer than the {model.max_length} tokens that the model takes."
-
-        def run_if_fitting(rows: Any, **options: Any) -> Any:
-            fits = tf.debugging.Assert(tf.reduce_all(rows.row_lengths() <= most), [message])
-            with tf.control_dependencies([fits]):
-                return run(rows, **options)
-
-        return super().signatures(model, tokenizer, run_if_fitting)
-
-    def fingerprint(self, model: Any, texts: Sequence[Any]) -> Any:
-        return model.score(texts)["loss"]
-
-    def predict(self, model: Any, lines: list[str], **options: Any) -> list[Result]:
-        escapes = str.maketrans({"\\": "\\\\", "\n": "\\n", "\r": "\\r"})
-        results = model.generate(lines, return_scores=True, **options)
-        return self.as_lines(results, lambda text: text.translate(escapes))
-
-    def describe(self, data: Data) -> str:
-        first = next(iter(data[0]))
-        if isinstance(first, InputFile):
-            return describe_examples("lines", ((line,) for line in first))
-        noun = "documents" if isinstance(first, str) else "conversations"
-        return describe_examples(noun, ((example,) for example in data[0]))
-
-    def count_blank(self, data: Data) -> int:
-        return 0

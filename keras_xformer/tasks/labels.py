@@ -8,8 +8,9 @@ from numbers import Real
 from typing import Any
 
 from keras_xformer.data.columns import as_number
+from keras_xformer.data.in_memory import as_rows, peeked
 from keras_xformer.data.labelled import is_vectors
-from keras_xformer.inputs.texts import InputError, as_rows, in_aligned_runs, peeked
+from keras_xformer.inputs.texts import InputError, in_aligned_runs
 from keras_xformer.lazy_numpy import Floats, np
 from keras_xformer.tasks.label_columns import named_columns, named_fields, places_after_prefix
 

@@ -15,9 +15,10 @@ from keras_xformer.data.batching import (
     longest_first,
     pad,
 )
+from keras_xformer.data.in_memory import check_column
 from keras_xformer.generation.options import SearchOptions
 from keras_xformer.inputs.coverage import note_unspelled
-from keras_xformer.inputs.texts import InputError, as_texts, check_column, current_truncation
+from keras_xformer.inputs.texts import InputError, as_texts, current_truncation
 from keras_xformer.inputs.tokenizer import Tokenizer
 from keras_xformer.lazy_numpy import Array, Ids, np
 from keras_xformer.tasks.limits import MAX_REQUEST_TOKENS

@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from keras_xformer.inputs.texts import InputError, as_rows, as_texts, check_column
+from keras_xformer.data.in_memory import as_rows, check_column
+from keras_xformer.inputs.texts import InputError, as_texts
 from keras_xformer.lazy_numpy import Floats, np
 from keras_xformer.tasks.methods import Progress, TextMethods, best_indices, check_top_k
 from keras_xformer.tasks.metrics import ranking_report
@@ -44,7 +45,8 @@ class RankingMethods(TextMethods):
         if not isinstance(query, str):
             raise TypeError(f"`query` must be one string, but is {query!r:.60}.")
         documents = as_texts(documents)
-        scores = self._relevance([(query, x) for x in documents], batch_size, progress)
+        pairs = [(query, x) for x in documents]
+        scores = self.relevance(pairs, batch_size=batch_size, progress=progress)
         order = best_indices(scores, min(top_k or len(scores), len(scores)))
         return [Ranked(index, float(scores[index]), documents[index]) for index in order]
 
@@ -87,7 +89,8 @@ class RankingMethods(TextMethods):
         else:
             pairs = [(query, x) for query, own in zip(queries, lists, strict=True) for x in own]
             ends = np.cumsum([*map(len, lists)])[:-1]
-            scores = iter(np.split(self._relevance(pairs, batch_size, progress), ends))
+            found = self.relevance(pairs, batch_size=batch_size, progress=progress)
+            scores = iter(np.split(found, ends))
         return ranking_report(zip(scores, gains, strict=True), k)
 
     @property
@@ -95,10 +98,13 @@ class RankingMethods(TextMethods):
         """Whether `rank` works. A classifier needs to have one output for that."""
         return True
 
-    def _relevance(
-        self, pairs: Sequence[tuple[str, str]], batch_size: int, progress: Progress
+    def relevance(
+        self, pairs: Sequence[tuple[str, str]], *, batch_size: int = 64, progress: Progress = None
     ) -> Floats:
-        """The score of each query and document."""
+        """The score that `rank` goes by, for each `(query, document)`, as `(pairs,)`.
+
+        The pairs may have different queries. One that is blank on a side scores minus infinity.
+        """
         raise NotImplementedError
 
     def _relevance_to_all(
@@ -106,7 +112,8 @@ class RankingMethods(TextMethods):
     ) -> Iterator[Floats]:
         """For each query, the score of each document."""
         for query in queries:
-            yield self._relevance([(query, x) for x in documents], batch_size, progress)
+            pairs = [(query, x) for x in documents]
+            yield self.relevance(pairs, batch_size=batch_size, progress=progress)
 
 
 def _gains(place: int, relevant: Any, count: int) -> dict[int, float]:

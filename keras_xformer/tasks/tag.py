@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, ClassVar, NamedTuple
 
-from keras_xformer.data.entities import stream_entities
 from keras_xformer.data.spans import OUTSIDE, Span, checked_spans
 from keras_xformer.inputs.affixes import Affixes, trimmed
 from keras_xformer.inputs.texts import (
@@ -20,26 +19,8 @@ from keras_xformer.inputs.texts import (
 )
 from keras_xformer.inputs.tokenizer import Words
 from keras_xformer.lazy_numpy import Array, np
-from keras_xformer.tasks.methods import (
-    Arrays,
-    Progress,
-    TextMethods,
-    max_characters,
-    padded_field,
-    softmax,
-)
+from keras_xformer.tasks.methods import Progress, TextMethods, max_characters, softmax
 from keras_xformer.tasks.metrics import entity_report, note_unknown_labels
-from keras_xformer.tasks.spec import (
-    Data,
-    ReadJson,
-    Result,
-    Signature,
-    TaskSpec,
-    Tensors,
-    checkpoint_labels,
-    describe_examples,
-    labels_config,
-)
 
 MAX_TEXT_LENGTH = 250_000
 PREFIXED_TAG = re.compile("[BIMESLU]-.")
@@ -233,101 +214,3 @@ def _whole_tokens(text: str, spans: list[Span]) -> list[Span]:
     text = f" {text} "  # So index i of the old text is just after index i of this one.
     moved = [Span(text.index(" ", a), text.index(" ", b) - 1, label) for a, b, label in spans]
     return [span for span in moved if span.start < span.end]
-
-
-class Spec(TaskSpec):
-    """Learn to find named entities, from a CoNLL file or from JSON Lines with spans."""
-
-    methods = TaggingMethods
-    model_class = "tagger.Tagger"
-    reader = stream_entities
-    epochs = 12
-    vocabulary_size = 8000
-    architecture = "ForTokenClassification"
-    new_head_argument = "labels"
-    tokenizer_needs = "words"
-
-    def vocabulary_texts(self, data: Data) -> Iterable[str]:
-        yield from data[0]
-
-    def head_arguments(self, data: Data) -> dict[str, Any]:
-        return {"labels": {span.label for row in data[1] for span in row}}
-
-    def dataset(self, model: Any, data: Data, **options: Any) -> Any:
-        return model.dataset(*data[:2], **options)
-
-    def describe(self, data: Data) -> str:
-        labels = (span.label for row in data[1] for span in row)
-        rows = (
-            (text, [(text[a:b], x) for a, b, x in row]) for text, row in zip(*data[:2], strict=True)
-        )
-        return describe_examples("texts", rows, labels)
-
-    def predict(self, model: Any, lines: list[str], **options: Any) -> list[Result]:
-        return [
-            (
-                "\t".join(f"{entity.label}:{' '.join(entity.text.split())}" for entity in entities),
-                {"text": line, "entities": [entity._asdict() for entity in entities]},
-            )
-            for line, entities in zip(lines, model.tag(lines, **options), strict=True)
-        ]
-
-    def count_blank(self, data: Data) -> int:
-        return 0
-
-    def checkpoint_arguments(self, config: Mapping[str, Any], read: ReadJson) -> dict[str, Any]:
-        return {"labels": checkpoint_labels(config), "exact_tags": True}
-
-    def head_config(self, model: TaggingMethods) -> dict[str, Any]:
-        return labels_config(model.labels)
-
-    def signatures(self, model: TaggingMethods, tokenizer: Any, run: Any) -> dict[str, Signature]:
-        import tensorflow as tf
-
-        def tag(inputs: Tensors) -> Tensors:
-            rows, firsts, spans = tokenizer.encode_words(inputs["text"])
-            owners = firsts.value_rowids()  # From here on, the words of all texts are in one row.
-            logits = tf.gather_nd(run(rows)["logits"], tf.stack([owners, firsts.values], 1))
-            inside, continues, kinds = _read_tags(model, tf.nn.softmax(logits))
-            is_first = tf.pad(owners, [[1, 0]], constant_values=-1)[:-1] != owners
-            opens = inside & ~(tf.roll(inside, 1, 0) & continues & ~is_first)
-            entity = tf.boolean_mask(tf.cumsum(tf.cast(opens, "int32")) - 1, inside)
-            kinds = tf.math.segment_mean(tf.boolean_mask(kinds, inside), entity)
-            last = tf.math.segment_max(tf.boolean_mask(spans, inside), entity)
-            first, owners = tf.boolean_mask(spans, opens), tf.boolean_mask(owners, opens)
-            found = {
-                "labels": tf.gather(model.kinds, tf.argmax(kinds, axis=1)),
-                "scores": tf.reduce_max(kinds, axis=1),
-                "spans": tokenizer.trimmed_spans(
-                    inputs["text"], owners, first, last, model.affixes
-                ),
-            }
-            count = firsts.nrows()
-            return {
-                name: tf.RaggedTensor.from_value_rowids(x, owners, count).to_tensor()
-                for name, x in found.items()
-            }
-
-        return {"serving_default": Signature(tag)}
-
-    def as_served(self, results: list[list[Entity]]) -> Arrays:
-        return {
-            "labels": padded_field(results, "label", ""),
-            "scores": padded_field(results, "score", 0),
-            "spans": np.stack([padded_field(results, end, 0) for end in ("start", "end")], axis=2),
-        }
-
-
-def _read_tags(model: TaggingMethods, probabilities: Any) -> tuple[Any, Any, Any]:
-    """In TensorFlow, for each word: is it in an entity, does it continue one, each kind's score."""
-    import tensorflow as tf
-
-    if not model.exact_tags:  # As in `_find_entities`.
-        begin, go_on = probabilities[:, 1::2], probabilities[:, 2::2]
-        continues = tf.reduce_sum(go_on, 1) > tf.reduce_sum(begin, 1)
-        return probabilities[:, 0] < OUTSIDE_THRESHOLD, continues, begin + go_on
-    scheme, tags = TagScheme.of(model.labels), tf.argmax(probabilities, axis=1)
-    kind, opens, closes = (tf.gather(column, tags) for column in scheme[1:])
-    continues = (kind == tf.roll(kind, 1, 0)) & ~opens & ~tf.roll(closes, 1, 0)
-    scores = tf.one_hot(kind, len(scheme.kinds)) * tf.reduce_max(probabilities, 1, True)
-    return kind >= 0, continues, scores

@@ -3,21 +3,18 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
+from keras_xformer.data.in_memory import as_rows, check_column
 from keras_xformer.inputs.coverage import reads_as_blank
 from keras_xformer.inputs.subwords import is_blank
 from keras_xformer.inputs.texts import (
-    InputError,
     InputTypeError,
     Truncation,
-    as_rows,
     as_texts,
-    check_column,
     current_truncation,
     truncating,
 )
 from keras_xformer.lazy_numpy import np
 from keras_xformer.tasks.ranking import RankingMethods
-from keras_xformer.tasks.spec import Data, Signature, TaskSpec, Tensors
 
 Text: TypeAlias = str | Sequence[str]  # A text, or a pair of them.
 
@@ -93,50 +90,3 @@ class TextOrPairMethods(RankingMethods):
             first = frame.join(first, frame.cut(second, room - len(first)))
         truncation.count += own.count > 0
         return first
-
-
-class TextOrPairSpec(TaskSpec):
-    """The base of their specs."""
-
-    architecture = "ForSequenceClassification"
-    reads_pairs = True
-
-    def vocabulary_texts(self, data: Data) -> Iterable[str]:
-        return (text if isinstance(text, str) else " ".join(text) for text in data[0])
-
-    def count_blank(self, data: Data) -> int:
-        return sum(map(has_blank_side, data[0]))
-
-    def line_texts(self, model: TextOrPairMethods, lines: list[str]) -> Sequence[Text]:
-        """The text or the pair on each line that `predict` reads."""
-        if model.pairs is None:
-            return [split_at_tab(line) for line in lines]
-        if not model.pairs:
-            return lines
-        pairs = [["", ""] if is_blank("".join(line)) else split_at_tab(line) for line in lines]
-        for index, pair in enumerate(pairs):
-            if len(pair) != 2:
-                raise InputError("Line", index, "must hold two texts with a tab between them.")
-        return pairs
-
-    def sample_texts(self, model: TextOrPairMethods, lines: list[str]) -> list[Any]:
-        return lines if model.pairs is False else [line.split("\t") for line in lines]
-
-    def served_outputs(self, model: Any, outputs: Tensors) -> Tensors:
-        """What the signatures make of the model's outputs."""
-        return outputs
-
-    def signatures(self, model: Any, tokenizer: Any, run: Any) -> dict[str, Signature]:
-        import tensorflow as tf
-
-        def serve(inputs: Tensors) -> Tensors:
-            texts = [inputs[name] for name in pair if name in inputs]
-            sides = [*map(tokenizer.pieces, texts)]
-            is_blank = tf.reduce_any([*map(tokenizer.reads_as_blank, texts, sides)], axis=0)
-            ((name, found),) = run(tokenizer.framed(*sides)).items()
-            if len(model.output_axes[name]) > 1:
-                is_blank = is_blank[:, None]
-            return self.served_outputs(model, {name: tf.where(is_blank, model.blank_output, found)})
-
-        pair = ("text", "text_pair")
-        return {"serving_default": Signature(serve), "with_pairs": Signature(serve, pair)}

@@ -3,14 +3,10 @@
 import functools
 import itertools
 import logging
-import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
 from types import MappingProxyType
-from typing import Any, ClassVar, Literal, Unpack, overload
+from typing import Any, Literal, Unpack, overload
 
-from keras_xformer.data.pairs import stream_pairs, stream_parallel
-from keras_xformer.documents import FORMATS
 from keras_xformer.documents.protecting import Protector
 from keras_xformer.documents.translating import DocumentJob
 from keras_xformer.generation.options import USUAL_SPARE_TOKENS, SearchArguments, SearchOptions
@@ -22,16 +18,8 @@ from keras_xformer.tasks.capitals import with_capitals
 from keras_xformer.tasks.languages import LanguageMethods
 from keras_xformer.tasks.methods import Progress
 from keras_xformer.tasks.metrics import TranslationScores, translation_report
-from keras_xformer.tasks.pair_facts import checked_references, references_of, suited_measure
-from keras_xformer.tasks.searching import (
-    SEVERAL_RESULTS,
-    PlainArguments,
-    SearchMethods,
-    SearchSpec,
-    cut_notice,
-    with_escapes,
-)
-from keras_xformer.tasks.spec import Data, Flag, ReadJson, Result, TaskSpec, describe_examples
+from keras_xformer.tasks.pair_facts import checked_references
+from keras_xformer.tasks.searching import PlainArguments, SearchMethods, cut_notice
 from keras_xformer.tasks.translating import (
     AS_THEY_ARE,
     Manner,
@@ -215,10 +203,18 @@ class TranslationMethods(LanguageMethods):
             self.translate, batch_size=batch_size, progress=progress, **options | AS_THEY_ARE
         )
         translate([])  # A wrong option is refused even for a blank document.
-        job = self._document_job(text, format, language or options.get("source_language"))
+        job = self.document_job(text, format, language or options.get("source_language"))
         return job.run(translate)
 
-    def _document_job(self, text: str, format: str, language: str | None) -> DocumentJob:
+    def document_job(
+        self, text: str, format: str = "text", language: str | None = None
+    ) -> DocumentJob:
+        """`translate_document` in steps, for a caller that batches the sentences itself.
+
+        While the job's `needed()` returns sentences, pass them and their translations to its
+        `give`. Then its `result()` returns the document and a list of notices.
+        """
+
         def fits(sentence: str) -> bool:
             return len(self.tokenizer.encode(self.prefix + sentence)) <= room
 
@@ -297,101 +293,3 @@ def _in_shares(progress: Progress, texts: int, sources: int) -> Progress:
             progress(finished)
 
     return report
-
-
-class Spec(SearchSpec):
-    """Learn to translate, from sentence pairs: two files, or one such as TSV, JSON or TMX."""
-
-    methods = TranslationMethods
-    model_class = "translator.Translator"
-    shape = "encoder-decoder"
-    flags: ClassVar[Sequence[Flag]] = (
-        Flag("source", Path, "files", "In place of --data: a sentence on each line."),
-        Flag("target", Path, "files", "Their translations, line by line."),
-        Flag(
-            "prefix",
-            str,
-            "model",
-            "Goes before each source, like T5's 'translate English to German: '.",
-        ),
-        Flag("source_language", str, "model", "For NLLB or M2M-100: a code, like eng_Latn or en."),
-        Flag("target_language", str, "model", "That of the translations."),
-        Flag(
-            "by_sentence",
-            bool,
-            "model",
-            "Split each text into sentences.  [default: as the model was made]",
-            has_opposite=True,
-        ),
-        SEVERAL_RESULTS,
-    )
-    reader = stream_pairs
-    epochs = 10
-    vocabulary_size = 5000
-    model_defaults: ClassVar = {"search_options": {"num_beams": 4}}
-    score_options = SearchSpec.predict_options
-    predict_options = score_options | {"by_sentence", "source_language", "target_language"}
-    repeatable_options: ClassVar = SearchSpec.repeatable_options | AS_THEY_ARE
-    tokenizer_needs = "decoding"
-    document_formats = tuple(FORMATS)
-
-    def for_training(self) -> list[TaskSpec]:
-        return [self, SummarySpec()]
-
-    def read_files(self, encoding: str | None, **files: Path) -> Data:
-        return stream_parallel(files["source"], files["target"], encoding)
-
-    def validation_options(self, data: Data) -> dict[str, Any]:
-        return {"num_beams": 1, "do_sample": False, "batch_size": 128}
-
-    def vocabulary_texts(self, data: Data) -> Iterable[str]:
-        return itertools.chain(data[0], itertools.chain.from_iterable(map(references_of, data[1])))
-
-    def deciding_measure(self, data: Data) -> str:
-        return suited_measure(*data[:2])
-
-    def predict(self, model: Any, lines: list[str], **options: Any) -> list[Result]:
-        results = model.translate(lines, return_scores=True, **options)
-        return self.as_lines(results, with_escapes if model.learned.get("writes_lines") else str)
-
-    def is_unfinished(self, value: Any) -> bool:
-        return any(x.get("finish_reason") == "length" for x in value.get("sequences", [value]))
-
-    def count_blank(self, data: Data) -> int:
-        pairs = zip(*data, strict=True)
-        return sum(is_blank(x) or all(map(is_blank, references_of(own))) for x, own in pairs)
-
-    def _search_of_strings(self, model: Any, tokenizer: Any, run: Any) -> Any:
-        return tokenizer.by_sentence(model, super()._search_of_strings(model, tokenizer, run))
-
-    def _decoded(self, model: Any, tokenizer: Any, run: Any, rows: Any, sequences: Any) -> Any:
-        if model.finds_capitals:
-            return tokenizer.with_capitals(model, tokenizer, run, rows, sequences)
-        return tokenizer.decode(sequences)
-
-    def served_trials(self, model: Any, texts: Sequence[str]) -> list[Any]:
-        """Without what the vocabulary lacks, for which a graph has no stand-ins."""
-        lacks = model._protector.would_lose
-        several = "The cat ran. The cat got fat."
-        more = [several] if model._manner(several).by_sentence and not lacks(several) else []
-        composed = (unicodedata.normalize("NFC", text).replace("</s>", "") for text in texts)
-        return ["".join(itertools.filterfalse(lacks, text)) for text in composed] + more
-
-    def checkpoint_arguments(self, config: Mapping[str, Any], read: ReadJson) -> dict[str, Any]:
-        if config.get("model_type") not in ("marian", "m2m_100"):
-            return {}
-        return {"by_sentence": True, "learned": {"by_sentence": True}}
-
-    def count_scored(self, data: Data) -> int:
-        return sum(1 for _ in data[0])
-
-    def describe(self, data: Data) -> str:
-        return describe_examples("pairs", zip(*data, strict=True))
-
-
-class SummarySpec(Spec):
-    """Learn to summarise, or any other job from a whole text to another, from pairs of texts."""
-
-    command = "summarize"
-    flags = tuple(x for x in Spec.flags if not x.name.endswith(("sentence", "language")))
-    trained_settings: ClassVar = {"by_sentence": False}

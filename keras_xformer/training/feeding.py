@@ -9,9 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from keras_xformer.data.batching import check_batch_size
-from keras_xformer.data.lines import InputFile
-from keras_xformer.inputs.coverage import counting_unspelled
-from keras_xformer.inputs.keras_forms import (
+from keras_xformer.data.in_memory import is_tf_data
+from keras_xformer.data.keras_forms import (
     TextData,
     holds_text,
     inspected,
@@ -19,7 +18,9 @@ from keras_xformer.inputs.keras_forms import (
     readings,
     text_data,
 )
-from keras_xformer.inputs.texts import in_aligned_runs, is_tf_data
+from keras_xformer.data.lines import InputFile
+from keras_xformer.inputs.coverage import counting_unspelled
+from keras_xformer.inputs.texts import in_aligned_runs
 from keras_xformer.training.datasets import Batches, TaskDataset, checked_weights
 from keras_xformer.training.fit_call import FitArguments
 from keras_xformer.training.pipelines import Reread, text_to_split

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from keras_xformer.backend.private import repeats
-from keras_xformer.inputs.keras_forms import TextData, readings
+from keras_xformer.data.keras_forms import TextData, readings
 from keras_xformer.training.datasets import TaskDataset
 
 _SPLIT_FIRST = "Split the examples before they enter the pipeline, and give `validation_data`."

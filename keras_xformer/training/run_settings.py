@@ -11,7 +11,7 @@ import numpy as np
 from keras import ops
 
 from keras_xformer.backend.private import layers_of
-from keras_xformer.inputs.texts import as_rows
+from keras_xformer.data.in_memory import as_rows
 from keras_xformer.training.datasets import TaskDataset
 from keras_xformer.training.recipe import RecipeAdamW, inner_optimizer
 from keras_xformer.training.validation import TaskScores

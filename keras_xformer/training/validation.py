@@ -41,7 +41,7 @@ class TaskScores(keras.callbacks.Callback):
     def _deciding_measure(self, model: Any) -> str | None:
         """The name in the logs of the figure by which the model's task would judge this data."""
         data = inspect.signature(model.score).bind(*self._data, **self._options).args
-        name = TASKS[model.task].deciding_measure(data)
+        name = TASKS[model.task].training.deciding_measure(data)
         return name and f"val_{name}"
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:

@@ -12,7 +12,7 @@ TEXTS, VALUES = ["a red cat", "the dog, too", "one house"], [1.5, -2.0, 300.0]
 
 def read(tmp_path, text, name="a.csv", columns=None):
     (tmp_path / name).write_text(text)
-    return tuple(map(list, TASKS["regress"].read(tmp_path / name, columns, None)))
+    return tuple(map(list, TASKS["regress"].examples.read(tmp_path / name, columns, None)))
 
 
 @pytest.mark.parametrize(

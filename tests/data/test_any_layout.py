@@ -25,7 +25,11 @@ READERS = {
     "classed pairs": (kx.read_classes, "premise hypothesis label", "eins zwei art"),
     "matches": (kx.read_scored_pairs, "sentence1 sentence2", "eins zwei"),
     "scores": (kx.read_scored_pairs, "sentence1 sentence2 score", "eins zwei wert"),
-    "values": (lambda path: TASKS["regress"].read(path, None, None), "text value", "anzeige preis"),
+    "values": (
+        lambda path: TASKS["regress"].examples.read(path, None, None),
+        "text value",
+        "anzeige preis",
+    ),
 }
 
 

@@ -29,7 +29,7 @@ def file(tmp_path):
 
 
 def values(path):
-    return [[*column] for column in TASKS["regress"].read(path, None, None)]
+    return [[*column] for column in TASKS["regress"].examples.read(path, None, None)]
 
 
 def test_joined_files(file):
@@ -60,7 +60,7 @@ def test_units_and_a_code_fence_are_no_examples(file):
         with pytest.raises(ValueError, match="has no tokens in column 1"):
             kx.read_entities(file(text))
     with pytest.raises(ValueError, match="Say which 1 to read"):
-        TASKS["fill"].read(file("year\n2001\n2002"), None, None)
+        TASKS["fill"].examples.read(file("year\n2001\n2002"), None, None)
 
 
 def test_totals_and_texts_that_look_like_them(file):
@@ -162,7 +162,7 @@ def test_conversations_in_a_table(file, tmp_path):
     chat = [{"role": "user", "content": "Hi, Bo"}, {"role": "assistant", "content": "It's me"}]
 
     def for_training(path):
-        return [*TASKS["generate"].read(path, None, None, chats=True)[0]]
+        return [*TASKS["generate"].examples.read(path, None, None, chats=True)[0]]
 
     for cell in (chat, json.dumps(chat), np.array(chat)):
         frame = pandas.DataFrame({"Messages": [cell] * 2})

@@ -61,16 +61,16 @@ def test_damaged_questions_are_named(tmp_path):
 def test_triplets(tmp_path, name, text):
     path, negatives = written(tmp_path, name, text), ["big dog", "a house"]
     assert kx.read_triplets(path) == (["a cat"], ["red cat"], [negatives])
-    first, second, scores, others = TASKS["embed"].read(path, None, None)
+    first, second, scores, others = TASKS["embed"].examples.read(path, None, None)
     assert ([*first], [*second], scores, [*others]) == (["a cat"], ["red cat"], None, [negatives])
-    pairs, gains = TASKS["classify"].read(path, None, None, rerank=True)
+    pairs, gains = TASKS["classify"].examples.read(path, None, None, rerank=True)
     assert ([x for _, x in pairs], [*gains]) == (["red cat", *negatives], [1, 0, 0])
 
 
 def test_a_column_of_classes_is_no_negative(tmp_path):
     rows = (f"a cat {i} sat\tthe dog {i} ran\t{('not so', 'just so')[i % 2]}" for i in range(8))
     with pytest.raises(ValueError, match="has 3 columns"):
-        TASKS["embed"].read(written(tmp_path, "a.tsv", "\n".join(rows)), None, None)
+        TASKS["embed"].examples.read(written(tmp_path, "a.tsv", "\n".join(rows)), None, None)
 
 
 @pytest.mark.parametrize(
@@ -84,11 +84,11 @@ def test_a_column_of_classes_is_no_negative(tmp_path):
     ],
 )
 def test_texts(tmp_path, name, text):
-    (texts,) = TASKS["fill"].read(written(tmp_path, name, text), None, None)
+    (texts,) = TASKS["fill"].examples.read(written(tmp_path, name, text), None, None)
     assert list(texts) == ["A cat, red.", "A big dog."]
 
 
 @pytest.mark.parametrize("name", ["pairs.xlsx", "pairs.parquet"])
 def test_texts_from_a_binary_file(name):
-    (texts,) = TASKS["fill"].read(Path(__file__).with_name("files") / name, ["2"], None)
+    (texts,) = TASKS["fill"].examples.read(Path(__file__).with_name("files") / name, ["2"], None)
     assert list(texts)[1] == "Zwei Männer, ein Hund."

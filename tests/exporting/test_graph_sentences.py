@@ -4,7 +4,7 @@ import pytest
 import tensorflow as tf
 from stand_in_translators import PARAGRAPHS, Scripted
 
-from keras_xformer.exporting.traced.graph_text.translating import by_sentence
+from keras_xformer.exporting.traced.signatures.sentences import by_sentence
 
 
 def served(model, texts, write=lambda text: tf.strings.join(["[", text, "]"]), **options):

@@ -24,7 +24,7 @@ def test_saving_exporting_and_text_methods(task, tmp_path):
     labels = {"labels": ["A", "B"]} if TASKS[task].new_head_argument else {}
     model = model_class(TASKS[task])(tokenizer(), **labels, **SMALL)
     answer, healthy = getattr(model, model.main_method), model.get_weights()
-    inputs = TASKS[task].trial_inputs(TEXTS[:1])
+    inputs = TASKS[task].trial.inputs(TEXTS[:1])
     spoil(model)
     for call, given in (
         (answer, inputs),

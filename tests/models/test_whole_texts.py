@@ -323,4 +323,4 @@ def test_short_answers_other_scripts_and_lines_are_scored():
     ],
 )
 def test_the_measure_of_the_best_epoch_suits_the_targets(source, target, measure):
-    assert TASKS["translate"].deciding_measure(([source], [target])) == measure
+    assert TASKS["translate"].training.deciding_measure(([source], [target])) == measure

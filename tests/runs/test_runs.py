@@ -132,7 +132,7 @@ def test_the_command_saves_the_best_epoch_by_the_tasks_measure(tmp_path, monkeyp
         return log, [x.numpy() for x in (*model.weights, *model.optimizer.variables)]
 
     monkeypatch.setattr(kx.Classifier, "score", score)
-    monkeypatch.setattr(type(TASKS["classify"]), "deciding_measure", lambda *_: "accuracy")
+    monkeypatch.setattr(type(TASKS["classify"].training), "deciding_measure", lambda *_: "accuracy")
     (tmp_path / "a.csv").write_text("red cat,cat\nbig dog,dog\nsmall cat,cat\nred dog,dog\n")
     log, saved = train()
     assert log.endswith("Epoch 1 was the best.\n")

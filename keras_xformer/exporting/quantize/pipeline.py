@@ -24,9 +24,10 @@ from keras_xformer.inputs.texts import truncating
 from keras_xformer.runtime.exported import open_export
 from keras_xformer.runtime.manifest import MANIFEST, SEARCH, read_manifest, write_manifest
 from keras_xformer.tasks import TASKS
-from keras_xformer.tasks.searching import GREEDY_MEAN, SearchSpec
 from keras_xformer.tasks.sequences import SOURCES
-from keras_xformer.tasks.spec import TaskSpec, judge_outputs
+from keras_xformer.tasks.specs.base import TaskSpec
+from keras_xformer.tasks.specs.searching import GREEDY_MEAN, SearchTrial
+from keras_xformer.tasks.specs.trial import judge_outputs
 
 _log = logging.getLogger(__name__)
 
@@ -113,7 +114,7 @@ class _TaskTrial:
     """A task is tried on texts."""
 
     def __init__(self, spec: TaskSpec, texts: Sequence[Any] | None) -> None:
-        self._spec, self._texts = spec, spec.trial_inputs(texts or _USUAL_SAMPLES)
+        self._trial, self._texts = spec.trial, spec.trial.inputs(texts or _USUAL_SAMPLES)
         self._whose = "of your" if texts else "built-in English"
         self.prefers_blocks = spec.shape == "decoder"
         # A search's loop runs once for each token, and an encoder's once for a whole text.
@@ -122,7 +123,7 @@ class _TaskTrial:
     @counting_unspelled(report=False)
     @truncating()
     def calibrate(self, exported: Any, thorough: bool) -> None:
-        self._spec.calibrate(
+        self._trial.calibrate(
             exported, self._texts[: None if thorough else _CALIBRATION_SAMPLES], thorough
         )
 
@@ -134,12 +135,12 @@ class _TaskTrial:
     @counting_unspelled(report=False)
     @truncating()
     def measure(self, exported: Any) -> Any:
-        answers = self._spec.trial_results(exported, self._texts, **self._spec.repeatable_options)
-        return answers, self._spec.fingerprint(exported, self._texts)
+        answers = self._trial.results(exported, self._texts, **self._trial.repeatable_options)
+        return answers, self._trial.fingerprint(exported, self._texts)
 
     def compare(self, exact: Any, found: Any) -> tuple[str, bool]:
-        change, is_broken = self._spec.judge_change(exact[1], found[1])
-        agreement = self._spec.describe_agreement(exact[0], found[0])
+        change, is_broken = self._trial.judge_change(exact[1], found[1])
+        agreement = self._trial.describe_agreement(exact[0], found[0])
         return f"On {len(self._texts)} {self._whose} texts, {agreement}. {change}", is_broken
 
 
@@ -186,7 +187,7 @@ class _SequenceTrial(_ModelTrial):
     def compare(self, exact: Any, found: Any) -> tuple[str, bool]:
         same = sum(a.ids == b.ids for a, b in zip(exact, found, strict=True))
         losses = (-np.mean([x.score for x in results]) for results in (exact, found))
-        change, is_broken = SearchSpec().judge_change(*losses)
+        change, is_broken = SearchTrial().judge_change(*losses)
         return f"On {self._whose}, {same} of {len(exact)} results are the same. {change}", is_broken
 
 

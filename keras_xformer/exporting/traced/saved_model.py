@@ -12,13 +12,13 @@ import tensorflow as tf
 from keras_xformer.backend import Tensor
 from keras_xformer.exporting.program import ExportError, Input, Program, compare
 from keras_xformer.exporting.traced.graph_facts import captured_tables
+from keras_xformer.exporting.traced.signatures import signatures_of
+from keras_xformer.exporting.traced.signatures.base import Tensors
 from keras_xformer.inputs.coverage import counting_unspelled
 from keras_xformer.models.task import Task
 from keras_xformer.runtime.engines import IDS_SIGNATURE, NAMED_IDS_SIGNATURE
 from keras_xformer.runtime.manifest import ASSETS_FOLDER, MANIFEST, TOKENIZER, write_manifest
-from keras_xformer.tasks import TASKS
 from keras_xformer.tasks.limits import MAX_REQUEST_TOKENS
-from keras_xformer.tasks.spec import Tensors
 
 _log = logging.getLogger(__name__)
 
@@ -102,7 +102,7 @@ def write_saved_model(program: Program, path: Path, include_tokenizer: bool) -> 
 
 
 def _text_signatures(module: Any, program: Program, run: Callable[[Tensors], Tensors]) -> Any:
-    """Those on raw strings, which the task's spec defines. `run` has defaults for all options."""
+    """Those on raw strings, which `signatures/` defines. `run` has defaults for all options."""
     model = program.model
     try:
         from keras_xformer.exporting.traced.graph_text import NotReproducibleError, graph_tokenizer
@@ -135,9 +135,8 @@ def _text_signatures(module: Any, program: Program, run: Callable[[Tensors], Ten
         return {name: x[: any_rows * tf.shape(x)[0]] for name, x in outputs.items()}
 
     signatures: dict[str, Any] = {}
-    for name, signature in (
-        TASKS[model.task].signatures(model, module.tokenizer, run_ragged).items()
-    ):
+    defined = signatures_of(model.task).define(model, module.tokenizer, run_ragged)
+    for name, signature in defined.items():
         inputs = [Input(text, "string", ("batch",)) for text in signature.inputs]
         if signature.takes_options:
             names = name, "with_named_options"
@@ -177,17 +176,14 @@ def _with_options(
 @counting_unspelled(report=False)
 def verify_text(exported: Any) -> None:
     """Compare what the SavedModel makes of raw strings with what the task's text method does."""
-    spec, saved, limit = (
-        TASKS[exported.task],
-        exported.engine.saved_model,
-        exported._max_text_length,
-    )
+    signatures, saved = signatures_of(exported.task), exported.engine.saved_model
+    limit = exported._max_text_length
     texts = [text for text in _TRIAL_TEXTS if len(exported.tokenizer.encode(text)) <= limit]
-    texts, options = spec.served_trials(exported, texts), spec.signature_options
+    texts, options = signatures.trial_inputs(exported, texts), signatures.trial_options
     columns = zip(*texts, strict=True) if texts and not isinstance(texts[0], str) else [texts]
     served = (saved.with_options if options else saved.serve)(*map(tf.constant, columns), **options)
-    results = spec.trial_results(exported, texts, **options)
-    for name, wanted in spec.as_served(results).items():
+    results = signatures.spec.trial.results(exported, texts, **options)
+    for name, wanted in signatures.as_served(results).items():
         got = served[name].numpy()
         if got.dtype != object:
             # A blank text's estimate is NaN.

@@ -15,7 +15,7 @@ from keras_xformer.layers.relative_positions import RotaryPositions
 from keras_xformer.networks.shapes import Network
 from keras_xformer.pretrained.kinds import check_kind
 from keras_xformer.pretrained.weights import Changed, Table
-from keras_xformer.tasks.spec import NetworkShape
+from keras_xformer.tasks.specs.base import NetworkShape
 
 LM_HEAD = "lm_head.weight"
 FULL, SLIDING = "full_attention", "sliding_attention"  # transformers' types of layer.

@@ -6,8 +6,8 @@ from keras_xformer.exporting.traced.graph_text.base import GraphTokenizer, NotRe
 from keras_xformer.exporting.traced.graph_text.byte_pairs import GraphBytePairs
 from keras_xformer.exporting.traced.graph_text.unigram import GraphUnigram
 from keras_xformer.exporting.traced.graph_text.word_pieces import GraphWordPieces
+from keras_xformer.exporting.traced.signatures import signatures_of
 from keras_xformer.inputs.tokenizer import Tokenizer
-from keras_xformer.tasks import TASKS
 
 __all__ = ["GraphTokenizer", "NotReproducibleError", "graph_tokenizer"]
 
@@ -17,7 +17,7 @@ def graph_tokenizer(tokenizer: Tokenizer, task: str) -> GraphTokenizer:
     if not tokenizer.is_pretrained:
         return GraphBytePairs(tokenizer)
     fields = json.loads(tokenizer.to_json())
-    kind, needs = fields["model"]["type"], TASKS[task].tokenizer_needs
+    kind, needs = fields["model"]["type"], signatures_of(task).tokenizer_needs
     if kind == "WordPiece" and needs in (None, "words"):
         return GraphWordPieces(tokenizer, fields)
     if kind == "Unigram" and needs in (None, "decoding"):

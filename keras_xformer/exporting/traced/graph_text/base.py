@@ -11,7 +11,6 @@ import tensorflow_text
 
 from keras_xformer.backend import Tensor
 from keras_xformer.exporting.traced.graph_text.affixes import trimmed_spans
-from keras_xformer.exporting.traced.graph_text.translating import by_sentence, with_capitals
 from keras_xformer.inputs.coverage import is_word_token
 from keras_xformer.inputs.subwords import SPACES, WORD_MARK
 from keras_xformer.inputs.tokenizer import MASK, Tokenizer
@@ -63,8 +62,6 @@ class GraphTokenizer(tf.Module):
         raise NotImplementedError
 
     trimmed_spans = staticmethod(trimmed_spans)
-    by_sentence = staticmethod(by_sentence)
-    with_capitals = staticmethod(with_capitals)
 
     def decode(self, ids: Tensor, continuing: bool = False) -> Tensor:
         """Ids, `(batch, length)`, to strings.

@@ -1,10 +1,12 @@
 """The files that sentence-transformers adds to a checkpoint, read and written."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from keras_xformer.tasks.spec import ReadJson
+from keras_xformer.models.encoder_task import Dense
+
+ReadJson = Callable[[str], Any]  # From the name of a checkpoint's file to what it holds.
 
 _SETTINGS = "config_sentence_transformers.json"
 
@@ -24,14 +26,6 @@ _ACTIVATIONS = {
     "silu": "activation.SiLU",
 }
 _VECTORS = "sentence_embedding"
-
-
-class Dense(NamedTuple):
-    """A layer after the pooling."""
-
-    units: int
-    activation: str = "tanh"
-    use_bias: bool = True
 
 
 def read_modules(read: ReadJson) -> dict[str, Any]:

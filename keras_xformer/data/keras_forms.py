@@ -5,8 +5,8 @@ import itertools
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+from keras_xformer.data.in_memory import aligned_runs, decoded, is_tf_data, peeked
 from keras_xformer.data.lines import InputFile, Stream
-from keras_xformer.inputs.texts import aligned_runs, decoded, is_tf_data, peeked
 from keras_xformer.lazy_numpy import np
 
 _ROWS_LOOKED_AT = 16  # A column may begin with missing values.

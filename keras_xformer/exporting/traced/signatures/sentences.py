@@ -13,8 +13,8 @@ import tensorflow_text
 from keras_xformer.backend import Tensor
 from keras_xformer.documents.protecting import CODE
 from keras_xformer.documents.sentences import ABBREVIATIONS, AFTER_WORD
+from keras_xformer.exporting.traced.signatures.base import Tensors
 from keras_xformer.inputs.subwords import LETTER, SPACES
-from keras_xformer.tasks.spec import Tensors
 from keras_xformer.tasks.translating import INSTRUCTION
 
 Search = Callable[[Tensor, Tensors], Tensors]  # From strings and options to `text` and `scores`.

@@ -1,4 +1,4 @@
-"""Keras's stock callbacks, metrics and losses, under a task's default `compile`."""
+"""Keras's own callbacks, metrics and losses, under a task's default `compile`."""
 
 import csv
 import http.server
