@@ -59,6 +59,21 @@ def for_trials(network: keras.Layer, function: Callable[..., Any]) -> Callable[.
     return run
 
 
+def in_full_precision() -> contextlib.AbstractContextManager[Any]:
+    """For results that others are compared with: a GPU may multiply float32 with fewer bits."""
+    if NAME == "jax":
+        import jax
+
+        return jax.default_matmul_precision("highest")
+    if NAME == "torch":
+        import torch
+
+        return torch.no_grad()  # It multiplies with all bits unless it is told otherwise.
+    import tensorflow as tf
+
+    return tf.device("/CPU:0")
+
+
 def trace(function: Callable[[], Any]) -> None:
     """Run the Python of `function`. On JAX, nothing is computed or compiled."""
     if NAME == "jax":

@@ -61,9 +61,8 @@ def export(
     check_not_inputs([output, *replaced_files(output)])
     check_output(output, saved_model=(format or format_of(output)) == "tf_saved_model")
     texts: list[Any] | None = read_lines(sample, encoding) if sample else None
-    if not importlib.util.find_spec("tensorflow"):
-        raise ValueError("Exporting needs TensorFlow. Install it, or export where it is.")
-    os.environ["KERAS_BACKEND"] = "tensorflow"  # It traces every format.
+    if importlib.util.find_spec("tensorflow"):
+        os.environ["KERAS_BACKEND"] = "tensorflow"  # It traces all but a step file.
     os.environ["CUDA_VISIBLE_DEVICES"] = "-1"  # Each is verified on the CPU.
     if "tensorflow" not in sys.modules:  # It reads this once, as it is imported.
         os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"  # Its allocator never gives memory back.

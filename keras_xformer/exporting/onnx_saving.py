@@ -21,7 +21,7 @@ def save_onnx(model: ir.Model, path: Path, embedded: bool = True) -> None:
     """Write one file or, if the weights are too large or not to be `embedded`, two."""
     for name in [x for x in model.graph.initializers if x.startswith(STAMP)]:
         del model.graph.initializers[name]  # That of the file which the model was read from.
-    common.NameFixPass()(model)
+    fix_names(model)
     large: dict[str, Any] = {
         name: value.const_value
         for name, value in model.graph.initializers.items()
@@ -53,6 +53,20 @@ def save_onnx(model: ir.Model, path: Path, embedded: bool = True) -> None:
     _refer(stamp, data, 0, len(name))
     proto.graph.initializer.extend([*heads, stamp])
     path.write_bytes(proto.SerializeToString())
+
+
+def fix_names(model: ir.Model) -> None:
+    """Make them unique. An optional output that is left out keeps its empty name."""
+    left_out = [x for node in model.graph.all_nodes() for x in node.outputs if x.name == ""]
+    common.NameFixPass()(model)
+    for value in left_out:
+        value.name = ""
+
+
+def weight_bytes(model: ir.Model) -> int:
+    """The size of all its initializers."""
+    tensors = (value.const_value for value in model.graph.initializers.values())
+    return sum(tensor.nbytes for tensor in tensors if tensor is not None)
 
 
 def _refer(head: Any, data: Path, offset: int, length: int) -> None:

@@ -13,10 +13,13 @@ import numpy as np
 
 from keras_xformer import backend
 from keras_xformer.backend.devices import is_chief
+from keras_xformer.backend.trials import in_full_precision
 from keras_xformer.data.output import staged
+from keras_xformer.exporting.direct.step_file import suits_step_file, write_step_file
 from keras_xformer.exporting.opsets import BLOCKS_OPSET, OPSET
 from keras_xformer.exporting.program import ExportError, Settings, Stages, as_exported, sample_path
 from keras_xformer.exporting.quantize.pipeline import usable_samples, write_quantized
+from keras_xformer.exporting.step_checks import step_verifier
 from keras_xformer.exporting.traced.delegate import export_on_tensorflow
 from keras_xformer.models.sequence_generator import SequenceGenerator
 from keras_xformer.models.task import Task
@@ -90,6 +93,8 @@ def export(
     newest = BLOCKS_OPSET if opset is None else opset
     settings = Settings(format, include_tokenizer, quantize, newest, portable)
     _check_settings(settings, has_opset=opset is not None)
+    if format == "onnx" and opset is None and not portable and not quantize:
+        settings = settings._replace(is_step_file=suits_step_file(model))
     if sample is not None and (not quantize or isinstance(sample, str)):
         raise ValueError("`sample` must be a list of texts, and goes with `quantize`.")
 
@@ -106,18 +111,18 @@ def export(
         sample = usable_samples(sample)
     earlier = replaced_files(Path(filepath))
     with (
-        staged(filepath, saved_model=format == "tf_saved_model", earlier=earlier) as draft,
-        tempfile.TemporaryDirectory(dir=draft.parent) as folder,
+        staged(filepath, saved_model=format == "tf_saved_model", earlier=earlier) as written,
+        tempfile.TemporaryDirectory(dir=written.parent) as folder,
     ):
-        exact = Path(folder, "float32.onnx") if quantize else draft
-        if backend.NAME == "tensorflow":
+        exact = Path(folder, "float32.onnx") if quantize else written
+        if settings.is_step_file or backend.NAME == "tensorflow":
             verify = _write(model, exact, input_signature, settings, tell)
             del model  # If the caller has not kept it, the runtime's weights can take its place.
             _check(exact, verify, tell)
         else:
             export_on_tensorflow(model, exact, input_signature, settings, tell)
         if quantize:
-            write_quantized(exact, draft, settings, sample, tell)
+            write_quantized(exact, written, settings, sample, tell)
     if verbose:
         _log.info(f"Exported {filepath}, and checked it against the model.")
 
@@ -147,11 +152,21 @@ def write_verified(
 
 
 def _write(
-    model: keras.Model, draft: Path, input_signature: Any, settings: Settings, tell: Stages
+    model: keras.Model, path: Path, input_signature: Any, settings: Settings, tell: Stages
 ) -> Callable[[Any], None]:
     """Returns `Program.verify`. A file that is to be quantised has its weights in a second file."""
-    import tensorflow as tf
+    with in_full_precision(), as_exported(model):
+        if settings.is_step_file:
+            tell("Writing the model")
+            write_step_file(model, path, is_final=not settings.quantize)
+            return step_verifier(model)
+        tell("Tracing and writing the model")
+        return _trace(model, path, input_signature, settings)
 
+
+def _trace(
+    model: keras.Model, path: Path, input_signature: Any, settings: Settings
+) -> Callable[[Any], None]:
     from keras_xformer.exporting.traced.any_model import describe_model
     from keras_xformer.exporting.traced.litert import write_litert
     from keras_xformer.exporting.traced.saved_model import write_saved_model
@@ -159,36 +174,31 @@ def _write(
     from keras_xformer.exporting.traced.task_program import describe_task
 
     is_onnx, is_final = settings.format == "onnx", not settings.quantize
-    # A GPU multiplies float32 with fewer bits, which would fail a correct file.
-    with tf.device("/CPU:0"), as_exported(model):
-        tell("Tracing and writing the model")
-        if isinstance(model, Task):
-            program = describe_task(model, is_onnx, is_final, settings.portable)
-        elif isinstance(model, SequenceGenerator):
-            program = describe_generator(model, input_signature, is_onnx)
-        else:
-            program = describe_model(model, input_signature)
-        if is_onnx:
-            from keras_xformer.exporting.traced.onnx_file import write_onnx
+    if isinstance(model, Task):
+        program = describe_task(model, is_onnx, is_final, settings.portable)
+    elif isinstance(model, SequenceGenerator):
+        program = describe_generator(model, input_signature, is_onnx)
+    else:
+        program = describe_model(model, input_signature)
+    if is_onnx:
+        from keras_xformer.exporting.traced.onnx_file import write_onnx
 
-            write_onnx(program, draft, settings.opset, embedded=is_final)
-        elif settings.format == "tf_saved_model":
-            write_saved_model(program, draft, settings.include_tokenizer)
-        else:
-            write_litert(program, draft)
-        if program.sample and not is_final:
-            np.savez(sample_path(draft), **program.sample)
+        write_onnx(program, path, settings.opset, embedded=is_final)
+    elif settings.format == "tf_saved_model":
+        write_saved_model(program, path, settings.include_tokenizer)
+    else:
+        write_litert(program, path)
+    if program.sample and not is_final:
+        np.savez(sample_path(path), **program.sample)
     return program.verify
 
 
-def _check(draft: Path, verify: Callable[[Any], None], tell: Stages) -> None:
-    import tensorflow as tf
-
+def _check(path: Path, verify: Callable[[Any], None], tell: Stages) -> None:
     tell("Checking it against the model")
     gc.collect()  # The converted graph, and any model that is no longer in use.
     try:
-        with tf.device("/CPU:0"):
-            verify(open_export(draft, frugal=True))
+        with in_full_precision():
+            verify(open_export(path, frugal=True))
     except ExportError:
         raise
     except Exception as error:  # Each runtime has error types of its own.

@@ -30,6 +30,7 @@ class Settings(NamedTuple):
     quantize: str | None
     opset: int
     portable: bool = False
+    is_step_file: bool = False
 
 
 Stages = Callable[[str], None]  # Is told what an export does next.

@@ -9,7 +9,6 @@ from keras import ops
 from keras_xformer.backend import IMPOSSIBLE
 from keras_xformer.data.batching import PADDING, pad
 from keras_xformer.exporting.program import ExportError, compare
-from keras_xformer.exporting.traced.saved_model import verify_text
 from keras_xformer.generation.options import SearchOptions
 from keras_xformer.lazy_numpy import Floats, Ids
 from keras_xformer.models.task import Task
@@ -64,6 +63,8 @@ def verifier(
         if defaults.get("shortlist"):
             _verify_shortlist(exported)
         if exported.manifest.get("takes_text"):
+            from keras_xformer.exporting.traced.saved_model import verify_text  # Needs TensorFlow.
+
             verify_text(exported)
 
     return verify
@@ -148,6 +149,11 @@ def _verify_shortlist(exported: Any) -> None:
     short, whole = (
         exported._run(ids, SearchOptions(max_new_tokens=1, shortlist=x))["scores"] for x in (1, 0)
     )
+    check_shortlist(short, whole)
+
+
+def check_shortlist(short: Floats, whole: Floats) -> None:
+    """Compare the best tokens' log-probabilities with the shortlist and without it."""
     if not (error := np.abs(short - whole).max()) < _SHORTLIST_TOLERANCE:
         raise ExportError(
             f"With the shortlist, a log-probability is off by {error:.2g}. Turn it off, with "

@@ -19,12 +19,17 @@ _LEAST_SHARE = 0.3  # Of the usual channel's size. The sample may just have miss
 _WORTH_AN_OPERATOR = 5  # A smaller spread is applied only where a norm can absorb it.
 
 
-def spread_for(products: Sequence[Product], rows: Array) -> Array | None:
-    """What to divide each input channel by, for products with one weight. None leaves them."""
+def spread_of(rows: Array, matrix: Array) -> Array:
+    """What to divide each channel of inputs like `rows` by, and to multiply `matrix`'s rows by."""
     rows = rows.astype(np.float32)
     rows /= np.maximum(_size(rows, axis=1), TINY)[:, None]  # A text's first token can be huge.
-    of_inputs, of_weights = _size(rows, axis=0), _size(products[0].matrix, axis=1)
-    spread: Array = np.sqrt(_relative(of_inputs) / _relative(of_weights))
+    spread: Array = np.sqrt(_relative(_size(rows, axis=0)) / _relative(_size(matrix, axis=1)))
+    return spread
+
+
+def spread_for(products: Sequence[Product], rows: Array) -> Array | None:
+    """What to divide each input channel by, for products with one weight. None leaves them."""
+    spread = spread_of(rows, products[0].matrix)
     is_free = all(_own_norm(product) for product in products)
     return spread if is_free or spread.max() > _WORTH_AN_OPERATOR else None
 

@@ -34,7 +34,7 @@ def export_on_tensorflow(
 ) -> None:
     """`write_verified`, in a process whose backend is TensorFlow."""
     if importlib.util.find_spec("tensorflow") is None:
-        raise ExportError("Exporting needs TensorFlow. Save the model and export it where that is.")
+        raise ExportError("This export needs TensorFlow. Install it, or export where it is.")
     classes = {type(layer) for layer in layers_of(model)}
     own = [kind for kind in classes if not kind.__module__.startswith(("keras.", "keras_xformer."))]
     for kind in own:

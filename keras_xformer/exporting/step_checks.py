@@ -1,0 +1,94 @@
+"""How a step file is compared with its model."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from keras import ops
+
+from keras_xformer.exporting.direct.step_file import STEP_FILE
+from keras_xformer.exporting.direct.step_head import last_hidden
+from keras_xformer.exporting.program import compare
+from keras_xformer.exporting.task_checks import check_shortlist
+from keras_xformer.lazy_numpy import Floats, Ids
+from keras_xformer.models.language_model import LanguageModel
+
+_LENGTH = 12
+_PAST_WINDOW = 6  # The tokens that are compared once the first have left a sliding window.
+_MAX_WINDOW = 1024  # To fill a wider one, a large model would run for many minutes.
+
+
+def step_verifier(model: LanguageModel) -> Callable[[Any], None]:
+    """A check of the opened file. The model runs now, so that it need not be in memory then."""
+    network, ids = model.network, _random_ids(model, 2, _LENGTH)
+    logits = ops.convert_to_numpy(network(ops.convert_to_tensor(ids, "int32"), training=False))
+    windows = [block.self_attention.sliding_window for block in network.decoder.blocks]
+    window = max((x for x in windows if x and x <= _MAX_WINDOW), default=0)
+    long_ids = long_logits = None
+    if 0 < window < model.max_length:
+        long_ids = _random_ids(model, 1, window + _PAST_WINDOW)
+        hidden = last_hidden(network, long_ids)[:, window - 1 :]
+        long_logits = ops.convert_to_numpy(network.embedding(hidden, reverse=True))
+
+    def verify(exported: Any) -> None:
+        _verify_padded_batch(exported, ids, logits)
+        _verify_pieces(exported, ids[:1], logits[:1])
+        if long_ids is not None and long_logits is not None:
+            _verify_pieces(exported, long_ids, long_logits)
+        if "shortlist" in exported.engine.dtypes:
+            found, _ = _forward(exported, ids, [ids.shape[1]] * len(ids), shortlist=1)
+            check_shortlist(_best_log_probabilities(found), _best_log_probabilities(logits))
+
+    return verify
+
+
+def _random_ids(model: LanguageModel, rows: int, length: int) -> Ids:
+    """With no padding, which a preset's network hides, and no token that closes a text."""
+    unread = [model.tokenizer.filler_id, *model.tokenizer.frame.closing]
+    words = np.setdiff1d(np.arange(len(model.tokenizer)), unread)
+    return np.random.default_rng(length).choice(words, (rows, min(length, model.max_length)))
+
+
+def _verify_padded_batch(exported: Any, ids: Ids, logits: Floats) -> None:
+    """Two prompts of different lengths, and then a step on both."""
+    if (longest := ids.shape[1] - 1) < 1:
+        return
+    rows, lengths = np.arange(2), np.array([longest, (longest + 1) // 2])
+    is_real = np.arange(longest) < lengths[:, None]
+    found, past = _forward(exported, np.where(is_real, ids[:, :-1], 0), lengths)
+    compare("logits", found[is_real], logits[:, :-1][is_real])
+    found, _ = _forward(exported, ids[rows, lengths, None], lengths + 1, past)
+    compare("logits", found[:, 0], logits[rows, lengths])
+
+
+def _verify_pieces(exported: Any, ids: Ids, last_logits: Floats) -> None:
+    """One text as a prefill, several tokens on that past, and a step."""
+    length, compared = ids.shape[1], last_logits.shape[1]
+    ends = sorted({length - compared // 2, length - 1, length} - {0})
+    kept, past, found = ends[0] - (length - compared), None, []
+    for begin, end in zip([0, *ends], ends, strict=False):
+        logits, past = _forward(exported, ids[:, begin:end], [end], past, num_logits_to_keep=kept)
+        found.append(logits)
+        kept = 0
+    compare("logits", np.concatenate(found, axis=1), last_logits)
+
+
+def _forward(
+    exported: Any, ids: Ids, lengths: Sequence[int] | Ids, past: Any = None, **options: int
+) -> tuple[Floats, dict[str, Floats]]:
+    """The logits, and the inputs that give the next call its past. `lengths` count that past."""
+    if past is None:
+        sizes = exported.manifest[STEP_FILE]
+        empty = np.zeros((len(ids), sizes["key_heads"], 0, sizes["head_dim"]), np.float32)
+        past = {name: empty for name in exported.engine.dtypes if name.startswith("past_")}
+    mask = np.arange(max(lengths)) < np.array(lengths)[:, None]
+    given = {"input_ids": ids, "attention_mask": mask, **options}
+    outputs = exported.engine.run({k: np.asarray(x, np.int64) for k, x in given.items()} | past)
+    logits = outputs.pop("logits")
+    return logits, {name.replace("present", "past_key_values"): x for name, x in outputs.items()}
+
+
+def _best_log_probabilities(logits: Floats) -> Floats:
+    shifted = logits - logits.max(axis=-1, keepdims=True)
+    best: Floats = -np.log(np.exp(shifted).sum(axis=-1))
+    return best
