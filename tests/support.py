@@ -124,9 +124,9 @@ def shared(name, write):
     path = Path(os.environ["KX_TEST_FILES"], name)
     with filelock.FileLock(f"{path}.lock"):
         if not path.exists():
-            draft = Path(tempfile.mkdtemp(dir=path.parent), name)
-            write(draft)
-            draft.rename(path)
+            temporary = Path(tempfile.mkdtemp(dir=path.parent), name)
+            write(temporary)
+            temporary.rename(path)
     return path
 
 

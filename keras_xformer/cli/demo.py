@@ -89,8 +89,8 @@ def demo(output: Path | None) -> None:
         size = path.stat().st_size
         answers = kx.load(path).translate(questions)
         if output:
-            with staged(output) as draft:
-                shutil.copyfile(path, draft)
+            with staged(output) as temporary:
+                shutil.copyfile(path, temporary)
     say(f"Exported one ONNX file of {size / 1e6:.1f} MB. Its answers, for dates it never saw:\n")
 
     right = [answer == truth for answer, truth in zip(answers, expected, strict=True)]

@@ -8,8 +8,8 @@ from typing import Any
 import click
 
 from keras_xformer.cli.display import say
+from keras_xformer.data.explaining import explaining
 from keras_xformer.data.parts import Part, Use
-from keras_xformer.data.tables import explaining
 from keras_xformer.generation.options import OPTIONS, Option
 from keras_xformer.tasks import TASKS
 from keras_xformer.tasks.specs.base import Flag, TaskSpec

@@ -102,12 +102,12 @@ def copy_best(run: Any, output: Path) -> None:
             f"{best}, which held the best epoch, is gone. Put it back, and repeat the command with "
             "--resume."
         )
-    with staged(output) as draft:
-        shutil.copyfile(best, draft)
+    with staged(output) as temporary:
+        shutil.copyfile(best, temporary)
 
 
 def finish(run: Any, output: Path, origin: Origin) -> None:
     """Once the model is saved."""
-    with staged(run.folder / FINISHED) as draft:
-        draft.write_text(origin.record(output))
+    with staged(run.folder / FINISHED) as temporary:
+        temporary.write_text(origin.record(output))
     run.remove_checkpoints()

@@ -10,7 +10,7 @@ import click
 import keras_xformer as kx
 from keras_xformer.cli import flags
 from keras_xformer.cli.display import bar, say, say_truncated
-from keras_xformer.cli.flags import PATH, POSITIVE, as_options, read_data, taken, task_flags
+from keras_xformer.cli.flags import read_data, taken, task_flags
 from keras_xformer.cli.hardware import HARDWARE_OPTIONS, hardware
 from keras_xformer.cli.opening import apply_settings, as_checkpoint, check_not_exported, load_task
 from keras_xformer.cli.origin import Origin
@@ -23,6 +23,15 @@ from keras_xformer.cli.run_folder import (
     owning,
     run_folder,
 )
+from keras_xformer.cli.train_options import (
+    BATCH_OPTIONS,
+    FINE_TUNING_EPOCHS,
+    HEAD_OPTION,
+    RECIPE_OPTIONS,
+    SHAPE_OPTIONS,
+    TUNING_OPTIONS,
+    train_options,
+)
 from keras_xformer.inputs.texts import truncating
 from keras_xformer.inputs.tokenizer import Tokenizer
 from keras_xformer.pretrained.files import open_checkpoint
@@ -32,67 +41,10 @@ from keras_xformer.tasks.specs.base import TaskSpec
 from keras_xformer.tasks.specs.examples import Data
 
 _PAPER_VOCABULARY_SIZE = 37000
-_FINE_TUNING_EPOCHS = 3
-_RATE = click.FloatRange(0, 1, min_open=True)
-
-_START_HELP = (
-    "Fine-tune a .keras file, a Hugging Face folder, or NAME[@REVISION] on the Hub. From another "
-    "task's .keras file, take the encoder. Known labels keep their weights."
-)
-
-_SHAPE_OPTIONS = [
-    click.Option(["--preset"], type=click.Choice(["tiny", "base", "big"]), help="[default: tiny]"),
-    click.Option(["--num-layers"], type=POSITIVE, help="With --from, keeps the first so many."),
-    click.Option(["--width"], type=POSITIVE, help="Overrides the preset, like the other sizes."),
-    click.Option(["--num-heads"], type=POSITIVE),
-    click.Option(["--intermediate-dim"], type=POSITIVE),
-    click.Option(["--dropout"], type=click.FloatRange(0, 1, max_open=True)),
-    click.Option(["--max-length"], type=POSITIVE, help="The most tokens that it reads at once."),
-    click.Option(["--vocabulary-size"], type=POSITIVE, help="[default: suits task and preset]"),
-]
-_TUNING_OPTIONS = [
-    click.Option(["--lora-rank"], type=POSITIVE, help="Train only LoRA adapters of this rank."),
-    click.Option(["--freeze-encoder"], is_flag=True, help="Train only the head or decoder."),
-]
-_HEAD_OPTION = click.Option(
-    ["--transformers-head"], is_flag=True, help="A new head of the kind that transformers has."
-)
-_BATCH_OPTIONS = [
-    click.Option(["--batch-size"], type=POSITIVE, help="[default: suits task and model]"),
-    click.Option(["--batch-tokens"], type=POSITIVE, help="Size batches by tokens instead."),
-]
-_RECIPE_OPTIONS = [
-    click.Option(["--gradient-accumulation-steps"], type=POSITIVE, help="Batches an update."),
-    click.Option(["--learning-rate"], type=_RATE, help="The peak rate."),
-]
 
 
 def _command(task: TaskSpec) -> click.Command:
-    epochs = f"[default: {task.training.epochs}, or {_FINE_TUNING_EPOCHS} from a checkpoint]"
-    held_out_files = [
-        flag._replace(name=f"validation_{flag.name}", help="Likewise for --validation.")
-        for flag in task_flags("files", [task])
-    ]
-    options: list[click.Parameter] = [
-        *flags.DATA_OPTIONS,
-        click.Option(["--output"], type=PATH, required=True, help="The .keras file to write."),
-        *as_options(flag for flag in task.flags if flag.goes_to != "predict"),
-        click.Option(["--validation"], type=PATH, help="Held-out data, to pick the best epoch."),
-        click.Option(["--validation-sheet"], help="Its sheet, if it is a workbook."),
-        *as_options(held_out_files),
-        click.Option(["--from", "start"], metavar="MODEL", help=_START_HELP),
-        *_TUNING_OPTIONS,
-        *([_HEAD_OPTION] if task.architecture else []),
-        click.Option(["--epochs"], type=POSITIVE, help=epochs),
-        *_BATCH_OPTIONS,
-        *_RECIPE_OPTIONS,
-        flags.TRUNCATE,
-        click.Option(["--seed"], type=click.IntRange(0, 2**31 - 1), default=0),
-        *_SHAPE_OPTIONS,
-        *RUN_OPTIONS,
-        *HARDWARE_OPTIONS,
-    ]
-    callback = functools.partial(_train, task)
+    callback, options = functools.partial(_train, task), train_options(task)
     name = task.command or task.name
     return click.Command(name, callback=callback, params=options, help=task.__doc__)
 
@@ -101,11 +53,11 @@ def _train(task: TaskSpec, output: Path, start: str | None, seed: int, **options
     def own(goes_to: str) -> dict[str, Any]:
         return taken(options, task_flags(goes_to, [task]))
 
-    shape, style = taken(options, _SHAPE_OPTIONS), own("tokenizer")
-    tuning, batching = taken(options, _TUNING_OPTIONS), taken(options, _BATCH_OPTIONS)
+    shape, style = taken(options, SHAPE_OPTIONS), own("tokenizer")
+    tuning, batching = taken(options, TUNING_OPTIONS), taken(options, BATCH_OPTIONS)
     machine, keeping = taken(options, HARDWARE_OPTIONS), taken(options, RUN_OPTIONS)
     checkpoint = as_checkpoint(start) if start else None
-    head = taken(options, [_HEAD_OPTION])
+    head = taken(options, [HEAD_OPTION])
     _check_start(start, checkpoint, shape | style, tuning | head)
     if "patience" in keeping and not any(options[x] for x in options if x.startswith("validation")):
         raise ValueError("`patience` needs held-out data: give `validation`.")
@@ -162,7 +114,7 @@ def _train(task: TaskSpec, output: Path, start: str | None, seed: int, **options
         validation = held and task.training.dataset(model, held, **batching)
         say_truncated(truncation.count)
         _announce(model, dataset, chosen.prepare(model, dataset))
-        model.compile(jit_compile=chosen.jit_compile, **taken(options, _RECIPE_OPTIONS))
+        model.compile(jit_compile=chosen.jit_compile, **taken(options, RECIPE_OPTIONS))
         callbacks = [new_run(folder, output, **keeping, depends_on=origin.for_checkpoint())]
         if held and (scoring := task.training.validation_options(held)) is not None:
             callbacks.insert(0, kx.TaskScores(*held, **scoring))
@@ -204,7 +156,7 @@ def _length(
     if epochs or given:
         return epochs or 1, given
     if model.tokenizer.is_pretrained:
-        return _FINE_TUNING_EPOCHS, {}
+        return FINE_TUNING_EPOCHS, {}
     return task.training.epochs, task.training.dataset_defaults
 
 

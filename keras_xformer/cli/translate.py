@@ -71,8 +71,8 @@ def translate(
     if not output:
         write(result)
         return
-    with staged(output) as draft:
-        draft.write_bytes((escaped(result) if output.is_char_device() else result).encode())
+    with staged(output) as temporary:
+        temporary.write_bytes((escaped(result) if output.is_char_device() else result).encode())
     say(f"Wrote {output}.")
 
 

@@ -8,11 +8,11 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from keras_xformer.data.delimited import are_quoted
+from keras_xformer.data.explaining import explain
 from keras_xformer.data.formats import Source
 from keras_xformer.data.lines import InputFile, Stream, in_runs
 from keras_xformer.data.parts import SPLIT_TITLE, Part, count_splits, kept_splits, split_of
 from keras_xformer.data.spans import BARE_TAG, OUTSIDE, PHRASE_TAG, TAG, Span, joined_tokens
-from keras_xformer.data.tables import explain
 
 Example = tuple[str, list[Span]]
 

@@ -8,12 +8,12 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
+from keras_xformer.data.explaining import explain
 from keras_xformer.data.formats import Source, one_sheet, open_texts
 from keras_xformer.data.lines import InputFile, Stream
 from keras_xformer.data.literals import as_value
 from keras_xformer.data.parts import Part, as_part, count_splits, kept_splits, split_of
 from keras_xformer.data.records import below_header, objects, with_layout
-from keras_xformer.data.tables import explain
 
 Message: TypeAlias = Mapping[str, Any]
 # The messages alone, or a dictionary of `messages` and the `tools` that the assistant may call.

@@ -21,7 +21,7 @@ def check_stream(path: Path) -> None:
         raise OSError(f"Cannot write {path}: it is not open for writing.")
 
 
-def write_through(draft: Path, path: Path) -> None:
+def write_through(temporary: Path, path: Path) -> None:
     """Send a file's bytes. An open file is not opened anew, so `>> log` appends."""
     number = _descriptor(path)
     for stream in filter(None, (sys.stdout, sys.stderr)):
@@ -29,7 +29,7 @@ def write_through(draft: Path, path: Path) -> None:
     if number == 2 and sys.stderr is not sys.__stderr__:  # The command line has moved it.
         number = sys.stderr.fileno()
     with (
-        draft.open("rb") as source,
+        temporary.open("rb") as source,
         path.open("wb") if number is None else os.fdopen(os.dup(number), "wb") as sink,
     ):
         shutil.copyfileobj(source, sink)

@@ -25,7 +25,8 @@ from keras_xformer.data.spans import (
     joined_tokens,
 )
 from keras_xformer.data.spellings import usual_spellings
-from keras_xformer.data.tables import Table, Wanted, read_table
+from keras_xformer.data.table_finding import read_table
+from keras_xformer.data.tables import Table, Wanted
 
 _TEXT_KEYS, _SPAN_KEYS = "text sentence data", "entities spans labels label"
 _TAG_KEYS = ("ner_tags", "ner", "tags", "labels", "label")

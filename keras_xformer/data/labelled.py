@@ -8,18 +8,16 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from keras_xformer.data.columns import (
-    as_number,
-    choose_texts_and_label,
-    profile,
-)
+from keras_xformer.data.columns import as_number, choose_texts_and_label, profile
+from keras_xformer.data.explaining import explain
 from keras_xformer.data.formats import open_source
 from keras_xformer.data.layouts import LABEL
 from keras_xformer.data.lines import InputFile, Stream
 from keras_xformer.data.literals import as_value
 from keras_xformer.data.parts import as_part
 from keras_xformer.data.spellings import usual_spellings
-from keras_xformer.data.tables import Table, Wanted, explain, find_table
+from keras_xformer.data.table_finding import find_table
+from keras_xformer.data.tables import Table, Wanted
 
 TEXT = "text sentence utterance query review tweet message content comment question comment_text"
 FIRST = "text1 text_a sentence1 sentence_a premise question1 first anchor query question"

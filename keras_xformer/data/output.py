@@ -22,9 +22,9 @@ _PROBE_BYTES = 4096
 
 def check_output(path: str | os.PathLike[str], *, saved_model: bool = False) -> None:
     """Fail now if `staged` could not write `path` later."""
-    with staged(path, saved_model=saved_model) as draft:
-        draft.write_bytes(bytes(_PROBE_BYTES))  # A full disk may still take an empty folder.
-        draft.unlink()
+    with staged(path, saved_model=saved_model) as temporary:
+        temporary.write_bytes(bytes(_PROBE_BYTES))  # A full disk may still take an empty folder.
+        temporary.unlink()
 
 
 def check_folder(path: Path) -> None:
@@ -98,14 +98,14 @@ def _real_place(path: Path) -> Path:
 
 
 def _streamed(path: Path) -> Iterator[Path]:
-    """Writers seek, and an export is verified first, so a stream too gets a finished draft."""
+    """Writers seek, and an export is verified first, so a stream too gets a finished file."""
     check_stream(path)
     with tempfile.TemporaryDirectory() as folder:
-        yield (draft := Path(folder, path.name))
-        if set(Path(folder).iterdir()) - {draft}:
+        yield (temporary := Path(folder, path.name))
+        if set(Path(folder).iterdir()) - {temporary}:
             raise OSError(f"This output is several files, which {path} cannot take. Give a name.")
-        if draft.exists():
-            write_through(draft, path)
+        if temporary.exists():
+            write_through(temporary, path)
 
 
 def _stored(path: Path, target: Path, earlier: set[Path]) -> Iterator[Path]:
@@ -115,11 +115,11 @@ def _stored(path: Path, target: Path, earlier: set[Path]) -> Iterator[Path]:
         except OSError as error:
             raise OSError(f"Cannot write {path}: {error.strerror}.") from error
         # Writers go by the suffix, which the file at the end of a link may lack.
-        yield (draft := stage / NEW / (target if target.suffix == path.suffix else path).name)
-        if draft.is_dir():
-            _replace_folder(draft, target, earlier, aside=stage / OLD)
-        elif draft.exists():
-            _replace_files(draft, target, earlier)
+        yield (temporary := stage / NEW / (target if target.suffix == path.suffix else path).name)
+        if temporary.is_dir():
+            _replace_folder(temporary, target, earlier, aside=stage / OLD)
+        elif temporary.exists():
+            _replace_files(temporary, target, earlier)
 
 
 def _check_replaceable(path: Path, target: Path, saved_model: bool) -> None:
@@ -134,13 +134,13 @@ def _check_replaceable(path: Path, target: Path, saved_model: bool) -> None:
         raise PermissionError(f"{path} is write-protected. Choose another output path.")
 
 
-def _replace_files(draft: Path, target: Path, earlier: set[Path]) -> None:
+def _replace_files(temporary: Path, target: Path, earlier: set[Path]) -> None:
     # Companions go first, so that the main file never appears without them.
-    places = {x: target.with_name(x.name) for x in draft.parent.iterdir() if x != draft}
+    places = {x: target.with_name(x.name) for x in temporary.parent.iterdir() if x != temporary}
     for place in places.values():
         if os.path.lexists(place) and place not in earlier:
             raise _in_the_way(place)
-    places[draft] = target
+    places[temporary] = target
     for written, place in places.items():
         _finish(written, like=place if place.exists() else target)
     for written, place in places.items():
@@ -149,27 +149,27 @@ def _replace_files(draft: Path, target: Path, earlier: set[Path]) -> None:
         path.unlink(missing_ok=True)
 
 
-def _replace_folder(draft: Path, target: Path, earlier: set[Path], aside: Path) -> None:
-    written = [*draft.rglob("*"), draft]
+def _replace_folder(temporary: Path, target: Path, earlier: set[Path], aside: Path) -> None:
+    written = [*temporary.rglob("*"), temporary]
     if target.exists():
-        _carry_over(target, draft, earlier)
+        _carry_over(target, temporary, earlier)
     for path in written:
-        _finish(path, like=target / path.relative_to(draft))
+        _finish(path, like=target / path.relative_to(temporary))
     if not target.exists():
-        draft.rename(target)
+        temporary.rename(target)
         return
     try:
         target.rename(aside)  # A folder cannot be renamed over another.
-        draft.rename(target)
+        temporary.rename(target)
     finally:
-        if aside.exists() and draft.exists():
+        if aside.exists() and temporary.exists():
             aside.rename(target)
 
 
-def _carry_over(folder: Path, draft: Path, earlier: set[Path]) -> None:
-    """Give the draft the user's own files, as second names, so that they are never unnamed."""
+def _carry_over(folder: Path, temporary: Path, earlier: set[Path]) -> None:
+    """Give the new folder the user's files, as second names, so that they are never unnamed."""
     for path in set(folder.iterdir()) - earlier:
-        kept = draft / path.name
+        kept = temporary / path.name
         if path.is_dir() and not path.is_symlink():
             kept.mkdir(exist_ok=True)
             _carry_over(path, kept, earlier)

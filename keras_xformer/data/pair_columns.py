@@ -7,7 +7,8 @@ from keras_xformer.data.columns import Column, choose_pair, profile
 from keras_xformer.data.formats import Source
 from keras_xformer.data.headers import plain_name
 from keras_xformer.data.parts import Part
-from keras_xformer.data.tables import Table, Wanted, find_table
+from keras_xformer.data.table_finding import find_table
+from keras_xformer.data.tables import Table, Wanted
 
 ANSWERS = ("answer", "answers", "answer_text")
 PLURALS = ("answers", "references", "refs", "summaries", "targets", "translations")

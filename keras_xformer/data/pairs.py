@@ -5,13 +5,14 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from keras_xformer.data.explaining import explain
 from keras_xformer.data.formats import open_source
 from keras_xformer.data.lines import InputFile, Stream, TextFile
 from keras_xformer.data.literals import as_value
 from keras_xformer.data.pair_columns import ANSWERS, PAIRS, PLURALS, pair_table
 from keras_xformer.data.parts import as_part
 from keras_xformer.data.questions import as_answers
-from keras_xformer.data.tables import Table, explain
+from keras_xformer.data.tables import Table
 
 
 class Pairs(NamedTuple):

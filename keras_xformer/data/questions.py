@@ -10,7 +10,8 @@ from keras_xformer.data.formats import open_source
 from keras_xformer.data.lines import InputFile, Stream
 from keras_xformer.data.literals import as_value
 from keras_xformer.data.parts import as_part
-from keras_xformer.data.tables import Wanted, read_table
+from keras_xformer.data.table_finding import read_table
+from keras_xformer.data.tables import Wanted
 
 _QUESTION, _CONTEXT = "question query", "context passage paragraph document text"
 _ANSWER = "answers answer answer_text"

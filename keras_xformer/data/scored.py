@@ -12,7 +12,8 @@ from keras_xformer.data.formats import Source
 from keras_xformer.data.labelled import FIRST, SCORE, SECOND
 from keras_xformer.data.lines import Stream
 from keras_xformer.data.parts import as_part
-from keras_xformer.data.tables import Table, Wanted, read_table
+from keras_xformer.data.table_finding import read_table
+from keras_xformer.data.tables import Table, Wanted
 
 _NONE = ("-1", "-1.0")  # As `datasets` writes the labels of a test set.
 _ADVICE = "Write the numbers with a decimal point, and with nothing between the thousands."

@@ -1,6 +1,6 @@
-"""The hidden folder beside an output, in which its draft is written.
+"""The hidden folder beside an output, in which it is written first.
 
-A stage holds the draft in "new" and, for a moment, the folder that the draft replaces as "old".
+A stage holds the output in "new" and, for a moment, the folder that it replaces as "old".
 Its writer holds a lock of the same name, by which others tell that it lives.
 """
 
@@ -51,10 +51,10 @@ def _clear_stale_stages(parent: Path) -> None:
         with contextlib.suppress(OSError), _locked(stage) as is_stale:
             if not is_stale or {x.name for x in stage.iterdir()} - {NEW, OLD}:
                 continue
-            # If it was killed between two moves, its draft is complete, and has the user's files.
-            drafts = [*stage.glob(f"{NEW}/*")] if (stage / OLD).exists() else []
-            if any(os.path.lexists(parent / draft.name) for draft in drafts):
+            # If it was killed between two moves, its output is complete, with the user's files.
+            outputs = [*stage.glob(f"{NEW}/*")] if (stage / OLD).exists() else []
+            if any(os.path.lexists(parent / output.name) for output in outputs):
                 continue
-            for draft in drafts:
-                draft.rename(parent / draft.name)
+            for output in outputs:
+                output.rename(parent / output.name)
             shutil.rmtree(stage)

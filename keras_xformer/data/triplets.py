@@ -7,18 +7,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from keras_xformer.data.columns import Choice, Column, choose_texts_and_number, profile
+from keras_xformer.data.explaining import explain
 from keras_xformer.data.formats import Source, open_source
-from keras_xformer.data.labelled import (
-    FIRST,
-    SCORE,
-    SECOND,
-    TEXT,
-    as_list,
-)
+from keras_xformer.data.labelled import FIRST, SCORE, SECOND, TEXT, as_list
 from keras_xformer.data.lines import InputFile, Stream
 from keras_xformer.data.parts import as_part
 from keras_xformer.data.scored import numbers, stream_scored_pairs
-from keras_xformer.data.tables import Table, Wanted, explain, find_table, read_table
+from keras_xformer.data.table_finding import find_table, read_table
+from keras_xformer.data.tables import Table, Wanted
 
 _POSITIVE = f"positive pos positives {SECOND} passage document"
 _NEGATIVE = "negative neg negatives hard_negative hard_negatives negative_1 negative1"

@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import tokenizers
 from tokenizers import processors
@@ -15,7 +15,9 @@ from tokenizers import processors
 from keras_xformer.data.lines import TextFile
 from keras_xformer.data.output import staged
 from keras_xformer.inputs import subwords
+from keras_xformer.inputs.frame import Frame
 from keras_xformer.inputs.texts import as_texts, checked_texts
+from keras_xformer.inputs.words import Spanned, Words, encoded_word_by_word, words_of_encoding
 
 DEFAULT_VOCABULARY_SIZE = 8000
 MAX_VOCABULARY_SIZE = 1_000_000
@@ -24,49 +26,6 @@ MASK = "[MASK]"  # How callers write a mask, whatever the vocabulary calls it.
 
 # No vocabulary has this character. Text that is put straight behind it does not begin a word.
 GLUE = "\U0010ffff"
-
-
-class Frame(NamedTuple):
-    """The ids that a tokenizer puts before a text, between the two of a pair, and after."""
-
-    opening: Sequence[int]
-    middle: Sequence[int]
-    closing: Sequence[int]
-    marks_second: bool = False  # Whether the second text has a token type of its own.
-
-    def unclosed(self, ids: list[int]) -> list[int]:
-        """The ids of a text, as those of one that goes on."""
-        return ids[: len(ids) - len(self.closing)]
-
-    def join(self, first: list[int], second: list[int]) -> list[int]:
-        """The ids of a pair, from those of its texts."""
-        return [*self.unclosed(first), *self.middle, *second[len(self.opening) :]]
-
-    def cut(self, ids: list[int], length: int, keeps_end: bool = False) -> list[int]:
-        """At most so many of the ids of a text, still in their frame."""
-        if (excess := len(ids) - length) <= 0:
-            return ids
-        start = len(self.opening) if keeps_end else max(length - len(self.closing), 0)
-        return ids[:start] + ids[start + excess :]
-
-    def is_blank(self, ids: list[int]) -> bool:
-        """Whether these are the ids of a text without tokens."""
-        return len(ids) <= len(self.opening) + len(self.closing)
-
-
-class Words(NamedTuple):
-    """A text's token ids, and for each word its span and the index of its first token."""
-
-    ids: list[int]
-    spans: list[tuple[int, int]]
-    firsts: list[int]
-
-
-class Spanned(NamedTuple):
-    """A text's token ids without the frame, and the span of each. White space has an empty one."""
-
-    ids: list[int]
-    spans: list[tuple[int, int]]
 
 
 class Tokenizer:
@@ -198,20 +157,7 @@ class Tokenizer:
 
     def split_words(self, texts: Iterable[str]) -> list[Words]:
         """Words are found in the caller's own string, so no normalisation can move an offset."""
-        texts = as_texts(texts)
-        spans = [subwords.word_spans(text) for text in texts]
-        words = [[text[a:b] for a, b in row] for text, row in zip(texts, spans, strict=True)]
-        distinct = list(set(itertools.chain(*words)))
-        pieces = dict(zip(distinct, self.encode_batch(distinct), strict=True))
-        split = []
-        for row, row_spans in zip(words, spans, strict=True):
-            ids: list[int] = []
-            firsts = []
-            for word in row:
-                firsts.append(len(ids))
-                ids += pieces[word][:-1]
-            split.append(Words([*ids, self.end_id], row_spans, firsts))
-        return split
+        return encoded_word_by_word(as_texts(texts), self.encode_batch, self.end_id)
 
     def continuation(self, ids: list[int]) -> str:
         """The text of tokens that follow others, without a last character that is cut short."""
@@ -246,10 +192,12 @@ class Tokenizer:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a `tokenizer.json` and, for a checkpoint's, a `.settings` file beside it."""
         place = Path(path).resolve()
-        with staged(path, earlier=[Path(f"{place}.settings")] if place.exists() else []) as draft:
-            draft.write_text(self.to_json(), encoding="utf-8")
+        with staged(
+            path, earlier=[Path(f"{place}.settings")] if place.exists() else []
+        ) as temporary:
+            temporary.write_text(self.to_json(), encoding="utf-8")
             if settings := self.settings():
-                Path(f"{draft}.settings").write_text(json.dumps(settings))
+                Path(f"{temporary}.settings").write_text(json.dumps(settings))
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Tokenizer":
@@ -409,25 +357,9 @@ class CheckpointTokenizer(Tokenizer):
         """Words are the tokenizer's own. All but WordPiece leave punctuation and scripts without
         spaces inside theirs, so there a token that begins one of our words begins a word too.
         """
-        texts, split = as_texts(texts), []
-        refine = type(self._engine.model).__name__ != "WordPiece"
-        for text, encoding in zip(texts, self._engine.encode_batch(texts), strict=True):
-            starts = {start for start, _ in subwords.word_spans(text)} if refine else ()
-            words, previous = Words(encoding.ids, [], []), None
-            tokens = zip(encoding.word_ids, encoding.offsets, strict=True)
-            for index, (word, (start, end)) in enumerate(tokens):
-                start = end - len(text[start:end].lstrip())
-                if word is None or start == end:
-                    continue
-                # Several tokens may share a character, such as its bytes.
-                if (word != previous or start in starts) and (
-                    not words.spans or start >= words.spans[-1][1]
-                ):
-                    words.firsts.append(index)
-                    words.spans.append((start, end))
-                words.spans[-1], previous = (words.spans[-1][0], end), word
-            split.append(words)
-        return split
+        texts, refine = as_texts(texts), type(self._engine.model).__name__ != "WordPiece"
+        encodings = zip(texts, self._engine.encode_batch(texts), strict=True)
+        return [words_of_encoding(text, encoding, refine) for text, encoding in encodings]
 
     def continuation(self, ids: list[int]) -> str:
         # Behind another token, a leading space is not stripped.

@@ -31,7 +31,7 @@ class Task(FittingMethods, FineTuningMethods, StoringMethods, InferenceModel):
 
     A subclass supplies the methods that raise `NotImplementedError`, a `dataset`, and its mixin of
     text methods from `tasks`. It ends its constructor with `self.build()`. The hooks for training
-    are in `FittingMethods`.
+    are in `CompilingMethods` and `FittingMethods`.
     """
 
     _default_max_length: ClassVar[int] = 1024

@@ -10,7 +10,7 @@ import keras
 from keras import ops
 
 from keras_xformer.backend import Shape, Tensor, register, register_as
-from keras_xformer.inputs.tokenizer import Frame
+from keras_xformer.inputs.frame import Frame
 from keras_xformer.layers.attention import KeyValues
 from keras_xformer.layers.base import Configured, build_once
 from keras_xformer.layers.positional_encoding import PositionalEncoding

@@ -267,10 +267,10 @@ class EmbeddingMethods(RankingMethods):
         asking, found = self._for_search(queries, documents, batch_size, progress)
         if self.similarity == "cosine":
             asking, found = unit_length(asking), unit_length(found)
-        is_product = self.similarity in ("cosine", "dot")
+        is_matmul = self.similarity in ("cosine", "dot")
         have_text = found.any(axis=1)
         for query in asking:
-            scores = found @ query if is_product else self._compare(query, found)
+            scores = found @ query if is_matmul else self._compare(query, found)
             yield np.where(have_text & query.any(), scores, -np.inf)
 
     def _score_search(

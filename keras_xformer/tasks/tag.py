@@ -17,7 +17,7 @@ from keras_xformer.inputs.texts import (
     current_truncation,
     in_aligned_runs,
 )
-from keras_xformer.inputs.tokenizer import Words
+from keras_xformer.inputs.words import Words
 from keras_xformer.lazy_numpy import Array, np
 from keras_xformer.tasks.methods import Progress, TextMethods, max_characters, softmax
 from keras_xformer.tasks.metrics import entity_report, note_unknown_labels

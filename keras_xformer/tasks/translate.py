@@ -150,8 +150,8 @@ class TranslationMethods(LanguageMethods):
         targets = [self._content(ids) for _, ids, _ in searches]
         texts = [*map(self.tokenizer.spell, targets)]
         if self.finds_capitals:
-            drafts = [*zip(texts, (row for row, *_ in searches), targets, strict=True)]
-            texts = with_capitals(self, drafts, options.target_language_id, batch_size)
+            written = [*zip(texts, (row for row, *_ in searches), targets, strict=True)]
+            texts = with_capitals(self, written, options.target_language_id, batch_size)
         results = (
             Translation(text, score, "length" if self._is_cut(row, ids, options) else "stop")
             for text, (row, ids, score) in zip(texts, searches, strict=True)

@@ -42,7 +42,7 @@ class Curves:
         """The last of `epochs` is new."""
         self._add_scalars(epochs[-1])
         self._writer.flush()
-        with staged(self._folder / HISTORY) as draft, draft.open("w", newline="") as file:
+        with staged(self._folder / HISTORY) as temporary, temporary.open("w", newline="") as file:
             table = csv.DictWriter(file, _names(epochs))
             table.writeheader()
             table.writerows(epochs)
@@ -58,8 +58,8 @@ class Curves:
     def _draw(self) -> None:
         if self._undrawn:
             figure, self._undrawn = _figure(*self._undrawn), None
-            with staged(self._folder / CURVES) as draft:
-                figure.savefig(draft)
+            with staged(self._folder / CURVES) as temporary:
+                figure.savefig(temporary)
             self._drawn_at = time.monotonic()
 
     def _add_scalars(self, logs: dict[str, float]) -> None:

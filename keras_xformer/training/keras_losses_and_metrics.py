@@ -1,4 +1,4 @@
-"""Keras's stock losses and metrics, on a task's logits and class indices.
+"""Keras's own losses and metrics, on a task's logits and class indices.
 
 Most of them expect probabilities and one-hot labels, and say nothing when they get others.
 """

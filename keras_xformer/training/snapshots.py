@@ -50,8 +50,8 @@ class Snapshot(NamedTuple):
     def write(self, path: Path) -> None:
         """As an `.npz` file."""
         notes = json.dumps({"format_version": FORMAT_VERSION, **self.notes}).encode()
-        with staged(path) as draft:
-            np.savez(draft, *self.arrays, notes=np.frombuffer(notes, np.uint8))
+        with staged(path) as temporary:
+            np.savez(temporary, *self.arrays, notes=np.frombuffer(notes, np.uint8))
 
     @classmethod
     def parse(cls, data: bytes, path: Path) -> "Snapshot":

@@ -15,8 +15,8 @@ from keras_xformer.runtime.files import replaced_files
 
 
 def write(path, text="new", **options):
-    with staged(path, **options) as draft:
-        draft.write_text(text)
+    with staged(path, **options) as temporary:
+        temporary.write_text(text)
 
 
 def mode(path):
@@ -29,8 +29,8 @@ def texts_in(folder):
 
 def test_an_interrupted_write_leaves_the_old_file(tmp_path):
     write(tmp_path / "a", "old")
-    with pytest.raises(KeyboardInterrupt), staged(tmp_path / "a") as draft:
-        draft.write_text("half")
+    with pytest.raises(KeyboardInterrupt), staged(tmp_path / "a") as temporary:
+        temporary.write_text("half")
         raise KeyboardInterrupt
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
 
@@ -41,9 +41,9 @@ def test_a_file_keeps_its_mode_and_gives_it_to_a_new_companion(tmp_path, kept):
     path.chmod(kept)
     os.utime(path, (1, 1))
     (tmp_path / "link").symlink_to("a")
-    with staged(tmp_path / "link") as draft:
-        draft.write_text("new")
-        Path(f"{draft}.data").write_text("weights")
+    with staged(tmp_path / "link") as temporary:
+        temporary.write_text("new")
+        Path(f"{temporary}.data").write_text("weights")
     assert (tmp_path / "link").is_symlink() and path.read_text() == "new"
     assert mode(path) == mode(tmp_path / "a.data") == kept
     assert path.stat().st_mtime > 1
@@ -75,9 +75,9 @@ def test_a_protected_file_stays(tmp_path, monkeypatch):
 
 def test_a_companion_replaces_only_that_of_the_earlier_output(tmp_path):
     def write_both(**options):
-        with staged(tmp_path / "a", **options) as draft:
-            draft.write_text("new")
-            Path(f"{draft}.data").write_text("new")
+        with staged(tmp_path / "a", **options) as temporary:
+            temporary.write_text("new")
+            Path(f"{temporary}.data").write_text("new")
 
     (data := tmp_path / "a.data").write_text("mine")
     with pytest.raises(FileExistsError, match=r"a\.data would be replaced"):
@@ -122,10 +122,10 @@ def test_a_users_file_with_the_name_of_one_of_ours_stops_the_export(tmp_path):
     before = texts_in(tmp_path)
     with (
         pytest.raises(FileExistsError, match=r"tokenizer\.json would be replaced"),
-        staged(folder, saved_model=True, earlier=replaced_files(folder)) as draft,
+        staged(folder, saved_model=True, earlier=replaced_files(folder)) as temporary,
     ):
-        write(draft / "saved_model.pb")
-        write(draft / name)
+        write(temporary / "saved_model.pb")
+        write(temporary / name)
     assert texts_in(tmp_path) == before
 
 
@@ -149,8 +149,8 @@ def test_a_named_pipe_and_a_device_are_written_through(tmp_path):
     main, terminal = os.openpty()
     write(os.ttyname(terminal))
     assert os.read(main, 9) == b"new"
-    with pytest.raises(OSError, match="several files"), staged(pipe) as draft:
-        Path(f"{draft}.data").touch()
+    with pytest.raises(OSError, match="several files"), staged(pipe) as temporary:
+        Path(f"{temporary}.data").touch()
 
 
 @pytest.mark.parametrize("path", ["/dev/fd/987", "/proc/self/mine"])

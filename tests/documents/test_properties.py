@@ -1,4 +1,4 @@
-"""Random documents of each format, read back by parsers that the product does not steer."""
+"""Random documents of each format, read back by parsers that are independent of ours."""
 
 import random
 import re

@@ -176,13 +176,13 @@ def test_a_run_in_python_replaces_no_earlier_result_and_no_file_of_the_users(tmp
 KILLED = """
 import os, signal, sys
 from keras_xformer.data.output import staged
-with staged(sys.argv[1]) as draft:
-    draft.write_text("half")
+with staged(sys.argv[1]) as temporary:
+    temporary.write_text("half")
     os.kill(os.getpid(), signal.SIGKILL)
 """
 
 
-def test_a_killed_writers_draft_is_cleared_and_a_live_ones_is_not(tmp_path):
+def test_a_killed_writers_stage_is_cleared_and_a_live_ones_is_not(tmp_path):
     assert (
         subprocess.run([sys.executable, "-c", KILLED, tmp_path / "a"]).returncode == -signal.SIGKILL
     )
@@ -191,20 +191,20 @@ def test_a_killed_writers_draft_is_cleared_and_a_live_ones_is_not(tmp_path):
         (tmp_path / name).mkdir(parents=True)
     with staged(tmp_path / "b") as live:
         live.write_text("b")
-        with staged(tmp_path / "c") as draft:
-            draft.write_text("c")
+        with staged(tmp_path / "c") as temporary:
+            temporary.write_text("c")
     assert sorted(path.name for path in tmp_path.iterdir()) == [".staging-my_notes", "b", "c", "d"]
 
 
-def test_on_a_disk_without_locks_no_draft_is_taken_for_stale(tmp_path, monkeypatch):
+def test_on_a_disk_without_locks_no_stage_is_taken_for_stale(tmp_path, monkeypatch):
     def refuse(self):
         raise OSError(errno.ENOLCK, "No locks available")
 
     monkeypatch.setattr(filelock.FileLock, "acquire", refuse)
     with staged(tmp_path / "a") as live:
         live.write_text("a")
-        with staged(tmp_path / "b") as draft:
-            draft.write_text("b")
+        with staged(tmp_path / "b") as temporary:
+            temporary.write_text("b")
     assert (tmp_path / "a").read_text() == "a"
 
 

@@ -1,15 +1,12 @@
 """Gemma 3's text models: Llama with more norms, in which most layers have a sliding window."""
 
 import dataclasses
-import functools
 
 from keras_xformer.inputs.tokenizer import CheckpointTokenizer
 from keras_xformer.layers.blocks import DecoderBlock
 from keras_xformer.layers.feed_forward import GatedFeedForward
-from keras_xformer.layers.multi_head import MultiHeadSelfAttention
 from keras_xformer.layers.norm_and_dropout import RMSNorm, SandwichNorm
-from keras_xformer.networks.shapes import AssembledDecoder, StackInput
-from keras_xformer.networks.stacks import Decoder
+from keras_xformer.networks.shapes import StackInput
 from keras_xformer.pretrained.families.family import (
     FULL,
     SLIDING,
@@ -18,8 +15,8 @@ from keras_xformer.pretrained.families.family import (
     rotary,
     sliding_layers,
 )
-from keras_xformer.pretrained.families.llama import BLOCK, LLAMA
-from keras_xformer.pretrained.weights import Changed, within
+from keras_xformer.pretrained.families.llama import BLOCK, LLAMA, decoder_block, decoder_plan
+from keras_xformer.pretrained.weights import Changed
 
 
 def _gain(module: str, scale: float = 1.0) -> Changed:
@@ -38,45 +35,28 @@ _BLOCK = {
 
 
 def _plan(config: Config, tokenizer: CheckpointTokenizer) -> Plan:
-    width, heads = config["hidden_size"], config["num_attention_heads"]
     head_dim, epsilon = config["head_dim"], config["rms_norm_eps"]
     far = rotary(config, head_dim, config["rope_theta"], FULL)
     unscaled = Config(config | {"rope_scaling": None})  # That setting is for the full layers.
     near = rotary(unscaled, head_dim, config["rope_local_base_freq"], SLIDING)
 
     def block(slides: bool) -> DecoderBlock:
-        return DecoderBlock(
-            heads,
-            cross_attention=False,
-            dropout=0.0,
-            normalize_first=True,
-            attention=MultiHeadSelfAttention(
-                heads,
-                head_dim,
-                num_key_value_heads=config["num_key_value_heads"],
-                use_causal_mask=True,
-                dropout=config["attention_dropout"] or 0.0,
-                use_bias=config["attention_bias"],
-                positions=near if slides else far,
-                sliding_window=config["sliding_window"] if slides else None,
-                query_key_norm=RMSNorm(epsilon),
-                name="self_attention",
-            ),
-            norm=SandwichNorm(epsilon),
-            feed_forward=GatedFeedForward(
-                config["intermediate_size"], config.activation("hidden_activation")
-            ),
+        return decoder_block(
+            config,
+            SandwichNorm(epsilon),
+            GatedFeedForward(config["intermediate_size"], config.activation("hidden_activation")),
+            positions=near if slides else far,
+            sliding_window=config["sliding_window"] if slides else None,
+            query_key_norm=RMSNorm(epsilon),
         )
 
     period = config["sliding_window_pattern"]
     sliding = sliding_layers(config, config["num_hidden_layers"], lambda i: (i + 1) % period)
-    entry, decoder = StackInput(scale=width**0.5), Decoder([*map(block, sliding)])
+    entry, blocks = StackInput(scale=config["hidden_size"] ** 0.5), [*map(block, sliding)]
     # It divides its scores by the root of this setting, and our attention by that of `head_dim`.
     query_gain = _gain("self_attn.q_norm", (head_dim / config["query_pre_attn_scalar"]) ** 0.5)
     rows = _BLOCK | {"self_attention.query_norm.gamma": query_gain}
-    table = within("decoder.blocks.{i}", "layers.{i}", rows)
-    table["decoder.output_norm.gamma"] = _gain("norm")
-    return Plan(width, functools.partial(AssembledDecoder, entry=entry, decoder=decoder), table)
+    return decoder_plan(config, entry, blocks, rows, {"decoder.output_norm.gamma": _gain("norm")})
 
 
 GEMMA3 = dataclasses.replace(

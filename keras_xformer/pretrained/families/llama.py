@@ -23,7 +23,7 @@ from keras_xformer.pretrained.families.family import (
     rotary,
     sliding_layers,
 )
-from keras_xformer.pretrained.weights import within
+from keras_xformer.pretrained.weights import Table, within
 
 BLOCK = {
     **attention("self_attention", "self_attn", "q_proj k_proj v_proj o_proj", "input_layernorm"),
@@ -36,44 +36,61 @@ _HEAD_NORMS = {
 }
 
 
+def decoder_block(
+    config: Config, norm: RMSNorm, feed_forward: GatedFeedForward, **attention_options: Any
+) -> DecoderBlock:
+    """Llama's block with these parts. The options are those of its self-attention."""
+    heads = config["num_attention_heads"]
+    return DecoderBlock(
+        heads,
+        cross_attention=False,
+        dropout=0.0,
+        normalize_first=True,
+        attention=MultiHeadSelfAttention(
+            heads,
+            config["head_dim"],
+            num_key_value_heads=config["num_key_value_heads"],
+            use_causal_mask=True,
+            dropout=config["attention_dropout"] or 0.0,
+            name="self_attention",
+            **{"use_bias": config["attention_bias"]} | attention_options,
+        ),
+        norm=norm,
+        feed_forward=feed_forward,
+    )
+
+
+def decoder_plan(
+    config: Config, entry: StackInput, blocks: list[DecoderBlock], rows: Table, last_norm: Table
+) -> Plan:
+    """A stack of such blocks. `rows` are the table of one, and `last_norm` of the final norm."""
+    network = functools.partial(AssembledDecoder, entry=entry, decoder=Decoder(blocks))
+    table = {**last_norm, **within("decoder.blocks.{i}", "layers.{i}", rows)}
+    return Plan(config["hidden_size"], network, table)
+
+
 def _plan(
     config: Config, tokenizer: CheckpointTokenizer, may_slide: bool = True, **attention_options: Any
 ) -> Plan:
-    width, heads = config["hidden_size"], config["num_attention_heads"]
-    head_dim = config["head_dim"]
-    positions = rotary(config, head_dim, config["rope_theta"])
+    positions = rotary(config, config["head_dim"], config["rope_theta"])
 
     def block(window: int | None) -> DecoderBlock:
-        return DecoderBlock(
-            heads,
-            cross_attention=False,
-            dropout=0.0,
-            normalize_first=True,
-            attention=MultiHeadSelfAttention(
-                heads,
-                head_dim,
-                num_key_value_heads=config["num_key_value_heads"],
-                use_causal_mask=True,
-                dropout=config["attention_dropout"],
-                positions=positions,
-                sliding_window=window,
-                name="self_attention",
-                **{"use_bias": config["attention_bias"]} | attention_options,
-            ),
-            norm=RMSNorm(config["rms_norm_eps"]),
-            feed_forward=GatedFeedForward(
+        return decoder_block(
+            config,
+            RMSNorm(config["rms_norm_eps"]),
+            GatedFeedForward(
                 config["intermediate_size"],
                 config.activation("hidden_act"),
                 use_bias=config["mlp_bias"],
             ),
+            positions=positions,
+            sliding_window=window,
+            **attention_options,
         )
 
-    decoder = Decoder([*map(block, _windows(config, may_slide))])
+    blocks = [*map(block, _windows(config, may_slide))]
     rows = BLOCK | (_HEAD_NORMS if "query_key_norm" in attention_options else {})
-    table = {"decoder.output_norm": "norm", **within("decoder.blocks.{i}", "layers.{i}", rows)}
-    return Plan(
-        width, functools.partial(AssembledDecoder, entry=StackInput(), decoder=decoder), table
-    )
+    return decoder_plan(config, StackInput(), blocks, rows, {"decoder.output_norm": "norm"})
 
 
 def _windows(config: Config, may_slide: bool) -> list[int | None]:

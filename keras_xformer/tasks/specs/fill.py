@@ -7,10 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from keras_xformer.data.columns import Choice, Column
+from keras_xformer.data.explaining import explain
 from keras_xformer.data.formats import open_structured, open_texts
 from keras_xformer.data.labelled import TEXT
 from keras_xformer.data.lines import InputFile
-from keras_xformer.data.tables import Wanted, explain, read_table
+from keras_xformer.data.table_finding import read_table
+from keras_xformer.data.tables import Wanted
 from keras_xformer.inputs.subwords import is_blank
 from keras_xformer.inputs.tokenizer import MASK
 from keras_xformer.lazy_numpy import np

@@ -10,9 +10,11 @@ from keras_xformer.data.conversations import (
     holds_conversations,
     stream_conversations,
 )
+from keras_xformer.data.explaining import explain
 from keras_xformer.data.formats import open_structured, open_texts
 from keras_xformer.data.lines import InputFile
-from keras_xformer.data.tables import Wanted, explain, read_table
+from keras_xformer.data.table_finding import read_table
+from keras_xformer.data.tables import Wanted
 from keras_xformer.tasks.generate import GenerationMethods
 from keras_xformer.tasks.specs.base import Flag, Result
 from keras_xformer.tasks.specs.examples import Data, Examples, describe_examples

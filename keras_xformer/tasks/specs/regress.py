@@ -9,7 +9,8 @@ from typing import Any
 from keras_xformer.data.columns import choose_texts_and_number
 from keras_xformer.data.labelled import FIRST, SCORE, SECOND, TEXT
 from keras_xformer.data.scored import numbers
-from keras_xformer.data.tables import Wanted, read_table
+from keras_xformer.data.table_finding import read_table
+from keras_xformer.data.tables import Wanted
 from keras_xformer.lazy_numpy import Floats, np
 from keras_xformer.tasks.regress import RegressionMethods
 from keras_xformer.tasks.specs.base import Result
