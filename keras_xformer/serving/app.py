@@ -1,6 +1,7 @@
 """The routes, and their OpenAPI description."""
 
 import importlib.resources
+from pathlib import Path
 from typing import Any
 
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
@@ -34,6 +35,8 @@ _PAGE_FILES = {
     "/view.js": ("view.js", "text/javascript"),
     "/page.css": ("page.css", "text/css"),
 }
+# A checkout has view.js and page.css with the browser's page. A wheel has them beside this file.
+_SHARED_PAGE_FOLDER = Path(__file__).parents[2] / "export/web/page"
 _PAGE_HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src data:; frame-ancestors 'none'",
     "X-Content-Type-Options": "nosniff",
@@ -91,7 +94,8 @@ _GETS = {
 
 async def _page_file(request: Request) -> Response:
     name, media_type = _PAGE_FILES[request.scope["path"]]
-    data = importlib.resources.files(__package__).joinpath(name).read_bytes()
+    file = importlib.resources.files(__package__) / name
+    data = (file if file.is_file() else _SHARED_PAGE_FOLDER / name).read_bytes()
     return Response(data, headers=_PAGE_HEADERS, media_type=media_type)
 
 

@@ -1,27 +1,32 @@
 """The files that the JavaScript package must share with the rest of the repository."""
 
 import json
+import tomllib
 
 import pytest
 from support import ROOT
 
 import keras_xformer as kx
+from keras_xformer.serving.app import _PAGE_FILES
 
 WEB = ROOT / "export/web"
 
 
-@pytest.mark.parametrize(
-    ("copy", "source"),
-    [
-        ("page/view.js", "keras_xformer/serving/view.js"),
-        ("page/page.css", "keras_xformer/serving/page.css"),
-        ("LICENSE", "LICENSE"),
-    ],
-)
-def test_a_copy_is_its_source(copy, source):
-    """Neither a wheel nor an npm package can hold a link to the other's folder."""
-    is_same = (WEB / copy).read_bytes() == (ROOT / source).read_bytes()
-    assert is_same, f"Run: cp {source} export/web/{copy}"
+def test_the_license_is_the_repositorys():
+    """An npm package cannot hold a link to a file outside its folder."""
+    assert (WEB / "LICENSE").read_bytes() == (ROOT / "LICENSE").read_bytes()
+
+
+@pytest.mark.parametrize("project", [".", "light"])
+def test_a_wheel_gets_each_file_that_the_servers_page_shares(project):
+    settings = tomllib.loads((ROOT / project / "pyproject.toml").read_text())
+    included = settings["tool"]["hatch"]["build"]["targets"]["wheel"]["force-include"]
+    sources = {target: (ROOT / project / source).resolve() for source, target in included.items()}
+    names = [name for name, _ in _PAGE_FILES.values()]
+    shared = [name for name in names if not (ROOT / "keras_xformer/serving" / name).exists()]
+    assert shared
+    for name in shared:
+        assert sources[f"keras_xformer/serving/{name}"].samefile(WEB / "page" / name)
 
 
 def test_the_lock_file_has_our_version_and_names_no_registry():

@@ -1,6 +1,5 @@
 // The form for a model's task, and its results. Every text enters the page as a text node, never
-// as markup. The server's page and the JavaScript package's page both run this file: edit it in
-// keras_xformer/serving, and copy it to export/web/page.
+// as markup. The server's page and the JavaScript package's page both run this file.
 //
 // A model has the fields of an entry of `/v1/models`, and those of these methods that it needs:
 //   predict(input, options, signal)          one result of `/v1/predict`, with UTF-16 offsets
