@@ -140,6 +140,16 @@ class SearchOptions(_Values):
         return stored
 
 
+def option_table() -> dict[str, dict[str, Any]]:
+    """Each of `SearchArguments` with its type, its default and its range, as JSON can hold them."""
+    table = {}
+    for name, hint in SearchArguments.__annotations__.items():
+        kinds, (default, low, high, _) = get_args(hint)
+        kind = get_args(kinds)[0].__name__
+        table[name] = {"type": kind, "default": default, "low": low, "high": high}
+    return table
+
+
 def _checked(name: str, value: Any) -> float:
     default, low, high, _ = OPTIONS[name]
     kind = type(default)

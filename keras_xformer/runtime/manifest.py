@@ -5,6 +5,8 @@ import os
 from pathlib import Path
 from typing import Any
 
+from keras_xformer.generation.options import option_table
+
 # Of `.keras` files and exports alike. It rises when an older release would misread a new file.
 FORMAT_VERSION = 4
 
@@ -48,7 +50,9 @@ def check_version(version: object) -> None:
 
 
 def write_manifest(**fields: Any) -> str:
-    """The text of a manifest."""
+    """The text of a manifest. That of a search also describes its options, for other clients."""
+    if "search_options" in fields.get(SEARCH, fields):
+        fields["option_table"] = option_table()
     return json.dumps({"format_version": FORMAT_VERSION, **fields})
 
 
