@@ -21,7 +21,8 @@ from keras_xformer.pretrained.heads import head_values
 from keras_xformer.pretrained.saving import Layout, as_json, check_savable, manifest, write_folder
 from keras_xformer.pretrained.search_settings import read_settings
 from keras_xformer.pretrained.vocabularies import read_tokenizer
-from keras_xformer.pretrained.weights import Array, Changed, Tensors, entries, tensors_of
+from keras_xformer.pretrained.weight_tables import Array, Changed, entries, tensors_of
+from keras_xformer.pretrained.weights import Tensors
 from keras_xformer.runtime.manifest import MANIFEST
 
 # A copy of a checkpoint may differ in these and still compute the same.

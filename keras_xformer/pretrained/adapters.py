@@ -7,7 +7,8 @@ from keras_xformer.pretrained.families.family import LM_HEAD, Config, Family
 from keras_xformer.pretrained.files import ADAPTER, ADAPTER_WEIGHTS, Files
 from keras_xformer.pretrained.kinds import check_each, check_kind
 from keras_xformer.pretrained.vocabularies import Vocabulary
-from keras_xformer.pretrained.weights import Array, Tensors, Update, read_tensor, shapes_in
+from keras_xformer.pretrained.weight_tables import Array
+from keras_xformer.pretrained.weights import Tensors, Update, read_tensor, shapes_in
 
 PEFT_PREFIX = "base_model.model."  # Of every tensor's name.
 # By PEFT's `task_type`: how the name of transformers' class ends.

@@ -10,7 +10,8 @@ import numpy as np
 from keras import ops
 
 from keras_xformer.models.task import Task
-from keras_xformer.pretrained.weights import Array, listed
+from keras_xformer.pretrained.weight_tables import Array
+from keras_xformer.pretrained.weights import listed
 from keras_xformer.tasks import TASKS
 from keras_xformer.tasks.label_columns import places_by_name
 

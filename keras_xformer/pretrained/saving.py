@@ -25,7 +25,7 @@ from keras_xformer.pretrained.heads import PLAIN_HEAD
 from keras_xformer.pretrained.search_settings import generation_config
 from keras_xformer.pretrained.sentence_modules import dense_folders, module_files
 from keras_xformer.pretrained.task_heads import task_head
-from keras_xformer.pretrained.weights import Array, Table, tensors_of
+from keras_xformer.pretrained.weight_tables import Array, Table, tensors_of
 from keras_xformer.runtime.manifest import FORMAT_VERSION, MANIFEST
 from keras_xformer.tasks import TASKS
 from keras_xformer.training.finite import check_weights

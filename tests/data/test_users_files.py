@@ -11,7 +11,7 @@ import pytest
 from pyarrow import parquet
 
 import keras_xformer as kx
-from keras_xformer.tasks.generate import Spec as Generation
+from keras_xformer.tasks.specs.generate import GenerationExamples
 
 FILES = Path(__file__).with_name("files")
 
@@ -347,7 +347,7 @@ def test_plain_text_from_a_pipe_that_begins_like_json():
     with os.fdopen(writing, "w") as pipe:
         pipe.write('{"a": 1}\nis an object\n')
     with os.fdopen(reading):
-        ((file,),) = Generation().read(Path(f"/dev/fd/{reading}"), None, None)
+        ((file,),) = GenerationExamples().read(Path(f"/dev/fd/{reading}"), None, None)
     assert list(file) == ['{"a": 1}', "is an object"]
 
 

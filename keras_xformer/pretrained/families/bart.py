@@ -24,7 +24,7 @@ from keras_xformer.pretrained.families.family import (
     feed_forward,
     layer_norm,
 )
-from keras_xformer.pretrained.weights import Array, Changed, within
+from keras_xformer.pretrained.weight_tables import Array, Changed, within
 
 _PROJECTIONS = "q_proj k_proj v_proj out_proj"
 _ENCODER_BLOCK = {

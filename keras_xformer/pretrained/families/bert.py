@@ -20,7 +20,7 @@ from keras_xformer.pretrained.families.family import (
     feed_forward,
     layer_norm,
 )
-from keras_xformer.pretrained.weights import Changed, Table, within
+from keras_xformer.pretrained.weight_tables import Changed, Table, within
 
 _EMBEDDING = "embeddings.word_embeddings"
 _BERT_BLOCKS = within(

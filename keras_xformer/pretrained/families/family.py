@@ -14,7 +14,7 @@ from keras_xformer.layers.feed_forward import Activation, approximate_gelu
 from keras_xformer.layers.relative_positions import RotaryPositions
 from keras_xformer.networks.shapes import Network
 from keras_xformer.pretrained.kinds import check_kind
-from keras_xformer.pretrained.weights import Changed, Table
+from keras_xformer.pretrained.weight_tables import Changed, Table
 from keras_xformer.tasks.specs.base import NetworkShape
 
 LM_HEAD = "lm_head.weight"

@@ -16,7 +16,7 @@ from keras_xformer.pretrained.families.family import (
     sliding_layers,
 )
 from keras_xformer.pretrained.families.llama import BLOCK, LLAMA, decoder_block, decoder_plan
-from keras_xformer.pretrained.weights import Changed
+from keras_xformer.pretrained.weight_tables import Changed
 
 
 def _gain(module: str, scale: float = 1.0) -> Changed:

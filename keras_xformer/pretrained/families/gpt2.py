@@ -8,7 +8,7 @@ from keras_xformer.layers.positional_encoding import PositionalEncoding
 from keras_xformer.networks.shapes import AssembledDecoder, StackInput
 from keras_xformer.networks.stacks import Decoder
 from keras_xformer.pretrained.families.family import Config, Family, Plan
-from keras_xformer.pretrained.weights import Changed, within
+from keras_xformer.pretrained.weight_tables import Changed, within
 
 
 def _third(index: int) -> Changed:

@@ -5,6 +5,7 @@ Qwen2 adds biases to the queries, keys and values. Qwen3 normalises its queries 
 
 import dataclasses
 import functools
+from collections.abc import Mapping
 from typing import Any
 
 from keras_xformer.inputs.tokenizer import CheckpointTokenizer
@@ -23,7 +24,7 @@ from keras_xformer.pretrained.families.family import (
     rotary,
     sliding_layers,
 )
-from keras_xformer.pretrained.weights import Table, within
+from keras_xformer.pretrained.weight_tables import Changed, Table, within
 
 BLOCK = {
     **attention("self_attention", "self_attn", "q_proj k_proj v_proj o_proj", "input_layernorm"),
@@ -61,7 +62,11 @@ def decoder_block(
 
 
 def decoder_plan(
-    config: Config, entry: StackInput, blocks: list[DecoderBlock], rows: Table, last_norm: Table
+    config: Config,
+    entry: StackInput,
+    blocks: list[DecoderBlock],
+    rows: Mapping[str, str | Changed],
+    last_norm: Table,
 ) -> Plan:
     """A stack of such blocks. `rows` are the table of one, and `last_norm` of the final norm."""
     network = functools.partial(AssembledDecoder, entry=entry, decoder=Decoder(blocks))

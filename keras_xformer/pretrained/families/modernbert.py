@@ -21,7 +21,7 @@ from keras_xformer.pretrained.families.family import (
     rotary,
     sliding_layers,
 )
-from keras_xformer.pretrained.weights import Changed, within
+from keras_xformer.pretrained.weight_tables import Changed, within
 
 _EMBEDDING = "embeddings.tok_embeddings"
 _BLOCK: dict[str, str | Changed] = {

@@ -10,14 +10,8 @@ from keras_xformer.layers.norm_and_dropout import RMSNorm
 from keras_xformer.layers.relative_positions import RelativePositionBias
 from keras_xformer.networks.shapes import AssembledEncoderDecoder, StackInput
 from keras_xformer.networks.stacks import Decoder, Encoder
-from keras_xformer.pretrained.families.family import (
-    Config,
-    Family,
-    Plan,
-    attention,
-    feed_forward,
-)
-from keras_xformer.pretrained.weights import Changed, within
+from keras_xformer.pretrained.families.family import Config, Family, Plan, attention, feed_forward
+from keras_xformer.pretrained.weight_tables import Changed, within
 
 _ACTIVATIONS = {"gated-gelu": "gelu_new"}  # Otherwise, the setting's last word.
 
