@@ -38,7 +38,8 @@ def compile_inference(
     """Compile `function(ids, options, *cache)`, which reads the weights of `model`.
 
     `options` is None or a `SearchOptions`. TensorFlow traces once for all options and all sizes
-    of the first `free_axes`. JAX compiles for each shape and kind of search. PyTorch runs eagerly.
+    of the first `free_axes` and of a cache's third axis. JAX compiles for each shape and kind of
+    search. PyTorch runs eagerly.
     """
     if NAME == "tensorflow":
         import tensorflow as tf
@@ -47,7 +48,10 @@ def compile_inference(
 
         def run(ids: Any, options: Any, *cache: Any) -> Any:
             options = options and tf.nest.map_structure(tf.constant, options)
-            growing = [tf.TensorSpec([*x.shape[:2], None, x.shape[3]]) for x in cache]
+            shapes = [[None if i == 2 else n for i, n in enumerate(x.shape)] for x in cache]
+            growing = [
+                tf.TensorSpec(shape, x.dtype) for shape, x in zip(shapes, cache, strict=True)
+            ]
             graph = traced.get_concrete_function(free_spec(ids, free_axes), options, *growing)
             return graph(tf.constant(ids), options, *map(tf.constant, cache))
 
@@ -56,18 +60,20 @@ def compile_inference(
     if NAME == "jax":
         import jax
 
-        def stateless(weights: list[Tensor], ids: Tensor, free: Any, options: Any) -> Any:
+        def stateless(
+            weights: list[Tensor], ids: Tensor, free: Any, options: Any, *cache: Any
+        ) -> Any:
             with keras.StatelessScope(list(zip(model.weights, weights, strict=True))):
                 if "max_new_tokens" in free:
                     limit = Bounded(free["max_new_tokens"], options.max_new_tokens)
                     free = free | {"max_new_tokens": limit}
-                return function(ids, options and options._replace(**free))
+                return function(ids, options and options._replace(**free), *cache)
 
         jitted = jax.jit(stateless, static_argnums=3, compiler_options=compiler_options())
 
-        def run_jitted(ids: Any, options: Any) -> Any:
+        def run_jitted(ids: Any, options: Any, *cache: Any) -> Any:
             free, fixed = _free_options(options) if options else ({}, None)
-            return jitted([weight.value for weight in model.weights], ids, free, fixed)
+            return jitted([weight.value for weight in model.weights], ids, free, fixed, *cache)
 
         return run_jitted
 

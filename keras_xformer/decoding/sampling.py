@@ -8,7 +8,7 @@ from keras import ops
 
 from keras_xformer.backend import IMPOSSIBLE, Tensor, larger, smaller, when
 from keras_xformer.generation.options import LOWEST_TEMPERATURE, SearchOptions
-from keras_xformer.tasks.choosing import NOISE_BITS, NOISE_MULTIPLIERS
+from keras_xformer.generation.sampling import NOISE_BITS, NOISE_MULTIPLIERS
 
 
 def sample(scores: Tensor, position: Tensor, sentences: Tensor, options: SearchOptions) -> Tensor:

@@ -30,10 +30,10 @@ from keras_xformer.decoding.beam_search import (
 )
 from keras_xformer.decoding.rules import SearchRules, is_among
 from keras_xformer.generation.options import USUAL_NEW_TOKENS, SearchOptions
+from keras_xformer.generation.window import window_start
 from keras_xformer.inputs.tokenizer import Tokenizer
-from keras_xformer.tasks.limits import window_hop
 
-_TOKENS_IN_PIECE = 64
+TOKENS_IN_PIECE = 64
 
 
 class ExternalNetwork(Protocol):
@@ -276,7 +276,7 @@ def fixed_windowed_step(stepper: Stepper, context: int, capacity: int, first: Te
 
     A piece may run past the last token. What it leaves there is overwritten before it is seen.
     """
-    size = min(_TOKENS_IN_PIECE, capacity)
+    size = min(TOKENS_IN_PIECE, capacity)
 
     def step(rows: Rows, cache: Any) -> Any:
         position, start = rows.position, _window_start(rows.position, context)
@@ -312,12 +312,7 @@ def uncached_step(stepper: Stepper, context: int) -> Step:
 
 
 def _window_start(position: Tensor, context: int) -> Tensor:
-    """When the context is full, its oldest quarter is dropped.
-
-    So what the network sees depends on the position alone, however the text came.
-    """
-    hop = window_hop(context)
-    return ops.maximum(position - context + hop, 0) // hop * hop
+    return window_start(position, context, ops.maximum)
 
 
 def _take_rows(tensors: Any, rows: Tensor) -> Any:

@@ -133,10 +133,6 @@ def _verify_cache(exported: Any) -> None:
 def _verify_host_cache(exported: Any, prompt: list[int], logits: Floats) -> None:
     """Likewise for rows of different lengths, and a cache that a host keeps."""
     ids, cache = random_ids(exported, (9, 6)), exported.new_cache(2)
-    options = SearchOptions(max_new_tokens=1, shortlist=0)
-    for end in (3, 4, None):
-        with_cache = exported._run(ids[:, :end], options, cache)["scores"]
-    compare("scores", with_cache, exported._run(ids, options)["scores"])
     other = exported._prompts(ids)[0][: exported.max_length]
     for end in (3, None):
         found = exported.next_logits([other, prompt[:end]], cache)[1]

@@ -108,18 +108,14 @@ class Matcher:
     """
 
     def __init__(self, tokenizer: Tokenizer, grammar: str, begun: str = "") -> None:
-        import llguidance
-
-        vocabulary = _vocabulary(tokenizer)
+        self._vocabulary, self._grammar = _vocabulary(tokenizer), grammar
         # Without forcing, the model may split fixed text into tokens as it likes.
-        self._matcher = llguidance.LLMatcher(
-            vocabulary,
-            f'%llguidance {{"no_forcing": true}}\n{grammar}',
-            log_level=0,
-            limits=llguidance.LLParserLimits(verbose_errors=False),
-        )
+        self._matcher = self._new_matcher(f'%llguidance {{"no_forcing": true}}\n{grammar}')
+        self._tokens = self._vocabulary.greedy_tokenize(begun) if begun else []
+        self._forcing: Any = None  # A second matcher, which only tells what is fixed.
+        self._told = 0  # How many of the tokens it has gone past.
         self._check("The schema cannot be enforced")
-        self._matcher.consume_tokens(vocabulary.greedy_tokenize(begun) if begun else [])
+        self._matcher.consume_tokens(self._tokens)
         self._check("The begun reply does not fit its format")
         self.allowed()
 
@@ -133,6 +129,22 @@ class Matcher:
         """Go past a token that is `allowed`."""
         self._matcher.consume_token(token)
         self._check("The reply has left its format")
+        self._tokens.append(token)
+
+    def forced(self) -> list[int]:
+        """Tokens for the text that must come next, if any. The model may split it otherwise."""
+        self._forcing = self._forcing or self._new_matcher(self._grammar)
+        self._forcing.consume_tokens(self._tokens[self._told :])
+        self._told = len(self._tokens)
+        text = self._forcing.compute_ff_bytes().decode(errors="ignore")
+        tokens: list[int] = self._vocabulary.greedy_tokenize(text)
+        return tokens
+
+    def _new_matcher(self, grammar: str) -> Any:
+        import llguidance
+
+        limits = llguidance.LLParserLimits(verbose_errors=False)
+        return llguidance.LLMatcher(self._vocabulary, grammar, log_level=0, limits=limits)
 
     def _check(self, problem: str) -> None:
         """After an error, llguidance only allows the end token."""

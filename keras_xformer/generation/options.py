@@ -15,6 +15,9 @@ IMPOSSIBLE = -1e9
 _MILLION, _INT32 = 1_000_000, 2**31 - 1
 _SAMPLING = frozenset({"temperature", "top_k", "top_p", "min_p"})  # Each turns `do_sample` on.
 
+# A form of a model that has no such way to save time ignores these.
+SPEED_OPTIONS = ("shortlist", "speculate")
+
 
 class Option(NamedTuple):
     """An option's default, whose type is that of an export's input, its range and its flag's help.
@@ -31,8 +34,8 @@ class Option(NamedTuple):
 class SearchArguments(TypedDict, total=False):
     """The search options of the text methods. They have the meanings that transformers gives them.
 
-    One that is left out, or None, comes from the model's `search_options`. The page "Search and
-    sampling" describes each.
+    One that is left out, or None, comes from the model's `search_options`. The page "Generation and
+    chat" describes each.
     """
 
     # An export's inputs are in this order.
@@ -74,6 +77,10 @@ class SearchArguments(TypedDict, total=False):
     min_p: Annotated[
         float | None,
         Option(0.0, 0, 1, "Sample among tokens with this share of the best one's probability."),
+    ]
+    speculate: Annotated[
+        bool | None,
+        Option(1, 0, 1, "In a step file, guess tokens from the text so far, and check them."),
     ]
 
 

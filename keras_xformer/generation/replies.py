@@ -8,10 +8,10 @@ from keras_xformer.generation.tools import ToolCall
 FinishReason = Literal["stop", "length", "tool_calls"]
 
 
-class SteeringArguments(TypedDict, total=False):
+class ConstraintArguments(TypedDict, total=False):
     """Arguments of `generate` and `chat` that mean what they mean in OpenAI's API.
 
-    The page "Structured replies" describes each.
+    The page "Controlling generation" describes each.
     """
 
     response_format: Mapping[str, Any] | None
@@ -22,7 +22,7 @@ class SteeringArguments(TypedDict, total=False):
     top_logprobs: int | None
 
 
-class ChatArguments(SteeringArguments, total=False):
+class ChatArguments(ConstraintArguments, total=False):
     """With those that only `chat` has."""
 
     tools: Sequence[Mapping[str, Any]] | None

@@ -1,41 +1,10 @@
 """Giving out text while it is being generated."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
-from keras_xformer.generation.options import SearchOptions
-from keras_xformer.generation.replies import Reply
 from keras_xformer.inputs.subwords import BYTE_PIECES, UNKNOWN_TEXT
 from keras_xformer.inputs.texts import checked_texts
 from keras_xformer.inputs.tokenizer import Tokenizer
-
-# A stream asks for 1, 2, 4, ... tokens at a time, up to this many. Each search reads the text
-# again, unless the model hands its cache on.
-_MAX_STEP, _MAX_STEP_WITH_CACHE = 8, 3
-
-# From the ids so far, options and any cache, to the new ids before an end token and the next cache.
-Search = Callable[[list[int], SearchOptions, Any], tuple[list[int], Any]]
-
-
-def token_runs(
-    search: Search, prompt: list[int], options: SearchOptions, cache: Any = None
-) -> Iterator[tuple[list[int], bool]]:
-    """Search a few tokens at a time. Yields all new ids so far, and whether they are the last.
-
-    The noise and the rules depend only on the text so far, so that is one long search.
-    """
-    new: list[int] = []
-    done = False
-    while not done:
-        most = _MAX_STEP if cache is None else _MAX_STEP_WITH_CACHE
-        step = options._replace(
-            max_new_tokens=min(len(new) + 1, most, options.max_new_tokens - len(new)),
-            min_new_tokens=max(options.min_new_tokens - len(new), 0),
-        )
-        found, cache = search(prompt + new, step, cache)
-        new = new + found
-        done = len(found) < step.max_new_tokens or len(new) >= options.max_new_tokens
-        yield new, done
 
 
 class SettledText:
@@ -77,20 +46,6 @@ class SettledText:
             if any(stop.startswith(text[start:]) for stop in self._stops):
                 return start
         return len(text)
-
-
-def pieces_of_text(
-    runs: Iterable[tuple[list[int], bool]], text: SettledText, limit: int
-) -> Iterator[Reply]:
-    """The text of `token_runs`. Only a piece that says that it was cut at `limit` may be empty."""
-    for ids, is_last in runs:
-        piece = text.more(ids, is_last)
-        if len(ids) >= limit and not text.has_stopped:
-            yield Reply(piece, finish_reason="length")
-        elif piece:
-            yield Reply(piece, finish_reason="stop" if is_last or text.has_stopped else None)
-        if text.has_stopped:
-            return
 
 
 def checked_stops(stop: str | Sequence[str] | None) -> list[str]:

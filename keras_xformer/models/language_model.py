@@ -9,29 +9,25 @@ import numpy as np
 from keras import ops
 from numpy.typing import NDArray
 
-from keras_xformer.backend import FIXED_SHAPES, Tensor, fill_padding, register
-from keras_xformer.data.batching import PADDING, is_token, power_of_two
+from keras_xformer.backend import FIXED_SHAPES, Tensor, register
 from keras_xformer.data.in_memory import as_rows, check_column, peeked
 from keras_xformer.data.lines import InputFile, in_runs
 from keras_xformer.decoding.probing import Probe, trial_targets
-from keras_xformer.decoding.searches import ExternalNetwork, generate, has_cache
+from keras_xformer.decoding.searches import ExternalNetwork, generate
+from keras_xformer.generation.decoder import Decoder, TokenRules
 from keras_xformer.generation.options import SearchOptions
 from keras_xformer.inputs.coverage import counting_unspelled
 from keras_xformer.inputs.texts import counting_from
-from keras_xformer.lazy_numpy import Floats
+from keras_xformer.models.keras_decoder import KerasDecoder, empty_stack, padded_length
 from keras_xformer.models.search_task import SearchTask
 from keras_xformer.networks.sized import DecoderOnly
-from keras_xformer.runtime.stepping import KeyValueCache
-from keras_xformer.tasks.choosing import TokenRules
 from keras_xformer.tasks.generate import GenerationMethods, are_conversations
-from keras_xformer.tasks.methods import check_finite
 from keras_xformer.training.datasets import Batches
 from keras_xformer.training.losses import TokenCrossentropy
 from keras_xformer.training.windows import Windows
 
 # A checkpoint's context can be thousands of tokens, whose logits would not fit in memory.
 _FINE_TUNING_WINDOW = 256
-_LEAST_PADDED_LENGTH = 128
 
 
 @register
@@ -136,65 +132,24 @@ class LanguageModel(SearchTask, GenerationMethods):
     def _first_cache(self) -> NDArray[np.float32] | None:
         """The cache to begin with, if each search hands its own on, as an assistant's does.
 
-        Without that, a stream reads its whole text again for every few tokens.
+        Without that, a SavedModel's stream reads its whole text again for every few tokens.
         """
-        if not (self.tokenizer.chat_template and (shape := self._cache_shape())):
+        if FIXED_SHAPES or not self.tokenizer.chat_template:
             return None
-        blocks, key_heads, head_dim = shape
-        return np.zeros((2 * blocks, key_heads, 0, head_dim), np.float32)
+        stack: NDArray[np.float32] | None = empty_stack(self._decoder())
+        return stack
 
-    def new_cache(self, rows: int = 1) -> KeyValueCache:
-        """An empty cache for `next_logits`. On JAX, or with no KV cache, it stays empty."""
-        self._probed()
-        return KeyValueCache(self._cache_shape() or (0, 1, 1), rows)
+    def token_rules(self) -> TokenRules:
+        """Its `search_rules`, as the host's loop and a step file's manifest have them."""
+        rules = self._rules()._asdict()
+        return TokenRules(**{name: rules[name] for name in TokenRules._fields})
 
-    def _cache_shape(self) -> tuple[int, int, int] | None:
-        """The blocks, the key heads and their size, if every block's cache is alike."""
-        if FIXED_SHAPES or not has_cache(self._decoder()):
-            return None
-        parts = keras.tree.flatten(self._decoder().start_decoding(1))
-        shapes = {tuple(part.shape) for part in parts}
-        if len(shapes) != 1 or len(parts) % 2 or len(shape := shapes.pop()) != 4:
-            return None
-        return len(parts) // 2, shape[1], shape[3]
-
-    def _token_rules(self) -> TokenRules:
-        rules = self._rules()
-        return TokenRules(list(rules.banned_ids), rules.forced_first_id, rules.forced_last_id)
-
-    def _next_logits(self, rows: list[list[int]], cache: KeyValueCache) -> Floats:
-        """A row at a time, because each is at a position of its own."""
-        rows, logits = [*map(self.tokenizer.frame.unclosed, rows)], []
-        is_cached = cache.blocks and has_cache(self._probed().decoder)
-        for index, (row, known) in enumerate(zip(rows, cache.count_known(rows), strict=True)):
-            if is_cached:
-                held = cache.held(index, known)
-                outputs = self._compiled(self._read)(np.array([row[known:]], "int32"), None, held)
-                cache.extend(index, row, ops.convert_to_numpy(outputs["new"]))
-            else:
-                length = min(self._padded_length(len(row)), self.max_length)
-                filling = [PADDING] * (length - len(row)) if FIXED_SHAPES else []
-                outputs = self._compiled(self._read_whole)(np.array([row + filling], "int32"), None)
-            logits.append(ops.convert_to_numpy(outputs["logits"]))
-        return check_finite(np.concatenate(logits))
-
-    def _read(self, ids: Tensor, _: None, held: Tensor) -> dict[str, Tensor]:
-        """The logits after one text's new tokens, and their keys and values."""
-        parts = ops.split(ops.cast(held, self.network.compute_dtype), held.shape[0])
-        cache = keras.tree.pack_sequence_as(self._decoder().start_decoding(1), list(parts))
-        known = ops.shape(held)[2]
-        logits, cache = self._decoder().decode_step(ids, known, cache)
-        new = ops.concatenate([part[:, :, known:] for part in keras.tree.flatten(cache)])
-        return {"logits": ops.cast(logits, "float32"), "new": ops.cast(new, "float32")}
-
-    def _read_whole(self, ids: Tensor, _: None) -> dict[str, Tensor]:
-        logits = self.network(fill_padding(ids, self.tokenizer.filler_id), training=False)
-        last = ops.sum(ops.cast(is_token(ids), "int32")) - 1
-        return {"logits": ops.cast(ops.take(logits, last, axis=1), "float32")}
+    def host_decoder(self) -> Decoder:
+        network, rules = self._probed().decoder, self.token_rules()
+        return KerasDecoder(network, self._compiled, self.tokenizer, self.max_length, rules)
 
     def _padded_length(self, length: int) -> int:
-        """Its search reads no padding, so few lengths cost little."""
-        return max(power_of_two(length), _LEAST_PADDED_LENGTH)
+        return padded_length(length)
 
     def infer(
         self,

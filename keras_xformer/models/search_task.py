@@ -57,6 +57,7 @@ class SearchTask(Task, SearchMethods):
 
     def _export_options(self) -> dict[str, float]:
         options = dict(self.default_options()._asdict())
+        del options["speculate"]  # Only a host acts on it.
         if not self.tokenizer.languages:
             del options["target_language_id"]
         return options

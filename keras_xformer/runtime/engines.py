@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from keras_xformer._forking import check_framework
+from keras_xformer.lazy_numpy import Array
 from keras_xformer.runtime.interrupting import Attempt, handed_over, interruptible
 from keras_xformer.runtime.manifest import (
     ASSETS_FOLDER,
@@ -30,7 +31,7 @@ from keras_xformer.tasks.methods import Arrays
 IDS_SIGNATURE = "from_ids"
 NAMED_IDS_SIGNATURE = "from_ids_with_named_options"
 
-_FEW_NUMBERS = 512
+_FEW_NUMBERS, _FEW_TOKENS = 512, 8
 _CPU_PROVIDER = "CPUExecutionProvider"
 _ONNX_TYPES = {"float": "float32", "double": "float64"}
 
@@ -45,6 +46,8 @@ class Engine:
     metadata: Mapping[str, str]
     dtypes: dict[str, np.dtype[Any]]  # Of all inputs, the optional ones included.
     has_cheap_calls = False  # Whether a small batch is nearly as efficient as a large one.
+
+    kept: list[Any]  # Where one call leaves a KV cache for the next.
 
     _native: Any  # The runtime's own object, or None until it is opened.
     _lock: threading.RLock
@@ -75,7 +78,7 @@ class Engine:
         return self._native
 
     def _close(self) -> None:
-        self._native = None
+        self._native, self.kept = None, []
         self._lock = threading.RLock()
         _engines.add(self)
 
@@ -85,7 +88,7 @@ class Engine:
         self._close()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {k: x for k, x in vars(self).items() if k not in ("_native", "_lock", "last_cache")}
+        return {k: x for k, x in vars(self).items() if k not in ("_native", "_lock", "kept")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -102,6 +105,28 @@ def _after_fork() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_fork)
+
+
+class BoundArrays:
+    """Arrays that a file reads and writes in place, by the names of their input and output."""
+
+    def __init__(self, arrays: Mapping[tuple[str, str], Array]) -> None:
+        self._arrays, self._session, self._binding = arrays, None, None
+
+    def binding(self, session: Any) -> Any:
+        """onnxruntime's, which is made again for the session of a forked process."""
+        if session is not self._session:
+            binding = session.io_binding()
+            for (given, written), array in self._arrays.items():
+                binding.bind_input(given, *_place_of(array))
+                binding.bind_output(written, *_place_of(array))
+            self._session, self._binding = session, binding
+        return self._binding
+
+
+def _place_of(array: Array) -> tuple[Any, ...]:
+    assert array.flags.c_contiguous
+    return "cpu", 0, array.dtype, array.shape, array.ctypes.data
 
 
 class OnnxEngine(Engine):
@@ -171,16 +196,32 @@ class OnnxEngine(Engine):
         return load, functools.partial(settings.set_load_cancellation_flag, True)
 
     def run(self, feeds: Arrays) -> Arrays:
+        call = functools.partial(self._session().run, self._outputs, feeds)
+        return dict(zip(self._outputs, self._call(call, self._is_short(feeds)), strict=True))
+
+    def run_bound(self, bound: BoundArrays, feeds: Arrays, outputs: Arrays) -> None:
+        """Fill `outputs`, and update the `bound` arrays. Nothing is copied."""
+        session = self._session()
+        binding = bound.binding(session)
+        for name, array in feeds.items():
+            binding.bind_cpu_input(name, array)
+        for name, array in outputs.items():
+            binding.bind_output(name, *_place_of(array))
+        call = functools.partial(session.run_with_iobinding, binding)
+        self._call(call, is_short=feeds["input_ids"].size <= _FEW_TOKENS)
+
+    def _session(self) -> Any:
         session, data = self._opened()
         for file in data:
             file.check_unchanged()
-        call = functools.partial(session.run, self._outputs, feeds)
+        return session
+
+    def _call(self, call: Callable[..., Any], is_short: bool) -> Any:
         self._callers.append(None)
         try:
-            outputs = call() if self._is_short(feeds) else interruptible(lambda: _terminable(call))
+            return call() if is_short else interruptible(lambda: _terminable(call))
         finally:
             self._callers.pop()
-        return dict(zip(self._outputs, outputs, strict=True))
 
     def _after_fork(self) -> None:
         """A session without threads of its own is shared, unless a call was under way in it."""

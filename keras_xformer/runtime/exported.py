@@ -8,11 +8,11 @@ import numpy as np
 
 from keras_xformer.data.batching import is_token
 from keras_xformer.data.keras_forms import inspected, text_data
-from keras_xformer.generation.options import SearchOptions
+from keras_xformer.generation.options import SPEED_OPTIONS, SearchOptions
 from keras_xformer.inputs.tokenizer import restore
 from keras_xformer.lazy_numpy import Array, Ids
 from keras_xformer.runtime.engines import Engine, OnnxEngine, SavedModelEngine
-from keras_xformer.runtime.host_cache import HostCacheMethods
+from keras_xformer.runtime.language_model import ExportedDecoderMethods
 from keras_xformer.runtime.litert import LiteRTEngine, is_litert
 from keras_xformer.runtime.manifest import MANIFEST, SEARCH, TOKENIZER, read_manifest
 from keras_xformer.tasks import TASKS
@@ -67,7 +67,7 @@ class Exported:
         for name, value in options._asdict().items() if options else ():
             if name in self.engine.dtypes:
                 feeds[name] = value
-            elif name != "shortlist" and value != SearchOptions._field_defaults[name]:
+            elif name not in SPEED_OPTIONS and value != SearchOptions._field_defaults[name]:
                 raise ValueError(f"This export has no `{name}` option. Export the model again.")
         return feeds
 
@@ -158,7 +158,7 @@ def _exported_class(spec: TaskSpec) -> type[ExportedTask]:
     """Such as `ExportedTranslator`."""
     name = spec.model_class.partition(".")[2]
     members = {"__doc__": f"A `{name}`, exported.", "__module__": __name__}
-    hosting = [HostCacheMethods] if spec.shape == "decoder" else []
+    hosting = [ExportedDecoderMethods] if spec.shape == "decoder" else []
     return type(f"Exported{name}", (*hosting, ExportedTask, spec.methods), members)
 
 

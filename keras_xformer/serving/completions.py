@@ -9,16 +9,16 @@ import time
 from collections.abc import AsyncGenerator, Callable, Iterator
 from typing import Any
 
+from keras_xformer.generation.completion import Completion
 from keras_xformer.generation.options import LOWEST_TEMPERATURE
-from keras_xformer.generation.replies import ChatArguments, Reply, joined
+from keras_xformer.generation.replies import ChatArguments, Reply
+from keras_xformer.generation.scheduler import Job
 from keras_xformer.inputs.texts import truncating
 from keras_xformer.serving.choices import ChatChoices, Choices, TextChoices
 from keras_xformer.serving.errors import ApiError, naming_input
-from keras_xformer.serving.generation import Job
 from keras_xformer.serving.schemas import ChatRequest, CompletionRequest, Generating
 from keras_xformer.serving.service import Served, Service
 from keras_xformer.serving.settings import MAX_CHOICES
-from keras_xformer.tasks.drafts import Draft
 
 # The search options that the API names otherwise.
 _API_NAMES = {
@@ -31,8 +31,8 @@ _SAME_NAMES = {"temperature", "top_p", "top_k", "min_p", "repetition_penalty"}
 # A stream's chunks, or else the one body.
 Bodies = AsyncGenerator[dict[str, Any], None]
 
-# From a model, stop strings, search options and steering arguments to each prompt's drafts.
-_Prepare = Callable[[Any, Any, dict[str, Any], dict[str, Any]], list[list[Draft]]]
+# From a model, stop strings, search options and constraints to each prompt's replies.
+_Prepare = Callable[[Any, Any, dict[str, Any], dict[str, Any]], list[list[Completion]]]
 
 
 def chat(service: Service, body: ChatRequest) -> Bodies:
@@ -49,8 +49,8 @@ def chat(service: Service, body: ChatRequest) -> Bodies:
         if message["role"] == "developer":
             message["role"] = "system"
 
-    def prepare(model: Any, *arguments: Any) -> list[list[Draft]]:
-        return [model._chat_drafts(messages, *arguments)]
+    def prepare(model: Any, *arguments: Any) -> list[list[Completion]]:
+        return [model.start_replies(messages, *arguments)]
 
     return _generate(service, body, prepare, ChatChoices(bool(body.logprobs)))
 
@@ -64,10 +64,10 @@ def completions(service: Service, body: CompletionRequest) -> Bodies:
     if body.echo and body.logprobs is not None:
         raise ApiError(400, "`echo` does not go with `logprobs`: a prompt's are not kept.", "echo")
 
-    def prepare(model: Any, *arguments: Any) -> list[list[Draft]]:
+    def prepare(model: Any, *arguments: Any) -> list[list[Completion]]:
         with naming_input("prompt", "Shorten it, or set `truncate`."), truncating(body.truncate):
-            drafts: list[list[Draft]] = model._continuation_drafts(prompts, *arguments)
-        return drafts
+            by_prompt: list[list[Completion]] = model.start_continuations(prompts, *arguments)
+        return by_prompt
 
     each = [prompt for prompt in prompts for _ in range(body.n)]
     return _generate(
@@ -82,18 +82,18 @@ async def _generate(
         return served.chats if isinstance(body, ChatRequest) else served.task.can_chat
 
     with service.admitted(body.model, suits) as served, _with_api_names():
-        assert served.generator is not None
-        by_prompt = await asyncio.to_thread(_drafts, service, served.model, body, prepare)
+        assert served.scheduler is not None
+        by_prompt = await asyncio.to_thread(_prepared, service, served.model, body, prepare)
         head = {
             "id": f"{choices.id_prefix}-{secrets.token_hex(12)}",
             "object": choices.chunk_object if body.stream else choices.whole_object,
             "created": int(time.time()),
             "model": served.name,
         }
-        inbox = _Inbox([draft for own in by_prompt for draft in own], body.stream)
+        inbox = _Inbox([completion for own in by_prompt for completion in own], body.stream)
         with contextlib.closing(inbox):
-            if unfinished := [job for job in inbox.jobs if not job.draft.finish_reason]:
-                served.generator.submit(unfinished)
+            if unfinished := [job for job in inbox.jobs if not job.completion.finish_reason]:
+                served.scheduler.submit(unfinished)
             wholes = {}
             async for index, piece in inbox.pieces():
                 if body.stream:
@@ -116,7 +116,9 @@ def _with_api_names() -> Iterator[None]:
         raise
 
 
-def _drafts(service: Service, model: Any, body: Generating, prepare: _Prepare) -> list[list[Draft]]:
+def _prepared(
+    service: Service, model: Any, body: Generating, prepare: _Prepare
+) -> list[list[Completion]]:
     """Tokenizing and compiling a grammar take a while, so this runs beside the event loop."""
     given = {name: value for name, value in body if value is not None}
     search = {name: given[name] for name in _SAME_NAMES & given.keys()}
@@ -129,14 +131,14 @@ def _drafts(service: Service, model: Any, body: Generating, prepare: _Prepare) -
             body.temperature is not None and 0 <= body.temperature < LOWEST_TEMPERATURE
         ):  # The same reply each time.
             search |= {"temperature": 1.0, "top_k": 1}
-    steering = {name: given[name] for name in ChatArguments.__annotations__ if name in given}
-    by_prompt = prepare(model, body.stop, search, steering)
+    constraints = {name: given[name] for name in ChatArguments.__annotations__ if name in given}
+    by_prompt = prepare(model, body.stop, search, constraints)
     service.check_new_tokens(body.min_tokens or 0, "min_tokens")
-    for draft in (draft for own in by_prompt for draft in own):
-        limit = draft.options.max_new_tokens
+    for completion in (completion for own in by_prompt for completion in own):
+        limit = completion.options.max_new_tokens
         if body.max_tokens:
             service.check_new_tokens(limit, "max_tokens")
-        draft.options = draft.options._replace(
+        completion.options = completion.options._replace(
             max_new_tokens=min(limit, service.settings.max_tokens)
         )
     return by_prompt
@@ -148,25 +150,22 @@ class _Inbox:
     That thread never waits for a client. A slow one's pieces wait here, up to `max_tokens` of them.
     """
 
-    def __init__(self, drafts: list[Draft], is_streamed: bool) -> None:
+    def __init__(self, replies: list[Completion], is_streamed: bool) -> None:
         loop = asyncio.get_running_loop()
         queue: asyncio.Queue[tuple[int, Reply | Exception]] = asyncio.Queue()
 
         # It holds no reference to the inbox, so all is freed as soon as the request ends.
-        def deliver(index: int, held: list[Reply], outcome: Reply | Exception) -> None:
-            if isinstance(outcome, Reply) and not is_streamed:
-                held.append(outcome)
-                if not outcome.finish_reason:
-                    return
-                outcome = joined(held)
+        def deliver(index: int, outcome: Reply | Exception) -> None:
             with contextlib.suppress(RuntimeError):  # The loop has closed, as the server ends.
                 loop.call_soon_threadsafe(queue.put_nowait, (index, outcome))
 
         self._queue = queue
-        self.jobs = [Job(x, functools.partial(deliver, i, [])) for i, x in enumerate(drafts)]
-        for index, draft in enumerate(drafts):
-            if draft.finish_reason:  # Its prompt is blank.
-                queue.put_nowait((index, Reply(finish_reason=draft.finish_reason)))
+        self.jobs = [
+            Job(x, functools.partial(deliver, i), is_streamed) for i, x in enumerate(replies)
+        ]
+        for index, completion in enumerate(replies):
+            if completion.finish_reason:  # Its prompt is blank.
+                queue.put_nowait((index, Reply(finish_reason=completion.finish_reason)))
 
     async def pieces(self) -> AsyncGenerator[tuple[int, Reply], None]:
         """Each with its job's index. Unless they are streamed, each is a whole reply."""
@@ -186,8 +185,8 @@ class _Inbox:
 
 def _usage(jobs: list[Job], choices_per_prompt: int) -> dict[str, Any]:
     firsts = jobs[::choices_per_prompt]
-    prompt = sum(len(job.draft.prompt.ids) for job in firsts)
-    new = sum(len(job.draft.new) for job in jobs)
+    prompt = sum(len(job.completion.prompt) for job in firsts)
+    new = sum(len(job.completion.new) for job in jobs)
     return {
         "prompt_tokens": prompt,
         "completion_tokens": new,

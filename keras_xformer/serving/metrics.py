@@ -2,6 +2,8 @@
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
+from keras_xformer.generation.scheduler import Job
+
 _SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
 _ROWS = (1, 2, 4, 8, 16, 32, 64, 128)
 
@@ -32,3 +34,24 @@ class Metrics:
         self.seconds = histogram("kx_request_seconds", "To a reply's end.", "route", _SECONDS)
         self.first_token = histogram("kx_first_token_seconds", "Queue included.", "model", _SECONDS)
         self.batch_rows = histogram("kx_batch_rows", "Of each batch or step.", "model", _ROWS)
+
+
+class GenerationMetrics:
+    """The `scheduler.Observer` of the language model with this name."""
+
+    def __init__(self, metrics: Metrics, name: str) -> None:
+        self._metrics, self._name = metrics, name
+
+    def stepped(self, rows: int) -> None:
+        self._metrics.batch_rows.labels(self._name).observe(rows)
+
+    def began(self, seconds_to_first_token: float) -> None:
+        self._metrics.first_token.labels(self._name).observe(seconds_to_first_token)
+
+    def ended(self, job: Job) -> None:
+        prompt, new = len(job.completion.prompt), len(job.completion.new)
+        for kind, count in {"prompt": prompt, "cached": job.cached_tokens, "new": new}.items():
+            self._metrics.tokens.labels(self._name, kind).inc(count)
+
+    def kept(self, cache_bytes: int) -> None:
+        self._metrics.cache_bytes.labels(self._name).set(cache_bytes)

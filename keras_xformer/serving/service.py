@@ -5,10 +5,10 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+from keras_xformer.generation.scheduler import Scheduler
 from keras_xformer.serving.batching import Batcher
 from keras_xformer.serving.errors import ApiError
-from keras_xformer.serving.generation import Generator
-from keras_xformer.serving.metrics import Metrics
+from keras_xformer.serving.metrics import GenerationMetrics, Metrics
 from keras_xformer.serving.settings import MAX_CHARACTERS, Settings
 from keras_xformer.tasks import TASKS
 
@@ -19,7 +19,11 @@ class Served:
     def __init__(self, name: str, model: Any, settings: Settings, metrics: Metrics) -> None:
         self.name, self.model, self.task = name, model, TASKS[model.task]
         self.batcher = Batcher(settings.batch_size, metrics.batch_rows.labels(name).observe)
-        self.generator = Generator(name, model, settings, metrics) if self.task.can_chat else None
+        self.scheduler = None
+        if self.task.can_chat:
+            limits = settings.batch_size, settings.cache_mb * 10**6
+            observer = GenerationMetrics(metrics, name)
+            self.scheduler = Scheduler(model.host_decoder(), *limits, observer)
         self.chats = self.task.can_chat and bool(model.tokenizer.chat_template)
         self.ranks = bool(getattr(model, "can_rank", False))
         self.requests = 0  # That wait or run.
@@ -55,8 +59,8 @@ class Service:
 
     def close(self) -> None:
         for served in self.models.values():
-            if served.generator:
-                served.generator.close()
+            if served.scheduler:
+                served.scheduler.close()
 
     def named(self, name: str) -> Served:
         """A name is only ever looked up. Nothing is loaded for a request."""
@@ -88,7 +92,7 @@ class Service:
         served = self.named(suited[0] if name is None else name)
         if served.name not in suited:
             message = f"{name} is a model for '{served.task.name}'. Send its texts to /v1/predict."
-            if served.generator and not served.chats:
+            if served.scheduler and not served.chats:
                 message = f"{name} has no chat template. Use /v1/completions or /v1/predict."
             raise ApiError(400, message, "model")
         return served

@@ -8,21 +8,20 @@ from keras_xformer.data.batching import PADDING, check_batch_size, is_token, pad
 from keras_xformer.data.conversations import checked_conversation
 from keras_xformer.data.in_memory import as_rows, check_column, peeked
 from keras_xformer.data.lines import InputFile, in_runs
+from keras_xformer.generation import loop
 from keras_xformer.generation.chat import ChatFormat
+from keras_xformer.generation.completion import Completion, steps_alone
 from keras_xformer.generation.options import USUAL_NEW_TOKENS, SearchArguments, SearchOptions
-from keras_xformer.generation.replies import ChatArguments, Reply, SteeringArguments, joined
+from keras_xformer.generation.replies import ChatArguments, ConstraintArguments, Reply
 from keras_xformer.generation.streaming import (
-    SettledText,
     before_stop,
     checked_stops,
-    pieces_of_text,
 )
 from keras_xformer.generation.tools import checked_choice, for_template
 from keras_xformer.inputs.texts import as_texts, counting_from, current_truncation
 from keras_xformer.lazy_numpy import Floats, Ids, Sequences, np
-from keras_xformer.tasks.drafting import DraftingMethods, Messages, Stops, with_usual_limit
-from keras_xformer.tasks.drafts import Draft, pieces_alone
 from keras_xformer.tasks.methods import Progress, batches
+from keras_xformer.tasks.prompting import Messages, PromptMethods, Stops, with_usual_limit
 from keras_xformer.tasks.searching import PlainArguments, Scored
 
 MAX_PROMPT_LENGTH = 100_000
@@ -50,16 +49,16 @@ class _Unstreamed(SearchArguments, total=False):
 class _PlainChat(_Unstreamed, ChatArguments): ...
 
 
-class _GenerateArguments(SearchArguments, SteeringArguments): ...
+class _GenerateArguments(SearchArguments, ConstraintArguments): ...
 
 
 class _AllChatArguments(SearchArguments, ChatArguments): ...
 
 
-class _Plain(_Unstreamed, SteeringArguments, PlainArguments): ...
+class _Plain(_Unstreamed, ConstraintArguments, PlainArguments): ...
 
 
-class GenerationMethods(DraftingMethods):
+class GenerationMethods(PromptMethods):
     """For a `LanguageModel` and its exports."""
 
     task = main_method = "generate"
@@ -105,27 +104,31 @@ class GenerationMethods(DraftingMethods):
         Args:
             prompts: Texts of at most `max_length` tokens, which are continued as they are given.
             stop: A continuation is cut just before the first of these strings. Its score is still
-                that of the whole. Only a stream ends its search there.
+                that of the whole.
             stream: Whether to return an iterator over the pieces of one prompt's continuation.
                 They join to exactly what would be returned otherwise.
             batch_size: The most prompts continued at once. It does not change the result.
             return_scores: Whether to return a `Continuation` in place of each string.
             progress: Called with the number of prompts in each finished batch.
             **options: Such as `temperature` and `seed`. `max_new_tokens` is 100 by default.
-                It also takes `SteeringArguments`, such as `logprobs`.
+                It also takes `ConstraintArguments`, such as `logprobs`.
         """
         prompts = as_texts([prompts] if stream and isinstance(prompts, str) else prompts)
-        search, steering = _apart(options, SteeringArguments)
-        if steering:
-            if return_scores:
-                raise ValueError(f"`return_scores` does not go with `{min(steering)}`.")
-            drafts = self._continuation_drafts(prompts, stop, search, steering)
-            return _stream_of(drafts) if stream else _replies(drafts, progress)
+        search, constraints = _apart(options, ConstraintArguments)
+        if constraints and return_scores:
+            raise ValueError(f"`return_scores` does not go with `{min(constraints)}`.")
         chosen, stops = self._options(search), checked_stops(stop)
-        rows = self._encode_prompts(prompts)
         if stream:
-            prompts_ids = [self.tokenizer.frame.unclosed(row) for row in rows]
-            return self._stream(prompts_ids, chosen, stops, self.tokenizer.continuation)
+            _check_streams(len(prompts), chosen, constraints)
+            ((completion,),) = self.start_continuations(prompts, stop, search, constraints)
+            return _stream(completion, constraints)
+        if constraints or (self._prefers_host and chosen.num_beams == 1 and not return_scores):
+            by_prompt = self.start_continuations(prompts, stop, search, constraints)
+            rows = [own[0].prompt for own in by_prompt]
+            for indices, _ in self._search_batches(rows, chosen, batch_size, progress):
+                batch = [x for index in indices for x in by_prompt[index] if not x.finish_reason]
+                loop.run(by_prompt[0][0].decoder, batch)
+            return [*map(_replies, by_prompt)]
 
         limit = with_usual_limit(chosen).max_new_tokens
 
@@ -135,6 +138,7 @@ class GenerationMethods(DraftingMethods):
                 return Continuation(text, score, reason)
             return Reply(text, finish_reason=reason)
 
+        rows = self._encode_prompts(prompts)
         return self._search_texts(rows, chosen, result, batch_size, progress)
 
     @overload
@@ -168,14 +172,21 @@ class GenerationMethods(DraftingMethods):
                 than the context has room for. It also takes `ChatArguments`, such as `tools` or
                 `response_format`.
         """
-        search, steering = _apart(options, ChatArguments)
-        if steering:
-            drafts = self._chat_drafts(messages, stop, search, steering)
-            return _stream_of([drafts]) if stream else _replies([drafts])[0]
-        prompt = self._conversation(messages, {}).ids
-        chosen, stops = self._within_context(prompt, self._options(search)), checked_stops(stop)
+        search, constraints = _apart(options, ChatArguments)
+        chosen, stops = self._options(search), checked_stops(stop)
         if stream:
-            return self._stream([prompt], chosen, stops, self.tokenizer.decode)
+            _check_streams(1, chosen, constraints)
+            return _stream(self.start_replies(messages, stop, search, constraints)[0], constraints)
+        if constraints or (self._prefers_host and chosen.num_beams == 1):
+            completions = self.start_replies(messages, stop, search, constraints)
+            if completions[1:]:
+                loop.run(completions[0].decoder, completions)
+            else:
+                for _ in steps_alone(completions[0]):
+                    pass
+            return _replies(completions)
+        prompt = self._conversation(messages, {}).ids
+        chosen = self._within_context(prompt, chosen)
 
         def result(ids: list[int], score: float) -> Reply:
             text, reason = self._text_and_reason(
@@ -183,14 +194,7 @@ class GenerationMethods(DraftingMethods):
             )
             return Reply(text, finish_reason=reason)
 
-        is_single = chosen.num_beams == chosen.num_return_sequences == 1
-        cache, rows = (
-            self._take_cache() if is_single else None,
-            [[*prompt, *self.tokenizer.frame.closing]],
-        )
-        (reply,) = self._search_texts(rows, chosen, result, cache=cache)
-        self._keep_cache(cache)
-        return reply
+        return self._search_texts([[*prompt, *self.tokenizer.frame.closing]], chosen, result)[0]
 
     def chat_prompt(
         self,
@@ -256,14 +260,13 @@ class GenerationMethods(DraftingMethods):
         return pad(rows, value=PADDING)
 
     def _length_spread(self, longest: int, options: SearchOptions) -> float:
-        """A shorter prompt saves its own steps, and pays for attending over the padding.
+        """A shorter prompt saves its own steps, and pays for the cache of the longest.
 
-        Unless the prompts are read together, each token of the difference also takes a step.
+        In a search inside the model, each token of the difference also takes a step.
         """
-        steps = options.max_new_tokens or USUAL_NEW_TOKENS
-        if self._reads_prompts_together and longest + steps <= self.max_length:
+        if self._prefers_host:
             return _MAX_PADDING
-        return min(steps // 2, _MAX_PADDING)
+        return min((options.max_new_tokens or USUAL_NEW_TOKENS) // 2, _MAX_PADDING)
 
     def _encode_whole(self, documents: list[str]) -> list[list[int]]:
         """Whatever their length."""
@@ -310,22 +313,6 @@ class GenerationMethods(DraftingMethods):
         text = before_stop(whole := decode(tokens), stops)
         return text, "length" if len(tokens) >= limit and text == whole else "stop"
 
-    def _stream(
-        self,
-        prompts: list[list[int]],
-        options: SearchOptions,
-        stops: list[str],
-        decode: Callable[[list[int]], str],
-    ) -> Iterator[Reply]:
-        if len(prompts) != 1 or options.num_beams > 1 or options.num_return_sequences > 1:
-            raise ValueError("A stream takes one prompt, with one beam and one sequence.")
-        options = with_usual_limit(options)
-        runs, text = (
-            self._token_runs(prompts[0], options),
-            SettledText(self.tokenizer, decode, stops),
-        )
-        return pieces_of_text(runs, text, options.max_new_tokens)
-
 
 def _apart(options: Mapping[str, Any], kind: type) -> tuple[dict[str, Any], dict[str, Any]]:
     """The search options, and those of the arguments of this kind that are given."""
@@ -334,21 +321,26 @@ def _apart(options: Mapping[str, Any], kind: type) -> tuple[dict[str, Any], dict
     return search, {k: v for k, v in options.items() if k in names and v is not None}
 
 
-def _stream_of(drafts: list[list[Draft]]) -> Iterator[Reply]:
-    if len(drafts) != 1 or len(drafts[0]) != 1:
+def _check_streams(prompts: int, options: SearchOptions, constraints: Mapping[str, Any]) -> None:
+    """A constraint sets a model's own beams aside, with or without a stream."""
+    has_beams = options.num_beams > 1 and not constraints
+    if prompts != 1 or has_beams or options.num_return_sequences > 1:
         raise ValueError("A stream takes one prompt, with one beam and one sequence.")
-    return (x for x in pieces_alone(drafts[0][0]) if x or x.logprobs or x.finish_reason)
 
 
-def _replies(drafts: list[list[Draft]], progress: Progress = None) -> list[Any]:
-    """For each prompt, its reply or a list of them."""
-    results = []
-    for own in drafts:
-        replies = [joined(pieces_alone(draft)) for draft in own]
-        results.append(replies if replies[1:] else replies[0])
-        if progress:
-            progress(1)
-    return results
+def _stream(completion: Completion, constraints: Mapping[str, Any]) -> Iterator[Reply]:
+    """Without constraints, only a piece that says that the text was cut may be empty."""
+    for _ in steps_alone(completion):
+        piece = completion.take()
+        tells_end = piece.finish_reason if constraints else piece.finish_reason == "length"
+        if piece or piece.logprobs or tells_end:
+            yield piece
+
+
+def _replies(completions: list[Completion]) -> Any:
+    """One prompt's reply, or a list of several."""
+    replies = [completion.take() for completion in completions]
+    return replies if replies[1:] else replies[0]
 
 
 def are_conversations(examples: Sequence[Any]) -> bool:

@@ -16,11 +16,6 @@ def most_sequences(vocabulary_size: int) -> int:
     return min(max(_MAX_LOGITS // vocabulary_size, MAX_BEAMS), _MAX_SEQUENCES)
 
 
-def window_hop(context: int) -> int:
-    """How many tokens a language model drops when its context is full."""
-    return max(context // 4, 1)
-
-
 def search_size(options: Any, length: Any, most_new: int, larger: Any, smaller: Any) -> Any:
     """The sequences that a search holds for each text of this length, and the tokens in each.
 

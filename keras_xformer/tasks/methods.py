@@ -16,6 +16,7 @@ from keras_xformer.data.batching import (
     pad,
 )
 from keras_xformer.data.in_memory import check_column
+from keras_xformer.generation.decoder import WHY_NOT_FINITE
 from keras_xformer.generation.options import SearchOptions
 from keras_xformer.inputs.coverage import note_unspelled
 from keras_xformer.inputs.texts import InputError, as_texts, current_truncation
@@ -30,8 +31,6 @@ Progress = Callable[[int], None] | None
 MAX_CHARACTERS_PER_TOKEN, _MAX_CHARACTERS = 64, 4_000_000
 
 _log = logging.getLogger(__name__)
-
-WHY_NOT_FINITE = "Its training has diverged, or it overflows in half precision."
 
 
 class TextMethods:

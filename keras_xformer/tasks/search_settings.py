@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from keras_xformer.data.batching import check_batch_size
+from keras_xformer.generation.decoder import WHY_NOT_FINITE
 from keras_xformer.generation.options import IMPOSSIBLE, OPTIONS, SearchOptions
 from keras_xformer.lazy_numpy import Array
 from keras_xformer.tasks.limits import MAX_REQUEST_TOKENS, most_sequences, search_size
-from keras_xformer.tasks.methods import WHY_NOT_FINITE, Arrays
+from keras_xformer.tasks.methods import Arrays
 
 # Beams and samples multiply memory, so with more than these a batch has fewer rows.
 _RESULTS_PER_ROW = 8
@@ -61,14 +62,10 @@ class SearchSettings:
         check_batch_size(batch_size)
         return min(batch_size, self._texts_at_once(longest, options))
 
-    def _check_found(
-        self, outputs: Arrays, options: SearchOptions, is_masked: bool = False
-    ) -> None:
+    def _check_found(self, outputs: Arrays, options: SearchOptions) -> None:
         if not (outputs["scores"][:: options.num_return_sequences] > IMPOSSIBLE / 2).all():
             can_ban = options.no_repeat_ngram_size and not options.score_input
             other = " Or else `no_repeat_ngram_size` has ruled out every token." if can_ban else ""
-            if is_masked:
-                other = " Or else the search's options rule out every token that is `allowed`."
             raise ValueError(f"The model's scores are not finite. {WHY_NOT_FINITE}{other}")
 
 

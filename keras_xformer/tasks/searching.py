@@ -3,7 +3,7 @@
 import functools
 import itertools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 from keras_xformer.generation.options import SearchArguments, SearchOptions
@@ -63,18 +63,6 @@ class SearchMethods(TextMethods, SearchSettings):
         self._check_found(outputs, options)
         return outputs
 
-    def _take_cache(self) -> Any:
-        """The `cache` for the first `_run` of one text, if the caller keeps it."""
-        return None
-
-    def _keep_cache(self, cache: Any) -> None:
-        """Hand it back, for a text that begins alike."""
-
-    @property
-    def _reads_prompts_together(self) -> bool:
-        """Whether one pass reads prompts of any lengths. Otherwise it ends with the shortest."""
-        return False
-
     def _length_spread(self, longest: int, options: SearchOptions) -> float:
         """By how many tokens a batch's texts may be shorter than its longest, and still gain."""
         return math.inf
@@ -100,13 +88,17 @@ class SearchMethods(TextMethods, SearchSettings):
         result: Callable[[list[int], float], Any],
         batch_size: int = 1,
         progress: Progress = None,
-        cache: Any = None,
     ) -> list[Any]:
         """For each row, `result(ids, score)`, or a list of them if several are asked for."""
+        each = self._search_batches(rows, options, batch_size, progress)
+        return search_batches(each, self._search, options, result)
+
+    def _search_batches(
+        self, rows: list[list[int]], options: SearchOptions, batch_size: int, progress: Progress
+    ) -> Iterator[tuple[list[int], Ids]]:
         batch_size = self._search_batch_size(batch_size, max(map(len, [[0], *rows])), options)
         spread = functools.partial(self._length_spread, options=options)
-        each = batches(rows, batch_size, progress, spread=spread)
-        return search_batches(each, functools.partial(self._search, cache=cache), options, result)
+        return batches(rows, batch_size, progress, spread=spread)
 
 
 def cut_notice(count: int) -> str:

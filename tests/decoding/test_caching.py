@@ -139,7 +139,7 @@ def test_a_language_model_is_right_when_its_window_moves_and_step_by_step():
         logits = model.next_logits([window], cache)[0]
         assert logits - np.logaddexp.reduce(logits) == pytest.approx(expected, abs=1e-4)
         text.append(token)
-    assert cache.lengths == [0 if BACKEND == "jax" else len(window)]
+    assert cache.lengths == [len(window)]
 
 
 class Unmasked(keras.Model):

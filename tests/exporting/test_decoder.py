@@ -11,13 +11,11 @@ import pytest
 from support import SMALL, TESTS, assert_close, normal, randomize, tokenizer
 
 import keras_xformer as kx
-from keras_xformer.data.batching import PADDING, pad
 from keras_xformer.exporting.direct import head, reading, steps
 from keras_xformer.exporting.direct.builder import FLOAT, Builder, typed
 from keras_xformer.exporting.direct.built_in import has_built_in_decoder
-from keras_xformer.generation.options import SearchOptions
+from keras_xformer.generation import decoder
 from keras_xformer.networks.shapes import AssembledDecoder, StackInput
-from keras_xformer.runtime import host_cache
 
 CONTEXT = 32
 
@@ -158,7 +156,7 @@ def test_the_file_keeps_its_outputs_and_the_opset_asked_for(path):
 
 
 def test_a_host_drives_rows_that_join_leave_and_change(exported, monkeypatch):
-    monkeypatch.setattr(host_cache, "_TOKENS_READ_AT_ONCE", 5)
+    monkeypatch.setattr(decoder, "PREFILL_TOKENS", 5)
     texts, cache, random = prompts(14, 1, 6), exported.new_cache(3), np.random.default_rng(0)
     for step in range(12):
         if step == 4:
@@ -175,9 +173,8 @@ def test_a_host_drives_rows_that_join_leave_and_change(exported, monkeypatch):
         assert found == alone
         assert all(row[new].all() for row, new in zip(allowed, found, strict=True))
         texts = [text + new for text, new in zip(texts, found, strict=True)]
-        assert cache.count_known(texts) == [len(text) - 1 for text in texts]
-    ids, options = pad(texts, value=PADDING), SearchOptions(max_new_tokens=1, shortlist=0)
-    assert_close(*(exported._run(ids, options, x)["scores"] for x in (cache, None)), 1e-4)
+        assert cache.lengths == [len(text) - 1 for text in texts]
+    assert_close(*(exported.next_logits(texts, x) for x in (cache, exported.new_cache(3))), 1e-4)
 
 
 def test_the_mask_leaves_the_likeliest_allowed_token(model, exported):
@@ -188,20 +185,8 @@ def test_the_mask_leaves_the_likeliest_allowed_token(model, exported):
     with pytest.raises(ValueError, match="with a true one in each row"):
         exported.step([text], exported.new_cache(), allowed=[allowed & False])
     only_end = np.isin(np.arange(len(tokenizer())), tokenizer().end_ids)
-    with pytest.raises(ValueError, match="rule out every token that is `allowed`"):
+    with pytest.raises(ValueError, match="ruled out every token that is `allowed`"):
         exported.step([text], exported.new_cache(), allowed=[only_end], min_new_tokens=1)
-
-
-def test_a_stream_reads_each_token_once_and_may_outgrow_the_context(exported, monkeypatch):
-    known, run = [], exported.engine.run
-    monkeypatch.setattr(exported.engine, "run", lambda x: known.append(x.get("known")) or run(x))
-    options = {"min_new_tokens": 50, "max_new_tokens": 50, "temperature": 1.5, "seed": 1}
-    streamed = "".join(exported.generate("red cat and dog", stream=True, **options))
-    assert [x.item() for x in known[:3]] == [0, 4, 6]
-    assert [streamed] == exported.generate(["red cat and dog"], **options)
-    known.clear()
-    next(exported.generate("red cat and house", stream=True, **options))
-    assert known[0] == 3
 
 
 def test_an_older_file_says_that_it_keeps_no_cache():

@@ -13,12 +13,13 @@ from servers import CLOCK, GOLDEN, WEATHER, assistant_checkpoint, assistant_file
 from support import SMALL, assert_close, export_and_load, randomize, tokenizer
 
 import keras_xformer as kx
+from keras_xformer.generation import loop
 from keras_xformer.generation.chat import ChatFormat
+from keras_xformer.generation.completion import steps_alone
 from keras_xformer.generation.grammars import Matcher, json_rule
 from keras_xformer.generation.options import SearchOptions
+from keras_xformer.generation.sampling import sample
 from keras_xformer.generation.token_bytes import token_bytes
-from keras_xformer.tasks.choosing import choose
-from keras_xformer.tasks.drafts import pieces_alone
 
 QUESTION = [{"role": "user", "content": "red cat"}]
 
@@ -77,7 +78,7 @@ def test_min_p_keeps_the_tokens_that_transformers_keeps(model):
     logits = np.random.default_rng(0).normal(0, 2, 30).astype("float32")
     warped = transformers.MinPLogitsWarper(0.2)(None, torch.tensor(logits[None]) / 1.5)
     options = SearchOptions().updated(min_p=0.2, temperature=1.5)
-    found = {choose(logits, [1], True, options._replace(seed=seed)) for seed in range(600)}
+    found = {sample(logits, 0, options._replace(seed=seed)) for seed in range(600)}
     assert found == set(np.flatnonzero(warped[0].isfinite()))
     assert 1 < len(found) < 30
     assert model.chat(QUESTION, min_p=1.0, max_new_tokens=9) == model.chat(
@@ -238,8 +239,8 @@ def test_a_model_decides_whether_to_call(with_calls, monkeypatch, call, script, 
     spellings = token_bytes(model.tokenizer)
     wanted = iter([spellings.index(bytes([byte])) for byte in script.encode()])
     one_hot = np.eye(len(spellings), dtype="float32")
-    monkeypatch.setattr(model, "_next_logits", lambda *_: one_hot[[next(wanted, 2)]])
-    pieces = list(model.chat(QUESTION, tools=[WEATHER], stream=True, stop="days"))
+    monkeypatch.setattr(loop, "next_logits", lambda *_, exact: one_hot[None, [next(wanted, 2)]])
+    pieces = list(model.chat(QUESTION, tools=[WEATHER], stream=True, stop="days", speculate=False))
     assert "".join(piece.content for piece in pieces) == content
     assert pieces[-1].finish_reason == ("tool_calls" if arguments else "stop")
     for found in pieces[-1].tool_calls:
@@ -312,10 +313,11 @@ def test_what_cannot_be_honoured_is_refused(model, options, message):
         model.chat(QUESTION, **options)
 
 
-def test_an_older_file_writes_by_its_own_search_but_cannot_be_steered():
+def test_an_older_file_writes_by_its_own_search_but_takes_no_constraints():
     old = kx.load(GOLDEN / "2/llama.onnx")
-    (draft,) = old._chat_drafts(QUESTION, None, {}, {})
-    assert ("".join(pieces_alone(draft)), draft.finish_reason) == ("rot Katze", "stop")
+    (completion,) = old.start_replies(QUESTION, None, {}, {})
+    pieces = [completion.take() for _ in steps_alone(completion)]
+    assert ("".join(pieces), pieces[-1].finish_reason) == ("rot Katze", "stop")
     with pytest.raises(ValueError, match="gives no logits"):
         old.chat(QUESTION, logprobs=True)
 

@@ -3,18 +3,17 @@
 import asyncio
 import queue
 
-import numpy as np
 import pytest
 from servers import GOLDEN
 
 import keras_xformer as kx
-from keras_xformer.runtime.stepping import KeyValueCache
-from keras_xformer.serving import batching, generation
+from keras_xformer.generation import scheduler
+from keras_xformer.generation.cache import ArrayCache
+from keras_xformer.generation.kept_caches import KeptCaches
+from keras_xformer.serving import batching
 from keras_xformer.serving.batching import Batcher
 from keras_xformer.serving.errors import as_api_error
-from keras_xformer.serving.kept_caches import KeptCaches
-from keras_xformer.serving.metrics import Metrics
-from keras_xformer.serving.settings import Settings
+from keras_xformer.serving.metrics import GenerationMetrics, Metrics
 
 
 def test_waiting_requests_share_a_call_and_a_large_one_takes_turns():
@@ -77,8 +76,9 @@ def test_clients_that_ask_again_at_once_end_up_in_one_batch(monkeypatch):
 
 def test_kept_caches_stay_within_their_budget_and_share_a_beginning():
     def cache_of(ids=()):
-        cache = KeyValueCache((1, 1, 1), 1)
-        cache.extend(0, list(ids), np.broadcast_to(np.reshape(ids, (-1, 1)), (2, 1, len(ids), 1)))
+        cache = ArrayCache(1, 1, 1, 1)
+        cache.reserve(len(ids))
+        cache.tokens[0], cache.parts[0][0, 0, : len(ids), 0] = list(ids), ids
         return cache
 
     texts = [[first, *range(100, 150)] for first in range(3)]
@@ -87,7 +87,7 @@ def test_kept_caches_stay_within_their_budget_and_share_a_beginning():
         kept.keep(cache_of(text), 0)
     assert kept.take([*texts[0], 9]).lengths == [0]
     shared = kept.take([*texts[1][:5], 9, 9])
-    assert shared.held(0, shared.lengths[0])[0].ravel().tolist() == texts[1][:5]
+    assert shared.parts[0][0, 0, : shared.lengths[0], 0].tolist() == texts[1][:5]
     assert [kept.take([*text, 9]).lengths for text in texts[1:]] == [[51], [51]]
     assert kept.nbytes == 0
 
@@ -98,24 +98,26 @@ def test_a_batch_keeps_to_its_limits_and_a_failing_row_fails_alone(monkeypatch, 
     model, sizes, outcomes = kx.load(GOLDEN / "3/llama.onnx"), [], queue.Queue()
     prompts = ["red", "cat", "dog", "big", "and"]
     options = {"min_new_tokens": 30, "max_new_tokens": 30}
-    drafts = [own[0] for own in model._continuation_drafts(prompts, None, options, {})]
-    advance, cells = generation.advance, []
+    replies = [own[0] for own in model.start_continuations(prompts, None, options, {})]
+    step, cells = scheduler.step, []
 
-    def failing(batch, cache):
+    def failing(decoder, batch, cache):
         sizes.append(len(batch))
-        cells.append(len(batch) * max(len(x.ids) for x in batch))
-        if drafts[1] in batch and len(drafts[1].new) == 5:
+        cells.append(len(batch) * max(len(x.texts[0]) for x in batch))
+        if replies[1] in batch and len(replies[1].new) == 5:
             raise MemoryError
-        return advance(batch, cache)
+        return step(decoder, batch, cache)
 
-    monkeypatch.setattr(generation, "STEPS_RESERVED", 4)
-    monkeypatch.setattr(generation, "advance", failing)
-    monkeypatch.setattr(generation, "MAX_BATCH_TOKENS", tokens)
-    generator = generation.Generator("m", model, Settings(batch_size=rows), Metrics())
+    monkeypatch.setattr(scheduler, "STEPS_RESERVED", 4)
+    monkeypatch.setattr(scheduler, "step", failing)
+    monkeypatch.setattr(scheduler, "MAX_BATCH_TOKENS", tokens)
+    generator = scheduler.Scheduler(
+        model.host_decoder(), rows, 10**6, GenerationMetrics(Metrics(), "m")
+    )
     generator.submit(
         [
-            generation.Job(x, lambda piece, i=i: outcomes.put((i, piece)))
-            for i, x in enumerate(drafts)
+            scheduler.Job(x, lambda piece, i=i: outcomes.put((i, piece)))
+            for i, x in enumerate(replies)
         ]
     )
     texts, ended = [""] * 5, 0

@@ -22,7 +22,7 @@ from keras_xformer.exporting.onnx_editing import attribute, inputs, nodes, repla
 from keras_xformer.exporting.program import Input
 from keras_xformer.exporting.traced.passes.repairs import STAND_IN
 from keras_xformer.networks.shapes import AssembledDecoder
-from keras_xformer.runtime.stepping import ALLOWED, KNOWN, WITH_LOGITS, past_names
+from keras_xformer.runtime.host_cache import ALLOWED, KNOWN, WITH_LOGITS, past_names
 
 _SAMPLE_SHAPE = (4, 24)
 

@@ -16,9 +16,9 @@ from keras_xformer.exporting.direct.built_in import heads_of
 from keras_xformer.exporting.direct.layers import KeysAndValues, Layers
 from keras_xformer.exporting.direct.reading import PromptReader, Unread
 from keras_xformer.exporting.program import value_of
+from keras_xformer.generation.window import window_start
 from keras_xformer.layers.relative_positions import RelativePositionBias
-from keras_xformer.runtime.stepping import KNOWN, WITH_CACHE, WITH_LOGITS, past_names
-from keras_xformer.tasks.limits import window_hop
+from keras_xformer.runtime.host_cache import KNOWN, WITH_CACHE, WITH_LOGITS, past_names
 
 # For each head. A window that has moved is read in pieces that have no more numbers than these.
 NUMBERS_IN_PIECE = 2**22
@@ -132,8 +132,8 @@ class DecoderSteps:
         return Unread(tokens, self._offsets + start, known, self._counts, each, begins, count)
 
     def _window_start(self, position: Symbol) -> Symbol:
-        hop = window_hop(self._context)
-        return self._parts.g.Max(position + (hop - self._context), 0) // hop * hop
+        start: Symbol = window_start(position, self._context, self._parts.g.Max)
+        return start
 
     def step(self, rows: StepRows) -> Symbol:
         """Each row's last hidden vector. It reads one token, or a piece of a moved window."""

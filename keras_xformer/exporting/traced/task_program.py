@@ -17,8 +17,8 @@ from keras_xformer.exporting.traced.guards import guarded
 from keras_xformer.exporting.traced.unpadded import skipping_padding
 from keras_xformer.generation.options import SearchOptions
 from keras_xformer.models.task import Task
+from keras_xformer.runtime.host_cache import ALLOWED, WITH_CACHE, WITH_LOGITS
 from keras_xformer.runtime.manifest import TOKENIZER
-from keras_xformer.runtime.stepping import ALLOWED, WITH_CACHE, WITH_LOGITS
 
 
 def describe_task(
@@ -75,7 +75,7 @@ def describe_task(
         if empty_cache is not None:
             inputs.append(Input(WITH_CACHE, "int64", default=1))
         manifest["host_cache"] = decoder.cache_shape()
-        manifest["token_rules"] = model._token_rules()._asdict()
+        manifest["token_rules"] = model.token_rules()._asdict()
     if defaults and not for_onnx:
         manifest["options"] = defaults
     files = {TOKENIZER: model.tokenizer.to_json()}

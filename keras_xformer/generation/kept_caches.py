@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from keras_xformer.runtime.stepping import KeyValueCache
+from keras_xformer.generation.cache import KeyValueCache
 
 _MOST_CACHES = 64
 
@@ -23,14 +23,14 @@ class KeptCaches:
 
     def take(self, ids: list[int]) -> KeyValueCache:
         """A cache that holds as much of this text as any does. It is the caller's own."""
-        best = max(self._caches, key=lambda cache: cache.count_known([ids]), default=None)
-        known = 0 if best is None else best.count_known([ids])[0]
+        best = max(self._caches, key=lambda cache: cache.count_known(0, ids), default=None)
+        known = 0 if best is None else best.count_known(0, ids)
         if best is not None and known and best.lengths[0] - known <= _DROPPED_TOKENS:
             self._caches.remove(best)
             return best
         cache = self._new_cache()
         if best is not None and known:  # Such as a system prompt that two conversations share.
-            cache.extend(0, ids[:known], best.held(0, known))
+            cache.gather([(best, 0)], known)
         return cache
 
     def keep(self, cache: KeyValueCache, row: int) -> None:

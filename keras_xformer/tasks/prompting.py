@@ -1,20 +1,23 @@
-"""From a caller's prompts, conversation and options to drafts, for Python and for the server."""
+"""From a caller's prompts, conversation and options to completions, for Python and the server."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from keras_xformer.data.batching import PADDING, pad
+from keras_xformer.data.batching import is_token
 from keras_xformer.data.conversations import Message, checked_messages
+from keras_xformer.generation.cache import KeyValueCache
 from keras_xformer.generation.chat import ChatFormat, ConversationTooLongError
+from keras_xformer.generation.completion import Completion, Prompt
+from keras_xformer.generation.decoder import Decoder, next_logits
 from keras_xformer.generation.grammars import format_rule
 from keras_xformer.generation.options import USUAL_NEW_TOKENS, SearchOptions
-from keras_xformer.generation.streaming import checked_stops, token_runs
+from keras_xformer.generation.sequences import options_of_samples
+from keras_xformer.generation.streaming import checked_stops
 from keras_xformer.generation.tools import call_syntax, checked_choice, for_template
 from keras_xformer.inputs.subwords import is_blank
 from keras_xformer.inputs.texts import InputError, as_texts
 from keras_xformer.inputs.tokenizer import Tokenizer
-from keras_xformer.lazy_numpy import Floats
-from keras_xformer.tasks.drafts import Draft, Prompt
+from keras_xformer.lazy_numpy import Floats, Ids
 from keras_xformer.tasks.methods import MAX_CHARACTERS_PER_TOKEN
 from keras_xformer.tasks.searching import SearchMethods
 
@@ -24,8 +27,21 @@ Stops = str | Sequence[str] | None
 Messages = str | Sequence[Message]
 
 
-class DraftingMethods(SearchMethods):
-    """The part of `GenerationMethods` that goes a token at a time."""
+class PromptMethods(SearchMethods):
+    """The part of `GenerationMethods` that goes through the host's loop."""
+
+    def host_decoder(self) -> Decoder:
+        """The model, as the loop in `keras_xformer.generation` drives it."""
+        raise NotImplementedError
+
+    @property
+    def _prefers_host(self) -> bool:
+        """Whether the loop also writes what a search inside the model could."""
+        return False
+
+    def new_cache(self, rows: int = 1) -> KeyValueCache:
+        """An empty cache for `next_logits`, and for an export's `step`."""
+        return self.host_decoder().new_cache(rows)
 
     def next_logits(self, input_ids: Sequence[Sequence[int]], cache: Any) -> Floats:
         """The logits of each text's next token, as `(rows, vocabulary)`.
@@ -35,17 +51,23 @@ class DraftingMethods(SearchMethods):
             cache: From `new_cache`, with a row for each text. It is brought up to date, and what it
                 holds is not read again.
         """
-        self._padded_ids(input_ids)
-        frame, rows = self.tokenizer.frame, []
-        for given in input_ids:
-            row = [int(token) for token in given if token != self.tokenizer.pad_id]
-            row = row[:-1] if row and row[-1] in frame.closing else row
-            if not {*row} - {*frame.opening, *frame.closing} or len(row) > self.max_length:
-                raise ValueError(f"Each text must have 1 to {self.max_length:,} tokens.")
-            rows.append([*row, *frame.closing])
-        if len(rows) != len(cache):
-            raise ValueError(f"There are {len(rows)} texts, but the cache has {len(cache)} rows.")
-        return self._next_logits(rows, cache)
+        texts = self._prompts(self._padded_ids(input_ids))
+        if not all(0 < len(text) <= self.max_length for text in texts):
+            raise ValueError(f"Each text must have 1 to {self.max_length:,} tokens.")
+        if len(texts) != len(cache):
+            raise ValueError(f"There are {len(texts)} texts, but the cache has {len(cache)} rows.")
+        logits: Floats = next_logits(self.host_decoder(), texts, cache)[:, 0]
+        return logits
+
+    def _prompts(self, ids: Ids, keeps_blank: bool = False) -> list[list[int]]:
+        """What is read of each row: no padding or closing token, and nothing of a blank one."""
+        frame, prompts = self.tokenizer.frame, []
+        for row in ids:
+            tokens = row[is_token(row) & (row != self.tokenizer.pad_id)].tolist()
+            tokens = tokens[:-1] if tokens and tokens[-1] in frame.closing else tokens
+            has_words = any(x not in frame.opening and x not in frame.closing for x in tokens)
+            prompts.append(tokens if has_words or keeps_blank else [])
+        return prompts
 
     @property
     def _max_text_length(self) -> int:
@@ -60,78 +82,62 @@ class DraftingMethods(SearchMethods):
         rows = self._encode(("" if is_blank(text) else text for text in prompts), "Prompt")
         return [[*row, *self.tokenizer.frame.closing] for row in rows]
 
-    # Each form of the model has these in its own way. Their rows are inside the tokenizer's frame.
-
-    @property
-    def _gives_logits(self) -> bool:
-        return True
-
-    def _next_logits(self, rows: list[list[int]], cache: Any) -> Floats:
-        raise NotImplementedError
-
-    def _likeliest(self, rows: list[list[int]], cache: Any, may_end: bool) -> list[int] | None:
-        """Each row's best token, or None if there is no quicker way than by its logits."""
-        return None
-
-    def _continuation_drafts(
+    def start_continuations(
         self,
         prompts: list[str],
         stop: Stops,
         search: Mapping[str, Any],
-        steering: Mapping[str, Any],
-    ) -> list[list[Draft]]:
-        """For each prompt, one for each of its `num_return_sequences`."""
+        constraints: Mapping[str, Any],
+    ) -> list[list[Completion]]:
+        """`generate`, yet to be written: each prompt's `num_return_sequences` completions."""
         options, stops = with_usual_limit(self._one_beam(search)), checked_stops(stop)
-        frame, rows, drafts = self.tokenizer.frame, self._encode_prompts(prompts), {}
-        # A row's noise follows its place in this order, as in `generate`.
+        frame, rows, found = self.tokenizer.frame, self._encode_prompts(prompts), {}
+        decoder = self.host_decoder()
+        # A row's noise follows its place in this order, as in a search inside the model.
         for place, index in enumerate(sorted(range(len(rows)), key=lambda i: -len(rows[i]))):
-            words = {*rows[index]} - {*frame.opening, *frame.closing, self.tokenizer.pad_id}
-            if not words and format_rule(steering.get("response_format")):
+            ids = [x for x in frame.unclosed(rows[index]) if x != self.tokenizer.pad_id]
+            has_words = bool({*ids} - {*frame.opening, *frame.closing})
+            if not has_words and format_rule(constraints.get("response_format")):
                 problem = "is blank, so its continuation cannot have the `response_format`."
                 raise InputError("Prompt", index, problem)
-            prompt = Prompt(
-                frame.unclosed(rows[index]) if words else [], self.tokenizer.continuation
-            )
-            own = options._replace(first_row=options.first_row + place)
-            drafts[index] = self._drafts(prompt, own, stops, steering)
-        return [drafts[index] for index in range(len(rows))]
+            prompt = Prompt(ids if has_words else [], self.tokenizer.continuation)
+            found[index] = [
+                Completion(decoder, prompt, own, stops, constraints)
+                for own in options_of_samples(options, place)
+            ]
+        return [found[index] for index in range(len(rows))]
 
-    def _chat_drafts(
+    def start_replies(
         self,
         messages: Messages,
         stop: Stops,
         search: Mapping[str, Any],
-        steering: Mapping[str, Any],
-    ) -> list[Draft]:
-        """One for each of `num_return_sequences`."""
-        prompt = self._conversation(messages, steering)
+        constraints: Mapping[str, Any],
+    ) -> list[Completion]:
+        """`chat`, yet to be written: one completion for each of `num_return_sequences`."""
+        prompt = self._conversation(messages, constraints)
         options = self._within_context(prompt.ids, self._one_beam(search))
         if options.min_new_tokens > options.max_new_tokens:
             raise ConversationTooLongError(
                 f"The conversation leaves room for {options.max_new_tokens:,} tokens, which is "
                 "less than `min_new_tokens`."
             )
-        return self._drafts(prompt, options, checked_stops(stop), steering)
+        decoder, stops = self.host_decoder(), checked_stops(stop)
+        each = options_of_samples(options, 0)
+        return [Completion(decoder, prompt, own, stops, constraints) for own in each]
 
     def _one_beam(self, search: Mapping[str, Any]) -> SearchOptions:
         if (search.get("num_beams") or 1) != 1:
             raise ValueError("A reply that is written a token at a time needs `num_beams` to be 1.")
         return self._options({**search, "num_beams": 1})
 
-    def _drafts(
-        self, prompt: Prompt, options: SearchOptions, stops: list[str], steering: Mapping[str, Any]
-    ) -> list[Draft]:
-        count = options.num_return_sequences
-        rows = range(options.first_row * count, (options.first_row + 1) * count)
-        each = (options._replace(num_return_sequences=1, first_row=row) for row in rows)
-        return [Draft(self, prompt, own, stops, steering) for own in each]
-
-    def _conversation(self, messages: Messages, steering: Mapping[str, Any]) -> Prompt:
-        chat, tools = ChatFormat(self.tokenizer), steering.get("tools")
-        choice = checked_choice(tools, steering.get("tool_choice"))
-        goes_on = bool(steering.get("continue_final_message"))
+    def _conversation(self, messages: Messages, constraints: Mapping[str, Any]) -> Prompt:
+        chat, tools = ChatFormat(self.tokenizer), constraints.get("tools")
+        choice = checked_choice(tools, constraints.get("tool_choice"))
+        goes_on = bool(constraints.get("continue_final_message"))
         checked, shown = self._for_template(chat, messages, tools)
         ids = chat.prompt_ids(checked, shown, goes_on, self.max_length * MAX_CHARACTERS_PER_TOKEN)
+        ids = [token for token in ids if token != self.tokenizer.pad_id]  # No network reads it.
         if goes_on and choice.functions:
             raise ValueError('With `continue_final_message`, `tool_choice` must be "none".')
         if goes_on:
@@ -161,23 +167,6 @@ class DraftingMethods(SearchMethods):
             )
         limited: SearchOptions = options._replace(max_new_tokens=min(wanted, room))
         return limited
-
-    def _token_runs(
-        self, prompt: list[int], options: SearchOptions
-    ) -> Iterator[tuple[list[int], bool]]:
-        """`token_runs`, by the model's own search."""
-
-        def search(ids: list[int], step: SearchOptions, cache: Any) -> tuple[list[int], Any]:
-            ids = [*ids, *self.tokenizer.frame.closing]
-            outputs = self._search(pad([ids], value=PADDING), step, cache)
-            found = self._content(outputs["sequences"][0, : step.max_new_tokens].tolist())
-            return found, outputs.get("next_cache")
-
-        cache = self._take_cache()
-        try:
-            yield from token_runs(search, prompt, options, cache)
-        finally:
-            self._keep_cache(cache)
 
 
 def with_usual_limit(options: SearchOptions) -> SearchOptions:
