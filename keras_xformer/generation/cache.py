@@ -66,8 +66,6 @@ class ArrayCache(KeyValueCache):
         bound: For a runtime's own view of `parts`. It is dropped when they move.
     """
 
-    _spare = (64, 4)  # When it grows, it gains at least so many tokens, or one in so many.
-
     def __init__(self, rows: int, blocks: int, key_heads: int, head_dim: int) -> None:
         super().__init__(rows)
         self.parts = [
@@ -87,11 +85,13 @@ class ArrayCache(KeyValueCache):
         if length > self._room[1]:
             self._reallocate(len(self), length)
 
+    def _capacity_for(self, length: int) -> int:
+        return length + max(64, length // 4)
+
     def _reallocate(self, rows: int, length: int) -> None:
         """A part at a time, so that the cache is never in memory twice."""
-        least, share = self._spare
         held = max(self.lengths, default=0)
-        capacity = max(length, held) + max(least, length // share)
+        capacity = self._capacity_for(max(length, held))
         self.bound = None
         self._room = (0, 0)  # Should memory run out halfway, the next call begins again.
         for index, old in enumerate(self.parts):

@@ -81,15 +81,3 @@ class Reply(str):
         if not calls:
             return {"role": "assistant", "content": self.content}
         return {"role": "assistant", "content": self.content or None, "tool_calls": calls}
-
-
-def joined(pieces: Iterable[Reply]) -> Reply:
-    """The whole reply, from all pieces of its stream."""
-    pieces = list(pieces)
-    return Reply(
-        "".join(pieces),
-        "".join(piece.content for piece in pieces),
-        pieces[-1].tool_calls,
-        (token for piece in pieces for token in piece.logprobs),
-        pieces[-1].finish_reason,
-    )

@@ -27,7 +27,14 @@ def past_names(blocks: int) -> list[tuple[str, str]]:
 
 
 class _TightCache(ArrayCache):
-    _spare = (32, 16)  # The file attends over the whole capacity.
+    """The file attends over the whole capacity, which so affects its speed and its rounding."""
+
+    def reserve(self, length: int) -> None:
+        if self._capacity_for(max([length, *self.lengths])) != self._room[1]:
+            self._reallocate(len(self), length)
+
+    def _capacity_for(self, length: int) -> int:
+        return length + -length % 64
 
 
 class HostCacheFile(Decoder):
