@@ -67,7 +67,8 @@ class Beams:
         least = max(np.partition(totals, -count)[-count], IMPOSSIBLE / 2)
         (leaders,) = np.nonzero(totals >= least)
         best = leaders[np.argsort(-totals[leaders], kind="stable")][:count]
-        return [(*divmod(int(index), logits.shape[1]), float(totals[index])) for index in best]
+        size = logits.shape[1]
+        return [(index // size, index % size, float(totals[index])) for index in best.tolist()]
 
     def _scores(self, logits: Floats, new: list[int]) -> Floats:
         """As in transformers, a beam's repeats are penalised after the softmax."""

@@ -105,11 +105,12 @@ class ArrayCache(KeyValueCache):
         longest = max(map(len, texts), default=0)
         if len(rows) > self._room[0] or longest > self._room[1]:
             self._reallocate(len(rows), longest)
-        moves = []
+        moves: list[tuple[int, Any, int, slice]] = []
         for place, text in enumerate(texts):
             start = _common_length(self.tokens[place], text) if place < len(self) else 0
             if start < len(text):
-                moves.append((place, *rows[place], slice(start, len(text))))
+                source, row = rows[place]
+                moves.append((place, source, row, slice(start, len(text))))
         for index, part in enumerate(self.parts if moves else ()):
             copies: list[Array] = [
                 source.parts[index][row, :, span].copy() for _, source, row, span in moves

@@ -149,8 +149,8 @@ def steps_alone(completion: Completion) -> Iterator[None]:
     """Write it to its end, with the cache that the model keeps. Pauses after each step."""
     decoder = completion.decoder
     if completion.finish_reason:
-        yield
-    elif decoder.gives_logits:
+        return
+    if decoder.gives_logits:
         with decoder.kept_cache(completion.prompt) as cache:
             while not completion.finish_reason:
                 step(decoder, [completion], cache)

@@ -23,6 +23,7 @@ class Guesser:
     def __init__(self, ids: list[int], token_cost: float) -> None:
         self._token_cost, self._chances = token_cost, [0.0, *_CHANCES]
         self._text = "".join(map(chr, ids))  # A string, for the speed of `rfind`.
+        self._length = self._source = 0  # The match's, and the place of the token after it.
         self._find_match()
 
     def add(self, token: int) -> None:

@@ -121,7 +121,7 @@ class GenerationMethods(PromptMethods):
         if stream:
             _check_streams(len(prompts), chosen, constraints)
             ((completion,),) = self.start_continuations(prompts, stop, search, constraints)
-            return _stream(completion, constraints)
+            return _stream(completion)
         if constraints or (self._prefers_host and chosen.num_beams == 1 and not return_scores):
             by_prompt = self.start_continuations(prompts, stop, search, constraints)
             rows = [own[0].prompt for own in by_prompt]
@@ -176,7 +176,7 @@ class GenerationMethods(PromptMethods):
         chosen, stops = self._options(search), checked_stops(stop)
         if stream:
             _check_streams(1, chosen, constraints)
-            return _stream(self.start_replies(messages, stop, search, constraints)[0], constraints)
+            return _stream(self.start_replies(messages, stop, search, constraints)[0])
         if constraints or (self._prefers_host and chosen.num_beams == 1):
             completions = self.start_replies(messages, stop, search, constraints)
             if completions[1:]:
@@ -328,12 +328,11 @@ def _check_streams(prompts: int, options: SearchOptions, constraints: Mapping[st
         raise ValueError("A stream takes one prompt, with one beam and one sequence.")
 
 
-def _stream(completion: Completion, constraints: Mapping[str, Any]) -> Iterator[Reply]:
-    """Without constraints, only a piece that says that the text was cut may be empty."""
+def _stream(completion: Completion) -> Iterator[Reply]:
+    """Only the last piece, which has the `finish_reason`, may be empty. A blank prompt has none."""
     for _ in steps_alone(completion):
         piece = completion.take()
-        tells_end = piece.finish_reason if constraints else piece.finish_reason == "length"
-        if piece or piece.logprobs or tells_end:
+        if piece or piece.logprobs or piece.finish_reason:
             yield piece
 
 
