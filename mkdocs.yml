@@ -16,8 +16,7 @@ nav:
       - tagging.md
       - classification.md
       - generation.md
-      - chat.md
-      - structured-replies.md
+      - search.md
       - embedding.md
       - retrieval.md
       - answering.md
@@ -33,12 +32,10 @@ nav:
       - deploying.md
       - runtimes.md
       - javascript.md
-      - stepping.md
       - attention.md
       - troubleshooting.md
   - Reference:
       - layers.md
-      - search.md
       - command-line.md
       - files.md
       - api.md

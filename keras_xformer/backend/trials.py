@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import keras
@@ -59,19 +59,23 @@ def for_trials(network: keras.Layer, function: Callable[..., Any]) -> Callable[.
     return run
 
 
-def in_full_precision() -> contextlib.AbstractContextManager[Any]:
+@contextlib.contextmanager
+def in_full_precision() -> Iterator[None]:
     """For results that others are compared with: a GPU may multiply float32 with fewer bits."""
     if NAME == "jax":
         import jax
 
-        return jax.default_matmul_precision("highest")
-    if NAME == "torch":
+        scope = jax.default_matmul_precision("highest")
+    elif NAME == "torch":
         import torch
 
-        return torch.no_grad()  # It multiplies with all bits unless it is told otherwise.
-    import tensorflow as tf
+        scope = torch.no_grad()  # It multiplies with all bits unless it is told otherwise.
+    else:
+        import tensorflow as tf
 
-    return tf.device("/CPU:0")
+        scope = tf.device("/CPU:0")
+    with scope:
+        yield
 
 
 def trace(function: Callable[[], Any]) -> None:

@@ -34,8 +34,8 @@ class Option(NamedTuple):
 class SearchArguments(TypedDict, total=False):
     """The search options of the text methods. They have the meanings that transformers gives them.
 
-    One that is left out, or None, comes from the model's `search_options`. The page "Generation and
-    chat" describes each.
+    One that is left out, or None, comes from the model's `search_options`. The page "Controlling
+    generation" describes each.
     """
 
     # An export's inputs are in this order.
