@@ -67,7 +67,9 @@ class Program:
     files: dict[str, str]  # Stored beside the manifest.
     verify: Callable[[Any], None]  # Raises `ExportError` if the opened export is wrong.
     sample: Mapping[str, Any] | None = None  # Inputs for it, unless it takes text.
-    decoder: Any = None  # The `SplicedDecoder` whose stand-ins `function` holds, if any.
+    # The `SplicedEncoder` and the `SplicedDecoder` whose stand-ins `function` holds, if any.
+    encoder: Any = None
+    decoder: Any = None
 
     @property
     def weights(self) -> list[keras.Variable]:

@@ -59,7 +59,8 @@ def stages(tmp_path_factory):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(passes, "SPEEDUPS", [keep, *(x for one in SPEEDUPS for x in (one, keep))])
-        patch.setattr(task_program, "has_built_in_decoder", lambda _: False)  # All is traced.
+        for check in ("has_built_in_encoder", "has_built_in_decoder"):  # All is traced.
+            patch.setattr(task_program, check, lambda _: False)
         model = randomize(kx.Translator(tokenizer(), network=network))
         model.export(tmp_path_factory.mktemp("passes") / "m.onnx")
     return found

@@ -29,13 +29,14 @@ _ACTIVATIONS = (activations.relu, activations.silu, activations.gelu, approximat
 
 
 def has_built_in_encoder(network: Any) -> bool:
-    """Whether only our attention mixes its tokens. A caller's own layer might read the padding."""
+    """Whether `encoder.py` can write its encoder."""
     base = AssembledEncoder if isinstance(network, AssembledEncoder) else AssembledEncoderDecoder
     if _overrides(network, base, "call", "_encode"):
         return False
     encoder = network.encoder
     return (
         type(encoder) is Encoder
+        and not quantization_of(encoder)
         and _are_built_in_norms(encoder.output_norm)
         and all(_is_built_in_block(block, EncoderBlock) for block in encoder.blocks)
         and not any(block.self_attention.use_causal_mask for block in encoder.blocks)
@@ -86,21 +87,27 @@ def _is_built_in_block(block: Any, kind: type[EncoderBlock | DecoderBlock]) -> b
     if type(block) is not kind:
         return False
     attention, feed_forward = block.self_attention, block.feed_forward
+    first_norm = block.self_attention_norm
+    if kind is EncoderBlock and type(first_norm) is keras.layers.Identity:  # As in ModernBERT.
+        first_norm = None
     return (
         type(attention) is MultiHeadSelfAttention
         and type(attention.positions) in (type(None), RotaryPositions, RelativePositionBias)
         and (not attention.has_query_key_norm or type(attention.query_norm) is RMSNorm)
         and type(feed_forward) in (FeedForward, GatedFeedForward)
         and feed_forward.activation in _ACTIVATIONS
-        and _are_built_in_norms(block.self_attention_norm, block.feed_forward_norm)
+        and _has_built_in_projections(attention)
+        and _has_built_in_projections(feed_forward)
+        and _are_built_in_norms(first_norm, block.feed_forward_norm)
     )
+
+
+def _has_built_in_projections(layer: Any) -> bool:
+    return all(type(x) is Projection for name, x in vars(layer).items() if name.endswith("_dense"))
 
 
 def _suits_cache(attention: Any, base: type) -> bool:
     """A distance bias is written for a translator's cache, and a window for a language model's."""
-    dense = (attention.query_dense, attention.key_dense, attention.value_dense)
-    if any(type(layer) is not Projection for layer in (*dense, attention.output_dense)):
-        return False
     if base is AssembledEncoderDecoder:
         return not attention.sliding_window
     return type(attention.positions) is not RelativePositionBias

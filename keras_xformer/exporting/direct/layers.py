@@ -98,7 +98,7 @@ class Layers:
 
     def norm(self, layer: Any, x: Symbol) -> Symbol:
         """None leaves `x` as it is."""
-        if layer is None:
+        if layer is None or type(layer) is keras.layers.Identity:
             return x
         g, gamma = self.g, self.variable(layer.gamma)
         if isinstance(layer, RMSNorm):  # In the form that runtimes fuse.
@@ -175,7 +175,7 @@ class Layers:
 
     def _qkv(self, attention: Any, x: Symbol) -> Symbol:
         """For each token and key head: its scaled queries, then a key and a value."""
-        g, heads, group, size = self.g, self.key_heads, self.group, self.head_dim
+        g, (heads, group, size) = self.g, heads_of(attention)
         scale = np.float32(size**-0.5)
 
         def by_key_head(queries: Any, keys: Any, values: Any) -> Any:
@@ -192,7 +192,7 @@ class Layers:
 
     def project(self, attention: Any, x: Symbol, positions: Symbol) -> Symbol:
         """`(tokens, key_heads, group + 2, head_dim)`: scaled queries, then a key and a value."""
-        g, heads, group, size = self.g, self.key_heads, self.group, self.head_dim
+        g, (heads, group, size) = self.g, heads_of(attention)
         projected = g.reshape(self._qkv(attention, x), -1, heads, group + 2, size)
         if not isinstance(rotary := attention.positions, RotaryPositions):
             return projected
@@ -201,7 +201,7 @@ class Layers:
             rates = np.outer([1] * (group + 1) + [0], rotary.rates(size))[None]  # Values stay.
             return [self._sines(positions, rates, phase) for phase in (QUARTER_TURN, 0.0)]
 
-        cos, sin = g.once(("turns", rotary.base, rotary.slowdown), turns)
+        cos, sin = g.once(("turns", positions, group, size, rotary.base, rotary.slowdown), turns)
         return projected * cos + g.MatMul(projected, _swap_halves(size)) * sin
 
     def project_few(
@@ -229,6 +229,18 @@ class Layers:
 
         queries, keys, values = g.once("places", places)
         return [g.GatherND(rotated, queries), g.GatherND(rotated, keys), g.GatherND(plain, values)]
+
+    def position_bias(self, attention: Any, ahead: Symbol) -> Symbol:
+        """A `RelativePositionBias`, `(key_heads, group, *ahead.shape)`, for keys so far ahead."""
+        g, layer = self.g, attention.positions
+        buckets, reach = layer.buckets(), layer.max_distance
+        shape = (*heads_of(attention)[:2], len(buckets))
+
+        def by_offset() -> NDArray[Any]:
+            return np.ascontiguousarray(value_of(layer.table)[buckets].T).reshape(shape)
+
+        table = self.derived(layer.table, f"by_offset_{shape[0]}", shape, by_offset)
+        return g.Gather(table, g.Min(g.Max(ahead + reach, 0), 2 * reach), axis=2)
 
     def split_heads(self, projected: Symbol, rows: Symbol) -> list[Symbol]:
         """Queries, `(rows, key_heads, group, tokens in each, head_dim)`, and keys and values."""

@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 import tensorflow as tf
+from onnx_ir.passes import common
 from tf2onnx import optimizer, tf_loader, tfonnx
 
 from keras_xformer import __version__
 from keras_xformer.backend.devices import HALF
+from keras_xformer.exporting.direct.builder import Builder
 from keras_xformer.exporting.onnx_editing import inputs as inputs_of
 from keras_xformer.exporting.onnx_saving import save_onnx
 from keras_xformer.exporting.opsets import OPSET
@@ -40,7 +42,8 @@ def write_onnx(program: Program, path: Path, opset: int, embedded: bool = True) 
         )
     weights = {f"{w.path}:{i}": _lazy_tensor(w) for i, w in enumerate(program.weights)}
     model = _convert(program, weights)
-    repairs.check_operators(model, has_stand_ins=program.decoder is not None)
+    spliced = [x for x in (program.encoder, program.decoder) if x]
+    repairs.check_operators(model, has_stand_ins=bool(spliced))
     values = {str(value.name): value for value in model.graph.inputs}
     for name, weight in weights.items():
         if name in values:
@@ -49,10 +52,12 @@ def write_onnx(program: Program, path: Path, opset: int, embedded: bool = True) 
             values[name] = ir.Value(name=name, shape=weight.shape, type=ir.TensorType(weight.dtype))
         _attach(model.graph, values[name], weight)
     passes.tidy(model, opset)
-    if program.decoder:
-        stored = {id(w): values[name] for w, name in zip(program.weights, weights, strict=False)}
-        program.decoder.splice(model, stored, opset)
-    else:
+    stored = {id(w): values[name] for w, name in zip(program.weights, weights, strict=False)}
+    builder = Builder(model)
+    for stack in spliced:
+        stack.splice(builder, stored, opset)
+    common.RemoveUnusedNodesPass()(model)
+    if not program.decoder:
         repairs.hide_first_shapes(model)
 
     for spec in program.inputs:
@@ -98,7 +103,7 @@ def _convert(program: Program, weights: dict[str, Any]) -> ir.Model:
     inputs = [tensor.name for tensor in traced.inputs]
     outputs = [tensor.name for tensor in traced.outputs]
     renames = dict(zip(inputs + outputs, [*names, *weights, *program.outputs], strict=True))
-    # TensorFlow's optimizer would fill a tensor for each, also for those of a spliced decoder.
+    # TensorFlow's optimizer would fill a tensor for each, also for those of a spliced stack.
     unread = [x for x in traced.inputs[len(names) :] if not x.consumers()]
     inputs = [name for name in inputs if name not in {x.name for x in unread}]
     try:

@@ -10,11 +10,10 @@ from keras_xformer.backend import Tensor
 from keras_xformer.backend.pieces import in_pieces
 from keras_xformer.data.batching import PADDING
 from keras_xformer.exporting.direct.built_in import has_built_in_decoder, has_built_in_encoder
-from keras_xformer.exporting.direct.splicing import SplicedDecoder
 from keras_xformer.exporting.program import ExportError, Input, Program
 from keras_xformer.exporting.task_checks import random_ids, verifier
 from keras_xformer.exporting.traced.guards import guarded
-from keras_xformer.exporting.traced.unpadded import skipping_padding
+from keras_xformer.exporting.traced.splicing import SplicedDecoder, SplicedEncoder
 from keras_xformer.generation.options import SearchOptions
 from keras_xformer.models.task import Task
 from keras_xformer.runtime.host_cache import ALLOWED, WITH_CACHE, WITH_LOGITS
@@ -80,10 +79,14 @@ def describe_task(
         manifest["options"] = defaults
     files = {TOKENIZER: model.tokenizer.to_json()}
     verify = verifier(model, defaults, has_host_cache=bool(decoder and decoder.has_host_cache))
-    if for_onnx and not portable and _ignores_padding(model, decoder):
-        infer = skipping_padding(model.network)(infer)
-        manifest["skips_padding"] = True
-    return Program(model, infer, inputs, outputs, manifest, files, verify, decoder=decoder)
+    encoder = None
+    if for_onnx and not portable and (steps_itself or not defaults) and _splices_encoder(model):
+        manifest["skips_padding"] = _ignores_padding(model, decoder)
+        encoder = SplicedEncoder(model.network, manifest["skips_padding"])
+        infer = encoder.standing_in()(infer)
+    return Program(
+        model, infer, inputs, outputs, manifest, files, verify, encoder=encoder, decoder=decoder
+    )
 
 
 def option_inputs(defaults: Mapping[str, float]) -> list[Input]:
@@ -104,11 +107,14 @@ def chosen_options(
     }
 
 
+def _splices_encoder(model: Task) -> bool:
+    """A caller's own task may call the encoder with masks that the writers do not take."""
+    is_our_task = type(model).__module__.startswith("keras_xformer.")
+    return is_our_task and has_built_in_encoder(model.network)
+
+
 def _ignores_padding(model: Task, decoder: SplicedDecoder | None) -> bool:
     """Whether nothing reads the encoder's vectors at padding: they are pooled, or attended to."""
-    is_our_task = type(model).__module__.startswith("keras_xformer.")
-    if not (is_our_task and has_built_in_encoder(model.network)):
-        return False
     is_pooled = not model.has_token_outputs and model.network.pad_id == model.tokenizer.pad_id
     return is_pooled or decoder is not None
 

@@ -1,6 +1,7 @@
 """Stand-ins for the network while the search is traced, and what takes their place afterwards."""
 
-from collections.abc import Mapping, Sequence
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import keras
@@ -8,7 +9,6 @@ import numpy as np
 import onnx_ir as ir
 import tensorflow as tf
 from keras import ops
-from onnx_ir.passes import common
 
 from keras_xformer.backend import Tensor
 from keras_xformer.decoding.beam_search import CatchingUp, Prompts, Rows, Step
@@ -16,15 +16,53 @@ from keras_xformer.decoding.candidates import Head
 from keras_xformer.exporting.direct import head
 from keras_xformer.exporting.direct.builder import Builder, Symbol
 from keras_xformer.exporting.direct.built_in import entry_of, heads_of
+from keras_xformer.exporting.direct.encoder import EncoderWriter
 from keras_xformer.exporting.direct.layers import Layers
 from keras_xformer.exporting.direct.steps import DecoderSteps, StepRows, TranslatorSteps
 from keras_xformer.exporting.onnx_editing import attribute, inputs, nodes, replace
 from keras_xformer.exporting.program import Input
 from keras_xformer.exporting.traced.passes.repairs import STAND_IN
+from keras_xformer.layers.projection import flatten_tokens, unflatten_tokens
 from keras_xformer.networks.shapes import AssembledDecoder
 from keras_xformer.runtime.host_cache import ALLOWED, KNOWN, WITH_LOGITS, past_names
 
 _SAMPLE_SHAPE = (4, 24)
+
+
+class SplicedEncoder:
+    """An encoder that is written as ONNX operators.
+
+    Args:
+        network: One that `has_built_in_encoder`.
+        skips_padding: Whether nothing reads its vectors at padding.
+    """
+
+    def __init__(self, network: Any, skips_padding: bool) -> None:
+        self._network, self._skips_padding = network, skips_padding
+
+    @contextlib.contextmanager
+    def standing_in(self) -> Iterator[None]:
+        """Inside, a call of the encoder leaves a stand-in."""
+
+        def through(inputs: Tensor, *, inputs_mask: Tensor, **_: Any) -> Tensor:
+            tokens = flatten_tokens(inputs)
+            (outputs,) = _stand_in("encoder", [tokens, inputs_mask], [("float32", tokens.shape)])
+            return unflatten_tokens(outputs, inputs)
+
+        vars(self._network.encoder)["_through"] = through
+        try:
+            yield
+        finally:
+            del vars(self._network.encoder)["_through"]
+
+    def splice(self, g: Builder, stored: Mapping[int, ir.Value], opset: int) -> None:
+        """Put the encoder in the place of its stand-ins."""
+        layers = Layers(g, self._network, stored, opset, self._network.encoder)
+        for node in _stand_ins(g.model, "encoder"):
+            tokens, is_real = map(g.symbol, inputs(node))
+            with g.before(node):
+                outputs = EncoderWriter(layers, is_real, self._skips_padding).encode(tokens)
+            replace(node.outputs[0], outputs.value)
 
 
 class SplicedDecoder:
@@ -94,15 +132,15 @@ class SplicedDecoder:
 
     # Once it is converted.
 
-    def splice(self, model: ir.Model, stored: Mapping[int, ir.Value], opset: int) -> None:
+    def splice(self, g: Builder, stored: Mapping[int, ir.Value], opset: int) -> None:
         """Put the network in the place of its stand-ins."""
+        model = g.model
         found = {attribute(x.outputs[0], "token"): x for x in nodes(model, STAND_IN)}
         (loop,) = (
             x
             for x in model.graph
             if x.op_type == "Loop" and x.attributes["body"].value is found["step"].graph
         )
-        g = Builder(model)
         layers, kind = (
             Layers(g, self._network, stored, opset),
             DecoderSteps if self.has_host_cache else TranslatorSteps,
@@ -121,7 +159,6 @@ class SplicedDecoder:
         if isinstance(steps, DecoderSteps):
             steps.logits.update(results[0])
             _add_cache_outputs(g, steps)
-        common.RemoveUnusedNodesPass()(model)
 
     def _write_head(self, layers: Layers, hidden: Symbol, how: list[ir.Value]) -> list[Symbol]:
         g, output = layers.g, head.Head(layers)
@@ -164,6 +201,10 @@ def _add_cache_outputs(g: Builder, steps: DecoderSteps) -> None:
                 continue
             old.name, new.name, new.type = new.name, old.name, old.type
             graph.outputs[index] = new
+
+
+def _stand_ins(model: ir.Model, name: str) -> list[ir.Node]:
+    return [x for x in nodes(model, STAND_IN) if attribute(x.outputs[0], "token") == name]
 
 
 def _stand_in(name: str, given: Sequence[Any], outputs: Sequence[tuple[str, Any]]) -> list[Tensor]:

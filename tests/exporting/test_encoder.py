@@ -1,4 +1,4 @@
-"""An encoder that skips its padding, against the Keras model, which does not."""
+"""A built-in encoder's ONNX operators, with and without padding, against the Keras model."""
 
 import weakref
 
@@ -32,7 +32,9 @@ def varied_network():
         sliding_window=3,
         query_key_norm=kx.RMSNorm(),
     )
+    gated = kx.GatedFeedForward(24, "gelu")
     return network(
+        kx.EncoderBlock(2, feed_forward=gated, attention_norm=keras.layers.Identity()),
         kx.EncoderBlock(4, 24, attention=turning),
         kx.EncoderBlock(4, 24, positions=kx.RelativePositionBias(4), normalize_first=True),
     )
@@ -49,6 +51,17 @@ def test_blank_short_and_gapped_texts_keep_their_vectors(pooling, tmp_path):
         assert_close(exported.predict(ids), model(ids), 1e-5)
 
 
+@pytest.mark.slow
+def test_a_tagger_gets_the_models_vectors_at_padding_too(tmp_path):
+    model = randomize(kx.Tagger(tokenizer(), ["A", "B", "C"], network=varied_network()))
+    model.export(tmp_path / "m.onnx", opset=18)
+    operators = {x.op_type for x in ir.load(tmp_path / "m.onnx").graph.all_nodes()}
+    assert not operators & {"NonZero", "Gelu"}
+    exported = kx.load(tmp_path / "m.onnx")
+    for ids in (IDS, IDS[:1], IDS[:, :1]):
+        assert_close(exported.predict(ids), model(ids), 1e-5)
+
+
 def test_what_might_read_the_padding_keeps_it():
     class Smoothing(kx.GatedFeedForward): ...
 
@@ -57,8 +70,11 @@ def test_what_might_read_the_padding_keeps_it():
     assert has_built_in_encoder(varied_network())
     assert not has_built_in_encoder(network(kx.EncoderBlock(4, feed_forward=Smoothing(24))))
     assert not has_built_in_encoder(network(kx.EncoderBlock(4, 24, activation="softmax")))
+    replaced = network(kx.EncoderBlock(4, 24))
+    vars(replaced.encoder.blocks[0].feed_forward)["output_dense"] = keras.layers.Dense(32)
+    assert not has_built_in_encoder(replaced)
     assert task_program._ignores_padding(kx.Classifier(tokenizer(), 2, **SMALL), None)
-    assert not task_program._ignores_padding(Own(tokenizer(), 2, **SMALL), None)
+    assert not task_program._splices_encoder(Own(tokenizer(), 2, **SMALL))
     assert not task_program._ignores_padding(kx.Tagger(tokenizer(), ["A"], **SMALL), None)
 
 
