@@ -203,8 +203,8 @@ class OnnxEngine(Engine):
         """Fill `outputs`, and update the `bound` arrays. Nothing is copied."""
         session = self._session()
         binding = bound.binding(session)
-        for name, array in feeds.items():
-            binding.bind_cpu_input(name, array)
+        for name, array in feeds.items():  # `bind_cpu_input` does not find optional inputs.
+            binding.bind_input(name, *_place_of(array))
         for name, array in outputs.items():
             binding.bind_output(name, *_place_of(array))
         call = functools.partial(session.run_with_iobinding, binding)
