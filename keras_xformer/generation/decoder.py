@@ -39,8 +39,8 @@ class Decoder:
     gives_logits = True  # Or else it has only `search`.
     keeps_keys = True  # Or else its cache stays empty, and each call reads the whole text.
     reads_padding = True  # Whether a padding token that it writes may be given back to it.
-    # What one more token adds to a call's time, as a share. None if `last` can only be 1.
-    token_cost: float | None = None
+    # How likely a guessed token must be to pay for its check. None if `last` can only be 1.
+    least_chance: float | None = None
 
     def __init__(
         self,

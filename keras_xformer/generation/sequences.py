@@ -49,10 +49,10 @@ class TokenSequence:
         return [window_of(self._ids, self.decoder.context)]
 
     def guess(self) -> list[int]:
-        cost, room = self.decoder.token_cost, self.options.max_new_tokens - len(self.new) - 1
-        if cost is None or not self.options.speculate or room < 1 or self.finish_reason:
+        least, room = self.decoder.least_chance, self.options.max_new_tokens - len(self.new) - 1
+        if least is None or not self.options.speculate or room < 1 or self.finish_reason:
             return []
-        self._guesser = self._guesser or Guesser(self._ids, cost)
+        self._guesser = self._guesser or Guesser(self._ids, least)
         return (self._forced_guess() or self._guesser.guess())[:room]
 
     def choose(self, logits: Floats) -> list[int]:

@@ -8,8 +8,8 @@ is written shows whether a guess would have been right, whether or not one was m
 MAX_GUESSES = 15
 
 # By the length of the match, from 1 up: the chance that the next token repeats too, at first.
-_CHANCES = (0.15, 0.3, 0.45, 0.55, 0.65, 0.75, 0.8, 0.85)
-_LEARNING_RATE = 0.15
+_CHANCES = (0.15, 0.45, 0.6, 0.7, 0.75, 0.85, 0.88, 0.92)
+_LEARNING_RATE = 0.1
 
 
 class Guesser:
@@ -17,11 +17,11 @@ class Guesser:
 
     Args:
         ids: The text so far.
-        token_cost: What one more token adds to a call's time, as a share.
+        least_chance: How likely a token must be, with all before it, to be worth checking.
     """
 
-    def __init__(self, ids: list[int], token_cost: float) -> None:
-        self._token_cost, self._chances = token_cost, [0.0, *_CHANCES]
+    def __init__(self, ids: list[int], least_chance: float) -> None:
+        self._least_chance, self._chances = least_chance, [0.0, *_CHANCES]
         self._text = "".join(map(chr, ids))  # A string, for the speed of `rfind`.
         self._length = self._source = 0  # The match's, and the place of the token after it.
         self._find_match()
@@ -38,15 +38,13 @@ class Guesser:
             self._find_match()
 
     def guess(self) -> list[int]:
-        """As many tokens as give the most expected tokens for the time."""
-        count, best_rate = 0, 1.0
-        chance = expected = 1.0
-        for size in range(1, MAX_GUESSES + 1 if self._length else 0):
-            chance *= self._chances[min(self._length + size - 1, len(_CHANCES))]
-            expected += chance
-            if (rate := expected / (1 + size * self._token_cost)) <= best_rate:
+        """The tokens that are likely enough, which may be none."""
+        count, chance = 0, 1.0
+        while self._length and count < MAX_GUESSES:
+            chance *= self._chances[min(self._length + count, len(_CHANCES))]
+            if chance < self._least_chance:
                 break
-            count, best_rate = size, rate
+            count += 1
         period = len(self._text) - self._source
         return [ord(self._text[self._source + i % period]) for i in range(count)]
 

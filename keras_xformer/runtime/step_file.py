@@ -13,8 +13,9 @@ from keras_xformer.runtime.engines import BoundArrays, OnnxEngine
 STEP_FILE = "step_file"  # The field of its manifest, which has the arguments of `ArrayCache`.
 KEPT_LOGITS, SHORTLIST = "num_logits_to_keep", "shortlist"
 
-# A step waits for memory, so further tokens cost little. The fewer bits, the less it waits.
-_TOKEN_COSTS = {None: 0.1, "int8": 0.3, "int4": 0.4}
+# A float32 step waits for memory, so a further token adds a tenth or two to its time. In fewer bits
+# it adds two to seven tenths, by the processor. Timing that would make replies differ between runs.
+_LEAST_CHANCE, _LEAST_CHANCE_IF_QUANTIZED = 0.3, 0.6
 
 
 def cache_names(blocks: int) -> list[tuple[str, str]]:
@@ -31,7 +32,7 @@ class StepFile(Decoder):
         super().__init__(tokenizer, manifest["max_length"], rules, engine.kept)
         self._engine, self._shape = engine, manifest[STEP_FILE]
         self._vocabulary_size = len(tokenizer)
-        self.token_cost = _TOKEN_COSTS[manifest.get("quantized")]
+        self.least_chance = _LEAST_CHANCE_IF_QUANTIZED if "quantized" in manifest else _LEAST_CHANCE
 
     def new_cache(self, rows: int = 1) -> ArrayCache:
         return ArrayCache(rows, *(self._shape[x] for x in ("blocks", "key_heads", "head_dim")))

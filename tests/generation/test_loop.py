@@ -19,7 +19,7 @@ from keras_xformer.generation.options import SearchOptions
 class Scripted(Decoder):
     """Its logits after a text are `rule(text)`. It notes how many tokens each call reads."""
 
-    token_cost = 0.25
+    least_chance = 0.6
 
     def __init__(self, tokenizer, rule, context=10_000):
         super().__init__(tokenizer, context, TokenRules([]))
