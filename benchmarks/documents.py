@@ -5,6 +5,8 @@
 `news` joins the first 400 sentences of newstest2014 into paragraphs of 8, for t5-small.
 `letters` translates all 3,003, and counts those in which the model writes its unknown token.
 `growth` times only our own work, with a stand-in model that writes capitals.
+
+Times are processor times.
 """
 
 import argparse
@@ -20,9 +22,9 @@ import keras_xformer as kx
 SENTENCES, PER_PARAGRAPH, ROUNDS = 400, 8, 3
 
 
-def timed(function, *arguments, clock=time.perf_counter, **options):
-    began = clock()
-    return function(*arguments, **options), clock() - began
+def timed(function, *arguments, **options):
+    began = time.process_time()
+    return function(*arguments, **options), time.process_time() - began
 
 
 def paragraphs(lines):
@@ -82,11 +84,7 @@ def growth(model, folder):
             for part in (lines[::10], lines)
         )
         rounds = [
-            [
-                timed(model.translate_document, x, name, clock=time.process_time)[1]
-                for x in (short, long)
-            ]
-            for _ in range(5)
+            [timed(model.translate_document, x, name)[1] for x in (short, long)] for _ in range(5)
         ]
         first, second = map(statistics.median, zip(*rounds, strict=True))
         ratio = 10 * (second / len(long)) / (first / len(short))

@@ -1,9 +1,10 @@
 """Us and our peers behind one interface, from text to text. `serving.py` runs each in a process.
 
-    python benchmarks/engines.py ENGINE MODEL WORK_FOLDER THREADS
+    python benchmarks/engines.py ENGINE MODEL PATH THREADS CLOCK
 
 It reads one JSON request on each line, and answers with the results, the time and its peak memory.
-With `stream`, it also gives the time to the first token.
+With `stream`, it also gives the time to the first token. It uses only our public calls, so that it
+also runs with an earlier release.
 """
 
 import itertools
@@ -23,13 +24,15 @@ MODELS = {
     "minilm": "sentence-transformers/all-MiniLM-L6-v2",
 }
 
+LOOKUP_GUESSES = 2  # What llama-cpp-python advises for a CPU.
 
-TOKEN_TIMES = []  # Of this request.
+clock = time.perf_counter
+PIECES = []  # Of this request: when each came, and what it was.
 
 
 def noted(value):
-    """Notes that a token has come, and passes `value` on."""
-    TOKEN_TIMES.append(time.perf_counter())
+    """Notes that a token or a piece of text has come, and passes `value` on."""
+    PIECES.append((clock(), value))
     return value
 
 
@@ -42,6 +45,16 @@ def in_sorted_batches(run, texts, lengths, size):
     return results
 
 
+def perplexity_of(rows, logits_of):
+    """`logits_of` yields the logits after each token of a row."""
+    losses = [
+        np.logaddexp.reduce(logits.astype(float)) - logits[following]
+        for ids in rows
+        for logits, following in zip(logits_of(ids[:-1]), ids[1:], strict=True)
+    ]
+    return float(np.exp(np.mean(losses)))
+
+
 def ours(model):
     def run(texts, batch_size=64, beams=None, least=0, most=0, perplexity=False, **more):
         if perplexity:
@@ -49,21 +62,21 @@ def ours(model):
         if model.task == "embed":
             return model.embed(texts, batch_size=batch_size).tolist()
         options = {"num_beams": beams, "min_new_tokens": least, "max_new_tokens": most}
+        method = model.chat if more.pop("chat", False) else getattr(model, model.task)
         if more.pop("stream", False):
-            model._take_cache()  # Or a repeated prompt would not be read again.
-            return ["".join(map(noted, model.generate(x, stream=True, **options))) for x in texts]
-        return getattr(model, model.task)(texts, batch_size=batch_size, **options, **more)
+            return ["".join(map(noted, method(x, stream=True, **options, **more))) for x in texts]
+        return method(texts, batch_size=batch_size, **options, **more)
 
     return run
 
 
-def onnx(name, work, threads, suffix=""):
+def onnx(name, path, threads):
     import keras_xformer as kx
 
-    return ours(kx.load(work / f"{name}{suffix}.onnx", threads=threads))
+    return ours(kx.load(path, threads=threads))
 
 
-def keras(name, work, threads):
+def keras(name, path, threads):
     os.environ["TF_ENABLE_ONEDNN_OPTS"] = "1"
     os.environ["TF_NUM_INTRAOP_THREADS"] = os.environ["TF_NUM_INTEROP_THREADS"] = str(threads)
     import keras_xformer as kx
@@ -71,14 +84,14 @@ def keras(name, work, threads):
     return ours(kx.from_pretrained(MODELS[name]))
 
 
-def ctranslate2(name, work, threads, compute_type="float32"):
+def ctranslate2(name, path, threads):
     import ctranslate2
     from tokenizers import Tokenizer
 
-    folder = work / f"{name}.ctranslate2{'-int8' * (compute_type == 'int8')}"
-    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    tokenizer = Tokenizer.from_file(str(path / "tokenizer.json"))
     kind = ctranslate2.Translator if name == "t5-small" else ctranslate2.Generator
-    model = kind(str(folder), compute_type=compute_type, intra_threads=threads)
+    compute_type = "int8" if path.name.endswith("int8") else "float32"
+    model = kind(str(path), compute_type=compute_type, intra_threads=threads)
 
     def run(texts, batch_size, beams, least, most, stream=False):
         rows = [encoding.tokens for encoding in tokenizer.encode_batch(texts)]
@@ -95,45 +108,94 @@ def ctranslate2(name, work, threads, compute_type="float32"):
     return run
 
 
-def llama_cpp(name, work, threads, kind):
-    """Greedy, through the low-level calls of llama-cpp-python, with llama.cpp's own defaults."""
+def llama_cpp(name, path, threads, lookup=False):
+    """Greedy, through llama-cpp-python. Flash attention is llama.cpp's own default."""
     import llama_cpp
-    from tokenizers import Tokenizer
+    from llama_cpp.llama_chat_format import Jinja2ChatFormatter
+    from llama_cpp.llama_speculative import LlamaPromptLookupDecoding
 
-    tokenizer = Tokenizer.from_file(str(work / f"{name}.ctranslate2/tokenizer.json"))
     settings = {"n_ctx": 2304, "n_threads": threads, "n_threads_batch": threads, "verbose": False}
-    model = llama_cpp.Llama(str(work / f"{name}.{kind}.gguf"), flash_attn=True, **settings)
+    if lookup:
+        guesser = LlamaPromptLookupDecoding(num_pred_tokens=LOOKUP_GUESSES)
+        settings |= {"draft_model": guesser, "logits_all": True}
+    model = llama_cpp.Llama(str(path), flash_attn=True, **settings)
+    template = Jinja2ChatFormatter(model.metadata["tokenizer.chat_template"], "", "")
+    end = model.token_eos()
 
     def logits_after(ids):
         model.eval(ids)
         address = llama_cpp.llama_get_logits_ith(model.ctx, -1)
         return np.ctypeslib.as_array(address, (model.n_vocab(),))
 
-    def continued(ids, count):
+    def logits_of(ids):
         model.reset()
-        new = []
-        for _ in range(count):
-            logits = logits_after(new[-1:] or ids)
-            logits[model.token_eos()] = -np.inf
-            new.append(noted(int(logits.argmax())))
-        return tokenizer.decode(new)
+        return (logits_after([token]) for token in ids)
 
-    def losses(ids):
+    def greedy(ids, least):
+        """By the low-level calls, which spare it the cost of a sampler."""
+        for count in itertools.count():
+            logits = logits_after(ids)
+            if count < least:
+                logits[end] = -np.inf
+            ids = [int(logits.argmax())]
+            yield ids[0]
+
+    def continued(ids, least, most):
         model.reset()
-        for token, following in itertools.pairwise(ids):
-            logits = logits_after([token]).astype(float)
-            yield np.logaddexp.reduce(logits) - logits[following]
+        tokens = model.generate(ids, temp=0) if lookup else greedy(ids, least)
+        new = itertools.takewhile(end.__ne__, map(noted, itertools.islice(tokens, most)))
+        return model.detokenize(list(new)).decode(errors="replace")
 
-    def run(texts, batch_size=1, beams=1, least=0, most=0, perplexity=False, stream=False):
-        rows = [encoding.ids for encoding in tokenizer.encode_batch(texts)]
+    def run(texts, least=0, most=0, perplexity=False, chat=False, **_):
+        if chat:
+            texts = [template(messages=[{"role": "user", "content": x}]).prompt for x in texts]
+        rows = [model.tokenize(text.encode(), add_bos=False, special=True) for text in texts]
         if perplexity:
-            return float(np.exp(np.mean([loss for ids in rows for loss in losses(ids)])))
-        return [continued(ids, most) for ids in rows]
+            return perplexity_of(rows, logits_of)
+        return [continued(ids, least, most) for ids in rows]
 
     return run
 
 
-def transformers(name, work, threads):
+def genai(name, path, threads):
+    """Greedy, with the settings that onnxruntime-genai's builder wrote."""
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnxruntime_genai as genai
+
+    config = genai.Config(str(path))
+    session = {"session_options": {"intra_op_num_threads": threads}}
+    config.overlay(json.dumps({"model": {"decoder": session}}))
+    model = genai.Model(config)
+    tokenizer = genai.Tokenizer(model)
+
+    def started(least, most):
+        settings = genai.GeneratorParams(model)
+        settings.set_search_options(do_sample=False, min_length=least, max_length=most)
+        return genai.Generator(model, settings)
+
+    def logits_of(ids):
+        generator = started(0, len(ids) + 1)
+        for token in ids:
+            generator.append_tokens([token])
+            yield generator.get_logits().ravel()
+
+    def continued(ids, least, most):
+        generator = started(len(ids) + least, len(ids) + most)
+        generator.append_tokens(ids)
+        while not generator.is_done():
+            noted(generator.generate_next_token())
+        return tokenizer.decode(generator.get_sequence(0)[len(ids) :])
+
+    def run(texts, least=0, most=0, perplexity=False, **_):
+        rows = [tokenizer.encode(text).tolist() for text in texts]
+        if perplexity:
+            return perplexity_of(rows, logits_of)
+        return [continued(ids, least, most) for ids in rows]
+
+    return run
+
+
+def transformers(name, path, threads):
     import torch
     import transformers
 
@@ -165,7 +227,7 @@ def transformers(name, work, threads):
     return run
 
 
-def published(name, work, threads):
+def published(name, path, threads):
     """onnxruntime on the ONNX file that Xenova publishes, given batches sorted by tokens."""
     import onnxruntime
     from huggingface_hub import hf_hub_download
@@ -173,8 +235,8 @@ def published(name, work, threads):
 
     settings = onnxruntime.SessionOptions()
     settings.intra_op_num_threads = threads
-    path = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
-    session = onnxruntime.InferenceSession(path, settings)
+    file = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    session = onnxruntime.InferenceSession(file, settings)
     tokenizer = Tokenizer.from_file(hf_hub_download(MODELS[name], "tokenizer.json"))
     tokenizer.no_padding()
     tokenizer.no_truncation()
@@ -193,33 +255,34 @@ def published(name, work, threads):
     return run
 
 
-ENGINES = {
+# An engine's name is one of these, and after a hyphen the form of its weights.
+FAMILIES = {
     "onnx": onnx,
-    "onnx-int8": lambda *arguments: onnx(*arguments, ".int8"),
-    "onnx-int4": lambda *arguments: onnx(*arguments, ".int4"),
-    "llama.cpp-q8_0": lambda *arguments: llama_cpp(*arguments, "q8_0"),
-    "llama.cpp-q4_0": lambda *arguments: llama_cpp(*arguments, "q4_0"),
+    "baseline": onnx,
     "keras": keras,
+    "llama.cpp": llama_cpp,
+    "llama.cpp+lookup": lambda *arguments: llama_cpp(*arguments, lookup=True),
+    "genai": genai,
     "ctranslate2": ctranslate2,
-    "ctranslate2-int8": lambda *arguments: ctranslate2(*arguments, "int8"),
     "transformers": transformers,
     "published": published,
 }
 
 if __name__ == "__main__":
-    engine, name, work, threads = sys.argv[1:]
-    run = ENGINES[engine](name, Path(work), int(threads))
+    engine, name, path, threads, clock_name = sys.argv[1:]
+    clock = getattr(time, clock_name)
+    began = clock()
+    run = FAMILIES[engine.partition("-")[0]](name, Path(path), int(threads))
+    opening = clock() - began
     for line in sys.stdin:
         request = json.loads(line)
-        TOKEN_TIMES.clear()
-        began = time.perf_counter()
-        results = run(**request)
-        seconds = time.perf_counter() - began
+        PIECES.clear()
+        began = clock()
+        answer = {"results": run(**request), "seconds": clock() - began, "opening": opening}
         # Unlike `getrusage`, this does not count what the parent process held.
-        megabytes = (
-            int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1000
-        )
-        answer = {"results": results, "seconds": seconds, "peak": megabytes}
-        if request.get("stream"):
-            answer["first"] = TOKEN_TIMES[0] - began
+        kibibytes = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]
+        answer["peak"] = int(kibibytes) * 1024 / 1e6
+        if request.get("stream") and PIECES:
+            when, piece = PIECES[0]
+            answer |= {"first": when - began, "first_text": piece if isinstance(piece, str) else ""}
         print(json.dumps(answer), flush=True)

@@ -4,6 +4,9 @@
 
 It needs Linux and transformers. `billion` has random weights in the shape of Llama-3.2-1B, and
 SmolLM2's tokenizer, filled up to that vocabulary.
+
+Each case is exported on TensorFlow, on JAX with TensorFlow hidden, and by the release of this
+package that the Python in --baseline has.
 """
 
 import argparse
@@ -14,10 +17,14 @@ import sys
 import time
 from pathlib import Path
 
-from huggingface_hub import snapshot_download
+import model_files
+from engines import MODELS
 
-SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CASES = ("smollm2", "smollm2.int8", "billion.int8", "billion")
+WAYS = ("baseline", "tensorflow", "jax")
+
+# As `sitecustomize.py`, it also reaches any process that the command starts.
+HIDING = "import sys\nsys.modules.update(tensorflow=None, tensorflow_text=None, tf2onnx=None)\n"
 
 
 def write_billion(folder):
@@ -25,7 +32,7 @@ def write_billion(folder):
     import transformers
 
     torch.manual_seed(0)
-    tokenizer = transformers.AutoTokenizer.from_pretrained(SMOLLM)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(MODELS["smollm2"])
     tokenizer.add_tokens([f"<spare {n}>" for n in range(len(tokenizer), 128_256)])
     config = transformers.LlamaConfig(
         vocab_size=len(tokenizer),
@@ -46,7 +53,7 @@ def write_billion(folder):
 
 def checkpoint(name, work):
     if name == "smollm2":
-        return snapshot_download(SMOLLM, allow_patterns=["*.json", "model.safetensors"])
+        return model_files.checkpoint(name)
     if not (folder := work / name).exists():
         # In another process, since a child's peak begins at its parent's.
         writer = multiprocessing.Process(target=write_billion, args=[folder])
@@ -55,35 +62,56 @@ def checkpoint(name, work):
     return folder
 
 
-def cost(*arguments):
+def cost(python, variables, folder, *arguments):
+    """The command's seconds, and a description with its processor time and peak memory."""
     began = time.monotonic()
-    command = [sys.executable, "-m", "keras_xformer", *map(str, arguments)]
-    with subprocess.Popen(command, stdin=subprocess.PIPE) as process:
+    command = [python, "-m", "keras_xformer", *map(str, arguments)]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.DEVNULL}
+    # In `folder`, since `-m` would find this checkout before another Python's own package.
+    with subprocess.Popen(command, cwd=folder, env=os.environ | variables, **pipes) as process:
         process.stdin.write(b"The cat\n")
         process.stdin.close()
         _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(f"`{arguments[0]}` failed.")
-    return f"{time.monotonic() - began:.0f} s and {usage.ru_maxrss * 1024 / 1e9:.2f} GB"
+    seconds, busy = time.monotonic() - began, usage.ru_utime + usage.ru_stime
+    peak = usage.ru_maxrss * 1024 / 1e9
+    return seconds, f"{seconds:.1f} s ({busy:.1f} s of processor time) and {peak:.2f} GB"
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("work", type=Path)
     parser.add_argument("cases", nargs="*", help=f"any of {', '.join(CASES)}")
+    parser.add_argument("--baseline", type=os.path.abspath, metavar="PYTHON")
+    parser.add_argument("--ways", nargs="+", choices=WAYS, default=WAYS)
     arguments = parser.parse_args()
-    (folder := arguments.work / "export_cost").mkdir(parents=True, exist_ok=True)
+    (folder := arguments.work.absolute() / "export_cost").mkdir(parents=True, exist_ok=True)
+    (hiding := folder / "hiding").mkdir(exist_ok=True)
+    (hiding / "sitecustomize.py").write_text(HIDING)
+    paths = os.pathsep.join([str(hiding), os.environ.get("PYTHONPATH", "")])
+    setups = {
+        "baseline": (arguments.baseline, {"KERAS_BACKEND": "tensorflow"}),
+        "tensorflow": (sys.executable, {"KERAS_BACKEND": "tensorflow"}),
+        "jax": (sys.executable, {"KERAS_BACKEND": "jax", "PYTHONPATH": paths}),
+    }
     for case in arguments.cases or CASES:
         name, _, kind = case.partition(".")
-        path, options = folder / f"{case}.onnx", ("--quantize", kind) if kind else ()
-        exporting = cost("export", checkpoint(name, folder), path, *options)
-        size = sum(part.stat().st_size for part in folder.glob(f"{path.name}*"))
-        generating = cost("predict", path, "--max-new-tokens", 16)
-        print(
-            f"{case}: {size / 1e6:.0f} MB, exported in {exporting}. "
-            f"Opening it and writing 16 tokens take {generating}.",
-            flush=True,
-        )
+        source, times = checkpoint(name, folder), {}
+        for way in (x for x in WAYS if x in arguments.ways and setups[x][0]):
+            path, options = folder / f"{case}.{way}.onnx", ("--quantize", kind) if kind else ()
+            times[way], exporting = cost(*setups[way], folder, "export", source, path, *options)
+            _, generating = cost(*setups[way], folder, "predict", path, "--max-new-tokens", 16)
+            if way != "baseline" and "baseline" in times:
+                exporting += (
+                    f", which is {times[way] / times['baseline']:.2f} of the baseline's time"
+                )
+            size = model_files.size_of(path)
+            print(
+                f"{case}, {way}: {size / 1e6:.0f} MB, exported in {exporting}. "
+                f"Opening it and writing 16 tokens take {generating}.",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

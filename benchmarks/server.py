@@ -19,8 +19,10 @@ from pathlib import Path
 
 import jsonschema
 from http_client import connected, started
-from serving import convert, file_of, news_of, ratio, spread_over
+from model_files import convert, file_of
+from serving import news_of, spread_over
 from soak import soak
+from turns import ratio
 
 import keras_xformer as kx
 
@@ -30,8 +32,7 @@ CHAT, NEW_TOKENS = "/v1/chat/completions", 96
 
 
 def exported(name, arguments):
-    convert(name, arguments.work, "onnx", None)
-    return file_of("onnx", name, arguments.work)
+    return convert("onnx", name, arguments.work)
 
 
 def asking(text, count=NEW_TOKENS, history=()):
@@ -85,7 +86,7 @@ async def chat(arguments, news):
     if (int8 := file_of("onnx-int8", "smollm2", arguments.work)).exists():
         servers["onnx-int8"] = (*SERVE, int8)
     for kind in ("f32", "q8_0") if arguments.llama_server else ():
-        model = arguments.work / f"smollm2.{kind}.gguf"
+        model = file_of(f"llama.cpp-{kind}", "smollm2", arguments.work)
         settings = ("--threads", 2, "--parallel", 8, "--ctx-size", 8 * 2560, "--host", "127.0.0.1")
         servers[f"llama.cpp-{kind}"] = (arguments.llama_server, "--model", model, *settings)
     rounds = {name: [] for name in servers}

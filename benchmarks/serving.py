@@ -1,8 +1,8 @@
-"""Time our ONNX files and Keras models beside their peers, in turns, on the same texts and threads.
+"""Time our ONNX files beside their peers, in turns, on the same texts and threads.
 
-    python benchmarks/serving.py DATA_FOLDER WORK_FOLDER [MODEL ...]
+    python benchmarks/serving.py DATA_FOLDER WORK_FOLDER [PART ...]
 
-DATA_FOLDER holds newstest2014/test.{en,de} and stsb/{dev,test}.csv.
+DATA_FOLDER holds newstest2014/test.{en,de}, stsb/{dev,test}.csv and xquad/xquad.en.json.
 It needs Linux and the `benchmark` extra. Models in WORK_FOLDER are used again, so delete
 our .onnx files there after a change to the exporter.
 
@@ -10,15 +10,17 @@ For llama.cpp, unpack the source package of llama-cpp-python, build it for this 
 its folder in --llama-cpp:
 
     CMAKE_ARGS=-DGGML_NATIVE=ON pip install --no-deps --target FOLDER/built FOLDER diskcache
+
+To compare with another release of this package, give a Python that has it in --baseline. It makes
+and runs its own files, in WORK_FOLDER/baseline.
 """
 
 import argparse
-import contextlib
+import collections
+import functools
 import json
 import math
 import os
-import statistics
-import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -26,31 +28,24 @@ from pathlib import Path
 
 import numpy as np
 import sacrebleu
-from engines import MODELS
-from huggingface_hub import hf_hub_download
-from multi30k import run
+from model_files import checkpoint, size_of
 from tokenizers import Tokenizer
+from turns import UNSPECULATED, ratio, report, running
 
 import keras_xformer as kx
 
 PREFIX = "translate English to German: "
-CONTEXTS = {"distilgpt2": (32, 512), "smollm2": (32, 512, 2048)}
-NEW_TOKENS = 96
+LENGTHS = {"distilgpt2": (32, 512), "smollm2": (32, 512, 2048)}
 
-# After so long a prompt, the difference of two calls' times would be mostly noise. So all stream.
-STREAMED_FROM = 1024
+# Their search is inside their graph, and a stream would slow it down.
+UNSTREAMED = ("baseline", "onnx-portable", "keras")
 
-# What the peers of our other files are.
-RIVALS = {"onnx-int8": ("ctranslate2-int8", "llama.cpp-q8_0"), "onnx-int4": ("llama.cpp-q4_0",)}
-
-# The first of each is the peer to which the others' ratios refer.
-_WRITERS = ("ctranslate2", "onnx", "ctranslate2-int8", "onnx-int8")
-LLAMA_CPP = ("llama.cpp-q8_0", "llama.cpp-q4_0")
-ENGINES = {
-    "t5-small": _WRITERS,
-    "distilgpt2": _WRITERS,
-    "smollm2": (*_WRITERS, "onnx-int4", *LLAMA_CPP),
-    "minilm": ("published", "onnx", "onnx-int8"),
+CHATS_IN_A_ROUND = 2
+CHATS = {
+    "Rewriting": "Rewrite this paragraph:\n\n{paragraph}",
+    "Proofreading": "Correct any spelling mistakes in this paragraph:\n\n{paragraph}",
+    "Summarising": "Summarise this paragraph:\n\n{paragraph}",
+    "Essays": "Write an essay about {topic}.",
 }
 
 
@@ -58,73 +53,96 @@ def spread_over(texts, count):
     return texts[:: len(texts) // count][:count]
 
 
-def cases(name, data):
-    """The requests to time, by title."""
-    news = kx.read_lines(data / "newstest2014/test.en")
-    if name == "minilm":
-        texts = spread_over(kx.read_scored_pairs(data / "stsb/test.csv").first + news, 512)
-        return {"512 sentences, batch 32": {"texts": texts, "batch_size": 32}}
-    if name == "t5-small":
-        return {
-            f"{beams} beam{'s' * (beams > 1)}, batch {size}": {
-                "texts": [PREFIX + text for text in spread_over(news, count)],
-                **{"batch_size": size, "beams": beams, "least": 0, "most": 200},
-            }
-            for beams in (4, 1)
-            for size, count in ((1, 16), (32, 192))
-        }
-    return {
-        f"{NEW_TOKENS} tokens after {length:,}": greedy(
-            [news_of(name, news, length)], NEW_TOKENS + 1, stream=length >= STREAMED_FROM
-        )
-        for length in CONTEXTS[name]
-    }
-
-
-def greedy(texts, count, **more):
-    return {"texts": texts, "batch_size": 1, "beams": 1, "least": count, "most": count} | more
+@functools.cache
+def tokenizer_of(name):
+    return Tokenizer.from_file(str(checkpoint(name) / "tokenizer.json"))
 
 
 def news_of(name, lines, length):
     """The first so many tokens."""
-    tokenizer = Tokenizer.from_file(hf_hub_download(MODELS[name], "tokenizer.json"))
+    tokenizer = tokenizer_of(name)
     return tokenizer.decode(tokenizer.encode(" ".join(lines[:length])).ids[:length])
 
 
-def file_of(engine, name, work):
-    """That of an engine's weights."""
-    if engine.startswith("onnx"):
-        return work / f"{name}{engine.removeprefix('onnx').replace('-', '.')}.onnx"
-    if engine in LLAMA_CPP:
-        return work / f"{name}.{engine.partition('-')[2]}.gguf"
-    return work / f"{name}.{engine}/model.bin"
+def greedy(texts, count, **more):
+    request = {"texts": texts, "batch_size": 1, "beams": 1, "least": count, "most": count}
+    return request | {"speculate": False} | more
 
 
-def convert(name, work, engine, llama_cpp):
-    if (path := file_of(engine, name, work)).exists():
-        return
-    if engine.startswith("onnx"):
-        kind = engine.partition("-")[2]
-        options = ("--quantize", kind, "--sample", work / f"{name}.sample.txt") if kind else ()
-        run("export", MODELS[name], path, *options)
-    elif engine.startswith("ctranslate2"):
-        from ctranslate2.converters import TransformersConverter
+def new_table():
+    return collections.defaultdict(lambda: collections.defaultdict(list))
 
-        converter = TransformersConverter(MODELS[name], copy_files=["tokenizer.json"])
-        converter.convert(str(path.parent), quantization=engine.partition("-")[2] or "float32")
-    elif engine in LLAMA_CPP:
-        if not (whole := work / f"{name}.f32.gguf").exists():
-            folder = Path(hf_hub_download(MODELS[name], "model.safetensors")).parent
-            script = llama_cpp / "vendor/llama.cpp/convert_hf_to_gguf.py"
-            subprocess.run(
-                [sys.executable, script, folder, "--outtype", "f32", "--outfile", whole], check=True
-            )
-        import llama_cpp as library
 
-        settings = library.llama_model_quantize_default_params()
-        settings.ftype = getattr(library, f"LLAMA_FTYPE_MOSTLY_{engine.partition('-')[2].upper()}")
-        if library.llama_model_quantize(bytes(whole), bytes(path), settings):
-            sys.exit(f"llama.cpp could not write {path}.")
+def afresh(engine, request):
+    """An engine may keep its last prompt's KV cache, so it is first given another."""
+    engine(greedy(["#"], 1, stream=True))
+    return engine(request)
+
+
+def steps(engines, name, news, arguments):
+    """A language model's speed after prompts of news, without speculation, and its memory."""
+    writing, reading, peaks = new_table(), new_table(), new_table()
+    for length in arguments.lengths or LENGTHS[name]:
+        for turn in range(arguments.rounds):
+            prompt = [news_of(name, news[200 * turn :], length)]
+            for label, engine in engines.items():
+                if label.startswith(UNSTREAMED):
+                    first = afresh(engine, greedy(prompt, 1))["seconds"]
+                    answer = afresh(engine, greedy(prompt, 1 + arguments.tokens))
+                else:
+                    answer = afresh(engine, greedy(prompt, 1 + arguments.tokens, stream=True))
+                    first = answer["first"]
+                speed = arguments.tokens / (answer["seconds"] - first)
+                writing[f"After {length:,}"][label].append(speed)
+                reading[f"Of {length:,}"][label].append(length / first)
+                peaks[f"After {length:,}"][label] = [answer["peak"]]
+    report("New tokens a second", writing)
+    report("Prompt tokens a second", reading, digits=0)
+    report("Peak MB", peaks, digits=0)
+    opening = {label: [engine.opening] for label, engine in engines.items()}
+    report("Seconds", {"To import, open and write 3 tokens": opening}, digits=2)
+
+
+def chat_subjects(data, count):
+    """From so many of XQuAD's articles, the title and the paragraph nearest to 80 words."""
+    articles = json.loads((data / "xquad/xquad.en.json").read_bytes())["data"]
+    for article in spread_over(articles[::-1], count):
+        paragraphs = (x["context"] for x in article["paragraphs"])
+        paragraph = min(paragraphs, key=lambda text: abs(len(text.split()) - 80))
+        yield {"paragraph": paragraph, "topic": article["title"].replace("_", " ")}
+
+
+def chat(engines, name, news, arguments):
+    """Greedy replies, with speculation and without. Each round has prompts of its own."""
+    players = {label: (engine, {}) for label, engine in engines.items()}
+    for label in (x for x in engines if x.startswith("onnx")):
+        players[label + UNSPECULATED] = (engines[label], {"speculate": False})
+    subjects = list(chat_subjects(arguments.data, CHATS_IN_A_ROUND * arguments.rounds))
+    request = {"chat": True, "stream": True, "beams": 1, "most": 1 + arguments.tokens}
+    writing, whole, texts = new_table(), new_table(), collections.defaultdict(list)
+
+    def count(answers, key):
+        return sum(max(len(tokenizer_of(name).encode("".join(x[key]))), 1) for x in answers)
+
+    for turn in range(arguments.rounds):
+        for kind, wording in CHATS.items():
+            answers = collections.defaultdict(list)
+            for index, subject in enumerate(subjects[turn :: arguments.rounds]):
+                asked = request | {"texts": [wording.format(**subject)]}
+                for label in reversed(players) if index % 2 else players:
+                    engine, options = players[label]
+                    answers[label].append(afresh(engine, asked | options))
+            for label, own in answers.items():
+                seconds, first = (sum(x[key] for x in own) for key in ("seconds", "first"))
+                tokens = count(own, "results")
+                writing[kind][label].append((tokens - count(own, "first_text")) / (seconds - first))
+                whole[kind][label].append(tokens / seconds)
+                texts[label] += (x["results"] for x in own)
+    report("New tokens a second, after the first", writing)
+    report("The same, with the prompt's time", whole)
+    for label in (x for x in engines if x + UNSPECULATED in players):
+        same = sum(a == b for a, b in zip(texts[label], texts[label + UNSPECULATED], strict=True))
+        print(f"{label}: {same} of {len(texts[label])} replies are the same without speculation")
 
 
 def bandwidth(threads):
@@ -138,186 +156,157 @@ def bandwidth(threads):
     return sum(part.nbytes for part in parts) / best
 
 
-def ask(process, request):
-    print(json.dumps(request), file=process.stdin, flush=True)
-    return json.loads(process.stdout.readline())
-
-
-def measure(name, request, processes, rounds):
-    """For each engine: its speed in each round, and its last answer.
-
-    A language model's speed is that of the tokens after the first, whose time is measured apart.
-    """
-    tokenizer = Tokenizer.from_file(hf_hub_download(MODELS[name], "tokenizer.json"))
-    speeds, answers = {engine: [] for engine in processes}, {}
-    for process in processes.values():  # To warm it up.
-        ask(
-            process,
-            greedy(["The cat"], 3)
-            if name in CONTEXTS
-            else request | {"texts": request["texts"][:2]},
-        )
-    for _ in range(rounds):
-        for engine, process in processes.items():
-            first = 0
-            if name in CONTEXTS and not request["stream"]:
-                first = ask(process, greedy(request["texts"], 1))["seconds"]
-            answers[engine] = answer = {"first": first} | ask(process, request)
-            count = NEW_TOKENS if name in CONTEXTS else len(request["texts"])
-            if name == "t5-small":
-                count = sum(map(len, tokenizer.encode_batch(answer["results"])))
-            speeds[engine].append(count / (answer["seconds"] - answer["first"]))
-    return speeds, answers
-
-
-def agreement(found, expected):
-    if isinstance(found[0], str):
-        same = sum(
-            a.replace(" ", "") == b.replace(" ", "") for a, b in zip(found, expected, strict=True)
-        )
-        return f"{same} of {len(found)}"
-    return f"cosine {(np.array(found) * expected).sum(axis=1).min():.4f}"
-
-
-def ratio(own, peer):
-    ratios = np.divide(own, peer)
-    return f"{statistics.median(ratios):.2f} ({ratios.min():.2f} to {ratios.max():.2f})"
-
-
-def report(title, speeds, answers):
-    peer = next(iter(speeds))
-    print(
-        f"\n{title}\n| Engine | Each second | Ratio to {peer} | To its rivals "
-        "| Same as it | First token, ms | Peak MB |"
-    )
-    print("|---|---|---|---|---|---|---|")
-    for engine, own in speeds.items():
-        rivals = [f"{x}: {ratio(own, speeds[x])}" for x in RIVALS.get(engine, ()) if x in speeds]
-        cells = (
-            engine,
-            f"{statistics.median(own):.1f}",
-            ratio(own, speeds[peer]),
-            ", ".join(rivals),
-            agreement(answers[engine]["results"], answers[peer]["results"]),
-            round(1000 * answers[engine]["first"]) or "",
-            round(answers[engine]["peak"]),
-        )
-        print("|", " | ".join(map(str, cells)), "|", flush=True)
-
-
-def report_files(name, arguments, processes):
-    """Each file's size, the speed at which memory could deliver it, and its perplexity."""
-    news, rate = (
-        kx.read_lines(arguments.data / "newstest2014/test.en"),
-        bandwidth(arguments.threads),
-    )
+def perplexity(engines, name, news, arguments):
+    """Of 2,048 tokens of news. Also each file's size, and how often memory could deliver it."""
+    rate, table = bandwidth(arguments.threads), new_table()
     texts = [news_of(name, news[start:], 256) for start in range(1000, 3000, 250)]
-    print(f"\n{name}, with memory read at {rate / 1e9:.1f} GB a second")
-    print("| Engine | MB | Readings a second | Perplexity on news |\n|---|---|---|---|")
-    for engine, process in processes.items():
-        if (path := file_of(engine, name, arguments.work)).exists():
-            size, perplexity = path.stat().st_size, ""
-            if not engine.startswith("ctranslate2"):
-                perplexity = f"{ask(process, {'texts': texts, 'perplexity': True})['results']:.2f}"
-            print(f"| {engine} | {size / 1e6:.0f} | {rate / size:.0f} | {perplexity} |", flush=True)
+    for label, engine in engines.items():
+        table["Perplexity"][label] = [engine({"texts": texts, "perplexity": True})["results"]]
+        table["MB"][label] = [size_of(engine.path) / 1e6]
+        table["Bandwidth limit, tokens a second"][label] = [rate / size_of(engine.path)]
+    report(f"With memory read at {rate / 1e9:.1f} GB a second", table, digits=2)
+    if "onnx" in engines:
+        own = table["Perplexity"]
+        print(
+            *(f"{x}: {ratio(own[x], own['onnx'])} of float32's perplexity" for x in own), sep="\n"
+        )
 
 
-def report_hosting(name, arguments, processes):
-    """Streams against plain calls, a batch against its prompts one by one, and a long prompt."""
-    news = kx.read_lines(arguments.data / "newstest2014/test.en")
-    short = greedy([news_of(name, news, 32)], NEW_TOKENS)
+def batches(engines, name, news, arguments):
+    """A long prompt, streams against plain calls, and a batch against its prompts one by one."""
+    short = greedy([news_of(name, news, 32)], arguments.tokens)
     mixed = greedy([news_of(name, news[n:], n) for n in (301, 150, 40, 12, 1)], 24)
     pairs = {
         "streamed, to plain": (short, short | {"stream": True}),
         "in a batch, to singly": (mixed, mixed | {"batch_size": 32}),
     }
-    if name == "smollm2" and "onnx" in processes:  # First, since a process's peak never falls.
-        answer = ask(processes["onnx"], greedy([news_of(name, news, 8000)], 4))
+    if name == "smollm2" and "onnx" in engines:  # First, since a process's peak never falls.
+        answer = engines["onnx"](greedy([news_of(name, news, 8000)], 4))
         print(
-            f"onnx: 8,000 tokens in {answer['seconds']:.0f} s, at a peak of {answer['peak']:.0f} MB"
+            f"onnx: 8,000 tokens in {answer['seconds']:.0f} s, peaking at {answer['peak']:.0f} MB"
         )
-    for engine in (x for x in processes if x.startswith("onnx")):
+    for label, engine in engines.items():
         for title, requests in pairs.items():
-            times = [
-                [ask(processes[engine], x)["seconds"] for x in requests]
-                for _ in range(arguments.rounds)
-            ]
-            print(f"{engine}: speed {title}: {ratio(*zip(*times, strict=True))}", flush=True)
+            rounds = range(arguments.rounds)
+            times = [[afresh(engine, x)["seconds"] for x in requests] for _ in rounds]
+            print(f"{label}: speed {title}: {ratio(*zip(*times, strict=True))}", flush=True)
 
 
-def report_bleu(data, count, processes):
-    sources, targets = kx.read_parallel(
-        data / "newstest2014/test.en", data / "newstest2014/test.de"
-    )
-    texts, targets = [PREFIX + text for text in sources[:count]], targets[:count]
-    request = {"texts": texts, "batch_size": 32, "beams": 4, "least": 0, "most": 200}
-    for engine, process in processes.items():
-        answer = ask(process, request)
-        bleu = sacrebleu.corpus_bleu(answer["results"], [targets], force=True).score
-        print(f"{engine}: BLEU {bleu:.2f}, in {answer['seconds']:.0f} s", flush=True)
-        if engine == "onnx":
-            whole = ask(process, request | {"shortlist": False})["results"]
-            changed = sum(a != b for a, b in zip(answer["results"], whole, strict=True))
-            bleu = sacrebleu.corpus_bleu(whole, [targets], force=True).score
-            print(
-                f"Without the shortlist: BLEU {bleu:.2f}, and {changed} results differ", flush=True
-            )
+def translating(texts, beams=4, batch_size=32):
+    texts = [PREFIX + text for text in texts]
+    return {"texts": texts, "batch_size": batch_size, "beams": beams, "least": 0, "most": 200}
 
 
-def main():
+def translate(engines, name, news, arguments):
+    speeds, peaks, agreement = new_table(), new_table(), []
+    for beams in (4, 1):
+        for size, count in ((1, min(16, arguments.sentences)), (32, arguments.sentences)):
+            title, texts = f"{beams} beam{'s' * (beams > 1)}, batch {size}", {}
+            for _ in range(arguments.rounds):
+                for label, engine in engines.items():
+                    answer = engine(translating(spread_over(news, count), beams, size))
+                    tokens = sum(map(len, tokenizer_of(name).encode_batch(answer["results"])))
+                    speeds[title][label].append(tokens / answer["seconds"])
+                    peaks["Peak"][label] = [answer["peak"]]
+                    texts[label] = [text.replace(" ", "") for text in answer["results"]]
+            first, *others = texts
+            for label in others:
+                same = sum(map(str.__eq__, texts[first], texts[label]))
+                agreement.append(f"{title}: {same} of {label}'s {count} are the same as {first}'s")
+    report("Tokens a second", speeds)
+    report("MB", peaks, digits=0)
+    print(*agreement, sep="\n")
+
+
+def bleu(engines, name, news, arguments):
+    """On all of newstest2014."""
+    references = [kx.read_lines(arguments.data / "newstest2014/test.de")]
+    for label, engine in engines.items():
+        found = engine(translating(news))["results"]
+        print(f"{label}: BLEU {sacrebleu.corpus_bleu(found, references, force=True).score:.2f}")
+        if label == "onnx":
+            exact = engine(translating(news) | {"shortlist": False})["results"]
+            changed = sum(a != b for a, b in zip(found, exact, strict=True))
+            score = sacrebleu.corpus_bleu(exact, references, force=True).score
+            print(f"Without the shortlist: BLEU {score:.2f}, and {changed} results differ")
+
+
+def embed(engines, name, news, arguments):
+    texts = spread_over(kx.read_scored_pairs(arguments.data / "stsb/test.csv").first + news, 512)
+    speeds, vectors = new_table(), {}
+    for _ in range(arguments.rounds):
+        for label, engine in engines.items():
+            answer = engine({"texts": texts, "batch_size": 32})
+            speeds["Batch 32"][label].append(len(texts) / answer["seconds"])
+            vectors[label] = np.array(answer["results"])
+    report("Sentences a second", speeds)
+    first, *others = vectors
+    for label in others:
+        cosine = (vectors[label] * vectors[first]).sum(axis=1).min()
+        print(f"{label}: a cosine of {cosine:.4f} with {first}, at worst")
+
+
+# Each part's model, which is None for --language-model, and its usual engines.
+_WRITERS = ("onnx", "onnx-int8", "llama.cpp-q8_0", "genai-int8")
+PARTS = {
+    steps: (None, (*_WRITERS, "baseline", "onnx-portable")),
+    chat: (None, ("onnx", "onnx-int8", "llama.cpp-q8_0", "llama.cpp+lookup-q8_0")),
+    perplexity: (None, _WRITERS),
+    batches: (None, ("onnx", "onnx-int8")),
+    translate: ("t5-small", ("onnx", "baseline", "ctranslate2")),
+    bleu: ("t5-small", ("onnx",)),
+    embed: ("minilm", ("published", "onnx", "onnx-int8")),
+}
+USUAL_PARTS = ("steps", "chat", "perplexity", "translate")
+
+
+def parsed():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("data", type=Path)
     parser.add_argument("work", type=Path)
-    parser.add_argument("models", nargs="*", help=f"any of {', '.join(MODELS)}")
-    parser.add_argument("--engines", nargs="+", help="only these, with the peer first")
-    parser.add_argument(
-        "--bleu",
-        type=int,
-        nargs="?",
-        const=3003,
-        help="score t5-small on newstest2014, or its start",
-    )
-    parser.add_argument("--hosting", action="store_true", help="time streams and mixed batches")
+    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(x.__name__ for x in PARTS)}")
+    parser.add_argument("--engines", nargs="+", help="like onnx-int4, genai-int4 or transformers")
+    parser.add_argument("--skip", nargs="+", default=[], help="engines to leave out")
     parser.add_argument("--llama-cpp", type=Path, metavar="FOLDER", help="see above")
+    parser.add_argument("--baseline", type=os.path.abspath, metavar="PYTHON", help="see above")
+    parser.add_argument("--language-model", choices=LENGTHS, default="smollm2")
+    parser.add_argument("--lengths", type=int, nargs="+", help="of the prompts in `steps`")
+    parser.add_argument("--tokens", type=int, default=96, help="to write after the first")
+    parser.add_argument("--sentences", type=int, default=192, help="to translate at batch 32")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--threads", type=int, default=2)
-    arguments = parser.parse_args()
-    work = arguments.work
-    work.mkdir(parents=True, exist_ok=True)
+    parser.add_argument("--cpu-time", action="store_true", help="for one thread on a busy machine")
+    return parser.parse_args()
+
+
+def main():
+    arguments, parts = parsed(), {part.__name__: part for part in PARTS}
+    arguments.work.mkdir(parents=True, exist_ok=True)
     if arguments.llama_cpp:
-        sys.path.append(built := str(arguments.llama_cpp / "built"))
-        os.environ["PYTHONPATH"] = os.pathsep.join([built, os.environ.get("PYTHONPATH", "")])
+        sys.path.append(built := str(arguments.llama_cpp.absolute() / "built"))
+        paths = [built, *filter(None, [os.environ.get("PYTHONPATH")])]
+        os.environ["PYTHONPATH"] = os.pathsep.join(paths)
+    given = {"llama.cpp": arguments.llama_cpp, "baseline": arguments.baseline}
+    absent = tuple(family for family, value in given.items() if not value)
+    news = kx.read_lines(arguments.data / "newstest2014/test.en")
     # Quantisation is fitted on other sentences than those that are timed or scored.
     sample = spread_over(kx.read_scored_pairs(arguments.data / "stsb/dev.csv").first, 32)
-    for name in arguments.models or MODELS:
+    for part in [parts[title] for title in arguments.parts or USUAL_PARTS]:
+        name, usual = PARTS[part]
+        name = name or arguments.language_model
         lines = [PREFIX * (name == "t5-small") + text for text in sample]
-        (work / f"{name}.sample.txt").write_text("\n".join(lines), encoding="utf-8")
-        usual = [x for x in ENGINES[name] if arguments.llama_cpp or x not in LLAMA_CPP]
-        for engine in (engines := arguments.engines or usual):
-            convert(name, work, engine, arguments.llama_cpp)
-        with contextlib.ExitStack() as stack:
-            command = [sys.executable, Path(__file__).with_name("engines.py")]
-            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-            processes = {
-                engine: stack.enter_context(
-                    subprocess.Popen(
-                        [*command, engine, name, work, str(arguments.threads)], **pipes
-                    )
-                )
-                for engine in engines
-            }
-            if arguments.bleu and name == "t5-small":
-                report_bleu(arguments.data, arguments.bleu, processes)
-                continue
-            if arguments.hosting and name in CONTEXTS:
-                report_hosting(name, arguments, processes)
-                continue
-            for title, request in cases(name, arguments.data).items():
-                report(f"{name}, {title}", *measure(name, request, processes, arguments.rounds))
-            if name in CONTEXTS:
-                report_files(name, arguments, processes)
+        (arguments.work / f"{name}.sample.txt").write_text("\n".join(lines), encoding="utf-8")
+        labels = arguments.engines or [x for x in usual if not x.startswith(absent)]
+        labels = [label for label in labels if label not in arguments.skip]
+        first_request = {
+            "t5-small": translating(sample[:2]),
+            "minilm": {"texts": sample, "batch_size": 32},
+        }.get(name, greedy(["The cat"], 3))
+        with running(labels, name, first_request, arguments) as engines:
+            print(f"\n{name}: {part.__name__}", flush=True)
+            part(engines, name, news, arguments)
 
 
 if __name__ == "__main__":
