@@ -74,6 +74,28 @@ def test_the_tasks_import_no_tensorflow():
             assert not re.search(r"^ *(import|from) tensorflow", source, re.MULTILINE), name
 
 
+def private_uses(source):
+    """The private attributes that it takes from other objects, and the private names imported."""
+    for node in ast.walk(ast.parse(source)):
+        names = []
+        if isinstance(node, ast.Attribute) and ast.unparse(node.value) not in ("self", "super()"):
+            names = [node.attr]
+        elif isinstance(node, ast.ImportFrom):
+            names = [alias.name for alias in node.names]
+        elif isinstance(node, ast.Call) and ast.unparse(node.func).endswith("attr"):
+            names = [x.value for x in node.args[1:2] if isinstance(x, ast.Constant)]
+        # A named tuple's methods begin with an underscore only to keep clear of its fields.
+        yield from (x for x in names if re.match(r"_(?!_|(asdict|replace|fields|make)$)", x))
+
+
+def test_the_server_touches_nothing_private():
+    probe = "from a import _b; self._c; self.model._d(); getattr(e, '_f'); g._asdict(); h.__name__"
+    assert set(private_uses(probe)) == {"_b", "_d", "_f"}
+    serving = {name: x for name, x in SOURCES.items() if name.startswith("keras_xformer.serving")}
+    assert "keras_xformer.serving.app" in serving
+    assert [(name, use) for name, source in serving.items() for use in private_uses(source)] == []
+
+
 def test_public_names_are_in_their_folders_too():
     from keras_xformer.attention import AttentionMap
     from keras_xformer.layers import EncoderBlock
