@@ -10,7 +10,6 @@ single row in the first step, when its beams are all alike.
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import keras
 from keras import ops
 
 from keras_xformer import backend
@@ -36,20 +35,12 @@ class Rows(NamedTuple):
 Step = Callable[[Rows, Any], tuple[Tensor, Any]]
 
 
-class CatchingUp(NamedTuple):
-    """The cache of a network that may need several steps to read up to the search's position."""
-
-    is_behind: Tensor  # If so, its logits mean nothing yet, and the search waits.
-
-
 class Prompts(NamedTuple):
     """What each sentence's search starts from."""
 
     tokens: Tensor  # (batch, room): the given tokens, then `PADDING`. These are followed.
     starts: Tensor  # (batch,): the index of the first token that is scored and returned
     limits: Tensor  # (batch,): the most tokens from there on. 0 gives an empty result.
-    offsets: Tensor = None  # (batch,): the columns of `PADDING` before the given tokens, if any
-    allowed: Tensor = None  # (batch, vocabulary): the tokens that may be chosen. No rows means all.
 
 
 class Found(NamedTuple):
@@ -137,9 +128,6 @@ def beam_search(
             cache=cache,
         )
         parents = pick(parents, kept, (batch, sizes.candidates))
-        if isinstance(cache, CatchingUp):
-            following = _unless(cache.is_behind, state, following)
-            parents = ops.where(cache.is_behind, ops.arange(beams, dtype="int32"), parents)
         return _follow(following, parents, sizes)
 
     start = _start(cache, prompts, beams)
@@ -205,9 +193,7 @@ def _extend(
     logits, cache = step(rows, state.cache)
 
     lengths, limits = (ops.take(x, owners, axis=0) for x in (lengths, prompts.limits))
-    row_state = RowState(
-        prefixes, state.position, lengths, limits, owners, prompts.offsets, prompts.allowed
-    )
+    row_state = RowState(prefixes, state.position, lengths, limits, owners)
     totals, ids, some = best_tokens(logits, count, row_state, options, rules)
     totals, ids = (ops.take(x, state.rows, axis=0) for x in (totals, ids))  # (batch, beams, some)
     totals = totals + ops.expand_dims(state.running.scores, 2)
@@ -235,17 +221,6 @@ def _finish(
     scores, kept = ops.top_k(ops.concatenate([state.finished.scores, scores], axis=1), beams)
     tokens = ops.concatenate([state.finished.tokens, tokens], axis=1)
     return _Beams(pick(tokens, kept, (batch, beams + count, room)), scores)
-
-
-def _unless(waits: Tensor, state: _State, following: _State) -> _State:
-    """The following state, which keeps the search's place if it waits."""
-
-    def either(name: str) -> Any:
-        both = (getattr(state, name), getattr(following, name))
-        return keras.tree.map_structure(lambda old, new: ops.where(waits, old, new), *both)
-
-    names = ("position", "active", "running", "finished")
-    return following._replace(**{name: either(name) for name in names})
 
 
 def _follow(state: _State, parents: Tensor, sizes: _Sizes) -> _State:

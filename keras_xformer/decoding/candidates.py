@@ -21,7 +21,7 @@ MAX_SHORTLISTED = 64
 
 
 class Head(NamedTuple):
-    """An output product that can give a row's best tokens without the logits of all.
+    """An output matmul that can give a row's best tokens without the logits of all.
 
     `run(is_short, count)` returns the logits, and the log-probabilities and ids of the best
     `count`. The first has no rows if `is_short`, and the other two have none otherwise.
@@ -44,8 +44,6 @@ def best_tokens(
         options.do_sample > 0,
     ]
     is_certain = any(use is True for use in uses)
-    if state.allowed is not None:
-        uses.append(ops.shape(state.allowed)[0] > 0)
     forces = ops.any(is_token(forced_tokens(state, rules)[0]))  # Last, as it alone varies by step.
     needs_all = functools.reduce(ops.logical_or, [*(x for x in uses if x is not False), forces])
 

@@ -54,8 +54,6 @@ class RowState(NamedTuple):
     lengths: Tensor  # (rows,), how long the output is with the next token. Under 1 in a prompt.
     limits: Tensor  # (rows,), how long it may be.
     sentences: Tensor  # (rows,), the sentence that each row belongs to.
-    offsets: Tensor = None  # Those of `Prompts`, by sentence, like the next.
-    allowed: Tensor = None
 
 
 def is_among(tokens: Tensor, ids: Sequence[int]) -> Tensor:
@@ -80,21 +78,11 @@ def restrict(logits: Tensor, state: RowState, options: SearchOptions, rules: Sea
     allowed = _ban(scores, ops.logical_or(never, too_early))
     span = options.no_repeat_ngram_size
     fresh = when(span > 0, lambda: _ban(allowed, _repeats(prefixes, position, span, size)), allowed)
-    if state.allowed is not None:
-        unmasked = fresh
-        fresh = when(
-            ops.shape(state.allowed)[0] > 0,
-            lambda: _ban(unmasked, ops.logical_not(ops.take(state.allowed, state.sentences, 0))),
-            unmasked,
-        )
     if rules.renormalize:
         fresh = ops.log_softmax(fresh)
 
     def draw() -> Tensor:
-        own = position  # The noise follows a text's own position, wherever its batch puts it.
-        if state.offsets is not None:
-            own = position - ops.take(state.offsets, state.sentences, axis=0)
-        return _ban(fresh, ops.not_equal(ids, sample(fresh, own, state.sentences, options)))
+        return _ban(fresh, ops.not_equal(ids, sample(fresh, position, state.sentences, options)))
 
     chosen = when(options.do_sample > 0, draw, fresh)
     given, scored = forced_tokens(state, rules)

@@ -20,7 +20,6 @@ from keras_xformer.backend import (
 )
 from keras_xformer.data.batching import PADDING, is_padding, is_token
 from keras_xformer.decoding.beam_search import (
-    CatchingUp,
     Found,
     Prompts,
     Rows,
@@ -37,15 +36,10 @@ TOKENS_IN_PIECE = 64
 
 
 class ExternalNetwork(Protocol):
-    """Steps that keep their cache out of the search's sight. An ONNX file has such."""
-
-    allowed: Tensor  # For `Prompts`.
-
-    def for_prompts(self, prompts: Prompts, first: Tensor, beams: Tensor) -> Step:
-        """A decoder's, with a `CatchingUp` cache. It reads the prompts up to position `first`."""
+    """An encoder-decoder that keeps its cache out of the search's sight, as in an ONNX file."""
 
     def for_sources(self, memory: Any, beams: Tensor) -> Step:
-        """An encoder-decoder's, for what `start_decoding` has made of the sources."""
+        """Its step, for what `start_decoding` has made of the sources."""
 
 
 def translate(
@@ -139,7 +133,6 @@ def generate(
     options: SearchOptions,
     context: int,
     known: Tensor | None = None,
-    external: ExternalNetwork | None = None,
 ) -> Found:
     """`beam_search` for a decoder, which reads at most `context` tokens.
 
@@ -156,13 +149,6 @@ def generate(
         starts=ops.where(scoring, options.score_input, ops.maximum(lengths, 1)),
         limits=ops.where(scoring, ops.maximum(lengths - options.score_input, 0), limits),
     )
-    if external:
-        # Windows move at the same step only if all prompts begin in the same column.
-        fits = ops.logical_and(ops.max(lengths) + longest <= context + 1, ops.logical_not(scoring))
-        prompts = _ending_together(prompts, fits)._replace(allowed=external.allowed)
-        filled = prompts._replace(tokens=fill_padding(prompts.tokens, rules.filler_id))
-        step = external.for_prompts(filled, first_position(prompts), options.num_beams)
-        return beam_search(step, CatchingUp(ops.zeros((), "bool")), prompts, options, rules)
     stepper, beams = Stepper(network), ops.shape(prompt_ids)[0] * options.num_beams
     if has_cache(network) and not FIXED_SHAPES:
         first, cache, count = first_position(prompts), stepper.start(beams), 0
@@ -179,16 +165,6 @@ def generate(
     else:
         step, cache = uncached_step(stepper, context), ()
     return beam_search(step, cache, prompts, options, rules)
-
-
-def _ending_together(prompts: Prompts, condition: Tensor) -> Prompts:
-    """Moved to the right until all end in one column, if the condition holds."""
-    moves = ops.logical_and(condition, prompts.limits > 0)
-    offsets = (ops.max(prompts.starts) - prompts.starts) * ops.cast(moves, "int32")
-    room = ops.shape(prompts.tokens)[1]
-    columns = ops.arange(room, dtype="int32") - ops.expand_dims(offsets, 1)
-    tokens = ops.where(columns < 0, PADDING, pick(prompts.tokens, ops.maximum(columns, 0)))
-    return Prompts(tokens, prompts.starts + offsets, prompts.limits, offsets)
 
 
 def has_cache(network: keras.Model) -> bool:

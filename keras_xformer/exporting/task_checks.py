@@ -35,9 +35,7 @@ class Answer(NamedTuple):
     outputs: Arrays
 
 
-def verifier(
-    model: Task, defaults: Mapping[str, Any], has_host_cache: bool
-) -> Callable[[Any], None]:
+def verifier(model: Task, defaults: Mapping[str, Any]) -> Callable[[Any], None]:
     """A check of the opened export. The model runs now, so that it need not be in memory then.
 
     `defaults` are the export's search options, if it has a search.
@@ -48,7 +46,6 @@ def verifier(
             answers = [_answer(model, x, options._replace(shortlist=0)) for x, options in TRIALS]
         else:
             answers = [_answer(model, lengths, None) for lengths in ((7, 2, 1), (3, 150))]
-        prompt_and_logits = _next_logits(model) if has_host_cache else None
     except Exception as error:  # A caller's own network may raise any type.
         raise ExportError(
             f"The model does not run on the export's trial inputs: {error}"
@@ -58,8 +55,6 @@ def verifier(
         (verify_search if has_search else _verify_outputs)(exported, answers)
         if "empty_cache" in exported.manifest:
             _verify_cache(exported)
-        if prompt_and_logits:
-            _verify_host_cache(exported, *prompt_and_logits)
         if defaults.get("shortlist"):
             _verify_shortlist(exported)
         if exported.manifest.get("takes_text"):
@@ -85,17 +80,6 @@ def _answer(model: Task, lengths: tuple[int, ...], options: SearchOptions | None
     ids = random_ids(model, lengths)
     outputs = model.infer(ops.convert_to_tensor(ids), options)
     return Answer(ids, options, {name: ops.convert_to_numpy(x) for name, x in outputs.items()})
-
-
-def _next_logits(model: Task) -> tuple[list[int], Floats]:
-    """A prompt, and the logits of the token after it.
-
-    An export reads no padding or closing token of a prompt, so the network is given none.
-    """
-    unread = {model.tokenizer.pad_id, *model.tokenizer.frame.closing}
-    prompt = [x for x in random_ids(model, (6,))[0].tolist() if x not in unread][: model.max_length]
-    logits = model.network(ops.convert_to_tensor([prompt], "int32"), training=False)
-    return prompt, ops.convert_to_numpy(logits[0, -1])
 
 
 def _verify_outputs(exported: Any, answers: Sequence[Answer]) -> None:
@@ -128,15 +112,6 @@ def _verify_cache(exported: Any) -> None:
     cache = exported._run(ids[:, :3], SearchOptions(max_new_tokens=1))["next_cache"]
     with_cache, without = (exported._run(ids, scoring, x)["scores"] for x in (cache, None))
     compare("next_cache", with_cache, without)
-
-
-def _verify_host_cache(exported: Any, prompt: list[int], logits: Floats) -> None:
-    """Likewise for rows of different lengths, and a cache that a host keeps."""
-    ids, cache = random_ids(exported, (9, 6)), exported.new_cache(2)
-    other = exported._prompts(ids)[0][: exported.max_length]
-    for end in (3, None):
-        found = exported.next_logits([other, prompt[:end]], cache)[1]
-    compare("logits", found, logits)
 
 
 def _verify_shortlist(exported: Any) -> None:

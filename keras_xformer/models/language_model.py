@@ -13,7 +13,7 @@ from keras_xformer.backend import FIXED_SHAPES, Tensor, register
 from keras_xformer.data.in_memory import as_rows, check_column, peeked
 from keras_xformer.data.lines import InputFile, in_runs
 from keras_xformer.decoding.probing import Probe, trial_targets
-from keras_xformer.decoding.searches import ExternalNetwork, generate
+from keras_xformer.decoding.searches import generate
 from keras_xformer.generation.decoder import Decoder, TokenRules
 from keras_xformer.generation.options import SearchOptions
 from keras_xformer.inputs.coverage import counting_unspelled
@@ -152,22 +152,11 @@ class LanguageModel(SearchTask, GenerationMethods):
         return padded_length(length)
 
     def infer(
-        self,
-        ids: Tensor,
-        options: SearchOptions,
-        cache: Tensor | None = None,
-        external: ExternalNetwork | None = None,
+        self, ids: Tensor, options: SearchOptions, cache: Tensor | None = None
     ) -> dict[str, Tensor]:
         known = None if cache is None else ops.cast(cache, self.network.compute_dtype)
         sequences, scores, last = generate(
-            self._decoder(),
-            self.tokenizer,
-            self._rules(),
-            ids,
-            options,
-            self.max_length,
-            known,
-            external,
+            self._decoder(), self.tokenizer, self._rules(), ids, options, self.max_length, known
         )
         outputs = {"sequences": sequences, "scores": scores}
         if cache is not None:

@@ -1,4 +1,4 @@
-"""A stock decoder's ONNX operators, its shortlist and a host's cache, against the Keras model."""
+"""A built-in decoder's ONNX operators, its shortlist and a host's cache, against Keras."""
 
 from types import SimpleNamespace
 
@@ -8,11 +8,12 @@ import onnx
 import onnx_ir as ir
 import onnxruntime
 import pytest
+from marks import slow
 from support import SMALL, TESTS, assert_close, normal, randomize, tokenizer
 
 import keras_xformer as kx
-from keras_xformer.exporting.direct import head, reading, steps
-from keras_xformer.exporting.direct.builder import FLOAT, Builder, typed
+from keras_xformer.exporting.direct import head, step_head
+from keras_xformer.exporting.direct.builder import FLOAT, Builder
 from keras_xformer.exporting.direct.built_in import has_built_in_decoder
 from keras_xformer.generation import decoder
 from keras_xformer.networks.shapes import AssembledDecoder, StackInput
@@ -42,26 +43,26 @@ def model():
 
 
 @pytest.fixture(scope="module")
-def path(model, tmp_path_factory):
-    """With a shortlist, and with prompts and windows that are read in several pieces."""
+def exported(model, tmp_path_factory):
+    """A step file with a shortlist."""
     path = tmp_path_factory.mktemp("decoder") / "m.onnx"
     with pytest.MonkeyPatch.context() as patch:
-        for name, value in {
-            "MIN_TOKENS": 0,
-            "MIN_NUMBERS": 0,
-            "_BLOCK": 2,
-            "_SPARE": 0,
-            "_LIKELY": 0.02,
-        }.items():
-            patch.setattr(head, name, value)
-        patch.setattr(reading, "QUERIES_IN_PIECE", 4)
-        patch.setattr(steps, "NUMBERS_IN_PIECE", 2000)
-        model.export(path, opset=18)
-    return path
+        for name, value in {"MIN_TOKENS": 0, "MIN_NUMBERS": 0, "_SHORTLIST": 8}.items():
+            patch.setattr(step_head, name, value)
+        model.export(path)
+    return kx.load(path)
 
 
 @pytest.fixture(scope="module")
-def exported(path):
+def translator(tmp_path_factory):
+    """Its file has the search and a shortlist inside."""
+    path = tmp_path_factory.mktemp("translator") / "m.onnx"
+    sizes = {"MIN_TOKENS": 0, "MIN_NUMBERS": 0, "_BLOCK": 2, "_SPARE": 0, "_LIKELY": 0.02}
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in sizes.items():
+            patch.setattr(head, name, value)
+        randomize(kx.Translator(tokenizer(), **SMALL)).export(path, opset=18)
+    assert [x.version for x in onnx.load(path).opset_import] == [18]
     return kx.load(path)
 
 
@@ -90,11 +91,13 @@ def test_prompts_of_any_lengths_and_windows_that_move(model, exported, lengths, 
 
 
 @pytest.mark.parametrize(("lengths", "beams"), [(range(1, 21), 1), ((5,), 1), ((5, 9), 2)])
-def test_the_shortlist_finds_the_same_tokens_with_nearly_the_same_scores(exported, lengths, beams):
-    options = {"max_new_tokens": 9, "num_beams": beams}
-    short, whole = (
-        exported.generate_ids(prompts(*lengths), shortlist=x, **options) for x in (1, 0)
-    )
+@pytest.mark.parametrize("name", ["exported", slow("translator")])
+def test_the_shortlist_finds_the_same_tokens_with_nearly_the_same_scores(
+    request, name, lengths, beams
+):
+    exported, options = request.getfixturevalue(name), {"max_new_tokens": 9, "num_beams": beams}
+    search = exported.translate_ids if name == "translator" else exported.generate_ids
+    short, whole = (search(prompts(*lengths), shortlist=x, **options) for x in (1, 0))
     assert short[0].tolist() == whole[0].tolist()
     assert 0 < np.abs(short[1] - whole[1]).max() < 5e-3
 
@@ -106,18 +109,16 @@ def run_shortlist(table, bias, x, count):
     )
     network.embedding.build()
     network.embedding.embeddings.assign(table)
-    given, end = typed(FLOAT, 2), ir.node("Constant", [], {"value_int": 0})
-    graph = ir.Graph([given], [], nodes=[end], opset_imports={"": 18}, name="head")
-    g = Builder(ir.Model(graph, ir_version=8))
+    g = Builder.for_new_model("head")
     weights = {id(network.embedding.embeddings): table, id(network.output_bias): bias}
-    parts = SimpleNamespace(
+    layers = SimpleNamespace(
         g=g, network=network, variable=lambda x: g.weight(x.path, x.shape, weights[id(x)].view)
     )
-    with g.before(end):
-        found = head.Head(parts).shortlist(g.symbol(given), g.symbol([count]), x)
-    graph.outputs.extend(symbol.value for symbol in found)
+    given = g.input("x", FLOAT, ("rows", "width"))
+    found = head.Head(layers).shortlist(given, g.symbol([count]), x)
+    g.model.graph.outputs.extend(symbol.value for symbol in found)
     session = onnxruntime.InferenceSession(ir.to_proto(g.model).SerializeToString())
-    return session.run(None, {given.name: x})
+    return session.run(None, {"x": x})
 
 
 # From rows in which no token is likely, to rows in which the second's probability underflows.
@@ -147,7 +148,9 @@ def test_the_rough_table_survives_channels_and_directions_that_dwarf_the_rest():
     assert_close(rough.covariance / rough.covariance.trace(), expected / expected.trace(), 1e-4)
 
 
-def test_the_file_keeps_its_outputs_and_the_opset_asked_for(path):
+@pytest.mark.slow
+def test_a_file_for_an_opset_keeps_to_it_and_serves_alone(model, tmp_path):
+    model.export(path := tmp_path / "m.onnx", opset=18)
     onnx.checker.check_model(path, full_check=True)
     assert [x.version for x in onnx.load(path).opset_import] == [18]
     feeds = {"input_ids": np.array([[5, 6]]), "attention_mask": np.ones((1, 2), "int64")}

@@ -209,20 +209,19 @@ def test_conversation_files(tmp_path):
         kx.read_conversations(path)
 
 
-def assert_next_cache_continues_the_text(exported):
-    """The last search outgrows the context."""
+@pytest.mark.slow
+def test_a_traced_files_next_cache_continues_the_text(tmp_path):
+    kx.from_pretrained(checkpoint("llama")[0]).export(tmp_path / "m.onnx", opset=18)
+    exported, one = kx.load(tmp_path / "m.onnx"), SearchOptions(max_new_tokens=1)
     ids = np.random.default_rng(0).integers(10, 50, (1, 110))
-    for beams, new, held in ((1, 5, 114), (3, 5, 110), (3, 30, 109)):
-        found = exported._run(ids, SearchOptions(beams, max_new_tokens=new, min_new_tokens=new))
-        assert found["next_cache"].shape[2] == held
-        text, one = np.hstack([ids, found["sequences"][:, :6]]), SearchOptions(max_new_tokens=1)
-        scores = (exported._run(text, one, x)["scores"] for x in (found["next_cache"], None))
-        assert_close(*scores, 1e-4)
-    declined, kept = exported._search(ids, one), exported._run(ids, one)
-    assert (declined["next_cache"].shape[2], kept["next_cache"].shape[2]) == (0, 110)
+    found = exported._run(ids, SearchOptions(max_new_tokens=5, min_new_tokens=5))
+    assert found["next_cache"].shape[2] == 114
+    text = np.hstack([ids, found["sequences"]])
+    assert_close(
+        *(exported._run(text, one, x)["scores"] for x in (found["next_cache"], None)), 1e-4
+    )
     nothing = exported._run(np.zeros((0, 4), "int32"), one)
     assert [x.size for x in nothing.values()] == [0, 0, 0]
-    assert_close(declined["scores"], kept["scores"], 1e-6)
 
 
 @pytest.mark.slow
@@ -251,7 +250,6 @@ def test_lora_teaches_an_assistant_that_chats_from_its_onnx_file(tmp_path):
     assert spoiled.stdout.splitlines() == [chats[0][1]["content"], "", chats[0][3]["content"]]
     assert "That line is not valid Unicode at character 2" in spoiled.stderr
 
-    assert_next_cache_continues_the_text(kx.load(exported))
     stored = [x for x in onnx.load(exported).graph.initializer if len(x.dims) == 2]
     plain = [x for x in kx.from_pretrained(folder).weights if len(x.shape) == 2]
     assert sum(np.prod(x.dims) for x in stored) == sum(np.prod(x.shape) for x in plain)

@@ -182,7 +182,7 @@ def test_sliding_windows_and_further_norms_as_onnx(case, tmp_path, long_prompts)
     model = kx.load(tmp_path / "m.keras")
     model.export(tmp_path / "m.onnx")
     exported, rows = kx.load(tmp_path / "m.onnx"), tokenizer(TEXTS).input_ids
-    assert "host_cache" in exported.manifest
+    assert "step_file" in exported.manifest
     for options in ({"num_beams": 3}, {"num_beams": 1}):
         expected = generated(theirs, tokenizer, TEXTS, max_new_tokens=9, **options)
         found, _ = exported.generate_ids(rows, max_new_tokens=9, **options)

@@ -184,24 +184,12 @@ class Builder:
         otherwise: Callable[[], Sequence[Symbol]],
     ) -> list[Symbol]:
         """The values of one branch, float32 unless they have a type. The other is not computed."""
-        first, second = self._subgraph([], then), self._subgraph([], otherwise)
+        first, second = self._subgraph(then), self._subgraph(otherwise)
         branches = {"then_branch": first, "else_branch": second}
         return self.several("If", len(first.outputs), condition, **branches)
 
-    def stack_for(self, count: Symbol, body: Callable[[Symbol], Symbol]) -> Symbol:
-        """`body(i)` for each `i` under `count`, along a new first axis."""
-        index, going = typed(INT, 0), typed(ir.DataType.BOOL, 0)
-
-        def write() -> list[Symbol]:
-            goes_on = self.Identity(going)
-            goes_on.value.dtype = ir.DataType.BOOL
-            return [goes_on, body(Symbol(self, index))]
-
-        graph = self._subgraph([index, going], write)
-        return self.Loop(self.Squeeze(count), True, body=graph)
-
-    def _subgraph(self, inputs: list[ir.Value], write: Callable[[], Sequence[Symbol]]) -> ir.Graph:
-        graph = ir.Graph(inputs, [], nodes=[], name=_new_name("graph"))
+    def _subgraph(self, write: Callable[[], Sequence[Symbol]]) -> ir.Graph:
+        graph = ir.Graph([], [], nodes=[], name=_new_name("graph"))
         self._places.append((graph, None, {}))
         for result in write():
             is_own = result.value.graph is graph and not result.value.is_graph_output()
@@ -223,7 +211,6 @@ class LoopState:
         loop.resize_outputs(len(loop.outputs) + 1)
         loop.outputs[-1].name = _new_name("state")
         self.current = Symbol(builder, self._body.inputs[-1])
-        self.last = Symbol(builder, loop.outputs[-1])
         self._place = len(self._body.outputs)
         self._body.outputs.append(self.current.value)
 

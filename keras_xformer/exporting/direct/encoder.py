@@ -66,7 +66,7 @@ class EncoderWriter:
             )
         vectors = g.reshape(layers.project(attention, x, self._positions), -1, size)
         queries, keys, values = (g.Gather(vectors, rows) for rows in into_heads)
-        heads = g.reshape(layers.attend(queries, [(keys, values)], bias), -1, size)
+        heads = g.reshape(layers.attend(queries, keys, values, bias), -1, size)
         joined = g.reshape(g.Gather(heads, into_tokens), -1, attention.query_dense.units)
         return layers.dense(attention.output_dense, joined * attends)
 

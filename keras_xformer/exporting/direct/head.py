@@ -1,4 +1,4 @@
-"""The output product, and a shortlist that spares most of it.
+"""The output matmul, and a shortlist that spares most of it.
 
 For the shortlist, an eight-bit copy of the table ranks the whole vocabulary. The likely tokens then
 get their exact logits, and the rest add their rough ones to the softmax's sum.
@@ -16,7 +16,7 @@ from keras_xformer.exporting.direct.layers import Layers
 from keras_xformer.exporting.program import value_of
 from keras_xformer.exporting.quantize.rounding import column_levels
 
-# Under these, the output product is too small a part of a step.
+# Under these, the output matmul is too small a part of a step.
 MIN_TOKENS, MIN_NUMBERS = 8192, 2**22
 
 # A token that is left out adds an error to the softmax's sum, in proportion to its probability.
@@ -100,7 +100,7 @@ class Head:
             g.weight(f"shortlist/{name}", array.shape, array.view, ir.tensor(array).dtype)
             for name, array in zip(table._fields, table, strict=True)
         )
-        rough = _integer_product(g, g.MatMul(x, mixing), covariance, levels, scales)
+        rough = _integer_matmul(g, g.MatMul(x, mixing), covariance, levels, scales)
         filling = len(table.scales) - self._shape[0]
         if filling or self._bias is not None:
             bias = np.zeros(self._shape[0]) if self._bias is None else value_of(self._bias)
@@ -144,9 +144,9 @@ def _top(g: Builder, logits: Symbol, count: Symbol, blocks: int) -> list[Symbol]
 
 
 def _is_likely(g: Builder, shares: Symbol, top: Symbol) -> Symbol:
-    """One list for all rows, so that one product serves: the `top`, and all that is likely."""
+    """One list for all rows, so that one matmul serves: the `top`, and all that is likely."""
     top = g.reshape(top, -1)
-    # A runtime adds up rows several times sooner as a product than as a reduction.
+    # A runtime adds up rows several times sooner as a matmul than as a reduction.
     summed = g.MatMul(g.Expand(1.0, g.size(shares, 0)), shares)
     return g.ScatterElements(summed, top, g.Expand(1.0, g.Shape(top))) > _LIKELY
 
@@ -157,7 +157,7 @@ def _as_ids(g: Builder, x: Any) -> Symbol:
     return ids
 
 
-def _integer_product(
+def _integer_matmul(
     g: Builder, x: Symbol, covariance: Symbol, levels: Symbol, scales: Symbol
 ) -> Symbol:
     """`x @ (levels * scales)`, with each row of `x` rounded to eight bits.
@@ -168,6 +168,6 @@ def _integer_product(
     rounded = g.Round(x / g.Max(g.ReduceMax(g.Abs(x), [1]), 1e-20) * 127.0)
     likely = g.MatMul(rounded, covariance)
     scale = g.ReduceSum(x * likely, [1]) / g.Max(g.ReduceSum(rounded * likely, [1]), 1e-20)
-    middle = np.uint8(128)  # Runtimes make one integer product of this form.
+    middle = np.uint8(128)  # Runtimes make one integer matmul of this form.
     rounded = g.DequantizeLinear(g.QuantizeLinear(rounded, 1.0, middle), 1.0, middle)
     return g.MatMul(rounded, g.DequantizeLinear(levels, scales, axis=1)) * scale

@@ -20,7 +20,6 @@ from keras_xformer.layers.positional_encoding import QUARTER_TURN, split_turns
 from keras_xformer.layers.projection import Projection
 from keras_xformer.layers.relative_positions import RotaryPositions
 
-# Keys and values, each `(batch, key_heads, 1, length, head_dim)`.
 KeysAndValues = tuple[Symbol, Symbol]
 
 
@@ -46,7 +45,6 @@ class Layers:
         self.g, self.network, self._stored, self._opset = g, network, stored or {}, opset
         self.stack = network.decoder if stack is None else stack
         self.blocks: list[Any] = list(self.stack.blocks)
-        self.windows: list[int | None] = [x.self_attention.sliding_window for x in self.blocks]
         self.key_heads, self.group, self.head_dim = heads_of(self.blocks[0].self_attention)
         # Paths alone may repeat.
         self._names = {id(x): f"{x.path}:{i}" for i, x in enumerate(network.weights)}
@@ -204,32 +202,6 @@ class Layers:
         cos, sin = g.once(("turns", positions, group, size, rotary.base, rotary.slowdown), turns)
         return projected * cos + g.MatMul(projected, _swap_halves(size)) * sin
 
-    def project_few(
-        self, attention: Any, x: Symbol, positions: Symbol, tokens: Symbol
-    ) -> list[Symbol]:
-        """`project` and `split_heads` in fewer operators, which is what counts for a few tokens.
-
-        `tokens` is `(rows, tokens in each)`, and says where in `x` each lies.
-        """
-        g, group, size = self.g, self.group, self.head_dim
-        vectors = np.arange(self.key_heads * (group + 2)).reshape(self.key_heads, group + 2)
-        rotated = plain = g.reshape(self._qkv(attention, x), -1, vectors.size, size)
-        if isinstance(rotary := attention.positions, RotaryPositions):
-
-            def matrices() -> Symbol:
-                rates = rotary.rates(size)[None]
-                cos, sin = (self._sines(positions, rates, phase) for phase in (QUARTER_TURN, 0.0))
-                return cos * np.eye(size) + sin * _swap_halves(size)
-
-            rotated = g.MatMul(plain, g.once(("rotations", rotary.base, rotary.slowdown), matrices))
-
-        def places() -> list[Symbol]:
-            token = g.Unsqueeze(tokens, [1, 2, 4]) * [1, 0]
-            return g.split(token + vectors[:, :, None, None] * [0, 1], [group, 1, 1], axis=2)
-
-        queries, keys, values = g.once("places", places)
-        return [g.GatherND(rotated, queries), g.GatherND(rotated, keys), g.GatherND(plain, values)]
-
     def position_bias(self, attention: Any, ahead: Symbol) -> Symbol:
         """A `RelativePositionBias`, `(key_heads, group, *ahead.shape)`, for keys so far ahead."""
         g, layer = self.g, attention.positions
@@ -248,19 +220,15 @@ class Layers:
         by_row = g.reshape(projected, rows, -1, self.key_heads, self.group + 2, self.head_dim)
         return g.split(g.Transpose(by_row, perm=[0, 2, 3, 1, 4]), [self.group, 1, 1], axis=2)
 
-    def attend(self, queries: Symbol, parts: Sequence[KeysAndValues], bias: Symbol) -> Symbol:
-        """`softmax(queries @ keys.T + bias) @ values`, over keys and values that lie in parts.
+    def attend(self, queries: Symbol, keys: Symbol, values: Symbol, bias: Symbol) -> Symbol:
+        """`softmax(queries @ keys.T + bias) @ values`, for heads as `split_heads` gives them.
 
-        Only the scores are joined, so no part is copied. Each query head of a group has a matmul
-        of its own, as a runtime multiplies one row by a matrix without repacking the matrix.
+        Each query head of a group has a matmul of its own, as a runtime multiplies one row by a
+        matrix without repacking the matrix.
         """
         g = self.g
-        scores = [g.MatMul(queries, g.Transpose(keys, perm=[0, 1, 2, 4, 3])) for keys, _ in parts]
-        if len(parts) == 1:
-            return g.MatMul(g.Softmax(scores[0] + bias), parts[0][1])
-        lengths = g.once("lengths", lambda: g.sizes(*(g.size(keys, 3) for keys, _ in parts)))
-        weights = g.split(g.Softmax(g.Concat(*scores, axis=4) + bias), lengths, 4, len(parts))
-        return g.Sum(*(g.MatMul(x, values) for x, (_, values) in zip(weights, parts, strict=True)))
+        scores = g.MatMul(queries, g.Transpose(keys, perm=[0, 1, 2, 4, 3]))
+        return g.MatMul(g.Softmax(scores + bias), values)
 
     def join_heads(self, heads: Symbol, width: int) -> Symbol:
         """Back to a row for each token."""
@@ -269,10 +237,6 @@ class Layers:
     def hiding(self, is_hidden: Symbol) -> Symbol:
         """The bias that hides these keys."""
         return self.g.Cast(is_hidden, to=FLOAT) * IMPOSSIBLE
-
-    def empty_part(self, rows: Symbol) -> Symbol:
-        """The keys, or the values, of no token."""
-        return self.g.ConstantOfShape(self.g.sizes(rows, self.key_heads, 1, 0, self.head_dim))
 
 
 def _swap_halves(size: int) -> NDArray[Any]:

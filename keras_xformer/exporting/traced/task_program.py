@@ -16,7 +16,7 @@ from keras_xformer.exporting.traced.guards import guarded
 from keras_xformer.exporting.traced.splicing import SplicedDecoder, SplicedEncoder
 from keras_xformer.generation.options import SearchOptions
 from keras_xformer.models.task import Task
-from keras_xformer.runtime.host_cache import ALLOWED, WITH_CACHE, WITH_LOGITS
+from keras_xformer.networks.shapes import AssembledEncoderDecoder
 from keras_xformer.runtime.manifest import TOKENIZER
 
 
@@ -31,7 +31,9 @@ def describe_task(
     defaults, decoder = model._export_options(), None
     empty_cache = None if portable else model._first_cache()
     steps_itself = bool(defaults) and model._decoder() is model.network
-    if for_onnx and steps_itself and has_built_in_decoder(model.network) and not portable:
+    may_splice = for_onnx and not portable and (steps_itself or not defaults)
+    is_translator = steps_itself and isinstance(model.network, AssembledEncoderDecoder)
+    if may_splice and is_translator and has_built_in_decoder(model.network):
         may_shortlist = may_shortlist and bool(defaults["shortlist"])
         decoder = SplicedDecoder(model.network, may_shortlist, model.max_length)
     if not (decoder and decoder.has_shortlist):
@@ -50,12 +52,7 @@ def describe_task(
             return model.infer(ids, None)
         chosen = chosen_options(inputs, defaults)
         if decoder:
-            decoder.allowed = inputs.get(ALLOWED)
-            if WITH_LOGITS in inputs and decoder.has_shortlist:
-                chosen["shortlist"] *= ops.cast(ops.equal(inputs[WITH_LOGITS], 0), "int32")
             outputs = model.infer(ids, SearchOptions(**chosen), external=decoder)  # type: ignore[call-arg]
-            if empty_cache is not None:
-                outputs["next_cache"] = -inputs["cache"]  # The decoder replaces it.
         else:
             cache = [] if empty_cache is None else [inputs["cache"]]
             outputs = model.infer(ids, SearchOptions(**chosen), *cache)
@@ -69,18 +66,12 @@ def describe_task(
         parts, heads, _, head_dim = manifest["empty_cache"] = empty_cache.shape
         inputs.append(Input("cache", "float32", (parts, heads, "known", head_dim), default=0.0))
         outputs["next_cache"] = (parts, heads, "next_known", head_dim)
-    if decoder and decoder.has_host_cache:
-        inputs += decoder.host_inputs()
-        if empty_cache is not None:
-            inputs.append(Input(WITH_CACHE, "int64", default=1))
-        manifest["host_cache"] = decoder.cache_shape()
-        manifest["token_rules"] = model.token_rules()._asdict()
     if defaults and not for_onnx:
         manifest["options"] = defaults
     files = {TOKENIZER: model.tokenizer.to_json()}
-    verify = verifier(model, defaults, has_host_cache=bool(decoder and decoder.has_host_cache))
+    verify = verifier(model, defaults)
     encoder = None
-    if for_onnx and not portable and (steps_itself or not defaults) and _splices_encoder(model):
+    if may_splice and _splices_encoder(model):
         manifest["skips_padding"] = _ignores_padding(model, decoder)
         encoder = SplicedEncoder(model.network, manifest["skips_padding"])
         infer = encoder.standing_in()(infer)

@@ -17,7 +17,7 @@ SPEEDUPS = (
     token_matrices.keep_rows,
     shapes.simplify_shapes,
     merge_duplicates,
-    fusions.fuse_products,
+    fusions.fuse_matmuls,
     loops.hoist_invariants,
 )
 

@@ -1,6 +1,6 @@
 """Runs of small operators that one operator can do in a single pass over memory.
 
-Attention is left as a product, a sum, a softmax and a product. onnxruntime folds the scaling and
+Attention is left as a matmul, a sum, a softmax and a matmul. onnxruntime folds the scaling and
 the transposition into the first, and ONNX's own `Attention` is no faster there.
 """
 
@@ -80,8 +80,8 @@ def fuse_gelu(model: ir.Model) -> None:
                 use_opset(model, GELU_OPSET)
 
 
-def fuse_products(model: ir.Model) -> None:
-    """A product with a weight takes in the weight's transposition and the bias after it."""
+def fuse_matmuls(model: ir.Model) -> None:
+    """A matmul with a weight takes in the weight's transposition and the bias after it."""
     for node in nodes(model, "MatMul"):
         x, weight = inputs(node)
         options: dict[str, Any] = {}

@@ -8,7 +8,7 @@ from keras_xformer.exporting.onnx_editing import inputs, is_fixed
 def drop_unchanging_state(model: ir.Model) -> None:
     """Let a loop's body read unchanging values from outside, and stop carrying them as state.
 
-    tf2onnx carries every weight that way, and onnxruntime then cannot prepare it for products.
+    tf2onnx carries every weight that way, and onnxruntime then cannot prepare it for matmuls.
     """
     for loop in [node for node in model.graph if node.op_type == "Loop"]:
         body = loop.attributes["body"].as_graph()

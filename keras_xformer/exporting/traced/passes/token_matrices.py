@@ -1,4 +1,4 @@
-"""Keeping tokens as the rows of a matrix from one product to the next.
+"""Keeping tokens as the rows of a matrix from one matmul to the next.
 
 Layers return `(batch, length, width)`, and the next one flattens that again. In a step on a few
 tokens, such idle operators cost about as much as those that compute.
