@@ -1,8 +1,11 @@
 // Options have Python's names. An option that a method does not list is refused.
 // Offsets count UTF-16 code units, as `String.prototype.slice` does. Python's count code points.
 
-/** Opens the contents of an ONNX file. The result's `task` says which class it has. */
-export function load(bytes: Uint8Array | ArrayBuffer, options?: OpenOptions): Promise<AnyModel>;
+/** Opens an ONNX file. The result's `task` says which class it has. */
+export function load(file: Source, options?: OpenOptions): Promise<AnyModel>;
+
+/** A file's contents, its URL or, in Node, its path. */
+export type Source = Uint8Array | ArrayBuffer | Blob | URL | string;
 
 export type AnyModel =
   | Translator
@@ -20,8 +23,23 @@ export interface Abortable {
 }
 
 export interface OpenOptions extends Abortable {
-  /** Runs the graph elsewhere, such as in a worker. By default it runs on the calling thread. */
-  createSession?: (graph: Uint8Array, signal?: AbortSignal) => Promise<Session>;
+  /** A large model's `.onnx.data` file. By default it is sought beside the model's path or URL. */
+  data?: Source;
+  /**
+   * Runs the graph elsewhere, such as in a worker. By default it runs on the calling thread.
+   * A step file is much slower so: each run is sent its whole KV cache, and gives it back.
+   */
+  createSession?: (
+    graph: Uint8Array,
+    signal: AbortSignal | undefined,
+    externalData: ExternalData[],
+  ) => Promise<Session>;
+}
+
+/** A data file, as onnxruntime-web's session option `externalData` takes it. */
+export interface ExternalData {
+  path: string;
+  data: Uint8Array;
 }
 
 export interface Session {
@@ -63,6 +81,8 @@ export interface SearchOptions extends Abortable {
   repetition_penalty?: number;
   no_repeat_ngram_size?: number;
   shortlist?: boolean;
+  /** Whether a step file guesses tokens from the text so far, and checks several in one run. */
+  speculate?: boolean;
 }
 
 export interface TranslateOptions extends SearchOptions {
@@ -76,7 +96,7 @@ export interface TranslateOptions extends SearchOptions {
 }
 
 export interface GenerateOptions extends SearchOptions {
-  /** The result is cut just before the first of these. Only a stream ends its search there. */
+  /** The result is cut just before the first of these. */
   stop?: string | readonly string[];
   /** For `generate`: a prompt that is too long loses its beginning, and is not refused. */
   truncate?: boolean;
@@ -167,7 +187,7 @@ declare abstract class Model {
   /** Like `load`, but refuses a file of another task. */
   static open<Task>(
     this: { prototype: Task },
-    bytes: Uint8Array | ArrayBuffer,
+    file: Source,
     options?: OpenOptions,
   ): Promise<Task>;
   protected constructor();

@@ -34,7 +34,7 @@ const CLASSES = [
   MaskedLanguageModel,
 ];
 
-/** Opens the contents of an ONNX file as the class of its task. */
-export function load(bytes, options) {
-  return openAs(CLASSES, bytes, options);
+/** Opens an ONNX file as the class of its task. */
+export function load(file, options) {
+  return openAs(CLASSES, file, options);
 }

@@ -1,26 +1,17 @@
-// The parts of an ONNX file that onnxruntime-web does not show: metadata and optional inputs.
+// The parts of an ONNX file that onnxruntime-web does not show: metadata and initializers.
 
-import { PbfReader, PbfWriter } from "pbf";
-
+import { byteCount, join } from "./bytes.js";
+import { all, ELEMENT_TYPES, entries, fields, GRAPH, header } from "./protobuf.js";
+import { MODEL, TENSOR, text, VALUE } from "./protobuf.js";
 import { ARRAYS } from "./tensors.js";
 
 const FORMAT_VERSION = 4;
-
-// Field numbers in onnx.proto.
-const MODEL = { graph: 7, metadata: 14 };
-const GRAPH = { initializer: 5, input: 11 };
-const TENSOR = { dims: 1, type: 2, name: 8, data: 9, externalData: 13 };
-const ENTRY = { key: 1, value: 2 };
-const INPUT = { name: 1 };
-
-const TYPES = { 1: "float32", 7: "int64", 9: "bool" }; // Those that optional inputs have.
-const WITH_LENGTH = 2; // The wire type of strings and messages.
 
 /** The manifest and the tokenizer's definition, if this is a file that we can read. */
 export function describe(bytes) {
   let metadata;
   try {
-    metadata = readMetadata(bytes);
+    metadata = entries(fields(bytes), MODEL.metadata);
   } catch (cause) {
     throw new Error("The model is not an ONNX file, or is cut short.", { cause });
   }
@@ -37,9 +28,28 @@ export function describe(bytes) {
   return { manifest, definition: metadata.get("tokenizer.json") };
 }
 
-function readMetadata(bytes) {
-  const entries = all(fields(bytes), MODEL.metadata).map(fields);
-  return new Map(entries.map((entry) => [text(entry, ENTRY.key), text(entry, ENTRY.value)]));
+export function graphOf(bytes) {
+  return fields(all(fields(bytes), MODEL.graph)[0]);
+}
+
+/** The names of a graph's inputs or outputs, as `number` says. */
+export function valueNames(graph, number) {
+  return all(graph, number).map((value) => text(fields(value), VALUE.name));
+}
+
+/** A graph's initializers. Each has its `bytes`, or else their `place` in a data file. */
+export function initializers(graph) {
+  return all(graph, GRAPH.initializer).map(readTensor);
+}
+
+function readTensor(message) {
+  const tensor = fields(message);
+  const [type] = all(tensor, TENSOR.type);
+  const described = { name: text(tensor, TENSOR.name), type, dims: all(tensor, TENSOR.dims) };
+  const external = entries(tensor, TENSOR.externalData);
+  if (!external.size) return { ...described, bytes: all(tensor, TENSOR.data)[0] ?? [] };
+  const [offset, length] = ["offset", "length"].map((key) => Number(external.get(key) ?? 0));
+  return { ...described, place: { location: external.get("location"), offset, length } };
 }
 
 /**
@@ -47,68 +57,22 @@ function readMetadata(bytes) {
  * An optional input is one that has an initializer, and onnxruntime-web refuses to feed those.
  */
 export function requireOptions(bytes) {
-  const model = fields(bytes);
-  const graph = fields(all(model, MODEL.graph)[0]);
-  const inputs = all(graph, GRAPH.input).map((input) => text(fields(input), INPUT.name));
+  const graph = graphOf(bytes);
+  const inputs = valueNames(graph, GRAPH.input);
   const defaults = {};
   const kept = [];
   for (const field of graph) {
-    const tensor = field.number === GRAPH.initializer && fields(field.value);
-    if (tensor && all(tensor, TENSOR.externalData).length) {
-      throw new Error("The model keeps its weights in a .onnx.data file, which is not supported.");
-    }
-    if (tensor && inputs.includes(text(tensor, TENSOR.name))) {
-      defaults[text(tensor, TENSOR.name)] = plainTensor(tensor);
-    } else {
-      kept.push(field.whole);
-    }
+    const tensor = field.number === GRAPH.initializer && readTensor(field.value);
+    if (tensor && inputs.includes(tensor.name)) defaults[tensor.name] = plainTensor(tensor);
+    else kept.push(field.whole);
   }
   if (kept.length === graph.length) return { model: bytes, defaults };
-  const header = new PbfWriter();
-  header.writeTag(MODEL.graph, WITH_LENGTH);
-  header.writeVarint(size(kept));
-  const others = model.filter(({ number }) => number !== MODEL.graph).map(({ whole }) => whole);
-  return { model: join([...others, header.finish(), ...kept]), defaults };
+  const others = fields(bytes).filter(({ number }) => number !== MODEL.graph);
+  const parts = [...others.map(({ whole }) => whole), header(MODEL.graph, byteCount(kept))];
+  return { model: join([...parts, ...kept]), defaults };
 }
 
-/** A message's fields, as views of its bytes. */
-function fields(bytes) {
-  const reader = new PbfReader(bytes);
-  const found = [];
-  while (reader.pos < bytes.length) {
-    const start = reader.pos;
-    const tag = reader.readVarint();
-    const value = (tag & 7) === WITH_LENGTH ? reader.readBytes() : reader.readVarint();
-    if (tag < 8 || reader.pos > bytes.length) throw new Error("Not a whole message.");
-    found.push({ number: tag >> 3, value, whole: bytes.subarray(start, reader.pos) });
-  }
-  return found;
-}
-
-function all(message, number) {
-  return message.filter((field) => field.number === number).map(({ value }) => value);
-}
-
-function text(message, number) {
-  return new TextDecoder().decode(all(message, number)[0]);
-}
-
-function plainTensor(tensor) {
-  const type = TYPES[all(tensor, TENSOR.type)[0]];
-  const { buffer } = Uint8Array.from(all(tensor, TENSOR.data)[0] ?? []);
-  return { type, data: new ARRAYS[type](buffer), dims: all(tensor, TENSOR.dims) };
-}
-
-function size(parts) {
-  return parts.reduce((sum, part) => sum + part.length, 0);
-}
-
-function join(parts) {
-  const joined = new Uint8Array(size(parts));
-  let end = 0;
-  for (const part of parts) {
-    joined.set(part, end);
-    end += part.length;
-  }
-  return joined;
+function plainTensor({ type: code, dims, bytes }) {
+  const type = Object.keys(ELEMENT_TYPES).find((name) => ELEMENT_TYPES[name] === code);
+  return { type, data: new ARRAYS[type](Uint8Array.from(bytes).buffer), dims };
 }

@@ -1,8 +1,9 @@
 // What all tasks share: opening a file, checking a text's length, and running the graph.
 
 import { checkOptions, checkText, InputError } from "./checks.js";
-import { describe, requireOptions } from "./model-file.js";
-import { createSession as createOwnSession } from "./session.js";
+import { describe } from "./model-file.js";
+import { openSession, SESSION_OPTIONS } from "./opening.js";
+import { checkedSource, readAll } from "./sources.js";
 import { idFeeds } from "./tensors.js";
 import { modelTokenizer } from "./text/model-tokenizers.js";
 import { isBlank } from "./text/patterns.js";
@@ -14,13 +15,11 @@ const MAX_CHARACTERS = 4_000_000;
 export const WHY_NOT_FINITE = "Its training has diverged, or it overflows in half precision.";
 
 /** Opens a file as the one of `classes` that has its task. */
-export async function openAs(classes, contents, options = {}) {
-  checkOptions(options, ["createSession"]);
-  const { createSession = createOwnSession, signal } = options;
-  if (!(contents instanceof Uint8Array || contents instanceof ArrayBuffer)) {
-    throw new TypeError("Give the contents of the ONNX file, as a Uint8Array or an ArrayBuffer.");
-  }
-  const bytes = contents instanceof ArrayBuffer ? new Uint8Array(contents) : contents;
+export async function openAs(classes, file, options = {}) {
+  checkOptions(options, SESSION_OPTIONS);
+  const { signal } = options;
+  const source = checkedSource(file, "the ONNX file");
+  const bytes = await readAll(source, signal);
   const { manifest, definition } = describe(bytes);
   const Task = classes.find(({ task }) => task === manifest.task);
   if (!Task) {
@@ -28,8 +27,7 @@ export async function openAs(classes, contents, options = {}) {
     throw new Error(`The model's task is ${manifest.task ?? "none"}, but must be one of: ${tasks}.`);
   }
   const tokenizer = modelTokenizer(definition, manifest.tokenizer_settings);
-  const { model, defaults } = requireOptions(bytes);
-  const session = await createSession(model, signal);
+  const { session, defaults } = await openSession(source, bytes, manifest, options);
   if (signal?.aborted) {
     await session.release();
     throw signal.reason;
@@ -41,9 +39,9 @@ export async function openAs(classes, contents, options = {}) {
 export class Model {
   #session;
 
-  /** Opens the contents of an ONNX file, which must have this class's task. */
-  static open(bytes, options) {
-    return openAs([this], bytes, options);
+  /** Opens an ONNX file, which must have this class's task. */
+  static open(file, options) {
+    return openAs([this], file, options);
   }
 
   constructor(session, defaults, manifest, tokenizer) {
@@ -104,8 +102,15 @@ export class Model {
   }
 
   async _run(ids, feeds, signal) {
-    if (!this.#session) throw new Error("The model is closed.");
-    return this.#session.run({ ...this._defaults, ...idFeeds(ids), ...feeds }, signal);
+    return this.#openSession().run({ ...this._defaults, ...idFeeds(ids), ...feeds }, signal);
+  }
+
+  /** A step file's session, for as long as the model is open. */
+  _stepSession() {
+    return {
+      step: (request, signal) => this.#openSession().step(request, signal),
+      forget: (cache) => this.#session?.forget(cache),
+    };
   }
 
   /** The numbers of an encoder's one output. */
@@ -115,6 +120,11 @@ export class Model {
       throw new Error(`The model's outputs are not finite. ${WHY_NOT_FINITE}`);
     }
     return data;
+  }
+
+  #openSession() {
+    if (!this.#session) throw new Error("The model is closed.");
+    return this.#session;
   }
 
   #tooLong(subject, size) {

@@ -1,10 +1,18 @@
 // The model's graph in onnxruntime-web, on the calling thread.
 
-import { InferenceSession, Tensor } from "onnxruntime-web";
+import { env, InferenceSession, Tensor } from "onnxruntime-web";
+
+import { Runtime } from "./step/runtime.js";
+import { InPlaceSession } from "./step/sessions.js";
+
+const MODULE = "ort-wasm-simd-threaded";
+const MAX_THREADS = 4;
+
+let runtime; // A promise of the one that all step files share.
 
 /** Its `run` maps named tensors to named tensors, each a plain `{type, data, dims}`. */
-export async function createSession(graph) {
-  const session = await InferenceSession.create(graph, { logSeverityLevel: 4 });
+export async function createSession(graph, signal, externalData) {
+  const session = await InferenceSession.create(graph, { logSeverityLevel: 4, externalData });
   return {
     async run(feeds, signal) {
       await nextTask();
@@ -17,6 +25,58 @@ export async function createSession(graph) {
     },
     release: () => session.release(),
   };
+}
+
+/** For a step file. `step/sessions.js` says what it has. */
+export async function createStepSession(file, signal) {
+  runtime ??= startRuntime().catch((cause) => {
+    runtime = null;
+    throw new Error(
+      `onnxruntime-web's ${MODULE}.mjs and .wasm could not be loaded (${cause.message}). If a ` +
+        "bundler has moved them, set its env.wasm.wasmPaths to the URL of their folder.",
+      { cause },
+    );
+  });
+  let session = await InPlaceSession.open(await runtime, file, signal);
+  return {
+    async step(request, signal) {
+      await nextTask();
+      signal?.throwIfAborted();
+      if (!session) throw new Error("The model is closed.");
+      return session.step(request);
+    },
+    forget: (cache) => session?.forget(cache),
+    release() {
+      session.release();
+      session = null;
+    },
+  };
+}
+
+/** The URLs of the WebAssembly module's script and code, by onnxruntime-web's own settings. */
+export function runtimeFiles() {
+  const { wasmPaths: paths } = env.wasm;
+  const absolute = (url) => new URL(url, globalThis.location?.href ?? import.meta.url).href;
+  const find = (suffix) => {
+    if (typeof paths === "string") return absolute(`${paths}${MODULE}.${suffix}`);
+    if (paths?.[suffix]) return absolute(paths[suffix]);
+    return new URL(`${MODULE}.${suffix}`, import.meta.resolve("onnxruntime-web")).href;
+  };
+  return {
+    mjs: find("mjs"),
+    wasm: env.wasm.wasmBinary ? new Uint8Array(env.wasm.wasmBinary) : find("wasm"),
+  };
+}
+
+/** With as many threads as onnxruntime-web would take. They need a page that is isolated. */
+async function startRuntime() {
+  if (globalThis.crossOriginIsolated === false)
+    return Runtime.start({ ...runtimeFiles(), threads: 1 });
+  const cores =
+    globalThis.navigator?.hardwareConcurrency ??
+    globalThis.process?.getBuiltinModule?.("node:os").availableParallelism();
+  const threads = env.wasm.numThreads || Math.min(MAX_THREADS, Math.ceil((cores ?? 1) / 2));
+  return Runtime.start({ ...runtimeFiles(), threads });
 }
 
 /** A run blocks the thread, so events get their turn before each. A timer would be throttled. */

@@ -1,6 +1,5 @@
 // Translates its arguments, or else the lines of standard input, and prints one line for each.
 
-import { readFile } from "node:fs/promises";
 import { parseArgs } from "node:util";
 
 import { Translator } from "./tasks/translate.js";
@@ -27,7 +26,7 @@ async function main() {
     Object.entries(values).map(([flag, value]) => [flag.replaceAll("-", "_"), Number(value)]),
   );
 
-  const translator = await Translator.open(await readFile(path));
+  const translator = await Translator.open(path);
   await translator.translate("", options); // Checks the options before any text is blamed.
   let number = 0;
   for await (const text of texts.length ? texts : lines(process.stdin)) {

@@ -2,12 +2,14 @@
 
 import { load } from "./index.js";
 
-/** Each call's result, or its `{error}`. `read` gives the bytes of a model by its name. */
-export async function runCalls(calls, read) {
+/** Each call's result, or its `{error}`. `read` gives a model's file by its name. */
+export async function runCalls(calls, read, openOptions) {
   const models = new Map();
   const results = [];
   for (const [name, method, inputs, options] of calls) {
-    if (!models.has(name)) models.set(name, await load(await read(name)));
+    if (!models.has(name)) models.set(name, await load(await read(name), openOptions));
+    // Without it, a translation that is cut is logged.
+    if (method === "translate") options.onFinish = () => {};
     try {
       results.push(await plain(await models.get(name)[method](...inputs, options)));
     } catch (error) {
@@ -20,7 +22,7 @@ export async function runCalls(calls, read) {
 
 async function plain(result) {
   if (!result[Symbol.asyncIterator]) return ArrayBuffer.isView(result) ? [...result] : result;
-  const pieces = [];
+  const pieces = []; // Where one ends depends on how many tokens a run gives.
   for await (const piece of result) pieces.push(piece);
-  return pieces;
+  return { text: pieces.join(""), came_in_pieces: pieces.length > 1 };
 }

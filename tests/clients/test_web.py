@@ -19,6 +19,16 @@ import sentencepiece
 import tokenizers
 from clients import web_calls
 from clients.web_calls import CALLS, MISTAKES, python_result, task_files, utf16_offset
+from clients.web_running import (
+    LLAMA,
+    NODE,
+    copy_package,
+    loaded,
+    node,
+    script,
+    step_file,
+    with_data_file,
+)
 from playwright.sync_api import expect, sync_playwright
 from sentencepiece import sentencepiece_model_pb2
 from stand_in_translators import PARAGRAPHS, Scripted
@@ -26,7 +36,7 @@ from support import ROOT, SMALL, TESTS, randomize, word_pairs
 from tokenizers import decoders, normalizers, pre_tokenizers, processors
 
 import keras_xformer as kx
-from keras_xformer.generation.options import MAX_BEAMS, OPTIONS, SearchArguments
+from keras_xformer.generation.options import MAX_BEAMS
 from keras_xformer.inputs.tokenizer import CheckpointTokenizer, restore
 from keras_xformer.runtime.manifest import FORMAT_VERSION, MANIFEST
 from keras_xformer.serving.service import Service
@@ -38,10 +48,8 @@ pytestmark = [
     pytest.mark.skipif(not shutil.which("node"), reason="needs node on the PATH"),
 ]
 
-NODE = ["node", "--liftoff-only"]  # Optimizing the WebAssembly takes longer than these runs do.
 GOLDEN = TESTS / "golden"
 OLD, T5 = GOLDEN / "1" / "translator.onnx", GOLDEN / "2" / "t5.onnx"
-LLAMA = GOLDEN / "3" / "llama.onnx"
 MARKUP = "<b>dog</b> <img src=x onerror=window.broken=1> $& <!--"
 CORPUS = [*word_pairs(100)[0], *word_pairs(100)[1], "Größe ΟΔΟΣ İstanbul café, aaaa.", MARKUP]
 TEXTS = [
@@ -58,11 +66,7 @@ TEXTS = [
 
 @pytest.fixture(scope="module")
 def web(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("clients") / "web"
-    shutil.copytree(ROOT / "export/web", folder, ignore=shutil.ignore_patterns("node_modules"))
-    subprocess.run(["npm", "ci", "--no-audit", "--no-fund"], cwd=folder, check=True)
-    shutil.copy(TESTS / "clients/run-calls.js", folder)
-    return folder
+    return copy_package(tmp_path_factory.mktemp("clients") / "web")
 
 
 @pytest.fixture(scope="module")
@@ -72,26 +76,6 @@ def models(tmp_path_factory):
     model.set_search_options(num_beams=2, max_new_tokens=12, repetition_penalty=3.0)
     randomize(model, 0.6).export(fresh)
     return {"old": OLD, "t5": T5, "fresh": fresh}
-
-
-def node(web, *arguments, stdin=b""):
-    """The exit status, the output and the errors."""
-    done = subprocess.run([*NODE, *arguments], cwd=web, input=stdin, capture_output=True)
-    return done.returncode, done.stdout.decode(), done.stderr.decode()
-
-
-def script(web, code, request=None):
-    """What a module prints, as JSON. It finds the `request` under that name."""
-    start = 'const request = await (await import("node:stream/consumers")).json(process.stdin);'
-    stdin = json.dumps(request, default=str).encode()
-    status, output, errors = node(web, "--input-type=module", "-e", start + code, stdin=stdin)
-    assert (status, errors) == (0, "")
-    return json.loads(output)
-
-
-@functools.cache
-def loaded(path):
-    return kx.load(path, threads=1)
 
 
 def printed(path, texts, noun, **options):
@@ -175,6 +159,7 @@ def test_a_mistake_is_one_line(web, tmp_path):
     short = edited(tmp_path / "short.onnx", max_length=3)
     apart = tmp_path / "apart.onnx"
     onnx.save(onnx.load(OLD), apart, save_as_external_data=True, location="apart.onnx.data")
+    (tmp_path / "apart.onnx.data").unlink()
     for arguments, stdin, message in (
         ([], b"", "Usage"),
         (["absent.onnx"], b"", "no such file"),
@@ -182,7 +167,7 @@ def test_a_mistake_is_one_line(web, tmp_path):
         ([tmp_path / "cut.onnx"], b"", "cut short"),
         ([edited(tmp_path / "foreign.onnx")], b"", "not exported by keras_xformer"),
         ([later], b"", f"version {FORMAT_VERSION + 1}, but this client reads up to"),
-        ([apart], b"", "weights in a .onnx.data file"),
+        ([apart], b"", "apart.onnx.data, which is missing"),
         ([GOLDEN / "1" / "tagger.onnx"], b"", "task is tag"),
         ([OLD, "--beams=2"], b"", "--beams"),
         ([OLD, "--num-beams=1.5"], b"", f"num_beams must be an integer from 1 to {MAX_BEAMS}."),
@@ -356,7 +341,8 @@ def files(web):
     model.set_search_options(max_new_tokens=6)
     randomize(model, 0.6).export(folder / "languages.onnx")
     (folder / "golden").symlink_to(web_calls.GOLDEN)
-    return task_files(folder) | {"languages": folder / "languages.onnx"}
+    with_data_file(step_file(), folder / "steps.onnx")
+    return task_files(folder) | {name: folder / f"{name}.onnx" for name in ("languages", "steps")}
 
 
 @pytest.fixture(scope="module")
@@ -389,20 +375,18 @@ def test_the_calls_cover_every_task_and_tell_results_apart(files, expected):
 
 def test_node_gives_pythons_results_for_every_task(web, files, expected):
     code = """
-        import { readFile } from "node:fs/promises";
         import { runCalls } from "./run-calls.js";
-        const read = (name) => readFile(request.files[name]);
+        const read = (name) => request.files[name];
         console.log(JSON.stringify(await runCalls(request.calls, read)));
     """
     check_results(script(web, code, {"calls": ALL_CALLS, "files": files}), expected)
 
 
-def test_streams_stop_and_share_a_model(web):
+@pytest.mark.parametrize("name", ["3/llama", "steps"])
+def test_streams_stop_and_share_a_model(web, files, name):
     code = """
-        import { readFile } from "node:fs/promises";
         import { load } from "./index.js";
-        import { SEARCH_OPTIONS } from "./tasks/searching.js";
-        const model = await load(await readFile(request));
+        const model = await load(request);
         const joined = async (stream, text = "") => {
             for await (const piece of stream) text += piece;
             return text;
@@ -425,17 +409,14 @@ def test_streams_stop_and_share_a_model(web):
         const damaged = await failure(model.chat("\\ud83d"));
         await model.close();
         const closed = await failure(model.chat("cat"));
-        console.log(JSON.stringify({
-            aborted, replies, samples, reasons, damaged, closed, SEARCH_OPTIONS }));
+        console.log(JSON.stringify({ aborted, replies, samples, reasons, damaged, closed }));
     """
-    found = script(web, code, LLAMA)
+    found = script(web, code, files[name])
     assert "timeout" in found["aborted"]
-    assert found["replies"] == [loaded(LLAMA).chat(text) for text in ("red cat", "big dog")]
+    assert found["replies"] == [loaded(files[name]).chat(text) for text in ("red cat", "big dog")]
     assert found["samples"] == 2
     assert found["reasons"] == ["length", "length", "stop", "stop"]
     assert "not valid Unicode" in found["damaged"] and found["closed"] == "The model is closed."
-    names = SearchArguments.__annotations__.keys() - {"num_return_sequences"}
-    assert found["SEARCH_OPTIONS"] == {x: [OPTIONS[x].low, OPTIONS[x].high] for x in names}
 
 
 @pytest.fixture(scope="module")
@@ -463,7 +444,7 @@ def test_the_guides_examples_run_on_the_packed_package(project):
         shutil.copy(path, project / f"{name}.onnx")
     (entities,) = loaded(tagger).tag(["🐈 A red cat lives in Paris."])
     expected = [
-        printed(OLD, ["The cat got fat."], num_beams=4),
+        printed(OLD, ["The cat got fat."], "Text", num_beams=4)[0],
         loaded(LLAMA).chat("Name a red animal.", max_new_tokens=40) + "\n",
         *(f"{x.label} {x.text}\n" for x in entities),
     ]
@@ -522,7 +503,7 @@ def test_chromium_gives_pythons_results_for_every_task(page, files, expected):
     code = """async (request) => {
         const { calls, urls } = JSON.parse(request);
         const { runCalls } = await import("./run-calls.js");
-        const read = async (name) => (await fetch(urls[name])).arrayBuffer();
+        const read = (name) => urls[name];
         return JSON.stringify(await runCalls(calls, read));
     }"""
     urls = {name: url_of(name) for name in files}
@@ -652,6 +633,38 @@ def test_the_page_chats_and_marks_entities(page):
     (entities,) = loaded(tagger).tag([text])
     assert page.locator("mark").all_text_contents() == [x.text for x in entities] != []
     assert page.locator(".user, main img, mark *").count() == 0
+
+
+def test_the_page_takes_a_step_file_with_its_data_file_and_survives_a_stop(page, files, tmp_path):
+    model, other = files["steps"], with_data_file(step_file("int8"), tmp_path / "other.onnx")
+    page.set_input_files("#file", [other, f"{model}.data"])
+    assert "holds the weights of another export" in status(page)
+    page.set_input_files("#file", model)
+    assert "Its weights are in steps.onnx.data. Choose or drop that file too." in status(page)
+    page.set_input_files("#file", f"{model}.data")
+    assert status(page).startswith("steps.onnx is ready.")
+    page.fill("#text", "red cat")
+    page.press("#text", "Enter")
+    results(page)
+    assert page.locator(".assistant").all_text_contents() == [loaded(model).chat("red cat")]
+
+    # The worker is ended while its cache is in use, as a stop in a slow step ends it.
+    code = """async (url) => {
+        const { load } = await import("./index.js");
+        const { WorkerSession } = await import("./page/worker-session.js");
+        let session;
+        const createStepSession = async (x) => (session = await WorkerSession.openStepFile(x));
+        const model = await load(url, { createStepSession });
+        const [prompt, stop] = ["red cat ".repeat(12), new AbortController()];
+        const options = { stream: true, min_new_tokens: 99, signal: stop.signal };
+        const stream = model.generate(prompt, options);
+        await stream.next();
+        stop.abort();
+        await (async () => { for await (const piece of stream); })().catch(() => session.release());
+        return model.generate(prompt, { max_new_tokens: 5 }).finally(() => model.close());
+    }"""
+    expected = loaded(model).generate(["red cat " * 12], max_new_tokens=5)
+    assert [page.evaluate(code, url_of("steps"))] == expected
 
 
 def press(page, selector, key="Tab"):

@@ -9,7 +9,7 @@ export async function use(bytes: Uint8Array, signal: AbortSignal): Promise<unkno
   // @ts-expect-error: A translator has no such option.
   await translator.translate("a", { stream: true });
 
-  const model = await kx.load(bytes, { signal });
+  const model = await kx.load("m.onnx", { signal, data: new Blob([]) });
   // @ts-expect-error: The task is not known yet.
   await model.tag("a");
   switch (model.task) {
@@ -17,7 +17,7 @@ export async function use(bytes: Uint8Array, signal: AbortSignal): Promise<unkno
       return ids;
     case "generate":
       for await (const piece of model.chat("a", { stream: true, signal })) piece.trim();
-      return (await model.generate("a", { stop: ["."] })).trim();
+      return (await model.generate("a", { stop: ["."], speculate: false })).trim();
     case "tag":
       return (await model.tag(text)).map(({ start, end }) => text.slice(start, end));
     case "classify":

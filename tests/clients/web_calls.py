@@ -100,11 +100,13 @@ QUESTIONS = [
     for context in (*SENTENCES, DOCUMENT, "the dog is green . 🐈 the cat is red .")
 ]
 MASKED = [*(x.replace(" ", " [MASK] ", 2) for x in SENTENCES), "[MASK]s[MASK]", "no mask"]
-LANGUAGE_MODELS = "1/language_model 2/gpt2 2/llama 3/language_model 3/llama"
+LANGUAGE_MODELS = "1/language_model 2/gpt2 2/llama 3/language_model 3/llama steps"
 PROMPTS = [text[:15] for text in SENTENCES[1:]]  # The smallest context has 16 tokens.
 
 CALLS = [
-    *calls_of("2/translator", "translate", SENTENCES, SHORT, SAMPLED),
+    *calls_of("2/translator", "translate", SENTENCES, SHORT),
+    # Python draws the parts of a text with other noise, so these are translated whole.
+    *calls_of("2/translator", "translate", ["red cat", "big dog", *SENTENCES[1::2]], SAMPLED),
     *calls_of(
         "languages",
         "translate",
@@ -115,11 +117,13 @@ CALLS = [
     ),
     *calls_of(LANGUAGE_MODELS, "generate", PROMPTS, SHORT),
     *calls_of(LANGUAGE_MODELS, "generate", PROMPTS[1:2], SAMPLED, SAMPLED | STREAM),
-    *calls_of("2/gpt2 3/llama", "generate", ["red"], {"num_beams": 3} | SHORT, {"temperature": 0}),
-    # The context of 128 tokens fills up, so the stream outgrows its cache.
-    *calls_of("3/llama", "generate", ["red cat " * 17], SAMPLED | STREAM),
     *calls_of(
-        "2/llama 3/llama",
+        "2/gpt2 3/llama steps", "generate", ["red"], {"num_beams": 3} | SHORT, {"temperature": 0}
+    ),
+    # The context of 128 tokens fills up, so the stream outgrows its cache.
+    *calls_of("3/llama steps", "generate", ["red cat " * 17], SAMPLED | STREAM),
+    *calls_of(
+        "2/llama 3/llama steps",
         "chat",
         ["red cat", CHAT, "big dog"],
         {},
@@ -199,6 +203,10 @@ MISTAKES = [
     (Call("2/gpt2", "generate", ["cat"], {"min_p": 0.1}), "no min_p option"),
     (Call("2/gpt2", "generate", ["cat"], {"stop": ""}), "cannot be empty"),
     (Call("2/gpt2", "generate", ["cat"], {"num_return_sequences": 2}), "Unknown option"),
+    (Call("2/gpt2", "generate", ["cat"], {"top_p": 2}), "top_p must be a number from 0 to 1."),
+    (Call("steps", "generate", ["cat"], {"top_k": 0.5}), "top_k must be an integer from 0 to"),
+    (Call("steps", "generate", ["cat"], {"speculate": "no"}), "speculate must be true or false"),
+    (Call("steps", "generate", ["cat"], {"num_return_sequences": 2}), "Unknown option"),
     (Call("3/llama", "chat", ["cat"], {"tools": []}), "Unknown option tools"),
     (Call("3/llama", "chat", [[{**CHAT[1], "tool_calls": []}]], {}), "has tool_calls"),
     (Call("3/llama", "chat", ["dog " * 200], {}), "reads at most 128"),
@@ -219,7 +227,8 @@ def python_result(model, call):
             return python_result(model, call._replace(options=options))
     method, first = getattr(model, call.method), call.inputs[0]
     if call.options.get("stream"):
-        return [piece for piece in method(first, **call.options) if piece]
+        pieces = [piece for piece in method(first, **call.options) if piece]
+        return {"text": "".join(pieces), "came_in_pieces": len(pieces) > 1}
     if call.method in ("chat", "rank"):
         return plain(method(*call.inputs, **call.options), None)
     (result,) = method([first], *call.inputs[1:], **call.options)

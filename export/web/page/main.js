@@ -1,5 +1,6 @@
 // Opens the file that is picked or dropped, and hands its model to view.js.
 
+import { MissingDataError } from "../data-file.js";
 import { load } from "../index.js";
 import { forView } from "./local-model.js";
 import { mount, showModel } from "./view.js";
@@ -9,17 +10,24 @@ const $ = (id) => document.getElementById(id);
 
 let current = null; // The `model` in use, and its file's `name`.
 let loading = null; // The AbortController of the file that is being opened.
-let lastFile = null;
+let lastFiles = {}; // The `file` of the model, and the `data` that holds a large one's weights.
+
+/** A data file may also come after its model. */
+function choose(files) {
+  const data = files.find(({ name }) => name.endsWith(".data"));
+  const file = files.find((other) => other !== data) ?? lastFiles.file ?? data;
+  open({ file, data });
+}
 
 /** The model in use is closed only once the new one works. */
-async function open(file) {
+async function open({ file, data }) {
   loading?.abort();
   loading = new AbortController();
-  lastFile = file;
+  lastFiles = { file, data };
   const { signal } = loading;
   const clock = startLoading();
   try {
-    const model = await read(file, signal);
+    const model = await read(file, data, signal);
     showModel(forView(model));
     current?.model.close();
     current = { model, name: file.name };
@@ -28,13 +36,18 @@ async function open(file) {
     if (signal !== loading?.signal) return; // Another file has taken its place.
     const kept = current ? ` ${current.name} is still in use.` : "";
     if (signal.aborted) endLoading(`Stopped loading ${file.name}.${kept}`);
-    else endLoading(`${file.name} was not opened. ${error.message}${kept}`, true);
+    else endLoading(`${file.name} was not opened. ${explained(error)}${kept}`, true);
   } finally {
     clearInterval(clock);
   }
 }
 
-async function read(file, signal) {
+function explained(error) {
+  if (!(error instanceof MissingDataError)) return error.message;
+  return `Its weights are in ${error.fileName}. Choose or drop that file too.`;
+}
+
+async function read(file, data, signal) {
   const bytes = new Uint8Array(file.size);
   const reader = file.stream().getReader();
   for (let done = 0; done < file.size; ) {
@@ -44,8 +57,12 @@ async function read(file, signal) {
     bytes.set(chunk, done);
     done += chunk.length;
   }
-  const createSession = (graph) => WorkerSession.open(graph, signal, showProgress);
-  return load(bytes, { createSession, signal });
+  return load(bytes, {
+    data,
+    signal,
+    createSession: (graph, _, weights) => WorkerSession.open(graph, signal, showProgress, weights),
+    createStepSession: (stepFile) => WorkerSession.openStepFile(stepFile, signal, showProgress),
+  });
 }
 
 /** Without a `share`, the bar only shows that work goes on. */
@@ -79,18 +96,18 @@ function endLoading(message, hasFailed = false) {
 
 mount($("view"));
 $("file").addEventListener("change", () => {
-  const [file] = $("file").files;
+  const files = [...$("file").files];
   $("file").value = ""; // Or else picking the same file again would not count as a change.
-  if (file) open(file);
+  if (files.length) choose(files);
 });
 $("cancel").addEventListener("click", () => loading?.abort());
-$("retry").addEventListener("click", () => open(lastFile));
+$("retry").addEventListener("click", () => open(lastFiles));
 document.addEventListener("dragover", (event) => event.preventDefault());
 document.addEventListener("drop", (event) => {
-  const [file] = event.dataTransfer.files;
-  if (!file) return; // Dragged text goes where it is dropped.
+  const files = [...event.dataTransfer.files];
+  if (!files.length) return; // Dragged text goes where it is dropped.
   event.preventDefault();
-  open(file);
+  choose(files);
 });
 
 $("file").disabled = false;

@@ -1,27 +1,46 @@
 // A session in a worker of its own, so that the page stays responsive and a run can be stopped.
 
+import { runtimeFiles } from "../session.js";
+
 // A run cannot be interrupted. A stopped one gets this long to finish, and then its worker is ended.
 const GRACE_MILLISECONDS = 1000;
 
 export class WorkerSession {
-  #graph; // A Blob, which the browser may keep out of memory.
+  #opening; // The worker's first message.
   #worker = null;
   #idle = Promise.resolve(); // Settles once the worker has replied or has been ended.
   #becomeIdle = () => {};
 
-  /** `onProgress(message, share)` is told how the loading goes. */
-  static async open(graph, signal, onProgress) {
+  /** For the option `createSession`. `onProgress(message, share)` is told how the loading goes. */
+  static open(graph, signal, onProgress, externalData = []) {
+    // The browser may keep a Blob out of memory.
+    const blobs = externalData.map(({ path, data }) => ({ path, data: new Blob([data]) }));
+    const request = { graph: new Blob([graph]), externalData: blobs };
+    return WorkerSession.#opened({ action: "open", request }, signal, onProgress);
+  }
+
+  /** For the option `createStepSession`. The worker reads the weights, and keeps the KV cache. */
+  static openStepFile(file, signal, onProgress) {
+    return WorkerSession.#opened({ action: "openStepFile", request: { file } }, signal, onProgress);
+  }
+
+  static async #opened(opening, signal, onProgress) {
     const session = new WorkerSession();
-    session.#graph = new Blob([graph]);
+    session.#opening = opening;
     await session.#start(signal, onProgress);
     return session;
   }
 
-  /** One run at a time, not counting those that were stopped. */
-  async run(feeds, signal) {
-    await this.#idle;
-    if (!this.#worker) await this.#start(signal);
-    return this.#ask({ feeds }, signal);
+  run(feeds, signal) {
+    return this.#inTurn({ action: "run", request: feeds }, signal);
+  }
+
+  step(request, signal) {
+    return this.#inTurn({ action: "step", request }, signal);
+  }
+
+  forget(cache) {
+    this.#worker?.postMessage({ action: "forget", request: cache });
   }
 
   release() {
@@ -30,19 +49,28 @@ export class WorkerSession {
     this.#becomeIdle();
   }
 
+  /** One run at a time, not counting those that were stopped. */
+  async #inTurn(message, signal) {
+    await this.#idle;
+    if (!this.#worker) await this.#start(signal);
+    return this.#ask(message, signal);
+  }
+
   // Each start has a new worker, because onnxruntime never retries a failed download.
   async #start(signal, onProgress) {
     this.#worker = new Worker(new URL("worker.js", import.meta.url), { type: "module" });
-    const runtime = import.meta.resolve("onnxruntime-web"); // A worker has no import map.
+    // A worker has no import map.
+    const runtime = { api: import.meta.resolve("onnxruntime-web"), ...runtimeFiles() };
+    const { action, request } = this.#opening;
     try {
-      await this.#ask({ graph: this.#graph, runtime }, signal, onProgress);
+      await this.#ask({ action, request: { ...request, runtime } }, signal, onProgress);
     } catch (error) {
       this.release();
       throw error;
     }
   }
 
-  #ask(request, signal, onProgress) {
+  #ask(message, signal, onProgress) {
     signal?.throwIfAborted();
     return new Promise((resolve, reject) => {
       let timer;
@@ -66,7 +94,7 @@ export class WorkerSession {
         this.release();
         reject(new Error("The page's worker failed. Check the connection."));
       };
-      this.#worker.postMessage(request);
+      this.#worker.postMessage(message);
     });
   }
 }

@@ -1,29 +1,50 @@
 // The other end of worker-session.js. It opens one graph, and then runs it for each request.
 
-const WASM = "ort-wasm-simd-threaded.wasm";
+import { Runtime } from "../step/runtime.js";
+import { InPlaceSession } from "../step/sessions.js";
+
+const PREPARING = "Preparing the model…";
 
 let ort;
 let session;
 
-self.onmessage = async ({ data: request }) => {
+const ACTIONS = { open, openStepFile, run, step: (request) => session.step(request) };
+
+self.onmessage = async ({ data: { action, request } }) => {
+  if (action === "forget") return session?.forget(request); // Nothing waits for this.
   try {
-    postMessage({ outputs: await (request.graph ? open(request) : run(request)) });
+    postMessage({ outputs: await ACTIONS[action](request) });
   } catch (error) {
     postMessage({ error: error.message ?? `onnxruntime failed with code ${error}.` });
   }
 };
 
-async function open({ graph, runtime }) {
+async function open({ graph, externalData, runtime }) {
+  await downloading(async () => {
+    ort = await import(runtime.api);
+    ort.env.wasm.wasmBinary = await download(runtime.wasm);
+  });
+  const bytes = new Uint8Array(await graph.arrayBuffer());
+  session = await ort.InferenceSession.create(bytes, { logSeverityLevel: 4, externalData });
+}
+
+async function openStepFile({ file, runtime: { mjs, wasm } }) {
+  const runtime = await downloading(async () => {
+    return Runtime.start({ mjs, wasm: new Uint8Array(await download(wasm)), threads: 1 });
+  });
+  const onShare = (share) => postMessage({ progress: PREPARING, share });
+  session = await InPlaceSession.open(runtime, file, undefined, onShare);
+}
+
+async function downloading(getRuntime) {
   postMessage({ progress: "Downloading the runtime…" });
   try {
-    ort = await import(runtime);
-    ort.env.wasm.wasmBinary = await download(new URL(WASM, runtime));
+    const runtime = await getRuntime();
+    postMessage({ progress: PREPARING });
+    return runtime;
   } catch (error) {
     throw new Error(`The runtime could not be downloaded (${error.message}).`);
   }
-  postMessage({ progress: "Preparing the model…" });
-  const bytes = new Uint8Array(await graph.arrayBuffer());
-  session = await ort.InferenceSession.create(bytes, { logSeverityLevel: 4 });
 }
 
 async function download(url) {
@@ -43,11 +64,13 @@ async function download(url) {
   return new Response(response.body.pipeThrough(counter)).arrayBuffer();
 }
 
-async function run({ feeds }) {
+async function run(feeds) {
   const tensors = Object.entries(feeds).map(([name, { type, data, dims }]) => [
     name,
     new ort.Tensor(type, data, dims),
   ]);
   const outputs = Object.entries(await session.run(Object.fromEntries(tensors)));
-  return Object.fromEntries(outputs.map(([name, { type, data, dims }]) => [name, { type, data, dims }]));
+  return Object.fromEntries(
+    outputs.map(([name, { type, data, dims }]) => [name, { type, data, dims }]),
+  );
 }

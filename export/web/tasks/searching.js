@@ -1,37 +1,32 @@
-// What the tasks that write text by a search share. The search itself is in the graph.
+// What the tasks that write text by a search share.
 
 import { Model, WHY_NOT_FINITE } from "../model.js";
 import { tensor } from "../tensors.js";
+import { OLDER_OPTIONS } from "./older-options.js";
 
 const IMPOSSIBLE = -1e9; // The graph's minus infinity.
 const LOWEST_TEMPERATURE = 0.001; // Any under it is greedy.
 const SAMPLING = ["temperature", "top_k", "top_p", "min_p"]; // Each turns `do_sample` on.
-const FLAGS = ["do_sample", "shortlist"]; // They also take true and false.
-
-/** The search options, and the least and the most that each may be. */
-export const SEARCH_OPTIONS = {
-  num_beams: [1, 1024],
-  max_new_tokens: [1, 1_000_000],
-  min_new_tokens: [0, 1_000_000],
-  length_penalty: [-10, 10],
-  length_penalty_offset: [0, 1000],
-  do_sample: [0, 1],
-  temperature: [0, 1000],
-  top_k: [0, 1_000_000],
-  top_p: [0, 1],
-  min_p: [0, 1],
-  seed: [0, 2 ** 31 - 1],
-  repetition_penalty: [0.01, 100],
-  no_repeat_ngram_size: [0, 100],
-  shortlist: [0, 1],
-};
+const SHORTCUTS = ["shortlist", "speculate"]; // A file that lacks one has nothing to turn off.
 
 export class SearchModel extends Model {
-  /** The value of each scalar input: the model's own, changed by the search options in `given`. */
+  #table = this.manifest.option_table ?? OLDER_OPTIONS;
+
+  /** The search options that a call may give. A method has one result, so it cannot ask for more. */
+  get _optionNames() {
+    return Object.keys(this.#table).filter((name) => name !== "num_return_sequences");
+  }
+
+  /** The value of each option: the model's own, changed by the search options in `given`. */
   _searchOptions(given) {
+    const options = this.#ownOptions();
     const changes = {};
-    for (const name of Object.keys(SEARCH_OPTIONS)) {
-      if (given[name] !== undefined) changes[name] = this.#checked(name, given[name]);
+    for (const name of this._optionNames) {
+      if (given[name] === undefined) continue;
+      if (!(name in options || SHORTCUTS.includes(name))) {
+        throw new Error(`This export has no ${name} option. Export the model again.`);
+      }
+      changes[name] = checked(name, given[name], this.#table[name]);
     }
     if (changes.temperature < LOWEST_TEMPERATURE) {
       delete changes.temperature;
@@ -40,10 +35,7 @@ export class SearchModel extends Model {
     }
     if (SAMPLING.some((name) => name in changes)) changes.do_sample ??= 1;
 
-    const options = {};
-    for (const [name, { data, dims }] of Object.entries(this._defaults)) {
-      if (!dims.length) options[name] = changes[name] ?? Number(data[0]);
-    }
+    for (const name of Object.keys(options)) options[name] = changes[name] ?? options[name];
     if (options.do_sample) options.num_beams = changes.num_beams ?? 1;
     if (options.do_sample && options.num_beams > 1) {
       throw new Error("This search samples, which needs num_beams to be 1.");
@@ -58,8 +50,8 @@ export class SearchModel extends Model {
   }
 
   /**
-   * One search's `outputs`, its `tokens` up to the end token and without padding, and its `length`
-   * with the end token, or null if it has none.
+   * Runs the graph's own search. Gives its `outputs`, its `tokens` up to the end token and without
+   * padding, and its `length` with the end token, or null if it has none.
    */
   async _search(ids, options, feeds, signal) {
     const scalars = Object.entries(options).map(([name, value]) => [
@@ -79,18 +71,24 @@ export class SearchModel extends Model {
     return { outputs, tokens, length: end < 0 ? null : end + 1 };
   }
 
-  #checked(name, given) {
-    // A file without a shortlist has nothing to turn off.
-    if (!this._defaults[name] && name !== "shortlist") {
-      throw new Error(`This export has no ${name} option. Export the model again.`);
+  /** A graph that holds its search has them as the defaults of its scalar inputs. */
+  #ownOptions() {
+    const { step_file: stepFile, search_options: stored } = this.manifest;
+    if (stepFile) {
+      const usual = Object.entries(this.#table).map(([name, option]) => [name, option.default]);
+      return { ...Object.fromEntries(usual), ...stored };
     }
-    const value = FLAGS.includes(name) && typeof given === "boolean" ? Number(given) : given;
-    const [low, high] = SEARCH_OPTIONS[name];
-    const whole = this._defaults[name]?.type !== "float32";
-    if (!((whole ? Number.isInteger : Number.isFinite)(value) && low <= value && value <= high)) {
-      const kind = whole ? "an integer" : "a number";
-      throw new Error(`${name} must be ${kind} from ${low} to ${high}.`);
-    }
-    return value;
+    const scalars = Object.entries(this._defaults).filter(([, { dims }]) => !dims.length);
+    return Object.fromEntries(scalars.map(([name, { data }]) => [name, Number(data[0])]));
   }
+}
+
+function checked(name, given, { type, low, high }) {
+  const value = type === "bool" && typeof given === "boolean" ? Number(given) : given;
+  const isOfType = type === "float" ? Number.isFinite : Number.isInteger;
+  if (isOfType(value) && low <= value && value <= high) return value;
+  if (type === "bool") throw new Error(`${name} must be true or false.`);
+  throw new Error(
+    `${name} must be ${type === "int" ? "an integer" : "a number"} from ${low} to ${high}.`,
+  );
 }

@@ -6,7 +6,7 @@ import { isBlank, strip } from "../text/patterns.js";
 import { oneLine, translateUnits } from "../text/phrases.js";
 import { Protector } from "../text/protecting.js";
 import { isFarShorter, splitSentences } from "../text/sentences.js";
-import { SEARCH_OPTIONS, SearchModel } from "./searching.js";
+import { SearchModel } from "./searching.js";
 
 const OWN_OPTIONS = ["by_sentence", "source_language", "target_language", "onFinish"];
 const MAX_TEXT_CHARACTERS = 1_000_000; // Of a text that is split into sentences.
@@ -23,7 +23,7 @@ export class Translator extends SearchModel {
   #protector = new Protector(this.tokenizer);
 
   async translate(text, given = {}) {
-    checkOptions(given, [...Object.keys(SEARCH_OPTIONS), ...OWN_OPTIONS]);
+    checkOptions(given, [...this._optionNames, ...OWN_OPTIONS]);
     checkFlag(given.by_sentence, "by_sentence");
     const options = this._searchOptions(given);
     const source = given.source_language ?? this.manifest.source_language;

@@ -26,7 +26,8 @@ const LEAST_WRAPPING_WIDTH = 40;
 /** A text's sentences, with what stands before, between and after them. */
 export function splitSentences(text) {
   const pieces = [""];
-  const runs = /[\t\r\n]/.test(strip(text)) ? runsOfLines(strip(text)) : ["", strip(text)];
+  const body = withPythonsSpaces(strip(text));
+  const runs = /[\t\r\n]/.test(body) ? runsOfLines(body) : ["", body];
   for (const [index, run] of runs.entries()) {
     const cuts = [0, ...(index % 2 ? sentenceEnds(run) : []), run.length];
     for (const part of cuts.slice(1).map((end, i) => run.slice(cuts[i], end))) {
@@ -39,7 +40,15 @@ export function splitSentences(text) {
     }
   }
   const isOne = pieces.length === 1 || (pieces.length === 3 && !pieces[0] && !pieces[2]);
-  return isOne ? ["", text, ""] : pieces;
+  if (isOne) return ["", text, ""];
+  const original = strip(text);
+  let end = 0;
+  return pieces.map(({ length }) => original.slice(end, (end += length)));
+}
+
+/** A text of the same length, in which `\s` and `trimEnd` find what Python takes for white space. */
+function withPythonsSpaces(text) {
+  return text.replace(/[\x1c-\x1f\x85]/g, "\u2003").replaceAll("\ufeff", "\u200b");
 }
 
 /** Whether a text of several sentences came back with fewer, and at under half its length. */

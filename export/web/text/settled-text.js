@@ -54,7 +54,7 @@ export function checkedStops(stop) {
 }
 
 /** `text` up to the first of `stops`. */
-export function beforeStop(text, stops) {
+function beforeStop(text, stops) {
   const places = stops.map((stop) => text.indexOf(stop)).filter((place) => place >= 0);
   return text.slice(0, Math.min(text.length, ...places));
 }

@@ -1,5 +1,5 @@
-// The KV cache of one text, kept between a language model's searches. docs/stepping.md has the
-// inputs and outputs. Each class gives the `feeds` for a prompt, and then `store`s the outputs.
+// The KV cache of one text, kept between the searches of a file that holds its own search.
+// Each class gives the `feeds` for a prompt, and then `store`s the outputs.
 
 import { tensor } from "../tensors.js";
 

@@ -1,0 +1,64 @@
+// Reading a file that is given as bytes, as a Blob, by a URL or, in Node, by a path.
+
+import { join } from "./bytes.js";
+
+const IS_NODE = Boolean(globalThis.process?.versions?.node);
+const CHUNK_BYTES = 2 ** 20;
+
+/** As a Uint8Array, a Blob or a string, which can all be sent to a worker. */
+export function checkedSource(source, subject) {
+  if (source instanceof ArrayBuffer) return new Uint8Array(source);
+  if (source instanceof Uint8Array || source instanceof Blob) return source;
+  if (source instanceof URL) return source.href;
+  if (typeof source !== "string") {
+    throw new TypeError(
+      `Give ${subject} as a path, a URL, a Blob, a Uint8Array or an ArrayBuffer.`,
+    );
+  }
+  if (IS_NODE) return source;
+  return new URL(source, globalThis.document?.baseURI ?? location.href).href;
+}
+
+/** The path or URL of the file with this name in the same folder. */
+export function beside(address, name) {
+  if (isUrl(address)) return new URL(encodeURIComponent(name), address).href;
+  return address.replace(/[^/\\]*$/, () => name);
+}
+
+export async function readAll(source, signal) {
+  if (source instanceof Uint8Array) return source;
+  const parts = [];
+  for await (const chunk of chunks(source, signal)) parts.push(chunk);
+  return join(parts);
+}
+
+/** Its bytes in parts, so that a large file need not be held twice. */
+export async function* chunks(source, signal) {
+  if (source instanceof Uint8Array) return yield source;
+  if (source instanceof Blob) return yield* streamed(source.stream(), signal);
+  if (IS_NODE && (!isUrl(source) || source.startsWith("file:"))) {
+    const name = "node:fs"; // In a variable, so that bundlers leave it alone.
+    const { createReadStream } = await import(/* webpackIgnore: true */ /* @vite-ignore */ name);
+    const path = isUrl(source) ? new URL(source) : source;
+    return yield* createReadStream(path, { highWaterMark: CHUNK_BYTES, signal });
+  }
+  const response = await fetch(source, { signal });
+  if (!response.ok) throw new Error(`${source} gave the status ${response.status}.`);
+  yield* streamed(response.body, signal);
+}
+
+function isUrl(address) {
+  return /^[a-z][a-z\d+.-]+:/i.test(address); // One letter is a drive.
+}
+
+async function* streamed(stream, signal) {
+  const reader = stream.getReader();
+  try {
+    for (let part = await reader.read(); !part.done; part = await reader.read()) {
+      signal?.throwIfAborted();
+      yield part.value;
+    }
+  } finally {
+    reader.cancel().catch(() => {});
+  }
+}

@@ -1,0 +1,79 @@
+// The keys and values of one search, with room to spare.
+
+const GROWTH = 128; // In tokens.
+
+export class CacheBuffers {
+  #shape;
+  #allocate;
+  #rows = 0;
+  #capacity = 0;
+
+  /**
+   * `allocate(dims)` gives a part full of zeros: its `numbers()` as a Float32Array, and `free()`.
+   * `shape` is the manifest's `step_file`.
+   */
+  constructor(shape, allocate) {
+    [this.#shape, this.#allocate] = [shape, allocate];
+    /** Each block's keys and then its values, as (rows, heads, capacity, headDim). */
+    this.parts = [];
+  }
+
+  /** The name of each part's input and output. */
+  get names() {
+    return this.parts.map((_, index) => {
+      const part = `${index >> 1}.${index % 2 ? "value" : "key"}`;
+      return [`past_key_values.${part}`, `present.${part}`];
+    });
+  }
+
+  /** Arranges the rows as a request of `generation/cache.js` asks, with room for its tokens. */
+  prepare({ ids, past, origins, shared }) {
+    if (past && !this.parts.length) throw new Error("The session has lost its cache.");
+    const total = past + ids[0].length;
+    if (ids.length !== this.#rows || total > this.#capacity) this.#move(origins, past, total);
+    else if (past > shared) this.#reorder(origins, shared, past);
+  }
+
+  free() {
+    for (const part of this.parts.splice(0)) part.free();
+  }
+
+  #move(origins, past, total) {
+    const { blocks, key_heads: heads, head_dim: headDim } = this.#shape;
+    // Growing by a share keeps the copying of a long text in proportion to its length.
+    const capacity = Math.ceil((1.25 * total) / GROWTH) * GROWTH;
+    const [before, after] = [this.#capacity * headDim, capacity * headDim];
+    for (let index = 0; index < 2 * blocks; index++) {
+      const [old, part] = [
+        this.parts[index],
+        this.#allocate([origins.length, heads, capacity, headDim]),
+      ];
+      const [source, target] = [old?.numbers(), part.numbers()];
+      for (const [from, to] of past ? this.#headPairs(origins) : []) {
+        target.set(source.subarray(from * before, from * before + past * headDim), to * after);
+      }
+      this.parts[index] = part;
+      old?.free();
+    }
+    [this.#rows, this.#capacity] = [origins.length, capacity];
+  }
+
+  /** Beams agree in all but their last tokens, so only those from `start` to `end` are copied. */
+  #reorder(origins, start, end) {
+    const at = (head, token) => (head * this.#capacity + token) * this.#shape.head_dim;
+    const pairs = this.#headPairs(origins).filter(([from, to]) => from !== to);
+    for (const part of pairs.length ? this.parts : []) {
+      const numbers = part.numbers();
+      const tails = pairs.map(([from]) => numbers.slice(at(from, start), at(from, end)));
+      pairs.forEach(([, to], index) => numbers.set(tails[index], at(to, start)));
+    }
+  }
+
+  /** For each head of each row, counted through the rows: where it comes from, and goes. */
+  #headPairs(origins) {
+    const heads = this.#shape.key_heads;
+    return origins.flatMap((origin, row) =>
+      Array.from({ length: heads }, (_, head) => [origin * heads + head, row * heads + head]),
+    );
+  }
+}

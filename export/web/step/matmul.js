@@ -1,0 +1,109 @@
+// `MatMulNBits`: a float32 input times weights of eight or four bits, in integer arithmetic.
+
+import { ELEMENT_TYPES } from "../protobuf.js";
+import { BLOCK_TRAILER_BYTES, compileKernel } from "./matmul-kernel.js";
+
+const MAX_ROWS_TOGETHER = 4;
+
+/** For all matrices of one shape, as `step/plan.js` describes it. */
+export class QuantizedMatmul {
+  #runtime;
+  #shape;
+  #kernels = []; // By the number of rows that they take.
+
+  constructor(runtime, shape) {
+    this.#runtime = runtime;
+    this.#shape = { ...shape, blocks: Math.ceil(shape.depth / shape.blockSize) };
+  }
+
+  /** Takes the operator's inputs, and gives its output. A row's result depends on no other row. */
+  run([input, weights, scales, zeroPoints, , bias]) {
+    const runtime = this.#runtime;
+    const { depth, columns, blocks, blockSize } = this.#shape;
+    const leading = input.dims.slice(0, -1);
+    const rows = leading.reduce((product, size) => product * size, 1);
+    const rowBytes = blocks * (2 * blockSize + BLOCK_TRAILER_BYTES);
+    const output = runtime.createTensor(
+      ELEMENT_TYPES.float32,
+      [...leading, columns],
+      4 * rows * columns,
+    );
+    const rounded = runtime.allocate(MAX_ROWS_TOGETHER * rowBytes);
+
+    for (let first = 0; first < rows; first += MAX_ROWS_TOGETHER) {
+      const count = Math.min(MAX_ROWS_TOGETHER, rows - first);
+      for (let row = 0; row < count; row++) {
+        const values = runtime.view(Float32Array, input.pointer + 4 * (first + row) * depth, depth);
+        this.#round(values, rounded + row * rowBytes, rowBytes);
+      }
+      const target = output.pointer + 4 * first * columns;
+      this.#kernel(count)(
+        rounded,
+        weights.pointer,
+        scales.pointer,
+        zeroPoints?.pointer ?? 0,
+        target,
+      );
+    }
+    runtime.free(rounded);
+
+    if (bias) {
+      const sums = runtime.view(Float32Array, output.pointer, rows * columns);
+      const terms = runtime.view(Float32Array, bias.pointer, columns);
+      for (let index = 0; index < sums.length; index++) sums[index] += terms[index % columns];
+    }
+    return output;
+  }
+
+  /** A tensor of four-bit zero points with a byte for each, which is how the kernel reads them. */
+  widened(zeroPoints) {
+    const runtime = this.#runtime;
+    const { columns, blocks } = this.#shape;
+    const wide = runtime.createTensor(ELEMENT_TYPES.uint8, [columns, blocks], columns * blocks);
+    const stride = Math.ceil(blocks / 2);
+    const packed = runtime.view(Uint8Array, zeroPoints.pointer, columns * stride);
+    const bytes = runtime.view(Uint8Array, wide.pointer, columns * blocks);
+    for (let column = 0; column < columns; column++) {
+      for (let block = 0; block < blocks; block++) {
+        const pair = packed[column * stride + (block >> 1)];
+        bytes[column * blocks + block] = block % 2 ? pair >> 4 : pair & 15;
+      }
+    }
+    return wide;
+  }
+
+  #kernel(rows) {
+    // Each row and column needs two vector registers, of which x86 has 16.
+    const together = [rows === 1 ? 4 : 2, 2, 1].find((count) => this.#shape.columns % count === 0);
+    this.#kernels[rows] ??= compileKernel(this.#runtime.memory, this.#shape, rows, together);
+    return this.#kernels[rows];
+  }
+
+  /** Writes a row of the input as the kernel takes it. */
+  #round(values, pointer, size) {
+    const { bits, inputBits, blockSize, hasZeroPoints } = this.#shape;
+    const shorts = this.#runtime.view(Int16Array, pointer, size / 2).fill(0);
+    const integers = this.#runtime.view(Int32Array, pointer, size / 4);
+    const floats = this.#runtime.view(Float32Array, pointer, size / 4);
+    const highest = 2 ** (inputBits - 1) - 1;
+    const zeroPoint = hasZeroPoints ? 1 : 2 ** (bits - 1); // Or else the kernel multiplies by it.
+
+    for (let start = 0, place = 0; start < values.length; start += blockSize) {
+      const count = Math.min(blockSize, values.length - start);
+      let largest = 0;
+      for (let i = 0; i < count; i++) largest = Math.max(largest, Math.abs(values[start + i]));
+      const factor = largest ? Math.fround(highest / largest) : 0;
+      let sum = 0;
+      for (let i = 0; i < count; i++) {
+        const integer = Math.floor(values[start + i] * factor + 0.5);
+        // With four bits, the eight even places of every 16 come before the odd ones.
+        shorts[place + (bits === 8 ? i : (i & ~15) + 8 * (i & 1) + ((i & 15) >> 1))] = integer;
+        sum += integer;
+      }
+      place += blockSize;
+      integers[place / 2] = -zeroPoint * sum;
+      floats[place / 2 + 1] = largest / highest;
+      place += BLOCK_TRAILER_BYTES / 2;
+    }
+  }
+}

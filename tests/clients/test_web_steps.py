@@ -1,0 +1,315 @@
+"""How the JavaScript package drives a step file: its search, cache, matmul and data file."""
+
+import itertools
+import random
+import shutil
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from clients.web_calls import Call, edited, python_result
+from clients.web_running import copy_package, loaded, script, step_file, with_data_file
+from onnx import helper, numpy_helper
+from support import TESTS
+
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not shutil.which("node"), reason="needs node on the PATH"),
+]
+
+TRANSLATOR = TESTS / "golden/2/translator.onnx"
+WORDS = ["red", "cat", "big", "dog", "green", "house", "small"]
+CHOICES = {
+    "min_new_tokens": [3],
+    "length_penalty": [-1.0, 0.0, 2.0],
+    "length_penalty_offset": [5.0],
+    "repetition_penalty": [0.5, 1.8],
+    "no_repeat_ngram_size": [1, 2, 3],
+    "speculate": [False],
+    "stop": ["a", ["ro", "e "]],
+}
+SAMPLING = {"temperature": [0.3, 2.0], "top_k": [1, 7, 999], "top_p": [0, 0.8], "min_p": [0.3]}
+
+
+@pytest.fixture(scope="module")
+def web(tmp_path_factory):
+    return copy_package(tmp_path_factory.mktemp("steps") / "web")
+
+
+def random_call(draw, model):
+    """Some prompts nearly fill the context, so that the window moves."""
+    kind = draw.choice(["greedy", "sampling", "beams"])
+    choices = CHOICES | (SAMPLING if kind == "sampling" else {})
+    options = {name: draw.choice(x) for name, x in choices.items() if draw.random() < 0.3}
+    options["max_new_tokens"] = draw.choice([4, 12, 45])
+    if kind == "sampling":
+        options |= {"do_sample": True, "seed": draw.choice([0, 7, 2**31 - 1])}
+    if kind == "beams":
+        options["num_beams"] = draw.choice([2, 3, 6])
+    prompt = " ".join(draw.choices(WORDS, k=draw.choice([1, 9, 60])))
+    tokenizer = loaded(step_file()).tokenizer
+    prompt = tokenizer.decode(tokenizer.encode(prompt)[:120])
+    return Call(model, "generate", [prompt], options)
+
+
+def test_every_search_gives_pythons_text_in_place_and_through_a_callers_session(web, tmp_path):
+    manifest = loaded(step_file()).manifest
+    rules, settings = manifest["search_rules"], manifest["tokenizer_settings"]
+    often_ends = {"tokenizer_settings": settings | {"end_ids": [2, *range(5, 300, 19)]}}
+    variants = {
+        "plain": {},
+        "ending": often_ends | {"search_options": {"repetition_penalty": 1.2}},
+        "early": often_ends | {"search_rules": rules | {"early_stopping": True}},
+        "never": often_ends | {"search_rules": rules | {"early_stopping": "never"}},
+        "forced": {"search_rules": rules | {"forced_first_id": 70, "forced_last_id": 71}},
+        "banned": {"search_rules": rules | {"banned_ids": [*range(150)], "renormalize": True}},
+    }
+    files = {x: edited(step_file(), tmp_path / f"{x}.onnx", **own) for x, own in variants.items()}
+    draw = random.Random(0)
+    calls = [random_call(draw, name) for name in files for _ in range(30)]
+    code = """
+        import { runCalls } from "./run-calls.js";
+        import { createSession } from "./session.js";
+        const read = (name) => request.files[name];
+        const inPlace = await runCalls(request.calls, read);
+        const some = request.calls.filter((_, index) => index % 5 === 0);
+        const copying = await runCalls(some, read, { createSession });
+        console.log(JSON.stringify([inPlace, copying]));
+    """
+    in_place, copying = script(web, code, {"calls": calls, "files": files})
+    expected = [python_result(loaded(files[call.model]), call) for call in calls]
+    assert len(set(expected)) > len(calls) / 2
+    assert [x for x in zip(calls, in_place, expected, strict=True) if x[1] != x[2]] == []
+    assert copying == expected[::5]
+
+
+WATCHED = """
+    import { load } from "./index.js";
+    import { createStepSession } from "./session.js";
+    // A model that notes each request, with its logits, and the caches that its session holds.
+    const [steps, caches] = [[], new Set()];
+    const open = (path) => load(path, { async createStepSession(file) {
+        const session = await createStepSession(file);
+        return { ...session,
+            async step(request, signal) {
+                caches.add(request.cache);
+                const logits = await session.step(request, signal);
+                steps.push({ ...request, logits: [...logits] });
+                return logits;
+            },
+            forget: (cache) => (caches.delete(cache), session.forget(cache)),
+        };
+    } });
+"""
+
+
+@pytest.mark.parametrize("quantize", [None, "int8"])
+def test_a_chat_reuses_its_cache_and_gets_the_same_logits_whatever_came_before(web, quantize):
+    code = """
+        const user = (content) => ({ role: "user", content });
+        const options = { max_new_tokens: 12, min_new_tokens: 12 };
+        const first = [user("red cat big dog ".repeat(4))];
+        const ask = async (model, messages) => {
+            steps.length = 0;
+            return { reply: await model.chat(messages, options), steps: [...steps] };
+        };
+        const [used, fresh] = [await open(request), await open(request)];
+        const { reply } = await ask(used, first);
+        const second = [...first, { role: "assistant", content: reply }, user("green")];
+        const results = [await ask(fresh, second), await ask(used, second)];
+
+        // A prompt of whole chunks, whose last token came with a guess.
+        const { tokenizer } = used;
+        const whole = tokenizer.decode(tokenizer.encode("red cat ".repeat(60)).slice(0, 64));
+        for (const _ of [0, 1]) {
+            steps.length = 0;
+            results.push({ reply: await used.generate(whole, options), steps: [...steps] });
+        }
+        console.log(JSON.stringify(results));
+    """
+    results = script(web, WATCHED + code, step_file(quantize))
+    for anew, again in (results[:2], results[2:]):
+        assert anew["steps"][0]["past"] == 0 < again["steps"][0]["past"]
+        logits = [x["logits"] for x in again["steps"]]
+        assert logits == [x["logits"] for x in anew["steps"]][-len(logits) :]
+        assert again["reply"] == anew["reply"]
+
+
+def test_speculation_saves_steps_and_no_cache_is_left_behind(web):
+    code = """
+        const model = await open(request);
+        const repeating = { repetition_penalty: 0.05, max_new_tokens: 60, min_new_tokens: 60 };
+        const runs = [];
+        for (const speculate of [false, true]) {
+            steps.length = 0;
+            runs.push([await model.generate("red cat", { ...repeating, speculate }), steps.length]);
+        }
+        const prompts = ["red", "big dog", "green house"];
+        const together = await Promise.all(prompts.map((x) => model.generate(x, repeating)));
+        await model.generate("red", { num_beams: 3, max_new_tokens: 4 });
+        for await (const piece of model.generate("red", { ...repeating, stream: true })) break;
+        const endless = { min_new_tokens: 90_000, signal: AbortSignal.timeout(20) };
+        const aborted = await model.generate("red", endless).catch((error) => error.name);
+        const after = await model.generate(prompts[0], repeating);
+        const unfinished = model.generate("red", repeating).catch((error) => error.message);
+        const kept = caches.size;
+        await model.close();
+        const closed = await unfinished;
+        console.log(JSON.stringify({ runs, together, aborted, after, kept, closed }));
+    """
+    found = script(web, WATCHED + code, step_file())
+    (plain, plain_steps), (guessed, guessed_steps) = found["runs"]
+    assert guessed == plain and guessed_steps < plain_steps / 2 == 30
+    options = {"repetition_penalty": 0.05, "max_new_tokens": 60, "min_new_tokens": 60}
+    expected = loaded(step_file()).generate(["red", "big dog", "green house"], **options)
+    assert (found["together"], found["after"]) == (expected, expected[0])
+    assert (found["aborted"], found["closed"]) == ("TimeoutError", "The model is closed.")
+    assert found["kept"] == 1
+
+
+RUNTIME = """
+    import { readFile } from "node:fs/promises";
+    import { runtimeFiles } from "./session.js";
+    import { planOf } from "./step/plan.js";
+    import { Runtime } from "./step/runtime.js";
+    const runtime = await Runtime.start({ ...runtimeFiles(), threads: 1 });
+    const plan = planOf(await readFile(request.path));
+"""
+
+
+@pytest.mark.parametrize("quantize", [None, "int8", "int4"])
+def test_the_logits_are_onnxruntimes_and_the_heap_is_given_back(web, quantize):
+    code = """
+        import { InPlaceSession } from "./step/sessions.js";
+        let held = 0;
+        const counted = (name, change) => {
+            const own = runtime[name].bind(runtime);
+            runtime[name] = (...given) => {
+                const result = own(...given);
+                held += typeof change === "number" ? change : change(result, ...given);
+                return result;
+            };
+        };
+        for (const name of ["allocate", "wrap", "createSession"]) counted(name, 1);
+        for (const name of ["free", "releaseTensor", "releaseSession"]) counted(name, -1);
+        counted("run", (outputs, ...given) => outputs.filter((x) => !given[4].includes(x)).length);
+
+        const session = await InPlaceSession.open(runtime, { plan, shape: request.shape });
+        const logits = [[0, 11], [11, 12], [12, 15]].flatMap(([past, end]) => [...session.step({
+            cache: 0, ids: [request.ids.slice(past, end)], past, origins: [0], shared: past,
+            kept: 0, shortlist: false })]);
+        session.release();
+        const matmuls = plan.stages.filter((stage) => stage.matmul).length;
+        console.log(JSON.stringify({ logits, held, matmuls }));
+    """
+    path, ids = step_file(quantize), list(range(40, 115, 5))
+    shape = loaded(path).manifest["step_file"]
+    found = script(web, RUNTIME + code, {"path": path, "ids": ids, "shape": shape})
+    session = onnxruntime.InferenceSession(path)
+    empty = np.zeros((1, shape["key_heads"], 0, shape["head_dim"]), "float32")
+    feeds = {x.name: empty for x in session.get_inputs()}
+    feeds |= {"input_ids": np.array([ids]), "attention_mask": np.ones((1, len(ids)), "int64")}
+    expected = session.run(["logits"], feeds)[0].ravel()
+    # One activation that rounds the other way changes all later logits a little.
+    assert np.abs(found["logits"] - expected).max() < (0.05 if quantize else 1e-4) * expected.std()
+    assert (found["held"], found["matmuls"] > 0) == (0, bool(quantize))
+
+
+def quantized_matmul(name, random, x, bits, block, columns, has_zero_points, level):
+    """A node, its weights, and its result by NumPy."""
+    depth = x.shape[-1]
+    blocks = -(-depth // block)
+    levels = random.integers(2**bits, size=(columns, blocks, block), dtype="uint8")
+    zero_points = random.integers(2**bits, size=(columns, blocks + blocks % 2), dtype="uint8")
+    scales, bias = (random.normal(size=s).astype("float32") for s in ((columns, blocks), columns))
+    centres = zero_points[:, :blocks, None].astype(int) if has_zero_points else 2 ** (bits - 1)
+    matrix = (levels.astype(int) - centres) * scales[..., None]
+    x = np.pad(x, [(0, 0), (0, 0), (0, -depth % block)]).reshape(*x.shape[:2], blocks, block)
+    if level == 4:
+        units = np.maximum(np.abs(x).max(-1, keepdims=True), 1e-30) / 127
+        x = np.round(x / units) * units
+    expected = np.einsum("rlbk,cbk->rlc", x, matrix) + bias
+
+    def packed(array):
+        return array if bits == 8 else array[..., ::2] | array[..., 1::2] << 4
+
+    arrays = {"levels": packed(levels), "scales": scales, "bias": bias}
+    if has_zero_points:
+        arrays["zeros"] = packed(zero_points if bits == 4 else zero_points[:, :blocks])
+    parts = ("levels", "scales", "zeros", "groups", "bias")
+    inputs = [f"{name}/{part}" if part in arrays else "" for part in parts]
+    sizes = {"K": depth, "N": columns, "bits": bits, "block_size": block, "accuracy_level": level}
+    node = helper.make_node("MatMulNBits", ["x", *inputs], [name], domain="com.microsoft", **sizes)
+    return node, [numpy_helper.from_array(x, f"{name}/{k}") for k, x in arrays.items()], expected
+
+
+def test_the_quantized_matmul_is_numpys(web, tmp_path):
+    random = np.random.default_rng(0)
+    x = random.normal(size=(1, 7, 83)).astype("float32")
+    x[0, 2, :32] = 0
+    forms = itertools.product((8, 4), (16, 32, 128), (5, 6, 12), (False, True), (0, 4))
+    cases = {f"y{i}": quantized_matmul(f"y{i}", random, x, *form) for i, form in enumerate(forms)}
+    nodes, weights, expected = zip(*cases.values(), strict=True)
+    values = [onnx.ValueInfoProto(name=name) for name in ("x", *cases)]
+    graph = helper.make_graph(
+        nodes, "matmuls", values[:1], values[1:], [*itertools.chain(*weights)]
+    )
+    onnx.save(helper.make_model(graph), path := tmp_path / "matmuls.onnx")
+    code = """
+        import { Program } from "./step/program.js";
+        const program = await Program.open(runtime, plan);
+        const results = [7, 2, 1].map((rows) => {
+            const data = Float32Array.from(request.x.slice(0, rows).flat());
+            const dims = [1, rows, data.length / rows];
+            const x = runtime.storeTensor({ type: "float32", data, dims });
+            return program.run(new Map([["x", x]]), (outputs) => [...outputs.values()].map(
+                ({ pointer, dims }) => [...runtime.view(Float32Array, pointer, rows * dims[2])]));
+        });
+        console.log(JSON.stringify(results));
+    """
+    whole, *fewer = script(web, RUNTIME + code, {"path": path, "x": x[0].tolist()})
+    for found, exact in zip(whole, expected, strict=True):
+        np.testing.assert_allclose(found, exact.ravel(), atol=2e-4 * exact.std())
+    for results in fewer:  # A row's result does not depend on the rows beside it.
+        assert results == [x[: len(y)] for x, y in zip(whole, results, strict=True)]
+
+
+def test_a_data_file_is_found_or_given_and_must_be_the_models_own(web, tmp_path):
+    model = with_data_file(step_file(), tmp_path / "my é#.onnx")
+    other = with_data_file(step_file("int8"), tmp_path / "other.onnx")
+    translator = with_data_file(TRANSLATOR, tmp_path / "translator.onnx")
+    (tmp_path / "alone").mkdir()
+    paths = {"model": model, "other": other, "translator": translator}
+    paths["alone"] = shutil.copy(model, tmp_path / "alone")
+    code = """
+        import { readFile } from "node:fs/promises";
+        import { pathToFileURL } from "node:url";
+        import { load } from "./index.js";
+        const { model, other, translator, alone } = request;
+        const [bytes, data] = [await readFile(model), await readFile(`${model}.data`)];
+        const results = [];
+        for (const [file, options] of [
+            [model], [pathToFileURL(model)], [bytes, { data }], [alone, { data: `${model}.data` }],
+            [new Blob([bytes]), { data: new Blob([data]) }], [translator],
+            [bytes], [alone], [bytes, { data: data.subarray(0, -9) }],
+            [other, { data }], [translator, { data }], [bytes, { data: 1 }],
+        ]) {
+            const short = { max_new_tokens: 6, onFinish() {} };
+            const use = (x) => (x.generate ?? x.translate).call(x, "red", short);
+            results.push(await load(file, options).then(use, (error) => error.message));
+        }
+        console.log(JSON.stringify(results));
+    """
+    found = script(web, code, paths)
+    assert found[:5] == loaded(step_file()).generate(["red"], max_new_tokens=6) * 5
+    assert found[5:6] == loaded(TRANSLATOR).translate(["red"], max_new_tokens=6)
+    messages = [
+        "my é#.onnx.data, which is missing. Give that file as the option data",
+        "my é#.onnx.data, which is missing or cannot be read",
+        "is cut short",
+        "other.onnx.data holds the weights of another export",
+        "translator.onnx.data holds the weights of another export",
+        "Give data as a path",
+    ]
+    assert [x for x in zip(messages, found[6:], strict=True) if x[0] not in x[1]] == []
