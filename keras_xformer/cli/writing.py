@@ -39,8 +39,9 @@ _SECONDS_BETWEEN_LINES = 30
 @click.option("--sample", type=PATH, help="Lines like its real input, to quantise by.")
 @click.option("--opset", type=int, help="The newest that the ONNX file may use: 18 or more.")
 @click.option(
-    "--portable", is_flag=True, help="A plainer, slower ONNX graph, as OpenVINO needs for a search."
+    "--portable", is_flag=True, help="A plainer, slower ONNX graph that any runtime serves alone."
 )
+@click.option("--genai", is_flag=True, help="Also write onnxruntime-genai's files beside OUTPUT.")
 def export(
     model: str,
     output: Path,
@@ -50,6 +51,7 @@ def export(
     sample: Path | None,
     opset: int | None,
     portable: bool,
+    genai: bool,
     encoding: str | None,
     **options: Any,
 ) -> None:
@@ -89,6 +91,7 @@ def export(
             sample=texts,
             opset=opset,
             portable=portable,
+            genai=genai,
             progress=_showing(advance),
         )
     checked = "its float32 form" if quantize else "it"

@@ -12,9 +12,12 @@ from keras_xformer.runtime.onnx_data import STAMP
 
 # A protocol buffer holds under 2 GiB. With more weights than this, they go in a second file.
 MAX_EMBEDDED_BYTES = 2**31 - 2**26
+# A runtime holds embedded weights twice as it opens the file, and maps those of a data file.
+SMALL_MODEL_BYTES = 50_000_000
 
 _SMALL_BYTES = 1024  # Such a tensor stays in the graph.
-_PAGE_BYTES = 2**16  # Runtimes map a tensor into memory if it begins at a multiple of this.
+# Runtimes map a large tensor into memory if it begins at a page. A smaller one is packed closer.
+_LARGE_BYTES, _PAGE_BYTES, _LINE_BYTES = 2**20, 2**16, 64
 
 
 def save_onnx(model: ir.Model, path: Path, embedded: bool = True) -> None:
@@ -41,7 +44,9 @@ def save_onnx(model: ir.Model, path: Path, embedded: bool = True) -> None:
     with data.open("wb") as file:
         file.seek(_PAGE_BYTES)  # The first page is the stamp's.
         for head in heads:
-            offset, content = file.seek(-file.tell() % _PAGE_BYTES, 1), large[head.name].tobytes()
+            content = large[head.name].tobytes()
+            alignment = _PAGE_BYTES if len(content) > _LARGE_BYTES else _LINE_BYTES
+            offset = file.seek(-file.tell() % alignment, 1)
             file.write(content)
             _refer(head, data, offset, len(content))
             digest.update(f"{offset} {len(content)}".encode())
@@ -63,10 +68,10 @@ def fix_names(model: ir.Model) -> None:
         value.name = ""
 
 
-def weight_bytes(model: ir.Model) -> int:
-    """The size of all its initializers."""
+def is_small(model: ir.Model) -> bool:
+    """Whether a data file would save little memory."""
     tensors = (value.const_value for value in model.graph.initializers.values())
-    return sum(tensor.nbytes for tensor in tensors if tensor is not None)
+    return sum(tensor.nbytes for tensor in tensors if tensor is not None) <= SMALL_MODEL_BYTES
 
 
 def _refer(head: Any, data: Path, offset: int, length: int) -> None:
@@ -76,7 +81,10 @@ def _refer(head: Any, data: Path, offset: int, length: int) -> None:
 
 
 def _write_whole(proto: Any, heads: list[Any], tensors: dict[str, Any], path: Path) -> None:
-    """The library would hold all weights twice more, so their fields are framed here."""
+    """The weights' fields are framed here, so that only one is in memory at a time.
+
+    `onnx_ir.save` would hold them all twice more: in its message, and in that message's bytes.
+    """
     graph, openings = proto.graph.SerializeToString(), []
     proto.ClearField("graph")
     for head in heads:

@@ -16,9 +16,11 @@ from keras_xformer.backend.devices import is_chief
 from keras_xformer.backend.trials import in_full_precision
 from keras_xformer.data.output import staged
 from keras_xformer.exporting.direct.step_file import suits_step_file, write_step_file
+from keras_xformer.exporting.genai import check_room, write_genai_files
 from keras_xformer.exporting.opsets import BLOCKS_OPSET, OPSET
 from keras_xformer.exporting.program import ExportError, Settings, Stages, as_exported, sample_path
-from keras_xformer.exporting.quantize.pipeline import usable_samples, write_quantized
+from keras_xformer.exporting.quantize.pipeline import write_quantized
+from keras_xformer.exporting.quantize.trials import usable_samples
 from keras_xformer.exporting.step_checks import step_verifier
 from keras_xformer.exporting.traced.delegate import export_on_tensorflow
 from keras_xformer.models.sequence_generator import SequenceGenerator
@@ -44,6 +46,7 @@ def export(
     sample: Any = None,
     opset: int | None = None,
     portable: bool = False,
+    genai: bool = False,
     verbose: bool | None = None,
     progress: Stages | None = None,
 ) -> None:
@@ -51,7 +54,8 @@ def export(
 
     A task brings its tokenizer and any search loop, and has its LoRA adapters merged. The export is
     opened, run at several shapes and compared with the model. Only then does it replace what was at
-    `filepath`.
+    `filepath`. A language model's ONNX file is by default a step file: one forward pass in
+    onnxruntime's own operators, around which `load` or another host runs the search.
 
     Args:
         model: A built Keras model.
@@ -68,9 +72,11 @@ def export(
             Quantisation is fitted to them, and measured on them. By default, a dozen English
             sentences or random inputs.
         opset: The newest ONNX opset that the file may use, for an older runtime: 18 or more.
+            A language model's file then has standard operators and the search inside.
         portable: True gives an ONNX search a plainer and slower graph, which OpenVINO needs.
-            It has no shortlist, and keeps no cache between calls. An encoder then computes its
-            padding too, so that no shape depends on the ids.
+            It has no shortlist, and keeps no cache between calls. A language model's then serves
+            alone. An encoder computes its padding too, so that no shape depends on the ids.
+        genai: True also writes, beside a step file, the three files that onnxruntime-genai needs.
         verbose: Whether to describe each stage and the result on standard error.
         progress: Called with a few words as each stage begins.
 
@@ -93,8 +99,13 @@ def export(
     newest = BLOCKS_OPSET if opset is None else opset
     settings = Settings(format, include_tokenizer, quantize, newest, portable)
     _check_settings(settings, has_opset=opset is not None)
-    if format == "onnx" and opset is None and not portable and not quantize:
+    if format == "onnx" and opset is None and not portable:
         settings = settings._replace(is_step_file=suits_step_file(model))
+    if genai and not settings.is_step_file:
+        raise ValueError(
+            "`genai` is for a step file: the ONNX file of a language model that has built-in "
+            "layers only, without `portable` or `opset`."
+        )
     if sample is not None and (not quantize or isinstance(sample, str)):
         raise ValueError("`sample` must be a list of texts, and goes with `quantize`.")
 
@@ -110,10 +121,14 @@ def export(
     if sample is not None and isinstance(model, Task):
         sample = usable_samples(sample)
     earlier = replaced_files(Path(filepath))
+    if genai:
+        check_room(Path(filepath), earlier)
     with (
         staged(filepath, saved_model=format == "tf_saved_model", earlier=earlier) as written,
         tempfile.TemporaryDirectory(dir=written.parent) as folder,
     ):
+        if genai:
+            write_genai_files(model, written)
         exact = Path(folder, "float32.onnx") if quantize else written
         if settings.is_step_file or backend.NAME == "tensorflow":
             verify = _write(model, exact, input_signature, settings, tell)

@@ -6,16 +6,18 @@ from typing import Any
 import numpy as np
 from keras import ops
 
-from keras_xformer.exporting.direct.step_file import STEP_FILE
+from keras_xformer.backend import FIXED_SHAPES
 from keras_xformer.exporting.direct.step_head import last_hidden
 from keras_xformer.exporting.program import compare
-from keras_xformer.exporting.task_checks import check_shortlist
+from keras_xformer.exporting.task_checks import check_shortlist, search_answers, verify_search
 from keras_xformer.lazy_numpy import Floats, Ids
 from keras_xformer.models.language_model import LanguageModel
+from keras_xformer.runtime.step_file import SHORTLIST, STEP_FILE
 
 _LENGTH = 12
 _PAST_WINDOW = 6  # The tokens that are compared once the first have left a sliding window.
 _MAX_WINDOW = 1024  # To fill a wider one, a large model would run for many minutes.
+_MAX_BLOCKS_TO_SEARCH = 12  # In Keras, a search takes about a second for every five blocks.
 
 
 def step_verifier(model: LanguageModel) -> Callable[[Any], None]:
@@ -29,13 +31,18 @@ def step_verifier(model: LanguageModel) -> Callable[[Any], None]:
         long_ids = _random_ids(model, 1, window + _PAST_WINDOW)
         hidden = last_hidden(network, long_ids)[:, window - 1 :]
         long_logits = ops.convert_to_numpy(network.embedding(hidden, reverse=True))
+    # JAX would compile each operator of a search apart.
+    searches = not FIXED_SHAPES and len(windows) <= _MAX_BLOCKS_TO_SEARCH
+    answers = search_answers(model) if searches else []
 
     def verify(exported: Any) -> None:
         _verify_padded_batch(exported, ids, logits)
         _verify_pieces(exported, ids[:1], logits[:1])
+        _verify_cache_in_place(exported, ids, logits)
+        verify_search(exported, answers)
         if long_ids is not None and long_logits is not None:
             _verify_pieces(exported, long_ids, long_logits)
-        if "shortlist" in exported.engine.dtypes:
+        if SHORTLIST in exported.engine.dtypes:
             found, _ = _forward(exported, ids, [ids.shape[1]] * len(ids), shortlist=1)
             check_shortlist(_best_log_probabilities(found), _best_log_probabilities(logits))
 
@@ -71,6 +78,15 @@ def _verify_pieces(exported: Any, ids: Ids, last_logits: Floats) -> None:
         found.append(logits)
         kept = 0
     compare("logits", np.concatenate(found, axis=1), last_logits)
+
+
+def _verify_cache_in_place(exported: Any, ids: Ids, logits: Floats) -> None:
+    """As our own host runs it, with one buffer for the past and the present."""
+    decoder, half = exported.host_decoder(), ids.shape[1] // 2
+    cache = decoder.new_cache(len(ids))
+    for piece in (slice(0, half), slice(half, None)):
+        if rows := [row for row in ids[:, piece].tolist() if row]:
+            compare("logits", decoder.forward(rows, cache)[:, 0], logits[:, piece][:, -1])
 
 
 def _forward(

@@ -43,7 +43,7 @@ def verifier(model: Task, defaults: Mapping[str, Any]) -> Callable[[Any], None]:
     has_search = bool(defaults)
     try:
         if has_search:
-            answers = [_answer(model, x, options._replace(shortlist=0)) for x, options in TRIALS]
+            answers = search_answers(model)
         else:
             answers = [_answer(model, lengths, None) for lengths in ((7, 2, 1), (3, 150))]
     except Exception as error:  # A caller's own network may raise any type.
@@ -63,6 +63,11 @@ def verifier(model: Task, defaults: Mapping[str, Any]) -> Callable[[Any], None]:
             verify_text(exported)
 
     return verify
+
+
+def search_answers(model: Task) -> list[Answer]:
+    """What `verify_search` compares an export with."""
+    return [_answer(model, lengths, options._replace(shortlist=0)) for lengths, options in TRIALS]
 
 
 def random_ids(model: Any, lengths: tuple[int, ...]) -> Any:

@@ -13,6 +13,10 @@ _SAVED_MODEL_FILES = f"""
     variables/variables.index variables/variables.data-?????-of-????? {ASSETS_FOLDER}/{MANIFEST}
 """.split()
 
+# What `export(..., genai=True)` writes beside a step file. The first has the mark as its `log_id`.
+GENAI_FILES = ("genai_config.json", "tokenizer_config.json", TOKENIZER)
+GENAI_MARK = "keras_xformer"
+
 
 def export_files(path: Path) -> list[Path]:
     """Those that are read when a model's file or a SavedModel is opened."""
@@ -29,7 +33,16 @@ def replaced_files(path: Path) -> list[Path]:
     if path.is_dir():
         return export_files(path)
     # A data file of another name may be that of the export which this one is a copy of.
-    return [x for x in export_files(path) if x == Path(f"{path}.data")]
+    return [x for x in export_files(path) if x == Path(f"{path}.data")] + _genai_files(path)
+
+
+def _genai_files(path: Path) -> list[Path]:
+    """Only if we wrote them, and for this file."""
+    with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
+        decoder = json.loads(path.with_name(GENAI_FILES[0]).read_bytes())["model"]["decoder"]
+        if (decoder["filename"], decoder["session_options"]["log_id"]) == (path.name, GENAI_MARK):
+            return [x for x in map(path.with_name, GENAI_FILES) if x.is_file()]
+    return []
 
 
 def _saved_model_files(folder: Path) -> list[Path]:

@@ -62,7 +62,7 @@ def test_any_keras_model(any_model, kind, share, tolerance, tmp_path, capsys):
 
 
 class LoudChannels(keras.Model):
-    """Like GPT-2, it has a few large channels that say little. Products get them three ways."""
+    """Like GPT-2, it has a few large channels that say little. Matmuls get them three ways."""
 
     def __init__(self):
         super().__init__()

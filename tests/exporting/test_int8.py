@@ -15,7 +15,7 @@ from keras_xformer.exporting.quantize.columnwise import quantize
 SOURCES, TARGETS = word_pairs(1000)
 
 
-def products(weights, samples):
+def matmuls(weights, samples):
     """A quantised graph that multiplies `x` by each weight, and how many stayed in float32."""
     body = " ".join(f"y{name} = MatMul(x, {name})" for name in weights)
     return quantized(body, [f"y{name}" for name in weights], weights, samples)
@@ -39,7 +39,7 @@ def error(found, expected):
 
 def test_a_row_is_not_affected_by_its_batch():
     weight, x = normal(128, 64), normal(3, 128) * np.float32([[1], [1000], [0]])
-    multiply, _, model = products({"w": weight}, {})
+    multiply, _, model = matmuls({"w": weight}, {})
     (found,) = multiply(x)
     assert np.array_equal(found[:1], multiply(x[:1])[0])
     assert np.linalg.norm(found[0] - x[0] @ weight) < 0.02 * np.linalg.norm(x[0] @ weight)
@@ -55,8 +55,8 @@ def test_a_sample_tames_channels_that_dwarf_the_others():
     x[:, 9] *= 40
     weight[9] /= 40
     exact = x[200:] @ weight
-    assert error(products({"w": weight}, {})[0](x[200:])[0], exact) > 0.3
-    multiply, kept, _ = products({"w": weight}, {"w": x[:200]})
+    assert error(matmuls({"w": weight}, {})[0](x[200:])[0], exact) > 0.3
+    multiply, kept, _ = matmuls({"w": weight}, {"w": x[:200]})
     assert kept == 0
     assert error(multiply(x[200:])[0], exact) < 0.06
 
@@ -64,7 +64,7 @@ def test_a_sample_tames_channels_that_dwarf_the_others():
 def test_a_sensitive_matrix_stays_in_float32():
     x, touchy = normal(200, 128), normal(128, 32)
     x[:, 1], touchy[0], touchy[1] = x[:, 0], 500, -500  # Two large weights that cancel.
-    multiply, kept, _ = products({"a": touchy, "b": normal(128, 512)}, {"a": x, "b": x})
+    multiply, kept, _ = matmuls({"a": touchy, "b": normal(128, 512)}, {"a": x, "b": x})
     assert kept == 1
     assert error(multiply(x)[0], x @ touchy) < 1e-3
 

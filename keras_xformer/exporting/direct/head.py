@@ -24,6 +24,7 @@ MIN_TOKENS, MIN_NUMBERS = 8192, 2**22
 _LIKELY = 3e-4
 _SPARE = 8  # However unlikely, twice the wanted tokens and so many more are on the list.
 _BLOCK = 16
+MIDDLE = np.uint8(128)  # The level that stands for zero.
 _ROWS_AT_ONCE, _SAMPLED_ROWS = 4096, 8192
 
 
@@ -100,7 +101,9 @@ class Head:
             g.weight(f"shortlist/{name}", array.shape, array.view, ir.tensor(array).dtype)
             for name, array in zip(table._fields, table, strict=True)
         )
-        rough = _integer_matmul(g, g.MatMul(x, mixing), covariance, levels, scales)
+        rounded, scale = rounded_rows(g, g.MatMul(x, mixing), covariance)
+        rounded = g.DequantizeLinear(rounded, 1.0, MIDDLE)  # Runtimes fuse it with the matmul.
+        rough = g.MatMul(rounded, g.DequantizeLinear(levels, scales, axis=1)) * scale
         filling = len(table.scales) - self._shape[0]
         if filling or self._bias is not None:
             bias = np.zeros(self._shape[0]) if self._bias is None else value_of(self._bias)
@@ -157,17 +160,13 @@ def _as_ids(g: Builder, x: Any) -> Symbol:
     return ids
 
 
-def _integer_matmul(
-    g: Builder, x: Symbol, covariance: Symbol, levels: Symbol, scales: Symbol
-) -> Symbol:
-    """`x @ (levels * scales)`, with each row of `x` rounded to eight bits.
+def rounded_rows(g: Builder, x: Symbol, covariance: Symbol) -> tuple[Symbol, Symbol]:
+    """Each row of `x` in eight bits, around `MIDDLE`, and its scale.
 
     The tokens that weigh in the softmax's sum lie around the direction `x @ covariance`. A rounding
     error along it would move them all the same way, so each row gets the scale that leaves none.
     """
-    rounded = g.Round(x / g.Max(g.ReduceMax(g.Abs(x), [1]), 1e-20) * 127.0)
+    rounded = g.Round(x / g.Max(g.ReduceMax(g.Abs(x), [-1]), 1e-20) * 127.0)
     likely = g.MatMul(rounded, covariance)
-    scale = g.ReduceSum(x * likely, [1]) / g.Max(g.ReduceSum(rounded * likely, [1]), 1e-20)
-    middle = np.uint8(128)  # Runtimes make one integer matmul of this form.
-    rounded = g.DequantizeLinear(g.QuantizeLinear(rounded, 1.0, middle), 1.0, middle)
-    return g.MatMul(rounded, g.DequantizeLinear(levels, scales, axis=1)) * scale
+    scale = g.ReduceSum(x * likely, [-1]) / g.Max(g.ReduceSum(rounded * likely, [-1]), 1e-20)
+    return g.QuantizeLinear(rounded, 1.0, MIDDLE), scale

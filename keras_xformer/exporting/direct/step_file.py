@@ -14,20 +14,13 @@ from keras_xformer import __version__
 from keras_xformer.exporting.direct.builder import END, FLOAT, INT, Builder, Symbol
 from keras_xformer.exporting.direct.built_in import has_built_in_decoder
 from keras_xformer.exporting.direct.step_head import StepHead
-from keras_xformer.exporting.direct.step_layers import Lengths, StepLayers
-from keras_xformer.exporting.onnx_saving import save_onnx, weight_bytes
+from keras_xformer.exporting.direct.step_layers import Lengths, StepLayers, cache_sizes
+from keras_xformer.exporting.onnx_saving import is_small, save_onnx
 from keras_xformer.exporting.opsets import BLOCKS_OPSET
 from keras_xformer.models.language_model import LanguageModel
 from keras_xformer.networks.shapes import AssembledDecoder
 from keras_xformer.runtime.manifest import MANIFEST, TOKENIZER, write_manifest
-
-STEP_FILE = "step_file"  # The field of the manifest that gives the shape of the cache.
-
-# A runtime that reads weights from the ONNX file itself holds them twice while it opens it.
-MAX_EMBEDDED_BYTES = 50_000_000
-
-_PARTS = ("key", "value")
-_RULES = ("banned_ids", "forced_first_id", "forced_last_id", "renormalize", "early_stopping")
+from keras_xformer.runtime.step_file import KEPT_LOGITS, SHORTLIST, STEP_FILE, cache_names
 
 
 def suits_step_file(model: Any) -> bool:
@@ -48,7 +41,7 @@ def write_step_file(model: LanguageModel, path: Path, is_final: bool) -> None:
     head = StepHead(layers)
     hidden = _ForwardPass(layers).write()
     if is_final and head.is_large and model.default_options().shortlist:
-        is_short = g.input("shortlist", INT, (), default=0)
+        is_short = g.input(SHORTLIST, INT, (), default=0)
         logits = head.logits_by_shortlist(hidden, is_short, model.max_length)
     else:
         logits = head.logits(hidden)
@@ -56,18 +49,13 @@ def write_step_file(model: LanguageModel, path: Path, is_final: bool) -> None:
     g.model.graph.outputs.insert(0, g.model.graph.outputs.pop())
     common.RemoveUnusedNodesPass()(g.model)
 
-    rules = model._rules()._asdict()
     manifest = {"task": model.task, **model.stored_settings(*model.traits)}
-    manifest["search_rules"] = {name: rules[name] for name in _RULES}
-    manifest[STEP_FILE] = {
-        "blocks": len(layers.blocks),
-        "key_heads": layers.key_heads,
-        "head_dim": layers.padded_head_dim,
-    }
+    manifest["search_rules"] = model.token_rules()._asdict()
+    manifest[STEP_FILE] = cache_sizes(model.network)
     g.model.producer_name, g.model.producer_version = "keras_xformer", __version__
     g.model.metadata_props[MANIFEST] = write_manifest(**manifest)
     g.model.metadata_props[TOKENIZER] = model.tokenizer.to_json()
-    save_onnx(g.model, path, embedded=is_final and weight_bytes(g.model) <= MAX_EMBEDDED_BYTES)
+    save_onnx(g.model, path, embedded=is_final and is_small(g.model))
 
 
 class _ForwardPass:
@@ -77,11 +65,9 @@ class _ForwardPass:
         self._layers, g = layers, layers.g
         self._ids = g.input("input_ids", INT, ("batch", "length"))
         mask = g.input("attention_mask", INT, ("batch", "total_length"))
-        self._past = [
-            tuple(g.input(f"past_key_values.{i}.{x}", FLOAT, self._shape("past")) for x in _PARTS)
-            for i in range(len(layers.blocks))
-        ]
-        self._first_kept = g.Neg(g.reshape(g.input("num_logits_to_keep", INT, (), default=0), 1))
+        given, self._present_names = zip(*cache_names(len(layers.blocks)), strict=True)
+        self._past = [g.input(name, FLOAT, self._shape("past")) for name in given]
+        self._first_kept = g.Neg(g.reshape(g.input(KEPT_LOGITS, INT, (), default=0), 1))
 
         self._length = g.size(self._ids, 1)
         self._row_lengths = g.ReduceSum(mask, [1], keepdims=0)
@@ -108,28 +94,33 @@ class _ForwardPass:
 
     def _embed(self) -> Symbol:
         g, network = self._layers.g, self._layers.network
-        ids = _within(g, g.reshape(self._ids, -1), network.embedding.input_dim)
+        size, encoding = network.embedding.input_dim, network.entry.positions
+        ids = g.reshape(self._ids, -1)
+        ids = _within(g, ids, size, f"An id is outside the vocabulary of {size} tokens")
         past_lengths = g.Max(self._row_lengths - self._length, 0)
         positions = g.reshape(g.Unsqueeze(past_lengths, [1]) + g.count_to(self._length), -1)
+        if encoding is not None and (limit := encoding.max_length):
+            positions = _within(g, positions, limit, f"A text is longer than {limit} tokens")
         x = self._layers.embed(ids, positions)
         return g.reshape(x, g.Shape(self._ids), network.embedding.output_dim)
 
     def _attention(self, index: int, x: Symbol) -> Symbol:
-        layers, (keys, values) = self._layers, self._past[index]
+        layers, own = self._layers, slice(2 * index, 2 * index + 2)
+        keys, values = self._past[own]
         attention = layers.blocks[index].self_attention
         heads, present = layers.cached_attention(attention, x, (keys, values), self._lengths)
-        for name, part in zip(_PARTS, present, strict=True):
-            layers.g.output(f"present.{index}.{name}", part, self._shape("present"))
+        for name, part in zip(self._present_names[own], present, strict=True):
+            layers.g.output(name, part, self._shape("present"))
         return layers.attention_output(attention, heads)
 
 
-def _within(g: Builder, ids: Symbol, size: int) -> Symbol:
-    """The ids, through a lookup that fails for any outside the vocabulary, under a telling name.
+def _within(g: Builder, indices: Symbol, size: int, message: str) -> Symbol:
+    """The indices, through a lookup that fails unless they are from 0 up to `size`.
 
-    The embedding's own lookup would count a negative id from the end, or give zeros if quantised.
+    A table's own lookup would count a negative index from the end, and give zeros if quantised.
     """
-    checked = g.Gather(g.Range(0, size, 1), g.Where(ids < 0, size, ids))
+    checked = g.Gather(g.Range(0, size, 1), g.Where(indices < 0, size, indices))
     node = checked.value.producer()
     assert node is not None
-    node.name = f"An id is outside the vocabulary of {size} tokens"
+    node.name = f"Refused: {message}."  # The runtime's error quotes it.
     return checked

@@ -8,15 +8,17 @@ from keras import ops
 from numpy.typing import NDArray
 
 from keras_xformer.exporting.direct.builder import Symbol
-from keras_xformer.exporting.direct.head import MIN_NUMBERS, MIN_TOKENS, Head
+from keras_xformer.exporting.direct.head import (
+    MIDDLE,
+    MIN_NUMBERS,
+    MIN_TOKENS,
+    Head,
+    rough_table,
+    rounded_rows,
+)
 from keras_xformer.exporting.opsets import ONNXRUNTIME
-from keras_xformer.exporting.quantize.packing import matmul_attributes, packed_blocks
-from keras_xformer.exporting.quantize.rounding import block_levels
-from keras_xformer.exporting.quantize.smoothing import spread_of
 
 _SHORTLIST = 48  # The tokens of each row that get their exact logits.
-_BITS, _BLOCK = 8, 64
-_TOKENS_AT_ONCE, _SAMPLED_TOKENS = 4096, 8192
 _SAMPLE_SHAPE = (4, 24)
 
 
@@ -45,27 +47,16 @@ class StepHead(Head):
         return g.choose(is_short > 0, rescored, lambda: [self.logits(x)])[0]
 
     def _rough_logits(self, x: Symbol, max_length: int) -> Symbol:
-        """What all tokens have in common can dwarf the rest, so that term stays in float32."""
-        g, table, (size, width) = self._layers.g, self._read_table(), self._shape
-        common = table.mean(axis=0)
-        some = table[:: size // _SAMPLED_TOKENS or 1] - common
-        spread = spread_of(self._sample_hidden(max_length), some.T)
-        parts = [
-            packed_blocks(*block_levels(((x - common) * spread).T, _BITS, _BLOCK), _BITS, _BLOCK)
-            for x in np.array_split(table, -(-size // _TOKENS_AT_ONCE))
-        ]
-
-        def weight(name: str, array: NDArray[Any]) -> Symbol:
-            return g.weight(f"shortlist/{name}", array.shape, array.view, ir.tensor(array).dtype)
-
-        rough = g.MatMulNBits(
-            x / weight("spread", spread),
-            weight("levels", np.concatenate([levels for levels, _ in parts])),
-            weight("scales", np.concatenate([scales for _, scales in parts])),
-            **matmul_attributes(width, size, _BITS, _BLOCK),
-            domain=ONNXRUNTIME,
+        g, (size, _) = self._layers.g, self._shape
+        table = rough_table(self._read_table(), self._sample_hidden(max_length))
+        table = table._replace(levels=table.levels[:, :size].copy(), scales=table.scales[:size])
+        mixing, covariance, levels, scales, common = (
+            g.weight(f"shortlist/{name}", array.shape, array.view, ir.tensor(array).dtype)
+            for name, array in zip(table._fields, table, strict=True)
         )
-        return rough + g.MatMul(x, weight("common", common[:, None]))
+        rounded, scale = rounded_rows(g, g.MatMul(x, mixing), covariance)
+        rough = g.MatMulIntegerToFloat(rounded, levels, 1.0, scales, MIDDLE, domain=ONNXRUNTIME)
+        return rough * scale + g.ReduceSum(x * common, [-1])
 
     def _sample_hidden(self, max_length: int) -> NDArray[Any]:
         """For some random tokens. The common ones have the low ids."""

@@ -9,6 +9,7 @@ from keras import activations
 from numpy.typing import NDArray
 
 from keras_xformer.exporting.direct.builder import Builder, Symbol
+from keras_xformer.exporting.direct.built_in import heads_of
 from keras_xformer.exporting.direct.layers import KeysAndValues, Layers
 from keras_xformer.exporting.opsets import ONNXRUNTIME
 from keras_xformer.exporting.program import value_of
@@ -26,6 +27,15 @@ class Lengths(NamedTuple):
     total: Symbol  # Of the longest row.
 
 
+def cache_sizes(network: Any) -> dict[str, int]:
+    """As the manifest gives them. Heads are padded to a size that the attention takes."""
+    attentions = [block.self_attention for block in network.decoder.blocks]
+    key_heads, _, size = heads_of(attentions[0])
+    is_rotary = any(attention.positions is not None for attention in attentions)
+    padding = -size % (_ROTARY_HEAD_MULTIPLE if is_rotary else _HEAD_MULTIPLE)
+    return {"blocks": len(attentions), "key_heads": key_heads, "head_dim": size + padding}
+
+
 class StepLayers(Layers):
     """Writes each layer in as few operators as onnxruntime allows: about ten for a block.
 
@@ -39,9 +49,7 @@ class StepLayers(Layers):
         super().__init__(g, network)
         self._max_length = max_length
         self._sums: dict[Symbol, tuple[Symbol, Symbol]] = {}
-        is_rotary = any(block.self_attention.positions is not None for block in self.blocks)
-        multiple = _ROTARY_HEAD_MULTIPLE if is_rotary else _HEAD_MULTIPLE
-        self.padded_head_dim: int = self.head_dim + -self.head_dim % multiple
+        self.padded_head_dim = cache_sizes(network)["head_dim"]
 
     def matmul(self, x: Symbol, kernel: Symbol, bias: Symbol | None = None) -> Symbol:
         y = self.g.MatMul(x, kernel)

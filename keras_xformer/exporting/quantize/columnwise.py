@@ -1,4 +1,4 @@
-"""Eight-bit weights by columns, which is the quickest form for products with many rows.
+"""Eight-bit weights by columns, which is the quickest form for matmuls with many rows.
 
 Each column of a weight has its own scale, and so has each row of the inputs, which is found as
 the model runs. So a text's result does not depend on the others in its batch.
@@ -13,7 +13,7 @@ import onnx_ir as ir
 from onnx_ir.passes import common
 
 from keras_xformer.exporting.onnx_editing import Inserter, inputs, replace
-from keras_xformer.exporting.quantize.matmuls import Product, lookups_of, products_of
+from keras_xformer.exporting.quantize.matmuls import MatMul, lookups_of, matmuls_of
 from keras_xformer.exporting.quantize.rounding import TINY, Array, column_levels
 
 # A matrix whose outputs are off by more than this share of their size stays in float32, the worst
@@ -53,26 +53,26 @@ class _Store:
 
 
 def quantize(model: ir.Model, samples: Mapping[str, Array]) -> int:
-    """Quantise the weights of products and lookups. Returns how many matrices stay in float32."""
-    products = products_of(model)
-    distinct = {x.weight: x for x in products}
+    """Quantise the weights of matmuls and lookups. Returns how many matrices stay in float32."""
+    matmuls = matmuls_of(model)
+    distinct = {x.weight: x for x in matmuls}
     plans = {weight: _best_plan(x, samples.get(str(weight.name))) for weight, x in distinct.items()}
     tensors = [
         x.const_value for x in model.graph.initializers.values() if x.const_value is not None
     ]
     room, kept = _MAX_FLOAT_SHARE * sum(tensor.size for tensor in tensors), set()
-    for product in sorted(distinct.values(), key=lambda x: -plans[x.weight].error):
-        if plans[product.weight].error > _MAX_ERROR and product.matrix.size <= room:
-            kept.add(product.weight)
-            room -= product.matrix.size
+    for matmul in sorted(distinct.values(), key=lambda x: -plans[x.weight].error):
+        if plans[matmul.weight].error > _MAX_ERROR and matmul.matrix.size <= room:
+            kept.add(matmul.weight)
+            room -= matmul.matrix.size
 
     store = _Store(model.graph)
     tied = {}
-    for product in products:
-        if product.weight not in kept:
-            parts = _quantize_product(product, plans[product.weight], store)
-            if product.transposed:
-                tied[product.weight] = parts
+    for matmul in matmuls:
+        if matmul.weight not in kept:
+            parts = _quantize_matmul(matmul, plans[matmul.weight], store)
+            if matmul.transposed:
+                tied[matmul.weight] = parts
     for node in lookups_of(model):
         if (table := inputs(node)[0]) not in kept:
             _quantize_lookup(node, tied.get(table), plans.get(table, _Plan()), store)
@@ -80,11 +80,11 @@ def quantize(model: ir.Model, samples: Mapping[str, Array]) -> int:
     return len(kept)
 
 
-def _best_plan(product: Product, rows: Array | None) -> _Plan:
+def _best_plan(matmul: MatMul, rows: Array | None) -> _Plan:
     """Try each way on the sample, and take a slower one only if it is clearly better."""
     if rows is None:
         return _Plan()
-    matrix = product.matrix[:, :: -(-product.matrix.shape[1] // _MAX_COLUMNS)]
+    matrix = matmul.matrix[:, :: -(-matmul.matrix.shape[1] // _MAX_COLUMNS)]
     exact = rows @ matrix
     # What is the same for all tokens, or for all of a token's logits, tells nothing apart.
     size = (exact - np.median(exact, axis=0)).std(axis=1)
@@ -97,7 +97,7 @@ def _best_plan(product: Product, rows: Array | None) -> _Plan:
             spread = np.maximum(peaks / max(np.median(peaks), peaks.mean(), TINY), 1) ** power
             x = x / spread
         levels, scales = column_levels(matrix if spread is None else matrix * spread[:, None])
-        top = 255 if product.is_unsigned and centre is None else 127
+        top = 255 if matmul.is_unsigned and centre is None else 127
         step = np.maximum(np.abs(x).max(axis=1, keepdims=True) / top, TINY)
         found = (np.rint(x / step) * step) @ (levels * scales)
         found += 0 if centre is None else centre @ matrix
@@ -110,8 +110,8 @@ def _best_plan(product: Product, rows: Array | None) -> _Plan:
     return best
 
 
-def _quantize_product(product: Product, plan: _Plan, store: _Store) -> tuple[ir.Value, ir.Value]:
-    node, matrix, name = product.node, product.matrix, product.weight.name
+def _quantize_matmul(matmul: MatMul, plan: _Plan, store: _Store) -> tuple[ir.Value, ir.Value]:
+    node, matrix, name = matmul.node, matmul.matrix, matmul.weight.name
     add, (x, _, *biases) = Inserter(node, "quantized"), inputs(node)
     if plan.centre is not None:
         x = add("Sub", x, store(f"{name}/centre", plan.centre))
@@ -121,14 +121,14 @@ def _quantize_product(product: Product, plan: _Plan, store: _Store) -> tuple[ir.
         x = add("Mul", x, store(f"{name}/gain", 1 / plan.spread))
         matrix = matrix * plan.spread[:, None]
     levels, steps = column_levels(matrix)
-    table = store(f"{name}/int8", levels.T if product.transposed else levels)
+    table = store(f"{name}/int8", levels.T if matmul.transposed else levels)
     scales = store(f"{name}/scales", steps)
-    weight = store.transposed(table) if product.transposed else table  # A lookup reads rows.
+    weight = store.transposed(table) if matmul.transposed else table  # A lookup reads rows.
 
-    unsigned = product.is_unsigned and plan.centre is None
+    unsigned = matmul.is_unsigned and plan.centre is None
     top, zero = (255, np.uint8(0)) if unsigned else (127, np.uint8(128))
     peak = add("Max", add("ReduceMax", x if unsigned else add("Abs", x), np.array([-1])), TINY)
-    # Runtimes make one integer product of this form. onnxruntime's is wrong if given a scale for
+    # Runtimes make one integer matmul of this form. onnxruntime's is wrong if given a scale for
     # each row, so that is applied around it.
     step = np.float32(1 / top)
     rounded = add(
@@ -145,7 +145,7 @@ def _quantize_lookup(
     plan: _Plan,
     store: _Store,
 ) -> None:
-    """A table that also gives the logits is stored once, with the scales that the product needs."""
+    """A table that also gives the logits is stored once, with the scales that the matmul needs."""
     add, (table, ids) = Inserter(node, "quantized"), inputs(node)
     assert table.const_value is not None
     if tied:

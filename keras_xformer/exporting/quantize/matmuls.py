@@ -1,4 +1,4 @@
-"""A graph's products with large weights, and samples of what they are given."""
+"""A graph's matmuls with large weights, and samples of what they are given."""
 
 from typing import NamedTuple
 
@@ -12,8 +12,8 @@ from keras_xformer.exporting.traced.passes.fusions import is_weight
 _MIN_SIZE = 4096  # Smaller matrices gain nothing.
 
 
-class Product(NamedTuple):
-    """A `MatMul` or a `Gemm`."""
+class MatMul(NamedTuple):
+    """A `MatMul`, a `Gemm` or a `FusedMatMul`."""
 
     node: ir.Node
     weight: ir.Value
@@ -39,11 +39,11 @@ class Product(NamedTuple):
         return source is not None and source.op_type == "Relu"
 
 
-def products_of(model: ir.Model) -> list[Product]:
+def matmuls_of(model: ir.Model) -> list[MatMul]:
     """Those with a large weight, unless it is multiplied both ways round."""
     found = [
-        Product(node, weight, bool(attribute(node.outputs[0], "transB")))
-        for node in nodes(model, "MatMul", "Gemm")
+        MatMul(node, weight, bool(attribute(node.outputs[0], "transB")))
+        for node in nodes(model, "MatMul", "Gemm", "FusedMatMul")
         if _is_large(weight := inputs(node)[1]) and {*node.attributes} <= {"transB"}
     ]
     ways = {(x.weight, x.transposed) for x in found}
@@ -60,17 +60,17 @@ def _is_large(value: ir.Value) -> bool:
     return is_weight(value, 2) and getattr(value.const_value, "size", 0) >= _MIN_SIZE
 
 
-def add_probes(model: ir.Model, rows_per_step: int) -> dict[str, Product]:
-    """Make the model also output some rows of the inputs of its products, by these names."""
-    probes: dict[str, Product] = {}
+def add_probes(model: ir.Model, rows_per_step: int) -> dict[str, MatMul]:
+    """Make the model also output some rows of the inputs of its matmuls, by these names."""
+    probes: dict[str, MatMul] = {}
     loops = {
         node.attributes["body"].as_graph(): node for node in model.graph if node.op_type == "Loop"
     }
-    for product in products_of(model):
-        add, graph = Inserter(product.node, "probe"), product.node.graph
+    for matmul in matmuls_of(model):
+        add, graph = Inserter(matmul.node, "probe"), matmul.node.graph
         if graph is not model.graph and graph not in loops:
             continue
-        rows = add("Reshape", inputs(product.node)[0], np.array([-1, product.num_inputs]))
+        rows = add("Reshape", inputs(matmul.node)[0], np.array([-1, matmul.num_inputs]))
         if graph in loops:  # Each step must give the same shape.
             count = add("Mul", add("Shape", rows, end=1), np.arange(rows_per_step))
             rows = add("Gather", rows, add("Div", count, np.int64(rows_per_step)))
@@ -79,6 +79,6 @@ def add_probes(model: ir.Model, rows_per_step: int) -> dict[str, Product]:
             loops[graph].resize_outputs(len(loops[graph].outputs) + 1)
             rows = loops[graph].outputs[-1]
         rows.name, rows.dtype = f"probe:{len(probes)}", ir.DataType.FLOAT
-        probes[rows.name] = product
+        probes[rows.name] = matmul
         model.graph.outputs.append(rows)
     return probes

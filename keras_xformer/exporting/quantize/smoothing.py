@@ -1,4 +1,4 @@
-"""Taming the channels of a product's inputs that dwarf the others.
+"""Taming the channels of a matmul's inputs that dwarf the others.
 
 A runtime rounds the inputs to eight bits, a block at a time, so one large channel costs all others
 in its block their precision. As `x @ w = (x / spread) @ (w * spread)`, the weights can take half of
@@ -11,12 +11,18 @@ import numpy as np
 import onnx_ir as ir
 
 from keras_xformer.exporting.onnx_editing import Inserter, inputs
-from keras_xformer.exporting.quantize.matmuls import Product
+from keras_xformer.exporting.quantize.matmuls import MatMul
 from keras_xformer.exporting.quantize.rounding import TINY, Array
 from keras_xformer.exporting.traced.passes.fusions import is_weight
 
 _LEAST_SHARE = 0.3  # Of the usual channel's size. The sample may just have missed a channel's use.
 _WORTH_AN_OPERATOR = 5  # A smaller spread is applied only where a norm can absorb it.
+
+# The operators that can absorb it, and where the weights begin among their inputs.
+_FIRST_WEIGHTS = {
+    **dict.fromkeys(("Mul", "LayerNormalization", "SimplifiedLayerNormalization"), 1),
+    **dict.fromkeys(("SkipLayerNormalization", "SkipSimplifiedLayerNormalization"), 2),
+}
 
 
 def spread_of(rows: Array, matrix: Array) -> Array:
@@ -27,35 +33,36 @@ def spread_of(rows: Array, matrix: Array) -> Array:
     return spread
 
 
-def spread_for(products: Sequence[Product], rows: Array) -> Array | None:
-    """What to divide each input channel by, for products with one weight. None leaves them."""
-    spread = spread_of(rows, products[0].matrix)
-    is_free = all(_own_norm(product) for product in products)
+def spread_for(matmuls: Sequence[MatMul], rows: Array) -> Array | None:
+    """What to divide each input channel by, for matmuls with one weight. None leaves them."""
+    spread = spread_of(rows, matmuls[0].matrix)
+    is_free = all(_own_norm(matmul) for matmul in matmuls)
     return spread if is_free or spread.max() > _WORTH_AN_OPERATOR else None
 
 
-def divide_inputs(product: Product, spread: Array) -> None:
+def divide_inputs(matmul: MatMul, spread: Array) -> None:
     """Within the norm that gives them, if it can be."""
-    node, norm = product.node, _own_norm(product)
+    node, norm = matmul.node, _own_norm(matmul)
     if norm is None:
         node.replace_input_with(0, Inserter(node, "quantized")("Div", inputs(node)[0], spread))
         return
-    for index, weight in enumerate(inputs(norm)[1:], 1):
+    first = _FIRST_WEIGHTS[norm.op_type]
+    for index, weight in enumerate(inputs(norm)[first:], first):
         assert weight.const_value is not None
         divided = weight.const_value.numpy() / spread
         norm.replace_input_with(index, Inserter(norm, "quantized").constant(divided))
 
 
-def _own_norm(product: Product) -> ir.Node | None:
+def _own_norm(matmul: MatMul) -> ir.Node | None:
     """The node that scales and shifts each input channel, if nothing else reads its output."""
-    x = inputs(product.node)[0]
+    x = inputs(matmul.node)[0]
     node = x.producer()
-    if node is None or node.op_type not in ("Mul", "LayerNormalization"):
+    if node is None or node.op_type not in _FIRST_WEIGHTS or x.index() != 0:
         return None
     is_own = len(x.uses()) == 1 and not x.is_graph_output()
     is_by_channel = all(
-        is_weight(weight, 1) and weight.shape == (product.num_inputs,)
-        for weight in inputs(node)[1:]
+        is_weight(weight, 1) and weight.shape == (matmul.num_inputs,)
+        for weight in inputs(node)[_FIRST_WEIGHTS[node.op_type] :]
     )
     return node if is_own and is_by_channel else None
 

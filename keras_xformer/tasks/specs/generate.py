@@ -1,6 +1,7 @@
 """What the rest of the package asks about generation."""
 
 import itertools
+import operator
 import os
 from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar
@@ -91,7 +92,11 @@ class GenerationTrial(SearchTrial):
             return
         rows, tokens = _CALIBRATION_BATCH
         model.score([text[: 4 * tokens] for text in texts[: 4 * rows]], batch_size=rows)
-        prompts = itertools.cycle(texts)
+        self.continued(model, texts)
+
+    def continued(self, model: Any, texts: Sequence[Any]) -> list[str]:
+        """About a hundred texts that begin like these, as the model samples them."""
+        (rows, tokens), prompts, written = _CALIBRATION_BATCH, itertools.cycle(texts), []
         for seed in range(_CALIBRATION_ROUNDS):
             options = {
                 "temperature": 0.9,
@@ -99,7 +104,9 @@ class GenerationTrial(SearchTrial):
                 "min_new_tokens": tokens,
                 "max_new_tokens": tokens,
             }
-            model.generate(list(itertools.islice(prompts, rows)), **options)
+            batch = list(itertools.islice(prompts, rows))
+            written += map(operator.add, batch, model.generate(batch, **options))
+        return written
 
     def fingerprint(self, model: Any, texts: Sequence[Any]) -> Any:
         return model.score(texts)["loss"]
