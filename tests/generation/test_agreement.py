@@ -2,26 +2,26 @@
 
 import numpy as np
 import pytest
-from support import SMALL, randomize, tokenizer
+from support import SMALL, array, randomize, tokenizer
 
 import keras_xformer as kx
 from keras_xformer.generation.loop import search_ids
 
-CONTEXT, SIZE = 12, len(tokenizer())
+CONTEXT = 12
 
 RULES = {
     "plain": {},
-    # It ends often, and may write the padding token.
-    "ends": {"banned_ids": [1], "forced_first_id": 7, "early_stopping": True},
+    "ends": {"forced_first_id": 7, "early_stopping": True},
     "forced": {"forced_last_id": 2, "renormalize": True, "early_stopping": "never"},
 }
 
 
 def language_model(rules):
-    """Its logits are sharp enough for texts that repeat, and its end token is likely."""
+    """With random weights, but for a lean towards the end token."""
     model = kx.LanguageModel(tokenizer(), max_length=CONTEXT, search_rules=rules, **SMALL)
-    table = randomize(model).network.embedding.embeddings
-    table.assign(table.numpy() * np.where(np.arange(SIZE) == 2, 1.6, 1)[:, None])
+    network = randomize(model).network
+    end = array(network.embedding.embeddings)[2]
+    network.decoder.output_norm.beta.assign(7 * end / (end @ end))
     return model
 
 
@@ -31,7 +31,7 @@ def random_case(seed):
     def any_of(*values):
         return values[random.integers(len(values))]
 
-    most = any_of(1, 2, 7, 20)
+    most = any_of(1, 2, 7, 7, 20, 20)
     options = {
         "max_new_tokens": most,
         "min_new_tokens": min(any_of(0, 0, 3, 20), most),
@@ -74,7 +74,7 @@ def test_a_step_file_finds_what_keras_finds(name, tmp_path):
         assert found[0].tolist() == expected.tolist(), (seed, options)
         assert found[1] == pytest.approx(scores, rel=1e-3, abs=1e-3), (seed, options)
         ended += bool((expected[:, :-1] == 2).any())
-    assert ended > 5
+    assert 20 < ended < 130
 
 
 @pytest.mark.every_backend
