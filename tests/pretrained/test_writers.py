@@ -93,6 +93,7 @@ def test_search_in_keras_reloaded_and_as_onnx(case, tmp_path):
     model.export(tmp_path / "m.onnx")
     exported = kx.load(tmp_path / "m.onnx")
     trials = [{"num_beams": 1}, {"num_beams": 4, "repetition_penalty": 1.3}, {}]
+    whole = {"by_sentence": False} if case == "marian" else {}  # As transformers reads a text.
     for options in trials:
         options = options if case == "bart" else options | {"max_new_tokens": 9}
         expected = generated(theirs, tokenizer, TEXTS, **options)
@@ -100,7 +101,7 @@ def test_search_in_keras_reloaded_and_as_onnx(case, tmp_path):
         for form in (model, exported):
             found, _ = getattr(form, f"{form.task}_ids")(tokenizer(TEXTS).input_ids, **options)
             assert found.tolist() == padded(expected, form.tokenizer.filler_id).tolist()
-            assert getattr(form, form.task)([*TEXTS, " "], **options) == [*texts, ""]
+            assert getattr(form, form.task)([*TEXTS, " "], **options, **whole) == [*texts, ""]
 
     if model.task == "generate":  # transformers pads prompts on the left.
         rows = [row[::-1] for row in tokenizer(TEXTS).input_ids]
@@ -109,7 +110,8 @@ def test_search_in_keras_reloaded_and_as_onnx(case, tmp_path):
             "attention_mask": (padded(rows, -1)[:, ::-1] >= 0).astype("int64"),
             "max_new_tokens": np.array(9),
         }
-        found = OnnxEngine(tmp_path / "m.onnx").run(feeds)["sequences"]
+        model.export(tmp_path / "portable.onnx", portable=True)
+        found = OnnxEngine(tmp_path / "portable.onnx").run(feeds)["sequences"]
         assert found.tolist() == padded(expected, tokenizer.eos_token_id).tolist()
 
 
@@ -214,7 +216,7 @@ def test_one_export_translates_between_any_languages(tmp_path):
         options = {"num_beams": 2, "max_new_tokens": 6}
         ids = generated(theirs, tokenizer, TEXTS, forced_bos_token_id=forced, **options)
         expected = [*tokenizer.batch_decode(ids, skip_special_tokens=True), ""]
-        options |= {"source_language": source, "target_language": target}
+        options |= {"source_language": source, "target_language": target, "by_sentence": False}
         for form in (model, exported):
             assert form.translate([*TEXTS, " "], **options) == expected
     feeds = {"input_ids": np.array([model.tokenizer.encode("cat")]), "max_new_tokens": np.array(2)}
