@@ -227,3 +227,18 @@ def test_a_classifier_of_version_4_with_soft_labels():
     assert model.evaluate(["red cat"], [[0.8, 0.2]], verbose=0) == pytest.approx(
         [0.521437, 1], 1e-4
     )
+
+
+def test_a_step_file_of_version_4():
+    """It is version 2's assistant, whose Keras model gave the same score."""
+    model = kx.load(TESTS / "golden/4/llama_steps.onnx")
+    assert "".join(model.chat("red cat", stream=True)) == "rot Katze"
+    (found,) = model.generate(["red cat"], max_new_tokens=4, do_sample=False, return_scores=True)
+    assert found.score == pytest.approx(-2.550859, abs=1e-4)
+
+
+@pytest.mark.parametrize(("kind", "score"), [("int8", -0.011498), ("int4", -0.011851)])
+def test_quantized_step_files_of_version_4(kind, score):
+    model = kx.load(TESTS / f"golden/4/{kind}_steps.onnx")
+    found = model.generate(["the cat"], max_new_tokens=7, temperature=0, return_scores=True)
+    assert found == scored([" got fa"], [score], 5e-3)

@@ -29,10 +29,10 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture(scope="module")
 def writer(tmp_path_factory):
-    """A language model's folder, with its ONNX file, and its SavedModel opened."""
+    """A language model's folder, with an ONNX file that searches, and its SavedModel opened."""
     model = randomize(kx.LanguageModel(tokenizer(), **SMALL, search_options={"max_new_tokens": 5}))
     folder = tmp_path_factory.mktemp("writer")
-    model.export(folder / "m.onnx")
+    model.export(folder / "m.onnx", portable=True)
     return folder, export_and_load(model, folder / "m").engine.saved_model
 
 

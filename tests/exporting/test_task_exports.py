@@ -73,10 +73,14 @@ def test_the_three_forms_agree(case, tmp_path):
         assert_same(getattr(exported, model.task)(texts), expected)
 
     session = onnxruntime.InferenceSession(tmp_path / "m.onnx")
-    assert [x.name for x in session.get_inputs()] == ["input_ids", "attention_mask"]
+    inputs = ["input_ids", "attention_mask"]
     names = {"generate": ["sequences", "scores"], "embed": ["embeddings"]}.get(
         model.task, ["logits"]
     )
+    if case == "generate":  # A step file.
+        inputs += ["past_key_values.0.key", "past_key_values.0.value"]
+        names = ["logits", "present.0.key", "present.0.value"]
+    assert [x.name for x in session.get_inputs()] == inputs
     assert [x.name for x in session.get_outputs()] == names
 
     saved = exports[1].engine.saved_model

@@ -15,6 +15,7 @@ from onnx_ir.passes import common
 from keras_xformer.exporting.onnx_editing import Inserter, inputs, replace
 from keras_xformer.exporting.quantize.matmuls import MatMul, lookups_of, matmuls_of
 from keras_xformer.exporting.quantize.rounding import TINY, Array, column_levels
+from keras_xformer.exporting.quantize.smoothing import spread_of_peaks
 
 # A matrix whose outputs are off by more than this share of their size stays in float32, the worst
 # first, while they make up at most this share of all weights. That keeps them under a third.
@@ -90,11 +91,10 @@ def _best_plan(matmul: MatMul, rows: Array | None) -> _Plan:
     size = (exact - np.median(exact, axis=0)).std(axis=1)
     size = np.maximum(size, max(np.median(size), TINY))
 
-    def tried(centre: Array | None, power: float) -> _Plan:
+    def tried(centre: Array | None, smooths: bool) -> _Plan:
         x, spread = rows if centre is None else rows - centre, None
-        if power:  # No channel is scaled up: the sample may just have missed its peaks.
-            peaks = np.abs(x).max(axis=0)
-            spread = np.maximum(peaks / max(np.median(peaks), peaks.mean(), TINY), 1) ** power
+        if smooths:
+            spread = spread_of_peaks(x)
             x = x / spread
         levels, scales = column_levels(matrix if spread is None else matrix * spread[:, None])
         top = 255 if matmul.is_unsigned and centre is None else 127
@@ -103,9 +103,9 @@ def _best_plan(matmul: MatMul, rows: Array | None) -> _Plan:
         found += 0 if centre is None else centre @ matrix
         return _Plan(float(((found - exact).std(axis=1) / size).mean()), centre, spread)
 
-    best = tried(None, 0)
-    for centre, power in ((None, 0.5), (np.median(rows, axis=0), 0.5)):
-        if best.error > _MAX_ERROR / 2 and (plan := tried(centre, power)).error < 0.8 * best.error:
+    best = tried(None, smooths=False)
+    for centre in (None, np.median(rows, axis=0)):
+        if best.error > _MAX_ERROR / 2 and (plan := tried(centre, True)).error < 0.8 * best.error:
             best = plan
     return best
 

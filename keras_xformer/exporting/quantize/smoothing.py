@@ -1,7 +1,7 @@
 """Taming the channels of a matmul's inputs that dwarf the others.
 
-A runtime rounds the inputs to eight bits, a block at a time, so one large channel costs all others
-in its block their precision. As `x @ w = (x / spread) @ (w * spread)`, the weights can take half of
+A runtime rounds the inputs to eight bits, a block or a row at a time, so one large channel costs
+all others their precision. As `x @ w = (x / spread) @ (w * spread)`, the weights can take half of
 that burden (Xiao et al., 2022, "SmoothQuant").
 """
 
@@ -25,17 +25,23 @@ _FIRST_WEIGHTS = {
 }
 
 
-def spread_of(rows: Array, matrix: Array) -> Array:
-    """What to divide each channel of inputs like `rows` by, and to multiply `matrix`'s rows by."""
-    rows = rows.astype(np.float32)
-    rows /= np.maximum(_size(rows, axis=1), TINY)[:, None]  # A text's first token can be huge.
-    spread: Array = np.sqrt(_relative(_size(rows, axis=0)) / _relative(_size(matrix, axis=1)))
+def spread_of_peaks(rows: Array) -> Array:
+    """What to divide each input channel by, if a whole row shares a scale.
+
+    Its largest number then decides the error, so this does better there than `spread_for`. No
+    channel is scaled up: the sample may just have missed its peaks.
+    """
+    peaks = np.abs(rows).max(axis=0)
+    spread: Array = np.maximum(peaks / max(np.median(peaks), peaks.mean(), TINY), 1) ** 0.5
     return spread
 
 
 def spread_for(matmuls: Sequence[MatMul], rows: Array) -> Array | None:
-    """What to divide each input channel by, for matmuls with one weight. None leaves them."""
-    spread = spread_of(rows, matmuls[0].matrix)
+    """The same for blocks, for matmuls with one weight. None leaves their inputs as they are."""
+    rows = rows.astype(np.float32)
+    rows /= np.maximum(_size(rows, axis=1), TINY)[:, None]  # A text's first token can be huge.
+    of_inputs, of_weights = _size(rows, axis=0), _size(matmuls[0].matrix, axis=1)
+    spread: Array = np.sqrt(_relative(of_inputs) / _relative(of_weights))
     is_free = all(_own_norm(matmul) for matmul in matmuls)
     return spread if is_free or spread.max() > _WORTH_AN_OPERATOR else None
 
