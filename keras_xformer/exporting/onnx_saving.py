@@ -43,14 +43,16 @@ def save_onnx(model: ir.Model, path: Path, embedded: bool = True) -> None:
     data, digest = Path(f"{path}.data"), hashlib.sha256()
     with data.open("wb") as file:
         file.seek(_PAGE_BYTES)  # The first page is the stamp's.
+        offsets: dict[int, int] = {}  # Initializers that share a tensor share its bytes.
         for head in heads:
-            content = large[head.name].tobytes()
-            alignment = _PAGE_BYTES if len(content) > _LARGE_BYTES else _LINE_BYTES
-            offset = file.seek(-file.tell() % alignment, 1)
-            file.write(content)
-            _refer(head, data, offset, len(content))
-            digest.update(f"{offset} {len(content)}".encode())
-            digest.update(content)
+            if id(tensor := large[head.name]) not in offsets:
+                content = tensor.tobytes()
+                alignment = _PAGE_BYTES if len(content) > _LARGE_BYTES else _LINE_BYTES
+                offsets[id(tensor)] = offset = file.seek(-file.tell() % alignment, 1)
+                file.write(content)
+                digest.update(f"{offset} {len(content)}".encode())
+                digest.update(content)
+            _refer(head, data, offsets[id(tensor)], tensor.nbytes)
         name = STAMP + digest.hexdigest()
         file.seek(0)
         file.write(name.encode())
@@ -68,10 +70,24 @@ def fix_names(model: ir.Model) -> None:
         value.name = ""
 
 
-def is_small(model: ir.Model) -> bool:
-    """Whether a data file would save little memory."""
-    tensors = (value.const_value for value in model.graph.initializers.values())
-    return sum(tensor.nbytes for tensor in tensors if tensor is not None) <= SMALL_MODEL_BYTES
+def save_step_file(model: ir.Model, path: Path) -> None:
+    """Write one file if it is small, and else two, so that it opens in the least memory."""
+    weights = {
+        x: x.const_value for x in model.graph.initializers.values() if x.const_value is not None
+    }
+    if sum(tensor.nbytes for tensor in weights.values()) <= SMALL_MODEL_BYTES:
+        save_onnx(model, path)
+        return
+    # A runtime reads all of a matmul's weight to repack it, and then lets go of it unless another
+    # operator uses it too. So the lookups in a tied table get a second name for the same bytes.
+    for table, tensor in weights.items():
+        lookups = [x for x, index in table.uses() if x.op_type.startswith("Gather") and index == 0]
+        if 0 < len(lookups) < len(table.uses()) and tensor.nbytes > _SMALL_BYTES:
+            rows = ir.Value(name=f"{table.name}/rows", const_value=tensor)
+            model.graph.register_initializer(rows)
+            for node in lookups:
+                node.replace_input_with(0, rows)
+    save_onnx(model, path, embedded=False)
 
 
 def _refer(head: Any, data: Path, offset: int, length: int) -> None:

@@ -21,7 +21,7 @@ from keras_xformer.exporting.opsets import BLOCKS_OPSET, OPSET
 from keras_xformer.exporting.program import ExportError, Settings, Stages, as_exported, sample_path
 from keras_xformer.exporting.quantize.pipeline import write_quantized
 from keras_xformer.exporting.quantize.trials import usable_samples
-from keras_xformer.exporting.step_checks import step_verifier
+from keras_xformer.exporting.step_checks import StepReference
 from keras_xformer.exporting.traced.delegate import export_on_tensorflow
 from keras_xformer.models.sequence_generator import SequenceGenerator
 from keras_xformer.models.task import Task
@@ -169,12 +169,13 @@ def write_verified(
 def _write(
     model: keras.Model, path: Path, input_signature: Any, settings: Settings, tell: Stages
 ) -> Callable[[Any], None]:
-    """Returns `Program.verify`. A file that is to be quantised has its weights in a second file."""
+    """Returns the check of the opened export. A file to be quantised has a data file."""
     with in_full_precision(), as_exported(model):
         if settings.is_step_file:
             tell("Writing the model")
-            write_step_file(model, path, is_final=not settings.quantize)
-            return step_verifier(model)
+            reference = StepReference(model)
+            write_step_file(model, path, reference.samples, is_final=not settings.quantize)
+            return reference.verify
         tell("Tracing and writing the model")
         return _trace(model, path, input_signature, settings)
 

@@ -1,52 +1,70 @@
 """How a step file is compared with its model."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from keras import ops
 
-from keras_xformer.backend import FIXED_SHAPES
-from keras_xformer.exporting.direct.step_head import last_hidden
+from keras_xformer.backend import FIXED_SHAPES, Tensor
 from keras_xformer.exporting.program import compare
 from keras_xformer.exporting.task_checks import check_shortlist, search_answers, verify_search
 from keras_xformer.lazy_numpy import Floats, Ids
 from keras_xformer.models.language_model import LanguageModel
 from keras_xformer.runtime.step_file import SHORTLIST, STEP_FILE
 
-_LENGTH = 12
+_LENGTH, _SAMPLE_TEXTS = 12, 6
 _PAST_WINDOW = 6  # The tokens that are compared once the first have left a sliding window.
 _MAX_WINDOW = 1024  # To fill a wider one, a large model would run for many minutes.
 _MAX_BLOCKS_TO_SEARCH = 12  # In Keras, a search takes about a second for every five blocks.
 
 
-def step_verifier(model: LanguageModel) -> Callable[[Any], None]:
-    """A check of the opened file. The model runs now, so that it need not be in memory then."""
-    network, ids = model.network, _random_ids(model, 2, _LENGTH)
-    logits = ops.convert_to_numpy(network(ops.convert_to_tensor(ids, "int32"), training=False))
-    windows = [block.self_attention.sliding_window for block in network.decoder.blocks]
-    window = max((x for x in windows if x and x <= _MAX_WINDOW), default=0)
-    long_ids = long_logits = None
-    if 0 < window < model.max_length:
-        long_ids = _random_ids(model, 1, window + _PAST_WINDOW)
-        hidden = last_hidden(network, long_ids)[:, window - 1 :]
-        long_logits = ops.convert_to_numpy(network.embedding(hidden, reverse=True))
-    # JAX would compile each operator of a search apart.
-    searches = not FIXED_SHAPES and len(windows) <= _MAX_BLOCKS_TO_SEARCH
-    answers = search_answers(model) if searches else []
+class StepReference:
+    """What the model gives. It runs now, so that it need not be in memory for `verify`.
 
-    def verify(exported: Any) -> None:
+    Attributes:
+        samples: Last hidden vectors of texts that `verify` does not use, `(tokens, width)`.
+    """
+
+    def __init__(self, model: LanguageModel) -> None:
+        network, ids = model.network, _random_ids(model, 2 + _SAMPLE_TEXTS, _LENGTH)
+        hidden = _last_hidden(network, ids)
+        self._ids, self._logits = ids[:2], _logits(network, hidden[:2])
+        self.samples: Floats = ops.convert_to_numpy(hidden[2:]).reshape(-1, hidden.shape[-1])
+
+        self._texts = [(self._ids[:1], self._logits[:1])]  # Each with its last logits.
+        windows = [block.self_attention.sliding_window for block in network.decoder.blocks]
+        window = max((x for x in windows if x and x <= _MAX_WINDOW), default=0)
+        if 0 < window < model.max_length:
+            ids = _random_ids(model, 1, window + _PAST_WINDOW)
+            self._texts.append((ids, _logits(network, _last_hidden(network, ids)[:, window - 1 :])))
+
+        # JAX would compile each operator of a search apart.
+        searches = not FIXED_SHAPES and len(windows) <= _MAX_BLOCKS_TO_SEARCH
+        self._answers = search_answers(model) if searches else []
+
+    def verify(self, exported: Any) -> None:
+        """Raise `ExportError` unless the opened file agrees, in each kind of call."""
+        ids, logits = self._ids, self._logits
         _verify_padded_batch(exported, ids, logits)
-        _verify_pieces(exported, ids[:1], logits[:1])
+        for text in self._texts:
+            _verify_pieces(exported, *text)
         _verify_cache_in_place(exported, ids, logits)
-        verify_search(exported, answers)
-        if long_ids is not None and long_logits is not None:
-            _verify_pieces(exported, long_ids, long_logits)
+        verify_search(exported, self._answers)
         if SHORTLIST in exported.engine.dtypes:
             found, _ = _forward(exported, ids, [ids.shape[1]] * len(ids), shortlist=1)
             check_shortlist(_best_log_probabilities(found), _best_log_probabilities(logits))
 
-    return verify
+
+def _last_hidden(network: Any, ids: Ids) -> Tensor:
+    """With `_logits`, this is the network's `call`. A long text's logits could fill the memory."""
+    embedded = network.embedding(ops.convert_to_tensor(ids, "int32"))
+    return network.decoder(network.entry.run(embedded, False), training=False)
+
+
+def _logits(network: Any, hidden: Tensor) -> Floats:
+    logits: Floats = ops.convert_to_numpy(network.embedding(hidden, reverse=True))
+    return logits
 
 
 def _random_ids(model: LanguageModel, rows: int, length: int) -> Ids:

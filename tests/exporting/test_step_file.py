@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import pickle
 
 import checkpoints
 import keras
@@ -225,8 +226,13 @@ def test_a_large_model_has_its_weights_in_a_second_file(tmp_path, monkeypatch):
         patch.setattr(onnx_saving, "SMALL_MODEL_BYTES", 1000)
         model.export(path)
     assert sorted(x.name for x in tmp_path.iterdir()) == ["m.onnx", "m.onnx.data"]
+    table = array(model.network.embedding.embeddings).tobytes()
+    assert (tmp_path / "m.onnx.data").read_bytes().count(table) == 1
     ids = some_ids(model, 1)
     assert_close(Host(path, 1)(ids, [20]), model.network(ids), 1e-4)
+    assert pickle.loads(pickle.dumps(kx.load(path))).score(["red cat"]) == kx.load(path).score(
+        ["red cat"]
+    )
     model.export(path)
     assert [*tmp_path.iterdir()] == [path]
 

@@ -15,8 +15,9 @@ from keras_xformer.exporting.direct.builder import END, FLOAT, INT, Builder, Sym
 from keras_xformer.exporting.direct.built_in import has_built_in_decoder
 from keras_xformer.exporting.direct.step_head import StepHead
 from keras_xformer.exporting.direct.step_layers import Lengths, StepLayers, cache_sizes
-from keras_xformer.exporting.onnx_saving import is_small, save_onnx
+from keras_xformer.exporting.onnx_saving import save_onnx, save_step_file
 from keras_xformer.exporting.opsets import BLOCKS_OPSET
+from keras_xformer.lazy_numpy import Floats
 from keras_xformer.models.language_model import LanguageModel
 from keras_xformer.networks.shapes import AssembledDecoder
 from keras_xformer.runtime.manifest import MANIFEST, TOKENIZER, write_manifest
@@ -34,15 +35,18 @@ def suits_step_file(model: Any) -> bool:
     )
 
 
-def write_step_file(model: LanguageModel, path: Path, is_final: bool) -> None:
-    """Write it in float32. One that is yet to be quantised gets no shortlist, and a data file."""
+def write_step_file(model: LanguageModel, path: Path, samples: Floats, is_final: bool) -> None:
+    """Write it in float32. One that is yet to be quantised gets no shortlist, and a data file.
+
+    A shortlist is fitted to the `samples`, which are some of the network's last hidden vectors.
+    """
     g = Builder.for_new_model(model.name, BLOCKS_OPSET)
     layers = StepLayers(g, model.network, model.max_length)
     head = StepHead(layers)
     hidden = _ForwardPass(layers).write()
     if is_final and head.is_large and model.default_options().shortlist:
         is_short = g.input(SHORTLIST, INT, (), default=0)
-        logits = head.logits_by_shortlist(hidden, is_short, model.max_length)
+        logits = head.logits_by_shortlist(hidden, is_short, samples)
     else:
         logits = head.logits(hidden)
     g.output("logits", logits, ("batch", "kept", model.network.embedding.input_dim))
@@ -55,7 +59,10 @@ def write_step_file(model: LanguageModel, path: Path, is_final: bool) -> None:
     g.model.producer_name, g.model.producer_version = "keras_xformer", __version__
     g.model.metadata_props[MANIFEST] = write_manifest(**manifest)
     g.model.metadata_props[TOKENIZER] = model.tokenizer.to_json()
-    save_onnx(g.model, path, embedded=is_final and is_small(g.model))
+    if is_final:
+        save_step_file(g.model, path)
+    else:
+        save_onnx(g.model, path, embedded=False)
 
 
 class _ForwardPass:

@@ -9,7 +9,7 @@ import onnx_ir as ir
 from onnx_ir.passes import common
 
 from keras_xformer.exporting.onnx_editing import merge_duplicates
-from keras_xformer.exporting.onnx_saving import is_small, save_onnx
+from keras_xformer.exporting.onnx_saving import save_onnx, save_step_file
 from keras_xformer.exporting.opsets import BLOCKS_OPSET
 from keras_xformer.exporting.program import ExportError, Settings, Stages
 from keras_xformer.exporting.quantize.blockwise import quantize_blocks
@@ -60,7 +60,7 @@ def write_quantized(
         merge_duplicates(model)
         common.RemoveUnusedNodesPass()(model)
     model.metadata_props[MANIFEST] = write_manifest(**fields | {"quantized": settings.quantize})
-    save_onnx(model, path, embedded=is_small(model) or not settings.is_step_file)
+    (save_step_file if settings.is_step_file else save_onnx)(model, path)
     fitted = trial.describe_fitting(thorough=bits == 4) if samples else ""
     del model, samples
     gc.collect()  # A graph's values refer to each other.
@@ -86,5 +86,7 @@ def _size(path: Path) -> int:
     size = path.stat().st_size
     if Path(f"{path}.data").exists():
         tensors = (x.const_value for x in ir.load(path).graph.initializers.values())
-        size += sum(x.nbytes for x in tensors if isinstance(x, ir.ExternalTensor))
+        size += sum(
+            {x.offset: x.nbytes for x in tensors if isinstance(x, ir.ExternalTensor)}.values()
+        )
     return size
