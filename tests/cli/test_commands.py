@@ -53,7 +53,10 @@ def folder(runner, tmp_path_factory):
     )
     (folder / "log").write_text(result.stdout + result.stderr)
     if runner is spawned:
-        assert succeed(runner, "export m.keras m.onnx", folder).stderr.count("\n") == 1
+        *stages, last = succeed(runner, "export m.keras m.onnx", folder).stderr.splitlines()
+        assert last == "Exported m.onnx, and checked it against the model."
+        # A log names a stage that begins after half a minute, as on a busy machine.
+        assert set(stages) <= {"Tracing and writing the model.", "Checking it against the model."}
     else:  # It has learned the same words.
         shutil.copy(TESTS / "golden/1/translator.onnx", folder / "m.onnx")
     return folder
