@@ -8,7 +8,7 @@ from support import array, assert_close, gradients, normal, randomize, tokenizer
 
 import keras_xformer as kx
 from keras_xformer.backend import NAME, devices, jax_gpu, kernels
-from keras_xformer.layers import multi_head
+from keras_xformer.layers import multi_head_base
 from keras_xformer.layers.attention import attend, causal_mask, flash_attend, merge_masks
 from keras_xformer.layers.norm_and_dropout import Dropout, LayerNorm
 from keras_xformer.training.finite import check_weights
@@ -28,7 +28,7 @@ def flash(monkeypatch):
         return kernel(*arguments, **options)
 
     def switch(on):
-        monkeypatch.setattr(multi_head, "has_flash_attention", lambda dtype: on)
+        monkeypatch.setattr(multi_head_base, "has_flash_attention", lambda dtype: on)
         return calls
 
     monkeypatch.setattr(kernels, "_SHORTEST_FOR_CUDNN", 1)

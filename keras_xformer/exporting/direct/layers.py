@@ -108,7 +108,7 @@ class Layers:
     def residual(
         self, block: Any, norm: Any, x: Symbol, sublayer: Callable[[Symbol], Symbol]
     ) -> Symbol:
-        """As in `_Block._residual`."""
+        """As in `BlockBase._residual`."""
         if isinstance(norm, SandwichNorm):
             return self.add(x, self.norm(norm.after, sublayer(self.norm(norm, x))))
         if block.normalize_first:
