@@ -42,6 +42,12 @@ def constant(value: ir.Value | None) -> NDArray[Any] | None:
     return None if tensor is None or tensor.size > 64 else tensor.numpy()
 
 
+def is_weight(value: ir.Value, rank: int) -> bool:
+    """Whether `value` is a float32 initializer with so many axes."""
+    tensor = value.const_value if value.is_initializer() and not value.is_graph_input() else None
+    return tensor is not None and len(tensor.shape) == rank and tensor.dtype == ir.DataType.FLOAT
+
+
 def match(pattern: Any, value: ir.Value | None) -> Found | None:
     """The values that the pattern's names stand for, if `value` is computed that way.
 

@@ -6,7 +6,7 @@ has a row that marks its ancestors' slots and hides the rest. Only those rows ar
 
 import functools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx_ir as ir
@@ -14,7 +14,6 @@ import onnx_ir as ir
 from keras_xformer.exporting.direct.builder import FLOAT, Builder, LoopState, Symbol
 from keras_xformer.exporting.direct.built_in import heads_of
 from keras_xformer.exporting.direct.layers import Layers
-from keras_xformer.exporting.program import value_of
 from keras_xformer.layers.relative_positions import RelativePositionBias
 
 
@@ -76,7 +75,7 @@ class TranslatorSteps:
             attention, bias = layers.blocks[index].self_attention, hiding
             if isinstance(layer := attention.positions, RelativePositionBias):
                 bias = g.once(
-                    ("bias", id(layer)), lambda: hiding + self._distance_bias(layer, ancestry)
+                    ("bias", id(layer)), lambda: hiding + self._position_bias(attention, ancestry)
                 )
             queries, *new = layers.split_heads(layers.project(attention, x, position), active)
             keys, values = (
@@ -133,13 +132,8 @@ class TranslatorSteps:
         firsts = (g.Unsqueeze(staying * heads, [1]) + np.arange(heads)) * slots
         return ancestry, g.Unsqueeze(firsts, [2, 3]) + g.Unsqueeze(kept, [1])
 
-    def _distance_bias(self, layer: RelativePositionBias, ancestry: Symbol) -> Symbol:
+    def _position_bias(self, attention: Any, ancestry: Symbol) -> Symbol:
         """`(active, key_heads, group, beams, slots)`."""
-        g, layers = self._layers.g, self._layers
-        buckets = layer.buckets()[layer.max_distance :: -1]
-        shape = (len(buckets), layers.key_heads, layers.group)
-        table = layers.derived(
-            layer.table, "by_distance", shape, lambda: value_of(layer.table)[buckets].reshape(shape)
-        )
+        g = self._layers.g
         behind = g.integers(g.CumSum(ancestry, 2, exclusive=1, reverse=1))
-        return g.Transpose(g.Gather(table, g.Min(behind, layer.max_distance)), perm=[0, 3, 4, 1, 2])
+        return g.Transpose(self._layers.position_bias(attention, behind * -1), perm=[2, 0, 1, 3, 4])

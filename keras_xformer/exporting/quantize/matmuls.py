@@ -5,9 +5,8 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from keras_xformer.exporting.onnx_editing import Inserter, attribute, inputs, nodes
+from keras_xformer.exporting.onnx_editing import Inserter, attribute, inputs, is_weight, nodes
 from keras_xformer.exporting.quantize.rounding import Array
-from keras_xformer.exporting.traced.passes.fusions import is_weight
 
 _MIN_SIZE = 4096  # Smaller matrices gain nothing.
 

@@ -10,10 +10,9 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
-from keras_xformer.exporting.onnx_editing import Inserter, inputs
+from keras_xformer.exporting.onnx_editing import Inserter, inputs, is_weight
 from keras_xformer.exporting.quantize.matmuls import MatMul
 from keras_xformer.exporting.quantize.rounding import TINY, Array
-from keras_xformer.exporting.traced.passes.fusions import is_weight
 
 _LEAST_SHARE = 0.3  # Of the usual channel's size. The sample may just have missed a channel's use.
 _WORTH_AN_OPERATOR = 5  # A smaller spread is applied only where a norm can absorb it.

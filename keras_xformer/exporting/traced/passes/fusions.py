@@ -15,6 +15,7 @@ from keras_xformer.exporting.onnx_editing import (
     attribute,
     constant,
     inputs,
+    is_weight,
     match,
     nodes,
     replace,
@@ -104,12 +105,6 @@ def fuse_matmuls(model: ir.Model) -> None:
 def _sizes(weight: ir.Value) -> tuple[Any, ...]:
     assert weight.const_value is not None
     return tuple(weight.const_value.shape)
-
-
-def is_weight(value: ir.Value, rank: int) -> bool:
-    """Whether `value` is a float32 initializer with so many axes."""
-    tensor = value.const_value if value.is_initializer() and not value.is_graph_input() else None
-    return tensor is not None and len(tensor.shape) == rank and tensor.dtype == ir.DataType.FLOAT
 
 
 def restore_where(model: ir.Model) -> None:
