@@ -83,6 +83,8 @@ def saved_model(folder, model):
 def test_exports_translate_as_the_model_does(request, folder, model, form):
     exported = request.getfixturevalue("saved_model") if form == "m" else kx.load(folder / form)
     for options in OPTIONS:
+        if "num_return_sequences" in options:  # The last text has two sentences.
+            options = options | {"by_sentence": False}
         assert exported.translate(TEXTS, **options) == model.translate(TEXTS, **options)
     assert exported.translate(TEXTS, batch_size=1) == model.translate(TEXTS)
     assert exported.translate(["", " "]) == ["", ""]
@@ -106,7 +108,7 @@ def test_the_onnx_interface(folder, model):
     assert [o.name for o in session.get_outputs()] == ["sequences", "scores"]
     assert {i.name for i in session.get_overridable_initializers()} == {
         *model.default_options()._fields
-    } - {"shortlist", "target_language_id"}  # Its vocabulary is small, and has no language codes.
+    } - {"shortlist", "target_language_id", "speculate"}  # A small vocabulary, no codes, no host.
 
     feeds = {
         "input_ids": np.array([[300, 2, 301, 301]]),
@@ -124,7 +126,7 @@ def test_each_weight_is_stored_once_and_read_from_outside_the_loop(folder, model
     stored = [t for t in graph.initializer if t.data_type == t.FLOAT and np.prod(t.dims) >= 32 * 32]
     matrices = [w for w in weights if len(w.shape) == 2]
     assert sum(np.prod(t.dims) for t in stored) == sum(np.prod(w.shape) for w in matrices)
-    assert len(stored) == len(matrices) - 2  # The decoder's queries, keys and values are one.
+    assert len(stored) == len(matrices) - 4  # Each stack's queries, keys and values are one.
     (loop,) = [node for node in graph.node if node.op_type == "Loop"]
     assert not {t.name for t in stored} & set(loop.input)
 

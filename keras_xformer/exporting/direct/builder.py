@@ -185,7 +185,7 @@ class Builder:
     ) -> list[Symbol]:
         """The values of one branch, float32 unless they have a type. The other is not computed."""
         first, second = self._subgraph(then), self._subgraph(otherwise)
-        branches = {"then_branch": first, "else_branch": second}
+        branches: dict[str, Any] = {"then_branch": first, "else_branch": second}
         return self.several("If", len(first.outputs), condition, **branches)
 
     def _subgraph(self, write: Callable[[], Sequence[Symbol]]) -> ir.Graph:
