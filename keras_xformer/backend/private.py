@@ -1,10 +1,12 @@
 """All use of what Keras and TensorFlow do not promise to keep. Each has a canary test."""
 
+import contextlib
 from collections import deque
+from collections.abc import Iterator
 from typing import Any
 
 import keras
-from keras.src.backend.common import masking
+from keras.src.backend.common import global_state, masking
 from keras.src.saving.serialization_lib import ObjectSharingScope
 from keras.src.trainers.data_adapters.py_dataset_adapter import PyDatasetAdapter
 
@@ -20,6 +22,16 @@ def layers_of(model: keras.Layer) -> list[Any]:
             found[id(layer)] = layer
             waiting.extendleft(layer._layers)
     return list(found.values())
+
+
+@contextlib.contextmanager
+def zero_kernels() -> Iterator[None]:
+    """For layers whose kernels will be assigned: drawing them first would take seconds."""
+    with keras.StatelessScope():  # It initialises the new variables as it ends.
+        yield
+        for variable in global_state.get_global_attribute("uninitialized_variables") or ():
+            if variable.name == "kernel":
+                variable._initializer = keras.initializers.Zeros()
 
 
 def seed_states(model: keras.Layer) -> list[keras.Variable]:

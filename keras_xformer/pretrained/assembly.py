@@ -8,6 +8,7 @@ from typing import Any
 
 import keras
 
+from keras_xformer.backend.private import zero_kernels
 from keras_xformer.models import model_class
 from keras_xformer.models.task import Task
 from keras_xformer.networks.shapes import Network
@@ -107,7 +108,7 @@ def assemble(files: Files, kind: type[Task] | None, arguments: dict[str, Any]) -
     if head and not is_new and "labels" in settings:
         check_outputs(tensors, str(head.table["head"]), len(settings["labels"]), "config.json")
     modules = [] if head or is_new else _add_modules(files, tensors)
-    with _policy(arguments.get("dtype")):
+    with _policy(arguments.get("dtype")), zero_kernels():
         network = _network(family, config, plan, tensors)
     network.mark_second_texts(tokenizer.frame if spec.reads_pairs else None)
     model = kind(tokenizer, network=network, **settings | arguments)

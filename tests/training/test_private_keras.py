@@ -91,3 +91,13 @@ def test_tracing_for_xla_is_noticed():
     for compiled in (False, True):
         traced = tf.function(lambda: tf.constant(private.under_xla()), jit_compile=compiled)
         assert bool(traced()) == compiled
+
+
+def test_only_kernels_made_inside_begin_as_zeros():
+    blocks = [kx.EncoderBlock(2, 4) for _ in range(2)]
+    with private.zero_kernels():
+        blocks[0].build((None, None, 4))
+    blocks[1].build((None, None, 4))
+    drawn = [{x.name for x in block.weights if array(x).any()} for block in blocks]
+    assert drawn == [{"gamma"}, {"gamma", "kernel"}]
+    assert array(blocks[0](np.ones((1, 2, 4), "float32"), training=True)).shape == (1, 2, 4)

@@ -1,6 +1,5 @@
 """A step file's output matmul, and the shortlist that spares most of it."""
 
-
 import onnx_ir as ir
 
 from keras_xformer.exporting.direct.builder import Symbol
