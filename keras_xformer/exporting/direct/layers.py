@@ -200,7 +200,8 @@ class Layers:
             return [self._sines(positions, rates, phase) for phase in (QUARTER_TURN, 0.0)]
 
         cos, sin = g.once(("turns", positions, group, size, rotary.base, rotary.slowdown), turns)
-        return projected * cos + g.MatMul(projected, _swap_halves(size)) * sin
+        swapped = g.Gather(g.reshape(projected, -1, 2, size // 2), [1, 0], axis=1)
+        return projected * cos + g.reshape(swapped, -1, heads, group + 2, size) * sin
 
     def position_bias(self, attention: Any, ahead: Symbol) -> Symbol:
         """A `RelativePositionBias`, `(key_heads, group, *ahead.shape)`, for keys so far ahead."""
@@ -237,8 +238,3 @@ class Layers:
     def hiding(self, is_hidden: Symbol) -> Symbol:
         """The bias that hides these keys."""
         return self.g.Cast(is_hidden, to=FLOAT) * IMPOSSIBLE
-
-
-def _swap_halves(size: int) -> NDArray[Any]:
-    """The matrix that swaps the two halves of a vector."""
-    return np.roll(np.eye(size), size // 2, axis=1)
