@@ -60,7 +60,7 @@ class PackedForm(StandardForm):
     def arrays(self, levels: Array, scales: Array, bits: int) -> tuple[Array, Array]:
         """`(outputs, blocks, bytes)`, unsigned and in whole blocks, and `(outputs, blocks)`."""
         inputs, outputs = levels.shape
-        packed = np.zeros((outputs, len(scales) * self.blocks[bits]), np.uint8)
+        packed: Array = np.zeros((outputs, len(scales) * self.blocks[bits]), np.uint8)
         packed[:, :inputs] = levels.T.view(np.uint8)
         packed += np.uint8(2 ** (bits - 1))  # It wraps around, as the negative levels need.
         if bits == 4:

@@ -96,7 +96,8 @@ class GenerationTrial(SearchTrial):
 
     def continued(self, model: Any, texts: Sequence[Any]) -> list[str]:
         """About a hundred texts that begin like these, as the model samples them."""
-        (rows, tokens), prompts, written = _CALIBRATION_BATCH, itertools.cycle(texts), []
+        (rows, tokens), prompts = _CALIBRATION_BATCH, itertools.cycle(texts)
+        written: list[str] = []
         for seed in range(_CALIBRATION_ROUNDS):
             options = {
                 "temperature": 0.9,
