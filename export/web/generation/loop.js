@@ -9,9 +9,6 @@ import { Cache } from "./cache.js";
 import { checkFinite } from "./processors.js";
 import { Sequence } from "./sequence.js";
 
-// What one more token adds to a step's time in WebAssembly, as a share.
-const [FLOAT_TOKEN_COST, QUANTIZED_TOKEN_COST] = [0.35, 0.4];
-
 // A stream that is dropped half way never reaches its `finally`.
 const abandoned = new FinalizationRegistry((cache) => cache.free());
 
@@ -19,7 +16,6 @@ export class HostSearch {
   #session;
   #context;
   #rules;
-  #tokenCost;
   #keptCache = null; // The last call's, so that a chat reads little more than its latest turns.
 
   /** `session` has `step` and `forget`, as those of `step/sessions.js` do. */
@@ -27,7 +23,6 @@ export class HostSearch {
     this.#session = session;
     this.#context = manifest.max_length;
     this.#rules = { ...manifest.search_rules, end_ids: endIds };
-    this.#tokenCost = manifest.quantized ? QUANTIZED_TOKEN_COST : FLOAT_TOKEN_COST;
   }
 
   /** Yields the new tokens so far, without an end token, and whether they are all. */
@@ -35,7 +30,7 @@ export class HostSearch {
     const search =
       options.num_beams > 1
         ? new Beams(prompt, options, this.#rules)
-        : new Sequence(prompt, options, this.#rules, this.#tokenCost);
+        : new Sequence(prompt, options, this.#rules);
     const cache = this.#keptCache ?? new Cache(this.#session);
     this.#keptCache = null; // No two calls share it.
     cache.keepChunksOf(prompt);

@@ -13,9 +13,9 @@ export class Sequence {
   #guesser;
   written = [];
 
-  constructor(prompt, options, rules, tokenCost) {
+  constructor(prompt, options, rules) {
     [this.#ids, this.#options, this.#rules] = [[...prompt], options, rules];
-    this.#guesser = options.speculate ? new Guesser(prompt, tokenCost) : null;
+    this.#guesser = options.speculate ? new Guesser(prompt) : null;
     this.takesShortlist = ranksPlainly(options);
   }
 

@@ -3,19 +3,21 @@
 const MAX_GUESSES = 15;
 
 // By the length of the match, from 1 up: the chance that the next token repeats too, at first.
-const CHANCES = [0.15, 0.3, 0.45, 0.55, 0.65, 0.75, 0.8, 0.85];
-const LEARNING_RATE = 0.15;
+const CHANCES = [0.15, 0.45, 0.6, 0.7, 0.75, 0.85, 0.88, 0.92];
+const LEARNING_RATE = 0.1;
+
+// How likely a token must be, with all before it, to be worth checking. WebAssembly is slow at
+// arithmetic, so one more token adds about this share of a step's time.
+const LEAST_CHANCE = 0.6;
 
 export class Guesser {
   #ids;
-  #tokenCost;
   #chances = [0, ...CHANCES];
   #length; // Of the longest ending that has come before.
   #source; // The place of what followed it then.
 
-  /** `tokenCost` is what one more token adds to a step's time, as a share. */
-  constructor(ids, tokenCost) {
-    [this.#ids, this.#tokenCost] = [[...ids], tokenCost];
+  constructor(ids) {
+    this.#ids = [...ids];
     this.#findMatch();
   }
 
@@ -30,17 +32,14 @@ export class Guesser {
     else this.#findMatch();
   }
 
-  /** As many tokens as give the most expected tokens for the time. */
+  /** The tokens that are likely enough, which may be none. */
   guess() {
     const guess = [];
     const period = this.#ids.length - this.#source;
-    let [chance, expected, bestRate] = [1, 1, 1];
+    let chance = 1;
     while (this.#length && guess.length < MAX_GUESSES) {
       chance *= this.#chances[Math.min(this.#length + guess.length, CHANCES.length)];
-      expected += chance;
-      const rate = expected / (1 + (guess.length + 1) * this.#tokenCost);
-      if (rate <= bestRate) break;
-      bestRate = rate;
+      if (chance < LEAST_CHANCE) break;
       guess.push(this.#ids[this.#source + (guess.length % period)]);
     }
     return guess;
