@@ -4,7 +4,8 @@
     python benchmarks/browser.py smollm2.onnx smollm2.int8.onnx
 
 The files take turns, and each round has a new browser. The page is not isolated, so it has one
-thread. Memory is the peak resident size of the tab's process, which needs Linux.
+thread. Memory is that of the tab's process, and needs Linux. Its resident size also counts
+Chromium's own code, which all tabs share.
 """
 
 import argparse
@@ -78,20 +79,33 @@ def serve(files):
     return f"http://127.0.0.1:{server.server_port}/"
 
 
-def peak_megabytes(browser):
-    """Of the largest process that renders a page."""
-    processes = browser.new_browser_cdp_session().send("SystemInfo.getProcessInfo")["processInfo"]
-    statuses = (
-        Path(f"/proc/{x['id']}/status").read_text() for x in processes if x["type"] == "renderer"
-    )
-    return max(int(re.search(r"VmHWM:\s*(\d+)", x)[1]) for x in statuses) * 1024 / 1e6
+def megabytes(processes):
+    """The largest one's private and resident memory."""
+    statuses = [Path(f"/proc/{number}/status").read_text() for number in processes]
+    return [
+        max(int(re.search(rf"{name}:\s*(\d+)", x)[1]) for x in statuses) * 1024 / 1e6
+        for name in ("RssAnon", "VmRSS")
+    ]
 
 
 def measure(playwright, address, url):
     with playwright.chromium.launch(executable_path=shutil.which("chromium")) as browser:
         page = browser.new_page()
         page.goto(address)
-        return page.evaluate(MEASURE, [url, PARAGRAPH]) | {"Peak MB": peak_megabytes(browser)}
+        found = browser.new_browser_cdp_session().send("SystemInfo.getProcessInfo")["processInfo"]
+        tabs = [process["id"] for process in found if process["type"] == "renderer"]
+        sizes, done = [megabytes(tabs)], threading.Event()
+
+        def watch():  # Chromium resets the kernel's own record of the peak now and then.
+            while not done.wait(0.05):
+                sizes.append(megabytes(tabs))
+
+        (watcher := threading.Thread(target=watch, daemon=True)).start()
+        results = page.evaluate(MEASURE, [url, PARAGRAPH])
+        done.set()
+        watcher.join()
+    private, resident = map(max, zip(*sizes, strict=True))
+    return results | {"Peak private MB": private, "Peak resident MB": resident}
 
 
 def main():

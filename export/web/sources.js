@@ -28,11 +28,11 @@ export function beside(address, name) {
 export async function readAll(source, signal) {
   if (source instanceof Uint8Array) return source;
   const parts = [];
-  for await (const chunk of chunks(source, signal)) parts.push(chunk);
+  for await (const chunk of chunks(source, signal)) parts.push(new Uint8Array(chunk));
   return join(parts);
 }
 
-/** Its bytes in parts, so that a large file need not be held twice. */
+/** Its bytes in parts, so that a large file need not be held twice. The next overwrites a part. */
 export async function* chunks(source, signal) {
   if (source instanceof Uint8Array) return yield source;
   if (source instanceof Blob) return yield* streamed(source.stream(), signal);
@@ -42,9 +42,13 @@ export async function* chunks(source, signal) {
     const path = isUrl(source) ? new URL(source) : source;
     return yield* createReadStream(path, { highWaterMark: CHUNK_BYTES, signal });
   }
-  const response = await fetch(source, { signal });
-  if (!response.ok) throw new Error(`${source} gave the status ${response.status}.`);
-  yield* streamed(response.body, signal);
+  yield* streamed((await fetched(source, signal)).body, signal);
+}
+
+export async function fetched(url, signal) {
+  const response = await fetch(url, { signal });
+  if (!response.ok) throw new Error(`${url} gave the status ${response.status}.`);
+  return response;
 }
 
 function isUrl(address) {
@@ -52,13 +56,24 @@ function isUrl(address) {
 }
 
 async function* streamed(stream, signal) {
-  const reader = stream.getReader();
+  const reader = readerOf(stream);
   try {
-    for (let part = await reader.read(); !part.done; part = await reader.read()) {
+    let part = await reader.read(new Uint8Array(CHUNK_BYTES));
+    while (!part.done) {
       signal?.throwIfAborted();
       yield part.value;
+      part = await reader.read(new Uint8Array(part.value.buffer));
     }
   } finally {
     reader.cancel().catch(() => {});
+  }
+}
+
+/** One that fills our buffer, if there is such. The others leave a file's worth of garbage. */
+function readerOf(stream) {
+  try {
+    return stream.getReader({ mode: "byob" });
+  } catch {
+    return stream.getReader();
   }
 }

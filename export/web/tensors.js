@@ -6,6 +6,10 @@ export function tensor(type, values, dims) {
   return { type, data: ARRAYS[type].from(values, type === "int64" ? BigInt : Number), dims };
 }
 
+export function sizeOf(dims) {
+  return dims.reduce((product, size) => product * size, 1);
+}
+
 /** The inputs for one text. */
 export function idFeeds(ids) {
   const dims = [1, ids.length];

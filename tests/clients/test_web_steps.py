@@ -198,7 +198,7 @@ def test_the_logits_are_onnxruntimes_and_the_heap_is_given_back(web, quantize):
         const session = await InPlaceSession.open(runtime, { plan, shape: request.shape });
         const logits = [[0, 11], [11, 12], [12, 15]].flatMap(([past, end]) => [...session.step({
             cache: 0, ids: [request.ids.slice(past, end)], past, origins: [0], shared: past,
-            kept: 0, shortlist: false })]);
+            length: end, kept: 0, shortlist: false })]);
         session.release();
         const matmuls = plan.stages.filter((stage) => stage.matmul).length;
         console.log(JSON.stringify({ logits, held, matmuls }));

@@ -43,7 +43,7 @@ export class Cache {
 
     const step = (end, options) => {
       const ids = texts.map((text) => text.slice(past, end));
-      const request = { cache: this.#number, ids, past, origins, shared, ...options };
+      const request = { cache: this.#number, ids, past, origins, shared, length, ...options };
       past = end;
       return this.#session.step(request, signal);
     };

@@ -8,7 +8,7 @@ const PREPARING = "Preparing the model…";
 let ort;
 let session;
 
-const ACTIONS = { open, openStepFile, run, step: (request) => session.step(request) };
+const ACTIONS = { open, openStepFile, run, step: (request) => session.step(request).slice() };
 
 self.onmessage = async ({ data: { action, request } }) => {
   if (action === "forget") return session?.forget(request); // Nothing waits for this.

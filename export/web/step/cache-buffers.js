@@ -1,12 +1,13 @@
 // The keys and values of one search, with room to spare.
 
-const GROWTH = 128; // In tokens.
+const GROWTH = 64; // In tokens.
 
 export class CacheBuffers {
   #shape;
   #allocate;
   #rows = 0;
   #capacity = 0;
+  #logits = new Float32Array();
 
   /**
    * `allocate(dims)` gives a part full of zeros: its `numbers()` as a Float32Array, and `free()`.
@@ -26,22 +27,28 @@ export class CacheBuffers {
     });
   }
 
-  /** Arranges the rows as a request of `generation/cache.js` asks, with room for its tokens. */
-  prepare({ ids, past, origins, shared }) {
+  /** Arranges the rows as a request of `generation/cache.js` asks, with room for its whole texts. */
+  prepare({ ids, past, origins, shared, length }) {
     if (past && !this.parts.length) throw new Error("The session has lost its cache.");
-    const total = past + ids[0].length;
-    if (ids.length !== this.#rows || total > this.#capacity) this.#move(origins, past, total);
+    if (ids.length !== this.#rows || length > this.#capacity) this.#move(origins, past, length);
     else if (past > shared) this.#reorder(origins, shared, past);
+  }
+
+  /** A copy, in place of the last one. A new array in each step would pile up as garbage. */
+  holdLogits(logits) {
+    if (this.#logits.length < logits.length) this.#logits = new Float32Array(logits.length);
+    this.#logits.set(logits);
+    return this.#logits.subarray(0, logits.length);
   }
 
   free() {
     for (const part of this.parts.splice(0)) part.free();
   }
 
-  #move(origins, past, total) {
+  #move(origins, past, length) {
     const { blocks, key_heads: heads, head_dim: headDim } = this.#shape;
     // Growing by a share keeps the copying of a long text in proportion to its length.
-    const capacity = Math.ceil((1.25 * total) / GROWTH) * GROWTH;
+    const capacity = Math.ceil((1.125 * length) / GROWTH) * GROWTH;
     const [before, after] = [this.#capacity * headDim, capacity * headDim];
     for (let index = 0; index < 2 * blocks; index++) {
       const [old, part] = [

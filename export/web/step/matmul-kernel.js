@@ -8,6 +8,8 @@ import { compile, doWhile, f32, f32x4, i16x8, I32, i32, i32x4, V128, v128 } from
 
 export const BLOCK_TRAILER_BYTES = 8;
 
+const STRIDE = 16; // The weights in a turn of the inner loop. With more, V8 runs out of registers.
+
 /**
  * A function that multiplies `rows` rows of the input with all columns, `together` at a time.
  * It takes pointers to the input, the weights, their scales and zero points, and the output.
@@ -15,11 +17,13 @@ export const BLOCK_TRAILER_BYTES = 8;
 export function compileKernel(memory, shape, rows, together) {
   const { bits, blockSize, blocks, columns, hasZeroPoints } = shape;
   const inputBlock = 2 * blockSize + BLOCK_TRAILER_BYTES;
-  const weightBlock = (blockSize * bits) / 8;
-  const [inputRow, weightColumn] = [blocks * inputBlock, blocks * weightBlock];
+  const inputRow = blocks * inputBlock;
+  // The columns that go together lie far apart, so each is one long run, which processors prefetch.
+  const gap = columns / together;
+  const [gapBlocks, gapBytes] = [gap * blocks, (gap * blocks * blockSize * bits) / 8];
 
   return compile(memory, 5, ([start, weights, scales, zeroPoints, output], local) => {
-    const [input, inputEnd, outputEnd] = [local(I32), local(I32), local(I32)];
+    const [input, blockEnd, inputEnd, outputEnd] = range(4).map(() => local(I32));
     const [values, fifteens] = [local(V128), local(V128)];
     const unpacked = range(together).map(() => local(V128));
     const cells = range(rows).flatMap((row) =>
@@ -30,13 +34,13 @@ export function compileKernel(memory, shape, rows, together) {
     const startBlock = ({ row, column, dot }) => {
       const correction = v128.load32Zero(input.get, row * inputRow + 2 * blockSize);
       if (!hasZeroPoints) return dot.set(correction);
-      const repeated = v128.load8Splat(zeroPoints.get, column * blocks);
+      const repeated = v128.load8Splat(zeroPoints.get, column * gapBlocks);
       return dot.set(i32x4.multiply(correction, i32x4.shiftRightUnsigned(repeated, i32.const(24))));
     };
 
     // With four bits, eight bytes hold 16 weights: the even ones low, and the odd ones high.
     const eightWeights = (column, group) => {
-      const offset = column * weightColumn + 8 * (bits === 8 ? group : group >> 1);
+      const offset = column * gapBytes + (bits === 8 ? 8 * group : 0);
       const bytes = v128.load8x8Unsigned(weights.get, offset);
       if (bits === 8) return bytes;
       return group % 2
@@ -54,8 +58,8 @@ export function compileKernel(memory, shape, rows, together) {
 
     const endBlock = ({ row, column, dot, total }) => {
       const scale = f32x4.multiply(
-        v128.load32Splat(input.get, row * inputRow + 2 * blockSize + 4),
-        v128.load32Splat(scales.get, 4 * column * blocks),
+        v128.load32Splat(input.get, row * inputRow + 4),
+        v128.load32Splat(scales.get, 4 * column * gapBlocks),
       );
       return total.set(f32x4.add(total.get, f32x4.multiply(f32x4.fromIntegers(dot.get), scale)));
     };
@@ -63,33 +67,34 @@ export function compileKernel(memory, shape, rows, together) {
     const store = ({ row, column, total }) => {
       const lanes = range(4).map((lane) => f32x4.lane(total.get, lane));
       const sum = lanes.reduce((first, second) => f32.add(first, second));
-      return f32.store(output.get, 4 * (row * columns + column), sum);
+      return f32.store(output.get, 4 * (row * columns + column * gap), sum);
     };
 
-    const advanceBlocks = (count) => [
-      advance(weights, count * weightBlock),
-      advance(scales, count * 4),
-      advance(zeroPoints, count),
+    const stride = [
+      range(STRIDE / 8).map(addEight),
+      advance(input, 2 * STRIDE),
+      advance(weights, (STRIDE * bits) / 8),
     ];
     const block = [
       cells.map(startBlock),
-      range(blockSize / 8).map(addEight),
+      blockEnd.set(i32.add(input.get, i32.const(2 * blockSize))),
+      doWhile(stride, i32.lessUnsigned(input.get, blockEnd.get)),
       cells.map(endBlock),
-      advance(input, inputBlock),
-      advanceBlocks(1),
+      advance(input, BLOCK_TRAILER_BYTES),
+      advance(scales, 4),
+      advance(zeroPoints, 1),
     ];
     const someColumns = [
       input.set(start.get),
       cells.map(({ total }) => total.set(v128.zero)),
       doWhile(block, i32.lessUnsigned(input.get, inputEnd.get)),
       cells.map(store),
-      advanceBlocks((together - 1) * blocks),
-      advance(output, 4 * together),
+      advance(output, 4),
     ];
     return [
       fifteens.set(i16x8.splat(i32.const(15))),
       inputEnd.set(i32.add(start.get, i32.const(inputRow))),
-      outputEnd.set(i32.add(output.get, i32.const(4 * columns))),
+      outputEnd.set(i32.add(output.get, i32.const(4 * gap))),
       doWhile(someColumns, i32.lessUnsigned(output.get, outputEnd.get)),
     ];
   });

@@ -1,6 +1,7 @@
 // `MatMulNBits`: a float32 input times weights of eight or four bits, in integer arithmetic.
 
 import { ELEMENT_TYPES } from "../protobuf.js";
+import { sizeOf } from "../tensors.js";
 import { BLOCK_TRAILER_BYTES, compileKernel } from "./matmul-kernel.js";
 
 const MAX_ROWS_TOGETHER = 4;
@@ -21,7 +22,7 @@ export class QuantizedMatmul {
     const runtime = this.#runtime;
     const { depth, columns, blocks, blockSize } = this.#shape;
     const leading = input.dims.slice(0, -1);
-    const rows = leading.reduce((product, size) => product * size, 1);
+    const rows = sizeOf(leading);
     const rowBytes = blocks * (2 * blockSize + BLOCK_TRAILER_BYTES);
     const output = runtime.createTensor(
       ELEMENT_TYPES.float32,

@@ -73,13 +73,14 @@ function stagesOf(nodes, needed, types) {
     const matmul = matmulOf(node, types);
     if (matmul) groups.push({ matmul, inputs: node.inputs, outputs: node.outputs });
     else if (node.branches) groups.push(node);
-    else if (groups.at(-1)?.nodes) groups.at(-1).nodes.push(node);
+    else if (castsToInt32(node)) groups.push({ nodes: [node], narrows: true });
+    else if (groups.at(-1)?.nodes && !groups.at(-1).narrows) groups.at(-1).nodes.push(node);
     else groups.push({ nodes: [node] });
   }
   const stages = [];
   for (const group of groups.reverse()) {
     let stage = group;
-    if (group.nodes) stage = operatorStage(group.nodes, needed);
+    if (group.nodes) stage = { ...group, ...operatorStage(group.nodes, needed) };
     if (group.branches) stage = branchingStage(group, needed, types);
     if (!stage.outputs.length) continue;
     const spent = named(stage.inputs).filter((name) => !needed.has(name));
@@ -113,10 +114,18 @@ function branchingStage(node, needed, types) {
   return { branches, inputs: named([...node.inputs, ...read]), outputs: node.outputs };
 }
 
+function castsToInt32({ operator, attributes }) {
+  return operator === "Cast" && integerOf(attributes, "to") === ELEMENT_TYPES.int32;
+}
+
+function integerOf(attributes, name) {
+  return attributes.has(name) && all(attributes.get(name), ATTRIBUTE.integer)[0];
+}
+
 /** The sizes of a `MatMulNBits` that our kernel takes. Any other is left to onnxruntime. */
 function matmulOf({ operator, attributes, inputs }, types) {
   if (operator !== "MatMulNBits") return null;
-  const integer = (name) => attributes.has(name) && all(attributes.get(name), ATTRIBUTE.integer)[0];
+  const integer = (name) => integerOf(attributes, name);
   const [, , scales, zeroPoints, groups] = inputs;
   const bits = integer("bits") || 4;
   const suits =

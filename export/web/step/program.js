@@ -2,7 +2,8 @@
 
 import { join } from "../bytes.js";
 import { readDataFile } from "../data-file.js";
-import { field, GRAPH, MODEL, NODE, TENSOR_TYPE, TYPE, VALUE } from "../protobuf.js";
+import { ELEMENT_TYPES, field, GRAPH, MODEL, NODE, TENSOR_TYPE, TYPE, VALUE } from "../protobuf.js";
+import { sizeOf } from "../tensors.js";
 import { QuantizedMatmul } from "./matmul.js";
 
 const ZERO_POINTS = 3; // The place of that input of `MatMulNBits`.
@@ -93,6 +94,9 @@ export class Program {
   /** It is made in the stage's first run, which shows the types of its inputs. */
   #runnerOf(stage, inputs) {
     if (stage.matmul) return this.#matmulRunner(stage, inputs);
+    if (stage.narrows && inputs[0].type === ELEMENT_TYPES.int64) {
+      return ([tensor]) => [this.#narrowed(tensor)];
+    }
     const key = this.#modelOf(stage, inputs, false).join();
     if (!this.#sessions.has(key)) {
       const handle = this.#runtime.createSession(this.#modelOf(stage, inputs, true));
@@ -116,6 +120,15 @@ export class Program {
     const wide = matmul.widened(inputs[ZERO_POINTS]);
     this.#constants.set(`Zero points of ${outputs[0]}`, wide);
     return (tensors) => [matmul.run(tensors.with(ZERO_POINTS, wide))];
+  }
+
+  /**
+   * A cast from int64 to int32. onnxruntime's `Cast` is one function of half a megabyte, and V8
+   * takes seconds and up to 200 MB to optimize that, once it has run a few times.
+   */
+  #narrowed({ pointer, dims }) {
+    const wide = this.#runtime.view(BigInt64Array, pointer, sizeOf(dims));
+    return this.#runtime.storeTensor({ type: "int32", data: Int32Array.from(wide, Number), dims });
   }
 
   /** An ONNX file of a stage's nodes. Their own names only serve in error messages. */

@@ -4,7 +4,7 @@
 // KV cache is all of it, twice for each token. Here a tensor is a place in the heap, and stays.
 
 import { ELEMENT_TYPES } from "../protobuf.js";
-import { readAll } from "../sources.js";
+import { fetched, readAll } from "../sources.js";
 
 const POINTER_BYTES = 4;
 const [LOG_FATAL_ONLY, ON_CPU, NO_OPTIMIZATION, SEQUENTIAL] = [4, 1, 0, 0];
@@ -15,7 +15,7 @@ export class Runtime {
   /** `mjs` is the URL of the module's script, and `wasm` a source of its code. */
   static async start({ mjs, wasm, threads }) {
     const { default: create } = await import(/* webpackIgnore: true */ /* @vite-ignore */ mjs);
-    const code = await WebAssembly.compile(await readAll(wasm));
+    const code = await compile(wasm);
     let memory;
     const module = await new Promise((resolve, reject) => {
       // The module shows its memory only here, and our matmul needs to share it.
@@ -159,4 +159,16 @@ export class Runtime {
     const [, message] = this.#results(2, this.#module._OrtGetLastError);
     throw new Error(`onnxruntime failed: ${this.#module.UTF8ToString(message)}`);
   }
+}
+
+/** From the network it is compiled as it comes, which spares two copies of it. */
+async function compile(source) {
+  if (!(typeof source === "string" && /^https?:/.test(source))) {
+    return WebAssembly.compile(await readAll(source));
+  }
+  const response = await fetched(source);
+  if (response.headers.get("Content-Type") === "application/wasm") {
+    return WebAssembly.compileStreaming(response);
+  }
+  return WebAssembly.compile(await response.arrayBuffer());
 }

@@ -1,7 +1,8 @@
 // Two ways to run a step file. Each has `step(request)`, which gives logits, `forget(cache)` and
 // `release()`, and holds the caches that the requests number. `generation/cache.js` makes those.
 
-import { tensor } from "../tensors.js";
+import { ELEMENT_TYPES } from "../protobuf.js";
+import { sizeOf, tensor } from "../tensors.js";
 import { CacheBuffers } from "./cache-buffers.js";
 import { Program } from "./program.js";
 
@@ -42,16 +43,19 @@ export class InPlaceSession {
     session.#runtime = runtime;
     session.#program = await Program.open(runtime, plan, dataFile, signal, onShare);
     session.#caches = new Caches(shape, (dims) => {
-      const stored = runtime.storeTensor({ type: "float32", data: zeros(dims), dims });
+      const stored = runtime.createTensor(ELEMENT_TYPES.float32, dims, 4 * sizeOf(dims));
       const numbers = () => runtime.view(Float32Array, stored.pointer, sizeOf(dims));
+      numbers().fill(0);
       return { stored, numbers, free: () => runtime.releaseTensor(stored) };
     });
     return session;
   }
 
+  /** The logits hold until the next step with the same cache. */
   step(request) {
     const runtime = this.#runtime;
-    const { parts, names } = this.#caches.prepared(request);
+    const buffers = this.#caches.prepared(request);
+    const { parts, names } = buffers;
     const feeds = Object.entries(feedsOf(request)).map(([name, x]) => [
       name,
       runtime.storeTensor(x),
@@ -60,7 +64,7 @@ export class InPlaceSession {
     try {
       return this.#program.run(new Map([...feeds, ...bound]), (outputs) => {
         const { pointer, dims } = outputs.get("logits");
-        return runtime.view(Float32Array, pointer, sizeOf(dims)).slice();
+        return buffers.holdLogits(runtime.view(Float32Array, pointer, sizeOf(dims)));
       });
     } finally {
       for (const [, stored] of feeds) runtime.releaseTensor(stored);
@@ -86,7 +90,7 @@ export class CopyingSession {
   constructor(session, defaults, shape) {
     [this.#session, this.#defaults] = [session, defaults];
     this.#caches = new Caches(shape, (dims) => {
-      const part = { type: "float32", data: zeros(dims), dims };
+      const part = { type: "float32", data: new Float32Array(sizeOf(dims)), dims };
       return { part, numbers: () => part.data, free() {} };
     });
   }
@@ -120,12 +124,4 @@ function feedsOf({ ids, past, kept, shortlist }) {
     num_logits_to_keep: tensor("int64", [kept], []),
     shortlist: tensor("int64", [shortlist], []),
   };
-}
-
-function sizeOf(dims) {
-  return dims.reduce((product, size) => product * size, 1);
-}
-
-function zeros(dims) {
-  return new Float32Array(sizeOf(dims));
 }
