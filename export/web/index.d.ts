@@ -27,7 +27,7 @@ export interface OpenOptions extends Abortable {
   data?: Source;
   /**
    * Runs the graph elsewhere, such as in a worker. By default it runs on the calling thread.
-   * A step file is much slower so: each run is sent its whole KV cache, and gives it back.
+   * A step file is slower so, above all a quantized one. Each run is sent its whole KV cache.
    */
   createSession?: (
     graph: Uint8Array,

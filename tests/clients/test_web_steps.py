@@ -178,8 +178,16 @@ RUNTIME = """
 """
 
 
+def unrounded(graph):
+    """At eight bits, one activation that rounds the other way changes all later logits."""
+    for node in graph.node:
+        for attribute in node.attribute:
+            if attribute.name == "accuracy_level":
+                attribute.i = 1
+
+
 @pytest.mark.parametrize("quantize", [None, "int8", "int4"])
-def test_the_logits_are_onnxruntimes_and_the_heap_is_given_back(web, quantize):
+def test_the_logits_are_onnxruntimes_and_the_heap_is_given_back(web, quantize, tmp_path):
     code = """
         import { InPlaceSession } from "./step/sessions.js";
         let held = 0;
@@ -203,7 +211,8 @@ def test_the_logits_are_onnxruntimes_and_the_heap_is_given_back(web, quantize):
         const matmuls = plan.stages.filter((stage) => stage.matmul).length;
         console.log(JSON.stringify({ logits, held, matmuls }));
     """
-    path, ids = step_file(quantize), list(range(40, 115, 5))
+    path = edited(step_file(quantize), tmp_path / "m.onnx", unrounded)
+    ids = list(range(40, 115, 5))
     shape = loaded(path).manifest["step_file"]
     found = script(web, RUNTIME + code, {"path": path, "ids": ids, "shape": shape})
     session = onnxruntime.InferenceSession(path)
@@ -211,8 +220,7 @@ def test_the_logits_are_onnxruntimes_and_the_heap_is_given_back(web, quantize):
     feeds = {x.name: empty for x in session.get_inputs()}
     feeds |= {"input_ids": np.array([ids]), "attention_mask": np.ones((1, len(ids)), "int64")}
     expected = session.run(["logits"], feeds)[0].ravel()
-    # One activation that rounds the other way changes all later logits a little.
-    assert np.abs(found["logits"] - expected).max() < (0.05 if quantize else 1e-4) * expected.std()
+    assert np.abs(found["logits"] - expected).max() < (2e-3 if quantize else 1e-4) * expected.std()
     assert (found["held"], found["matmuls"] > 0) == (0, bool(quantize))
 
 

@@ -100,7 +100,7 @@ QUESTIONS = [
     for context in (*SENTENCES, DOCUMENT, "the dog is green . 🐈 the cat is red .")
 ]
 MASKED = [*(x.replace(" ", " [MASK] ", 2) for x in SENTENCES), "[MASK]s[MASK]", "no mask"]
-LANGUAGE_MODELS = "1/language_model 2/gpt2 2/llama 3/language_model 3/llama steps"
+LANGUAGE_MODELS = "1/language_model 2/gpt2 2/llama 3/language_model 3/llama 4/llama_steps steps"
 PROMPTS = [text[:15] for text in SENTENCES[1:]]  # The smallest context has 16 tokens.
 
 CALLS = [
