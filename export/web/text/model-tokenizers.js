@@ -1,4 +1,4 @@
-// What the tasks need of a tokenizer beyond its tokenizer.json, as in `text/tokenizer.py`.
+// What the tasks need of a tokenizer beyond its tokenizer.json, as in `inputs/tokenizer.py`.
 
 import { Tokenizer } from "../tokenizer.js";
 import { SPACES, strip, stripStart } from "./patterns.js";
