@@ -1,5 +1,5 @@
 // The sentences of a plain text, as `documents/sentences.py` and `plain.py` find them. Python asks a
-// library for their ends. The rules here are those of a SavedModel's, in `graph_text/translating.py`.
+// library for their ends. The rules here are those of a SavedModel's, in `signatures/sentences.py`.
 
 import { strip, stripStart } from "./patterns.js";
 
