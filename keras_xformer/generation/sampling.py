@@ -31,8 +31,12 @@ def _least_kept(scores: Floats, options: SearchOptions) -> float:
     if 0 < options.top_k < len(scores):
         least = np.partition(scores, -options.top_k)[-options.top_k]
     if options.top_p < 1:
-        ordered = np.sort(scores[scores >= least])[::-1]
-        probabilities = np.exp(ordered - log_sum_exp(ordered))
+        kept = scores[scores >= least]
+        total = log_sum_exp(kept)
+        # All tokens under this probability hold less than the nucleus leaves out.
+        unlikely = min(total + np.log((1 - options.top_p) / len(kept)), 0)
+        ordered = np.sort(kept[kept >= unlikely])[::-1]
+        probabilities = np.exp(ordered - total)
         needed = np.count_nonzero(np.cumsum(probabilities) - probabilities < options.top_p)
         least = ordered[max(int(needed), 1) - 1]
     if options.min_p > 0:

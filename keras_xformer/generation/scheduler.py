@@ -210,6 +210,8 @@ class Scheduler:
 
     def _fail(self, job: Job, error: Exception) -> None:
         job.cache = None
+        if job.is_streamed and job.completion.new:  # A step may fail after its first token.
+            job.deliver(job.completion.take())
         job.deliver(error)
         self._retire(job)
 

@@ -97,7 +97,7 @@ class TokenSequence:
         if logits[token] == -np.inf:
             raise ValueError(
                 "No token can come next: `min_new_tokens` or `no_repeat_ngram_size` has ruled out "
-                "every token that is `allowed`, or that the reply's format leaves."
+                "every token that is allowed here."
             )
         if options.do_sample:
             token = sample(logits, len(self._ids) - 1, options)
