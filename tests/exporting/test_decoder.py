@@ -188,7 +188,7 @@ def test_the_mask_leaves_the_likeliest_allowed_token(model, exported):
     with pytest.raises(ValueError, match="with a true one in each row"):
         exported.step([text], exported.new_cache(), allowed=[allowed & False])
     only_end = np.isin(np.arange(len(tokenizer())), tokenizer().end_ids)
-    with pytest.raises(ValueError, match="ruled out every token that is `allowed`"):
+    with pytest.raises(ValueError, match="ruled out every token that is allowed"):
         exported.step([text], exported.new_cache(), allowed=[only_end], min_new_tokens=1)
 
 
