@@ -7,7 +7,7 @@ from typing import Any
 
 from keras_xformer.exporting.direct.step_layers import cache_sizes
 from keras_xformer.inputs.subwords import SPECIAL_PIECES, UNKNOWN_ID
-from keras_xformer.models.language_model import LanguageModel
+from keras_xformer.models.search_task import SearchTask
 from keras_xformer.runtime.files import GENAI_FILES, GENAI_MARK
 
 _SAME_OPTIONS = """
@@ -26,7 +26,7 @@ def check_room(path: Path, earlier: Collection[Path]) -> None:
             )
 
 
-def write_genai_files(model: LanguageModel, path: Path) -> None:
+def write_genai_files(model: SearchTask, path: Path) -> None:
     """Beside the step file at `path`."""
     configs = (_genai_config(model, path.name), _tokenizer_config(model))
     texts = [*(json.dumps(x, indent=2) for x in configs), model.tokenizer.to_json()]
@@ -34,7 +34,7 @@ def write_genai_files(model: LanguageModel, path: Path) -> None:
         path.with_name(name).write_text(text, encoding="utf-8")
 
 
-def _genai_config(model: LanguageModel, filename: str) -> dict[str, Any]:
+def _genai_config(model: SearchTask, filename: str) -> dict[str, Any]:
     tokenizer, network, sizes = model.tokenizer, model.network, cache_sizes(model.network)
     decoder = {
         "filename": filename,
@@ -63,7 +63,7 @@ def _genai_config(model: LanguageModel, filename: str) -> dict[str, Any]:
     return {"model": described, "search": search}
 
 
-def _tokenizer_config(model: LanguageModel) -> dict[str, Any]:
+def _tokenizer_config(model: SearchTask) -> dict[str, Any]:
     settings = model.tokenizer.settings() or {}
     config = {
         "tokenizer_class": "PreTrainedTokenizer",

@@ -10,7 +10,7 @@ from keras_xformer.backend import FIXED_SHAPES, Tensor
 from keras_xformer.exporting.program import compare
 from keras_xformer.exporting.task_checks import check_shortlist, search_answers, verify_search
 from keras_xformer.lazy_numpy import Floats, Ids
-from keras_xformer.models.language_model import LanguageModel
+from keras_xformer.models.search_task import SearchTask
 from keras_xformer.runtime.step_file import SHORTLIST, STEP_FILE
 
 _LENGTH, _SAMPLE_TEXTS = 12, 6
@@ -26,7 +26,7 @@ class StepReference:
         samples: Last hidden vectors of texts that `verify` does not use, `(tokens, width)`.
     """
 
-    def __init__(self, model: LanguageModel) -> None:
+    def __init__(self, model: SearchTask) -> None:
         network, ids = model.network, _random_ids(model, 2 + _SAMPLE_TEXTS, _LENGTH)
         hidden = _last_hidden(network, ids)
         self._ids, self._logits = ids[:2], _logits(network, hidden[:2])
@@ -67,7 +67,7 @@ def _logits(network: Any, hidden: Tensor) -> Floats:
     return logits
 
 
-def _random_ids(model: LanguageModel, rows: int, length: int) -> Ids:
+def _random_ids(model: SearchTask, rows: int, length: int) -> Ids:
     """With no padding, which a preset's network hides, and no token that closes a text."""
     unread = [model.tokenizer.filler_id, *model.tokenizer.frame.closing]
     words = np.setdiff1d(np.arange(len(model.tokenizer)), unread)

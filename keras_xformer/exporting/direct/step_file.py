@@ -18,7 +18,7 @@ from keras_xformer.exporting.direct.step_layers import Lengths, StepLayers, cach
 from keras_xformer.exporting.onnx_saving import save_onnx, save_step_file
 from keras_xformer.exporting.opsets import BLOCKS_OPSET
 from keras_xformer.lazy_numpy import Floats
-from keras_xformer.models.language_model import LanguageModel
+from keras_xformer.models.search_task import SearchTask
 from keras_xformer.networks.shapes import AssembledDecoder
 from keras_xformer.runtime.manifest import MANIFEST, TOKENIZER, write_manifest
 from keras_xformer.runtime.step_file import KEPT_LOGITS, SHORTLIST, STEP_FILE, cache_names
@@ -27,15 +27,15 @@ from keras_xformer.runtime.step_file import KEPT_LOGITS, SHORTLIST, STEP_FILE, c
 def suits_step_file(model: Any) -> bool:
     """Whether it is a language model that computes nothing but what the writers know."""
     return (
-        isinstance(model, LanguageModel)
-        and type(model).infer is LanguageModel.infer
+        isinstance(model, SearchTask)
+        and type(model).infer.__module__.startswith("keras_xformer.")
         and isinstance(model.network, AssembledDecoder)
         and type(model.network).call is AssembledDecoder.call
         and has_built_in_decoder(model.network)
     )
 
 
-def write_step_file(model: LanguageModel, path: Path, samples: Floats, is_final: bool) -> None:
+def write_step_file(model: SearchTask, path: Path, samples: Floats, is_final: bool) -> None:
     """Write it in float32. One that is yet to be quantised gets no shortlist, and a data file.
 
     A shortlist is fitted to the `samples`, which are some of the network's last hidden vectors.

@@ -18,7 +18,6 @@ from keras_xformer.runtime.exported import open_export
 from keras_xformer.runtime.step_file import STEP_FILE
 from keras_xformer.tasks.sequences import SOURCES
 from keras_xformer.tasks.specs.base import TaskSpec
-from keras_xformer.tasks.specs.generate import GenerationTrial
 from keras_xformer.tasks.specs.searching import GREEDY_MEAN, SearchTrial
 from keras_xformer.tasks.specs.trial import judge_outputs
 
@@ -89,12 +88,14 @@ class TaskTrial:
 class StepFileTrial(TaskTrial):
     """A step file shows the inputs of its matmuls for a whole text in one call."""
 
+    _trial: Any  # A language model's.
+
     @counting_unspelled(report=False)
     @truncating()
     def calibrate(self, exported: Any, thorough: bool) -> None:
         texts, rows = self._texts[:_CALIBRATION_SAMPLES], _MAX_ROWS
         if thorough:
-            continued = GenerationTrial().continued(exported, self._texts)
+            continued = self._trial.continued(exported, self._texts)
             texts, rows = [*self._texts[: len(continued)], *continued], _MAX_ROWS_COMPENSATING
         sizes, tokenizer = exported.manifest[STEP_FILE], exported.tokenizer
         empty = np.zeros((1, sizes["key_heads"], 0, sizes["head_dim"]), np.float32)
