@@ -250,9 +250,10 @@ def test_lora_teaches_an_assistant_that_chats_from_its_onnx_file(tmp_path):
     assert spoiled.stdout.splitlines() == [chats[0][1]["content"], "", chats[0][3]["content"]]
     assert "That line is not valid Unicode at character 2" in spoiled.stderr
 
-    stored = [x for x in onnx.load(exported).graph.initializer if len(x.dims) == 2]
-    plain = [x for x in kx.from_pretrained(folder).weights if len(x.shape) == 2]
-    assert sum(np.prod(x.dims) for x in stored) == sum(np.prod(x.shape) for x in plain)
+    kx.from_pretrained(folder).export(plain := tmp_path / "plain.onnx")
+    tensors = (onnx.load(path).graph.initializer for path in (exported, plain))
+    merged, usual = (sorted([*x.dims] for x in own if len(x.dims) == 2) for own in tensors)
+    assert merged == usual  # The adapters have left no matrix of their own.
     expected = kx.load(taught).score(chats)["loss"]
     assert kx.load(exported).score(chats)["loss"] == pytest.approx(expected, abs=1e-4)
     result = command("evaluate", exported, "--data", data, "--json")

@@ -214,7 +214,7 @@ def test_the_graph_tokenizer_equals_the_checkpoints(kind):
         assert rows.to_list() == tokenizer.encode_batch(texts)
         if kind == "t5":
             found = [text.decode() for text in graph.decode(rows.to_tensor()).numpy()]
-            assert found == [*map(tokenizer.decode, rows.to_list())]
+            assert found == [*map(tokenizer.spell, rows.to_list())]
         else:
             _, firsts, spans = traced("encode_words")(tf.constant(texts))
             words = tokenizer.split_words(texts)
