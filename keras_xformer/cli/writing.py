@@ -136,13 +136,13 @@ def attention(model: str, text: str, output: Path) -> None:
     if output.suffix.lower() not in (".html", ".png") and not is_stream(output):
         raise ValueError(f"--output must end in .html or .png, but is {output}.")
     check_not_inputs([output])
-    with staged(output) as draft:
+    with staged(output) as temporary:
         loaded = load_task(model)
         from keras_xformer.attention.page import write_page
         from keras_xformer.attention.picture import write_picture
 
         write = write_picture if output.suffix.lower() == ".png" else write_page
-        notes = write(loaded, text, draft)
+        notes = write(loaded, text, temporary)
     for note in notes:
         say(note)
     say(f"Wrote {output}.")

@@ -120,7 +120,7 @@ def test_search_options_and_languages_are_kept(tmp_path):
     model.save_pretrained(tmp_path)
     theirs, tokenizer = opened(tmp_path, "ForSeq2SeqLM")
     expected = tokenizer.batch_decode(generated(theirs, tokenizer, TEXTS), skip_special_tokens=True)
-    assert model.translate(TEXTS) == expected
+    assert model.translate(TEXTS, by_sentence=False) == expected
     again = kx.from_pretrained(tmp_path)
     assert again.stored_settings() == model.stored_settings()
 
