@@ -30,7 +30,7 @@ import numpy as np
 import sacrebleu
 from model_files import checkpoint, size_of
 from tokenizers import Tokenizer
-from turns import UNSPECULATED, ratio, report, running
+from turns import UNSPECULATED, in_turn, ratio, report, running
 
 import keras_xformer as kx
 
@@ -85,7 +85,7 @@ def steps(engines, name, news, arguments):
     for length in arguments.lengths or LENGTHS[name]:
         for turn in range(arguments.rounds):
             prompt = [news_of(name, news[200 * turn :], length)]
-            for label, engine in engines.items():
+            for label, engine in in_turn(engines, turn):
                 if label.startswith(UNSTREAMED):
                     first = afresh(engine, greedy(prompt, 1))["seconds"]
                     answer = afresh(engine, greedy(prompt, 1 + arguments.tokens))
@@ -129,8 +129,7 @@ def chat(engines, name, news, arguments):
             answers = collections.defaultdict(list)
             for index, subject in enumerate(subjects[turn :: arguments.rounds]):
                 asked = request | {"texts": [wording.format(**subject)]}
-                for label in reversed(players) if index % 2 else players:
-                    engine, options = players[label]
+                for label, (engine, options) in in_turn(players, index):
                     answers[label].append(afresh(engine, asked | options))
             for label, own in answers.items():
                 seconds, first = (sum(x[key] for x in own) for key in ("seconds", "first"))
@@ -202,8 +201,8 @@ def translate(engines, name, news, arguments):
     for beams in (4, 1):
         for size, count in ((1, min(16, arguments.sentences)), (32, arguments.sentences)):
             title, texts = f"{beams} beam{'s' * (beams > 1)}, batch {size}", {}
-            for _ in range(arguments.rounds):
-                for label, engine in engines.items():
+            for turn in range(arguments.rounds):
+                for label, engine in in_turn(engines, turn):
                     answer = engine(translating(spread_over(news, count), beams, size))
                     tokens = sum(map(len, tokenizer_of(name).encode_batch(answer["results"])))
                     speeds[title][label].append(tokens / answer["seconds"])
@@ -234,8 +233,8 @@ def bleu(engines, name, news, arguments):
 def embed(engines, name, news, arguments):
     texts = spread_over(kx.read_scored_pairs(arguments.data / "stsb/test.csv").first + news, 512)
     speeds, vectors = new_table(), {}
-    for _ in range(arguments.rounds):
-        for label, engine in engines.items():
+    for turn in range(arguments.rounds):
+        for label, engine in in_turn(engines, turn):
             answer = engine({"texts": texts, "batch_size": 32})
             speeds["Batch 32"][label].append(len(texts) / answer["seconds"])
             vectors[label] = np.array(answer["results"])

@@ -62,6 +62,11 @@ def running(names, model, first_request, arguments):
         yield engines
 
 
+def in_turn(players, turn):
+    """The items of a dict, backwards in every other turn, since the order can favour one."""
+    return list(players.items())[:: -1 if turn % 2 else 1]
+
+
 def ratio(own, peer):
     """The median of the rounds' ratios, and their range."""
     ratios = np.divide(own, peer)
