@@ -155,7 +155,7 @@ def use(translator: kx.Translator, assistant: kx.LanguageModel, texts: list[str]
     assert_type(assistant.chat([{"role": "user", "content": "A"}], stream=True), Iterator[kx.Reply])
     assert_type(kx.load("m.onnx").translate(texts), list[kx.Reply])
     assert_type(kx.load("m.onnx").estimate(texts), NDArray[np.float32])
-    assert_type(kx.from_pretrained("name").chat("Hello", stream=True), Iterator[str])
+    assert_type(kx.from_pretrained("name").chat("Hello", stream=True), Iterator[kx.Reply])
     assert_type(kx.Tagger.from_pretrained("name").tag(texts), list[list[kx.Entity]])
     translator.translate(texts, num_return_sequences=2)[0].append("")
     translator.translate(texts, return_scores=on)

@@ -114,7 +114,9 @@ class TextsJob:
         found = iter(_in_rounds(jobs, search_for))
         results = [_joined(own[::2], [next(found) for _ in own[1::2]]) for own in pieces]
         for index, (text, manner) in enumerate(zip(bodies, manners, strict=True)):
-            if manner.by_sentence is None and is_far_shorter(text, results[index][0].text):
+            best = results[index][0]
+            is_cut = best.finish_reason == "length"  # Which it says itself.
+            if manner.by_sentence is None and not is_cut and is_far_shorter(text, best.text):
                 problem = (
                     "has several sentences, but came back far shorter. Give `by_sentence` as True "
                     "for a model that takes one sentence at a time, and else as False."

@@ -1,5 +1,6 @@
 """A regressor from a checkpoint, and its exports."""
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -43,7 +44,9 @@ def test_which_heads_it_takes():
 
 @pytest.mark.slow
 def test_a_new_head_learns_with_lora_and_exports_in_int8(tmp_path, capsys):
-    model = kx.Regressor.from_pretrained(checkpoint("bert")[0])
+    folder = checkpoint("bert")[0]
+    keras.utils.set_random_seed(0)  # Whether or not another test has made the checkpoint.
+    model = kx.Regressor.from_pretrained(folder)
     assert "head/kernel" in capsys.readouterr().err
     model.enable_lora(2)
     model.compile(learning_rate=0.01)
