@@ -7,6 +7,7 @@ those of the search that uses no cache.
 """
 
 import argparse
+import functools
 import time
 from pathlib import Path
 
@@ -18,6 +19,7 @@ import keras_xformer as kx
 from keras_xformer.data.batching import PADDING, pad
 from keras_xformer.decoding import searches
 from keras_xformer.decoding.caching import Uncached
+from keras_xformer.generation.options import USUAL_SPARE_TOKENS
 
 LAYERS, WIDTH, HEADS, INNER, VOCABULARY, CONTEXT, BEAMS = 3, 256, 4, 1024, 8000, 256, 4
 FORMS = {"onnx": ".onnx", "keras": None, "saved_model": ""}
@@ -52,7 +54,11 @@ class OwnLanguageModel(keras.Model):
 
 
 TASKS = {
-    "translate": (kx.Translator, OwnTranslator, searches.translate),
+    "translate": (
+        kx.Translator,
+        OwnTranslator,
+        functools.partial(searches.translate, spare=USUAL_SPARE_TOKENS),
+    ),
     "generate": (kx.LanguageModel, OwnLanguageModel, searches.generate),
 }
 
