@@ -1,6 +1,6 @@
 """The KV cache that a host keeps between calls of a model."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from keras_xformer.lazy_numpy import Array, np
@@ -17,6 +17,11 @@ class KeyValueCache:
 
     def __init__(self, rows: int) -> None:
         self.tokens: list[list[int]] = [[] for _ in range(rows)]
+        self.owner: Callable[[], Any] | None = None  # A weak reference to the model that made it.
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy may go with a copy of its model, as to another process."""
+        return vars(self) | {"owner": None}
 
     def __len__(self) -> int:
         return len(self.tokens)
@@ -75,7 +80,7 @@ class ArrayCache(KeyValueCache):
         self.bound: Any = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"bound": None}
+        return super().__getstate__() | {"bound": None}
 
     @property
     def nbytes(self) -> int:

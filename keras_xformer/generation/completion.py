@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from keras_xformer.generation.decoder import NEEDS_LOGITS, Decoder
 from keras_xformer.generation.grammars import Matcher, format_rule
-from keras_xformer.generation.loop import step
+from keras_xformer.generation.loop import run, step
 from keras_xformer.generation.options import SearchOptions
 from keras_xformer.generation.processors import add_biases, checked_biases, log_sum_exp
 from keras_xformer.generation.replies import Reply, TokenLogprob
@@ -163,3 +163,13 @@ def steps_alone(completion: Completion) -> Iterator[None]:
             yield
             if completion.finish_reason:
                 return
+
+
+def write_all(decoder: Decoder, completions: list[Completion]) -> None:
+    """Write them to their ends: in one batch, or one by one if the model gives no logits."""
+    if decoder.gives_logits:
+        run(decoder, completions)
+        return
+    for completion in completions:
+        for _ in steps_alone(completion):
+            pass

@@ -18,7 +18,7 @@ from keras_xformer.lazy_numpy import Floats, Ids
 from keras_xformer.tasks.methods import Arrays
 
 HOST_CACHE = "host_cache"  # The field of its manifest, with the blocks, key heads and their size.
-KNOWN, ALLOWED, WITH_LOGITS, WITH_CACHE = "known", "allowed", "with_logits", "with_cache"
+KNOWN, WITH_LOGITS, WITH_CACHE = "known", "with_logits", "with_cache"
 
 
 def past_names(blocks: int) -> list[tuple[str, str]]:

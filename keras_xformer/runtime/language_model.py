@@ -56,6 +56,7 @@ class ExportedDecoderMethods(PromptMethods):
             allowed: Booleans, `(rows, vocabulary)`, true for the tokens that may be chosen.
             **options: As for `generate`, with one beam and one sequence.
         """
+        self._check_cache(cache)
         chosen = with_usual_limit(self._options({"max_new_tokens": 1, "num_beams": 1, **options}))
         prompts, decoder = self._prompts(self._padded_ids(input_ids)), self.host_decoder()
         if chosen.num_beams > 1 or chosen.num_return_sequences > 1 or len(prompts) != len(cache):

@@ -8,9 +8,8 @@ from keras_xformer.data.batching import PADDING, check_batch_size, is_token, pad
 from keras_xformer.data.conversations import checked_conversation
 from keras_xformer.data.in_memory import as_rows, check_column, peeked
 from keras_xformer.data.lines import InputFile, in_runs
-from keras_xformer.generation import loop
 from keras_xformer.generation.chat import ChatFormat
-from keras_xformer.generation.completion import Completion, steps_alone
+from keras_xformer.generation.completion import Completion, steps_alone, write_all
 from keras_xformer.generation.options import USUAL_NEW_TOKENS, SearchArguments, SearchOptions
 from keras_xformer.generation.replies import ChatArguments, ConstraintArguments, Reply
 from keras_xformer.generation.streaming import (
@@ -127,7 +126,7 @@ class GenerationMethods(PromptMethods):
             rows = [own[0].prompt for own in by_prompt]
             for indices, _ in self._search_batches(rows, chosen, batch_size, progress):
                 batch = [x for index in indices for x in by_prompt[index] if not x.finish_reason]
-                loop.run(by_prompt[0][0].decoder, batch)
+                write_all(by_prompt[0][0].decoder, batch)
             return [*map(_replies, by_prompt)]
 
         limit = with_usual_limit(chosen).max_new_tokens
@@ -180,7 +179,7 @@ class GenerationMethods(PromptMethods):
         if constraints or (self._prefers_host and chosen.num_beams == 1):
             completions = self.start_replies(messages, stop, search, constraints)
             if completions[1:]:
-                loop.run(completions[0].decoder, completions)
+                write_all(completions[0].decoder, completions)
             else:
                 for _ in steps_alone(completions[0]):
                     pass

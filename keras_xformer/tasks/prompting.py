@@ -1,5 +1,6 @@
 """From a caller's prompts, conversation and options to completions, for Python and the server."""
 
+import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -41,7 +42,14 @@ class PromptMethods(SearchMethods):
 
     def new_cache(self, rows: int = 1) -> KeyValueCache:
         """An empty cache for `next_logits`, and for an export's `step`."""
-        return self.host_decoder().new_cache(rows)
+        cache = self.host_decoder().new_cache(rows)
+        cache.owner = weakref.ref(self)
+        return cache
+
+    def _check_cache(self, cache: Any) -> None:
+        """Another model's keys would give wrong logits, and no error if their shape is the same."""
+        if not isinstance(cache, KeyValueCache) or (cache.owner and cache.owner() is not self):
+            raise ValueError("`cache` must come from this model's `new_cache`.")
 
     def next_logits(self, input_ids: Sequence[Sequence[int]], cache: Any) -> Floats:
         """The logits of each text's next token, as `(rows, vocabulary)`.
@@ -51,6 +59,7 @@ class PromptMethods(SearchMethods):
             cache: From `new_cache`, with a row for each text. It is brought up to date, and what it
                 holds is not read again.
         """
+        self._check_cache(cache)
         texts = self._prompts(self._padded_ids(input_ids))
         if not all(0 < len(text) <= self.max_length for text in texts):
             raise ValueError(f"Each text must have 1 to {self.max_length:,} tokens.")
@@ -117,7 +126,8 @@ class PromptMethods(SearchMethods):
         """`chat`, yet to be written: one completion for each of `num_return_sequences`."""
         prompt = self._conversation(messages, constraints)
         options = self._within_context(prompt.ids, self._one_beam(search))
-        if options.min_new_tokens > options.max_new_tokens:
+        # A plain reply just ends where the context is full, as with beams.
+        if constraints and options.min_new_tokens > options.max_new_tokens:
             raise ConversationTooLongError(
                 f"The conversation leaves room for {options.max_new_tokens:,} tokens, which is "
                 "less than `min_new_tokens`."

@@ -2,10 +2,11 @@
 
 import copy
 import json
+import pickle
 
 import numpy as np
 import pytest
-from servers import assistant_file, schema_format
+from servers import GOLDEN, assistant_file, schema_format
 
 import keras_xformer as kx
 from keras_xformer.generation import decoder as decoding
@@ -158,3 +159,30 @@ def test_a_copied_cache_goes_its_own_way(model):
     model.next_logits([[5, 9, 9, 9]], other)
     expected = model.next_logits([[5, 6, 7, 8]], model.new_cache())
     assert model.next_logits([[5, 6, 7, 8]], cache) == pytest.approx(expected, abs=1e-4)
+
+
+def test_the_cache_of_another_model_is_refused():
+    """These two have caches of one shape."""
+    int8, int4 = (kx.load(GOLDEN / "4" / f"{kind}_steps.onnx") for kind in ("int8", "int4"))
+    for call in (int4.step, int4.next_logits):
+        for cache in (int8.new_cache(), None):
+            with pytest.raises(ValueError, match="this model's `new_cache`"):
+                call([[5, 6]], cache)
+    cache = int8.new_cache()
+    int8.step([[5, 6]], cache)
+    other, its_cache = pickle.loads(pickle.dumps((int8, cache)))
+    assert other.step([[5, 6, 7]], its_cache) == int8.step([[5, 6, 7]], cache)
+
+
+def test_an_export_without_logits_takes_constraints_that_change_nothing():
+    old = kx.load(GOLDEN / "2" / "llama.onnx")
+    options = {"max_new_tokens": 5, "temperature": 1.0, "seed": 1, "num_return_sequences": 2}
+    prompts = ["the cat", "", "the big dog"]
+    assert old.generate(prompts, frequency_penalty=0, **options) == old.generate(prompts, **options)
+    assert old.chat("the", logprobs=False, **options) == old.chat("the", **options)
+
+
+def test_a_reply_ends_with_the_context_even_before_min_new_tokens():
+    steps, old = (kx.load(GOLDEN / x) for x in ("4/llama_steps.onnx", "2/llama.onnx"))
+    reply = steps.chat("the cat", min_new_tokens=300)
+    assert (reply, reply.finish_reason) == (old.chat("the cat", min_new_tokens=300), "length")
