@@ -4,7 +4,7 @@ The noise is a hash of the seed, the row, the position and the token. So a sampl
 its batch, or on whether its token was guessed beforehand.
 """
 
-import functools
+from typing import Any
 
 from keras_xformer.generation.options import SearchOptions
 from keras_xformer.generation.processors import log_sum_exp
@@ -13,6 +13,7 @@ from keras_xformer.lazy_numpy import Array, Floats, np
 # Odd, with well-spread bits: the first 31 bits of the fractions of the roots of 2, 3 and 5.
 NOISE_MULTIPLIERS = (0x3504F333, 0x5DB3D743, 0x1E3779B9)
 NOISE_BITS = 23
+_WORD = 2**32 - 1
 
 # The noise lies between -2.9 and 16.7, so a token that is further behind the best cannot win.
 _NOISE_RANGE = 20
@@ -46,19 +47,17 @@ def _least_kept(scores: Floats, options: SearchOptions) -> float:
 
 def _noise(tokens: Array, position: int, options: SearchOptions) -> Floats:
     """In wrapping arithmetic."""
-    key = functools.reduce(
-        lambda key, part: _mix(key + np.uint32(part % 2**32)),
-        (options.seed + 1, options.first_row, position),
-        np.zeros(1, np.uint32),
-    )
+    key = 0  # A Python integer, since NumPy is slow on one number.
+    for part in (options.seed + 1, options.first_row, position):
+        key = _mix((key + part) & _WORD)
     bits = _mix(key + _mix(tokens.astype(np.uint32) + 1))
     uniform = ((bits >> (32 - NOISE_BITS)).astype(np.float32) + 0.5) / 2**NOISE_BITS
     noise: Floats = -np.log(-np.log(uniform))
     return noise
 
 
-def _mix(x: Array) -> Array:
+def _mix(x: Any) -> Any:
+    """Of an integer under 2**32, or of an array of them."""
     for multiplier in NOISE_MULTIPLIERS:
-        x = (x ^ (x >> 16)) * multiplier
-    mixed: Array = x ^ (x >> 16)
-    return mixed
+        x = (x ^ (x >> 16)) * multiplier & _WORD
+    return x ^ (x >> 16)
