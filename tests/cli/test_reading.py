@@ -76,6 +76,7 @@ class Echo(TranslationMethods):
         ("Die Katze schläft gern.", "13a"),
     ],
 )
+@pytest.mark.slow
 def test_bleu_splits_as_suits_the_language(text, splitting):
     assert Echo().score([text], [text])["bleu"] == pytest.approx(100)
     outputs, references = [text[: 3 + i % 20] for i in range(5000)], [text] * 5000

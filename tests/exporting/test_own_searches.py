@@ -127,6 +127,7 @@ def test_a_language_model(parts, tmp_path):
     ("target", "source", "cause"),
     [("block", "product", "Padding changes"), ("encoder block", "dense", "later target tokens")],
 )
+@pytest.mark.slow
 def test_a_faulty_network_is_not_exported(target, source, cause, tmp_path):
     network = own.drawn(SIZE, [target], [source])
     for model in (kx.Translator(tokenizer(), network=network), kx.SequenceGenerator(network, 1, 2)):
