@@ -102,7 +102,10 @@ class TextsJob:
         pieces = [self._pieces(i, text, manners[i]) for i, text in enumerate(bodies)]
         owners = [index for index, own in enumerate(pieces) for _ in own[1::2]]
         sentences = zip(owners, (x for own in pieces for x in own[1::2]), strict=True)
-        jobs = [self._steps(sentence, manners[index]) for index, sentence in sentences]
+        jobs = [
+            (self._one_of_several if len(pieces[index]) > 3 else self._steps)(text, manners[index])
+            for index, text in sentences
+        ]
 
         def search_for(asked: list[tuple[int, str]]) -> list[Results]:
             try:
@@ -114,9 +117,7 @@ class TextsJob:
         found = iter(_in_rounds(jobs, search_for))
         results = [_joined(own[::2], [next(found) for _ in own[1::2]]) for own in pieces]
         for index, (text, manner) in enumerate(zip(bodies, manners, strict=True)):
-            best = results[index][0]
-            is_cut = best.finish_reason == "length"  # Which it says itself.
-            if manner.by_sentence is None and not is_cut and is_far_shorter(text, best.text):
+            if manner.by_sentence is None and is_far_shorter(text, results[index][0].text):
                 problem = (
                     "has several sentences, but came back far shorter. Give `by_sentence` as True "
                     "for a model that takes one sentence at a time, and else as False."
@@ -165,17 +166,25 @@ class TextsJob:
             return _as_it_is(source)
         if manner.signs == "restored":
             return _restoring(*self._protector.with_stand_ins(source))
-        plain = units_of_lines(unicodedata.normalize("NFC", source.strip()))
-        units = with_stand_ins(self._protector.protect_plain(plain))
-        return self._keeping([Phrase(units) for _ in range(self._count)])
+        return self._keeping(source)
 
-    def _keeping(self, phrases: list[Phrase]) -> Steps:
-        """As in a document: in parts, if the model loses a stand-in.
+    def _one_of_several(self, source: str, manner: Manner) -> Steps:
+        """Among other sentences, nobody would notice that the model wrote nothing for this one."""
+        results = yield from self._steps(source, manner)
+        if is_blank(results[0].text):
+            results = yield from self._keeping(source)
+        return results
+
+    def _keeping(self, source: str) -> Steps:
+        """As in a document: in parts, if the model loses a stand-in or writes nothing.
 
         There is a phrase for each result. The second takes the second result of every search.
         """
+        plain = units_of_lines(unicodedata.normalize("NFC", source.strip()))
+        units = with_stand_ins(self._protector.protect_plain(plain))
         found, results = dict[str, Results](), []
-        for rank, phrase in enumerate(phrases):
+        for rank in range(self._count):
+            phrase = Phrase(units)
             job = PhraseJob([phrase], self._protector)
             while sources := job.needed():
                 if new := [source for source in sources if source not in found]:

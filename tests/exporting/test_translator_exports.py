@@ -28,7 +28,7 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 import keras_xformer as kx
 from keras_xformer.exporting import ExportError, onnx_saving
-from keras_xformer.exporting.traced.passes import repairs
+from keras_xformer.exporting.direct.layers import Layers
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -268,10 +268,7 @@ def test_large_weights_go_to_external_data(tmp_path, model, monkeypatch):
 
 @pytest.mark.slow
 def test_a_wrong_conversion_is_caught_and_replaces_nothing(tmp_path, folder, model, monkeypatch):
-    def sabotage(graph):
-        next(node for node in graph.graph.all_nodes() if node.op_type == "Relu").op_type = "Tanh"
-
-    monkeypatch.setattr(repairs, "expand_operators", sabotage)
+    monkeypatch.setattr(Layers, "activate", lambda layers, _, x: layers.g.Tanh(x))
     shutil.copy(folder / "m.onnx", tmp_path)
     with pytest.raises(ExportError, match="disagrees"):
         model.export(tmp_path / "m.onnx")

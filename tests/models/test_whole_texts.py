@@ -102,8 +102,11 @@ def test_an_older_model_that_loses_sentences_is_refused_until_the_call_decides()
     assert model.translate([FOUR], by_sentence=True) == [FOUR.upper()]
     assert model.translate([FOUR], by_sentence=False) == ["HELLO"]
     assert Scripted(str.upper, by_sentence=None).translate([FOUR]) == [FOUR.upper()]
-    (cut,) = Scripted(str.upper, by_sentence=None).translate([FOUR], max_new_tokens=2)
-    assert cut.finish_reason == "length"
+
+
+def test_a_sentence_for_which_the_model_writes_nothing_is_not_lost_among_others():
+    model = Scripted(lambda text: "" if "Zork" in text else text.upper())
+    assert model.translate(["Hello. Zork! Goodbye."]) == ["HELLO. Zork! GOODBYE."]
 
 
 def test_a_summariser_gets_no_advice(capsys):

@@ -58,7 +58,9 @@ export class Translator extends SearchModel {
     const pieces = bySentence ? splitSentences(body) : ["", body, ""];
     let result = pieces[0];
     for (let index = 1; index < pieces.length; index += 2) {
-      const sentence = await this.#sentence(pieces[index], bySentence, signs, search);
+      let sentence = await this.#sentence(pieces[index], bySentence, signs, search);
+      // Among other sentences, nobody would notice that the model wrote nothing for this one.
+      if (pieces.length > 3 && isBlank(sentence)) sentence = await this.#keeping(pieces[index], search);
       const needsSpace = index + 2 < pieces.length && !UNSPACED_END.test(sentence);
       result += sentence + (pieces[index + 1] || (needsSpace ? " " : ""));
     }
@@ -102,6 +104,12 @@ export class Translator extends SearchModel {
       const { text, spans } = protector.withStandIns(source);
       return (await search(text)).replace(/X\d+/g, (name) => spans.get(name) ?? name);
     }
+    return this.#keeping(source, search);
+  }
+
+  /** As in a document: in parts, if the model loses a stand-in or writes nothing. */
+  #keeping(source, search) {
+    const protector = this.#protector;
     const translate = async (text) => {
       const translation = await search(text);
       const normal = oneLine(this.tokenizer.decode(this.tokenizer.encode(text)));

@@ -88,7 +88,7 @@ def by_sentence(model: Any, search: Search) -> Search:
             return tf.tensor_scatter_nd_update(filled, places, tf.reshape(values, [-1, count]))
 
         written = spread(sources, found["text"])
-        is_lost = tf.gather(loses, owners)[:, None] & (written == "")
+        is_lost = tf.gather(~is_whole, owners)[:, None] & (written == "")
         written = tf.where(is_lost, sources[:, None], written)
         # A model ends a part with a full stop, as if it were a sentence.
         is_part = tf.gather(loses, owners) & is_read & _holds(sources, r"[\pL\pN]$")
