@@ -32,7 +32,7 @@ from keras_xformer.generation.options import USUAL_NEW_TOKENS, SearchOptions
 from keras_xformer.generation.window import window_start
 from keras_xformer.inputs.tokenizer import Tokenizer
 
-TOKENS_IN_PIECE = 64
+_TOKENS_IN_PIECE = 64
 
 
 class ExternalNetwork(Protocol):
@@ -248,30 +248,37 @@ def windowed_step(stepper: Stepper, context: int, first: Tensor, known: int | Te
 
 
 def fixed_windowed_step(stepper: Stepper, context: int, capacity: int, first: Tensor) -> Step:
-    """The same with fixed shapes: what the cache lacks is read in pieces, and then the last token.
-
-    A piece may run past the last token. What it leaves there is overwritten before it is seen.
-    """
-    size = min(TOKENS_IN_PIECE, capacity)
+    """The same with fixed shapes."""
 
     def step(rows: Rows, cache: Any) -> Any:
         position, start = rows.position, _window_start(rows.position, context)
         last, has_stayed = position - start, ops.equal(_window_start(position - 1, context), start)
-
-        def read(place: Tensor, count: int, cache: Any) -> Any:
-            columns = start + place + ops.arange(count, dtype="int32")
-            columns = ops.minimum(columns, rows.prefixes.shape[1] - 1)
-            return stepper.step(ops.take(rows.prefixes, columns, axis=1), place, cache)
-
-        def read_piece(state: Any) -> Any:
-            place = ops.minimum(state[0], capacity - size)
-            return place + size, read(place, size, state[1])[1]
-
         cached = ops.where(ops.logical_and(position > first, has_stayed), last, 0)
-        state = (cached, _take_rows(cache, rows.origins))
-        return read(last, 1, while_loop(lambda state: state[0] < last, read_piece, state)[1])
+        columns = ops.minimum(start + ops.arange(capacity, dtype="int32"), position)
+        window = ops.take(rows.prefixes, columns, axis=1)
+        return read_in_pieces(stepper, window, cached, last, _take_rows(cache, rows.origins))
 
     return step
+
+
+def read_in_pieces(stepper: Stepper, ids: Tensor, cached: Tensor, last: Tensor, cache: Any) -> Any:
+    """The logits after column `last` and the cache, whose capacity is the length of `ids`.
+
+    What the cache lacks is read in pieces of one size, and then the last token. A piece may run
+    past that token. What it leaves there is overwritten before it is seen.
+    """
+    capacity = ids.shape[1]
+    size = min(_TOKENS_IN_PIECE, capacity)
+
+    def read(place: Tensor, count: int, cache: Any) -> Any:
+        columns = place + ops.arange(count, dtype="int32")
+        return stepper.step(ops.take(ids, columns, axis=1), place, cache)
+
+    def read_piece(state: Any) -> Any:
+        place = ops.minimum(state[0], capacity - size)
+        return place + size, read(place, size, state[1])[1]
+
+    return read(last, 1, while_loop(lambda state: state[0] < last, read_piece, (cached, cache))[1])
 
 
 def uncached_step(stepper: Stepper, context: int) -> Step:

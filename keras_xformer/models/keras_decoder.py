@@ -9,7 +9,7 @@ from keras import ops
 
 from keras_xformer.backend import FIXED_SHAPES, Tensor, fill_padding
 from keras_xformer.data.batching import PADDING, is_token, power_of_two
-from keras_xformer.decoding.searches import TOKENS_IN_PIECE, has_cache
+from keras_xformer.decoding.searches import Stepper, has_cache, read_in_pieces
 from keras_xformer.generation.cache import ValueCache
 from keras_xformer.generation.decoder import Decoder, TokenRules
 from keras_xformer.inputs.tokenizer import Tokenizer
@@ -67,50 +67,35 @@ class KerasDecoder(Decoder):
     ) -> Floats:
         logits = []
         for row, new in enumerate(ids, first_row):
-            text = cache.tokens[row] + new
+            text, known = cache.tokens[row] + new, len(cache.tokens[row])
+            room = min(padded_length(len(text)), self.context) if FIXED_SHAPES else len(text)
+            filled = np.array([text + [PADDING] * (room - len(text))], "int32")
             if self.keeps_keys:
                 stack = self._empty if cache.values[row] is None else cache.values[row]
-                found, cache.values[row] = self._after(text, len(text) - len(new), stack)
+                if FIXED_SHAPES and stack.shape[2] != room:
+                    stack = np.asarray(stack)[:, :, :known]
+                    stack = np.pad(stack, [(0, 0), (0, 0), (0, room - known), (0, 0)])
+                read = self._compiled(self._read)
+                found, cache.values[row] = read(filled, None, stack, np.array(known, "int32"))
                 cache.tokens[row] = text
             else:
-                filled = text + [PADDING] * (self._room_for(text) - len(text))
-                found = self._compiled(self._read_whole)(np.array([filled], "int32"), None)
+                found = self._compiled(self._read_whole)(filled, None)
             logits.append(ops.convert_to_numpy(found))
         return np.stack(logits)
 
-    def _room_for(self, text: list[int]) -> int:
-        return min(padded_length(len(text)), self.context) if FIXED_SHAPES else len(text)
-
-    def _after(self, text: list[int], known: int, stack: Any) -> tuple[Tensor, Tensor]:
+    def _read(self, ids: Tensor, _: None, stack: Tensor, known: Tensor) -> tuple[Tensor, Tensor]:
         """The logits after a text whose first tokens are in the stack, and the new stack."""
-
-        def read(ids: list[int], position: int, stack: Any) -> tuple[Tensor, Tensor]:
-            given = np.array([ids], "int32"), None, stack, np.array(position, "int32")
-            logits, stack = self._compiled(self._read)(*given)
-            return logits, stack
-
-        if not FIXED_SHAPES:
-            return read(text[known:], known, stack)
-        # All but the last token are read in pieces of one size. A piece may run past the text, and
-        # what it leaves there is overwritten before it is seen.
-        if (growth := self._room_for(text) - stack.shape[2]) > 0:
-            stack = ops.pad(stack, [(0, 0), (0, 0), (0, growth), (0, 0)])
-        size = min(TOKENS_IN_PIECE, stack.shape[2])
-        filled = text + [self.tokenizer.filler_id] * size
-        for start in range(known, len(text) - 1, size):
-            place = min(start, stack.shape[2] - size)
-            _, stack = read(filled[place : place + size], place, stack)
-        return read(text[-1:], len(text) - 1, stack)
-
-    def _read(self, ids: Tensor, _: None, stack: Tensor, position: Tensor) -> tuple[Tensor, Tensor]:
-        network = self._network
-        if FIXED_SHAPES:
-            like = network.fixed_cache(1, stack.shape[2])
-        else:
-            like, stack = network.start_decoding(1), stack[:, :, :position]
+        stepper = Stepper(self._network)
+        like = stepper.start(1, ids.shape[1] if FIXED_SHAPES else None)
+        stack = stack if FIXED_SHAPES else stack[:, :, :known]
         stack = ops.cast(stack, keras.tree.flatten(like)[0].dtype)
         cache = keras.tree.pack_sequence_as(like, list(ops.split(stack, stack.shape[0])))
-        logits, cache = network.decode_step(ids, position, cache)
+        if FIXED_SHAPES:
+            last = ops.sum(ops.cast(is_token(ids), "int32")) - 1
+            filled = fill_padding(ids, self.tokenizer.filler_id)
+            logits, cache = read_in_pieces(stepper, filled, known, last, cache)
+        else:
+            logits, cache = stepper.step(ids[:, known:], known, cache)
         stack = ops.concatenate(keras.tree.flatten(cache))
         return ops.cast(logits, "float32"), ops.cast(stack, "float32")
 

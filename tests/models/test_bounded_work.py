@@ -55,12 +55,15 @@ def test_scoring_and_streaming_compile_a_few_programs(monkeypatch):
     def count(event, *_, **__):
         compiled.extend([event] * event.endswith("backend_compile_duration"))
 
+    model.new_cache()
     jax.monitoring.register_event_duration_secs_listener(count)
     texts = [" ".join(word_pairs(size)[0]) for size in range(1, 80, 4)]
     for start, text in enumerate(texts, 1):  # As a conversation's reply, which begins anywhere.
         options = model.default_options()._replace(max_new_tokens=1, score_input=start)
         model._search(pad(model.tokenizer.encode_batch([text])), options)
+    for_scoring = len(compiled)
+    for start, text in enumerate(texts, 1):
         with kx.truncating():
             "".join(model.generate(text, stream=True, max_new_tokens=start, min_new_tokens=start))
     jax.monitoring.unregister_event_duration_listener(count)
-    assert 0 < len(compiled) <= 2
+    assert (for_scoring, len(compiled) - for_scoring) == (2, 2)  # For 128 tokens and for 200.
