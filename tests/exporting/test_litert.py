@@ -40,7 +40,9 @@ def test_the_command_writes_a_regressor_with_aligned_buffers(tmp_path):
     model = kx.Regressor(tokenizer(), **SMALL)
     model.save(tmp_path / "m.keras")
     assert command("export", "m.keras", "m.tflite", cwd=tmp_path).returncode == 0
-    assert_same(kx.load(tmp_path / "m.tflite").estimate(TEXTS), model.estimate(TEXTS))
+    found = kx.load(tmp_path / "m.tflite").estimate(TEXTS)
+    assert found == pytest.approx(model.estimate(TEXTS), abs=1e-4, nan_ok=True)
+    assert np.isnan(found).tolist() == [not text.strip() for text in TEXTS]
     data = np.fromfile(tmp_path / "m.tflite", np.uint8)
     root = schema.Model.GetRootAs(data)
     buffers = [x for x in map(root.Buffers, range(root.BuffersLength())) if x.DataLength()]
