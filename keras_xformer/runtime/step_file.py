@@ -15,7 +15,7 @@ KEPT_LOGITS, SHORTLIST = "num_logits_to_keep", "shortlist"
 
 # A float32 step waits for memory, so a further token adds a tenth or two to its time. In fewer bits
 # it adds two to seven tenths, by the processor. Timing that would make replies differ between runs.
-_LEAST_CHANCE, _LEAST_CHANCE_IF_QUANTIZED = 0.3, 0.6
+_LEAST_CHANCE, _LEAST_CHANCE_IF_QUANTIZED = 0.3, 0.7
 
 
 def cache_names(blocks: int) -> list[tuple[str, str]]:
