@@ -21,11 +21,6 @@ HOST_CACHE = "host_cache"  # The field of its manifest, with the blocks, key hea
 KNOWN, WITH_LOGITS, WITH_CACHE = "known", "with_logits", "with_cache"
 
 
-def past_names(blocks: int) -> list[tuple[str, str]]:
-    """The inputs that take each block's keys and values."""
-    return [(f"past.{i}.keys", f"past.{i}.values") for i in range(blocks)]
-
-
 class _TightCache(ArrayCache):
     """The file attends over the whole capacity, which so affects its speed and its rounding."""
 
@@ -69,7 +64,7 @@ class HostCacheFile(Decoder):
         known = cache.lengths[rows]
         texts = [held + new for held, new in zip(cache.tokens[rows], ids, strict=True)]
         cache.reserve(max(map(len, texts)))
-        names = [name for pair in past_names(blocks) for name in pair]
+        names = [f"past.{block}.{kind}" for block in range(blocks) for kind in ("keys", "values")]
         feeds = {name: part[rows] for name, part in zip(names, cache.parts, strict=True)}
         closed = pad([[*text, *self.tokenizer.frame.closing] for text in texts], value=PADDING)
         more = {**feeds, KNOWN: np.array(known), WITH_LOGITS: 1}
