@@ -2,20 +2,19 @@
 
 import asyncio
 import contextlib
-import functools
 import re
 import secrets
 import time
-from collections.abc import AsyncGenerator, Callable, Iterator
+from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
 from typing import Any
 
 from keras_xformer.generation.completion import Completion
 from keras_xformer.generation.options import LOWEST_TEMPERATURE
-from keras_xformer.generation.replies import ChatArguments, Reply
-from keras_xformer.generation.scheduler import Job
+from keras_xformer.generation.replies import ChatArguments
 from keras_xformer.inputs.texts import truncating
 from keras_xformer.serving.choices import ChatChoices, Choices, TextChoices
 from keras_xformer.serving.errors import ApiError, naming_input
+from keras_xformer.serving.inbox import Conversation, Inbox
 from keras_xformer.serving.schemas import ChatRequest, CompletionRequest, Generating
 from keras_xformer.serving.service import Served, Service
 from keras_xformer.serving.settings import MAX_CHOICES
@@ -52,7 +51,8 @@ def chat(service: Service, body: ChatRequest) -> Bodies:
     def prepare(model: Any, *arguments: Any) -> list[list[Completion]]:
         return [model.start_replies(messages, *arguments)]
 
-    return _generate(service, body, prepare, ChatChoices(bool(body.logprobs)))
+    asked = Conversation(messages, {"tools": body.tools})
+    return _generate(service, body, [asked], prepare, ChatChoices(bool(body.logprobs)))
 
 
 def completions(service: Service, body: CompletionRequest) -> Bodies:
@@ -71,12 +71,16 @@ def completions(service: Service, body: CompletionRequest) -> Bodies:
 
     each = [prompt for prompt in prompts for _ in range(body.n)]
     return _generate(
-        service, body, prepare, TextChoices(each, body.echo, body.logprobs is not None)
+        service, body, prompts, prepare, TextChoices(each, body.echo, body.logprobs is not None)
     )
 
 
 async def _generate(
-    service: Service, body: Generating, prepare: _Prepare, choices: Choices
+    service: Service,
+    body: Generating,
+    asked: Sequence[str | Conversation],
+    prepare: _Prepare,
+    choices: Choices,
 ) -> Bodies:
     def suits(served: Served) -> bool:
         return served.chats if isinstance(body, ChatRequest) else served.task.can_chat
@@ -90,10 +94,8 @@ async def _generate(
             "created": int(time.time()),
             "model": served.name,
         }
-        inbox = _Inbox([completion for own in by_prompt for completion in own], body.stream)
+        inbox = Inbox(served.scheduler, by_prompt, asked, body.prompt_cache_key, body.stream)
         with contextlib.closing(inbox):
-            if unfinished := [job for job in inbox.jobs if not job.completion.finish_reason]:
-                served.scheduler.submit(unfinished)
             wholes = {}
             async for index, piece in inbox.pieces():
                 if body.stream:
@@ -103,7 +105,7 @@ async def _generate(
                     wholes[index] = choices.whole(index, piece)
         if not body.stream or body.stream_options.include_usage:
             ordered = [wholes[index] for index in sorted(wholes)]
-            yield head | {"choices": ordered, "usage": _usage(inbox.jobs, body.n)}
+            yield head | {"choices": ordered, "usage": inbox.usage()}
 
 
 @contextlib.contextmanager
@@ -142,54 +144,3 @@ def _prepared(
             max_new_tokens=min(limit, service.settings.max_tokens)
         )
     return by_prompt
-
-
-class _Inbox:
-    """One request's jobs, and the way by which their pieces come from the model's thread.
-
-    That thread never waits for a client. A slow one's pieces wait here, up to `max_tokens` of them.
-    """
-
-    def __init__(self, replies: list[Completion], is_streamed: bool) -> None:
-        loop = asyncio.get_running_loop()
-        queue: asyncio.Queue[tuple[int, Reply | Exception]] = asyncio.Queue()
-
-        # It holds no reference to the inbox, so all is freed as soon as the request ends.
-        def deliver(index: int, outcome: Reply | Exception) -> None:
-            with contextlib.suppress(RuntimeError):  # The loop has closed, as the server ends.
-                loop.call_soon_threadsafe(queue.put_nowait, (index, outcome))
-
-        self._queue = queue
-        self.jobs = [
-            Job(x, functools.partial(deliver, i), is_streamed) for i, x in enumerate(replies)
-        ]
-        for index, completion in enumerate(replies):
-            if completion.finish_reason:  # Its prompt is blank.
-                queue.put_nowait((index, Reply(finish_reason=completion.finish_reason)))
-
-    async def pieces(self) -> AsyncGenerator[tuple[int, Reply], None]:
-        """Each with its job's index. Unless they are streamed, each is a whole reply."""
-        unfinished = len(self.jobs)
-        while unfinished:
-            index, outcome = await self._queue.get()
-            if isinstance(outcome, Exception):
-                raise outcome
-            unfinished -= outcome.finish_reason is not None
-            yield index, outcome
-
-    def close(self) -> None:
-        """Jobs that still run leave their batch."""
-        for job in self.jobs:
-            job.is_cancelled = True
-
-
-def _usage(jobs: list[Job], choices_per_prompt: int) -> dict[str, Any]:
-    firsts = jobs[::choices_per_prompt]
-    prompt = sum(len(job.completion.prompt) for job in firsts)
-    new = sum(len(job.completion.new) for job in jobs)
-    return {
-        "prompt_tokens": prompt,
-        "completion_tokens": new,
-        "total_tokens": prompt + new,
-        "prompt_tokens_details": {"cached_tokens": sum(job.cached_tokens for job in firsts)},
-    }

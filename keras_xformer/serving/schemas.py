@@ -67,6 +67,7 @@ class Generating(Body):
     logit_bias: dict[str, Any] | None = None
     response_format: dict[str, Any] | None = None
     stop: _Stops | None = None
+    prompt_cache_key: str | None = Field(None, description="Requests with one key share caches.")
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
 
