@@ -66,6 +66,7 @@ class Completion(TokenSequence):
         self._has_stops, self._content = bool(stops), list[int]()
         self._written, self._sent, self._content_sent = "", 0, 0
         self._logprobs: list[TokenLogprob] = []
+        self.reasoning_tokens = 0
 
     def add(self, token: int) -> None:
         super().add(token)

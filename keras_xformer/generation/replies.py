@@ -28,6 +28,8 @@ class ChatArguments(ConstraintArguments, total=False):
     tools: Sequence[Mapping[str, Any]] | None
     tool_choice: str | Mapping[str, Any] | None
     continue_final_message: bool | None
+    reasoning_effort: str | None
+    chat_template_kwargs: Mapping[str, Any] | None
 
 
 class TokenLogprob(NamedTuple):
@@ -46,13 +48,15 @@ class Reply(str):
     """The text that a model wrote, or a piece of a stream, with what else is known of it.
 
     Attributes:
-        content: The text without its tool call.
+        content: The text without its thinking and its tool calls.
+        reasoning_content: What a reasoning model thought first, without the tags around it.
         tool_calls: The call that it asks for, in a list, or an empty list.
         logprobs: One for each token but the end token, if they were asked for.
         finish_reason: `"stop"`, `"length"` or `"tool_calls"`. Of pieces, only the last has one.
     """
 
     content: str
+    reasoning_content: str
     tool_calls: list[ToolCall]
     logprobs: list[TokenLogprob]
     finish_reason: FinishReason | None
@@ -64,11 +68,12 @@ class Reply(str):
         tool_calls: Iterable[ToolCall] = (),
         logprobs: Iterable[TokenLogprob] = (),
         finish_reason: FinishReason | None = None,
+        reasoning_content: str = "",
     ) -> Self:
         reply = super().__new__(cls, text)
         reply.content = text if content is None else content
         reply.tool_calls, reply.logprobs = list(tool_calls), list(logprobs)
-        reply.finish_reason = finish_reason
+        reply.finish_reason, reply.reasoning_content = finish_reason, reasoning_content
         return reply
 
     @property
@@ -78,6 +83,9 @@ class Reply(str):
             {"id": x.id, "type": "function", "function": {"name": x.name, "arguments": x.arguments}}
             for x in self.tool_calls
         ]
-        if not calls:
-            return {"role": "assistant", "content": self.content}
-        return {"role": "assistant", "content": self.content or None, "tool_calls": calls}
+        message: dict[str, Any] = {"role": "assistant", "content": self.content}
+        if self.reasoning_content:
+            message["reasoning_content"] = self.reasoning_content
+        if calls:
+            message |= {"content": self.content or None, "tool_calls": calls}
+        return message
