@@ -9,10 +9,11 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from keras_xformer.serving.errors import ApiError
 from keras_xformer.serving.exchange import error_response
+from keras_xformer.serving.page import PAGE_FILES
 from keras_xformer.serving.service import Service
 
 # These hold nothing about the models. The page must load before it can ask for the key.
-OPEN_PATHS = frozenset({"/", "/page.js", "/view.js", "/page.css", "/health", "/openapi.json"})
+OPEN_PATHS = frozenset({*PAGE_FILES, "/health", "/openapi.json"})
 
 
 class Access:

@@ -1,7 +1,5 @@
 """The routes, and their OpenAPI description."""
 
-import importlib.resources
-from pathlib import Path
 from typing import Any
 
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
@@ -19,6 +17,7 @@ from keras_xformer.serving import completions, documents, predictions, schemas
 from keras_xformer.serving.access import OPEN_PATHS, Access
 from keras_xformer.serving.errors import ApiError, as_api_error
 from keras_xformer.serving.exchange import Exchange, Handler, error_response
+from keras_xformer.serving.page import PAGE_FILES, page_file
 from keras_xformer.serving.service import Service
 
 _POSTS: dict[str, tuple[type[schemas.Body], Handler]] = {
@@ -29,18 +28,6 @@ _POSTS: dict[str, tuple[type[schemas.Body], Handler]] = {
     "/v1/translate_document": (schemas.DocumentRequest, documents.translate_document),
     "/v1/predict": (schemas.PredictRequest, predictions.predict),
 }
-_PAGE_FILES = {
-    "/": ("page.html", "text/html"),
-    "/page.js": ("page.js", "text/javascript"),
-    "/view.js": ("view.js", "text/javascript"),
-    "/page.css": ("page.css", "text/css"),
-}
-# A checkout has view.js and page.css with the browser's page. A wheel has them beside this file.
-_SHARED_PAGE_FOLDER = Path(__file__).parents[2] / "export/web/page"
-_PAGE_HEADERS = {
-    "Content-Security-Policy": "default-src 'self'; img-src data:; frame-ancestors 'none'",
-    "X-Content-Type-Options": "nosniff",
-}
 
 
 def create_app(service: Service, is_local: bool) -> Starlette:
@@ -50,7 +37,7 @@ def create_app(service: Service, is_local: bool) -> Starlette:
         for path, parts in _POSTS.items()
     ]
     routes += [Route(path, handler) for path, handler in _GETS.items()]
-    routes += [Route(path, _page_file) for path in _PAGE_FILES]
+    routes += [Route(path, page_file) for path in PAGE_FILES]
     routes.append(Route("/openapi.json", _openapi))
     middleware = [Middleware(Access, service, is_local)]
     if origins := service.settings.allow_origin:
@@ -90,13 +77,6 @@ _GETS = {
     "/health": _health,
     "/metrics": _metrics,
 }
-
-
-async def _page_file(request: Request) -> Response:
-    name, media_type = _PAGE_FILES[request.scope["path"]]
-    file = importlib.resources.files(__package__) / name
-    data = (file if file.is_file() else _SHARED_PAGE_FOLDER / name).read_bytes()
-    return Response(data, headers=_PAGE_HEADERS, media_type=media_type)
 
 
 async def _refused(request: Request, error: Exception) -> Response:

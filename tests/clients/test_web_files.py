@@ -7,7 +7,7 @@ import pytest
 from support import ROOT
 
 import keras_xformer as kx
-from keras_xformer.serving.app import _PAGE_FILES
+from keras_xformer import _pages
 
 WEB = ROOT / "export/web"
 
@@ -18,15 +18,11 @@ def test_the_license_is_the_repositorys():
 
 
 @pytest.mark.parametrize("project", [".", "light"])
-def test_a_wheel_gets_each_file_that_the_servers_page_shares(project):
+def test_a_wheel_gets_the_files_that_the_pages_share(project):
     settings = tomllib.loads((ROOT / project / "pyproject.toml").read_text())
     included = settings["tool"]["hatch"]["build"]["targets"]["wheel"]["force-include"]
     sources = {target: (ROOT / project / source).resolve() for source, target in included.items()}
-    names = [name for name, _ in _PAGE_FILES.values()]
-    shared = [name for name in names if not (ROOT / "keras_xformer/serving" / name).exists()]
-    assert shared
-    for name in shared:
-        assert sources[f"keras_xformer/serving/{name}"].samefile(WEB / "page" / name)
+    assert sources[_pages._IN_WHEEL.relative_to(ROOT).as_posix()].samefile(_pages.SHARED_FOLDER)
 
 
 def test_the_lock_file_has_our_version_and_names_no_registry():

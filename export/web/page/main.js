@@ -3,7 +3,7 @@
 import { MissingDataError } from "../data-file.js";
 import { load } from "../index.js";
 import { forView } from "./local-model.js";
-import { mount, showModel } from "./view.js";
+import { mount, showModel } from "./shared/view.js";
 import { WorkerSession } from "./worker-session.js";
 
 const $ = (id) => document.getElementById(id);
