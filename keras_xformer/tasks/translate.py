@@ -117,6 +117,11 @@ class TranslationMethods(LanguageMethods):
             found = [[Reply(x.text, finish_reason=x.finish_reason) for x in own] for own in found]
         return found if count > 1 else [best for (best,) in found]
 
+    @property
+    def takes_instructions(self) -> bool:
+        """Whether words before a text can steer the model. A translator would translate them."""
+        return self._manner("").signs == "restored"
+
     def _manner(self, text: str, by_sentence: bool | None = None) -> Manner:
         by_sentence = check_by_sentence(self.by_sentence if by_sentence is None else by_sentence)
         in_full = self.learned.get("writes_in_full")
@@ -152,11 +157,20 @@ class TranslationMethods(LanguageMethods):
         if self.finds_capitals:
             written = [*zip(texts, (row for row, *_ in searches), targets, strict=True)]
             texts = with_capitals(self, written, options.target_language_id, batch_size)
-        results = (
-            Translation(text, score, "length" if self._is_cut(row, ids, options) else "stop")
-            for text, (row, ids, score) in zip(texts, searches, strict=True)
-        )
+        results = (self._result(text, *x, options) for text, x in zip(texts, searches, strict=True))
         return [list(itertools.islice(results, len(own))) for own in each]
+
+    def _result(
+        self, text: str, source: list[int], ids: list[int], score: float, options: SearchOptions
+    ) -> Translation:
+        tokenizer = self.tokenizer
+        result = Translation(
+            text, score, "length" if self._is_cut(source, ids, options) else "stop"
+        )
+        if not tokenizer.frame.is_blank(source):
+            result.source_tokens = len(source)
+            result.new_tokens = len(self._content(ids)) + any(x in tokenizer.end_ids for x in ids)
+        return result
 
     def _is_cut(self, source: list[int], sequence: list[int], options: SearchOptions) -> bool:
         tokenizer, frame = self.tokenizer, self.tokenizer.frame

@@ -33,7 +33,11 @@ class Translation(Scored):
 
     Attributes:
         finish_reason: `"length"` if any of it was cut at `max_new_tokens`, and else `"stop"`.
+        source_tokens: How many the model read for it, with the prefix, in all its sentences.
+        new_tokens: How many it wrote, with the end tokens.
     """
+
+    source_tokens = new_tokens = 0
 
 
 class Manner(NamedTuple):
@@ -236,7 +240,10 @@ def _written_parts(phrase: Phrase) -> Iterator[str]:
 
 def _summed(text: str, parts: Sequence[Translation]) -> Translation:
     is_cut = any(part.finish_reason == "length" for part in parts)
-    return Translation(text, sum((x.score for x in parts), 0.0), "length" if is_cut else "stop")
+    whole = Translation(text, sum((x.score for x in parts), 0.0), "length" if is_cut else "stop")
+    whole.source_tokens = sum(part.source_tokens for part in parts)
+    whole.new_tokens = sum(part.new_tokens for part in parts)
+    return whole
 
 
 def _joined(gaps: list[str], sentences: list[Results]) -> Results:

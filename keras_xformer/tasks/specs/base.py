@@ -51,6 +51,7 @@ class TaskSpec:
     score_options: ClassVar[frozenset[str]] = frozenset()
     export_options: ClassVar[frozenset[str]] = frozenset()  # For `set_search_options`.
     can_chat: ClassVar[bool] = False  # Whether it continues text, and chats if it has a template.
+    is_text_to_text: ClassVar[bool] = False  # OpenAI's routes then need `TranslationMethods`.
     gives_vectors: ClassVar[bool] = False  # `/v1/embeddings` then needs `EmbeddingMethods`.
     document_formats: ClassVar[tuple[str, ...]] = ()  # Those that `translate_document` takes.
     page_hint: ClassVar[str | None] = None  # What the server's page asks for, if not the usual.

@@ -89,6 +89,7 @@ class Spec(SearchSpec):
     )
     score_options = SearchSpec.predict_options
     predict_options = score_options | {"by_sentence", "source_language", "target_language"}
+    is_text_to_text = True
     document_formats = tuple(FORMATS)
 
     def for_training(self) -> list[TaskSpec]:
