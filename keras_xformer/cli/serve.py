@@ -29,7 +29,12 @@ _OPTIONS = [
     click.Option(
         ["--port"], type=click.IntRange(0, 65535), default=8000, help="0 is any free one."
     ),
-    click.Option(["--api-key"], help=f"Clients must send it.  [default: ${_KEY_VARIABLE}]"),
+    click.Option(
+        ["--api-key"],
+        multiple=True,
+        help="Clients must send it. May be repeated, and the keys share no cache.  "
+        f"[default: the lines of ${_KEY_VARIABLE}]",
+    ),
     click.Option(
         ["--allow-origin"],
         multiple=True,
@@ -60,7 +65,7 @@ def serve(
     from keras_xformer.serving.service import Service
 
     model_flags = taken(options, MODEL_OPTIONS)
-    options["api_key"] = _checked_key(options["api_key"])
+    options["api_key"] = _checked_keys(options["api_key"])
     options["allow_origin"] = tuple(map(_checked_origin, options["allow_origin"]))
     settings, sources = Settings(**options), _by_name(models)
     with listening.listen(host, port) as listener:
@@ -71,14 +76,16 @@ def serve(
         listening.run(service, listener)
 
 
-def _checked_key(given: str | None) -> str | None:
+def _checked_keys(given: tuple[str, ...]) -> tuple[str, ...]:
     """An empty one, as from a variable that was not set, must not leave the server open."""
-    key = os.environ.get(_KEY_VARIABLE) if given is None else given
-    if key is not None and not key.strip():
+    if not given and _KEY_VARIABLE in os.environ:
+        lines = os.environ[_KEY_VARIABLE].splitlines()
+        given = tuple(filter(str.strip, lines)) or ("",)
+    if not all(key.strip() for key in given):
         raise ValueError(
             f"The API key is empty. Give one, or leave out `api_key` and {_KEY_VARIABLE}."
         )
-    return key and key.strip()
+    return tuple(key.strip() for key in given)
 
 
 def _checked_origin(given: str) -> str:

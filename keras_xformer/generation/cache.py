@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from keras_xformer.data.batching import power_of_two
 from keras_xformer.lazy_numpy import Array, np
 
 Row = tuple["KeyValueCache", int]
@@ -47,6 +48,9 @@ class KeyValueCache:
     def reserve(self, length: int) -> None:
         """Make room for so many tokens in each row, if it needs room made."""
 
+    def shrink(self, slack: float) -> None:
+        """Give back spare room, if it takes more than `slack` times the memory that it needs."""
+
     def select(self, rows: Sequence[int | None]) -> None:
         """Keep these rows, in this order. None adds an empty one."""
         self.gather([None if row is None else (self, range(len(self))[row]) for row in rows])
@@ -90,6 +94,11 @@ class ArrayCache(KeyValueCache):
         if length > self._room[1]:
             self._reallocate(len(self), length)
 
+    def shrink(self, slack: float) -> None:
+        needed = len(self) * self._capacity_for(max(self.lengths, default=0))
+        if self._room[0] * self._room[1] > slack * needed:
+            self._reallocate(len(self), 0)
+
     def _capacity_for(self, length: int) -> int:
         return length + max(64, length // 4)
 
@@ -109,7 +118,9 @@ class ArrayCache(KeyValueCache):
         """Only the tokens that differ are copied. Among beams, those are the last few."""
         longest = max(map(len, texts), default=0)
         if len(rows) > self._room[0] or longest > self._room[1]:
-            self._reallocate(len(rows), longest)
+            # Rows that join one by one seldom move the others. Unused ones take no real memory.
+            is_join = len(rows) == len(self) + 1
+            self._reallocate(power_of_two(len(rows)) if is_join else len(rows), longest)
         moves: list[tuple[int, Any, int, slice]] = []
         for place, text in enumerate(texts):
             start = _common_length(self.tokens[place], text) if place < len(self) else 0
@@ -117,8 +128,9 @@ class ArrayCache(KeyValueCache):
                 source, row = rows[place]
                 moves.append((place, source, row, slice(start, len(text))))
         for index, part in enumerate(self.parts if moves else ()):
-            copies: list[Array] = [
-                source.parts[index][row, :, span].copy() for _, source, row, span in moves
+            copies: list[Array] = [  # A row of its own may be overwritten before it is read.
+                np.array(source.parts[index][row, :, span], copy=source is self)
+                for _, source, row, span in moves
             ]
             for (place, _, _, span), copy in zip(moves, copies, strict=True):
                 part[place, :, span] = copy

@@ -37,6 +37,7 @@ class Decoder:
     """
 
     gives_logits = True  # Or else it has only `search`.
+    shares_steps = True  # Or else a step of several rows takes as long as one for each.
     keeps_keys = True  # Or else its cache stays empty, and each call reads the whole text.
     reads_padding = True  # Whether a padding token that it writes may be given back to it.
     # How likely a guessed token must be to pay for its check. None if `last` can only be 1.

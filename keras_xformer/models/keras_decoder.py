@@ -42,6 +42,8 @@ class KerasDecoder(Decoder):
         compiled: Compiles one of this class's methods for the model.
     """
 
+    shares_steps = False
+
     def __init__(
         self,
         network: Any,

@@ -1,4 +1,4 @@
-"""Who may call: the holder of the API key, and no page of another site."""
+"""Who may call: the holder of an API key, and no page of another site."""
 
 import hmac
 import ipaddress
@@ -11,6 +11,7 @@ from keras_xformer.serving.errors import ApiError
 from keras_xformer.serving.exchange import error_response
 from keras_xformer.serving.page import PAGE_FILES
 from keras_xformer.serving.service import Service
+from keras_xformer.serving.settings import CLIENT
 
 # These hold nothing about the models. The page must load before it can ask for the key.
 OPEN_PATHS = frozenset({*PAGE_FILES, "/health", "/openapi.json"})
@@ -40,12 +41,14 @@ class Access:
             return ApiError(403, "Pages of other origins may not call. See --allow-origin.")
         if self._checks_host and not self._is_own(_host_name(host)):
             return ApiError(403, "The Host header names another machine. See --allow-origin.")
-        if (key := self._settings.api_key) and scope["path"] not in OPEN_PATHS:
+        if (keys := self._settings.api_key) and scope["path"] not in OPEN_PATHS:
             scheme, _, given = headers.get("authorization", "").partition(" ")
-            is_key = hmac.compare_digest(given.strip().encode("latin-1"), key.encode())
-            if scheme.lower() != "bearer" or not is_key:
+            sent = given.strip().encode("latin-1")
+            matches = [hmac.compare_digest(sent, key.encode()) for key in keys]
+            if scheme.lower() != "bearer" or not any(matches):
                 message = "Send the API key, as `Authorization: Bearer KEY`."
                 return ApiError(401, message, code="invalid_api_key")
+            CLIENT.set(matches.index(True))
         return None
 
     def _is_own(self, name: str) -> bool:

@@ -6,9 +6,12 @@ import functools
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from keras_xformer.generation.claims import Claim
 from keras_xformer.generation.completion import Completion
+from keras_xformer.generation.jobs import Job
 from keras_xformer.generation.replies import Reply
-from keras_xformer.generation.scheduler import Job, Scheduler
+from keras_xformer.generation.scheduler import Scheduler
+from keras_xformer.serving.settings import CLIENT
 
 
 class Conversation(NamedTuple):
@@ -48,8 +51,11 @@ class Inbox:
                 loop.call_soon_threadsafe(queue.put_nowait, (index, outcome))
 
         self._queue = queue
+        claim = Claim(CLIENT.get(), cache_key or None)
+        claims = [claim.for_text(x) if isinstance(x, str) else claim.for_chat(*x) for x in asked]
         self._jobs = [
-            Job(x, functools.partial(deliver, i), is_streamed) for i, x in enumerate(replies)
+            Job(x, functools.partial(deliver, i), is_streamed, claims[i // len(by_prompt[0])])
+            for i, x in enumerate(replies)
         ]
         for index, completion in enumerate(replies):
             if completion.finish_reason:  # Its prompt is blank.
@@ -76,9 +82,11 @@ class Inbox:
         firsts = self._jobs[:: self._choices_per_prompt]
         prompt = sum(len(job.completion.prompt) for job in firsts)
         new = sum(len(job.completion.new) for job in self._jobs)
+        reasoning = sum(job.completion.reasoning_tokens for job in self._jobs)
         return {
             "prompt_tokens": prompt,
             "completion_tokens": new,
             "total_tokens": prompt + new,
             "prompt_tokens_details": {"cached_tokens": sum(job.cached_tokens for job in firsts)},
+            "completion_tokens_details": {"reasoning_tokens": reasoning},
         }

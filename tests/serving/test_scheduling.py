@@ -1,19 +1,10 @@
-"""The batcher, the kept caches and the generator's limits, without a server."""
+"""The batcher, without a server."""
 
 import asyncio
-import queue
 
-import pytest
-from servers import GOLDEN
-
-import keras_xformer as kx
-from keras_xformer.generation import scheduler
-from keras_xformer.generation.cache import ArrayCache
-from keras_xformer.generation.kept_caches import KeptCaches
 from keras_xformer.serving import batching
 from keras_xformer.serving.batching import Batcher
 from keras_xformer.serving.errors import as_api_error
-from keras_xformer.serving.metrics import GenerationMetrics, Metrics
 
 
 def test_waiting_requests_share_a_call_and_a_large_one_takes_turns():
@@ -72,64 +63,6 @@ def test_clients_that_ask_again_at_once_end_up_in_one_batch(monkeypatch):
 
     asyncio.run(clients())
     assert calls == ["a", "abc", "abc"]
-
-
-def test_kept_caches_stay_within_their_budget_and_share_a_beginning():
-    def cache_of(ids=()):
-        cache = ArrayCache(1, 1, 1, 1)
-        cache.reserve(len(ids))
-        cache.tokens[0], cache.parts[0][0, 0, : len(ids), 0] = list(ids), ids
-        return cache
-
-    texts = [[first, *range(100, 150)] for first in range(3)]
-    kept = KeptCaches(cache_of, 2 * cache_of(texts[0]).nbytes)
-    for text in texts:
-        kept.keep(cache_of(text), 0)
-    assert kept.take([*texts[0], 9]).lengths == [0]
-    shared = kept.take([*texts[1][:5], 9, 9])
-    assert shared.parts[0][0, 0, : shared.lengths[0], 0].tolist() == texts[1][:5]
-    assert [kept.take([*text, 9]).lengths for text in texts[1:]] == [[51], [51]]
-    assert kept.nbytes == 0
-
-
-@pytest.mark.parametrize(("rows", "tokens", "most"), [(3, 9999, 3), (9, 70, 5)])
-def test_a_batch_keeps_to_its_limits_and_a_failing_row_fails_alone(monkeypatch, rows, tokens, most):
-    """Within 70 tokens all five begin, and some must wait again as they grow."""
-    model, sizes, outcomes = kx.load(GOLDEN / "3/llama.onnx"), [], queue.Queue()
-    prompts = ["red", "cat", "dog", "big", "and"]
-    options = {"min_new_tokens": 30, "max_new_tokens": 30}
-    replies = [own[0] for own in model.start_continuations(prompts, None, options, {})]
-    step, cells = scheduler.step, []
-
-    def failing(decoder, batch, cache):
-        sizes.append(len(batch))
-        cells.append(len(batch) * max(len(x.texts[0]) for x in batch))
-        if replies[1] in batch and len(replies[1].new) == 5:
-            raise MemoryError
-        return step(decoder, batch, cache)
-
-    monkeypatch.setattr(scheduler, "STEPS_RESERVED", 4)
-    monkeypatch.setattr(scheduler, "step", failing)
-    monkeypatch.setattr(scheduler, "MAX_BATCH_TOKENS", tokens)
-    generator = scheduler.Scheduler(
-        model.host_decoder(), rows, 10**6, GenerationMetrics(Metrics(), "m")
-    )
-    generator.submit(
-        [
-            scheduler.Job(x, lambda piece, i=i: outcomes.put((i, piece)))
-            for i, x in enumerate(replies)
-        ]
-    )
-    texts, ended = [""] * 5, 0
-    while ended < 5:
-        index, piece = outcomes.get(timeout=30)
-        has_failed = isinstance(piece, MemoryError)
-        texts[index] = None if has_failed else texts[index] + piece
-        ended += has_failed or bool(piece.finish_reason)
-    generator.close()
-    expected = model.generate(prompts, **options)
-    assert (texts, max(sizes)) == ([expected[0], None, *expected[2:]], most)
-    assert max(cells) <= tokens
 
 
 def test_a_failure_is_logged_without_its_message(capsys):

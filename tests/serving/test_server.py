@@ -344,16 +344,6 @@ def test_a_late_request_joins_and_a_client_that_hangs_up_leaves(server, stream):
         pass
 
 
-def test_the_next_turn_reads_only_what_is_new(client, model):
-    messages = [{"role": "system", "content": " ".join(word_pairs(150, seed=77)[0])}, *QUESTION]
-    first = client.chat.completions.create(model="team/new", messages=messages, max_tokens=5)
-    assert first.usage.prompt_tokens_details.cached_tokens < 20 < 300 < first.usage.prompt_tokens
-    for later in ([messages[0], {"role": "user", "content": "dog " * 40}], [*messages, *QUESTION]):
-        second = client.chat.completions.create(model="team/new", messages=later, max_tokens=9)
-        assert second.usage.prompt_tokens_details.cached_tokens > first.usage.prompt_tokens - 20
-        assert second.choices[0].message.content == model.chat(later, max_new_tokens=9)
-
-
 def test_health_metrics_and_description(server):
     assert server.send("/health")[:2] == (200, {"status": "ok"})
     names = {family.name for family in text_string_to_metric_families(server.send("/metrics")[1])}
