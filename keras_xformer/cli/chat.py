@@ -13,6 +13,7 @@ from keras_xformer.cli.flags import MODEL, SEARCH_OPTIONS, THREADS
 from keras_xformer.cli.opening import load_task
 from keras_xformer.generation.chat import ChatFormat, ConversationTooLongError
 from keras_xformer.generation.replies import Reply
+from keras_xformer.generation.thinking import EFFORTS
 from keras_xformer.inputs.texts import InputError
 from keras_xformer.tasks import TASKS
 
@@ -20,15 +21,26 @@ _SYSTEM = click.Option(["--system"], help="Instructions that open the conversati
 _TRUNCATE = click.Option(
     ["--truncate"], is_flag=True, help="Forget the oldest turns when the context is full."
 )
+_EFFORT = click.Option(
+    ["--reasoning-effort"],
+    type=click.Choice(EFFORTS),
+    help="For a reasoning model. 'none' turns its thinking off.",
+)
 
 
-@click.command(params=[MODEL, _SYSTEM, _TRUNCATE, *SEARCH_OPTIONS, THREADS])
+@click.command(params=[MODEL, _SYSTEM, _TRUNCATE, _EFFORT, *SEARCH_OPTIONS, THREADS])
 def chat(
-    model: str, system: str | None, truncate: bool, threads: int | None, **options: Any
+    model: str,
+    system: str | None,
+    truncate: bool,
+    reasoning_effort: str | None,
+    threads: int | None,
+    **options: Any,
 ) -> None:
     """Talk with an instruction-tuned MODEL. Each line of standard input is one of your turns.
 
     /clear forgets the conversation, and /exit or Ctrl-D ends it. Ctrl-C cuts a reply short.
+    A reasoning model's thinking goes to standard error.
     """
     check_standard_output(reads_standard_input=True)
     loaded = load_task(model, threads)
@@ -48,7 +60,7 @@ def chat(
             continue
         try:
             turns = [*history, {"role": "user", "content": line}]
-            history, pieces = _reply(loaded, opening, turns, truncate)
+            history, pieces = _reply(loaded, opening, turns, truncate, reasoning_effort)
         except (ConversationTooLongError, InputError) as error:
             say(f"That line {error.problem}" if isinstance(error, InputError) else str(error))
             write("\n")
@@ -56,7 +68,7 @@ def chat(
             continue
         reply, is_cut = "", False
         try:
-            for piece in pieces:
+            for piece in _showing_thinking(pieces):
                 write(piece)
                 reply += piece
                 is_cut = piece.finish_reason == "length"
@@ -69,6 +81,19 @@ def chat(
         history.append({"role": "assistant", "content": reply})
     if has_refused and not sys.stdin.isatty():  # A script would take the empty line for a reply.
         sys.exit(1)
+
+
+def _showing_thinking(pieces: Iterator[Reply]) -> Iterator[Reply]:
+    """It goes to standard error, dimmed on a terminal, and an empty line ends it."""
+    is_thinking = False
+    for piece in pieces:
+        if piece.reasoning_content:
+            say(piece.reasoning_content, end="", dim=True)
+            is_thinking = True
+        if is_thinking and (piece or piece.finish_reason):
+            say("\n")
+            is_thinking = False
+        yield piece
 
 
 def _turns() -> Iterator[str]:
@@ -88,13 +113,13 @@ def _turns() -> Iterator[str]:
 
 
 def _reply(
-    model: Any, opening: list[Any], history: list[Any], truncate: bool
+    model: Any, opening: list[Any], history: list[Any], truncate: bool, effort: str | None
 ) -> tuple[list[Any], Iterator[Reply]]:
     """`history`, or with `truncate` as much of it as fits, and the pieces of the reply to it."""
     kept = history
     while True:
         try:
-            pieces = model.chat(opening + kept, stream=True)
+            pieces = model.chat(opening + kept, stream=True, reasoning_effort=effort)
         except ConversationTooLongError as error:
             if len(kept) == 1:
                 raise

@@ -40,9 +40,10 @@ def printable(text: str) -> str:
     return re.sub(r"[\t\n\r\u2028\u2029]", lambda x: ascii(x[0])[1:-1], escaped(text))
 
 
-def say(message: str, end: str = "\n") -> None:
-    """Write a line of progress."""
-    sys.stderr.write(escaped(message) + end)
+def say(message: str, end: str = "\n", dim: bool = False) -> None:
+    """Write a line of progress. Only a terminal can dim it."""
+    text = escaped(message)
+    sys.stderr.write((f"\x1b[2m{text}\x1b[0m" if dim and sys.stderr.isatty() else text) + end)
     sys.stderr.flush()
 
 

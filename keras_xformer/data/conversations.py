@@ -29,7 +29,13 @@ _KEYS = {
 }
 _TOP_ROWS = 5  # Of a table: any titles, its header and the first example.
 _CHAT_TITLE = re.compile(r'(?i)(^|[,;\t])[ "]*(messages|conversations?|instruction)[ "]*($|[,;\t])')
-_ROLES = {"human": "user", "gpt": "assistant", "observation": "tool", "function": "tool"}
+_ROLES = {
+    "human": "user",
+    "gpt": "assistant",
+    "observation": "tool",
+    "function": "tool",
+    "developer": "system",
+}
 
 
 def read_conversations(
@@ -197,6 +203,10 @@ def checked_messages(messages: Any, name: str) -> list[Message]:
                 f'{name} has {given!r:.60} as message {number}, which needs a "role" and a '
                 '"content" that are text.'
             )
+        if (thinking := message.pop("reasoning_content", None)) is not None:
+            if not isinstance(thinking, str):
+                raise ValueError(f'{where} a "reasoning_content" that is not text.')
+            message["reasoning_content"] = thinking
         role = message["role"].strip().lower()
         checked.append(message | {"role": _ROLES.get(role, role)})
     return checked

@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
 from keras_xformer.data.conversations import Message, is_reply
+from keras_xformer.generation.streaming import before_stop
 from keras_xformer.inputs.texts import as_texts
 from keras_xformer.inputs.tokenizer import CheckpointTokenizer, Tokenizer
 
@@ -18,15 +19,28 @@ from keras_xformer.inputs.tokenizer import CheckpointTokenizer, Tokenizer
 _BREAK = "\ufdd0"
 _END_OF_BEGUN = "\ufdd1"  # Another, which marks where a begun reply breaks off.
 
+# What a template is given anyway, and what transformers would not take for a variable.
+_OWN_NAMES = frozenset(
+    """
+    messages tools documents add_generation_prompt continue_final_message chat_template
+    raise_exception strftime_now namespace range dict self
+    """.split()
+)
+
 
 class ConversationTooLongError(ValueError):
     """The messages leave too little room for a reply in the model's context."""
 
 
 class ChatFormat:
-    """A tokenizer's chat template, which runs in Jinja's sandbox with transformers' settings."""
+    """A tokenizer's chat template, which runs in Jinja's sandbox with transformers' settings.
 
-    def __init__(self, tokenizer: Tokenizer) -> None:
+    Args:
+        tokenizer: The model's.
+        variables: A caller's settings for the template, such as `enable_thinking`.
+    """
+
+    def __init__(self, tokenizer: Tokenizer, variables: Mapping[str, Any] | None = None) -> None:
         if not (isinstance(tokenizer, CheckpointTokenizer) and tokenizer.chat_template):
             raise ValueError(
                 "This model has no chat template, so it can only continue text. Use an "
@@ -36,11 +50,18 @@ class ChatFormat:
         self._source = tokenizer.chat_template
         specials = "|".join(re.escape(token) for token in tokenizer.special_tokens if token[1:])
         self._special = re.compile(f"(?={specials or '(?!)'})(.)", re.DOTALL)
+        _check_variables(variables or {})
+        self._variables = self._guarded(variables or {})
+
+    def mentions(self, text: str) -> bool:
+        """Whether the template's source holds this text."""
+        return text in self._source
 
     def render(self, messages: Sequence[Message], open_turn: bool = True, tools: Any = None) -> str:
         """The text of the messages and, with `open_turn`, what begins the assistant's reply."""
         try:
             text: str = _compiled(self._source).render(
+                **self._variables,
                 **self._tokenizer.named_tokens,
                 messages=messages,
                 add_generation_prompt=open_turn,
@@ -64,15 +85,15 @@ class ChatFormat:
             raise ValueError("The chat template drops the last message, so it cannot be continued.")
         return text
 
-    def prompt_ids(
-        self,
-        messages: Sequence[Message],
-        tools: Any = None,
-        goes_on: bool = False,
-        most_characters: float = math.inf,
-    ) -> list[int]:
-        """The tokens of `prompt`. One that is too long is refused before it is tokenized."""
+    def guarded_prompt(
+        self, messages: Sequence[Message], tools: Any = None, goes_on: bool = False
+    ) -> str:
+        """`prompt` for `encode`, in which only the template's own special tokens count."""
         (text,) = as_texts([self.prompt(self._guarded(messages), self._guarded(tools), goes_on)])
+        return text
+
+    def encode(self, text: str, most_characters: float = math.inf) -> list[int]:
+        """The tokens of a `guarded_prompt`. One that is too long is refused at once."""
         if len(text) > most_characters:
             raise ConversationTooLongError(
                 f"The conversation has {len(text):,} characters, which is far more than the model "
@@ -80,9 +101,14 @@ class ChatFormat:
             )
         return self._encode(text)[0]
 
-    def before_special_token(self, text: str) -> str:
-        """`text` up to the first special token that it spells."""
-        return self._special.split(text, 1)[0]
+    def before_end_of_turn(self, reply: str) -> str:
+        """A reply as the template writes it, without what ends its turn."""
+        ends = [piece for piece in map(self._tokenizer.piece, self._tokenizer.end_ids) if piece]
+        return before_stop(reply.removesuffix(self._after_reply()), ends)
+
+    def special_ids(self, text: str) -> tuple[int, ...]:
+        """The special tokens that `text` spells."""
+        return tuple(i for token, i in self._tokenizer.special_tokens.items() if token in text)
 
     def turns(
         self, messages: Sequence[Message], tools: Any = None
@@ -109,10 +135,13 @@ class ChatFormat:
 
     def end_of_turn(self) -> int | None:
         """The special token that the template puts straight after a reply, if there is one."""
-        messages = [{"role": "user", "content": "a"}, {"role": "assistant", "content": _BREAK}]
-        rest = self.render(messages, open_turn=False).partition(_BREAK)[2].lstrip()
-        specials = self._tokenizer.special_tokens
+        rest, specials = self._after_reply().lstrip(), self._tokenizer.special_tokens
         return next((specials[token] for token in specials if rest.startswith(token)), None)
+
+    def _after_reply(self) -> str:
+        reply = {"role": "assistant", "content": _END_OF_BEGUN}
+        text = self.render([{"role": "user", "content": "a"}, reply], open_turn=False)
+        return text.partition(_END_OF_BEGUN)[2]
 
     def _guarded(self, value: Any) -> Any:
         """Messages or tools, with a break in each special token that any of their texts spells."""
@@ -131,6 +160,16 @@ class ChatFormat:
             ends += [offset + end for end in part_ends]
             offset += len(part) + 1
         return ids, ends
+
+
+def _check_variables(variables: Mapping[str, Any]) -> None:
+    for name in variables:
+        if not isinstance(name, str) or name in _OWN_NAMES or name.endswith("_token"):
+            raise ValueError(f"`chat_template_kwargs` cannot set {name!r:.60}.")
+    try:
+        json.dumps(variables)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise ValueError(f"`chat_template_kwargs` must be plain JSON: {error}") from None
 
 
 @functools.lru_cache(maxsize=8)

@@ -1,11 +1,11 @@
-"""A sequence as text: with stop strings, a grammar, tool calls and log-probabilities."""
+"""A sequence as text: with stop strings, thinking, a grammar, tool calls and log-probabilities."""
 
-import secrets
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+from keras_xformer.generation.call_syntax import CallSyntax
 from keras_xformer.generation.decoder import NEEDS_LOGITS, Decoder
-from keras_xformer.generation.grammars import Matcher, format_rule
+from keras_xformer.generation.grammars import Matcher, format_rule, reply_grammar
 from keras_xformer.generation.loop import run, step
 from keras_xformer.generation.options import SearchOptions
 from keras_xformer.generation.processors import add_biases, checked_biases, log_sum_exp
@@ -13,8 +13,9 @@ from keras_xformer.generation.replies import Reply, TokenLogprob
 from keras_xformer.generation.sequences import TokenSequence
 from keras_xformer.generation.speculation import MAX_GUESSES
 from keras_xformer.generation.streaming import SettledText
+from keras_xformer.generation.thinking import Thinking
 from keras_xformer.generation.token_bytes import token_bytes
-from keras_xformer.generation.tools import Calling, CallSyntax, ToolCall, ToolChoice
+from keras_xformer.generation.tools import Calling, ToolCall, ToolChoice
 from keras_xformer.lazy_numpy import Floats, np
 
 MAX_TOP_LOGPROBS = 20
@@ -25,8 +26,10 @@ class Prompt(NamedTuple):
 
     ids: list[int]
     decode: Callable[[list[int]], str]
-    begun: str = ""  # The part of the reply that the caller wrote.
+    begun: str = ""  # The part of the reply that the prompt holds.
     tools: tuple[ToolChoice, CallSyntax] | None = None
+    may_think: bool = False  # Then `begun` is empty, or thinking that has not ended.
+    tags: tuple[int, ...] = ()  # The special tokens that `decode` writes.
 
 
 class Completion(TokenSequence):
@@ -54,25 +57,37 @@ class Completion(TokenSequence):
         self._top_logprobs = _checked_top_logprobs(constraints)
         rule = format_rule(constraints.get("response_format"))
         self._calling = calling = Calling(*prompt.tools, rule) if prompt.tools else None
-        grammar = calling.grammar() if calling else rule and f"start: {rule}"
+        rules = calling.rules() if calling else rule and f"answer: {rule}"
+        grammar = rules and reply_grammar(rules, prompt.may_think)
         self._is_constrained = bool(grammar or any(self._biases) or self._top_logprobs is not None)
         if self._is_constrained and not decoder.gives_logits:
             raise ValueError(f"This export gives no logits to constrain a reply by. {NEEDS_LOGITS}")
         self.needs_exact_logits |= self._is_constrained
-        self._matcher = Matcher(tokenizer, grammar, prompt.begun) if grammar else None
+        self._matcher = Matcher(tokenizer, grammar, prompt.begun, prompt.tags) if grammar else None
+        self._thinking, decode = None, prompt.decode
+        if prompt.may_think:
+            self._thinking = Thinking(tokenizer, decode, prompt.begun)
+            decode = self._thinking.answer
         self._text = SettledText(
-            tokenizer, prompt.decode, stops, calling.start_of_call if calling else None
+            tokenizer, decode, stops, calling.start_of_call if calling else None
         )
         self._has_stops, self._content = bool(stops), list[int]()
         self._written, self._sent, self._content_sent = "", 0, 0
         self._logprobs: list[TokenLogprob] = []
-        self.reasoning_tokens = 0
+        self._logprobs_sent = 0
+
+    @property
+    def reasoning_tokens(self) -> int:
+        """How many of the new tokens are thinking, with its tags."""
+        return self._thinking.token_count if self._thinking else 0
 
     def add(self, token: int) -> None:
         super().add(token)
         tokenizer = self.decoder.tokenizer
         if token != tokenizer.pad_id and token not in tokenizer.end_ids:
             self._content.append(token)
+        if self._thinking:
+            self._thinking.read(self._content, self.finish_reason is not None)
         if self._has_stops or self.finish_reason:
             self._written += self._text.more(self._content, self.finish_reason is not None)
         if self._text.has_stopped:
@@ -86,8 +101,17 @@ class Completion(TokenSequence):
         content, calls = self._apart_from_call() if self._calling else (text, [])
         if calls and self.new[-1] in self.decoder.tokenizer.end_ids:
             self.finish_reason = "tool_calls"
-        logprobs, self._logprobs = self._logprobs, []
-        return Reply(text, content, calls, logprobs, self.finish_reason)
+        is_last = self.finish_reason is not None
+        thought = self._thinking.more(self._content, is_last) if self._thinking else ""
+        return Reply(text, content, calls, self._new_logprobs(), self.finish_reason, thought)
+
+    def _new_logprobs(self) -> list[TokenLogprob]:
+        """Those of the answer's tokens that have not been taken yet."""
+        if self._thinking and self._thinking.answer_start is None:
+            return []
+        start = max(self._logprobs_sent, self.reasoning_tokens)
+        self._logprobs_sent = len(self._logprobs)
+        return self._logprobs[start:]
 
     def _forced_guess(self) -> list[int]:
         return self._matcher.forced()[:MAX_GUESSES] if self._matcher else []
@@ -109,16 +133,12 @@ class Completion(TokenSequence):
         return token
 
     def _apart_from_call(self) -> tuple[str, list[ToolCall]]:
-        """What is now certain to be content and, in the end, the call."""
+        """What is now certain to be content and, in the end, the calls."""
         calling, written = self._calling, self._written
         assert calling is not None
         is_whole, sent = self.finish_reason is not None, self._content_sent
         self._content_sent = max(calling.end_of_content(written, is_whole), sent)
-        content, start = written[sent : self._content_sent], calling.start_of_call(written)
-        if start is None or not is_whole:
-            return content, []
-        call = calling.syntax.read(written[start:], f"call_{secrets.token_hex(12)}")
-        return content, [call] if call else []
+        return written[sent : self._content_sent], calling.calls(written) if is_whole else []
 
     def _logprob(self, token: int, logits: Floats, count: int) -> TokenLogprob:
         tokenizer = self.decoder.tokenizer

@@ -9,6 +9,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from keras_xformer.generation.thinking import CLOSING, OPENING, SPACES
 from keras_xformer.generation.token_bytes import token_bytes
 from keras_xformer.inputs.tokenizer import Tokenizer
 from keras_xformer.lazy_numpy import Array, np
@@ -18,10 +19,25 @@ _MAX_EXACT_INTEGER = 2**53
 
 # With free white space, a small model can write nothing else until its limit.
 _LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+_MOST_SPACES = 4  # Likewise, on either side of the thinking.
 
 _MARGINS = {"exclusiveMinimum": 1e-13, "exclusiveMaximum": -1e-13}  # As a share of the bound.
 _SCHEMAS_BY_NAME = ("properties", "patternProperties", "$defs", "definitions")
 _LITERALS = ("const", "enum")
+
+# What llguidance's formats let through: the year 0, 29 February of any year, a 61st second in any
+# minute, and a host's name of any length.
+_FOURTH = "(0[48]|[2468][048]|[13579][26])"
+_DATE = (
+    "^(([0-9]{3}[1-9]|[0-9]{2}[1-9]0|[0-9][1-9]00|[1-9]000)-(0[13-9]|1|02-[01]|02-2[0-8])"
+    f"|([0-9]{{2}}{_FOURTH}|{_FOURTH}00)-02-29)"
+)
+_FORMAT_LIMITS = {
+    "date": {"pattern": _DATE},
+    "date-time": {"pattern": f"{_DATE}[^:]*:[0-9]{{2}}:[0-5]"},
+    "time": {"pattern": "^[0-9]{2}:[0-9]{2}:[0-5]"},
+    "hostname": {"maxLength": 253},
+}
 
 
 def json_rule(schema: Any, is_strict: bool = True) -> str:
@@ -33,10 +49,10 @@ def json_rule(schema: Any, is_strict: bool = True) -> str:
 
     if not isinstance(schema, Mapping):
         raise ValueError(f"A JSON Schema must be an object, but is {schema!r:.60}.")
-    options = _LAYOUT | {"lenient": not is_strict}
-    text = json.dumps({**_with_float_bounds(schema), "x-guidance": options}, allow_nan=False)
-    if len(text) > MAX_SCHEMA_CHARACTERS:
+    if len(json.dumps(schema, default=dict)) > MAX_SCHEMA_CHARACTERS:
         raise ValueError(f"A JSON Schema may have {MAX_SCHEMA_CHARACTERS:,} characters.")
+    options = _LAYOUT | {"lenient": not is_strict}
+    text = json.dumps({**_tightened(schema), "x-guidance": options}, allow_nan=False)
     integers: list[str] = []
     json.loads(text, parse_int=integers.append)
     if any(abs(int(digits)) > _MAX_EXACT_INTEGER for digits in integers):
@@ -50,14 +66,14 @@ def json_rule(schema: Any, is_strict: bool = True) -> str:
     return json_rule({"type": schema["type"]} if "type" in schema else {})
 
 
-def _with_float_bounds(schema: Any) -> Any:
-    """With each exclusive bound moved inward by more than a float's rounding.
+def _tightened(schema: Any) -> Any:
+    """With `_FORMAT_LIMITS`, and each exclusive bound moved inward by more than a float's rounding.
 
     A grammar compares decimals, so it takes 0.50000000000000002 to be over 0.5. A JSON parser reads
     that as 0.5. And llguidance lets a whole bound itself pass, as 0 for a number over 0 up to 0.5.
     """
     if isinstance(schema, list | tuple):
-        return [*map(_with_float_bounds, schema)]
+        return [*map(_tightened, schema)]
     if not isinstance(schema, Mapping):
         return schema
     result = dict(schema)
@@ -66,9 +82,12 @@ def _with_float_bounds(schema: Any) -> Any:
             if schema.get("type") != "integer" and abs(value) <= _MAX_EXACT_INTEGER:
                 result[key] = float(f"{value + (abs(value) or 1) * _MARGINS[key]:.15g}")
         elif key in _SCHEMAS_BY_NAME and isinstance(value, Mapping):
-            result[key] = {name: _with_float_bounds(inner) for name, inner in value.items()}
+            result[key] = {name: _tightened(inner) for name, inner in value.items()}
         elif key not in _LITERALS:
-            result[key] = _with_float_bounds(value)
+            result[key] = _tightened(value)
+    name, others = schema.get("format"), result.get("allOf", [])
+    if isinstance(name, str) and name in _FORMAT_LIMITS and isinstance(others, list):
+        result["allOf"] = [*others, _FORMAT_LIMITS[name]]
     return result
 
 
@@ -98,6 +117,28 @@ def format_rule(response_format: Any) -> str | None:
     )
 
 
+def reply_grammar(rules: str, may_think: bool) -> str:
+    """Of a whole reply, whose thinking is free.
+
+    `rules` define `answer`. They may use `TEXT`, which is any text, and `PROSE`, which is any text
+    with which an answer can begin.
+    """
+    if not may_think:
+        return f"start: answer\n{rules}\nPROSE: TEXT\nTEXT: /(.|\\n)*/"
+    # The lexer is greedy, so `PROSE` must not take the spaces before a tag or a call for its own.
+    lines = [
+        "start: GAP? (begin_thinking thinking GAP?)? answer",
+        f"begin_thinking[lazy]: {literal(OPENING)}",
+        f"thinking[lazy]: TEXT {literal(CLOSING)}",
+        rules,
+        "PROSE: TEXT & ~(SPACE TEXT)",
+        "TEXT: /(.|\\n)*/",
+        f"GAP: SPACE{{1,{_MOST_SPACES}}}",
+        f"SPACE: {' | '.join(map(literal, SPACES))}",
+    ]
+    return "\n".join(lines)
+
+
 class Matcher:
     """Follows one reply through a grammar.
 
@@ -105,10 +146,13 @@ class Matcher:
         tokenizer: The model's.
         grammar: With a rule named `start`.
         begun: The text that the reply has so far.
+        tags: The special tokens that count as the text that they spell.
     """
 
-    def __init__(self, tokenizer: Tokenizer, grammar: str, begun: str = "") -> None:
-        self._vocabulary, self._grammar = _vocabulary(tokenizer), grammar
+    def __init__(
+        self, tokenizer: Tokenizer, grammar: str, begun: str = "", tags: tuple[int, ...] = ()
+    ) -> None:
+        self._vocabulary, self._grammar = _vocabulary(tokenizer, tags), grammar
         # Without forcing, the model may split fixed text into tokens as it likes.
         self._matcher = self._new_matcher(f'%llguidance {{"no_forcing": true}}\n{grammar}')
         self._tokens = self._vocabulary.greedy_tokenize(begun) if begun else []
@@ -157,8 +201,10 @@ class _Vocabulary:
 
     bos_token_id = None
 
-    def __init__(self, tokenizer: Tokenizer) -> None:
-        spellings = token_bytes(tokenizer)
+    def __init__(self, tokenizer: Tokenizer, tags: tuple[int, ...]) -> None:
+        spellings = list(token_bytes(tokenizer))
+        for tag in tags:
+            spellings[tag] = tokenizer.piece(tag).encode()
         self.eos_token_id = tokenizer.end_ids[0]
         self.special_token_ids = [index for index, text in enumerate(spellings) if not text]
         self.tokens = [text or b"<%d>" % index for index, text in enumerate(spellings)]
@@ -169,10 +215,10 @@ class _Vocabulary:
 
 
 @functools.lru_cache(maxsize=8)
-def _vocabulary(tokenizer: Tokenizer) -> Any:
+def _vocabulary(tokenizer: Tokenizer, tags: tuple[int, ...]) -> Any:
     import llguidance
 
     if not tokenizer.end_ids:
         raise ValueError("A reply in a format needs a model that has an end token.")
-    wrapper = llguidance.TokenizerWrapper(_Vocabulary(tokenizer))
+    wrapper = llguidance.TokenizerWrapper(_Vocabulary(tokenizer, tags))
     return llguidance.LLTokenizer(wrapper, eos_token=list(tokenizer.end_ids))

@@ -27,6 +27,7 @@ class ChatArguments(ConstraintArguments, total=False):
 
     tools: Sequence[Mapping[str, Any]] | None
     tool_choice: str | Mapping[str, Any] | None
+    parallel_tool_calls: bool | None
     continue_final_message: bool | None
     reasoning_effort: str | None
     chat_template_kwargs: Mapping[str, Any] | None
@@ -47,11 +48,13 @@ class TokenLogprob(NamedTuple):
 class Reply(str):
     """The text that a model wrote, or a piece of a stream, with what else is known of it.
 
+    A reasoning model's thinking is no part of the string.
+
     Attributes:
-        content: The text without its thinking and its tool calls.
+        content: The text without its tool calls.
         reasoning_content: What a reasoning model thought first, without the tags around it.
-        tool_calls: The call that it asks for, in a list, or an empty list.
-        logprobs: One for each token but the end token, if they were asked for.
+        tool_calls: The calls that it asks for.
+        logprobs: One for each token of the text, if they were asked for.
         finish_reason: `"stop"`, `"length"` or `"tool_calls"`. Of pieces, only the last has one.
     """
 

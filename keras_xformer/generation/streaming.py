@@ -1,5 +1,6 @@
 """Giving out text while it is being generated."""
 
+import itertools
 from collections.abc import Callable, Sequence
 
 from keras_xformer.inputs.subwords import BYTE_PIECES, UNKNOWN_TEXT
@@ -46,6 +47,23 @@ class SettledText:
             if any(stop.startswith(text[start:]) for stop in self._stops):
                 return start
         return len(text)
+
+
+def decoding_tags(
+    tokenizer: Tokenizer, decode: Callable[[list[int]], str], tags: Sequence[int]
+) -> Callable[[list[int]], str]:
+    """`decode`, but it writes these special tokens, which it would leave out."""
+
+    def decode_with_tags(ids: list[int]) -> str:
+        text = ""
+        for is_tag, run in itertools.groupby(ids, tags.__contains__):
+            if is_tag:
+                text += "".join(map(tokenizer.piece, run))
+            else:
+                text += (tokenizer.continuation if text else decode)(list(run))
+        return text
+
+    return decode_with_tags if tags else decode
 
 
 def checked_stops(stop: str | Sequence[str] | None) -> list[str]:

@@ -1,25 +1,16 @@
-"""Tools in a conversation: how a checkpoint is told of them, and how it writes a call."""
+"""Tools in a reply: which it may call, and how its calls are enforced and told from its content."""
 
-import json
 import re
-from collections.abc import Mapping, Sequence
+import secrets
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from keras_xformer.data.conversations import Message
-from keras_xformer.generation.chat import ChatFormat
+from keras_xformer.generation.call_syntax import NO_PARAMETERS, CallSyntax
 from keras_xformer.generation.grammars import json_rule, literal
 
 MAX_TOOLS = 128
 
 _NAME = re.compile(r"[\w.-]{1,64}", re.ASCII)
-_NO_PARAMETERS = {"type": "object", "properties": {}, "additionalProperties": False}
-
-# A template shows its syntax by rendering a call of this tool.
-_PROBE_NAME, _PROBE_ARGUMENTS, _PROBE_ID = "probe_name", {"probe_key": "probe_value"}, "probe0000"
-_PROBE_TOOL = {
-    "type": "function",
-    "function": {"name": _PROBE_NAME, "description": "", "parameters": _NO_PARAMETERS},
-}
 
 
 class ToolCall(NamedTuple):
@@ -30,50 +21,18 @@ class ToolCall(NamedTuple):
     arguments: str
 
 
-class CallSyntax(NamedTuple):
-    """A call is `before + name + between + arguments + after`, with the arguments as JSON."""
-
-    before: str
-    between: str
-    after: str
-
-    @property
-    def tag(self) -> str:
-        """The start of `before`, such as `<tool_call>`. It is empty if a call is bare JSON."""
-        tag = re.match(r"[^\s{]{2,}", self.before)
-        return tag[0] if tag else ""
-
-    def write(self, name: str, arguments: Any) -> str:
-        """One call."""
-        written = json.dumps(arguments, ensure_ascii=False)
-        return f"{self.before}{name}{self.between}{written}{self.after}"
-
-    def read(self, call: str, call_id: str) -> ToolCall | None:
-        """A call that the grammar let through. It may be cut short, but not inside its name."""
-        name, found, rest = call.removeprefix(self.before).partition(self.between)
-        if not found:
-            return None
-        try:
-            return ToolCall(call_id, name, rest[: json.JSONDecoder().raw_decode(rest)[1]])
-        except (ValueError, RecursionError):
-            return ToolCall(call_id, name, rest)
-
-
-# For a template that knows no tools. Many models have met this form.
-_USUAL_SYNTAX = CallSyntax('<tool_call>\n{"name": "', '", "arguments": ', "}\n</tool_call>")
-
-
 class ToolChoice(NamedTuple):
-    """The functions that a reply may call, and whether it must call one."""
+    """The functions that a reply may call, whether it must call one, and whether several."""
 
     functions: list[Mapping[str, Any]]
     is_forced: bool
+    allows_several: bool = False
 
 
 class Calling:
-    """Enforces a reply's one call, and tells it from the content.
+    """Enforces an answer's calls, and tells them from the content before them.
 
-    A call begins at its tag. One that has no tag counts only at the reply's start.
+    A call begins at its tag. One that has no tag counts only at the answer's start.
 
     Args:
         choice: With at least one function.
@@ -90,26 +49,29 @@ class Calling:
         self._choice, self.syntax, self._content_rule = choice, syntax, content_rule
         self._heads = tuple(syntax.before + x["name"] + syntax.between for x in choice.functions)
 
-    def grammar(self) -> str:
-        """Of the whole reply."""
-        tag, after = self.syntax.tag, literal(self.syntax.after)
-        calls = "\n  | ".join(
+    def rules(self) -> str:
+        """For `reply_grammar`."""
+        tag, after, separator = self.syntax.tag, literal(self.syntax.after), self.syntax.separator
+        call = "\n  | ".join(
             f"{literal(head.removeprefix(tag))} {self._arguments_rule(function)} {after}"
             for head, function in zip(self._heads, self._choice.functions, strict=True)
         )
+        calls = "call"
+        if self._choice.allows_several and separator is not None:
+            calls = f"call ({literal(separator + tag)} call)*"
         if self._choice.is_forced:
-            start = f"{literal(tag)} call"
+            answer = f"{literal(tag)} {calls}"
         elif self._content_rule:
-            start = f"{literal(tag)} call | {self._content_rule}"
+            answer = f"{literal(tag)} {calls} | {self._content_rule}"
         elif tag:
-            start = f"TEXT | opening call\nopening[lazy]: TEXT {literal(tag)}"
+            answer = f"PROSE | opening {calls}\nopening[lazy]: PROSE {literal(tag)}"
         else:
             heads = " | ".join(map(literal, self._heads))
-            start = f"OTHER | call\nOTHER: TEXT & ~(({heads}) TEXT)"
-        return f"start: {start}\ncall: {calls}\nTEXT: /(.|\\n)*/"
+            answer = f"OTHER | {calls}\nOTHER: PROSE & ~(({heads}) TEXT)"
+        return f"answer: {answer}\ncall: {call}"
 
     def _arguments_rule(self, function: Mapping[str, Any]) -> str:
-        schema = function.get("parameters") or _NO_PARAMETERS
+        schema = function.get("parameters") or NO_PARAMETERS
         schema = {"type": "object", **schema} if isinstance(schema, Mapping) else schema
         try:
             return json_rule(schema, self._choice.is_forced or bool(function.get("strict")))
@@ -117,14 +79,21 @@ class Calling:
             raise ValueError(f"In the tool {function['name']}: {error}") from None
 
     def start_of_call(self, text: str) -> int | None:
-        """Where it begins in the reply so far, if it has."""
+        """Where the first begins in the answer so far, if it has."""
         tag = self.syntax.tag
         if self._choice.is_forced or text.startswith(tag or self._heads):
             return 0
         return text.index(tag) if tag and tag in text and not self._content_rule else None
 
+    def calls(self, text: str) -> list[ToolCall]:
+        """Those of a whole answer."""
+        if (start := self.start_of_call(text)) is None:
+            return []
+        found = self.syntax.read(text[start:])
+        return [ToolCall(f"call_{secrets.token_hex(12)}", *call) for call in found]
+
     def end_of_content(self, text: str, is_whole: bool) -> int:
-        """How much of the reply so far is certain to be content. Spaces before a call are not."""
+        """How much of the answer so far is certain to be content. Spaces before a call are not."""
         if (start := self.start_of_call(text)) is not None:
             return len(text[:start].rstrip())
         if is_whole:
@@ -134,8 +103,8 @@ class Calling:
         return len(text[: max(len(text) - len(self.syntax.tag), 0)].rstrip())
 
 
-def checked_choice(tools: Any, tool_choice: Any) -> ToolChoice:
-    """From OpenAI's `tools` and `tool_choice`."""
+def checked_choice(tools: Any, tool_choice: Any, parallel: bool | None = None) -> ToolChoice:
+    """From OpenAI's `tools`, `tool_choice` and `parallel_tool_calls`."""
     if tools and (not isinstance(tools, list | tuple) or len(tools) > MAX_TOOLS):
         raise ValueError(f"`tools` must be a list of at most {MAX_TOOLS} tools.")
     functions: dict[str, Mapping[str, Any]] = {}
@@ -154,88 +123,12 @@ def checked_choice(tools: Any, tool_choice: Any) -> ToolChoice:
         case "none":
             return ToolChoice([], is_forced=False)
         case None | "auto":
-            return ToolChoice([*functions.values()], is_forced=False)
-        case "required" if functions:
-            return ToolChoice([*functions.values()], is_forced=True)
+            return ToolChoice([*functions.values()], False, allows_several=parallel is not False)
+        case "required" if functions:  # Made to call, a small model may never stop calling.
+            return ToolChoice([*functions.values()], True, allows_several=bool(parallel))
         case {"type": "function", "function": {"name": str(name)}} if name in functions:
             return ToolChoice([functions[name]], is_forced=True)
     raise ValueError(
         '`tool_choice` must be "none", "auto" or, with `tools`, "required" or '
         '{"type": "function", "function": {"name": ...}} for one of them.'
     )
-
-
-def shows_tools(chat: ChatFormat) -> bool:
-    """Whether the checkpoint's template lists the tools that it is given."""
-    return _PROBE_NAME in chat.render([{"role": "user", "content": "a"}], tools=[_PROBE_TOOL])
-
-
-def shows_calls(chat: ChatFormat) -> bool:
-    """Whether it writes a message's `tool_calls`. Some list the tools, but expect calls as text."""
-    return _PROBE_ARGUMENTS["probe_key"] in _probed_call(chat)[1]
-
-
-def _probed_call(chat: ChatFormat) -> tuple[str, str]:
-    """A prompt, and the same with a call as its reply."""
-    question, function = {"role": "user", "content": "a"}, {"name": _PROBE_NAME}
-    call = {"id": _PROBE_ID, "type": "function"}
-    call_of_probe = call | {"function": function | {"arguments": _PROBE_ARGUMENTS}}
-    answer = {"role": "assistant", "content": "", "tool_calls": [call_of_probe]}
-    prompt = chat.render([question], tools=[_PROBE_TOOL])
-    return prompt, chat.render([question, answer], open_turn=False, tools=[_PROBE_TOOL])
-
-
-def call_syntax(chat: ChatFormat, is_forced: bool) -> CallSyntax:
-    """That of the checkpoint's template. The usual one stands in where it cannot mislead."""
-    if not shows_calls(chat):
-        return _USUAL_SYNTAX
-    prompt, whole = _probed_call(chat)
-    arguments = re.escape(json.dumps(_PROBE_ARGUMENTS))
-    reply = chat.before_special_token(whole.removeprefix(prompt)).strip()
-    found = re.fullmatch(f"(.+?){_PROBE_NAME}(.+?){arguments}(.*)", reply, re.DOTALL)
-    if found and whole.startswith(prompt) and _PROBE_ID not in reply:
-        return CallSyntax(*found.groups())
-    if is_forced:
-        return _USUAL_SYNTAX
-    raise ValueError(
-        "This model's template does not write a tool call as plain text with JSON arguments, so "
-        'its calls cannot be read. Set `tool_choice` to "required", to a tool, or to "none".'
-    )
-
-
-def for_template(
-    chat: ChatFormat, messages: list[Message], tools: Any
-) -> tuple[list[Message], Any]:
-    """The messages and the tools in the form that the template can show, to chat or to train."""
-    has_calls = any("tool_calls" in message for message in messages)
-    if (tools or has_calls) and not shows_tools(chat):
-        return with_tools_as_text(messages, tools), None
-    if has_calls and not shows_calls(chat):
-        return with_tools_as_text(messages, ()), tools
-    return messages, tools
-
-
-def with_tools_as_text(messages: Sequence[Message], tools: Sequence[Any]) -> list[Message]:
-    """For a template that knows no tools: they, their calls and their results become content."""
-    written: list[Message] = []
-    for message in messages:
-        role, content = message["role"], message["content"]
-        if role == "tool":
-            role, content = "user", f"<tool_response>\n{content}\n</tool_response>"
-        functions = [call["function"] for call in message.get("tool_calls", ())]
-        calls = [_USUAL_SYNTAX.write(x["name"], x["arguments"]) for x in functions]
-        others = {key: value for key, value in message.items() if key != "tool_calls"}
-        written.append(
-            others | {"role": role, "content": "\n".join(filter(None, [content, *calls]))}
-        )
-    if not tools:
-        return written
-    lines = [
-        "You can call these tools:",
-        *(json.dumps(tool["function"], ensure_ascii=False) for tool in tools),
-        "To call one, answer in this form:",
-        _USUAL_SYNTAX.write("its name", {"a parameter": "its value"}),
-    ]
-    if written[0]["role"] == "system":
-        lines[:0] = [written.pop(0)["content"], ""]
-    return [{"role": "system", "content": "\n".join(lines)}, *written]

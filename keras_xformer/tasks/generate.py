@@ -8,15 +8,14 @@ from keras_xformer.data.batching import PADDING, check_batch_size, is_token, pad
 from keras_xformer.data.conversations import checked_conversation
 from keras_xformer.data.in_memory import as_rows, check_column, peeked
 from keras_xformer.data.lines import InputFile, in_runs
+from keras_xformer.generation.adapting import for_template
 from keras_xformer.generation.chat import ChatFormat
 from keras_xformer.generation.completion import Completion, steps_alone, write_all
 from keras_xformer.generation.options import USUAL_NEW_TOKENS, SearchArguments, SearchOptions
 from keras_xformer.generation.replies import ChatArguments, ConstraintArguments, Reply
-from keras_xformer.generation.streaming import (
-    before_stop,
-    checked_stops,
-)
-from keras_xformer.generation.tools import checked_choice, for_template
+from keras_xformer.generation.streaming import before_stop, checked_stops
+from keras_xformer.generation.thinking import Thinking, template_variables
+from keras_xformer.generation.tools import checked_choice
 from keras_xformer.inputs.texts import as_texts, counting_from, current_truncation
 from keras_xformer.lazy_numpy import Floats, Ids, Sequences, np
 from keras_xformer.tasks.methods import Progress, batches
@@ -160,16 +159,17 @@ class GenerationMethods(PromptMethods):
     ) -> Any:
         """The assistant's reply, up to the end of its turn. The model needs a chat template.
 
-        It is a `Reply`, whose `finish_reason` is `"length"` if it was cut before that.
+        It is a `Reply`, whose `finish_reason` is `"length"` if it was cut before that. A reasoning
+        model's thinking is in its `reasoning_content`.
 
         Args:
             messages: The conversation so far, like `[{"role": "user", "content": "Hello"}]`. One
                 string is a user's message. Special tokens that a message spells stay text.
             stream: Whether to return an iterator over the pieces of the reply.
             stop: As for `generate`.
-            **options: As for `generate`, but `max_new_tokens` is 512 by default, and never more
-                than the context has room for. It also takes `ChatArguments`, such as `tools` or
-                `response_format`.
+            **options: As for `generate`, but `max_new_tokens` is 512 by default, or 4,096 with
+                thinking, and never more than the context has room for. It also takes
+                `ChatArguments`, such as `tools`, `response_format` or `reasoning_effort`.
         """
         search, constraints = _apart(options, ChatArguments)
         chosen, stops = self._options(search), checked_stops(stop)
@@ -184,16 +184,19 @@ class GenerationMethods(PromptMethods):
                 for _ in steps_alone(completions[0]):
                     pass
             return _replies(completions)
-        prompt = self._conversation(messages, {}).ids
+        prompt = self._conversation(messages, {})
         chosen = self._within_context(prompt, chosen)
 
         def result(ids: list[int], score: float) -> Reply:
-            text, reason = self._text_and_reason(
-                ids, self.tokenizer.decode, stops, chosen.max_new_tokens
-            )
-            return Reply(text, finish_reason=reason)
+            decode, thought = prompt.decode, ""
+            if prompt.may_think:
+                thinking = Thinking(self.tokenizer, decode, prompt.begun)
+                thinking.read(tokens := self._content(ids), is_last=True)
+                decode, thought = thinking.answer, thinking.more(tokens, is_last=True)
+            text, reason = self._text_and_reason(ids, decode, stops, chosen.max_new_tokens)
+            return Reply(text, finish_reason=reason, reasoning_content=thought)
 
-        return self._search_texts([[*prompt, *self.tokenizer.frame.closing]], chosen, result)[0]
+        return self._search_texts([[*prompt.ids, *self.tokenizer.frame.closing]], chosen, result)[0]
 
     def chat_prompt(
         self,
@@ -201,10 +204,13 @@ class GenerationMethods(PromptMethods):
         *,
         tools: Sequence[Mapping[str, Any]] | None = None,
         continue_final_message: bool = False,
+        reasoning_effort: str | None = None,
+        chat_template_kwargs: Mapping[str, Any] | None = None,
     ) -> str:
         """The text that `chat` continues."""
         checked_choice(tools, None)
-        chat = ChatFormat(self.tokenizer)
+        given = {"reasoning_effort": reasoning_effort, "chat_template_kwargs": chat_template_kwargs}
+        chat = ChatFormat(self.tokenizer, template_variables(given))
         return chat.prompt(*self._for_template(chat, messages, tools), continue_final_message)
 
     def generate_ids(
@@ -328,10 +334,10 @@ def _check_streams(prompts: int, options: SearchOptions, constraints: Mapping[st
 
 
 def _stream(completion: Completion) -> Iterator[Reply]:
-    """Only the last piece, which has the `finish_reason`, may be empty. A blank prompt has none."""
+    """The last piece has the `finish_reason`. A blank prompt has no piece."""
     for _ in steps_alone(completion):
         piece = completion.take()
-        if piece or piece.logprobs or piece.finish_reason:
+        if piece or piece.reasoning_content or piece.logprobs or piece.finish_reason:
             yield piece
 
 

@@ -6,15 +6,24 @@ from typing import Any
 
 from keras_xformer.data.batching import is_token
 from keras_xformer.data.conversations import Message, checked_messages
+from keras_xformer.generation.adapting import for_template
 from keras_xformer.generation.cache import KeyValueCache
+from keras_xformer.generation.call_syntax import call_syntax
 from keras_xformer.generation.chat import ChatFormat, ConversationTooLongError
 from keras_xformer.generation.completion import Completion, Prompt
 from keras_xformer.generation.decoder import Decoder, next_logits
 from keras_xformer.generation.grammars import format_rule
 from keras_xformer.generation.options import USUAL_NEW_TOKENS, SearchOptions
 from keras_xformer.generation.sequences import options_of_samples
-from keras_xformer.generation.streaming import checked_stops
-from keras_xformer.generation.tools import call_syntax, checked_choice, for_template
+from keras_xformer.generation.streaming import checked_stops, decoding_tags
+from keras_xformer.generation.thinking import (
+    CLOSING,
+    OPENING,
+    after_thinking,
+    template_variables,
+    thinking_so_far,
+)
+from keras_xformer.generation.tools import checked_choice
 from keras_xformer.inputs.subwords import is_blank
 from keras_xformer.inputs.texts import InputError, as_texts
 from keras_xformer.inputs.tokenizer import Tokenizer
@@ -23,6 +32,7 @@ from keras_xformer.tasks.methods import MAX_CHARACTERS_PER_TOKEN
 from keras_xformer.tasks.searching import SearchMethods
 
 USUAL_REPLY_TOKENS = 512
+USUAL_TOKENS_WITH_THINKING = 4096
 
 Stops = str | Sequence[str] | None
 Messages = str | Sequence[Message]
@@ -125,7 +135,7 @@ class PromptMethods(SearchMethods):
     ) -> list[Completion]:
         """`chat`, yet to be written: one completion for each of `num_return_sequences`."""
         prompt = self._conversation(messages, constraints)
-        options = self._within_context(prompt.ids, self._one_beam(search))
+        options = self._within_context(prompt, self._one_beam(search))
         # A plain reply just ends where the context is full, as with beams.
         if constraints and options.min_new_tokens > options.max_new_tokens:
             raise ConversationTooLongError(
@@ -141,19 +151,31 @@ class PromptMethods(SearchMethods):
             raise ValueError("A reply that is written a token at a time needs `num_beams` to be 1.")
         return self._options({**search, "num_beams": 1})
 
-    def _conversation(self, messages: Messages, constraints: Mapping[str, Any]) -> Prompt:
-        chat, tools = ChatFormat(self.tokenizer), constraints.get("tools")
-        choice = checked_choice(tools, constraints.get("tool_choice"))
-        goes_on = bool(constraints.get("continue_final_message"))
+    def _conversation(self, messages: Messages, arguments: Mapping[str, Any]) -> Prompt:
+        """`arguments` are `ChatArguments`."""
+        tokenizer, tools = self.tokenizer, arguments.get("tools")
+        chat = ChatFormat(tokenizer, template_variables(arguments))
+        parallel = arguments.get("parallel_tool_calls")
+        choice = checked_choice(tools, arguments.get("tool_choice"), parallel)
+        goes_on = bool(arguments.get("continue_final_message"))
         checked, shown = self._for_template(chat, messages, tools)
-        ids = chat.prompt_ids(checked, shown, goes_on, self.max_length * MAX_CHARACTERS_PER_TOKEN)
-        ids = [token for token in ids if token != self.tokenizer.pad_id]  # No network reads it.
+        text = chat.guarded_prompt(checked, shown, goes_on)
+        ids = chat.encode(text, self.max_length * MAX_CHARACTERS_PER_TOKEN)
+        ids = [token for token in ids if token != tokenizer.pad_id]  # No network reads it.
         if goes_on and choice.functions:
             raise ValueError('With `continue_final_message`, `tool_choice` must be "none".')
-        if goes_on:
-            return Prompt(ids, self.tokenizer.continuation, begun=checked[-1]["content"])
-        calling = (choice, call_syntax(chat, choice.is_forced)) if choice.functions else None
-        return Prompt(ids, self.tokenizer.decode, tools=calling)
+
+        begun = checked[-1]["content"] if goes_on else ""
+        thinking = thinking_so_far(chat, text, begun, arguments)
+        may_think = thinking is not None
+        tags = chat.special_ids(OPENING + CLOSING) if may_think else ()
+        calling = None
+        if choice.functions:
+            calling = choice, (syntax := call_syntax(chat, choice.is_forced))
+            tags += chat.special_ids("".join(filter(None, syntax)))
+        decode = tokenizer.continuation if goes_on or may_think else tokenizer.decode
+        begun = after_thinking(begun) if thinking is None else thinking
+        return Prompt(ids, decoding_tags(tokenizer, decode, tags), begun, calling, may_think, tags)
 
     def _for_template(
         self, chat: ChatFormat, messages: Any, tools: Any
@@ -166,13 +188,14 @@ class PromptMethods(SearchMethods):
         self._check_characters(contents, "Message", self.max_input_length)
         return for_template(chat, checked, tools)
 
-    def _within_context(self, prompt: list[int], options: SearchOptions) -> SearchOptions:
+    def _within_context(self, prompt: Prompt, options: SearchOptions) -> SearchOptions:
         """With a limit for which the context has room."""
-        wanted = options.max_new_tokens or max(USUAL_REPLY_TOKENS, options.min_new_tokens + 1)
-        room = self.max_length - len(prompt)
+        usual = USUAL_TOKENS_WITH_THINKING if prompt.may_think else USUAL_REPLY_TOKENS
+        wanted = options.max_new_tokens or max(usual, options.min_new_tokens + 1)
+        room = self.max_length - len(prompt.ids)
         if room < (needed := min(wanted, USUAL_REPLY_TOKENS, max(self.max_length // 4, 1))):
             raise ConversationTooLongError(
-                f"The conversation has {len(prompt):,} tokens, but the model reads at most "
+                f"The conversation has {len(prompt.ids):,} tokens, but the model reads at most "
                 f"{self.max_length:,}, and {needed:,} are kept for its reply. Shorten it."
             )
         limited: SearchOptions = options._replace(max_new_tokens=min(wanted, room))

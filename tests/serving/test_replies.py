@@ -14,7 +14,6 @@ from support import SMALL, assert_close, export_and_load, randomize, tokenizer
 
 import keras_xformer as kx
 from keras_xformer.generation import loop
-from keras_xformer.generation.chat import ChatFormat
 from keras_xformer.generation.completion import steps_alone
 from keras_xformer.generation.grammars import Matcher, json_rule
 from keras_xformer.generation.options import SearchOptions
@@ -111,7 +110,7 @@ def test_log_probabilities_are_transformers(model):
     reply = model.chat(
         QUESTION, logprobs=True, top_logprobs=3, max_new_tokens=6, temperature=2.0, seed=1
     )
-    spellings, ids = token_bytes(model.tokenizer), ChatFormat(model.tokenizer).prompt_ids(QUESTION)
+    spellings, ids = token_bytes(model.tokenizer), model._conversation(QUESTION, {}).ids
     assert b"".join(x.bytes for x in reply.logprobs).decode(errors="replace") == reply
     for token in reply.logprobs:
         scores = their_log_probabilities(ids)[-1]
@@ -250,7 +249,12 @@ def test_a_model_decides_whether_to_call(with_calls, monkeypatch, call, script, 
 
 def test_a_format_beside_tools(with_calls):
     options = {"tools": [CLOCK], "response_format": schema_format({"const": {"name": "<call>"}})}
-    samples = {"num_return_sequences": 12, "temperature": 9, "seed": 0}
+    samples = {
+        "num_return_sequences": 12,
+        "temperature": 9,
+        "seed": 0,
+        "parallel_tool_calls": False,
+    }
     found = {
         (x.content, len(x.tool_calls))
         for x in with_calls(TAGGED).chat(QUESTION, **options, **samples)
