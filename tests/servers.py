@@ -38,6 +38,18 @@ def schema_format(schema):
     return {"type": "json_schema", "json_schema": {"name": "x", "schema": schema}}
 
 
+def spoiled(value):
+    """Copies of a JSON value, each with one part replaced by something odd."""
+    yield from (None, True, -1, 0, 10**30, 1e308, "", "²", '"\\ud800"', "[" * 900 + "]" * 900)
+    yield from ([], [[]], {}, {"": 1})
+    if isinstance(value, dict | list):
+        for key in value if isinstance(value, dict) else range(len(value)):
+            for part in spoiled(value[key]):
+                copy = value.copy()
+                copy[key] = part
+                yield copy
+
+
 def assistant_checkpoint():
     from checkpoints import checkpoint
 
@@ -75,6 +87,15 @@ class Server:
             response = error
         text, is_json = response.read().decode(), "json" in response.headers["content-type"]
         return response.status, json.loads(text) if is_json else text, response.headers
+
+    def client(self, key="none"):
+        """OpenAI's."""
+        import openai
+
+        direct = openai.DefaultHttpxClient(trust_env=False)
+        return openai.OpenAI(
+            base_url=f"{self.url}/v1", api_key=key, max_retries=0, http_client=direct
+        )
 
     def metric(self, name):
         found = re.search(rf"^{re.escape(name)} (\S+)$", self.send("/metrics")[1], re.MULTILINE)

@@ -13,27 +13,31 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from keras_xformer import __version__
-from keras_xformer.serving import completions, documents, predictions, schemas
+from keras_xformer.serving import completions, documents, predictions, responses, schemas
 from keras_xformer.serving.access import OPEN_PATHS, Access
+from keras_xformer.serving.encoding import Events, NamedEvents
 from keras_xformer.serving.errors import ApiError, as_api_error
 from keras_xformer.serving.exchange import Exchange, Handler, error_response
 from keras_xformer.serving.page import PAGE_FILES, page_file
+from keras_xformer.serving.response_schemas import ResponseRequest
 from keras_xformer.serving.service import Service
 
 _POSTS: dict[str, tuple[type[schemas.Body], Handler]] = {
     "/v1/chat/completions": (schemas.ChatRequest, completions.chat),
     "/v1/completions": (schemas.CompletionRequest, completions.completions),
+    "/v1/responses": (ResponseRequest, responses.respond),
     "/v1/embeddings": (schemas.EmbeddingRequest, predictions.embeddings),
     "/v1/rerank": (schemas.RerankRequest, predictions.rerank),
     "/v1/translate_document": (schemas.DocumentRequest, documents.translate_document),
     "/v1/predict": (schemas.PredictRequest, predictions.predict),
 }
+_EVENTS = {"/v1/responses": NamedEvents}
 
 
 def create_app(service: Service, is_local: bool) -> Starlette:
     """The ASGI application. `is_local` says that it listens on a loopback address alone."""
     routes = [
-        Route(path, Exchange(service, path, *parts), methods=["POST"])
+        Route(path, Exchange(service, path, *parts, _EVENTS.get(path, Events)), methods=["POST"])
         for path, parts in _POSTS.items()
     ]
     routes += [Route(path, handler) for path, handler in _GETS.items()]
@@ -92,7 +96,7 @@ async def _openapi(request: Request) -> Response:
         [(schema, "validation") for schema, _ in _POSTS.values()],
         ref_template="#/components/schemas/{model}",
     )
-    responses = {
+    results = {
         "200": {"description": "The result."},
         "4XX": {"description": "An `error`, with its `message`, `type`, `param` and `code`."},
     }
@@ -100,11 +104,9 @@ async def _openapi(request: Request) -> Response:
     for path, (schema, post) in _POSTS.items():
         content = {"application/json": {"schema": references[schema, "validation"]}}
         body = {"required": True, "content": content}
-        paths[path] = {
-            "post": {"summary": post.__doc__, "requestBody": body, "responses": responses}
-        }
+        paths[path] = {"post": {"summary": post.__doc__, "requestBody": body, "responses": results}}
     for path, get in _GETS.items():
-        operation: dict[str, Any] = {"summary": get.__doc__, "responses": responses}
+        operation: dict[str, Any] = {"summary": get.__doc__, "responses": results}
         if "{model" in path:
             name = {"name": "model", "in": "path", "required": True, "schema": {"type": "string"}}
             operation["parameters"] = [name]

@@ -38,8 +38,10 @@ class ChatChoices:
         if index not in self._begun:
             self._begun.add(index)
             chunks.append(self._choice(index, None, delta={"role": "assistant", "content": ""}))
-        if piece.content or piece.logprobs:
-            chunks.append(self._choice(index, piece, delta={"content": piece.content}))
+        texts = {"reasoning_content": piece.reasoning_content, "content": piece.content}
+        delta: dict[str, Any] = {name: text for name, text in texts.items() if text}
+        if delta or piece.logprobs:
+            chunks.append(self._choice(index, piece, delta=delta or {"content": ""}))
         for place, call in enumerate(piece.message.get("tool_calls", ())):
             delta = {"tool_calls": [{"index": place, **call}]}
             chunks.append(self._choice(index, None, delta=delta))
@@ -52,12 +54,13 @@ class ChatChoices:
     ) -> Choice:
         logprobs = None
         if self._with_logprobs and scored is not None:
-            content = [
-                _token(x) | {"top_logprobs": [*map(_token, x.top_logprobs)]}
-                for x in scored.logprobs
-            ]
-            logprobs = {"content": content, "refusal": None}
+            logprobs = {"content": listed_logprobs(scored.logprobs), "refusal": None}
         return {"index": index, **text, "logprobs": logprobs, "finish_reason": finish_reason}
+
+
+def listed_logprobs(tokens: list[TokenLogprob]) -> list[dict[str, Any]]:
+    """As chats and responses have them."""
+    return [_token(x) | {"top_logprobs": [*map(_token, x.top_logprobs)]} for x in tokens]
 
 
 def _token(token: TokenLogprob) -> dict[str, Any]:

@@ -54,6 +54,22 @@ def naming_input(field: str, advice: str, others: dict[str, str] | None = None) 
         raise ApiError(400, message, param, "context_length_exceeded") from None
 
 
+@contextlib.contextmanager
+def renaming(names: dict[str, str]) -> Iterator[None]:
+    """An error calls each of these arguments or fields what the client's request calls it."""
+
+    def renamed(name: str) -> str:
+        return names.get(name, name)
+
+    try:
+        yield
+    except (ApiError, ValueError) as error:
+        refusal = as_api_error(error)
+        message = re.sub(r"(?<=`)\w+(?=`)", lambda found: renamed(found[0]), str(refusal))
+        param = refusal.param and renamed(refusal.param)
+        raise ApiError(refusal.status, message, param, refusal.code) from None
+
+
 def as_api_error(error: Exception) -> ApiError:
     """The package raises `ValueError` for what a caller got wrong. Anything else is logged."""
     if isinstance(error, ApiError):
@@ -87,4 +103,6 @@ def _invalid_field(error: pydantic.ValidationError) -> ApiError:
     name = ".".join(path + [part for part in last if not is_type(part)])[:100]
     if not name:
         return ApiError(400, "The body must be a JSON object.")
+    if fault["type"] == "unsupported":
+        return ApiError(400, f"`{name}` {fault['msg']}", name, "unsupported_parameter")
     return ApiError(400, f"`{name}`: {fault['msg']}.", name)

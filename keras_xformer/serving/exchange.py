@@ -2,22 +2,23 @@
 
 import asyncio
 import contextlib
-import json
 import time
 from collections.abc import AsyncGenerator, Callable
 from typing import Any
 
 import pydantic_core
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import JSONResponse
+from starlette.responses import JSONResponse, Response
 from starlette.types import Receive, Scope, Send
 
+from keras_xformer.serving.encoding import Events, as_json
 from keras_xformer.serving.errors import ApiError, as_api_error
 from keras_xformer.serving.schemas import Body
 from keras_xformer.serving.service import Service
 from keras_xformer.serving.settings import PATIENCE_SECONDS
 
 _HUNG_UP = 499  # As nginx counts it.
+_BYTES_PARSED_AT_ONCE = 200_000  # A larger body is parsed beside the event loop.
 _STREAM_HEADERS = [
     (b"content-type", b"text/event-stream; charset=utf-8"),
     (b"cache-control", b"no-cache"),
@@ -36,8 +37,16 @@ def error_response(error: ApiError) -> JSONResponse:
 class Exchange:
     """The ASGI application of a route that takes a JSON body."""
 
-    def __init__(self, service: Service, path: str, schema: type[Body], handler: Handler) -> None:
+    def __init__(
+        self,
+        service: Service,
+        path: str,
+        schema: type[Body],
+        handler: Handler,
+        events: type[Events],
+    ) -> None:
         self._service, self._path, self._schema, self._handler = service, path, schema, handler
+        self._events = events
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         began, status = time.monotonic(), _HUNG_UP
@@ -65,6 +74,11 @@ class Exchange:
                         raise too_large
         except TimeoutError:
             raise ApiError(408, f"The body did not come within {PATIENCE_SECONDS} s.") from None
+        if len(data) > _BYTES_PARSED_AT_ONCE:
+            return await asyncio.to_thread(self._parsed, data)
+        return self._parsed(data)
+
+    def _parsed(self, data: bytearray) -> Body:
         try:
             fields = pydantic_core.from_json(
                 data.decode("utf-8-sig"), allow_inf_nan=False, cache_strings="keys"
@@ -80,10 +94,10 @@ class Exchange:
             async with contextlib.aclosing(work):
                 result = await anext(work)  # What fails before this still gets its own status.
                 if getattr(body, "stream", False):
-                    return await _stream(result, work, send)
+                    return await _stream(result, work, self._events(), send)
         else:
             result = await work
-        await JSONResponse(result)(scope, receive, send)
+        await Response(await as_json(result), media_type="application/json")(scope, receive, send)
         return 200
 
 
@@ -98,21 +112,20 @@ async def _unless_hung_up(receive: Receive, reply: Any) -> int:
     return _HUNG_UP if replying.cancelled() else int(replying.result())
 
 
-async def _stream(first: Any, rest: AsyncGenerator[Any, None], send: Send) -> int:
-    """Server-sent events. A late error is an event too, which OpenAI's client raises."""
+async def _stream(first: Any, rest: AsyncGenerator[Any, None], events: Events, send: Send) -> int:
+    """A late error is an event too, which OpenAI's client raises."""
 
-    async def event(data: str, is_last: bool = False) -> None:
-        line = f"data: {data}\n\n".encode()
-        await send({"type": "http.response.body", "body": line, "more_body": not is_last})
+    async def write(data: bytes, is_last: bool = False) -> None:
+        await send({"type": "http.response.body", "body": data, "more_body": not is_last})
 
     await send({"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS})
     try:
-        await event(json.dumps(first))
+        await write(events.chunk(first))
         async for chunk in rest:
-            await event(json.dumps(chunk))
+            await write(events.chunk(chunk))
     except Exception as error:
         refusal = as_api_error(error)
-        await event(json.dumps(refusal.body), is_last=True)
+        await write(events.failure(refusal), is_last=True)
         return refusal.status
-    await event("[DONE]", is_last=True)
+    await write(events.end(), is_last=True)
     return 200

@@ -86,6 +86,8 @@ class Service:
 
     def _chosen(self, name: str | None, suits: Callable[[Served], bool]) -> Served:
         suited = [served.name for served in self.models.values() if suits(served)]
+        if name is None:  # A language model goes before a translator that suits the route too.
+            suited = [x for x in suited if self.models[x].task.can_chat] or suited
         if name is None and len(suited) != 1:
             choices = f"Give `model`: one of {', '.join(suited)}."
             raise ApiError(400, choices if suited else "No model suits this route.", "model")

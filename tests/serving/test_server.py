@@ -14,7 +14,7 @@ import openai
 import pydantic
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
-from servers import CLOCK, GOLDEN, WEATHER, assistant_file, schema_format, serving
+from servers import CLOCK, GOLDEN, WEATHER, assistant_file, schema_format, serving, spoiled
 from support import command, word_pairs
 
 import keras_xformer as kx
@@ -50,14 +50,7 @@ def server():
 
 @pytest.fixture(scope="module")
 def client(server):
-    return client_of(server)
-
-
-def client_of(server, key="none"):
-    direct = openai.DefaultHttpxClient(trust_env=False)
-    return openai.OpenAI(
-        base_url=f"{server.url}/v1", api_key=key, max_retries=0, http_client=direct
-    )
+    return server.client()
 
 
 @pytest.fixture(scope="module")
@@ -219,7 +212,6 @@ IMAGE = {"type": "image_url", "image_url": {"url": "file:///none.png"}}
         (CHAT, chat_body(model=None), 400, "one of team/new, llama"),
         (CHAT, chat_body(model="tagger"), 400, "/v1/predict"),
         (CHAT, chat_body(audio={"voice": "a"}), 400, "`audio` is not supported"),
-        (CHAT, chat_body(store=True), 400, "`store`"),
         (CHAT, chat_body(messages=[{"role": "user", "content": [IMAGE]}]), 400, "a part that is"),
         (CHAT, chat_body(messages=[{"role": "king", "content": "a"}]), 400, "`messages.0.role`"),
         (CHAT, chat_body(temperature="1"), 400, "`temperature`"),
@@ -227,7 +219,7 @@ IMAGE = {"type": "image_url", "image_url": {"url": "file:///none.png"}}
         (CHAT, chat_body(model="llama", logprobs=True), 400, "gives no logits"),
         ("/v1/completions", ENDLESS | {"max_tokens": 10**6}, 400, "at most 100,000"),
         ("/v1/completions", {"model": "llama", "prompt": "red " * 200}, 400, "at most 128 tokens"),
-        ("/v1/embeddings", {"input": [[1, 2]]}, 400, "`input.0`: Input should be a valid string"),
+        ("/v1/embeddings", {"input": [[1, 2]]}, 400, "check_embedding_ctx_length=False"),
         ("/v1/embeddings", {"input": "a", "dimensions": 999}, 400, "dimensions"),
         ("/v1/rerank", {"model": "classifier", "query": "a", "documents": []}, 400, "/v1/predict"),
         ("/v1/rerank", {"query": "a", "documents": ["a", "x " * 200_000]}, 400, "documents.1"),
@@ -266,35 +258,6 @@ def test_no_value_in_any_field_makes_the_server_fail(server):
         (CHAT, chat_body(**steering, logprobs=True, top_logprobs=1, n=2, top_k=3, min_tokens=1)),
         ("/v1/predict", {"model": "bert", "inputs": [["a", "b"]], "options": {"top_k": 1}}),
     ]
-    odd = [
-        None,
-        True,
-        -1,
-        0,
-        10**30,
-        1e308,
-        "",
-        "²",
-        '"\\ud800"',
-        "[" * 900 + "]" * 900,
-        [],
-        [[]],
-        {},
-        {"": 1},
-    ]
-
-    def spoiled(value):
-        yield from odd
-        for key in (
-            value
-            if isinstance(value, dict)
-            else range(len(value) if isinstance(value, list) else 0)
-        ):
-            for part in spoiled(value[key]):
-                copy = value.copy()
-                copy[key] = part
-                yield copy
-
     for path, body in bodies:
         for bad in spoiled(body):
             assert server.send(path, json.dumps(bad).encode())[0] in (200, 400, 404), bad
@@ -369,12 +332,12 @@ def test_a_key_an_allowed_origin_a_full_queue_and_sigterm():
         f"team/new={assistant_file()}", "--allow-origin", site, *flags, KERAS_XFORMER_API_KEY="k"
     ) as server:
         with pytest.raises(openai.AuthenticationError):
-            client_of(server, "wrong").models.list()
+            server.client("wrong").models.list()
         assert [server.send(x)[0] for x in ("/health", "/", "/metrics")] == [200, 200, 401]
         headers = server.send("/v1/models", Origin=site, Authorization="Bearer k")[2]
         assert headers["access-control-allow-origin"] == site
 
-        client = client_of(server, "k")
+        client = server.client("k")
         request = {"model": "team/new", "prompt": "red", "max_tokens": 600, "n": 2}
         chunks = client.completions.create(**request, stream=True, extra_body={"min_tokens": 600})
         with pytest.raises(openai.RateLimitError):
