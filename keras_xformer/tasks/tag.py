@@ -23,6 +23,7 @@ from keras_xformer.tasks.methods import Progress, TextMethods, max_characters, s
 from keras_xformer.tasks.metrics import entity_report, note_unknown_labels
 
 MAX_TEXT_LENGTH = 250_000
+_TOKENS_IN_PIECE = 1024  # Of all the windows of one piece of a long text.
 PREFIXED_TAG = re.compile("[BIMESLU]-.")
 
 # A word is in an entity unless O is this probable. Models overrate O for names that they have not
@@ -147,6 +148,42 @@ class TaggingMethods(TextMethods):
         report = entity_report(in_aligned_runs(compared, texts=texts, entities=entities))
         note_unknown_labels(report, self.kinds)
         return report
+
+    def _forward(
+        self, rows: Sequence[list[int]], batch_size: int, progress: Progress
+    ) -> list[Array]:
+        """A model reads all windows of a row in one call, so it gets a long row in pieces."""
+        by_row = [self._pieces(row) for row in rows]
+        whole = [own[0][0] for own in by_row if len(own) == 1]
+        of_whole = iter(super()._forward(whole, batch_size, progress))
+        pieces = [ids for own in by_row if len(own) > 1 for ids, _ in own]
+        of_pieces = iter(super()._forward(pieces, batch_size, None))
+        if progress and pieces:
+            progress(len(rows) - len(whole))
+        return [
+            np.concatenate([next(of_pieces)[kept] for _, kept in own])
+            if own[1:]
+            else next(of_whole)
+            for own in by_row
+        ]
+
+    def _pieces(self, ids: list[int]) -> list[tuple[list[int], slice]]:
+        """Runs of the very windows of `Tagger._by_windows`, each with the tokens that it labels."""
+        size, frame = self.max_length, self.tokenizer.frame
+        stride = max(size // 2, 1)
+        step, margin = max(_TOKENS_IN_PIECE // size, 2) * stride, (size - stride) // 2
+        starts, pieces = range(0, max(len(ids) - size, 1), step), []
+        for start in starts:
+            is_first, is_last = start == 0, start == starts[-1]
+            piece = ids[start : None if is_last else start + step - stride + size]
+            if frame.opening and frame.closing:
+                if not is_first:
+                    piece[0] = frame.opening[0]
+                if not is_last:
+                    piece[-1] = frame.closing[-1]
+            kept = slice(0 if is_first else margin, len(piece) if is_last else step + margin)
+            pieces.append((piece, kept))
+        return pieces
 
     def _split(self, texts: list[str]) -> list[Words]:
         if truncation := current_truncation():
