@@ -22,6 +22,8 @@ MODELS = {
     "distilgpt2": "distilbert/distilgpt2",
     "smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct",
     "minilm": "sentence-transformers/all-MiniLM-L6-v2",
+    "reranker": "cross-encoder/ms-marco-MiniLM-L6-v2",
+    "answerer": "distilbert/distilbert-base-cased-distilled-squad",
 }
 
 LOOKUP_GUESSES = 2  # What llama-cpp-python advises for a CPU.

@@ -18,6 +18,7 @@ from collections import Counter
 from pathlib import Path
 
 import jsonschema
+from fairness import fairness
 from http_client import connected, started
 from model_files import convert, file_of
 from serving import news_of, spread_over
@@ -230,10 +231,15 @@ async def soaking(arguments, news):
     await soak((*SERVE, *files), news, 60 * arguments.minutes)
 
 
+async def taking_turns(arguments, news):
+    await fairness(arguments.work, news)
+
+
 PARTS = {
     "chat": chat,
     "embeddings": embeddings,
     "schemas": schemas,
+    "fairness": taking_turns,
     "light": light,
     "soak": soaking,
 }
