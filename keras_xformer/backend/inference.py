@@ -6,9 +6,11 @@ from typing import Any
 import keras
 from keras import ops
 
+from keras_xformer._turns import is_taking_turns, stoppable
 from keras_xformer.backend import NAME, Bounded, Tensor
 from keras_xformer.backend.jax_gpu import compiler_options
 from keras_xformer.data.batching import power_of_two
+from keras_xformer.runtime.interrupting import cancellable
 
 _LEAST_NEW_TOKENS = 8  # That a loop of fixed shapes has room for.
 
@@ -53,7 +55,12 @@ def compile_inference(
                 tf.TensorSpec(shape, x.dtype) for shape, x in zip(shapes, cache, strict=True)
             ]
             graph = traced.get_concrete_function(free_spec(ids, free_axes), options, *growing)
-            return graph(tf.constant(ids), options, *map(tf.constant, cache))
+            arguments = tf.constant(ids), options, *map(tf.constant, cache)
+            if not is_taking_turns():
+                return graph(*arguments)
+            graph, cancel = cancellable(graph)
+            with stoppable(cancel):
+                return graph(*arguments)
 
         return run
 

@@ -71,12 +71,14 @@ def longest_first(
     batch_size: int,
     efficient_tokens: int | None,
     spread: Callable[[int], float] | None = None,
+    most_tokens: int | None = None,
 ) -> Iterator[list[int]]:
     """The indices of `lengths`, in batches for inference.
 
     A batch that has `efficient_tokens` ends where rows get much shorter. That suits an encoder,
     which pays for padding. A search gains more from each row that shares a step, and gives None.
     `spread` gives, for a batch's longest length, how much shorter its other rows may be.
+    Only a batch of one row has more than `most_tokens`, padding included.
     """
     order = sorted(range(len(lengths)), key=lambda i: -lengths[i])
     start = 0
@@ -86,6 +88,8 @@ def longest_first(
         if efficient_tokens:
             alike = sum(lengths[i] >= _ALIKE * longest for i in batch)
             batch = batch[: max(alike, efficient_tokens // max(longest, 1))]
+        if most_tokens:
+            batch = batch[: max(most_tokens // max(longest, 1), 1)]
         if spread:
             least = longest - spread(longest)
             batch = [i for i in batch if lengths[i] >= least]

@@ -7,6 +7,7 @@ import re
 from html.parser import HTMLParser
 from typing import Any, NamedTuple
 
+from keras_xformer._turns import take_turn
 from keras_xformer.documents.templates import BRACES, TEMPLATE_TAG, template_unit
 from keras_xformer.documents.units import (
     Document,
@@ -66,6 +67,7 @@ class _Events(HTMLParser):
         self.events = [event for event in self.events if event.start < len(source)]
 
     def _position(self) -> int:
+        take_turn()
         line, column = self.getpos()
         return self._line_starts[line - 1] + column
 

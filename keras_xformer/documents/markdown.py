@@ -14,6 +14,7 @@ from markdown_it import MarkdownIt, rules_inline
 from markdown_it.rules_inline import StateInline
 from markdown_it.token import Token
 
+from keras_xformer._turns import take_turn
 from keras_xformer.documents.anchors import with_anchors
 from keras_xformer.documents.html import (
     add_tag,
@@ -63,7 +64,16 @@ _RULES: dict[str, Callable[[StateInline, bool], bool]] = {
 
 
 def _new_parser() -> MarkdownIt:
-    return MarkdownIt("commonmark").enable(["table", "strikethrough"])
+    parser = MarkdownIt("commonmark").enable(["table", "strikethrough"])
+    parser.block.ruler.before("table", "turn", _taking_turn)
+    parser.inline.ruler.before("text", "turn", _taking_turn)
+    return parser
+
+
+def _taking_turn(*_: Any) -> bool:
+    """A rule that matches nothing. Through it a server can pause or stop a long parse."""
+    take_turn()
+    return False
 
 
 @functools.cache

@@ -11,6 +11,7 @@ import itertools
 import re
 from collections.abc import Iterator, Mapping
 
+from keras_xformer._turns import take_turn
 from keras_xformer.documents.units import Kind, Unit, line_break, source_of, text_of
 from keras_xformer.inputs.subwords import word_spans
 
@@ -38,6 +39,7 @@ class Phrase:
     """A sentence, or a part of one. It is finished when it has an `output`, or else `parts`."""
 
     def __init__(self, units: list[Unit]) -> None:
+        take_turn()
         start, end = _core(units)
         self.before, self.units, self.after = units[:start], units[start:end], units[end:]
         self.text = one_line(text_of(self.units))
@@ -48,12 +50,14 @@ class Phrase:
 
     def needs(self) -> list[str]:
         """The texts whose translations `finish` reads."""
+        take_turn()
         runs, tags = _split(self.units, TAGS)
         anchors = (runs[i] for i in _anchors(runs, tags))
         return [self.text, *(Phrase(run).text for run in anchors if _has_letters(run))]
 
     def finish(self, translations: Translations) -> None:
         """Without a way to place everything in the translation, it takes itself apart."""
+        take_turn()
         if (translation := translations[self.text]) is None:
             self.output = list(self.units)
             return
@@ -87,6 +91,7 @@ class Phrase:
             self.parts += [*run[:start], Phrase(run[start:end]), *run[end:]]
 
     def flattened(self) -> Iterator[Unit | Written]:
+        take_turn()
         yield from self.before
         yield from self.output or ()
         for part in self.parts:

@@ -6,6 +6,7 @@ import re
 import unicodedata
 from collections.abc import Iterator
 
+from keras_xformer._turns import take_turn
 from keras_xformer.documents.formulas import LATEX, formulas
 from keras_xformer.documents.phrases import STAND_IN
 from keras_xformer.documents.templates import TEMPLATE_TAG, template_unit
@@ -69,7 +70,9 @@ class Protector:
 
     def protect(self, passage: Passage) -> list[Unit]:
         units = joined(passage.units, _patterns(searchable(passage.units), passage.kept))
+        take_turn()
         units = joined(units, formulas(units))
+        take_turn()
         units = joined(units, self._unspelled(searchable(units)))
         reserved = set(passage.reserved)
         return [symbol(x.source) if x.text in reserved else x for x in units]
@@ -117,6 +120,7 @@ class Protector:
         if self.can_spell(text):
             return
         for run in re.finditer(r"[^ \n\0]+", text):
+            take_turn()
             if self.can_spell(run[0]):
                 continue
             is_kept = [*map(self._is_lacking, run[0])]
@@ -169,6 +173,7 @@ def protected(own: str) -> re.Pattern[str]:
 
 def _patterns(text: str, own: str) -> Iterator[Span]:
     for found in protected(own).finditer(text):
+        take_turn()
         span = found[0]
         if found["url"]:  # The sentence's punctuation is not part of it.
             span = span.rstrip(_AFTER_URL)

@@ -4,6 +4,7 @@ import itertools
 import re
 from collections.abc import Callable, Iterator
 
+from keras_xformer._turns import take_turn
 from keras_xformer.documents.phrases import SPANS, one_line, with_stand_ins
 from keras_xformer.documents.plain import plain_units
 from keras_xformer.documents.units import (
@@ -49,6 +50,7 @@ def sentence_ends(text: str, language: str) -> list[int]:
     has_capitals = text != text.lower()
     ends, start = [], 0
     while start < len(text):
+        take_turn()
         window, position = bare[start : start + _WINDOW], 0
         found = []
         for sentence in filter(None, map(str.strip, sentencex.segment(language, window))):

@@ -7,6 +7,8 @@ import re
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
+from keras_xformer._turns import take_turn
+
 
 class Kind(enum.Enum):
     TEXT = enum.auto()  # One character to translate.
@@ -63,6 +65,7 @@ _ENTITY_OR_CHARACTER = re.compile(
 
 def characters(text: str) -> list[Unit]:
     """Of a source that stands for itself."""
+    take_turn()  # Every reader comes by here often, and a large document takes seconds.
     return [*map(_character, text)]
 
 

@@ -13,6 +13,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Protocol
 
+from keras_xformer._turns import POLL_SECONDS, is_short_work_running, urgent
 from keras_xformer.generation.completion import steps_alone
 from keras_xformer.generation.decoder import PREFILL_TOKENS, Decoder, next_logits
 from keras_xformer.generation.jobs import SMALL_TOKENS, Batch, Job, copy_of
@@ -114,8 +115,13 @@ class Scheduler:
         has_slow = len(quick) < len(self._active)
         share = _SHARE_OF_NEW if any(began - job.began < _NEW_SECONDS for job in quick) else 1
         if quick and not (has_slow and began >= self._slow_ended + share * self._slow_seconds):
-            self._start_some(slowly=False)
-            self._step(self._small)
+            with urgent():
+                self._start_some(slowly=False)
+                self._step(self._small)
+            return
+        may_wait = not quick and began < self._slow_ended + _SHARE_OF_NEW * self._slow_seconds
+        if may_wait and is_short_work_running():  # Of another route or model.
+            time.sleep(POLL_SECONDS)
             return
         self._large_step_is_next = not self._large_step_is_next
         if self._large_step_is_next:

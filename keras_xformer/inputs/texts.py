@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
@@ -75,6 +75,28 @@ def in_aligned_runs(
             items = list(work(*runs))
         yield from items
         done += len(runs[0])
+
+
+def count_characters(text: str | Sequence[str]) -> int:
+    """Of a text, or of a pair."""
+    return len(text) if isinstance(text, str) else sum(map(len, text))
+
+
+def in_runs_of_characters(
+    texts: Iterable[Any], most_characters: int, most_texts: int | None = None
+) -> Iterator[tuple[list[Any], int]]:
+    """Runs of texts or pairs, each with its characters. A text that has too many is alone."""
+    run: list[Any] = []
+    total = 0
+    for text in texts:
+        size = count_characters(text)
+        if run and (len(run) == most_texts or total + size > most_characters):
+            yield run, total
+            run, total = [], 0
+        run.append(text)
+        total += size
+    if run:
+        yield run, total
 
 
 @dataclasses.dataclass

@@ -1,5 +1,6 @@
 """The runtimes that an export is opened in. Each maps named arrays to named arrays."""
 
+import contextlib
 import ctypes
 import functools
 import importlib
@@ -14,8 +15,9 @@ from typing import Any
 import numpy as np
 
 from keras_xformer._forking import check_framework
+from keras_xformer._turns import take_turn
 from keras_xformer.lazy_numpy import Array
-from keras_xformer.runtime.interrupting import Attempt, handed_over, interruptible
+from keras_xformer.runtime.interrupting import Attempt, cancellable, handed_over, interruptible
 from keras_xformer.runtime.manifest import (
     ASSETS_FOLDER,
     CUDA_PROVIDER,
@@ -24,6 +26,7 @@ from keras_xformer.runtime.manifest import (
     read_manifest,
 )
 from keras_xformer.runtime.onnx_data import DataFile, stored_tensors
+from keras_xformer.runtime.providers import session_with
 from keras_xformer.runtime.sources import OnDisk, Source
 from keras_xformer.tasks.methods import Arrays
 
@@ -59,6 +62,9 @@ class Engine:
     def run(self, feeds: Arrays) -> Arrays:
         """The outputs, for inputs of the right types."""
         raise NotImplementedError
+
+    def give_back_memory(self) -> None:
+        """Free what the runtime keeps from past calls for later ones."""
 
     def _is_short(self, feeds: Arrays) -> bool:
         """Such a call ends soon anyway, and readying it for Ctrl-C would slow a tiny model."""
@@ -98,8 +104,13 @@ class Engine:
 _engines: weakref.WeakSet[Engine] = weakref.WeakSet()
 
 
+def open_engines() -> list[Engine]:
+    """All of this process."""
+    return list(_engines)
+
+
 def _after_fork() -> None:
-    for engine in list(_engines):
+    for engine in open_engines():
         engine._after_fork()
 
 
@@ -172,8 +183,6 @@ class OnnxEngine(Engine):
     def _loading(self, model: Path | bytes, data: dict[str, bytes]) -> Attempt[Any]:
         import onnxruntime
 
-        names = self._provider_names
-        _require(names, onnxruntime.get_available_providers(), "This onnxruntime has only")
         settings = onnxruntime.SessionOptions()
         settings.intra_op_num_threads = self._threads or 0
         settings.log_severity_level = 4  # Its errors reach the caller as exceptions.
@@ -186,13 +195,12 @@ class OnnxEngine(Engine):
                 list(data), buffers, [*map(len, buffers)]
             )
 
-        def load() -> Any:
-            session = onnxruntime.InferenceSession(
+        def make_session() -> Any:
+            return onnxruntime.InferenceSession(
                 model, settings, self._providers, enable_fallback=False
             )
-            _require(names, session.get_providers(), "It did not start, and left only")
-            return session
 
+        load = functools.partial(session_with, self._provider_names, make_session)
         return load, functools.partial(settings.set_load_cancellation_flag, True)
 
     def run(self, feeds: Arrays) -> Arrays:
@@ -210,6 +218,20 @@ class OnnxEngine(Engine):
         call = functools.partial(session.run_with_iobinding, binding)
         self._call(call, is_short=feeds["input_ids"].size <= _FEW_TOKENS)
 
+    def give_back_memory(self) -> None:
+        """onnxruntime shrinks its arena only after a call. One that fails at once will do."""
+        import onnxruntime
+
+        if self._native is None:
+            return
+        session, options = self._native[0], onnxruntime.RunOptions()
+        options.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
+        options.terminate, options.log_severity_level = True, 4
+        binding = session.io_binding()
+        binding.bind_output(self._outputs[0])
+        with contextlib.suppress(RuntimeError):
+            session.run_with_iobinding(binding, options)
+
     def _session(self) -> Any:
         session, data = self._opened()
         for file in data:
@@ -217,6 +239,7 @@ class OnnxEngine(Engine):
         return session
 
     def _call(self, call: Callable[..., Any], is_short: bool) -> Any:
+        take_turn()
         self._callers.append(None)
         try:
             return call() if is_short else interruptible(lambda: _terminable(call))
@@ -236,13 +259,6 @@ def _terminable(run: Callable[[Any], Any]) -> Attempt[Any]:
     options = onnxruntime.RunOptions()
     options.log_severity_level = 4
     return functools.partial(run, options), functools.partial(setattr, options, "terminate", True)
-
-
-def _require(wanted: list[str], present: list[str], reason: str) -> None:
-    """onnxruntime would only warn, and run on the CPU."""
-    if missing := [name for name in wanted if name not in present]:
-        advice = " CUDA needs a GPU and onnxruntime-gpu." if CUDA_PROVIDER in missing else ""
-        raise ValueError(f"{missing[0]} cannot be used. {reason} {', '.join(present)}.{advice}")
 
 
 class SavedModelEngine(Engine):
@@ -293,7 +309,7 @@ class SavedModelEngine(Engine):
 
     def run(self, feeds: Arrays) -> Arrays:
         import tensorflow as tf
-        from tensorflow.python.eager import cancellation, context  # They are not public.
+        from tensorflow.python.eager import context  # It is not public.
 
         if all(feeds.get(name, default) == default for name, default in self._later.items()):
             function, feeds = self._function(), {k: feeds[k] for k in feeds if k not in self._later}
@@ -304,7 +320,7 @@ class SavedModelEngine(Engine):
                 "option_names": np.array(names, object),
                 "option_values": np.array([feeds[name] for name in names], np.float64),
             }
-        manager, device = cancellation.CancellationManager(), context.context().device_name
+        (function, cancel), device = cancellable(function), context.context().device_name
 
         def call() -> Arrays:
             with tf.device(device):  # The caller's choice holds only on its own thread.
@@ -312,7 +328,7 @@ class SavedModelEngine(Engine):
                     name: tf.constant(x, "string" if x.dtype == object else None)
                     for name, x in feeds.items()
                 }
-                outputs = manager.get_cancelable_function(function)(**tensors)
+                outputs = function(**tensors)
                 return {name: value.numpy() for name, value in outputs.items()}
 
-        return call() if self._is_short(feeds) else handed_over(call, manager.start_cancel)
+        return call() if self._is_short(feeds) else handed_over(call, cancel)

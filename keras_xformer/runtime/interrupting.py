@@ -1,4 +1,4 @@
-"""Letting Ctrl-C end a long call into a native library.
+"""Letting Ctrl-C, or the stop of a `Work`, end a long call into a native library.
 
 Python handles a signal only on its main thread, and only once such a call has returned. So either
 the call or the cancelling must happen on another thread.
@@ -12,7 +12,9 @@ import signal
 import socket
 import threading
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
+
+from keras_xformer._turns import stoppable
 
 Result = TypeVar("Result")
 
@@ -28,7 +30,7 @@ def interruptible(prepare: Callable[[], Attempt[Result]]) -> Result:
     """
     global _watcher
     if threading.current_thread() is not threading.main_thread():
-        return prepare()[0]()
+        return _until_stopped(*prepare())
     _watcher = _watcher or _Watcher()
     return _watcher.run(prepare)
 
@@ -41,7 +43,7 @@ def handed_over(call: Callable[[], Result], cancel: Callable[[], None]) -> Resul
     """
     global _worker, _abandoned
     if threading.current_thread() is not threading.main_thread():
-        return call()
+        return _until_stopped(call, cancel)
     _worker = _worker or concurrent.futures.ThreadPoolExecutor(1, "keras_xformer")
     try:
         job = _worker.submit(call)
@@ -55,9 +57,27 @@ def handed_over(call: Callable[[], Result], cancel: Callable[[], None]) -> Resul
             _abandoned = job
 
 
+def cancellable(function: Any) -> tuple[Callable[..., Any], Callable[[], None]]:
+    """A concrete function of TensorFlow's, for one call, and what cancels that call."""
+    from tensorflow.python.eager import cancellation  # It is not public.
+
+    manager = cancellation.CancellationManager()
+    return manager.get_cancelable_function(function), manager.start_cancel
+
+
+def _until_stopped(call: Callable[[], Result], cancel: Callable[[], None]) -> Result:
+    with stoppable(cancel):
+        return call()
+
+
 def is_winding_down() -> bool:
     """Whether an interrupted call still runs, for which Python would wait before it exits."""
     return _abandoned is not None and not _abandoned.done()
+
+
+def exit_at_once(status: int) -> NoReturn:
+    """Python's own exit would wait for a call that is under way, or crash in it."""
+    os._exit(status)
 
 
 class _Watcher:

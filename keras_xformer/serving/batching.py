@@ -2,16 +2,18 @@
 
 import asyncio
 import contextlib
-from collections import deque
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+import dataclasses
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
 
-from keras_xformer.inputs.texts import counting_from
+from keras_xformer._turns import Work
+from keras_xformer.inputs.texts import count_characters, counting_from, in_runs_of_characters
+from keras_xformer.serving.workers import Workers, size_class
 
-# The text methods sort this many batches by length. A larger request takes turns with the others.
+# The text methods sort this many batches by length. A larger request goes in several calls.
 _BATCHES_AT_ONCE = 4
 _CHARACTERS_AT_ONCE = 250_000  # A text that is read in windows is as much work as many short ones.
+_LEAST_CHARACTERS = 64  # What a text counts for in its request's size, since each gets a result.
 
 # The longest wait for a fuller batch: this share of the last call's time, up to these seconds.
 _LINGER_SHARE, _LINGER_SECONDS = 0.2, 0.02
@@ -20,52 +22,119 @@ _LINGER_SHARE, _LINGER_SECONDS = 0.2, 0.02
 Answer = Callable[[list[Any], int], Sequence[Any]]
 
 
-class _Part(NamedTuple):
-    key: Hashable
+@dataclasses.dataclass(eq=False)
+class _Part:
     answer: Answer
     inputs: list[Any]
     earlier: int
     characters: int
+    seconds: float  # For how long its request's calls have run.
     future: asyncio.Future[Sequence[Any]]
 
 
 class Batcher:
-    """Runs one model's calls on a thread. What arrives during a call goes into the next one."""
+    """Runs one model's calls. Requests that are alike share them, and the others run beside them.
+
+    Attributes:
+        workers: The model's threads.
+    """
 
     def __init__(self, batch_size: int, observe: Callable[[int], None]) -> None:
+        self.workers = Workers()
         self._most, self._observe = _BATCHES_AT_ONCE * batch_size, observe
-        self._waiting: deque[_Part] = deque()
-        self._thread = ThreadPoolExecutor(1)
-        self._worker: asyncio.Task[None] | None = None
-        self._arrival = asyncio.Event()
+        self._lanes: dict[tuple[Hashable, int], _Lane] = {}
 
     async def run(self, key: Hashable, answer: Answer, inputs: list[Any]) -> list[Any]:
         """The results of `answer`. Requests with equal keys may share a call of either's."""
+        size = size_class(sum(max(count_characters(x), _LEAST_CHARACTERS) for x in inputs))
         results: list[Any] = []
-        for own, characters in _in_turns(inputs, self._most):
+        seconds = 0.0
+        for own, characters in in_runs_of_characters(inputs, _CHARACTERS_AT_ONCE, self._most):
             future = asyncio.get_running_loop().create_future()
-            self._waiting.append(_Part(key, answer, own, len(results), characters, future))
-            self._arrival.set()
-            if self._worker is None or self._worker.done():
-                self._worker = asyncio.create_task(self._work())
-            results += await future
+            part = _Part(answer, own, len(results), characters, seconds, future)
+            results += await self._lane(key, size).results_of(part)
+            seconds = part.seconds
         return results
 
+    def _lane(self, key: Hashable, size: int) -> "_Lane":
+        def forget() -> None:
+            del self._lanes[key, size]
+
+        if (key, size) not in self._lanes:
+            self._lanes[key, size] = _Lane(self.workers, size, self._most, self._observe, forget)
+        return self._lanes[key, size]
+
+
+class _Lane:
+    """Requests of one key and one class of size. What arrives during a call goes into the next."""
+
+    def __init__(
+        self,
+        workers: Workers,
+        size: int,
+        most: int,
+        observe: Callable[[int], None],
+        on_end: Callable[[], None],
+    ) -> None:
+        self._workers, self._size, self._most = workers, size, most
+        self._observe, self._on_end = observe, on_end
+        self._waiting: list[_Part] = []
+        self._arrival = asyncio.Event()
+        self._task = asyncio.create_task(self._work())
+
+    async def results_of(self, part: _Part) -> Sequence[Any]:
+        self._waiting.append(part)
+        self._arrival.set()
+        try:
+            return await part.future
+        except asyncio.CancelledError:
+            if part in self._waiting:
+                self._waiting.remove(part)
+            raise
+
     async def _work(self) -> None:
-        while parts := self._take():
-            self._observe(sum(len(part.inputs) for part in parts))
-            loop = asyncio.get_running_loop()
-            began = loop.time()
-            outcomes = await loop.run_in_executor(self._thread, _outcomes, parts)
-            for part, outcome in zip(parts, outcomes, strict=True):
-                if part.future.cancelled():
-                    continue
-                if isinstance(outcome, Exception):
-                    part.future.set_exception(outcome)
-                else:
-                    part.future.set_result(outcome)
-            seconds = min(_LINGER_SHARE * (loop.time() - began), _LINGER_SECONDS)
-            await self._linger(len(self._waiting) + len(parts), seconds)
+        loop = asyncio.get_running_loop()
+        try:
+            while self._waiting:
+                async with self._workers.place(self._size):
+                    began = loop.time()
+                    answered = await self._call(self._take())
+                seconds = min(_LINGER_SHARE * (loop.time() - began), _LINGER_SECONDS)
+                await self._linger(len(self._waiting) + answered, seconds)
+        finally:
+            self._on_end()
+
+    async def _call(self, parts: list[_Part]) -> int:
+        """It ends early if all their clients hang up. Returns how many were answered."""
+        if not parts:
+            return 0
+        self._observe(sum(len(part.inputs) for part in parts))
+        work = Work(min(part.seconds for part in parts))
+        calling = asyncio.create_task(self._workers.run(work, lambda: _outcomes(parts)))
+
+        wanted = {part.future for part in parts}
+
+        def stop_after_last(future: asyncio.Future[Any]) -> None:
+            wanted.remove(future)
+            if not wanted:
+                calling.cancel()
+
+        for future in wanted:
+            future.add_done_callback(stop_after_last)
+        await asyncio.wait([calling])
+        if calling.cancelled():
+            return 0
+        failure = calling.exception()  # Such as no memory for a thread. Nobody may be left waiting.
+        outcomes = [failure] * len(parts) if failure else calling.result()
+        for part, outcome in zip(parts, outcomes, strict=True):
+            part.seconds = work.seconds
+            if part.future.cancelled():
+                continue
+            if isinstance(outcome, BaseException):
+                part.future.set_exception(outcome)
+            else:
+                part.future.set_result(outcome)
+        return len(parts)
 
     async def _linger(self, clients: int, seconds: float) -> None:
         """Wait for those just answered to ask again, or busy clients split into two batches."""
@@ -79,36 +148,18 @@ class Batcher:
         return sum(len(part.inputs) for part in self._waiting) < self._most
 
     def _take(self) -> list[_Part]:
-        """The oldest part whose client still waits, and those that can go with it."""
-        waiting, self._waiting = self._waiting, deque()
+        """The oldest part, and those that can go with it."""
+        waiting, self._waiting = self._waiting, []
         taken: list[_Part] = []
         room, characters = self._most, _CHARACTERS_AT_ONCE
         for part in waiting:
-            if part.future.cancelled():
-                continue
-            fits = len(part.inputs) <= room and part.characters <= characters
-            if not taken or (part.key == taken[0].key and fits):
+            if not taken or (len(part.inputs) <= room and part.characters <= characters):
                 taken.append(part)
                 room -= len(part.inputs)
                 characters -= part.characters
             else:
                 self._waiting.append(part)
         return taken
-
-
-def _in_turns(inputs: list[Any], most: int) -> Iterator[tuple[list[Any], int]]:
-    """Runs of texts or pairs that one call takes, each with the number of its characters."""
-    run: list[Any] = []
-    total = 0
-    for text in inputs:
-        size = len(text) if isinstance(text, str) else sum(map(len, text))
-        if run and (len(run) == most or total + size > _CHARACTERS_AT_ONCE):
-            yield run, total
-            run, total = [], 0
-        run.append(text)
-        total += size
-    if run:
-        yield run, total
 
 
 def _outcomes(parts: list[_Part]) -> list[Sequence[Any] | Exception]:

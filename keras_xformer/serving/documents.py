@@ -1,6 +1,6 @@
 """`/v1/translate_document`."""
 
-import asyncio
+import functools
 import json
 from typing import Any
 
@@ -32,12 +32,13 @@ async def translate_document(service: Service, body: DocumentRequest) -> dict[st
         # Its sentences take turns with other requests, and parsing it holds up none of them.
         key = object() if is_seeded else json.dumps(["document", options])
         language = body.language or options.get("source_language")
-        job = await asyncio.to_thread(model.document_job, body.text, body.format, language)
+        on_thread = functools.partial(served.batcher.workers.call, len(body.text))
+        job = await on_thread(lambda: model.document_job(body.text, body.format, language))
         cut = 0
-        while texts := await asyncio.to_thread(job.needed):
+        while texts := await on_thread(job.needed):
             found = await served.batcher.run(key, answer, texts)
             cut += sum(x.finish_reason == "length" for x in found)
-            await asyncio.to_thread(job.give, texts, [x.text for x in found])
-        text, notices = await asyncio.to_thread(job.result)
+            await on_thread(functools.partial(job.give, texts, [x.text for x in found]))
+        text, notices = await on_thread(job.result)
         notices += [cut_notice(cut)] if cut else []
         return {"model": served.name, "text": text, "notices": notices}

@@ -1,20 +1,51 @@
 """The socket, and the server's life on it."""
 
+import asyncio
 import contextlib
+import gc
 import ipaddress
 import logging
 import signal
 import socket
+import sys
+import threading
+from types import FrameType
 
 import uvicorn
 
 from keras_xformer.inputs import coverage
+from keras_xformer.runtime.interrupting import exit_at_once
 from keras_xformer.serving.app import create_app
 from keras_xformer.serving.service import Service
 from keras_xformer.serving.settings import PATIENCE_SECONDS
 
 # Longer than OpenAI's client keeps an idle connection, which it could otherwise find closed.
 _KEEP_ALIVE_SECONDS = 75
+
+# Once the last client has left, a call that cannot be stopped, as on JAX, has so long to end.
+_WIND_DOWN_SECONDS = 3
+
+# A short request needs the GIL many times, and each time waits so long for a thread that is busy.
+_SWITCH_SECONDS = 0.001
+
+
+class _Server(uvicorn.Server):
+    """One whose end no call of a model can hold up."""
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        """uvicorn's own raises the signal again at the end, which ends the process as killed."""
+        if self.should_exit and sig == signal.SIGINT:
+            exit_at_once(0)
+        self.should_exit = True
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        finishing = asyncio.create_task(super().shutdown(sockets))
+        while self.server_state.connections:
+            await asyncio.sleep(0.1)
+        deadline = threading.Timer(_WIND_DOWN_SECONDS, exit_at_once, [0])
+        deadline.daemon = True
+        deadline.start()
+        await finishing
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -57,9 +88,10 @@ def run(service: Service, listener: socket.socket) -> None:
         server_header=False,
         timeout_keep_alive=_KEEP_ALIVE_SECONDS,
     )
-    server = uvicorn.Server(config)
-    # uvicorn raises the signal again once it has finished. That would end the process as killed.
-    for number in (signal.SIGINT, signal.SIGTERM):
+    server = _Server(config)
+    for number in (signal.SIGINT, signal.SIGTERM):  # They hold after uvicorn has finished, too.
         signal.signal(number, server.handle_exit)
+    sys.setswitchinterval(_SWITCH_SECONDS)
+    gc.freeze()  # A collection stops all threads, and need not look at the libraries and models.
     with contextlib.closing(service):
         server.run([listener])

@@ -12,6 +12,8 @@ from keras_xformer.serving.schemas import EmbeddingRequest, PredictRequest, Rera
 from keras_xformer.serving.service import Served, Service
 from keras_xformer.serving.settings import MAX_SEQUENCES
 
+_MAX_RESULTS = 250_000
+
 
 async def predict(service: Service, body: PredictRequest) -> dict[str, Any]:
     """For each input, what `keras-xformer predict --json` writes."""
@@ -22,6 +24,9 @@ async def predict(service: Service, body: PredictRequest) -> dict[str, Any]:
         check_options(service, served, options)
         if not (task.reads_pairs or all(isinstance(x, str) for x in body.inputs)):
             raise ApiError(400, f"A model for '{task.name}' takes texts, not pairs.", "inputs")
+        if (count := task.count_results(model, body.inputs, options)) > _MAX_RESULTS:
+            limit = f"a reply may have {_MAX_RESULTS:,}. Send fewer texts, or lower `top_k`"
+            raise ApiError(413, f"The request asks for {count:,} results, but {limit}.", "inputs")
         is_seeded = task.is_seeded(model, options)
 
         def answer(inputs: list[Any], earlier: int) -> list[Any]:

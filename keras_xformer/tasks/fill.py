@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterable, Iterator
 from typing import Any, ClassVar, NamedTuple
 
+from keras_xformer._turns import take_turn
 from keras_xformer.inputs.subwords import is_blank
 from keras_xformer.inputs.texts import as_texts, in_aligned_runs
 from keras_xformer.inputs.tokenizer import MASK, Tokenizer
@@ -12,7 +13,6 @@ from keras_xformer.lazy_numpy import Floats, Ids, np
 from keras_xformer.tasks.methods import (
     Progress,
     TextMethods,
-    batches,
     best_indices,
     check_finite,
     check_top_k,
@@ -65,14 +65,12 @@ class FillingMethods(TextMethods):
             self._say_once(f"A text has no {MASK}, so there is nothing to fill in it.")
         results: list[Any] = [None] * len(rows)
         for index, logits in self._mask_logits(rows, batch_size, progress):
-            results[index] = [
-                [
-                    Filling(self._spelling(i), float(chances[i]))
-                    for i in best_indices(chances, top_k)
-                ]
-                for chances in softmax(logits)
-            ]
+            results[index] = [self._fillings(chances, top_k) for chances in softmax(logits)]
         return results
+
+    def _fillings(self, chances: Floats, top_k: int) -> list[Filling]:
+        take_turn()
+        return [Filling(self._spelling(i), float(chances[i])) for i in best_indices(chances, top_k)]
 
     def score(
         self, texts: Iterable[str], *, batch_size: int = 64, progress: Progress = None
@@ -123,7 +121,7 @@ class FillingMethods(TextMethods):
         """Each row's index and `(masks, vocabulary)` logits, which are too large to keep."""
         per_row = max(map(len, [[0], *rows])) * len(self.tokenizer)
         batch_size = min(batch_size, max(_LOGITS_AT_ONCE // per_row, 1))
-        for indices, ids in batches(rows, batch_size, progress, self._efficient_tokens):
+        for indices, ids in self._batches(rows, batch_size, progress):
             for index, logits in zip(indices, self._run(ids)["logits"], strict=True):
                 yield index, check_finite(logits[: rows[index].count(self.tokenizer.mask_id or 0)])
 

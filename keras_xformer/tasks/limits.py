@@ -7,6 +7,10 @@ from keras_xformer.generation.options import MAX_BEAMS
 # Rows times their padded length. In a search: sequences times their longest possible length.
 MAX_REQUEST_TOKENS = 2**24
 
+# In a server, where work takes turns: the most for one call of a tokenizer, and for a search whose
+# KV cache stays in memory while other requests run.
+CHARACTERS_IN_TURN, SEARCH_TOKENS_IN_TURN = 100_000, 2**15
+
 _MAX_SEQUENCES, _MAX_LOGITS = 2**14, 2**27
 _FREE_NGRAM_SIZE = 4
 

@@ -8,6 +8,7 @@ import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, ClassVar
 
+from keras_xformer._turns import is_taking_turns, take_turn
 from keras_xformer.data.batching import (
     PADDING,
     TOKENS_PER_INFERENCE_ROW,
@@ -19,10 +20,15 @@ from keras_xformer.data.in_memory import check_column
 from keras_xformer.generation.decoder import WHY_NOT_FINITE
 from keras_xformer.generation.options import SearchOptions
 from keras_xformer.inputs.coverage import note_unspelled
-from keras_xformer.inputs.texts import InputError, as_texts, current_truncation
+from keras_xformer.inputs.texts import (
+    InputError,
+    as_texts,
+    current_truncation,
+    in_runs_of_characters,
+)
 from keras_xformer.inputs.tokenizer import Tokenizer
 from keras_xformer.lazy_numpy import Array, Ids, np
-from keras_xformer.tasks.limits import MAX_REQUEST_TOKENS
+from keras_xformer.tasks.limits import CHARACTERS_IN_TURN, MAX_REQUEST_TOKENS
 
 Arrays = dict[str, Array]
 Progress = Callable[[int], None] | None
@@ -48,6 +54,7 @@ class TextMethods:
     max_length: int
     _has_more_positions = False  # Whether the network is known to allow a larger `max_length`.
     _efficient_tokens = 384  # With so many, a call's fixed cost matters less than its padding.
+    _tokens_in_turn: int | None = None  # The most in a call, if small calls cost no more.
 
     def _run(self, ids: Ids, options: SearchOptions | None = None, cache: Any = None) -> Arrays:
         """The outputs for one batch, filled up with `PADDING`.
@@ -78,15 +85,29 @@ class TextMethods:
         limit = limit or self._max_text_length
         if not (truncation := current_truncation()):
             self._check_characters(texts, noun, limit)
-            rows = self._check_lengths(self._tokenize(tokenizer, texts), noun, texts, limit)
+            rows = self._check_lengths(
+                self._tokenize_in_turns(tokenizer, texts), noun, texts, limit
+            )
             self._note_unspelled(tokenizer, texts, rows)
             return rows
         most, keeps_end = max_characters(limit), noun == "Prompt"
-        rows = self._tokenize(tokenizer, [x[-most:] if keeps_end else x[:most] for x in texts])
+        rows = self._tokenize_in_turns(
+            tokenizer, [x[-most:] if keeps_end else x[:most] for x in texts]
+        )
         self._note_unspelled(tokenizer, texts, rows)
         pairs = zip(texts, rows, strict=True)
         truncation.count += sum(len(x) > most or len(y) > limit for x, y in pairs)
         return [tokenizer.frame.cut(row, limit, keeps_end) for row in rows]
+
+    def _tokenize_in_turns(self, tokenizer: Tokenizer, texts: list[str]) -> list[list[int]]:
+        """A tokenizer's call cannot be stopped, and every other thread's call waits for it."""
+        if not is_taking_turns():
+            return self._tokenize(tokenizer, texts)
+        rows: list[list[int]] = []
+        for run, _ in in_runs_of_characters(texts, CHARACTERS_IN_TURN):
+            take_turn()
+            rows += self._tokenize(tokenizer, run)
+        return rows
 
     def _tokenize(self, tokenizer: Tokenizer, texts: list[str]) -> list[list[int]]:
         return tokenizer.encode_batch(texts)
@@ -176,11 +197,18 @@ class TextMethods:
         results: list[Any] = [None] * len(rows)
         frame = self.tokenizer.frame
         filled = [row or [*frame.opening, *frame.closing] for row in rows]  # For the shape.
-        for indices, ids in batches(filled, batch_size, progress, self._efficient_tokens):
+        for indices, ids in self._batches(filled, batch_size, progress):
             (outputs,) = self._run(ids).values()
             for index, output in zip(indices, check_finite(outputs), strict=True):
                 results[index] = output if rows[index] else np.full_like(output, self.blank_output)
         return results
+
+    def _batches(
+        self, rows: Sequence[list[int]], batch_size: int, progress: Progress
+    ) -> Iterator[tuple[list[int], Ids]]:
+        """Those for an encoder."""
+        most_tokens = self._tokens_in_turn if is_taking_turns() else None
+        return batches(rows, batch_size, progress, self._efficient_tokens, most_tokens=most_tokens)
 
 
 def max_characters(tokens: int) -> int:
@@ -201,12 +229,14 @@ def batches(
     progress: Progress,
     efficient_tokens: int | None = None,
     spread: Callable[[int], float] | None = None,
+    most_tokens: int | None = None,
 ) -> Iterator[tuple[list[int], Ids]]:
     """Padded batches of like length, each with the indices of its rows."""
     check_batch_size(batch_size)
     batch_size = min(batch_size, MAX_REQUEST_TOKENS // TOKENS_PER_INFERENCE_ROW)
     lengths = [len(row) for row in rows]
-    for indices in longest_first(lengths, batch_size, efficient_tokens, spread):
+    for indices in longest_first(lengths, batch_size, efficient_tokens, spread, most_tokens):
+        take_turn()
         yield indices, pad([rows[i] for i in indices], value=PADDING)
         if progress:
             progress(len(indices))

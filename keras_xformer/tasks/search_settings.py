@@ -4,11 +4,17 @@ import random
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from keras_xformer._turns import is_taking_turns
 from keras_xformer.data.batching import check_batch_size
 from keras_xformer.generation.decoder import WHY_NOT_FINITE
 from keras_xformer.generation.options import IMPOSSIBLE, OPTIONS, SearchOptions
 from keras_xformer.lazy_numpy import Array
-from keras_xformer.tasks.limits import MAX_REQUEST_TOKENS, most_sequences, search_size
+from keras_xformer.tasks.limits import (
+    MAX_REQUEST_TOKENS,
+    SEARCH_TOKENS_IN_TURN,
+    most_sequences,
+    search_size,
+)
 from keras_xformer.tasks.methods import Arrays
 
 # Beams and samples multiply memory, so with more than these a batch has fewer rows.
@@ -60,6 +66,11 @@ class SearchSettings:
         if width > _RESULTS_PER_ROW and batch_size > 0:
             batch_size = max(1, batch_size * _RESULTS_PER_ROW // width)
         check_batch_size(batch_size)
+        if is_taking_turns():
+            sequences, tokens = search_size(options, longest, self._most_new_tokens, max, min)
+            batch_size = min(
+                batch_size, max(SEARCH_TOKENS_IN_TURN // max(sequences * tokens, 1), 1)
+            )
         return min(batch_size, self._texts_at_once(longest, options))
 
     def _check_found(self, outputs: Arrays, options: SearchOptions) -> None:

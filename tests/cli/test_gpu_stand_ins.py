@@ -17,6 +17,7 @@ import keras_xformer as kx
 from keras_xformer.backend import devices
 from keras_xformer.exporting.program import Settings
 from keras_xformer.exporting.traced import delegate, task_program
+from keras_xformer.runtime import providers
 
 ONNX = TESTS / "golden/1/classifier.onnx"
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
@@ -61,7 +62,50 @@ def test_a_provider_is_used_or_refused(monkeypatch):
     result = command("predict", ONNX, stdin="red cat")
     assert asked == [[(CUDA, {"use_tf32": "0"})], [CPU]]
     assert result.stdout == "cat\n"
-    assert "It did not start" in result.stderr
+    assert f"{CUDA} cannot be used" in result.stderr
+
+
+# As onnxruntime-gpu 1.32 words them.
+NO_LIBRARY = "Failed to load libcublasLt.so.13: libcublasLt.so.13: cannot open shared object file"
+OLD_DRIVER = (
+    f"onnxruntime/core/providers/cuda/cuda_call.cc:154 {'std::conditional_t ' * 40}"
+    "CUDA failure 35: CUDA driver version is insufficient for CUDA runtime version ; GPU=-1 ; "
+)
+
+
+@pytest.mark.parametrize(
+    ("driver", "printed", "failure", "message"),
+    [
+        ("none.so", "", None, "No NVIDIA driver was found"),
+        (
+            None,
+            NO_LIBRARY,
+            None,
+            "libcublasLt.so.13 of CUDA 13 is missing. Install onnxruntime-gpu",
+        ),
+        (None, "", OLD_DRIVER, "used. CUDA failure 35: .* runtime version. .* driver for CUDA 13"),
+        (None, "", None, "It did not start"),
+        (None, "", "Protobuf parsing failed.", "It is damaged"),
+    ],
+    ids=["driver", "library", "old driver", "unknown", "file"],
+)
+def test_why_cuda_does_not_start(monkeypatch, capsys, driver, printed, failure, message):
+    steps, session = [], onnxruntime.InferenceSession
+
+    def start(path, settings, providers, **options):
+        steps.append("session")
+        if failure:
+            raise RuntimeError(failure)
+        return session(path, settings, [CPU], **options)
+
+    monkeypatch.setattr(providers, "_DRIVER", driver)  # None opens the program itself.
+    monkeypatch.setattr(onnxruntime, "cuda_version", "13.0")
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: [CUDA, CPU])
+    monkeypatch.setattr(onnxruntime, "preload_dlls", lambda: (print(printed), steps.append("dlls")))
+    monkeypatch.setattr(onnxruntime, "InferenceSession", start)
+    with pytest.raises(ValueError, match=message):
+        kx.load(ONNX, providers=[CUDA])
+    assert (steps, capsys.readouterr().out) == (["dlls", "session"], "")
 
 
 def environment_of(*arguments, at, **variables):

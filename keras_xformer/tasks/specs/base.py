@@ -76,6 +76,10 @@ class TaskSpec:
         """
         raise NotImplementedError
 
+    def count_results(self, model: Any, lines: list[str], options: Mapping[str, Any]) -> int:
+        """How many `predict` gives in all, if `top_k` can make them millions. Or else 0."""
+        return 0
+
     def is_unfinished(self, value: Any) -> bool:
         """Whether one of the JSON values of `predict` lacks an end that it should have."""
         return False

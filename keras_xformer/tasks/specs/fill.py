@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ from keras_xformer.data.tables import Wanted
 from keras_xformer.inputs.subwords import is_blank
 from keras_xformer.inputs.tokenizer import MASK
 from keras_xformer.lazy_numpy import np
-from keras_xformer.tasks.fill import FillingMethods
+from keras_xformer.tasks.fill import TOP_K, FillingMethods
 from keras_xformer.tasks.specs.base import Flag, Result, TaskSpec
 from keras_xformer.tasks.specs.examples import Data, Examples, describe_examples
 from keras_xformer.tasks.specs.training import Training
@@ -101,6 +101,11 @@ class Spec(TaskSpec):
     predict_options = frozenset({"top_k"})
     page_hint = f"A text with {MASK} for each missing word"
     architecture = "ForMaskedLM"
+
+    def count_results(self, model: Any, lines: list[str], options: Mapping[str, Any]) -> int:
+        spellings = {MASK, model.tokenizer.piece(model.tokenizer.mask_id)}
+        masks = sum(line.count(mask) for line in lines for mask in spellings)
+        return masks * min(int(options.get("top_k", TOP_K)), len(model.tokenizer))
 
     def predict(self, model: Any, lines: list[str], **options: Any) -> list[Result]:
         return [

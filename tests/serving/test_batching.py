@@ -23,10 +23,11 @@ def test_waiting_requests_share_a_call_and_a_large_one_takes_turns():
     large, three, four, zero, six = asyncio.run(requests())
     assert (large, three, four, six) == ([12, 12, 12, 12, 6], [4], [3], [2])
     assert isinstance(zero, ZeroDivisionError)
-    assert calls[:2] == [[*"1111"], [*"306"]]
+    calls.remove(["4"])  # With a key of its own, it runs beside the others.
+    assert (calls[0], calls[1][:3]) == ([*"1111"], [*"306"])
 
 
-def test_long_texts_take_turns_with_other_requests():
+def test_large_requests_take_turns_between_their_texts():
     calls, long = [], "x" * 200_000
 
     def answer(texts, earlier):
@@ -35,10 +36,10 @@ def test_long_texts_take_turns_with_other_requests():
 
     async def requests():
         batcher = Batcher(8, lambda rows: None)
-        await asyncio.gather(*(batcher.run("key", answer, x) for x in ([long] * 2, ["cat"])))
+        await asyncio.gather(*(batcher.run("key", answer, x) for x in ([long] * 2, [long[1:]])))
 
     asyncio.run(requests())
-    assert calls == [([200_000, 3], 0), ([200_000], 1)]
+    assert calls == [([200_000], 0), ([199_999], 0), ([200_000], 1)]
 
 
 def test_clients_that_ask_again_at_once_end_up_in_one_batch(monkeypatch):
