@@ -104,6 +104,15 @@ export interface GenerateOptions extends SearchOptions {
   onFinish?: (reason: "stop" | "length") => void;
 }
 
+export interface ChatOptions extends GenerateOptions {
+  /** For a reasoning model. "none" turns its thinking off. */
+  reasoning_effort?: "none" | "minimal" | "low" | "medium" | "high" | "xhigh" | "max";
+  /** Variables for the chat template, such as `enable_thinking`. */
+  chat_template_kwargs?: Record<string, unknown>;
+  /** Is called with each piece of a reasoning model's thinking, which is no part of the reply. */
+  onReasoning?: (piece: string) => void;
+}
+
 export interface TopKOptions extends Abortable {
   /** Give so many results, best first. */
   top_k?: number;
@@ -136,6 +145,7 @@ export interface AnswerOptions extends Abortable {
 export interface Message {
   role: string;
   content: string;
+  reasoning_content?: string | null;
 }
 
 export type TextOrPair = string | readonly [string, string];
@@ -218,11 +228,11 @@ export class LanguageModel extends Model {
   /** The assistant's reply, or with `stream` its pieces. One string is a user's message. */
   chat(
     messages: string | readonly Message[],
-    options: GenerateOptions & { stream: true },
+    options: ChatOptions & { stream: true },
   ): AsyncGenerator<string>;
   chat(
     messages: string | readonly Message[],
-    options?: GenerateOptions & { stream?: false },
+    options?: ChatOptions & { stream?: false },
   ): Promise<string>;
 }
 

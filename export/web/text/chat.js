@@ -11,7 +11,11 @@ const BREAK = "\ufdd0";
 const ROLES = new Map([
   ["human", "user"],
   ["gpt", "assistant"],
+  ["developer", "system"],
 ]);
+// What a template is given anyway, and what transformers would not take for a variable.
+const OWN_NAMES = `messages tools documents add_generation_prompt continue_final_message
+  chat_template raise_exception strftime_now namespace range dict self`.split(/\s+/);
 
 export class ChatFormat {
   #tokenizer;
@@ -30,15 +34,18 @@ export class ChatFormat {
     this.#special = new RegExp(`(?=${anyOf(specials)})[^]`, "gu");
   }
 
-  /** The text after which the reply comes, for `encode`. One string is a user's message. */
-  prompt(conversation) {
-    const messages = checkedMessages(conversation).map(({ role, content }) => ({
-      role: this.#guarded(role),
-      content: this.#guarded(content),
-    }));
+  /**
+   * The text after which the reply comes, for `encode`. One string is a user's message.
+   * `variables` are a caller's settings for the template, such as `enable_thinking`.
+   */
+  prompt(conversation, variables = {}) {
+    const messages = this.#guarded(checkedMessages(conversation));
+    const own = Object.keys(variables).find((x) => OWN_NAMES.includes(x) || x.endsWith("_token"));
+    if (own) throw new Error(`chat_template_kwargs cannot set ${own}.`);
     try {
       this.#template ??= new Template(this.#tokenizer.chatTemplate);
       return this.#template.render({
+        ...this.#guarded(variables),
         ...this.#tokenizer.namedTokens,
         messages,
         add_generation_prompt: true,
@@ -54,8 +61,12 @@ export class ChatFormat {
     return prompt.split(BREAK).flatMap((part) => this.#tokenizer.encodeUnframed(part));
   }
 
-  #guarded(text) {
-    return text.replace(this.#special, `$&${BREAK}`);
+  /** With a break in each special token that any of its texts spells. */
+  #guarded(value) {
+    if (typeof value === "string") return value.replace(this.#special, `$&${BREAK}`);
+    if (Array.isArray(value)) return value.map((part) => this.#guarded(part));
+    if (typeof value !== "object" || value === null) return value;
+    return Object.fromEntries(this.#guarded(Object.entries(value)));
   }
 }
 
@@ -66,14 +77,18 @@ function checkedMessages(conversation) {
     throw new TypeError('A conversation is an array like [{ role: "user", content: "Hello" }].');
   }
   return messages.map((message, index) => {
-    const { role, content, ...others } = message ?? {};
+    const { role, content, reasoning_content: thinking, ...others } = message ?? {};
     const [other] = Object.keys(others);
     if (other) {
-      throw new Error(`Message ${index + 1} has ${other}, but only role and content are supported.`);
+      const known = "role, content and reasoning_content";
+      throw new Error(`Message ${index + 1} has ${other}, but only ${known} are supported.`);
     }
     checkText(role, `The role of message ${index + 1}`);
     checkText(content, `The content of message ${index + 1}`);
     const name = strip(role).toLowerCase();
-    return { role: ROLES.get(name) ?? name, content };
+    const checked = { role: ROLES.get(name) ?? name, content };
+    if (thinking === undefined || thinking === null) return checked;
+    checkText(thinking, `The reasoning_content of message ${index + 1}`);
+    return { ...checked, reasoning_content: thinking };
   });
 }

@@ -22,7 +22,8 @@ export class SettledText {
     const start = this.#sent;
     // The next token may complete the last bytes, or spoil them.
     const isWhole = (id) => byteOf(this.#tokenizer.piece(id)) === undefined;
-    const text = this.#decode(isLast ? ids : ids.slice(0, ids.findLastIndex(isWhole) + 1));
+    const settled = isLast ? ids : ids.slice(0, ids.findLastIndex(isWhole) + 1);
+    const text = this.#decode(settled, isLast);
     let end = isLast ? text.length : Math.max(this.#certain(text), start);
     const cut = beforeStop(text, this.#stops).length;
     if (cut <= end && cut < text.length) {
