@@ -12,6 +12,7 @@ import pytest
 import tensorflow as tf
 from marks import rehearsal, slow
 from networks import PlainNetwork
+from rest_api import RestApi
 from support import (
     ROOT,
     assert_close,
@@ -24,7 +25,6 @@ from support import (
     word_pairs,
 )
 from support import tokenizer as small_tokenizer
-from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 import keras_xformer as kx
 from keras_xformer.exporting import ExportError, onnx_saving
@@ -183,35 +183,28 @@ def test_the_saved_model_interface(saved_model, folder, model):
 
 
 @pytest.mark.slow
-def test_the_guides_rest_requests_fit_the_signatures(saved_model, folder, model):
-    """No server takes part."""
+def test_the_guides_rest_requests_get_their_answers(saved_model, folder, model):
+    plain, with_options, _ = guides_requests()
+    server, texts = RestApi(folder / "m"), json.loads(plain)["inputs"]["text"]
+    assert server.predict(plain) == {"outputs": model.translate(texts)}
+
+    request = json.loads(with_options)
+    inputs = request["inputs"]
+    given = dict(zip(inputs["option_names"], inputs["option_values"], strict=True))
+    for options in (given, {}, {"do_sample": 1, "seed": 2**31 - 1, "min_p": 0.1}):
+        inputs |= {"option_names": [*options], "option_values": [*options.values()]}
+        outputs = server.predict(json.dumps(request))["outputs"]
+        (expected,) = model.translate(inputs["text"], return_scores=True, **options)
+        assert outputs["text"] == [expected.text]
+        assert_close(outputs["scores"], [expected.score], 1e-4)
+
+    with pytest.raises(ValueError, match="Missing named input"):  # As the guide warns.
+        server.predict(json.dumps({"signature_name": "with_options", "inputs": {"text": texts}}))
+
+
+def guides_requests():
     guide = (ROOT / "docs/runtimes.md").read_text(encoding="utf-8")
-    plain, with_options, by_ids = map(json.loads, re.findall(r"-d '(.*?)'", guide, re.DOTALL))
-    (graph,) = SavedModel.FromString((folder / "m/saved_model.pb").read_bytes()).meta_graphs
-
-    def answer(request):
-        """Call the signature that a request names. As a server does, fill in its defaults."""
-        key = request.get("signature_name", "serving_default")
-        defaults = graph.signature_def[key].defaults
-        inputs = {name: tf.make_ndarray(x) for name, x in defaults.items()} | request["inputs"]
-        signature = saved_model.engine.saved_model.signatures[key]
-        specs = signature.structured_input_signature[1]
-        assert inputs.keys() == specs.keys()
-        feeds = {name: tf.constant(x, specs[name].dtype) for name, x in inputs.items()}
-        assert all(spec.is_compatible_with(feeds[name]) for name, spec in specs.items())
-        return {name: value.numpy().tolist() for name, value in signature(**feeds).items()}
-
-    def translations(request, **options):
-        return [text.encode() for text in model.translate(request["inputs"]["text"], **options)]
-
-    assert answer(plain) == {"text": translations(plain)}
-    outputs = answer(with_options)
-    assert outputs.keys() == {"text", "scores"}
-    assert outputs["text"] == translations(with_options, num_beams=4)
-
-    # Without a tokenizer, the default signature is `from_ids` with the options at their defaults.
-    request = {"signature_name": "from_ids", "inputs": by_ids["inputs"]}
-    assert answer(request).keys() == {"sequences", "scores"}
+    return re.findall(r"-d '(.*?)'", guide, re.DOTALL)
 
 
 @pytest.mark.slow
@@ -228,6 +221,13 @@ def test_plain_tensorflow_loads_a_saved_model_without_the_tokenizer(tmp_path, mo
     """
     expected = model.translate_ids([[300, 301, 2]])[0].tolist()
     assert json.loads(run_code(code, moved)) == expected
+
+    by_ids = guides_requests()[2]
+    outputs = RestApi(moved).predict(by_ids)["outputs"]
+    rows = [[x for x in row if x] for row in json.loads(by_ids)["inputs"]["input_ids"]]
+    sequences, scores = model.translate_ids(rows)
+    assert outputs["sequences"] == sequences.tolist()
+    assert_close(outputs["scores"], scores, 1e-4)
 
 
 @pytest.mark.slow
