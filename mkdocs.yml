@@ -29,6 +29,7 @@ nav:
       - gpus.md
       - exporting.md
       - serving.md
+      - deploying.md
       - runtimes.md
       - javascript.md
       - attention.md

@@ -9,7 +9,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from keras_xformer.data.conversations import Message
-from keras_xformer.generation.call_syntax import USUAL_SYNTAX, shows_calls, shows_tools
+from keras_xformer.generation.call_syntax import (
+    USUAL_SYNTAX,
+    shows_calls,
+    shows_several_calls,
+    shows_tools,
+)
 from keras_xformer.generation.chat import ChatFormat
 
 
@@ -23,7 +28,7 @@ def for_template(
         messages, tools = _with_tools_as_text(messages, tools), None
     elif most_calls and not shows_calls(chat):
         messages = _with_tools_as_text(messages, ())
-    elif most_calls > 1 and not shows_calls(chat, count=2):
+    elif most_calls > 1 and not shows_several_calls(chat):
         messages = _with_single_calls(messages)
 
     has_later_system = any(message["role"] == "system" for message in messages[1:])
@@ -60,14 +65,14 @@ def _with_one_system_message(messages: list[Message]) -> list[Message]:
 def _alternating(messages: list[Message]) -> list[Message]:
     """The user speaks first, and neither the user nor the assistant speaks twice in a row."""
     turns: list[Message] = []
-    for message in messages:
-        role, last = message["role"], turns[-1] if turns else {"role": None}
-        if role == "assistant" and all(turn["role"] == "system" for turn in turns):
-            turns += [{"role": "user", "content": ""}, message]
-        elif role == last["role"] and role in ("user", "assistant") and "tool_calls" not in last:
-            turns[-1] = _joined([last, message])
-        else:
-            turns.append(message)
+    for role, group in itertools.groupby(messages, lambda message: message["role"]):
+        run = list(group)
+        if role in ("user", "assistant") and not any("tool_calls" in x for x in run[:-1]):
+            run = [_joined(run)]
+        turns += run
+    first = next((place for place, x in enumerate(turns) if x["role"] != "system"), 0)
+    if turns[first]["role"] == "assistant":
+        turns.insert(first, {"role": "user", "content": ""})
     return turns
 
 

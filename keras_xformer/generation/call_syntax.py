@@ -67,10 +67,15 @@ def shows_tools(chat: ChatFormat) -> bool:
     return _PROBE_NAME in chat.render([_QUESTION], tools=[_PROBE_TOOL])
 
 
-def shows_calls(chat: ChatFormat, count: int = 1) -> bool:
+def shows_calls(chat: ChatFormat) -> bool:
     """Whether it writes a message's `tool_calls`. Some list the tools, but expect calls as text."""
+    return _PROBE_ARGUMENTS["probe_key"] in _with_calls(chat, 1)
+
+
+def shows_several_calls(chat: ChatFormat) -> bool:
+    """Whether it writes more than one in a message. Llama 3's refuses to."""
     try:
-        return _with_calls(chat, count).count(_PROBE_ARGUMENTS["probe_key"]) >= count
+        return _with_calls(chat, 2).count(_PROBE_ARGUMENTS["probe_key"]) > 1
     except ValueError:
         return False
 
@@ -82,7 +87,7 @@ def call_syntax(chat: ChatFormat, is_forced: bool) -> CallSyntax:
     call, arguments = _written_calls(chat, 1), re.escape(json.dumps(_PROBE_ARGUMENTS))
     found = re.fullmatch(f"(.+?){_PROBE_NAME}(.+?){arguments}(.*)", call, re.DOTALL)
     if found and _PROBE_ID not in call:
-        two = _written_calls(chat, 2) if shows_calls(chat, count=2) else ""
+        two = _written_calls(chat, 2) if shows_several_calls(chat) else ""
         pair = re.fullmatch(f"{re.escape(call)}(.*){re.escape(call)}", two, re.DOTALL)
         return CallSyntax(found[1], found[2], found[3], pair[1] if pair else None)
     if is_forced:

@@ -50,8 +50,7 @@ class ChatFormat:
         self._source = tokenizer.chat_template
         specials = "|".join(re.escape(token) for token in tokenizer.special_tokens if token[1:])
         self._special = re.compile(f"(?={specials or '(?!)'})(.)", re.DOTALL)
-        _check_variables(variables or {})
-        self._variables = self._guarded(variables or {})
+        self._variables = self._checked_variables(variables or {})
 
     def mentions(self, text: str) -> bool:
         """Whether the template's source holds this text."""
@@ -138,6 +137,16 @@ class ChatFormat:
         rest, specials = self._after_reply().lstrip(), self._tokenizer.special_tokens
         return next((specials[token] for token in specials if rest.startswith(token)), None)
 
+    def _checked_variables(self, variables: Mapping[str, Any]) -> Any:
+        """They are guarded as messages are."""
+        for name in variables:
+            if not isinstance(name, str) or name in _OWN_NAMES or name.endswith("_token"):
+                raise ValueError(f"`chat_template_kwargs` cannot set {name!r:.60}.")
+        try:
+            return self._guarded(json.loads(json.dumps(variables)))
+        except (TypeError, ValueError, RecursionError) as error:
+            raise ValueError(f"`chat_template_kwargs` must be plain JSON: {error}") from None
+
     def _after_reply(self) -> str:
         reply = {"role": "assistant", "content": _END_OF_BEGUN}
         text = self.render([{"role": "user", "content": "a"}, reply], open_turn=False)
@@ -160,16 +169,6 @@ class ChatFormat:
             ends += [offset + end for end in part_ends]
             offset += len(part) + 1
         return ids, ends
-
-
-def _check_variables(variables: Mapping[str, Any]) -> None:
-    for name in variables:
-        if not isinstance(name, str) or name in _OWN_NAMES or name.endswith("_token"):
-            raise ValueError(f"`chat_template_kwargs` cannot set {name!r:.60}.")
-    try:
-        json.dumps(variables)
-    except (TypeError, ValueError, RecursionError) as error:
-        raise ValueError(f"`chat_template_kwargs` must be plain JSON: {error}") from None
 
 
 @functools.lru_cache(maxsize=8)

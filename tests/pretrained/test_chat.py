@@ -7,6 +7,7 @@ import onnx
 import pytest
 import torch
 from checkpoints import TEMPLATE, checkpoint, edited_copy
+from servers import assistant_file
 from support import assert_close, command
 
 import keras_xformer as kx
@@ -263,3 +264,20 @@ def test_lora_teaches_an_assistant_that_chats_from_its_onnx_file(tmp_path):
     assert len(result.stdout.splitlines()) >= 12
     assert "oldest turns are forgotten" in result.stderr
     assert (result.returncode, "32 are kept for its reply" in result.stderr) == (1, True)
+
+
+def test_after_clear_the_command_computes_a_reply_as_it_did_before(monkeypatch):
+    """In int8, rounding depends on which tokens share a call. So the calls must be the same."""
+    kind, calls = type(kx.load(assistant_file()).host_decoder()), []
+    forward = kind.forward
+
+    def noting(self, ids, cache, *arguments, **options):
+        calls.append((cache.lengths, ids))
+        return forward(self, ids, cache, *arguments, **options)
+
+    monkeypatch.setattr(kind, "forward", noting)
+    turns = "red cat\nand the dog\n/clear\n" * 2
+    assert command("chat", assistant_file(), "--max-new-tokens", 9, stdin=turns).returncode == 0
+    half = len(calls) // 2
+    assert half > 2
+    assert calls[:half] == calls[half:]
