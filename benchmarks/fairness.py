@@ -68,7 +68,7 @@ def cases(news):
     one_reply = {"n": 1, **tokens(16)}
     return {
         "answer": predict("answerer", [[QUESTION, longest]] * 7, [QUESTION, SENTENCE]),
-        "tag": predict("tagger", ["red cat and big dog " * 24_000] * 8, "red cat"),
+        "tag": predict("tagger", ["red cat and big dog " * 12_000] * 16, "red cat"),
         "fill": predict("filler", ["red [MASK] " * 12] * 2048, "red [MASK]", top_k=10),
         "embed": Case(
             "minilm", "/v1/embeddings", {"input": texts(2048, 1800)}, {"input": SENTENCE}
