@@ -27,14 +27,17 @@ class Stopped(BaseException):
 class Work:
     """What one thread does inside `running`.
 
+    Args:
+        earlier: Work for the same request, whose seconds it goes on from.
+
     Attributes:
-        seconds: How long it has run, without its pauses. It may go on from earlier work's.
+        seconds: How long it has run, without its pauses.
     """
 
-    def __init__(self, seconds: float = 0.0) -> None:
-        self.seconds = seconds
+    def __init__(self, earlier: "Work | None" = None) -> None:
+        self.seconds: float = earlier.seconds if earlier else 0.0
+        self._may_pause: float = earlier._may_pause if earlier else 0.0
         self._resumed: float | None = None  # When its present step began.
-        self._may_pause = 0.0
         self._stopped = threading.Event()
         self._cancel: Callable[[], None] | None = None
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from keras_xformer._turns import take_turn
 from keras_xformer.data.batching import power_of_two
 from keras_xformer.lazy_numpy import Array, np
 
@@ -109,6 +110,7 @@ class ArrayCache(KeyValueCache):
         self.bound = None
         self._room = (0, 0)  # Should memory run out halfway, the next call begins again.
         for index, old in enumerate(self.parts):
+            take_turn()
             new = np.zeros((max(rows, len(self)), old.shape[1], capacity, old.shape[3]), old.dtype)
             new[: len(self), :, :held] = old[: len(self), :, :held]
             self.parts[index] = new
@@ -128,6 +130,7 @@ class ArrayCache(KeyValueCache):
                 source, row = rows[place]
                 moves.append((place, source, row, slice(start, len(text))))
         for index, part in enumerate(self.parts if moves else ()):
+            take_turn()  # Many beams of a long prompt are gigabytes.
             copies: list[Array] = [  # A row of its own may be overwritten before it is read.
                 np.array(source.parts[index][row, :, span], copy=source is self)
                 for _, source, row, span in moves

@@ -28,7 +28,7 @@ class _Part:
     inputs: list[Any]
     earlier: int
     characters: int
-    seconds: float  # For how long its request's calls have run.
+    work: Work  # The latest for its request.
     future: asyncio.Future[Sequence[Any]]
 
 
@@ -48,12 +48,12 @@ class Batcher:
         """The results of `answer`. Requests with equal keys may share a call of either's."""
         size = size_class(sum(max(count_characters(x), _LEAST_CHARACTERS) for x in inputs))
         results: list[Any] = []
-        seconds = 0.0
+        work = Work()
         for own, characters in in_runs_of_characters(inputs, _CHARACTERS_AT_ONCE, self._most):
             future = asyncio.get_running_loop().create_future()
-            part = _Part(answer, own, len(results), characters, seconds, future)
+            part = _Part(answer, own, len(results), characters, work, future)
             results += await self._lane(key, size).results_of(part)
-            seconds = part.seconds
+            work = part.work
         return results
 
     def _lane(self, key: Hashable, size: int) -> "_Lane":
@@ -109,7 +109,7 @@ class _Lane:
         if not parts:
             return 0
         self._observe(sum(len(part.inputs) for part in parts))
-        work = Work(min(part.seconds for part in parts))
+        work = Work(min((part.work for part in parts), key=lambda earlier: earlier.seconds))
         calling = asyncio.create_task(self._workers.run(work, lambda: _outcomes(parts)))
 
         wanted = {part.future for part in parts}
@@ -127,7 +127,7 @@ class _Lane:
         failure = calling.exception()  # Such as no memory for a thread. Nobody may be left waiting.
         outcomes = [failure] * len(parts) if failure else calling.result()
         for part, outcome in zip(parts, outcomes, strict=True):
-            part.seconds = work.seconds
+            part.work = work
             if part.future.cancelled():
                 continue
             if isinstance(outcome, BaseException):

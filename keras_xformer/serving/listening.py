@@ -1,7 +1,6 @@
 """The socket, and the server's life on it."""
 
 import asyncio
-import contextlib
 import gc
 import ipaddress
 import logging
@@ -32,6 +31,10 @@ _SWITCH_SECONDS = 0.001
 class _Server(uvicorn.Server):
     """One whose end no call of a model can hold up."""
 
+    def __init__(self, config: uvicorn.Config) -> None:
+        super().__init__(config)
+        self.deadline = threading.Timer(_WIND_DOWN_SECONDS, exit_at_once, [0])
+
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         """uvicorn's own raises the signal again at the end, which ends the process as killed."""
         if self.should_exit and sig == signal.SIGINT:
@@ -42,9 +45,7 @@ class _Server(uvicorn.Server):
         finishing = asyncio.create_task(super().shutdown(sockets))
         while self.server_state.connections:
             await asyncio.sleep(0.1)
-        deadline = threading.Timer(_WIND_DOWN_SECONDS, exit_at_once, [0])
-        deadline.daemon = True
-        deadline.start()
+        self.deadline.start()
         await finishing
 
 
@@ -93,5 +94,8 @@ def run(service: Service, listener: socket.socket) -> None:
         signal.signal(number, server.handle_exit)
     sys.setswitchinterval(_SWITCH_SECONDS)
     gc.freeze()  # A collection stops all threads, and need not look at the libraries and models.
-    with contextlib.closing(service):
+    try:
         server.run([listener])
+    finally:
+        service.close()
+        server.deadline.cancel()

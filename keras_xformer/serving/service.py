@@ -59,6 +59,7 @@ class Service:
 
     def close(self) -> None:
         for served in self.models.values():
+            served.batcher.workers.close()
             if served.scheduler:
                 served.scheduler.close()
 

@@ -70,6 +70,10 @@ class Workers:
                 self._give_back_soon()
         return results.pop()
 
+    def close(self) -> None:
+        """Wait for calls that have been stopped."""
+        self._threads.shutdown()
+
     def _give_back_soon(self) -> None:
         if self._giving_back:
             self._giving_back.cancel()

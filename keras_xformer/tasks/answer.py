@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple
 
+from keras_xformer._turns import take_turn
 from keras_xformer.data.in_memory import as_rows, check_column
 from keras_xformer.data.questions import TrueAnswer, as_answers
 from keras_xformer.generation.options import IMPOSSIBLE
@@ -197,6 +198,7 @@ def _logit_sum(choice: _Choice) -> float:
 
 def _choices(window: Window, logits: Floats, longest: int) -> tuple[_Choice, _Choice]:
     """A window's best span, and its "no answer", for which its first token stands."""
+    take_turn()
     count, spans = len(window.spans), window.spans
     own = np.concatenate([logits[window.offset : window.offset + count], logits[:1]])
     start_chances, end_chances = softmax(own.T)

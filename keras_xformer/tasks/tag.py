@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, ClassVar, NamedTuple
 
+from keras_xformer._turns import take_turn
 from keras_xformer.data.spans import OUTSIDE, Span, checked_spans
 from keras_xformer.inputs.affixes import Affixes, trimmed
 from keras_xformer.inputs.texts import (
@@ -111,6 +112,7 @@ class TaggingMethods(TextMethods):
             entities, chances = [], softmax(logits[words.firsts])
             found = _join_tags(chances, scheme) if self.exact_tags else _find_entities(chances)
             for first, stop, kind, score in found:
+                take_turn()
                 start, end = trimmed(text, words.spans[first], words.spans[stop - 1], affixes)
                 entities.append(Entity(start, end, text[start:end], scheme.kinds[kind], score))
             results.append(entities)

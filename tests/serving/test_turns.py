@@ -130,7 +130,8 @@ def test_memory_is_given_back_after_a_large_request_only(monkeypatch, texts, is_
 
 def test_long_work_pauses_for_short_work_but_does_not_starve(monkeypatch):
     """Its clock moves only as it works and waits."""
-    now, short, long = [0.0], Work(), Work(seconds=9)
+    now, short, long = [0.0], Work(), Work()
+    long.seconds = 9
     monkeypatch.setattr(_turns, "time", type("Clock", (), {"monotonic": lambda: now[0]}))
     monkeypatch.setattr(long._stopped, "wait", lambda seconds: now.append(now.pop() + seconds))
 
