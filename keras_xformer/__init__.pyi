@@ -2,6 +2,7 @@ import typing
 
 from .attention.maps import AttentionMap as AttentionMap
 from .attention.maps import attention_maps as attention_maps
+from .attention.saving import save_attention as save_attention
 from .backend.devices import distributed as distributed
 from .data.conversations import read_conversations as read_conversations
 from .data.entities import read_entities as read_entities

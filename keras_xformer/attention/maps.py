@@ -51,8 +51,7 @@ def attention_maps(
             or a dictionary of them.
         tokenizer: For your own model: encodes a text, and names the tokens.
     """
-    if not isinstance(model, keras.Layer):
-        raise ValueError("Attention needs the Keras model: exports do not return its weights.")
+    check_keras_model(model)
     if isinstance(model, Task):
         reading = read(model, text).first(1)
         _check_size(sum(map(math.prod, shapes(reading))))
@@ -64,9 +63,15 @@ def attention_maps(
     return {kind: AttentionMap(*view) for kind, view in views.items()}
 
 
+def check_keras_model(model: Any) -> None:
+    """Refuse an export."""
+    if not isinstance(model, keras.Layer):
+        raise ValueError("Attention needs the Keras model: exports do not return its weights.")
+
+
 def _check_size(count: int) -> None:
     if count > MAX_WEIGHTS:
         raise ValueError(
             f"This input has {count:,} attention weights, but at most {MAX_WEIGHTS:,} are "
-            "returned. Shorten it or, for a task, write a page with `keras-xformer attention`."
+            "returned. Shorten it or, for a task, write a page with `save_attention`."
         )

@@ -1,113 +1,23 @@
-const $ = id => document.getElementById(id);
+// The menus, the chosen token, and what the pointer and the keyboard do.
+
+import { $, count, element } from "./dom.js";
+import { drawOverview, MOST_ROWS, showMatrix } from "./matrix.js";
+import { afterKey, explained, fill, named, reveal } from "./tokens.js";
+import { colour, DARK, Matrix, paint, percent, shade, strongestOf } from "./weights.js";
+
 const data = JSON.parse($("data").textContent);
+const specials = new Map(Object.entries(data.specials));
 
 const NAMES = {encoder: "Encoder self-attention", decoder: "Decoder self-attention", cross: "Cross-attention"};
 const SHIFT = "The decoder's input is its output shifted by one: it reads the start token to write the first token, " +
   "and each token to write the next. A row is named after the token that it writes.";
 const NOT_CHOSEN = {tabIndex: -1, ariaPressed: "false"};
-const BLUE = [13, 80, 170];
-const LISTED = 5, MOST_ROWS = 24, OVERVIEW_CELLS = 256;
-const SMALLEST_CELL = 18, LARGEST_CELL = 30, ROW_LABEL = 80;  // Pixels.
+const LISTED = 5;
 
 let views, view, matrix;  // The window's views, the one on show, and the weights of its chosen layer and head.
 let row = 0, isHeld = false;
-let firstRow = 0;  // Of the part of the matrix that has labels.
+let column = 0, strongestColumns = [];  // The chosen column is the row's strongest until the reader chooses another.
 const rowsLeftAt = new Map();  // So that a view has its token again when you come back to it.
-
-// Weights.
-
-function numbers(base64) {
-  const text = atob(base64), values = new Uint16Array(text.length / 2);
-  for (let i = 0; i < values.length; i++) values[i] = text.charCodeAt(2 * i) | text.charCodeAt(2 * i + 1) << 8;
-  return values;
-}
-
-function unpack(packed) {
-  const roots = numbers(packed.roots);
-  return {roots, columns: packed.columns && numbers(packed.columns), perRow: roots.length / view.queries.length};
-}
-
-/** The weights that are stored for a query, as a map from their columns. */
-function weightsOf(query) {
-  const weights = new Map(), start = query * matrix.perRow;
-  for (let i = 0; i < matrix.perRow; i++) {
-    weights.set(matrix.columns ? matrix.columns[start + i] : i, (matrix.roots[start + i] / 65535) ** 2);
-  }
-  return weights;
-}
-
-const strongestOf = weights => Math.max(...weights.values());
-
-/** From 0 to 1. The square root keeps the rest of a row visible beside one strong weight. */
-const shade = (weight, strongest) => weight ? Math.sqrt(weight / strongest) : 0;
-
-const colour = level => `rgba(${BLUE}, ${level.toFixed(3)})`;
-
-function percent(weight) {
-  const value = 100 * weight;
-  return `${Number(value < 0.1 ? value.toFixed(3) : value.toPrecision(2))}%`;
-}
-
-function paint(element, level) {
-  element.style.background = colour(level);
-  element.style.color = level > 0.78 ? "#fff" : "#000";
-}
-
-// Tokens.
-
-const count = number => number.toLocaleString("en");
-const INVISIBLE = /^[\s\p{Cc}\p{Cf}\p{Default_Ignorable_Code_Point}]*$/u;
-const RIGHT_TO_LEFT = /[\p{sc=Arabic}\p{sc=Hebrew}\p{sc=Syriac}\p{sc=Thaana}\p{sc=Nko}\p{sc=Adlam}]/u;
-
-/** What stands for a token on the page. It is never blank. */
-function label(token) {
-  if (!INVISIBLE.test(token)) return token.trim();
-  const sign = x => x === " " ? "␣" : `U+${x.codePointAt(0).toString(16).toUpperCase().padStart(4, "0")}`;
-  return [...token].map(sign).join("") || "∅";
-}
-
-function make(tag, ...children) {
-  const element = document.createElement(tag);
-  element.append(...children);
-  return element;
-}
-
-function named(token) {
-  const element = make("bdi", label(token));
-  if (/^ +$/.test(token)) {
-    element.role = "img";
-    element.ariaLabel = token.length === 1 ? "space" : `${token.length} spaces`;
-  }
-  return element;
-}
-
-function direction(token) {
-  if (/\p{Nd}/u.test(token)) return "ltr";
-  if (RIGHT_TO_LEFT.test(token)) return "rtl";
-  return /\p{L}/u.test(token) ? "ltr" : null;
-}
-
-/** Lay out tokens in reading order. A box has no direction of its own, so marks around it give it one. */
-function fill(container, tokens, box) {
-  const directions = tokens.map(direction), letters = tokens.join("").match(/\p{L}/gu) ?? [];
-  const content = new DocumentFragment();
-  tokens.forEach((token, i) => {
-    const element = box(token), mark = {ltr: "\u200e", rtl: "\u200f"}[directions[i]];
-    element.classList.toggle("word", token.startsWith(" "));
-    if (mark) element.dir = directions[i];  // So that the gap before a word is on the side where it begins.
-    content.append(...(mark ? [mark, element, mark] : [element]));
-  });
-  container.dir = letters.filter(x => RIGHT_TO_LEFT.test(x)).length > letters.length / 2 ? "rtl" : "ltr";
-  container.replaceChildren(content);
-}
-
-/** Scroll a list to one of its tokens, without moving the page. */
-function reveal(container, element) {
-  const top = element.offsetTop - container.scrollTop;
-  if (top < 0 || top + element.offsetHeight > container.clientHeight) {
-    container.scrollTop = element.offsetTop - (container.clientHeight - element.offsetHeight) / 2;
-  }
-}
 
 // The menus.
 
@@ -118,11 +28,14 @@ function offer(select, options) {
 }
 
 const numbered = items => items.map((_, i) => [i + 1, i + 1]);
-const isShifted = () => $("kind").value !== "encoder" && "cross" in views;
+// A model that attends at several sizes has views such as "encoder_2".
+const kindOf = key => key.split("_")[0];
+const viewName = key => NAMES[kindOf(key)] + key.replace(/^[a-z]+/, "").replace("_", ", size ");
+const isShifted = () => data.is_shifted && $("kind").value !== "encoder" && "cross" in views;
 
 function about(kind) {
-  if (kind === "encoder") return "Each token of the text attends to the text's tokens.";
-  if (kind === "cross") return `Each token of the output attends to the source text. ${SHIFT}`;
+  if (kind === "encoder") return "Each token of the input attends to the input's tokens.";
+  if (kind === "cross") return `Each token of the output attends to the source. ${isShifted() ? SHIFT : ""}`;
   if (isShifted()) return `Each token of the output attends to the output before it. ${SHIFT}`;
   return "Each token attends to itself and to the tokens before it, to predict the next one.";
 }
@@ -131,40 +44,60 @@ function chooseView() {
   const place = () => JSON.stringify(view.queries);  // The decoder and cross views share their rows.
   if (view) rowsLeftAt.set(place(), row);
   views = data.windows[$("window").value - 1];
+  offer($("kind"), Object.keys(views).map(key => [key, viewName(key)]));
   view = views[$("kind").value];
   row = rowsLeftAt.get(place()) ?? 0;
-  $("about").textContent = about($("kind").value);
-  fill($("queries"), view.queries, token => Object.assign(make("button", named(token)), NOT_CHOSEN));
-  fill($("keys"), view.keys, token => make("span", named(token), make("small")));
+  $("about").textContent = about(kindOf($("kind").value));
+  const tip = token => specials.has(token) ? {title: specials.get(token)} : {};
+  fill($("queries"), view.queries, token => element("button", {...NOT_CHOSEN, ...tip(token)}, named(token)));
+  fill($("keys"), view.keys, token => element("span", tip(token), named(token), element("small", {})));
+  showMeanings();
   offer($("layer"), numbered(view.layers));
   chooseWeights();
   reveal($("queries"), $("queries").children[row]);
 }
 
+function showMeanings() {
+  const read = isShifted() && views.decoder ? views.decoder.keys : [];  // The heading names these.
+  const meanings = [...explained([...read, ...view.keys, ...view.queries], specials)];
+  $("meanings").replaceChildren(...meanings.flatMap(([name, meaning]) => [element("dt", {}, name), element("dd", {}, meaning)]));
+  $("specials").hidden = !meanings.length;
+}
+
 function chooseWeights() {
   const [mean, ...heads] = view.layers[$("layer").value - 1];
   offer($("head"), [["mean", "Mean of all"], ...numbered(heads)]);
-  matrix = unpack($("head").value === "mean" ? mean : heads[$("head").value - 1]);
-  drawOverview();
+  matrix = new Matrix($("head").value === "mean" ? mean : heads[$("head").value - 1], view.queries.length);
+  $("ramp").style.background = `linear-gradient(to right, ${colour(0)}, ${colour(1)})`;
+  drawOverview(view, matrix);
   show(row);
 }
 
 // The chosen token.
 
-function show(query, column) {
+/** With a `key`, that is the chosen column. */
+function show(query, key) {
+  const isNewRow = query !== row || key === undefined;
   row = query;
-  const weights = weightsOf(row), ranked = [...weights].sort((a, b) => b[1] - a[1]);
+  const weights = matrix.row(row), ranked = [...weights].sort((a, b) => b[1] - a[1]);
+  const listed = ranked.slice(0, LISTED).filter(([, weight]) => weight);
+  strongestColumns = listed.map(([place]) => place);
+  column = key ?? ranked[0][0];
   markChosen();
-  showStrongest(ranked);
+  if (isNewRow) showStrongest(listed);  // A screen reader repeats it each time.
   showKeys(weights);
-  showMatrix(column);
-  $("ticks").replaceChildren(...[0, 0.5, 1].map(level => make("span", percent(level ** 2 * ranked[0][1]))));
-  reveal($("keys"), $("keys").children[column ?? ranked[0][0]]);
+  showMatrix(view, matrix, {row, column, pinned: strongestColumns, followsColumn: key !== undefined});
+  const weight = weights.has(column) ? `: ${percent(weights.get(column))}.` : ": left out of the page.";
+  $("cell").replaceChildren("From ", ...quoted(view.queries, row), " to ", ...quoted(view.keys, column), weight);
+  $("ticks").replaceChildren(...[0, 0.5, 1].map(level => element("span", {}, percent(level ** 2 * ranked[0][1]))));
+  reveal($("keys"), $("keys").children[column]);
 }
 
-function hold(query, column) {
+const within = (index, items) => Math.max(0, Math.min(index, items.length - 1));
+
+function hold(query, key) {
   isHeld = true;
-  show(query, column);
+  show(within(query, view.queries), key === undefined ? key : within(key, view.keys));
   reveal($("queries"), $("queries").children[row]);
 }
 
@@ -175,167 +108,93 @@ function markChosen() {
   Object.assign(button, {tabIndex: 0, ariaPressed: String(isHeld)}).classList.add("chosen");
 }
 
-function showStrongest(ranked) {
-  const token = ["“", named(view.queries[row]), `” (${count(row + 1)} of ${count(view.queries.length)})`];
+const quoted = (tokens, index) => ["“", named(tokens[index]), `” (${count(index + 1)} of ${count(tokens.length)})`];
+
+function showStrongest(listed) {
+  const token = quoted(view.queries, row);
+  let heading = [...token, " attends most to"];
   if (isShifted()) {
     const read = views.decoder ? ["Reading “", named(views.decoder.keys[row]), "” to write "] : ["To write "];
-    $("chosen").replaceChildren(...read, ...token, ", the decoder attends most to");
-  } else {
-    $("chosen").replaceChildren(...token, " attends most to");
+    heading = [...read, ...token, ", the decoder attends most to"];
   }
-  $("strongest").replaceChildren(...ranked.slice(0, LISTED).filter(([, weight]) => weight).map(([column, weight]) => {
-    const item = make("li", named(view.keys[column]), make("span", percent(weight)), make("small", `no. ${count(column + 1)}`));
-    paint(item, shade(weight, ranked[0][1]));
+  const items = listed.map(([key, weight]) => {
+    const share = paint(element("span", {}, percent(weight)), shade(weight, listed[0][1]));
+    const item = element("li", {}, share, named(view.keys[key]), element("small", {}, `no. ${count(key + 1)}`));
+    item.dataset.column = key;
     return item;
-  }));
+  });
+  $("chosen").replaceChildren(...heading);
+  $("strongest").replaceChildren(...items);
 }
 
 function showKeys(weights) {
   const strongest = strongestOf(weights);
-  [...$("keys").children].forEach((element, column) => {
+  $("keys").querySelector(".current")?.classList.remove("current");
+  $("keys").children[column].classList.add("current");
+  [...$("keys").children].forEach((box, key) => {
     // Of a long text's thousands of tokens, most have no stored weight before or after.
-    if (!weights.has(column) && !element.lastChild.firstChild) return;
-    element.lastChild.textContent = weights.has(column) ? percent(weights.get(column)) : "";
-    paint(element, shade(weights.get(column), strongest));
+    if (!weights.has(key) && !box.lastChild.firstChild) return;
+    box.lastChild.textContent = weights.has(key) ? percent(weights.get(key)) : "";
+    if (weights.has(key)) paint(box, shade(weights.get(key), strongest));
+    else box.removeAttribute("style");
   });
   const left = view.keys.length - weights.size, share = 1 - [...weights.values()].reduce((a, b) => a + b);
   $("rest").textContent = left ? `The ${count(left)} tokens without a number share ${percent(Math.max(share, 0))}.` : "";
 }
 
-// The matrix.
-
-const range = (start, length) => Array.from({length}, (_, i) => start + i);
-const centred = (middle, length, total) => Math.max(0, Math.min(middle - (length >> 1), total - length));
-
-/** The first of the neighbouring columns that are darkest in these rows. */
-function darkestColumns(rows, length) {
-  const sums = new Float64Array(view.keys.length);
-  for (const weights of rows) weights.forEach((weight, column) => sums[column] += Math.sqrt(weight));
-  let best = 0, gain = 0, mostGain = 0;
-  for (let start = 1; start + length <= sums.length; start++) {
-    gain += sums[start + length - 1] - sums[start - 1];
-    if (gain > mostGain) [best, mostGain] = [start, gain];
-  }
-  return best;
-}
-
-function header(token, scope) {
-  return Object.assign(make("th", named(token)), {scope, title: label(token)});
-}
-
-function matrixRow(query, weights, columns) {
-  const strongest = strongestOf(weights);
-  const cells = columns.map(column => {
-    const cell = make("td");
-    cell.title = weights.has(column) ? percent(weights.get(column)) : "Left out";
-    paint(cell, shade(weights.get(column), strongest));
-    return cell;
-  });
-  const line = make("tr", header(view.queries[query], "row"), ...cells);
-  line.classList.toggle("chosen", query === row);
-  line.onclick = () => hold(query, columns[columns.length >> 1]);
-  return line;
-}
-
-/** As many rows and columns as have room for labels, around the chosen row and `column`, if one is given. */
-function showMatrix(column) {
-  const queries = view.queries.length, keys = view.keys.length, room = $("all").clientWidth - ROW_LABEL;
-  const height = Math.min(queries, MOST_ROWS), width = Math.min(keys, Math.floor(room / SMALLEST_CELL));
-  if (row < firstRow || row >= firstRow + height || firstRow + height > queries) firstRow = centred(row, height, queries);
-  const rows = range(firstRow, height).map(weightsOf);
-  const firstColumn = column === undefined ? darkestColumns(rows, width) : centred(column, width, keys);
-  const columns = range(firstColumn, width);
-
-  $("matrix").style.setProperty("--cell", `${Math.min(Math.floor(room / width), LARGEST_CELL)}px`);
-  $("matrix").replaceChildren(
-    make("thead", make("tr", make("td"), ...columns.map(i => header(view.keys[i], "col")))),
-    make("tbody", ...rows.map((weights, i) => matrixRow(firstRow + i, weights, columns))),
-  );
-
-  const span = (first, length, total) => `${count(first + 1)} to ${count(first + length)} of ${count(total)}`;
-  $("whole").hidden = height === queries && width === keys;
-  const part = `Rows ${span(firstRow, height, queries)}, columns ${span(firstColumn, width, keys)}. `;
-  $("part").textContent = ($("whole").hidden ? "" : part) + (matrix.columns ? "Weights that the page left out are white." : "");
-  Object.assign($("marker").style, {
-    top: `${100 * firstRow / queries}%`, height: `${100 * height / queries}%`,
-    left: `${100 * firstColumn / keys}%`, width: `${100 * width / keys}%`,
-  });
-}
-
-/** Where tokens share a pixel, the darkest shows. */
-function drawOverview() {
-  const queries = view.queries.length, keys = view.keys.length;
-  const height = Math.min(queries, OVERVIEW_CELLS), width = Math.min(keys, OVERVIEW_CELLS);
-  const image = new ImageData(width, height);
-  for (let i = 0; i < image.data.length; i += 4) image.data.set(BLUE, i);
-  for (let query = 0; query < queries; query++) {
-    const weights = weightsOf(query), strongest = strongestOf(weights), y = Math.floor(query * height / queries);
-    weights.forEach((weight, column) => {
-      const alpha = 4 * (y * width + Math.floor(column * width / keys)) + 3;
-      image.data[alpha] = Math.max(image.data[alpha], 255 * shade(weight, strongest));
-    });
-  }
-  Object.assign($("overview"), {width, height}).getContext("2d").putImageData(image, 0, 0);
-  const ends = (name, total) => ["1", name, count(total)].map(text => make("span", text));
-  $("across").replaceChildren(...ends("Token attended to", keys));
-  $("down").replaceChildren(...ends("Token that attends", queries));
-}
-
 // The pointer and the keyboard.
 
-const indexOf = target => [...$("queries").children].indexOf(target.closest("button"));
+const indexIn = (list, target) => [...list.children].findIndex(child => child.contains(target));
 
-/** The token that is nearest to the chosen one in the line below it (1) or above it (-1). */
-function inNextLine(step) {
-  const buttons = $("queries").children, middle = i => buttons[i].offsetLeft + buttons[i].offsetWidth / 2;
-  let i = row;
-  while (buttons[i]?.offsetTop === buttons[row].offsetTop) i += step;
-  if (!buttons[i]) return row;
-  let best = i;
-  for (const top = buttons[i].offsetTop; buttons[i]?.offsetTop === top; i += step) {
-    if (Math.abs(middle(i) - middle(row)) < Math.abs(middle(best) - middle(row))) best = i;
-  }
-  return best;
+/** `move` gives the row and the column that a key leads to, if any. A digit leads to one of the strongest columns. */
+function onKeys(target, move, afterwards) {
+  target.onkeydown = event => {
+    if (event.altKey || event.ctrlKey || event.metaKey) return;
+    const strong = /^\d$/.test(event.key) ? strongestColumns[event.key - 1] : undefined;
+    const place = strong === undefined ? move(event.key) : [row, strong];
+    if (!place || place.includes(undefined)) return;
+    event.preventDefault();
+    hold(...place);
+    afterwards?.();
+  };
 }
 
-function afterKey(key) {
-  const right = $("queries").dir === "rtl" ? -1 : 1;
-  switch (key) {
-    case "ArrowRight": return row + right;
-    case "ArrowLeft": return row - right;
-    case "ArrowDown": return inNextLine(1);
-    case "ArrowUp": return inNextLine(-1);
-    case "PageDown": return row + MOST_ROWS;
-    case "PageUp": return row - MOST_ROWS;
-    case "Home": return 0;
-    case "End": return view.queries.length - 1;
-  }
-}
+const focusChosen = () => $("queries").children[row].focus();
 
-$("queries").onkeydown = event => {
-  const next = afterKey(event.key);
-  if (next === undefined || event.altKey || event.ctrlKey || event.metaKey) return;
-  event.preventDefault();
-  hold(Math.max(0, Math.min(next, view.queries.length - 1)));
-  $("queries").children[row].focus();
-};
+onKeys($("queries"), key => [afterKey($("queries"), row, key, MOST_ROWS)], focusChosen);
+onKeys($("keys"), key => [row, afterKey($("keys"), column, key, MOST_ROWS)]);
+onKeys($("matrix"), key => ({
+  ArrowRight: [row, column + 1], ArrowLeft: [row, column - 1], Home: [row, 0], End: [row, Infinity],
+  ArrowDown: [row + 1, column], ArrowUp: [row - 1, column],
+  PageDown: [row + MOST_ROWS, column], PageUp: [row - MOST_ROWS, column],
+})[key], () => $("matrix").querySelector(".chosen").scrollIntoView({block: "nearest"}));
 
 $("queries").onclick = event => {
-  const query = indexOf(event.target);
+  const query = indexIn($("queries"), event.target);
   if (query < 0) return;
   hold(query);
-  $("queries").children[row].focus();  // Safari gives a clicked button no focus.
+  focusChosen();  // Safari gives a clicked button no focus.
 };
 
 $("queries").onmousemove = event => {
-  const query = isHeld ? -1 : indexOf(event.target);
+  const query = isHeld ? -1 : indexIn($("queries"), event.target);
   if (query >= 0 && query !== row) show(query);
 };
 
+$("keys").onclick = event => {
+  const key = indexIn($("keys"), event.target);
+  if (key >= 0) hold(row, key);
+};
+
+$("matrix").onclick = $("strongest").onclick = event => {
+  const clicked = (name, otherwise) => Number(event.target.closest(`[data-${name}]`)?.dataset[name] ?? otherwise);
+  hold(clicked("row", row), clicked("column", column));
+};
+
 $("overview").onclick = event => {
-  const at = (offset, size, total) => Math.max(0, Math.min(Math.floor(total * offset / size), total - 1));
   const {clientWidth, clientHeight} = $("overview");
-  hold(at(event.offsetY, clientHeight, view.queries.length), at(event.offsetX, clientWidth, view.keys.length));
+  const at = (share, tokens) => Math.floor(share * tokens.length);
+  hold(at(event.offsetY / clientHeight, view.queries), at(event.offsetX / clientWidth, view.keys));
 };
 
 onkeydown = event => {
@@ -347,16 +206,21 @@ onkeydown = event => {
 // A phone's window changes its height as you scroll, which must not move the matrix.
 let pageWidth = innerWidth;
 onresize = () => {
-  if (innerWidth !== pageWidth) showMatrix();
+  if (innerWidth !== pageWidth) show(row);
   pageWidth = innerWidth;
 };
 
+// The strongest tokens stay at the bottom of the window, and must not cover the token that has the focus.
+new ResizeObserver(() => {
+  document.documentElement.style.scrollPaddingBottom = `${$("answer").offsetHeight + 8}px`;
+}).observe($("answer"));
+
+document.title = `Attention in ${data.model}`;
+$("model").textContent = data.model;
 $("text").textContent = data.text;
-$("notes").append(...data.notes.map(note => make("li", note)));
-$("ramp").style.background = `linear-gradient(to right, ${colour(0)}, ${colour(1)})`;
-offer($("kind"), Object.keys(data.windows[0]).map(kind => [kind, NAMES[kind]]));
+$("notes").append(...data.notes.map(note => element("li", {className: "notice"}, note)));
 offer($("window"), data.windows.map((_, i) => [i + 1, `${i + 1} of ${data.windows.length}`]));
 $("window").parentElement.hidden = data.windows.length === 1;
 $("kind").onchange = $("window").onchange = chooseView;
-$("layer").onchange = $("head").onchange = chooseWeights;
+$("layer").onchange = $("head").onchange = DARK.onchange = chooseWeights;
 chooseView();

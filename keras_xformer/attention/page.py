@@ -1,45 +1,50 @@
 """Attention as one HTML page that needs no other file and no network."""
 
-import bisect
-import itertools
 import json
+import re
 from collections.abc import Mapping, Sequence
-from importlib import resources
 from pathlib import Path
 from typing import Any
 
-from keras_xformer.attention.collecting import View, collect, shapes
-from keras_xformer.attention.packing import Plan
-from keras_xformer.attention.reading import read
-from keras_xformer.models.task import Task
+from keras_xformer._pages import SHARED_FOLDER
+from keras_xformer.attention.collecting import View
 
-MAX_PAGE_TOKENS = 32_768  # In all of its windows together.
-MAX_QUOTED_CHARACTERS = 100_000
-
-
-def write_page(model: Task, text: str, path: Path) -> list[str]:
-    """Write the page, and return its notes on what is reduced or left out."""
-    reading = read(model, text)
-    totals = list(itertools.accumulate(len(window.written) for window in reading.windows))
-    reading = reading.first(bisect.bisect_right(totals, MAX_PAGE_TOKENS))
-    plan = Plan.fitting(shapes(reading))
-    notes = [*reading.notes, *plan.notes()]
-    if len(text) > MAX_QUOTED_CHARACTERS:
-        notes.append(f"The page quotes only the text's first {MAX_QUOTED_CHARACTERS:,} characters.")
-    html = page_html(text[:MAX_QUOTED_CHARACTERS], collect(reading, plan.pack), notes)
-    path.write_text(html, encoding="utf-8")
-    return notes
+_FOLDER = Path(__file__).parent
+_STYLES = [SHARED_FOLDER / "base.css", _FOLDER / "page.css"]
+# Each comes after those that it imports. They become one module, so their names must differ.
+_SCRIPTS = [
+    SHARED_FOLDER / "dom.js",
+    *(_FOLDER / f"{name}.js" for name in ("weights", "tokens", "matrix", "page")),
+]
 
 
-def page_html(text: str, windows: Sequence[Mapping[str, View[Any]]], notes: Sequence[str]) -> str:
-    """The page for each window's views, whose layers `Plan.pack` has made."""
+def page_html(
+    text: str,
+    windows: Sequence[Mapping[str, View[Any]]],
+    notes: Sequence[str],
+    model: str = "",
+    specials: Mapping[str, str] | None = None,
+    is_shifted: bool = True,
+) -> str:
+    """The whole page.
+
+    Args:
+        text: To quote at the top.
+        windows: The views of each, whose layers `Plan.pack` has made.
+        notes: On what is reduced or left out.
+        model: What the model is called.
+        specials: The meanings of special tokens, by their names.
+        is_shifted: Whether a translator's rows are named after the tokens that they write.
+    """
     views = [{kind: view._asdict() for kind, view in window.items()} for window in windows]
+    about = {"text": text, "notes": notes, "model": model, "specials": specials or {}}
     # With no "<" left in it, the data cannot end its script element.
-    data = json.dumps({"text": text, "notes": notes, "windows": views}).replace("<", "\\u003c")
-    html = _file("page.html").replace("@STYLE@", _file("page.css"))
-    html = html.replace("@SCRIPT@", _file("page.js"))
+    data = json.dumps({**about, "is_shifted": is_shifted, "windows": views}).replace("<", "\\u003c")
+    script = re.sub(r"^import .*\n", "", _joined(_SCRIPTS), flags=re.MULTILINE)
+    html = _joined([_FOLDER / "page.html"]).replace("@STYLE@", _joined(_STYLES))
+    html = html.replace("@SCRIPT@", script)
     return html.replace("@DATA@", data)  # Last, because the text may hold these markers.
 
 
-def _file(name: str) -> str:
-    return resources.files(__package__).joinpath(name).read_text(encoding="utf-8")
+def _joined(files: Sequence[Path]) -> str:
+    return "\n".join(file.read_text(encoding="utf-8") for file in files)

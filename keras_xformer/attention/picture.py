@@ -8,24 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from keras_xformer.attention.collecting import View, Weights, collect
-from keras_xformer.attention.reading import read
-from keras_xformer.models.task import Task
+from keras_xformer.attention.collecting import View, Weights
 
 MAX_NAMED_TOKENS = 128  # More labels than this do not fit along a heat map.
 MAX_CELLS = 400  # Along a heat map, so that each has a pixel.
 
 
-def write_picture(model: Task, text: str, path: Path) -> list[str]:
-    """Write the picture, and return its notes on what is reduced or left out."""
-    reading = read(model, text).first(1)
-    (views,) = collect(reading, heat_map)
-    notes, tokens = [*reading.notes], _most_tokens(views)
+def notes_on(views: Mapping[str, View[Weights]]) -> list[str]:
+    """What the picture of these views reduces, for the reader."""
+    notes, tokens = [], _most_tokens(views)
     if tokens > MAX_NAMED_TOKENS:
         notes.append("Tokens are numbered, as their names do not fit. The scale is logarithmic.")
     if tokens > MAX_CELLS:
         notes.append(f"A cell shows the strongest weight of up to {_step(tokens)} tokens each way.")
-    draw(views, notes, path)
     return notes
 
 
@@ -37,7 +32,7 @@ def heat_map(weights: Weights) -> Weights:
     return cells
 
 
-def draw(views: Mapping[str, View[Weights]], notes: Sequence[str], path: Path) -> None:
+def draw(views: Mapping[str, View[Weights]], notes: Sequence[str], path: Path, title: str) -> None:
     """A row of heat maps for each kind, with one for each layer."""
     from matplotlib.colors import LogNorm, Normalize
     from matplotlib.figure import Figure
@@ -66,6 +61,7 @@ def draw(views: Mapping[str, View[Weights]], notes: Sequence[str], path: Path) -
                 image = axes.imshow(cells, cmap="Blues", norm=scale, **options)
     label = "Weight of a column's token for a row's, mean of heads"
     figure.colorbar(image, ax=grid, shrink=0.7).set_label(label, fontsize=8)
+    figure.suptitle(title, fontsize=10, wrap=True, parse_math=False)
     if notes:
         figure.supxlabel("\n".join(notes), fontsize=8, wrap=True)
     with warnings.catch_warnings():

@@ -39,13 +39,18 @@ class Reading(NamedTuple):
         """With at most so many windows, and a note if any is left out."""
         if count >= len(self.windows):
             return self
-        shown = "the first is" if count == 1 else f"the first {count:,} are"
-        note = f"Of the {len(self.windows):,} windows, only {shown} shown."
+        note = windows_note(count, len(self.windows))
         return self._replace(windows=self.windows[:count], notes=[*self.notes, note])
 
     def names(self, ids: list[int]) -> list[str]:
         """One for each token."""
         return token_names(self.tokenizer, ids, self.has_masks)
+
+
+def windows_note(count: int, total: int) -> str:
+    """That only the first so many windows are shown."""
+    shown = "the first is" if count == 1 else f"the first {count:,} are"
+    return f"Of the {total:,} windows, only {shown} shown."
 
 
 def token_names(tokenizer: Tokenizer, ids: list[int], has_masks: bool = False) -> list[str]:

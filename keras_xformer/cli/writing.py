@@ -18,7 +18,7 @@ from keras_xformer.cli.flags import MODEL, PATH, check_suited, taken
 from keras_xformer.cli.opening import apply_settings, check_not_exported, load_model, load_task
 from keras_xformer.data.descriptors import is_stream
 from keras_xformer.data.lines import read_lines
-from keras_xformer.data.output import check_folder, check_output, staged
+from keras_xformer.data.output import check_folder, check_output
 from keras_xformer.pretrained.files import files_read
 from keras_xformer.runtime.files import replaced_files
 from keras_xformer.runtime.manifest import FORMATS, QUANTIZATIONS, format_of
@@ -136,13 +136,6 @@ def attention(model: str, text: str, output: Path) -> None:
     if output.suffix.lower() not in (".html", ".png") and not is_stream(output):
         raise ValueError(f"--output must end in .html or .png, but is {output}.")
     check_not_inputs([output])
-    with staged(output) as temporary:
-        loaded = load_task(model)
-        from keras_xformer.attention.page import write_page
-        from keras_xformer.attention.picture import write_picture
-
-        write = write_picture if output.suffix.lower() == ".png" else write_page
-        notes = write(loaded, text, temporary)
-    for note in notes:
-        say(note)
+    check_output(output)
+    kx.save_attention(load_task(model), text, output, name=model)
     say(f"Wrote {output}.")

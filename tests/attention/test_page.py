@@ -1,17 +1,20 @@
 """The attention page in a real browser, at the width of a desktop and of a phone."""
 
+import io
 import re
 import shutil
 
+import keras
 import numpy as np
 import pytest
+from matplotlib.image import imread
 from playwright.sync_api import sync_playwright
 from support import SMALL, randomize, tokenizer
 
 import keras_xformer as kx
 from keras_xformer.attention.collecting import View
 from keras_xformer.attention.packing import Plan
-from keras_xformer.attention.page import page_html, write_page
+from keras_xformer.attention.page import page_html
 from keras_xformer.cli import main
 
 pytestmark = [
@@ -22,6 +25,7 @@ pytestmark = [
 
 TEXT = "cat </script><script>window.broken=1</script> <b>dog</b> <!-- $x_$ & 猫 @DATA@"
 SOURCE = [" A", " cat", " ", "😀", "\u200d", " " + "x" * 90, "</s>"]
+NAME = "<b>mine @DATA@"
 OUTPUT = [" Eine", " Katze", "</s>"]
 LONG = [f" w{i}" for i in range(300)]
 
@@ -44,6 +48,7 @@ def page(tab, request):
     for event, listener in listeners.items():
         tab.on(event, listener)
     tab.set_viewport_size({"width": request.param, "height": 700})
+    tab.emulate_media(color_scheme="light", forced_colors="none")
     yield tab
     for event, listener in listeners.items():
         tab.remove_listener(event, listener)
@@ -68,11 +73,18 @@ def pages(tmp_path_factory):
         (folder / f"{name}.html").write_text(html, encoding="utf-8")
         return (folder / f"{name}.html").as_uri()
 
+    words = [
+        " internationalisation",
+        " telecommunications",
+        " " + "x" * 60,
+        " misunderstanding",
+    ] * 2
     hebrew = [" שלום", " עולם", " New", " York", " 2", "0", " בארץ", " ישראל"]
     decoder, cross = (OUTPUT, ["<s>", *OUTPUT[:-1]]), (OUTPUT, SOURCE)
     return {
         "short": address("short", Plan(), encoder=(SOURCE, SOURCE), decoder=decoder, cross=cross),
         "long": address("long", Plan(None, 6), encoder=(LONG, LONG)),
+        "words": address("words", Plan(), encoder=(words, words)),
         "hebrew": address("hebrew", Plan(), encoder=(hebrew, hebrew)),
     }
 
@@ -124,7 +136,7 @@ def translated(tmp_path_factory):
     folder = tmp_path_factory.mktemp("translator")
     sizes = {"num_layers": 2, "width": 12, "num_heads": 3, "intermediate_dim": 8}
     model = randomize(kx.Translator(kx.Tokenizer.train([TEXT]), **sizes, max_length=60), 0.6)
-    write_page(model, TEXT, folder / "a.html")
+    kx.save_attention(model, TEXT, folder / "a.html", name=NAME)
     return (folder / "a.html").as_uri(), kx.attention_maps(model, TEXT)
 
 
@@ -132,6 +144,8 @@ def test_the_page(page, translated):
     address, maps = translated
     page.goto(address)
     assert page.text_content("#text") == TEXT
+    assert page.title() == f"Attention in {page.text_content('#model')}"
+    assert page.text_content("#model") == f"{NAME} (Translator)"
     assert page.locator("#queries button").all_text_contents() == [
         name.strip() or "␣" for name in maps["encoder"].queries
     ]
@@ -151,12 +165,13 @@ def test_the_page(page, translated):
 
 
 def test_a_long_paragraph_is_shown_in_the_models_windows(page, tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr("keras_xformer.attention.page.MAX_PAGE_TOKENS", 450)
-    monkeypatch.setattr("keras_xformer.attention.page.MAX_QUOTED_CHARACTERS", 1000)
+    monkeypatch.setattr("keras_xformer.attention.saving.MAX_PAGE_TOKENS", 450)
+    monkeypatch.setattr("keras_xformer.attention.saving.MAX_QUOTED_CHARACTERS", 1000)
     kx.Tagger(tokenizer(), ["x"], **SMALL, max_length=200).save(tmp_path / "m.keras")
     text = "red " * 100 + "cat " * 199 + "dog " * 100
     main(["attention", str(tmp_path / "m.keras"), text, "--output", str(tmp_path / "a.html")])
     page.goto((tmp_path / "a.html").as_uri())
+    assert page.text_content("#model") == "m.keras (Tagger)"
     notes = page.locator("#notes li").all_text_contents()
     assert re.search("in 3 overlapping.*the first 2 are shown.*first 1,000 char", " ".join(notes))
     assert capsys.readouterr().err.splitlines()[-4:-1] == notes
@@ -278,3 +293,100 @@ def test_right_to_left_text_is_in_reading_order(page, pages):
     assert new < york < second < first
     token(page, 0).press("ArrowLeft")
     assert chosen(page) == "עולם"
+
+
+def test_the_five_strongest_tokens_are_shown_whole(page, pages):
+    page.goto(pages["words"])
+    token(page, 0).press("End")
+    script = """all => all.map(x => {
+        const range = new Range();
+        range.selectNodeContents(x);
+        const [text, box] = [range.getBoundingClientRect(), x.getBoundingClientRect()];
+        return text.right <= Math.min(box.right + 1, innerWidth) && text.bottom <= innerHeight;
+    })"""
+    assert page.eval_on_selector_all("#strongest bdi", script) == [True] * 5
+    assert is_on_screen(page, ":focus")
+
+
+def columns_on_show(page):
+    return [int(x[1:]) for x in page.locator("th[scope=col]").all_text_contents()]
+
+
+def test_a_rows_strongest_columns_are_in_the_matrix_and_the_keyboard_reaches_any(page, pages):
+    page.goto(pages["long"])
+    mean = weights(LONG, LONG).mean(axis=0)
+
+    def check_cell(row, column):
+        *said, share = re.split("[“”:]", page.text_content("#cell"))
+        assert (said[1], said[3]) == (f"w{row}", f"w{column}")
+        np.testing.assert_allclose(fractions([share[:-1]]), mean[row, column], atol=0.00006)
+        assert page.text_content("th.current") == f"w{column}"
+        assert {*np.argsort(-mean[row])[:5]} <= {*columns_on_show(page)}
+
+    token(page, 0).focus()
+    for row in (24, 48, 72):
+        press(page, "PageDown")
+        check_cell(row, mean[row].argmax())
+    press(page, "3")
+    check_cell(72, np.argsort(-mean[72])[2])
+    press(page, "Tab", "End", "ArrowLeft")
+    check_cell(72, 298)
+    assert is_on_screen(page, "#keys .current")
+    press(page, "Tab", "Home", "ArrowLeft", "ArrowRight", "PageDown", "ArrowUp")
+    assert focused(page) == "matrix"
+    check_cell(95, 1)
+    assert is_on_screen(page, "tr.chosen .current")
+    press(page, "1")
+    check_cell(95, mean[95].argmax())
+    column = columns_on_show(page)[2]
+    page.click("tr[data-row='94'] td >> nth=2")
+    check_cell(94, column)
+
+
+@pytest.mark.parametrize(
+    ("scheme", "forced"), [("dark", "none"), ("light", "active"), ("dark", "active")]
+)
+def test_the_weights_show_in_any_colours(page, pages, scheme, forced):
+    page.goto(pages["short"])
+    page.emulate_media(color_scheme=scheme, forced_colors=forced)
+    mean = weights(SOURCE, SOURCE).mean(axis=0)
+    levels = np.sqrt(mean / mean.max(axis=1, keepdims=True)).ravel()
+    pixels = imread(io.BytesIO(page.screenshot(full_page=True)))[..., :3]
+    script = """all => all.map(x => x.getBoundingClientRect())
+        .map(x => [scrollY + x.y + x.height / 2, x.x + x.width / 2].map(Math.floor))"""
+    rows, columns = np.transpose(page.eval_on_selector_all("tbody td", script))
+    contrasts = np.abs(pixels[rows, columns] - pixels[0, 0]).sum(axis=1)
+    assert (pixels[0, 0].mean() < 0.2) == (scheme == "dark")
+    assert contrasts.max() > 1.5
+    np.testing.assert_allclose(contrasts / contrasts.max(), levels, atol=0.02)
+
+
+def meanings(page):
+    names, texts = (page.locator(f"#meanings {x}").all_inner_texts() for x in ("dt", "dd"))
+    return dict(zip(names, texts, strict=True))
+
+
+def test_the_special_tokens_of_a_view_are_explained(page, translated):
+    page.goto(translated[0])
+    assert meanings(page)["</s>"].startswith("Marks the end")
+    assert "<s>" not in meanings(page)
+    page.select_option("#kind", "cross")  # Only its heading names the start token.
+    assert meanings(page)["<s>"].startswith("The start token")
+
+
+def test_an_own_model_has_a_view_for_each_size_and_its_windows(page, tmp_path):
+    inputs = keras.Input((6, 8))
+    frames = kx.EncoderBlock(2, 8)(keras.ops.reshape(inputs, (-1, 2, 8)))
+    outputs = kx.EncoderBlock(2, 8)(keras.ops.reshape(frames, (-1, 6, 8)))
+    model = randomize(keras.Model(inputs, outputs, name="film"), 0.6)
+    example = np.random.default_rng(0).normal(size=(6, 8))
+    kx.save_attention(model, example, tmp_path / "a.html")
+    maps = kx.attention_maps(model, example)
+    page.goto((tmp_path / "a.html").as_uri())
+    assert page.text_content("#model") == "film (Functional)"
+    page.select_option("#kind", label="Encoder self-attention, size 2")
+    expected = maps["encoder_2"].layers[0].mean(axis=0)[0]
+    np.testing.assert_allclose(shown_weights(page), expected, atol=0.0075)
+    page.select_option("#window", "3")
+    expected = maps["encoder"].layers[0][2].mean(axis=0)[0]
+    np.testing.assert_allclose(shown_weights(page), expected, atol=0.0075)

@@ -13,7 +13,7 @@ from support import SMALL, TESTS, array, assert_close, normal, randomize, tokeni
 
 import keras_xformer as kx
 from keras_xformer.attention.collecting import collect, shapes
-from keras_xformer.attention.picture import heat_map, write_picture
+from keras_xformer.attention.picture import heat_map
 from keras_xformer.attention.reading import read
 from keras_xformer.cli import main
 
@@ -232,7 +232,7 @@ def heat_maps(pixels):
 )
 def test_the_picture(tmp_path, text, max_length):
     saved = save_translator(tmp_path, max_length)
-    with mock.patch("keras_xformer.attention.picture.read", wraps=read) as reader:
+    with mock.patch("keras_xformer.attention.saving.read", wraps=read) as reader:
         main(["attention", str(saved), text, "--output", str(tmp_path / "a.png")])
     pixels = imread(tmp_path / "a.png")
     assert pixels.shape[0] > pixels.shape[1] > 500  # Three kinds, by two layers.
@@ -252,13 +252,13 @@ def test_the_picture(tmp_path, text, max_length):
         np.testing.assert_allclose(shown, expected, atol=0.01)
 
 
-def test_a_long_texts_picture_keeps_small_and_single_weights_visible(tmp_path):
+def test_a_long_texts_picture_keeps_small_and_single_weights_visible(tmp_path, capsys):
     weights = np.zeros((2, 1000, 300), "float32")
     weights[0, 500, 7] = 1
     cells = heat_map(weights)
     assert (cells.shape, cells[500 // 3, 7], cells.sum()) == ((334, 300), 0.5, 0.5)
 
-    notes = write_picture(tiny(kx.SentenceEncoder, max_length=512), "cat " * 500, tmp_path / "a")
-    assert re.search("numbered.*logarithmic.*up to 2 tokens", " ".join(notes))
-    (panel,), _ = heat_maps(imread(tmp_path / "a", "png"))
+    kx.save_attention(tiny(kx.SentenceEncoder, max_length=512), "cat " * 500, tmp_path / "a.png")
+    assert re.search("numbered.*logarithmic.*up to 2 tokens", capsys.readouterr().err, re.DOTALL)
+    (panel,), _ = heat_maps(imread(tmp_path / "a.png"))
     assert np.median(panel[..., 0]) < 0.85  # Each weight is near 0.002, and yet far from white.

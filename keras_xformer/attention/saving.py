@@ -1,0 +1,138 @@
+"""Writing a model's attention to a page or a picture."""
+
+import bisect
+import itertools
+import logging
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import keras
+
+from keras_xformer.attention import picture
+from keras_xformer.attention.collecting import Shape, View, Weights, collect, shapes
+from keras_xformer.attention.maps import attention_maps, check_keras_model
+from keras_xformer.attention.packing import Plan
+from keras_xformer.attention.page import page_html
+from keras_xformer.attention.reading import MAX_TOKENS, Reading, check_count, read, windows_note
+from keras_xformer.attention.specials import special_meanings
+from keras_xformer.data.descriptors import is_stream
+from keras_xformer.data.output import staged
+from keras_xformer.inputs.tokenizer import Tokenizer
+from keras_xformer.models.task import Task
+
+MAX_PAGE_TOKENS = 32_768  # In all of its windows together.
+MAX_QUOTED_CHARACTERS = 100_000
+
+_log = logging.getLogger(__name__)
+
+Views = dict[str, View[Any]]
+
+
+def save_attention(
+    model: keras.Model,
+    text: Any,
+    path: str | os.PathLike[str],
+    *,
+    tokenizer: Tokenizer | None = None,
+    name: str | None = None,
+) -> None:
+    """Write a model's attention on one text or example, as `keras-xformer attention` does.
+
+    An earlier file is replaced whole or not at all. What had to be reduced or left out is said in
+    the file, and logged.
+
+    Args:
+        model: A task, or your own model of our layers.
+        text: As for `attention_maps`.
+        path: A name that ends in `.html` for the page, or in `.png` for the picture.
+        tokenizer: For your own model: encodes a text, and names the tokens.
+        name: What the file calls the model, beside its class and the checkpoint it came from.
+    """
+    check_keras_model(model)
+    suffix = Path(path).suffix.lower()
+    if suffix not in (".html", ".png") and not is_stream(Path(path)):
+        raise ValueError(f"The path must end in .html or .png, but is {path}.")
+    write = _write_picture if suffix == ".png" else _write_page
+    with staged(path) as temporary:
+        notes = write(model, text, tokenizer, _title(model, name), temporary)
+    for note in notes:
+        _log.warning(note)
+
+
+def _write_page(
+    model: keras.Model, text: Any, tokenizer: Tokenizer | None, title: str, path: Path
+) -> list[str]:
+    if is_task := isinstance(model, Task):
+        reading = _within_page(read(model, text))
+        plan = Plan.fitting(shapes(reading))
+        windows, notes = collect(reading, plan.pack), [*reading.notes, *plan.notes()]
+        tokenizer, has_masks = reading.tokenizer, reading.has_masks
+    else:
+        windows = _own_windows(model, text, tokenizer)
+        layers = (x for views in windows for view in views.values() for x in view.layers)
+        plan = Plan.fitting([Shape(*weights.shape) for weights in layers])
+        windows = [_kept(views, plan.pack) for views in windows]
+        notes, has_masks = plan.notes(), False
+    quoted = text if isinstance(text, str) else ""
+    if len(quoted) > MAX_QUOTED_CHARACTERS:
+        notes.append(f"The page quotes only the text's first {MAX_QUOTED_CHARACTERS:,} characters.")
+    specials = special_meanings(tokenizer, "cross" in windows[0], has_masks) if tokenizer else {}
+    html = page_html(quoted[:MAX_QUOTED_CHARACTERS], windows, notes, title, specials, is_task)
+    path.write_text(html, encoding="utf-8")
+    return notes
+
+
+def _write_picture(
+    model: keras.Model, text: Any, tokenizer: Tokenizer | None, title: str, path: Path
+) -> list[str]:
+    if isinstance(model, Task):
+        reading = read(model, text).first(1)
+        (views,), notes = collect(reading, picture.heat_map), reading.notes
+    else:
+        first, *others = _own_windows(model, text, tokenizer)
+        views = _kept(first, picture.heat_map)
+        notes = [windows_note(1, 1 + len(others))] if others else []
+    notes = [*notes, *picture.notes_on(views)]
+    picture.draw(views, notes, path, title)
+    return notes
+
+
+def _within_page(reading: Reading) -> Reading:
+    totals = list(itertools.accumulate(len(window.written) for window in reading.windows))
+    return reading.first(bisect.bisect_right(totals, MAX_PAGE_TOKENS))
+
+
+def _own_windows(model: keras.Model, example: Any, tokenizer: Tokenizer | None) -> list[Views]:
+    """A layer that folds windows or frames into the batch has a part in each window."""
+    windows: list[Views] = []
+    maps = attention_maps(model, example, tokenizer=tokenizer)
+    for kind, (queries, keys, layers) in maps.items():
+        check_count(max(len(queries), len(keys)), MAX_TOKENS)
+        for layer in layers:
+            parts = layer.reshape(-1, *layer.shape[-3:])  # (windows, heads, queries, keys)
+            windows += [{} for _ in range(len(parts) - len(windows))]
+            for views, weights in zip(windows, parts, strict=False):
+                views.setdefault(kind, View(queries, keys, [])).layers.append(weights)
+    return windows
+
+
+def _kept(views: Views, keep: Callable[[Weights], Any]) -> Views:
+    return {kind: view._replace(layers=[*map(keep, view.layers)]) for kind, view in views.items()}
+
+
+def _title(model: keras.Model, name: str | None) -> str:
+    """Such as "en-de.keras (Translator from google-t5/t5-small)"."""
+    kind = type(model).__name__
+    origin = model.checkpoint_origin.get("name") if isinstance(model, Task) else None
+    name, origin = (_without_folders(x) if x else None for x in (name, origin))
+    if name and origin and name != origin:
+        return f"{name} ({kind} from {origin})"
+    return f"{name or origin or model.name} ({kind})"
+
+
+def _without_folders(name: str) -> str:
+    """A page is made to be passed on, so it does not say where a file lies. A Hub name stays."""
+    path = Path(name)
+    return path.resolve().name if path.is_absolute() or path.exists() else name
