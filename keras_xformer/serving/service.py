@@ -45,8 +45,7 @@ class Served:
             "reranks": bool(getattr(self.model, "activation", None)),
             "pairs": bool(getattr(self.model, "pairs", False)),
             "document_formats": list(self.task.document_formats),
-            "page_hint": self.task.page_hint,
-            "page_options": self.task.page_options,
+            "reads_whole": bool(getattr(self.model, "reads_whole", False)),
         }
 
 

@@ -128,6 +128,11 @@ class TranslationMethods(LanguageMethods):
         return manner_of(text, self.tokenizer, self.prefix, by_sentence, in_full)
 
     @property
+    def reads_whole(self) -> bool:
+        """Whether it is known to take a text whole, as a summariser does, and not by sentence."""
+        return self._manner("").by_sentence is False
+
+    @property
     def _protector(self) -> Protector:
         """It is kept out of Keras's sight."""
         known: Protector | None = vars(self).get("_known_protector")

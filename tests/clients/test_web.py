@@ -29,6 +29,7 @@ from clients.web_running import (
     step_file,
     with_data_file,
 )
+from page_checks import CHECKS, WIDTHS
 from playwright.sync_api import expect, sync_playwright
 from sentencepiece import sentencepiece_model_pb2
 from stand_in_translators import PARAGRAPHS, Scripted
@@ -573,7 +574,7 @@ def test_the_page_takes_a_dropped_file_and_explains_mistakes(page):
     assert page.is_hidden("#run")
     assert drop(page, MARKUP, OLD.read_bytes()).startswith(f"{MARKUP} is ready.")
     assert translate(page, ["cat", "cat " * 2000]).startswith("Line 2: The text has 2001 tokens")
-    assert translate(page, ["cat"], MAX_BEAMS + 1).startswith("num_beams must be")
+    assert translate(page, ["cat"], MAX_BEAMS + 1).startswith("The number of beams must be")
     assert translate(page, ["red cat"]).startswith("Done")
     assert results(page) == ["rot Katze"]
     assert (page.locator("b, img").count(), page.evaluate("window.broken")) == (0, None)
@@ -586,9 +587,11 @@ def test_the_page_shows_each_task_as_the_server_would(page, files):
         const { forView } = await import("./page/local-model.js");
         const model = await load(await (await fetch(url)).arrayBuffer());
         const view = forView(model);
-        const result = input && (await view.predict(input, view.page_options));
+        const { PREDICT_OPTIONS } = await import("./page/shared/forms.js");
+        const options = PREDICT_OPTIONS[model.task] ?? {};
+        const result = input && (await view.predict(input, options));
         await model.close();
-        return JSON.stringify([view, result]);
+        return JSON.stringify([view, options, result]);
     }"""
     text = "🐈 red cat"
     for name, given in {
@@ -604,13 +607,12 @@ def test_the_page_shows_each_task_as_the_server_would(page, files):
         "3/llama": None,
     }.items():
         model = loaded(files[name])
-        view, result = json.loads(page.evaluate(code, [url_of(name), given]))
+        view, options, result = json.loads(page.evaluate(code, [url_of(name), given]))
         described = Service({name: model}, Settings()).named(name).description()
-        for field in ("task", "generates", "chats", "reranks", "pairs", "page_hint"):
-            assert view.get(field) == described[field], (name, field)
-        assert view.get("page_options", {}) == described["page_options"]
+        for field in ("task", "reranks", "pairs"):
+            assert view[field] == described[field], (name, field)
+        assert view["chats"] == (name == "3/llama")
         if given:
-            options = described["page_options"]
             ((_, served),) = TASKS[model.task].predict(model, [given], batch_size=1, **options)
             served = web_calls.plain(served, text if model.task == "tag" else given[-1])
             assert result == {field: served[field] for field in result} != {}, name
@@ -632,7 +634,18 @@ def test_the_page_chats_and_marks_entities(page):
     assert run(page, text) == [text]
     (entities,) = loaded(tagger).tag([text])
     assert page.locator("mark").all_text_contents() == [x.text for x in entities] != []
-    assert page.locator(".user, main img, mark *").count() == 0
+    assert page.locator(".user:visible, main img, mark *").count() == 0
+    choose(page, LLAMA)
+    assert page.locator(".user, .assistant").all_inner_texts() == shown
+    page.click("#clear")
+
+
+@pytest.mark.parametrize("name", CHECKS)
+def test_the_page_shows_answers_rankings_and_similarities(page, name):
+    choose(page, path := GOLDEN / f"{name}.onnx")
+    for width in reversed(WIDTHS):
+        page.set_viewport_size({"width": width, "height": 600})
+        CHECKS[name](page, loaded(path))
 
 
 def test_the_page_takes_a_step_file_with_its_data_file_and_survives_a_stop(page, files, tmp_path):
@@ -688,7 +701,7 @@ def check_on_screen(page, selector, text):
     assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
 
 
-@pytest.mark.parametrize("width", [1100, 390])
+@pytest.mark.parametrize("width", WIDTHS)
 def test_by_keyboard_the_page_stops_recovers_and_keeps_its_model(site, web, width):
     with opened(site, width) as page:
         downloads = []

@@ -1,10 +1,5 @@
 // A model of this package, in the form that view.js takes: as the server would describe and run it.
 
-const PAGE_HINTS = {
-  answer: "A question, and its context on the next line",
-  fill: "A text with [MASK] for each missing word",
-};
-const PAGE_OPTIONS = { classify: { top_k: 10 } };
 const STREAM = { stream: true, num_beams: 1 };
 
 // For each task, what `/v1/predict` gives for one input.
@@ -23,16 +18,14 @@ const PREDICTIONS = {
   fill: async (model, text, options) => ({ masks: await model.fill(text, options) }),
 };
 
-export function forView(model) {
+export function forView(model, id) {
   const { task, manifest } = model;
   return {
+    id,
     task,
-    generates: task === "generate",
     chats: Boolean(model.chats),
     reranks: task === "classify" && Boolean(manifest.activation),
     pairs: task === "answer" || Boolean(manifest.pairs),
-    page_hint: PAGE_HINTS[task],
-    page_options: PAGE_OPTIONS[task],
     predict(input, options, signal) {
       // Where the manifest leaves it open, a tab makes a line a pair.
       const isPair = manifest.pairs === null && input.includes("\t");
@@ -40,6 +33,13 @@ export function forView(model) {
     },
     rank: (query, documents, signal) => model.rank(query, documents, { signal }),
     generate: (prompt, signal, onFinish) => model.generate(prompt, { ...STREAM, signal, onFinish }),
-    chat: (messages, signal, onFinish) => model.chat(messages, { ...STREAM, signal, onFinish }),
+    async *chat(messages, signal, onFinish) {
+      let thought = "";
+      const options = { ...STREAM, signal, onFinish, onReasoning: (piece) => (thought += piece) };
+      for await (const content of model.chat(messages, options)) {
+        yield { content, reasoning_content: thought };
+        thought = "";
+      }
+    },
   };
 }

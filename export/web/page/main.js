@@ -3,10 +3,9 @@
 import { MissingDataError } from "../data-file.js";
 import { load } from "../index.js";
 import { forView } from "./local-model.js";
+import { $ } from "./shared/dom.js";
 import { mount, showModel } from "./shared/view.js";
 import { WorkerSession } from "./worker-session.js";
-
-const $ = (id) => document.getElementById(id);
 
 let current = null; // The `model` in use, and its file's `name`.
 let loading = null; // The AbortController of the file that is being opened.
@@ -28,7 +27,7 @@ async function open({ file, data }) {
   const clock = startLoading();
   try {
     const model = await read(file, data, signal);
-    showModel(forView(model));
+    showModel(forView(model, file.name));
     current?.model.close();
     current = { model, name: file.name };
     endLoading(`${file.name} is ready. Its task is ${model.task}.`);
@@ -94,7 +93,7 @@ function endLoading(message, hasFailed = false) {
   $("opening").scrollIntoView({ block: "nearest" });
 }
 
-mount($("view"));
+mount();
 $("file").addEventListener("change", () => {
   const files = [...$("file").files];
   $("file").value = ""; // Or else picking the same file again would not count as a change.

@@ -52,7 +52,6 @@ class Spec(TaskSpec):
     flags = (Flag("no_answer", bool, "model", "Let it find that a context has no answer."),)
     architecture = "ForQuestionAnswering"
     reads_pairs = True
-    page_hint = "A question, and its context on the next line"
 
     def predict(self, model: Any, lines: list[str], **options: Any) -> list[Result]:
         pairs = [_question_and_context(index, line) for index, line in enumerate(lines)]

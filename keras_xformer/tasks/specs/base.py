@@ -54,8 +54,6 @@ class TaskSpec:
     is_text_to_text: ClassVar[bool] = False  # OpenAI's routes then need `TranslationMethods`.
     gives_vectors: ClassVar[bool] = False  # `/v1/embeddings` then needs `EmbeddingMethods`.
     document_formats: ClassVar[tuple[str, ...]] = ()  # Those that `translate_document` takes.
-    page_hint: ClassVar[str | None] = None  # What the server's page asks for, if not the usual.
-    page_options: ClassVar[dict[str, Any]] = {}  # What the server's page gives `predict`.
 
     @property
     def name(self) -> str:

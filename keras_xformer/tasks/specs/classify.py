@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from typing import Any, ClassVar
+from typing import Any
 
 from keras_xformer.data.labelled import stream_classes
 from keras_xformer.data.triplets import stream_relevance
@@ -67,7 +67,6 @@ class Spec(TextOrPairSpec):
         Flag("independent", bool, "predict", "Judge each candidate alone."),
     )
     predict_options = frozenset({"top_k", "candidates", "template", "independent"})
-    page_options: ClassVar = {"top_k": 10}
     new_head_argument = "labels"
 
     def predict(self, model: Any, lines: list[str], **options: Any) -> list[Result]:

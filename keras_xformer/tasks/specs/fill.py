@@ -99,7 +99,6 @@ class Spec(TaskSpec):
         Flag("mask_rate", float, "model", "The share of tokens that are hidden to learn from."),
     )
     predict_options = frozenset({"top_k"})
-    page_hint = f"A text with {MASK} for each missing word"
     architecture = "ForMaskedLM"
 
     def count_results(self, model: Any, lines: list[str], options: Mapping[str, Any]) -> int:

@@ -1,79 +1,87 @@
-// The form for a model's task, and its results. Every text enters the page as a text node, never
-// as markup. The server's page and the JavaScript package's page both run this file.
+// The controls for a model, and the job that they run. The server's page and the JavaScript
+// package's page both show this view.
 //
 // A model has the fields of an entry of `/v1/models`, and those of these methods that it needs:
 //   predict(input, options, signal)          one result of `/v1/predict`, with UTF-16 offsets
 //   rank(query, documents, signal)           `{score, text}` for each document, best first
 //   generate(prompt, signal, onFinish)       an async iterable of pieces, and why they ended
-//   chat(messages, signal, onFinish)         likewise
+//   chat(messages, signal, onFinish)         likewise, of `{content, reasoning_content}`
 //   translateDocument(text, format, signal)  the translated `text`, and `notices` about it
 // An error whose name is "InputError" concerns one input alone, so the other inputs still run.
 
-const VECTOR_NUMBERS_SHOWN = 8;
-const LINES = "lines"; // The form that is no document.
-const FORMATS = {
-  text: { name: "Plain text document", suffixes: [".txt", ".text"] },
-  markdown: { name: "Markdown", suffixes: [".md", ".markdown", ".mdx"] },
-  html: { name: "HTML", suffixes: [".html", ".htm", ".xhtml", ".ejs", ".erb", ".hbs", ".jsp", ".php"] },
-  srt: { name: "SRT subtitles", suffixes: [".srt"] },
-  vtt: { name: "WebVTT subtitles", suffixes: [".vtt"] },
-  po: { name: "gettext PO", suffixes: [".po", ".pot"] },
-};
+import { following, newChat } from "./chat.js";
+import { FORMATS, openDocument, suffixesOf } from "./documents.js";
+import { $ } from "./dom.js";
+import { formOf, PLAIN_FORMATS, PREDICT_OPTIONS } from "./forms.js";
+import { clearResults } from "./results.js";
+import { forPage } from "./wording.js";
 
 const MARKUP = `
-  <div id="conversation" role="log"></div>
-  <form id="form" hidden>
-    <div id="documents">
-      <label for="format">Form</label>
-      <select id="format"></select>
-      <label for="document">Open a file, or write below</label>
-      <input id="document" type="file" />
+  <div id="conversation" role="log" hidden></div>
+  <div id="panel">
+    <form id="form" hidden>
+      <div id="formats">
+        <label for="format">Form</label>
+        <select id="format"></select>
+      </div>
+      <div id="documents">
+        <label for="document">Open a file, or write below</label>
+        <input id="document" type="file" />
+      </div>
+      <label for="text" id="hint"></label>
+      <textarea id="text" dir="auto"></textarea>
+      <label for="second" id="second-hint"></label>
+      <textarea id="second" rows="6" dir="auto"></textarea>
+      <div class="controls">
+        <button id="run">Run</button>
+        <button id="stop" type="button" hidden>Stop</button>
+        <button id="clear" type="button" hidden>New chat</button>
+        <label id="search">Beams <input id="beams" type="number" min="1" placeholder="default" /></label>
+      </div>
+    </form>
+    <div id="messages">
+      <p id="progress" role="status"></p>
+      <p id="error" role="alert"></p>
     </div>
-    <label for="text" id="hint"></label>
-    <textarea id="text" rows="4" dir="auto"></textarea>
-    <div class="controls">
-      <button id="run">Run</button>
-      <button id="stop" type="button" hidden>Stop</button>
-      <button id="clear" type="button" hidden>New chat</button>
-      <label id="search">Beams <input id="beams" type="number" min="1" placeholder="default" /></label>
-    </div>
-  </form>
-  <div id="messages">
-    <p id="progress" role="status"></p>
-    <p id="error" role="alert"></p>
   </div>
   <div id="results" aria-live="polite"></div>
 `;
 
-const $ = (id) => document.getElementById(id);
-
 let model = null;
-let messages = [];
+let form = null;
+let chosenFormat = null; // The user's choice, which holds for each model that has that format.
+let moved = ""; // What `splitPasted` last put in the second box.
 let running = null; // The AbortController of the job that is under way.
-let opened = null; // The file in the text area: its `name`, `text`, `bom`, and how it is `shown`.
 
-/** Puts the view in an element. It stays empty until `showModel`. */
-export function mount(parent) {
-  parent.innerHTML = MARKUP;
+/** Puts the view in the element `#view`. It stays empty until `showModel`. */
+export function mount() {
+  $("view").innerHTML = MARKUP;
   $("form").addEventListener("submit", run);
-  $("clear").addEventListener("click", startAgain);
   $("stop").addEventListener("click", () => running?.abort());
-  $("format").addEventListener("change", showControls);
-  $("document").addEventListener("change", () => reporting(openDocument));
+  $("clear").addEventListener("click", () => {
+    dropJob();
+    newChat();
+  });
+  $("format").addEventListener("change", () => chooseFormat($("format").value));
+  $("document").addEventListener("change", () => reporting(openChosenFile));
   $("text").addEventListener("keydown", (event) => {
     const isSend = event.key === "Enter" && !event.shiftKey && !event.isComposing;
-    if (isSend && model.chats) run(event);
+    if (isSend && form.isChat) run(event);
   });
 }
 
+/** What the user wrote and chose stays, and so does the conversation. */
 export function showModel(chosen) {
+  dropJob();
   model = chosen;
-  const formats = documentFormats();
-  const options = formats.map((format) => new Option(FORMATS[format].name, format));
-  $("format").replaceChildren(...options, new Option("A sentence on each line", LINES));
-  $("document").accept = formats.flatMap((format) => FORMATS[format].suffixes).join();
+  const documents = documentFormats().map((format) => [format, FORMATS[format].name]);
+  const formats = isTranslator() ? [...documents, ...Object.entries(PLAIN_FORMATS)] : [];
+  $("format").replaceChildren(...formats.map(([format, name]) => new Option(name, format)));
+  if (formats.some(([format]) => format === chosenFormat)) $("format").value = chosenFormat;
+  else if (model.reads_whole) $("format").value = "whole";
+  $("document").accept = suffixesOf(documentFormats()).join();
   $("form").hidden = false;
-  startAgain();
+  showControls();
 }
 
 /** Runs `work`, and shows the error that it throws, if any. */
@@ -82,72 +90,97 @@ export async function reporting(work) {
   try {
     await work();
   } catch (error) {
-    $("error").textContent = error.message;
-    $("messages").scrollIntoView({ block: "nearest" });
+    showMessage("error", error.message);
   }
 }
 
-function startAgain() {
-  running?.abort();
-  endJob();
-  messages = [];
-  clearResults();
-  for (const id of ["conversation", "progress", "error"]) $(id).replaceChildren();
+function showMessage(id, text) {
+  const show = () => ($(id).textContent = text);
+  if (form?.isChat) return following(show);
+  show();
+  if (id === "error") $("messages").scrollIntoView({ block: "nearest" });
+}
+
+const isTranslator = () => model.task === "translate";
+const documentFormats = () => (model.document_formats ?? []).filter((x) => x in FORMATS);
+
+function chooseFormat(format) {
+  $("format").value = chosenFormat = format;
   showControls();
 }
 
-const documentFormats = () => (model.document_formats ?? []).filter((x) => x in FORMATS);
-const takesDocument = () => $("format").value !== LINES;
-
-function showControls() {
-  $("hint").textContent = hint();
-  $("run").textContent = model.chats ? "Send" : "Run";
-  $("clear").hidden = !model.chats;
-  $("documents").hidden = !documentFormats().length;
-  $("search").hidden = $("beams").disabled = model.task !== "translate" || takesDocument();
+async function openChosenFile() {
+  const [file] = $("document").files;
+  if (!file) return;
+  try {
+    const format = await openDocument(file, documentFormats());
+    // A summariser reads a plain file whole, like any other text.
+    if (format !== "text" || $("format").value !== "whole") chooseFormat(format);
+  } catch (error) {
+    $("document").value = "";
+    throw error;
+  }
 }
 
-function hint() {
-  if (takesDocument()) return "The document";
-  if (model.chats) return "Your message. Enter sends it.";
-  if (model.generates) return "A text to continue";
-  if (model.reranks) return "A query, and then a document on each line";
-  return model.page_hint ?? (model.pairs ? "Two texts, one on each line" : "A text on each line");
+function showControls() {
+  form = formOf(model, $("format").value);
+  $("hint").textContent = form.label;
+  $("text").rows = form.second ? 2 : 6;
+  $("second-hint").textContent = form.second ?? "";
+  $("second").hidden = $("second-hint").hidden = !form.second;
+  $("run").textContent = form.isChat ? "Send" : "Run";
+  $("view").classList.toggle("chatting", Boolean(form.isChat));
+  $("clear").hidden = $("conversation").hidden = !form.isChat;
+  $("formats").hidden = !isTranslator();
+  $("documents").hidden = !documentFormats().length;
+  $("search").hidden = $("beams").disabled = !isTranslator() || $("format").value in FORMATS;
 }
 
 // Running
 
 async function run(event) {
   event.preventDefault();
-  const text = $("text").value;
-  if (running || !text.trim()) return;
-  const { signal } = startJob();
-  const start = performance.now();
+  if (running) return;
   await reporting(async () => {
-    let outcome = "";
+    const inputs = readForm();
+    const { signal } = startJob();
+    const start = performance.now();
+    let [outcome, isCut] = ["", false];
+    const onFinish = (reason) => (isCut ||= reason === "length");
+    const onProgress = (message) => showMessage("progress", message);
     try {
-      let isCut = false;
-      await action()(text, signal, (reason) => (isCut = reason === "length"));
-      outcome = `Done in ${((performance.now() - start) / 1000).toFixed(2)} s.`;
-      if (isCut) outcome += " The text was cut at its length limit.";
+      await form.run({ ...inputs, model, signal, onProgress, onFinish });
+      const seconds = `${((performance.now() - start) / 1000).toFixed(2)} s`;
+      outcome = isCut ? `Cut off at the length limit, after ${seconds}.` : `Done in ${seconds}.`;
     } catch (error) {
-      if (!signal.aborted) throw error;
+      if (!signal.aborted) throw new Error(forPage(error.message), { cause: error });
       outcome = "Stopped.";
     } finally {
       // After a change of model, the controls are no longer this job's.
-      if (running?.signal === signal) {
-        $("progress").textContent = outcome;
-        endJob();
-      }
+      if (running?.signal === signal) endJob(outcome);
     }
   });
 }
 
-function action() {
-  if (takesDocument()) return translateDocument;
-  if (model.chats) return chat;
-  if (model.generates) return continueText;
-  return model.reranks ? rank : predict;
+function readForm() {
+  if (form.second) splitPasted();
+  if (!$("text").value.trim()) {
+    $("progress").textContent = "";
+    $("text").focus();
+    throw new Error(`Write something in the ${form.second ? "first " : ""}box.`);
+  }
+  const options = { ...PREDICT_OPTIONS[model.task] };
+  if (!$("search").hidden && $("beams").value) options.num_beams = Number($("beams").value);
+  return { text: $("text").value, second: $("second").value, format: $("format").value, options };
+}
+
+/** Of several lines in the first box, all but one move to the second, unless the user wrote there. */
+function splitPasted() {
+  const [first, ...rest] = $("text").value.trim().split("\n");
+  const isFree = !$("second").value.trim() || $("second").value === moved;
+  if (!rest.length || !isFree) return;
+  $("text").value = first;
+  $("second").value = moved = rest.join("\n");
 }
 
 // A control that is disabled or hidden loses the keyboard's focus, so the other one takes it.
@@ -155,196 +188,25 @@ function startJob() {
   running = new AbortController();
   clearResults();
   $("stop").hidden = false;
-  if (document.activeElement === $("run")) $("stop").focus();
+  if (document.activeElement === $("run")) $("stop").focus({ preventScroll: true });
   $("run").disabled = true;
-  $("progress").textContent = "Working…";
+  showMessage("progress", "Working…");
   $("messages").scrollIntoView({ block: "nearest" });
   return running;
 }
 
-function endJob() {
+function endJob(outcome) {
   running = null;
+  showMessage("progress", outcome);
   $("run").disabled = false;
-  if (document.activeElement === $("stop")) $("run").focus();
+  if (document.activeElement === $("stop")) $("run").focus({ preventScroll: true });
   $("stop").hidden = true;
 }
 
-/** The lines that are not blank, each with its `number`. */
-function linesOf(text) {
-  const lines = text.split("\n").map((line, index) => ({ line, number: index + 1 }));
-  return lines.filter(({ line }) => line.trim());
-}
-
-async function predict(text, signal) {
-  const lines = linesOf(text);
-  const beams = !$("search").hidden && $("beams").value;
-  const options = { ...model.page_options, ...(beams && { num_beams: Number(beams) }) };
-  if (model.pairs && !model.reranks) {
-    if (lines.length !== 2) throw new Error("Give two texts, one on each line.");
-    const pair = lines.map(({ line }) => line);
-    return addResult(...shown(await model.predict(pair, options, signal)));
-  }
-  const failures = [];
-  for (const [index, { line, number }] of lines.entries()) {
-    if (lines.length > 1) $("progress").textContent = `Working on ${index + 1} of ${lines.length}…`;
-    try {
-      addResult(...shown(await model.predict(line, options, signal)));
-    } catch (error) {
-      if (error.name !== "InputError" || signal.aborted) throw error;
-      failures.push(`Line ${number}: ${error.message}`);
-      addResult(failures.at(-1)).classList.add("failure");
-    }
-  }
-  if (failures.length === 1) throw new Error(failures[0]);
-  if (failures.length) throw new Error(`${failures.length} lines failed. Their results say why.`);
-}
-
-async function rank(text, signal) {
-  const [query, ...documents] = linesOf(text).map(({ line }) => line);
-  if (!documents.length) return predict(text, signal);
-  for (const { score, text } of await model.rank(query, documents, signal)) {
-    addResult(element("b", {}, `${Number.isFinite(score) ? score.toFixed(3) : "No score:"} `), text);
-  }
-}
-
-async function continueText(prompt, signal, onFinish) {
-  const box = addResult(element("b", {}, prompt));
-  for await (const piece of model.generate(prompt, signal, onFinish)) box.append(piece);
-}
-
-async function chat(content, signal, onFinish) {
-  const turns = messages;
-  const asked = { role: "user", content };
-  const reply = { role: "assistant", content: "" };
-  const boxes = [asked, reply].map((x) => element("div", { className: x.role, dir: "auto" }, x.content));
-  $("conversation").append(...boxes);
-  $("text").value = "";
-  try {
-    for await (const piece of model.chat([...turns, asked], signal, onFinish)) {
-      reply.content += piece;
-      boxes[1].append(piece);
-      $("form").scrollIntoView({ block: "nearest" });
-    }
-  } catch (error) {
-    // A message that got no reply goes back to be edited. A begun reply stays as far as it came.
-    if (reply.content) {
-      turns.push(asked, reply);
-    } else {
-      for (const box of boxes) box.remove();
-      $("text").value ||= content;
-    }
-    throw error;
-  }
-  turns.push(asked, reply);
-}
-
-// Documents
-
-async function openDocument() {
-  const [file] = $("document").files;
-  if (!file) return;
-  try {
-    const format = formatOf(file.name);
-    const whole = utf8(await file.arrayBuffer(), file.name);
-    const bom = whole.startsWith("\ufeff") ? "\ufeff" : "";
-    const text = whole.slice(bom.length);
-    $("format").value = format;
-    $("text").value = text;
-    opened = { name: file.name, text, bom, shown: $("text").value };
-    showControls();
-  } catch (error) {
-    $("document").value = "";
-    throw error;
-  }
-}
-
-function formatOf(name) {
-  const suits = (format) => FORMATS[format].suffixes.some((x) => name.toLowerCase().endsWith(x));
-  const format = documentFormats().find(suits);
-  if (format) return format;
-  const suffixes = $("document").accept.replaceAll(",", ", ");
-  throw new Error(`${name} cannot be translated. A file's name must end in one of: ${suffixes}.`);
-}
-
-function utf8(bytes, name) {
-  const problem = new Error(`${name} is not UTF-8 text. Save it as UTF-8, and open it again.`);
-  let text;
-  try {
-    text = new TextDecoder("utf-8", { fatal: true, ignoreBOM: true }).decode(bytes);
-  } catch {
-    throw problem;
-  }
-  if (text.includes("\0")) throw problem; // UTF-16 without a BOM.
-  return text;
-}
-
-async function translateDocument(text, signal) {
-  const format = $("format").value;
-  // A text area changes line ends, so a file that was not edited is sent as it was read.
-  const file = opened?.shown === text ? opened : null;
-  const { text: translation, notices } = await model.translateDocument(file?.text ?? text, format, signal);
-  const name = `translated-${file?.name ?? `document${FORMATS[format].suffixes[0]}`}`;
-  // With this type, a browser that opens the link does not render it.
-  const blob = new Blob([file?.bom ?? "", translation], { type: "application/octet-stream" });
-  const link = { id: "download", href: URL.createObjectURL(blob), download: name };
-  $("results").append(element("a", link, `Download ${name}`));
-  $("results").append(...notices.map((notice) => element("p", { className: "notice" }, notice)));
-  addResult(translation);
-}
-
-// Results
-
-function element(tag, properties, ...children) {
-  const node = Object.assign(document.createElement(tag), properties);
-  node.append(...children);
-  return node;
-}
-
-function addResult(...children) {
-  return $("results").appendChild(element("div", { className: "result", dir: "auto" }, ...children));
-}
-
-function clearResults() {
-  if ($("download")) URL.revokeObjectURL($("download").href);
-  $("results").replaceChildren();
-}
-
-// A result is shown by the fields that it has, so a new task needs nothing here.
-function shown(result) {
-  if (result.entities) return withEntities(result);
-  if (result.text === "" && "start" in result) return ["No answer"];
-  if (result.masks) return result.masks.length ? result.masks.map(maskRows) : ["No mask to fill"];
-  if (result.labels) return result.labels.length ? result.labels.map(classRow) : ["No label"];
-  if (result.embedding) {
-    const first = result.embedding.slice(0, VECTOR_NUMBERS_SHOWN).map((x) => x.toFixed(3));
-    return [`${result.embedding.length} numbers: ${first.join(" ")} …`];
-  }
-  if ("value" in result && !Number.isFinite(result.value)) return ["No estimate"];
-  if ("value" in result) return [String(Number(result.value.toPrecision(7)))];
-  return [result.text ?? JSON.stringify(result)];
-}
-
-function withEntities({ text, entities }) {
-  const parts = [];
-  let done = 0;
-  for (const { start, end, label, score } of entities) {
-    const mark = element("mark", { title: percent(score) }, text.slice(start, end));
-    mark.dataset.label = label;
-    parts.push(text.slice(done, start), mark);
-    done = end;
-  }
-  return [...parts, text.slice(done)];
-}
-
-const percent = (share) => `${(100 * share).toFixed(1)}%`;
-
-function classRow({ label, score }) {
-  const meter = element("meter", { value: score, ariaLabel: label });
-  const cells = [element("span", {}, label), meter, element("span", {}, percent(score))];
-  return element("div", { className: "class" }, ...cells);
-}
-
-function maskRows(fillings, index) {
-  const rows = fillings.map(({ text, score }) => classRow({ label: text, score }));
-  return element("div", {}, element("b", {}, `Mask ${index + 1}`), ...rows);
+/** Ends the job that is under way, and removes what the last one showed. */
+function dropJob() {
+  running?.abort();
+  endJob("");
+  clearResults();
+  $("error").textContent = "";
 }
