@@ -32,6 +32,7 @@ from clients.web_running import (
 from page_checks import CHECKS, WIDTHS
 from playwright.sync_api import expect, sync_playwright
 from sentencepiece import sentencepiece_model_pb2
+from stand_in_assistants import tokenizer_for
 from stand_in_translators import PARAGRAPHS, Scripted
 from support import ROOT, SMALL, TESTS, randomize, word_pairs
 from tokenizers import decoders, normalizers, pre_tokenizers, processors
@@ -550,9 +551,10 @@ def test_the_page_gives_pythons_translations(page, models):
     for path in models.values():
         choose(page, path)
         for beams in (None, 1, 4):
-            assert translate(page, TEXTS, beams).startswith("Done")
-            texts = [text for text in TEXTS if text.strip()]
-            assert results(page) == loaded(path).translate(texts, num_beams=beams)
+            found = loaded(path).translate([x for x in TEXTS if x.strip()], num_beams=beams)
+            cut = sum(x.finish_reason == "length" for x in found)
+            assert translate(page, TEXTS, beams).startswith("Cut off" if cut else "Done")
+            assert (results(page), page.locator(".notice:visible").count()) == (found, cut)
             assert page.locator(".result *").count() == 0
     assert page.is_hidden("#documents")
 
@@ -638,6 +640,32 @@ def test_the_page_chats_and_marks_entities(page):
     choose(page, LLAMA)
     assert page.locator(".user, .assistant").all_inner_texts() == shown
     page.click("#clear")
+
+
+def test_the_page_folds_a_reasoning_models_thinking(page, files):
+    """The model has Qwen3's template, and a search that recites."""
+    code = """async ([url, definition, settings, text]) => {
+        const { LanguageModel } = await import("./index.js");
+        const { modelTokenizer } = await import("./text/model-tokenizers.js");
+        const { forView } = await import("./page/local-model.js");
+        const { showModel } = await import("./page/shared/view.js");
+        const { manifest, _defaults: { cache, ...defaults } } = await LanguageModel.open(url);
+        const tokenizer = modelTokenizer(definition, settings);
+        const roomy = { ...manifest, max_length: 8192, host_cache: false };
+        const model = new LanguageModel(null, defaults, roomy, tokenizer);
+        let prompt;
+        model._search = async (ids) => {
+            prompt ??= ids;
+            return { tokens: tokenizer.encodeUnframed(text).slice(ids.length - prompt.length) };
+        };
+        showModel(forView(model, "qwen3"));
+    }"""
+    tokenizer, text = tokenizer_for("qwen3"), "<think>\nLet me see.\n</think>\n\nBlue."
+    page.reload()
+    page.evaluate(code, [url_of("3/llama"), tokenizer.to_json(), tokenizer.settings(), text])
+    run(page, "Which?")
+    assert page.inner_text(".reply").split() == ["Thinking", "Blue."]
+    assert page.text_content(".thinking div") == "Let me see."
 
 
 @pytest.mark.parametrize("name", CHECKS)

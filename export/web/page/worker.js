@@ -43,7 +43,9 @@ async function downloading(getRuntime) {
     postMessage({ progress: PREPARING });
     return runtime;
   } catch (error) {
-    throw new Error(`The runtime could not be downloaded (${error.message}).`);
+    // A failed connection is a TypeError, whose own words name no cause.
+    const cause = error instanceof TypeError ? "check the connection" : error.message;
+    throw new Error(`The runtime could not be downloaded (${cause}).`);
   }
 }
 
