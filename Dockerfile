@@ -1,4 +1,4 @@
-# Serves ONNX files, with the light install. docs/deploying.md has the commands.
+# Serves ONNX files, with the light install. docs/serving.md has the commands.
 FROM python:3.12-slim
 
 COPY keras_xformer /source/keras_xformer

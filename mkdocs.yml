@@ -29,7 +29,6 @@ nav:
       - gpus.md
       - exporting.md
       - serving.md
-      - deploying.md
       - runtimes.md
       - javascript.md
       - attention.md

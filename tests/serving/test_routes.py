@@ -13,7 +13,8 @@ import pydantic
 import pytest
 from openai.types import Completion
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
-from openai.types.responses import Response, ResponseStreamEvent
+from openai.types.responses import Response
+from response_events import CALL_EVENTS, TEXT_EVENTS, kinds, parsed_events, without_ids
 from servers import CLOCK, GOLDEN, WEATHER, assistant_file, schema_format, serving, spoiled
 
 import keras_xformer as kx
@@ -26,7 +27,6 @@ CHAT, COMPLETIONS, RESPONSES = "/v1/chat/completions", "/v1/completions", "/v1/r
 QUESTION = [{"role": "user", "content": "red cat"}]
 TRANSLATOR, T5 = GOLDEN / "2/translator.onnx", GOLDEN / "2/t5.onnx"
 FLAT_CLOCK, FLAT_WEATHER = ({"type": "function", **x["function"]} for x in (CLOCK, WEATHER))
-EVENT = pydantic.TypeAdapter(ResponseStreamEvent)
 
 
 @pytest.fixture(scope="module")
@@ -54,37 +54,10 @@ def answer(server, path, **body):
     return kind.model_validate(reply, strict=True)
 
 
-def parsed_events(text):
-    """Each is named by its type, and numbered."""
-    events = []
-    for number, block in enumerate(text.removesuffix("\n\n").split("\n\n")):
-        name, data = block.split("\n")
-        event = EVENT.validate_json(data.removeprefix("data: "), strict=True)
-        assert (name, event.sequence_number) == (f"event: {event.type}", number)
-        events.append(event)
-    return events
-
-
 def events_of(server, **body):
     status, text, _ = server.send(RESPONSES, body | {"stream": True})
     assert status == 200, text
     return parsed_events(text)
-
-
-def kinds(events):
-    """Their types, with a run of deltas as one."""
-    names = [x.type.removeprefix("response.") for x in events]
-    return " ".join(x for i, x in enumerate(names) if x not in names[i - 1 : i])
-
-
-def without_ids(response):
-    return [x.model_dump(exclude={"id", "call_id"}) for x in response.output]
-
-
-TEXT_EVENTS = (
-    "output_item.added content_part.added output_text.delta output_text.done content_part.done "
-    "output_item.done"
-)
 
 
 def test_a_response_and_its_stream_are_pythons_chat(server, client, model):
@@ -151,10 +124,7 @@ def test_a_call_and_its_output(server, client, model):
     assert (whole.status, call.name, whole.tool_choice.name) == ("completed", "weather", "weather")
     jsonschema.validate(json.loads(call.arguments), FLAT_WEATHER["parameters"])
     events = events_of(server, **request, tool_choice=named)
-    assert kinds(events) == (
-        "created in_progress output_item.added function_call_arguments.delta "
-        "function_call_arguments.done output_item.done completed"
-    )
+    assert kinds(events) == f"created in_progress {CALL_EVENTS} completed"
     assert without_ids(events[-1].response) == without_ids(whole)
     limit = whole.usage.output_tokens - 15
     cut = answer(server, RESPONSES, **request, tool_choice=named, max_output_tokens=limit)
