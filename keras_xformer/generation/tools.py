@@ -10,6 +10,9 @@ from keras_xformer.generation.grammars import json_rule, literal
 
 MAX_TOOLS = 128
 
+# None of these lets an object have properties beyond those that it lists.
+_PLAIN_KEYWORDS = {"type", "required", "title", "description", "$schema", "$defs", "definitions"}
+
 _NAME = re.compile(r"[\w.-]{1,64}", re.ASCII)
 
 
@@ -72,7 +75,7 @@ class Calling:
 
     def _arguments_rule(self, function: Mapping[str, Any]) -> str:
         schema = function.get("parameters") or NO_PARAMETERS
-        schema = {"type": "object", **schema} if isinstance(schema, Mapping) else schema
+        schema = _as_arguments(schema) if isinstance(schema, Mapping) else schema
         try:
             return json_rule(schema, self._choice.is_forced or bool(function.get("strict")))
         except ValueError as error:
@@ -101,6 +104,16 @@ class Calling:
         if not self.syntax.tag:
             return 0 if any(head.startswith(text) for head in self._heads) else len(text)
         return len(text[: max(len(text) - len(self.syntax.tag), 0)].rstrip())
+
+
+def _as_arguments(schema: Mapping[str, Any]) -> dict[str, Any]:
+    """A function that lists its parameters takes no others, though JSON Schema would allow them."""
+    match schema:
+        case {"properties": {**listed}, **rest} if rest.keys() <= _PLAIN_KEYWORDS:
+            required = rest.get("required", [])
+            if isinstance(required, list) and all(str(name) in listed for name in required):
+                return {"type": "object", "additionalProperties": False, **schema}
+    return {"type": "object", **schema}
 
 
 def checked_choice(tools: Any, tool_choice: Any, parallel: bool | None = None) -> ToolChoice:

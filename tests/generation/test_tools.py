@@ -46,6 +46,21 @@ def for_transformers(message):
     return message | {"content": message["content"] or ""}
 
 
+@pytest.mark.parametrize(
+    ("others", "is_open"),
+    [({}, False), ({"additionalProperties": True}, True), ({"required": ["a", "b"]}, True)],
+)
+def test_a_call_has_only_the_arguments_that_its_function_lists(others, is_open):
+    """LangChain's schemas say nothing of others, and a small model then invents some."""
+    parameters = {"properties": {"a": {"const": 1}}, "required": ["a"], **others}
+    tools = [{"type": "function", "function": {"name": "f", "parameters": parameters}}]
+    model = Reciter(
+        "qwen3", '<tool_call>\n{"name": "f", "arguments": {"a": 1, "b": 2}}\n</tool_call>'
+    )
+    (call,) = model.chat(QUESTION, tools=tools).tool_calls
+    assert json.loads(call.arguments) == ({"a": 1, "b": 2} if is_open else {"a": 1})
+
+
 @pytest.mark.parametrize("name", KNOW_TOOLS + KNOW_NONE)
 def test_two_calls_their_results_and_the_answer(name):
     model, messages = Reciter(name), list(QUESTION)

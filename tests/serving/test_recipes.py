@@ -83,7 +83,8 @@ def test_langchain_calls_a_tool(server, tmp_path):
             model = ChatOpenAI(model="assistant", use_responses_api=speaks_responses, **server)
             first, *rest = model.bind_tools([get_weather], tool_choice="any").stream(messages[:1])
             (call,) = (streamed := sum(rest, first)).tool_calls
-            assert "12 degrees" in model.invoke([messages[0], streamed, get_weather.invoke(call)]).text
+            later = [messages[0], streamed, get_weather.invoke(call)]
+            assert "12 degrees" in model.invoke(later).text
 
         os.environ["TIKTOKEN_CACHE_DIR"] = {str(llama_index / "_static/tiktoken_cache")!r}
         with pytest.raises(openai.BadRequestError, match="check_embedding_ctx_length"):
