@@ -9,6 +9,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from keras_xformer._turns import take_turn
 from keras_xformer.generation.thinking import CLOSING, OPENING, SPACES
 from keras_xformer.generation.token_bytes import token_bytes
 from keras_xformer.inputs.tokenizer import Tokenizer
@@ -47,6 +48,7 @@ def json_rule(schema: Any, is_strict: bool = True) -> str:
     """
     import llguidance
 
+    take_turn()  # A request may have 128 schemas, and as many replies.
     if not isinstance(schema, Mapping):
         raise ValueError(f"A JSON Schema must be an object, but is {schema!r:.60}.")
     if len(json.dumps(schema, default=dict)) > MAX_SCHEMA_CHARACTERS:

@@ -43,6 +43,7 @@ def create_app(service: Service, is_local: bool) -> Starlette:
     routes += [Route(path, handler) for path, handler in _GETS.items()]
     routes += [Route(path, page_file) for path in PAGE_FILES]
     routes.append(Route("/openapi.json", _openapi))
+    routes.append(Route("/v1/responses/{id}", _stored_response, methods=["GET", "DELETE"]))
     middleware = [Middleware(Access, service, is_local)]
     if origins := service.settings.allow_origin:
         cors = Middleware(CORSMiddleware, origins, ["GET", "POST"], ["*"])
@@ -81,6 +82,10 @@ _GETS = {
     "/health": _health,
     "/metrics": _metrics,
 }
+
+
+async def _stored_response(request: Request) -> Response:
+    raise ApiError(404, "The server stores no response. Keep the one that it returned.")
 
 
 async def _refused(request: Request, error: Exception) -> Response:

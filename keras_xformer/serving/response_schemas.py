@@ -150,6 +150,14 @@ class NamedFunction(Fields):
     type: Literal["function"]
     name: str
 
+    @model_validator(mode="before")
+    @classmethod
+    def _as_llama_index_sends_it(cls, choice: Any) -> Any:
+        match choice:
+            case {"function": {"name": name}, **others}:  # The form of a chat.
+                return {"name": name, **others}
+        return choice
+
 
 class JsonSchema(Fields):
     type: Literal["json_schema"]

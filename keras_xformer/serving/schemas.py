@@ -137,6 +137,10 @@ class Choosing(Generating):
     def is_greedy(self) -> bool:
         return self.temperature is not None and 0 <= self.temperature < LOWEST_TEMPERATURE
 
+    def count_characters(self) -> int:
+        """Of all its texts, tools and schemas, which says how long it takes to prepare."""
+        return len(self.model_dump_json(exclude_defaults=True))
+
     def search_options(self) -> dict[str, Any]:
         """Those that were given, as Python's methods take them."""
         given = {name: value for name, value in self if value is not None}
@@ -156,8 +160,8 @@ class Message(Fields):
     tool_calls: Objects | None = None
     tool_call_id: str | None = None
     reasoning_content: str | None = None
-    reasoning: str | None = Field(None, description="Another name for `reasoning_content`.")
-    refusal: str | None = Field(None, description="It is read as content.")
+    reasoning: str | None = Field(default=None, description="Another name for `reasoning_content`.")
+    refusal: str | None = Field(default=None, description="It is read as content.")
     # Clients add these to a reply, which programs then send back.
     annotations: list[Any] | None = without_effect()
     parsed: Any = without_effect()
@@ -199,7 +203,7 @@ def text_of_part(part: dict[str, Any]) -> str | None:
 
 def _bare_call(call: dict[str, Any]) -> dict[str, Any]:
     """Without what a client has added, such as a stream's `index` or `parsed_arguments`."""
-    bare = {key: call[key] for key in ("id", "type", "function") if key in call}
+    bare: dict[str, Any] = {key: call[key] for key in ("id", "type", "function") if key in call}
     if isinstance(function := call.get("function"), dict):
         bare["function"] = {key: function[key] for key in ("name", "arguments") if key in function}
     return bare

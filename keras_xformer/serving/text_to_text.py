@@ -1,6 +1,6 @@
 """A translator's or a summariser's results, as the replies of a chat or a completion."""
 
-import asyncio
+import functools
 import json
 from collections.abc import AsyncGenerator
 from typing import Any, NamedTuple
@@ -49,8 +49,9 @@ async def rewritten(
     """Its texts take turns with those of other requests, as in `/v1/predict`."""
     _check_constraints(served, body)
     model, stops, options = served.model, checked_stops(body.stop), _options(service, served, body)
+    on_thread = functools.partial(served.batcher.workers.call, body.count_characters())
     if isinstance(body, ChatRequest):
-        texts, truncate = [await asyncio.to_thread(_text_of_chat, served, body)], False
+        texts, truncate = [await on_thread(lambda: _text_of_chat(served, body))], False
         service.check_size(texts, "messages")
         naming = naming_input("messages", "Shorten it.", {"Text": "messages"})
     else:
@@ -72,7 +73,7 @@ async def rewritten(
         by_text = await served.batcher.run(key, answer, texts)
     # Without sampling, one search stands for all the choices.
     results = [x for own in by_text for x in own * (body.n // len(own))]
-    replies = [await asyncio.to_thread(_reply, model, x, body.max_tokens, stops) for x in results]
+    replies = await on_thread(lambda: [_reply(model, x, body.max_tokens, stops) for x in results])
     read = sum(own[0].source_tokens for own in by_text)
     written = sum(min(x.new_tokens, body.max_tokens or x.new_tokens) for x in results)
     service.metrics.tokens.labels(served.name, "prompt").inc(read)

@@ -1,6 +1,5 @@
 """From a chat or a completion to its replies. Every route that writes text comes through here."""
 
-import asyncio
 import contextlib
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from typing import Any, Protocol
@@ -46,7 +45,9 @@ async def writing(
         if served.scheduler is None:
             yield served.name, await rewritten(service, served, body)
             return
-        by_prompt, asked = await asyncio.to_thread(_prepared, service, served.model, body)
+        by_prompt, asked = await served.batcher.workers.call(
+            body.count_characters(), lambda: _prepared(service, served.model, body)
+        )
         inbox = Inbox(served.scheduler, by_prompt, asked, body.prompt_cache_key, body.stream)
         with contextlib.closing(inbox):
             yield served.name, inbox
@@ -55,7 +56,7 @@ async def writing(
 def _prepared(
     service: Service, model: Any, body: ChatRequest | CompletionRequest
 ) -> tuple[list[list[Completion]], Sequence[str | Conversation]]:
-    """Tokenizing and compiling a grammar take a while, so this runs beside the event loop."""
+    """Tokenizing and compiling a grammar take a while, so this takes turns on a thread."""
     given = {name: value for name, value in body if value is not None}
     for name in given.keys() & TextToTextOptions.model_fields:
         message = f"`{name}` is for translators and summarisers, and not for a language model."

@@ -4,7 +4,9 @@ All that the server answers is validated by the types of OpenAI's package, stric
 """
 
 import asyncio
+import contextlib
 import json
+import threading
 from typing import Literal
 
 import jsonschema
@@ -18,8 +20,13 @@ from response_events import CALL_EVENTS, TEXT_EVENTS, kinds, parsed_events, with
 from servers import CLOCK, GOLDEN, WEATHER, assistant_file, schema_format, serving, spoiled
 
 import keras_xformer as kx
+from keras_xformer.generation.grammars import Matcher
+from keras_xformer.serving.completions import completions
 from keras_xformer.serving.encoding import as_json
 from keras_xformer.serving.response_schemas import ResponseRequest
+from keras_xformer.serving.schemas import CompletionRequest
+from keras_xformer.serving.service import Service
+from keras_xformer.serving.settings import Settings
 
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated|Pydantic serializer")  # The client's.
 
@@ -66,6 +73,8 @@ def test_a_response_and_its_stream_are_pythons_chat(server, client, model):
     request = {"input": "red cat", "instructions": "big", "max_output_tokens": 12, **options}
     whole = answer(server, RESPONSES, **request, seed=3, min_tokens=12, store=True)
     assert (whole.output_text, whole.model, whole.store) == (expected, "assistant", False)
+    with pytest.raises(openai.NotFoundError, match="stores no response"):
+        client.responses.retrieve(whole.id)
     assert (whole.status, whole.output[0].status) == ("incomplete", "incomplete")
     assert whole.incomplete_details.reason == "max_output_tokens"
     assert (whole.instructions, whole.temperature, whole.top_p) == ("big", 1.5, None)
@@ -123,7 +132,8 @@ def test_a_call_and_its_output(server, client, model):
     (call,) = whole.output
     assert (whole.status, call.name, whole.tool_choice.name) == ("completed", "weather", "weather")
     jsonschema.validate(json.loads(call.arguments), FLAT_WEATHER["parameters"])
-    events = events_of(server, **request, tool_choice=named)
+    as_in_a_chat = {"type": "function", "function": {"name": "weather"}}
+    events = events_of(server, **request, tool_choice=as_in_a_chat)
     assert kinds(events) == f"created in_progress {CALL_EVENTS} completed"
     assert without_ids(events[-1].response) == without_ids(whole)
     limit = whole.usage.output_tokens - 15
@@ -376,6 +386,30 @@ def test_the_description_has_the_route(server):
     parts = [{"role": "user", "content": [{"type": "input_text", "text": "a"}]}]
     assert validator.is_valid({"input": parts, "tools": [FLAT_WEATHER], "tool_choice": "required"})
     assert not validator.is_valid({"input": [{"type": "function_call"}]})
+
+
+def test_preparing_a_request_ends_with_its_client(model, monkeypatch):
+    begun, gone, compiled = threading.Event(), threading.Event(), []
+
+    def held_up(*arguments):
+        compiled.append(matcher := Matcher(*arguments))
+        begun.set()
+        gone.wait()
+        return matcher
+
+    async def hang_up(service):
+        body = CompletionRequest(prompt=["red"] * 128, response_format=schema_format({}))
+        request = asyncio.ensure_future(anext(completions(service, body)))
+        await asyncio.to_thread(begun.wait)
+        request.cancel()
+        await asyncio.sleep(0)
+        gone.set()
+        await asyncio.wait([request])
+
+    monkeypatch.setattr("keras_xformer.generation.completion.Matcher", held_up)
+    with contextlib.closing(Service({"m": model}, Settings())) as service:
+        asyncio.run(hang_up(service))
+    assert len(compiled) == 1
 
 
 def test_other_requests_go_on_while_a_large_body_is_encoded():
