@@ -36,7 +36,7 @@ def session_with(names: Sequence[str], make_session: Callable[[], Any]) -> Any:
     started = session.get_providers()
     for name in names:
         if name not in started:
-            reason = _what_cuda_lacks(missing) if name == CUDA_PROVIDER else None
+            reason = _what_cuda_lacks(missing) if name == CUDA_PROVIDER else ""
             left = ", ".join(started)
             raise _unusable(name, reason or f"It did not start, and left only {left}.")
     return session
@@ -52,7 +52,7 @@ def _load_cuda_libraries() -> list[str]:
     return re.findall(r"^Failed to load ([\w.]+):", printed.getvalue(), re.MULTILINE)
 
 
-def _what_cuda_lacks(libraries: list[str]) -> str | None:
+def _what_cuda_lacks(libraries: list[str]) -> str:
     causes = []
     try:
         ctypes.CDLL(_DRIVER)
@@ -60,7 +60,7 @@ def _what_cuda_lacks(libraries: list[str]) -> str | None:
         causes.append(f"No NVIDIA driver was found ({_DRIVER}).")
     if libraries:
         causes.append(f"{libraries[0]} of {_cuda_version()} is missing. Install {_PACKAGE}.")
-    return " ".join(causes) or None
+    return " ".join(causes)
 
 
 def _cuda_version() -> str:

@@ -29,7 +29,6 @@ async def translate_document(service: Service, body: DocumentRequest) -> dict[st
             own = options | numbering | AS_THEY_ARE
             return list(model.translate(texts, batch_size=size, return_scores=True, **own))
 
-        # Its sentences take turns with other requests, and parsing it holds up none of them.
         key = object() if is_seeded else json.dumps(["document", options])
         language = body.language or options.get("source_language")
         on_thread = functools.partial(served.batcher.workers.call, len(body.text))

@@ -14,6 +14,7 @@ import uvicorn
 
 from keras_xformer.inputs import coverage
 from keras_xformer.runtime.interrupting import exit_at_once
+from keras_xformer.runtime.memory import keep_little_free_memory
 from keras_xformer.serving.app import create_app
 from keras_xformer.serving.service import Service
 from keras_xformer.serving.settings import PATIENCE_SECONDS
@@ -93,6 +94,7 @@ def run(service: Service, listener: socket.socket) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):  # They hold after uvicorn has finished, too.
         signal.signal(number, server.handle_exit)
     sys.setswitchinterval(_SWITCH_SECONDS)
+    keep_little_free_memory()
     gc.freeze()  # A collection stops all threads, and need not look at the libraries and models.
     try:
         server.run([listener])

@@ -54,7 +54,7 @@ class TextMethods:
     max_length: int
     _has_more_positions = False  # Whether the network is known to allow a larger `max_length`.
     _efficient_tokens = 384  # With so many, a call's fixed cost matters less than its padding.
-    _tokens_in_turn: int | None = None  # The most in a call, if small calls cost no more.
+    _tokens_in_turn: int | None = None  # In a server: the most for a call, if small ones are cheap.
 
     def _run(self, ids: Ids, options: SearchOptions | None = None, cache: Any = None) -> Arrays:
         """The outputs for one batch, filled up with `PADDING`.
@@ -85,15 +85,13 @@ class TextMethods:
         limit = limit or self._max_text_length
         if not (truncation := current_truncation()):
             self._check_characters(texts, noun, limit)
-            rows = self._check_lengths(
-                self._tokenize_in_turns(tokenizer, texts), noun, texts, limit
-            )
+            rows = self._tokenize_in_turns(tokenizer, texts)
+            self._check_lengths(rows, noun, texts, limit)
             self._note_unspelled(tokenizer, texts, rows)
             return rows
         most, keeps_end = max_characters(limit), noun == "Prompt"
-        rows = self._tokenize_in_turns(
-            tokenizer, [x[-most:] if keeps_end else x[:most] for x in texts]
-        )
+        shortened = [x[-most:] if keeps_end else x[:most] for x in texts]
+        rows = self._tokenize_in_turns(tokenizer, shortened)
         self._note_unspelled(tokenizer, texts, rows)
         pairs = zip(texts, rows, strict=True)
         truncation.count += sum(len(x) > most or len(y) > limit for x, y in pairs)

@@ -68,9 +68,8 @@ class SearchSettings:
         check_batch_size(batch_size)
         if is_taking_turns():
             sequences, tokens = search_size(options, longest, self._most_new_tokens, max, min)
-            batch_size = min(
-                batch_size, max(SEARCH_TOKENS_IN_TURN // max(sequences * tokens, 1), 1)
-            )
+            fitting = SEARCH_TOKENS_IN_TURN // max(sequences * tokens, 1)
+            batch_size = min(batch_size, max(fitting, 1))
         return min(batch_size, self._texts_at_once(longest, options))
 
     def _check_found(self, outputs: Arrays, options: SearchOptions) -> None:

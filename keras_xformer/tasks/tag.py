@@ -162,12 +162,13 @@ class TaggingMethods(TextMethods):
         of_pieces = iter(super()._forward(pieces, batch_size, None))
         if progress and pieces:
             progress(len(rows) - len(whole))
-        return [
-            np.concatenate([next(of_pieces)[kept] for _, kept in own])
-            if own[1:]
-            else next(of_whole)
-            for own in by_row
-        ]
+        results = []
+        for own in by_row:
+            if len(own) == 1:
+                results.append(next(of_whole))
+            else:
+                results.append(np.concatenate([next(of_pieces)[kept] for _, kept in own]))
+        return results
 
     def _pieces(self, ids: list[int]) -> list[tuple[list[int], slice]]:
         """Runs of the very windows of `Tagger._by_windows`, each with the tokens that it labels."""

@@ -8,6 +8,7 @@ import pytest
 from servers import GOLDEN, assistant_file
 
 import keras_xformer as kx
+from keras_xformer._turns import is_short_work_running, urgent
 from keras_xformer.generation import jobs, scheduler
 from keras_xformer.generation.cache import ArrayCache
 from keras_xformer.generation.claims import Claim
@@ -266,3 +267,23 @@ def test_a_reply_is_known_again_however_a_client_writes_it():
     assert not holds("Let me see.", '{"a":2,"b":"ö"}')
     assert not holds("Let me", call.arguments)
     assert not holds("Let me see.", call.arguments, {"tools": [{"name": "g"}]})
+
+
+def test_it_takes_turns_with_the_work_of_other_models(rig):
+    own, seen, pauses = rig(), [], []
+
+    def sleep(seconds):
+        pauses.append(seconds)
+        own.now += seconds
+
+    scheduler.time.sleep = sleep
+    for prompts in (["red"], ["red"] * 32):
+        own.events.append((0, lambda: seen.append(is_short_work_running())))
+        own.submit(prompts, 3)
+        own.wait()
+    assert (seen, pauses) == ([True, False], [])  # Others give way to a small request only.
+    began = own.now
+    with urgent():
+        own.submit(["red"] * 32, 20)
+        own.wait()
+    assert 0.5 < sum(pauses) / (own.now - began) < 0.9

@@ -74,7 +74,7 @@ class TaskSpec:
         """
         raise NotImplementedError
 
-    def count_results(self, model: Any, lines: list[str], options: Mapping[str, Any]) -> int:
+    def count_results(self, model: Any, lines: list[Any], options: Mapping[str, Any]) -> int:
         """How many `predict` gives in all, if `top_k` can make them millions. Or else 0."""
         return 0
 

@@ -101,7 +101,7 @@ class Spec(TaskSpec):
     predict_options = frozenset({"top_k"})
     architecture = "ForMaskedLM"
 
-    def count_results(self, model: Any, lines: list[str], options: Mapping[str, Any]) -> int:
+    def count_results(self, model: Any, lines: list[Any], options: Mapping[str, Any]) -> int:
         spellings = {MASK, model.tokenizer.piece(model.tokenizer.mask_id)}
         masks = sum(line.count(mask) for line in lines for mask in spellings)
         return masks * min(int(options.get("top_k", TOP_K)), len(model.tokenizer))
