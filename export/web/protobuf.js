@@ -13,7 +13,7 @@ export const TYPE = { tensor: 1 };
 export const TENSOR_TYPE = { element: 1 };
 export const ENTRY = { key: 1, value: 2 };
 
-export const ELEMENT_TYPES = { float32: 1, uint8: 2, int32: 6, int64: 7, bool: 9 };
+export const ELEMENT_TYPES = { float32: 1, uint8: 2, int8: 3, int32: 6, int64: 7, bool: 9 };
 
 const [VARINT, WITH_LENGTH] = [0, 2]; // Wire types.
 const FIXED_SIZES = { 1: 8, 5: 4 };

@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from by_columns import columns_file
 from clients.web_calls import Call, edited, python_result
 from clients.web_running import copy_package, loaded, script, step_file, with_data_file
 from onnx import helper, numpy_helper
@@ -224,6 +225,24 @@ def test_the_logits_are_onnxruntimes_and_the_heap_is_given_back(web, quantize, t
     assert (found["held"], found["matmuls"] > 0) == (0, bool(quantize))
 
 
+def test_a_file_with_weights_by_columns_gives_nearly_onnxruntimes_logits(web):
+    """Its activations are always rounded, so a few of them round the other way."""
+    code = """
+        import { InPlaceSession } from "./step/sessions.js";
+        const session = await InPlaceSession.open(runtime, { plan, shape: request.shape });
+        const logits = session.step({ cache: 0, ids: [request.ids], past: 0, origins: [0],
+            shared: 0, length: request.ids.length, kept: 0, shortlist: false });
+        const matmuls = plan.stages.filter((stage) => stage.matmul).length;
+        console.log(JSON.stringify({ logits: [...logits], matmuls }));
+    """
+    model, ids = loaded(columns_file()), [5, 9, 7, 30, 11]
+    request = {"path": columns_file(), "ids": ids, "shape": model.manifest["step_file"]}
+    found, decoder = script(web, RUNTIME + code, request), model.host_decoder()
+    expected = decoder.forward([ids], decoder.new_cache(), last=5).ravel()
+    assert np.linalg.norm(found["logits"] - expected) < 0.01 * np.linalg.norm(expected)
+    assert found["matmuls"] == 5
+
+
 def quantized_matmul(name, random, x, bits, block, columns, has_zero_points, level):
     """A node, its weights, and its result by NumPy."""
     depth = x.shape[-1]
@@ -249,7 +268,34 @@ def quantized_matmul(name, random, x, bits, block, columns, has_zero_points, lev
     inputs = [f"{name}/{part}" if part in arrays else "" for part in parts]
     sizes = {"K": depth, "N": columns, "bits": bits, "block_size": block, "accuracy_level": level}
     node = helper.make_node("MatMulNBits", ["x", *inputs], [name], domain="com.microsoft", **sizes)
-    return node, [numpy_helper.from_array(x, f"{name}/{k}") for k, x in arrays.items()], expected
+    return [node], [numpy_helper.from_array(x, f"{name}/{k}") for k, x in arrays.items()], expected
+
+
+def integer_matmul(name, random, x, depth, columns, is_tied):
+    """The nodes of a step file's matmul by columns, on the first `depth` inputs."""
+    levels = random.integers(-127, 128, (depth, columns), dtype="int8")
+    scales, x = random.uniform(0.5, 2, columns).astype("float32"), x[..., :depth]
+    peak = np.abs(x).max(axis=-1, keepdims=True)
+    expected = np.round(x / peak * 127) @ (levels * scales) * peak
+    arrays = {"start": [0], "end": [depth], "axes": [-1], "step": np.float32(1 / 127)}
+    arrays |= {"middle": np.uint8(128), "scales": scales}
+    arrays |= {"table": levels.T} if is_tied else {"levels": levels}
+    lines = [
+        "Slice x start end axes part",
+        "Abs part size",
+        "ReduceMax size axes peak",
+        "Div part peak shares",
+        "QuantizeLinear shares step middle rounded",
+        *["Transpose table levels"] * is_tied,
+        "MatMulIntegerToFloat rounded levels peak scales middle y",
+    ]
+    nodes = []
+    for operator, *values in map(str.split, lines):
+        *inputs, output = ({"x": "x", "y": name}.get(x, f"{name}/{x}") for x in values)
+        domain = "com.microsoft" if output == name else ""
+        nodes.append(helper.make_node(operator, inputs, [output], domain=domain))
+    weights = [numpy_helper.from_array(np.array(x), f"{name}/{k}") for k, x in arrays.items()]
+    return nodes, weights, expected
 
 
 def test_the_quantized_matmul_is_numpys(web, tmp_path):
@@ -258,12 +304,18 @@ def test_the_quantized_matmul_is_numpys(web, tmp_path):
     x[0, 2, :32] = 0
     forms = itertools.product((8, 4), (16, 32, 128), (5, 6, 12), (False, True), (0, 4))
     cases = {f"y{i}": quantized_matmul(f"y{i}", random, x, *form) for i, form in enumerate(forms)}
+    forms = itertools.product((48, 80, 83), (5, 12), (False, True))
+    cases |= {f"z{i}": integer_matmul(f"z{i}", random, x, *form) for i, form in enumerate(forms)}
     nodes, weights, expected = zip(*cases.values(), strict=True)
     values = [onnx.ValueInfoProto(name=name) for name in ("x", *cases)]
     graph = helper.make_graph(
-        nodes, "matmuls", values[:1], values[1:], [*itertools.chain(*weights)]
+        [*itertools.chain(*nodes)], "matmuls", values[:1], values[1:], [*itertools.chain(*weights)]
     )
-    onnx.save(helper.make_model(graph), path := tmp_path / "matmuls.onnx")
+    opsets = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)]
+    onnx.save(
+        helper.make_model(graph, opset_imports=opsets, ir_version=10),
+        path := tmp_path / "matmuls.onnx",
+    )
     code = """
         import { Program } from "./step/program.js";
         const program = await Program.open(runtime, plan);

@@ -8,13 +8,18 @@ import checkpoints
 import keras
 import numpy as np
 import onnx
+import onnx_ir as ir
 import onnxruntime
 import pytest
+from by_columns import WIDTH, at_any_size, columns_file, columns_model
 from support import SMALL, array, assert_close, normal, randomize, run_code, shared, tokenizer
 
 import keras_xformer as kx
 from keras_xformer.exporting import ExportError, onnx_saving, step_checks
 from keras_xformer.exporting.direct import step_head, step_layers
+from keras_xformer.exporting.direct.step_file import write_step_file
+from keras_xformer.exporting.quantize.matmuls import matmuls_of
+from keras_xformer.exporting.quantize.step_columns import quantize_columns
 from keras_xformer.layers.projection import projections
 from keras_xformer.networks.shapes import AssembledDecoder, StackInput
 from keras_xformer.networks.sized import DecoderOnly
@@ -145,6 +150,32 @@ def test_a_quantised_file_agrees_roughly_and_has_its_table_once(kind, tolerance)
     for ids, length, cause in (([[-1]], 1, "vocabulary"), ([[5]], 65, "longer than 64")):
         with pytest.raises(Exception, match=cause):
             Host(path, 1)(ids, [length])
+
+
+@pytest.mark.slow
+def test_large_int8_matrices_go_by_columns_and_no_row_depends_on_another():
+    model, path = columns_model(), columns_file()
+    for found, expected in pairs_of_logits(model, path):
+        assert 0 < np.linalg.norm(found - expected) < 0.03 * np.linalg.norm(expected)
+    graph = onnx.load(path).graph
+    counts = collections.Counter(node.op_type for node in graph.node)
+    assert (counts["MatMulIntegerToFloat"], counts["MatMulNBits"]) == (4, 1)
+    assert sum(np.prod(x.dims) == len(tokenizer()) * WIDTH for x in graph.initializer) == 1
+    first, second = (Host(path, 2)([[5, 6, 7], x], [3, 3])[0] for x in ([8, 9, 10], [20, 4, 31]))
+    np.testing.assert_array_equal(first, second)
+
+
+@pytest.mark.slow
+def test_an_int8_matrix_keeps_its_blocks_if_smoothing_cannot_tame_its_inputs(tmp_path):
+    """Here each row's huge number is in another channel, which the weights hardly read."""
+    write_step_file(columns_model(), path := tmp_path / "m.onnx", None, is_final=False)
+    graph = ir.load(path)
+    wild, *others = matmuls = matmuls_of(graph)
+    samples = {x.weight.name: normal(64, x.num_inputs) for x in matmuls}
+    wild.weight.const_value = ir.tensor(wild.matrix * (np.arange(WIDTH) >= 64)[:, None])
+    samples[wild.weight.name] += 3000 * np.eye(64, WIDTH, dtype="float32")
+    with at_any_size():
+        assert quantize_columns(graph, matmuls, samples) == [wild, others[2]]
 
 
 def test_a_block_takes_ten_operators():

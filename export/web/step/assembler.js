@@ -35,6 +35,7 @@ export const f32 = { store: access(0x38), add: instruction(0x92) };
 export const v128 = {
   zero: [SIMD, 0x0c, Array(16).fill(0)],
   load: access(SIMD, 0x00),
+  load8x8Signed: access(SIMD, 0x01),
   load8x8Unsigned: access(SIMD, 0x02),
   load8Splat: access(SIMD, 0x07),
   load32Splat: access(SIMD, 0x09),

@@ -8,14 +8,15 @@ import { compile, doWhile, f32, f32x4, i16x8, I32, i32, i32x4, V128, v128 } from
 
 export const BLOCK_TRAILER_BYTES = 8;
 
-const STRIDE = 16; // The weights in a turn of the inner loop. With more, V8 runs out of registers.
+// The weights in a turn of the inner loop. With more, V8 runs out of registers.
+export const STRIDE = 16;
 
 /**
  * A function that multiplies `rows` rows of the input with all columns, `together` at a time.
  * It takes pointers to the input, the weights, their scales and zero points, and the output.
  */
 export function compileKernel(memory, shape, rows, together) {
-  const { bits, blockSize, blocks, columns, hasZeroPoints } = shape;
+  const { bits, blockSize, blocks, columns, hasZeroPoints, isSigned } = shape;
   const inputBlock = 2 * blockSize + BLOCK_TRAILER_BYTES;
   const inputRow = blocks * inputBlock;
   // The columns that go together lie far apart, so each is one long run, which processors prefetch.
@@ -41,6 +42,7 @@ export function compileKernel(memory, shape, rows, together) {
     // With four bits, eight bytes hold 16 weights: the even ones low, and the odd ones high.
     const eightWeights = (column, group) => {
       const offset = column * gapBytes + (bits === 8 ? 8 * group : 0);
+      if (isSigned) return v128.load8x8Signed(weights.get, offset);
       const bytes = v128.load8x8Unsigned(weights.get, offset);
       if (bits === 8) return bytes;
       return group % 2

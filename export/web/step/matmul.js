@@ -1,4 +1,5 @@
-// `MatMulNBits`: a float32 input times weights of eight or four bits, in integer arithmetic.
+// `MatMulNBits` and `MatMulIntegerToFloat`: inputs times weights of eight or four bits, in integer
+// arithmetic. The second has one block for each column, and takes inputs that are rounded already.
 
 import { ELEMENT_TYPES } from "../protobuf.js";
 import { sizeOf } from "../tensors.js";
@@ -17,10 +18,51 @@ export class QuantizedMatmul {
     this.#shape = { ...shape, blocks: Math.ceil(shape.depth / shape.blockSize) };
   }
 
-  /** Takes the operator's inputs, and gives its output. A row's result depends on no other row. */
-  run([input, weights, scales, zeroPoints, , bias]) {
+  /** Takes the inputs of `MatMulNBits`, and gives its output. Each row depends on no other. */
+  runBlocks([input, weights, scales, zeroPoints, , bias]) {
     const runtime = this.#runtime;
-    const { depth, columns, blocks, blockSize } = this.#shape;
+    const { depth, columns } = this.#shape;
+    const output = this.#multiply(input, weights, scales, zeroPoints, (row, pointer, size) => {
+      const values = runtime.view(Float32Array, input.pointer + 4 * row * depth, depth);
+      this.#round(values, pointer, size);
+    });
+    if (bias) {
+      const sums = runtime.view(Float32Array, output.pointer, sizeOf(output.dims));
+      const terms = runtime.view(Float32Array, bias.pointer, columns);
+      for (let index = 0; index < sums.length; index++) sums[index] += terms[index % columns];
+    }
+    return output;
+  }
+
+  /** The same for `MatMulIntegerToFloat`, whose weights must lie column by column. */
+  runColumns([input, weights, inputScales, scales, middle]) {
+    const runtime = this.#runtime;
+    const { depth } = this.#shape;
+    const [zero] = runtime.view(Uint8Array, middle.pointer, 1);
+    const stride = sizeOf(inputScales.dims) > 1 ? 4 : 0;
+    return this.#multiply(input, weights, scales, null, (row, pointer) => {
+      const levels = runtime.view(Uint8Array, input.pointer + row * depth, depth);
+      const shorts = runtime.view(Int16Array, pointer, depth);
+      for (let i = 0; i < depth; i++) shorts[i] = levels[i] - zero;
+      const [scale] = runtime.view(Float32Array, inputScales.pointer + stride * row, 1);
+      runtime.view(Float32Array, pointer + 2 * depth, 2).set([0, scale]);
+    });
+  }
+
+  /** Turns weights that lie row by row into such that lie column by column, in their place. */
+  transpose({ pointer }) {
+    const { depth, columns } = this.#shape;
+    const bytes = this.#runtime.view(Uint8Array, pointer, depth * columns);
+    const byRow = bytes.slice();
+    for (let column = 0, place = 0; column < columns; column++) {
+      for (let row = 0; row < depth; row++) bytes[place++] = byRow[row * columns + column];
+    }
+  }
+
+  /** `writeRow` puts a row of the input at a pointer, as the kernel takes it. */
+  #multiply(input, weights, scales, zeroPoints, writeRow) {
+    const runtime = this.#runtime;
+    const { columns, blocks, blockSize } = this.#shape;
     const leading = input.dims.slice(0, -1);
     const rows = sizeOf(leading);
     const rowBytes = blocks * (2 * blockSize + BLOCK_TRAILER_BYTES);
@@ -34,8 +76,7 @@ export class QuantizedMatmul {
     for (let first = 0; first < rows; first += MAX_ROWS_TOGETHER) {
       const count = Math.min(MAX_ROWS_TOGETHER, rows - first);
       for (let row = 0; row < count; row++) {
-        const values = runtime.view(Float32Array, input.pointer + 4 * (first + row) * depth, depth);
-        this.#round(values, rounded + row * rowBytes, rowBytes);
+        writeRow(first + row, rounded + row * rowBytes, rowBytes);
       }
       const target = output.pointer + 4 * first * columns;
       this.#kernel(count)(
@@ -47,12 +88,6 @@ export class QuantizedMatmul {
       );
     }
     runtime.free(rounded);
-
-    if (bias) {
-      const sums = runtime.view(Float32Array, output.pointer, rows * columns);
-      const terms = runtime.view(Float32Array, bias.pointer, columns);
-      for (let index = 0; index < sums.length; index++) sums[index] += terms[index % columns];
-    }
     return output;
   }
 

@@ -1,23 +1,23 @@
 // A step file's graph as a list of stages, which `step/program.js` runs in turn.
 //
 // onnxruntime-web has no kernel for `MatMulNBits`: it dequantizes the whole matrix in every call,
-// which takes ten times as long as a float32 matmul. So those nodes are stages of their own, for
-// `step/matmul.js`, and onnxruntime gets the operators between them. A plan is plain data, which
-// can be sent to a worker.
+// which takes ten times as long as a float32 matmul. So the quantized matmuls are stages of their
+// own, for `step/matmul.js`, and onnxruntime gets the operators between them. A plan is plain data,
+// which can be sent to a worker.
 
 import { join } from "../bytes.js";
 import { graphOf, initializers, valueNames } from "../model-file.js";
 import { all, ATTRIBUTE, ELEMENT_TYPES, fields, GRAPH, MODEL, NODE } from "../protobuf.js";
 import { text, texts } from "../protobuf.js";
+import { STRIDE } from "./matmul-kernel.js";
 
 /** `setup` runs once: it has the nodes that read only weights. `stages` run in each call. */
 export function planOf(bytes) {
   const graph = graphOf(bytes);
   const weights = [];
   const nodes = readNodes(graph, weights);
-  const types = new Map(weights.map(({ name, type }) => [name, type]));
-
-  const constants = new Set(types.keys());
+  const stored = new Map(weights.map((weight) => [weight.name, weight]));
+  const constants = new Set(stored.keys());
   for (const name of valueNames(graph, GRAPH.input)) constants.delete(name);
   const [once, eachCall] = [[], []];
   for (const node of nodes) {
@@ -26,13 +26,19 @@ export function planOf(bytes) {
     (isConstant ? once : eachCall).push(node);
   }
 
+  for (const { operator, attributes, inputs, outputs } of once) {
+    if (operator === "Transpose" && !attributes.size && stored.has(inputs[0])) {
+      stored.set(outputs[0], { ...stored.get(inputs[0]), isTransposed: true });
+    }
+  }
+
   const needed = new Set(valueNames(graph, GRAPH.output));
-  const stages = stagesOf(eachCall, needed, types);
+  const stages = stagesOf(eachCall, needed, stored);
   const versions = fields(bytes).filter((x) => [MODEL.version, MODEL.opset].includes(x.number));
   return {
     versions: join(versions.map(({ whole }) => whole)),
     weights,
-    setup: stagesOf(once, needed, types),
+    setup: stagesOf(once, needed, stored),
     stages,
   };
 }
@@ -67,11 +73,11 @@ function readNodes(graph, weights) {
  * `needed` holds the values that are read after these nodes, and gets those that they read.
  * Each stage has `inputs`, `outputs`, and the values that no later one reads, as `spent`.
  */
-function stagesOf(nodes, needed, types) {
+function stagesOf(nodes, needed, stored) {
   const groups = [];
   for (const node of nodes) {
-    const matmul = matmulOf(node, types);
-    if (matmul) groups.push({ matmul, inputs: node.inputs, outputs: node.outputs });
+    const matmul = blocksStage(node, stored) ?? columnsStage(node, stored);
+    if (matmul) groups.push(matmul);
     else if (node.branches) groups.push(node);
     else if (castsToInt32(node)) groups.push({ nodes: [node], narrows: true });
     else if (groups.at(-1)?.nodes && !groups.at(-1).narrows) groups.at(-1).nodes.push(node);
@@ -81,7 +87,7 @@ function stagesOf(nodes, needed, types) {
   for (const group of groups.reverse()) {
     let stage = group;
     if (group.nodes) stage = { ...group, ...operatorStage(group.nodes, needed) };
-    if (group.branches) stage = branchingStage(group, needed, types);
+    if (group.branches) stage = branchingStage(group, needed, stored);
     if (!stage.outputs.length) continue;
     const spent = named(stage.inputs).filter((name) => !needed.has(name));
     spent.forEach((name) => needed.add(name));
@@ -105,9 +111,9 @@ function operatorStage(nodes, needed) {
 }
 
 /** Its first input says which branch runs. The others are all that the branches read. */
-function branchingStage(node, needed, types) {
+function branchingStage(node, needed, stored) {
   const branches = node.branches.map(({ nodes, outputs }) => ({
-    stages: stagesOf(nodes, new Set([...needed, ...outputs]), types),
+    stages: stagesOf(nodes, new Set([...needed, ...outputs]), stored),
     outputs,
   }));
   const read = branches.flatMap(({ stages }) => stages.flatMap((stage) => stage.inputs));
@@ -122,19 +128,19 @@ function integerOf(attributes, name) {
   return attributes.has(name) && all(attributes.get(name), ATTRIBUTE.integer)[0];
 }
 
-/** The sizes of a `MatMulNBits` that our kernel takes. Any other is left to onnxruntime. */
-function matmulOf({ operator, attributes, inputs }, types) {
+/** For a `MatMulNBits` that our kernel takes. Any other is left to onnxruntime. */
+function blocksStage({ operator, attributes, inputs, outputs }, stored) {
   if (operator !== "MatMulNBits") return null;
   const integer = (name) => integerOf(attributes, name);
   const [, , scales, zeroPoints, groups] = inputs;
   const bits = integer("bits") || 4;
   const suits =
     [4, 8].includes(bits) &&
-    types.get(scales) === ELEMENT_TYPES.float32 &&
-    (!zeroPoints || types.get(zeroPoints) === ELEMENT_TYPES.uint8) &&
+    stored.get(scales)?.type === ELEMENT_TYPES.float32 &&
+    (!zeroPoints || stored.get(zeroPoints)?.type === ELEMENT_TYPES.uint8) &&
     !groups;
   if (!suits) return null;
-  return {
+  const matmul = {
     bits,
     depth: integer("K"),
     columns: integer("N"),
@@ -142,6 +148,22 @@ function matmulOf({ operator, attributes, inputs }, types) {
     // At level 4 onnxruntime rounds the other operand to eight bits, and so must we to agree.
     inputBits: integer("accuracy_level") === 4 ? 8 : 16,
     hasZeroPoints: Boolean(zeroPoints),
+  };
+  return { matmul, inputs, outputs };
+}
+
+/** The same for a `MatMulIntegerToFloat`. A tied table is read as it lies, and not transposed. */
+function columnsStage({ operator, inputs, outputs }, stored) {
+  if (operator !== "MatMulIntegerToFloat" || inputs.length !== 5) return null;
+  const [weights, scales, middle] = [1, 3, 4].map((place) => stored.get(inputs[place]));
+  if (weights?.type !== ELEMENT_TYPES.int8 || middle?.type !== ELEMENT_TYPES.uint8) return null;
+  const [depth, columns] = weights.isTransposed ? weights.dims.toReversed() : weights.dims;
+  if (depth % STRIDE || scales?.dims[0] !== columns) return null;
+  return {
+    matmul: { bits: 8, depth, columns, blockSize: depth, isSigned: true },
+    liesByColumn: Boolean(weights.isTransposed),
+    inputs: inputs.with(1, weights.name),
+    outputs,
   };
 }
 

@@ -6,7 +6,7 @@ import { ELEMENT_TYPES, field, GRAPH, MODEL, NODE, TENSOR_TYPE, TYPE, VALUE } fr
 import { sizeOf } from "../tensors.js";
 import { QuantizedMatmul } from "./matmul.js";
 
-const ZERO_POINTS = 3; // The place of that input of `MatMulNBits`.
+const [WEIGHTS, ZERO_POINTS] = [1, 3]; // Their places among the inputs of a matmul.
 
 export class Program {
   #runtime;
@@ -112,14 +112,18 @@ export class Program {
     return (tensors, targets) => this.#runtime.run(handle, reads, tensors, writes, targets);
   }
 
-  #matmulRunner({ matmul: shape, outputs }, inputs) {
+  #matmulRunner({ matmul: shape, outputs, liesByColumn }, inputs) {
     const key = JSON.stringify(shape);
     if (!this.#matmuls.has(key)) this.#matmuls.set(key, new QuantizedMatmul(this.#runtime, shape));
     const matmul = this.#matmuls.get(key);
-    if (!shape.hasZeroPoints || shape.bits === 8) return (tensors) => [matmul.run(tensors)];
+    if (shape.isSigned) {
+      if (!liesByColumn) matmul.transpose(inputs[WEIGHTS]);
+      return (tensors) => [matmul.runColumns(tensors)];
+    }
+    if (!shape.hasZeroPoints || shape.bits === 8) return (tensors) => [matmul.runBlocks(tensors)];
     const wide = matmul.widened(inputs[ZERO_POINTS]);
     this.#constants.set(`Zero points of ${outputs[0]}`, wide);
-    return (tensors) => [matmul.run(tensors.with(ZERO_POINTS, wide))];
+    return (tensors) => [matmul.runBlocks(tensors.with(ZERO_POINTS, wide))];
   }
 
   /**

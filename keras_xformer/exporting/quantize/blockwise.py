@@ -10,7 +10,7 @@ from onnx_ir.passes import common
 from keras_xformer.exporting.onnx_editing import Inserter, inputs, replace
 from keras_xformer.exporting.opsets import BLOCKS_OPSET, use_opset
 from keras_xformer.exporting.quantize.forms import StandardForm, Stored
-from keras_xformer.exporting.quantize.matmuls import lookups_of, matmuls_of
+from keras_xformer.exporting.quantize.matmuls import MatMul, lookups_of
 from keras_xformer.exporting.quantize.rounding import Array, block_levels, compensated_levels
 from keras_xformer.exporting.quantize.smoothing import divide_inputs, spread_for
 
@@ -20,16 +20,17 @@ _MAX_SHARE = 0.19
 
 def quantize_blocks(
     model: ir.Model,
+    matmuls: list[MatMul],
     form: StandardForm,
     bits: int,
     samples: Mapping[str, Array],
     progress: Callable[[int, int], None],
 ) -> None:
-    """Quantise the weights of matmuls and lookups. Rounding makes use of any samples of inputs.
+    """Quantise the weights of these matmuls and of all lookups, by any samples of inputs.
 
     `progress` is told how many matrices are done, and of how many.
     """
-    matmuls, lookups = matmuls_of(model), lookups_of(model)
+    lookups = lookups_of(model)
     by_token = {inputs(x)[0] for x in lookups} | {x.weight for x in matmuls if x.transposed}
     matmuls = [x for x in matmuls if x.transposed or x.weight not in by_token]
     weights = list(dict.fromkeys([*(x.weight for x in matmuls), *(inputs(x)[0] for x in lookups)]))

@@ -74,7 +74,7 @@ class PackedForm(StandardForm):
 
     def matmul(self, add: Inserter, x: ir.Value, stored: Stored) -> ir.Value:
         attributes = self.attributes(stored.shape, stored.bits)
-        return _in_own_domain(add("MatMulNBits", x, stored.levels, stored.scales, **attributes))
+        return in_own_domain(add("MatMulNBits", x, stored.levels, stored.scales, **attributes))
 
     def lookup(self, add: Inserter, ids: ir.Value, stored: Stored) -> ir.Value:
         """`ids` has one axis."""
@@ -82,13 +82,14 @@ class PackedForm(StandardForm):
         scales = add("Unsqueeze", stored.scales, np.array([2]))  # Each block counts as a row.
         settings = {"bits": stored.bits, "block_size": block, "quantize_axis": 2}
         found = add("GatherBlockQuantized", stored.levels, ids, scales, **settings)
-        vectors = add("Flatten", _in_own_domain(found))
+        vectors = add("Flatten", in_own_domain(found))
         if width % block:
             return add("Slice", vectors, np.array([0]), np.array([width]), np.array([1]))
         return vectors
 
 
-def _in_own_domain(result: ir.Value) -> ir.Value:
+def in_own_domain(result: ir.Value) -> ir.Value:
+    """Marks the operator that gives it as onnxruntime's own."""
     node = result.producer()
     assert node is not None
     node.domain = ONNXRUNTIME

@@ -15,6 +15,8 @@ from keras_xformer.exporting.program import ExportError, Settings, Stages
 from keras_xformer.exporting.quantize.blockwise import quantize_blocks
 from keras_xformer.exporting.quantize.columnwise import quantize
 from keras_xformer.exporting.quantize.forms import PackedForm, StandardForm
+from keras_xformer.exporting.quantize.matmuls import matmuls_of
+from keras_xformer.exporting.quantize.step_columns import quantize_columns
 from keras_xformer.exporting.quantize.trials import (
     ModelTrial,
     SequenceTrial,
@@ -50,10 +52,15 @@ def write_quantized(
     tell("Running the sample")
     samples, kept = matmul_inputs(source, trial, thorough=bits == 4), ""
     if in_blocks:
-        form = PackedForm() if settings.is_step_file else StandardForm()
-        quantize_blocks(
-            model, form, bits, samples, lambda done, of: tell(f"Rounding matrix {done + 1} of {of}")
-        )
+        form, matmuls = PackedForm() if settings.is_step_file else StandardForm(), matmuls_of(model)
+        if settings.is_step_file and bits == 8:
+            tell("Rounding the weights")
+            matmuls = quantize_columns(model, matmuls, samples)
+
+        def progress(done: int, of: int) -> None:
+            tell(f"Rounding matrix {done + 1} of {of}")
+
+        quantize_blocks(model, matmuls, form, bits, samples, progress)
     else:
         tell("Rounding the weights")
         kept = f", with {quantize(model, samples)} sensitive matrices left in float32"

@@ -41,13 +41,13 @@ def spread_for(matmuls: Sequence[MatMul], rows: Array) -> Array | None:
     rows /= np.maximum(_size(rows, axis=1), TINY)[:, None]  # A text's first token can be huge.
     of_inputs, of_weights = _size(rows, axis=0), _size(matmuls[0].matrix, axis=1)
     spread: Array = np.sqrt(_relative(of_inputs) / _relative(of_weights))
-    is_free = all(_own_norm(matmul) for matmul in matmuls)
+    is_free = all(own_norm(matmul) for matmul in matmuls)
     return spread if is_free or spread.max() > _WORTH_AN_OPERATOR else None
 
 
 def divide_inputs(matmul: MatMul, spread: Array) -> None:
     """Within the norm that gives them, if it can be."""
-    node, norm = matmul.node, _own_norm(matmul)
+    node, norm = matmul.node, own_norm(matmul)
     if norm is None:
         node.replace_input_with(0, Inserter(node, "quantized")("Div", inputs(node)[0], spread))
         return
@@ -58,7 +58,7 @@ def divide_inputs(matmul: MatMul, spread: Array) -> None:
         norm.replace_input_with(index, Inserter(norm, "quantized").constant(divided))
 
 
-def _own_norm(matmul: MatMul) -> ir.Node | None:
+def own_norm(matmul: MatMul) -> ir.Node | None:
     """The node that scales and shifts each input channel, if nothing else reads its output."""
     x = inputs(matmul.node)[0]
     node = x.producer()
