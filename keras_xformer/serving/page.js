@@ -1,6 +1,7 @@
 // The server's page: it lists the models, and runs the chosen one for view.js through the API.
 
 import { $ } from "./dom.js";
+import { kindOf } from "./forms.js";
 import { mount, reporting, showModel } from "./view.js";
 
 const UNREACHABLE = "The server does not answer. Check that it is running, and try again.";
@@ -26,6 +27,7 @@ async function call(path, body, signal) {
   const response = await fetch(path, { ...options, headers, signal }).catch(failing(UNREACHABLE));
   if (response.status === 401) {
     $("key-form").hidden = false;
+    $("key").focus();
     $("key").select();
     throw new Error(key ? "That API key is wrong." : "This server needs its API key.");
   }
@@ -124,12 +126,6 @@ function showChosen() {
   const chosen = models[$("model").selectedIndex];
   if (chosen.id !== shown?.id || chosen.created !== shown.created) showModel(served(chosen));
   shown = chosen;
-}
-
-function kindOf(model) {
-  if (model.reranks) return "rerank";
-  if (model.reads_whole) return "text to text";
-  return model.task === "generate" && model.chats ? "chat" : model.task;
 }
 
 /** The chosen model stays chosen, if the server still has it. */

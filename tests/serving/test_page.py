@@ -1,11 +1,14 @@
 """The server's page, in headless Chromium."""
 
+import io
+import itertools
 import json
 import re
 import shutil
 
 import page_checks
 import pytest
+from matplotlib.image import imread
 from page_checks import CHECKS, MARKUP, WIDTHS
 from playwright.sync_api import expect, sync_playwright
 from servers import GOLDEN, serving
@@ -109,7 +112,9 @@ def test_a_chat_outlasts_a_change_of_model_and_of_key(page):
     expect(page.locator(".user")).to_be_hidden()
     page.select_option("#model", "other")
     page.route("**/completions", lambda route: route.fulfill(status=401), times=1)
+    page.eval_on_selector(".user", "x => x.style.height = '2000px'")  # As long as a long chat.
     run(page, "other", "<b>")
+    expect(page.get_by_label("API key")).to_be_in_viewport()
     give_key(page, "wrong")
     expect(page.get_by_role("alert")).to_have_text("That API key is wrong.")
     give_key(page, KEY)
@@ -158,8 +163,8 @@ def test_a_reply_is_followed_until_the_reader_scrolls_up(page):
     assert page.evaluate("scrollY") == 0
     expect(page.locator("#stop")).to_be_in_viewport(ratio=1)
 
-    page.mouse.wheel(0, 5000)
-    page.wait_for_function(f"() => ({distance})() < 2")
+    page.mouse.wheel(0, page.evaluate(distance) - 50)  # A live reply's end moves on meanwhile.
+    page.wait_for_function(f"() => ({distance})() < 52")
     write(page, content="again\n" * 20)
     assert page.evaluate(distance) < 2
     page.evaluate("scrollTo(0, 100)")  # As a finger or the scroll bar does, with no wheel.
@@ -270,6 +275,17 @@ def test_errors_name_no_field_of_a_request(page):
     assert error("translator", "cat") == "The number of beams may be at most 16 on a server."
 
 
+def test_every_text_can_be_read_in_dark_and_forced_colours(page):
+    run(page, "tagger", "red cat")
+    for scheme, forced in itertools.product(("dark", "light"), ("active", "none")):
+        page.emulate_media(color_scheme=scheme, forced_colors=forced)
+        pixels = imread(io.BytesIO(page.screenshot()))[..., :3].mean(axis=2)
+        for selector in ("#run", "#progress", "#hint", "mark >> nth=0"):
+            x, y, width, height = map(int, page.locator(selector).bounding_box().values())
+            inside = pixels[y + 5 : y + height - 5, x + 5 : x + width - 5]
+            assert inside.max() - inside.min() > 0.45, (scheme, forced, selector)
+
+
 def test_a_change_of_model_keeps_the_form_of_the_text(page):
     page.select_option("#model", "t5")
     assert page.input_value("#format") == "whole"  # It is no translator of sentences.
@@ -288,6 +304,17 @@ def test_a_change_of_model_keeps_the_form_of_the_text(page):
 def test_answers_rankings_and_similarities(page, name):
     page.select_option("#model", name.partition("/")[2])
     CHECKS[name](page, kx.load(GOLDEN / f"{name}.onnx"))
+
+
+def test_each_text_of_a_pair_may_have_several_lines(page):
+    """A reranker stands in for a classifier of pairs."""
+    entry = {"id": "modernbert_reranker", "task": "classify", "pairs": True}
+    page.route("**/v1/models", lambda route: route.fulfill(json={"data": [entry]}), times=1)
+    page.dispatch_event("#key-form", "submit")
+    expect(page.get_by_label("Second text")).to_be_visible()
+    pair = "red\ncat", "big\n\ndog"
+    ((found,),) = kx.load(GOLDEN / "3/modernbert_reranker.onnx").classify([pair], top_k=1)
+    assert page_checks.run(page, *pair) == [f"{found.label}{found.score:.1%}"]
 
 
 def test_translations_and_a_continuation(page):

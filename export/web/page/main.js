@@ -4,6 +4,7 @@ import { MissingDataError } from "../data-file.js";
 import { load } from "../index.js";
 import { forView } from "./local-model.js";
 import { $ } from "./shared/dom.js";
+import { kindOf } from "./shared/forms.js";
 import { mount, showModel } from "./shared/view.js";
 import { WorkerSession } from "./worker-session.js";
 
@@ -27,10 +28,11 @@ async function open({ file, data }) {
   const clock = startLoading();
   try {
     const model = await read(file, data, signal);
-    showModel(forView(model, file.name));
+    const shown = forView(model, file.name);
+    showModel(shown);
     current?.model.close();
     current = { model, name: file.name };
-    endLoading(`${file.name} is ready. Its task is ${model.task}.`);
+    endLoading(`${file.name} is ready. Its task is ${kindOf(shown)}.`);
   } catch (error) {
     if (signal !== loading?.signal) return; // Another file has taken its place.
     const kept = current ? ` ${current.name} is still in use.` : "";

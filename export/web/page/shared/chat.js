@@ -1,16 +1,11 @@
 // The conversation. It lasts until "New chat", whichever model replies.
 
 import { $, element } from "./dom.js";
-import { notice } from "./results.js";
-
-const WHEEL_MILLISECONDS = 300; // A turn of the wheel takes a while to move the page.
+import { following, scrollToEnd } from "./following.js";
+import { CUT, notice } from "./results.js";
 
 // Each is sent back as it came, or a server could not reuse the conversation's KV cache.
 let messages = [];
-let scrolledUpAt = -Infinity;
-
-const onWheel = (event) => (scrolledUpAt = event.deltaY < 0 ? event.timeStamp : -Infinity);
-addEventListener("wheel", onWheel, { passive: true });
 
 export function newChat() {
   messages = [];
@@ -44,7 +39,7 @@ export async function chat({ model, text, signal, onFinish }) {
   }
   turns.push(asked, reply.message);
   onFinish(ending);
-  if (ending === "length") reply.note("Cut off at the model's length limit.");
+  if (ending === "length") reply.note(CUT);
   else if (!reply.message.content) reply.note("The model wrote no reply.");
 }
 
@@ -85,16 +80,4 @@ class Reply {
     this.message.reasoning_content = (this.message.reasoning_content ?? "") + thought;
     this.#thoughts.append(thought);
   }
-}
-
-/** Makes a change, and keeps the end of the page in view unless the reader has scrolled away. */
-export function following(change) {
-  const { scrollHeight, scrollTop, clientHeight } = document.documentElement;
-  const isAtEnd = scrollHeight - scrollTop - clientHeight < 2;
-  change();
-  if (isAtEnd && performance.now() - scrolledUpAt > WHEEL_MILLISECONDS) scrollToEnd();
-}
-
-function scrollToEnd() {
-  scrollTo(0, document.documentElement.scrollHeight);
 }

@@ -8,7 +8,7 @@ import { chat } from "./chat.js";
 import { FORMATS, translateDocument } from "./documents.js";
 import { element } from "./dom.js";
 import {
-  addAnswer, addCaption, addNotice, addPrediction, addRanked, addResult, addVector,
+  addAnswer, addCaption, addNotice, addPrediction, addRanked, addResult, addVector, CUT,
 } from "./results.js";
 import { forPage } from "./wording.js";
 
@@ -31,10 +31,17 @@ const BY_TASK = {
 /** The options with which a task's `predict` gives what the page shows. */
 export const PREDICT_OPTIONS = { classify: { top_k: 10 } };
 
+/** Its task, or the use of that task that the page makes. */
+export function kindOf(model) {
+  if (model.reranks) return "rerank";
+  if (model.reads_whole) return "text to text";
+  return model.task === "generate" && model.chats ? "chat" : model.task;
+}
+
 export function formOf(model, format) {
   if (format in FORMATS) return DOCUMENT;
   if (format === "whole") return WHOLE;
-  if (model.task === "generate" && model.chats) return CHAT;
+  if (kindOf(model) === "chat") return CHAT;
   if (model.reranks) return RERANK;
   return BY_TASK[model.task] ?? (model.pairs ? PAIR : LINES);
 }
@@ -108,7 +115,7 @@ async function rank({ model, text, second, signal }, noun, caption) {
 async function continueText({ model, text, signal, onFinish }) {
   const box = addResult(element("b", {}, text));
   const finish = (reason) => {
-    if (reason === "length") addNotice("Cut off at the model's length limit.");
+    if (reason === "length") addNotice(CUT);
     onFinish(reason);
   };
   try {

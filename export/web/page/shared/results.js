@@ -2,6 +2,7 @@
 
 import { $, count, element } from "./dom.js";
 
+export const CUT = "Cut off at the model's length limit.";
 const CHARACTERS_AROUND_ANSWER = 150;
 
 export const notice = (text) => element("p", { className: "notice" }, text);
@@ -28,7 +29,7 @@ export function clearResults() {
 export function addPrediction(result) {
   addResult(...shown(result));
   if (result.entities?.length === 0) addNotice("No entity was found.");
-  if (result.finish_reason === "length") addNotice("Cut off at the model's length limit.");
+  if (result.finish_reason === "length") addNotice(CUT);
 }
 
 function shown(result) {

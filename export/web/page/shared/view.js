@@ -9,9 +9,10 @@
 //   translateDocument(text, format, signal)  the translated `text`, and `notices` about it
 // An error whose name is "InputError" concerns one input alone, so the other inputs still run.
 
-import { following, newChat } from "./chat.js";
+import { newChat } from "./chat.js";
 import { FORMATS, openDocument, suffixesOf } from "./documents.js";
 import { $ } from "./dom.js";
+import { following } from "./following.js";
 import { formOf, PLAIN_FORMATS, PREDICT_OPTIONS } from "./forms.js";
 import { clearResults } from "./results.js";
 import { forPage } from "./wording.js";
