@@ -59,7 +59,7 @@ def draw(views: Mapping[str, View[Weights]], notes: Sequence[str], path: Path, t
                 extent = (0.5, len(view.keys) + 0.5, len(view.queries) + 0.5, 0.5)
                 options = {"extent": extent, "aspect": "auto", "interpolation": "nearest"}
                 image = axes.imshow(cells, cmap="Blues", norm=scale, **options)
-    label = "Weight of a column's token for a row's, mean of heads"
+    label = "Weight of a column's token\nfor a row's, mean of heads"
     figure.colorbar(image, ax=grid, shrink=0.7).set_label(label, fontsize=8)
     figure.suptitle(title, fontsize=10, wrap=True, parse_math=False)
     if notes:

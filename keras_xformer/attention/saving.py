@@ -78,7 +78,7 @@ def _write_page(
     quoted = text if isinstance(text, str) else ""
     if len(quoted) > MAX_QUOTED_CHARACTERS:
         notes.append(f"The page quotes only the text's first {MAX_QUOTED_CHARACTERS:,} characters.")
-    specials = special_meanings(tokenizer, "cross" in windows[0], has_masks) if tokenizer else {}
+    specials = special_meanings(tokenizer, "cross" in windows[0], has_masks)
     html = page_html(quoted[:MAX_QUOTED_CHARACTERS], windows, notes, title, specials, is_task)
     path.write_text(html, encoding="utf-8")
     return notes
@@ -135,4 +135,5 @@ def _title(model: keras.Model, name: str | None) -> str:
 def _without_folders(name: str) -> str:
     """A page is made to be passed on, so it does not say where a file lies. A Hub name stays."""
     path = Path(name)
-    return path.resolve().name if path.is_absolute() or path.exists() else name
+    is_file = path.is_absolute() or os.access(path, os.F_OK)  # `exists` raises for a long name.
+    return path.absolute().name if is_file else name

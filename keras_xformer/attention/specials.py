@@ -6,18 +6,23 @@ from keras_xformer.attention.reading import token_names
 from keras_xformer.inputs.tokenizer import CheckpointTokenizer, Tokenizer
 
 _SINK = "A head that finds nothing to attend to often puts its weight here."
+_PADDING = "Padding, which fills up a batch and is no text."
 _START = "The start token, which the decoder reads before it has written anything."
 
 
-def special_meanings(tokenizer: Tokenizer, has_cross: bool, has_masks: bool) -> dict[str, str]:
+def special_meanings(
+    tokenizer: Tokenizer | None, has_cross: bool, has_masks: bool
+) -> dict[str, str]:
     """By each token's name on the page. `has_cross` says that a decoder follows an encoder."""
+    if tokenizer is None:  # Only a `TextVectorization` can then have named the tokens.
+        return {"": _PADDING, "[UNK]": "Stands for a word that the vocabulary lacks."}
     frame = tokenizer.frame
     marked = tokenizer.special_tokens if isinstance(tokenizer, CheckpointTokenizer) else {}
     # A token may have several roles, of which the last one here says most.
     roles: list[tuple[Iterable[int | None], str]] = [
         (marked.values(), "A special token, which gives the input its structure and is no text."),
         ([tokenizer.start_id], "The start token."),
-        ([tokenizer.pad_id], "Padding, which fills up a batch and is no text."),
+        ([tokenizer.pad_id], _PADDING),
         ([tokenizer.unknown_id], "Stands for characters that the vocabulary lacks."),
         ([tokenizer.mask_id if has_masks else None], "A hidden token, for the model to guess."),
         (frame.middle, "Separates the two texts of a pair."),

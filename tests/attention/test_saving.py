@@ -43,6 +43,7 @@ def test_an_earlier_page_is_replaced_whole_or_not_at_all(model, tmp_path):
 def test_the_page_names_the_model_and_its_checkpoint_but_no_folder(model, tmp_path, monkeypatch):
     for origin, name, expected in (
         ("org/base", None, "org/base (MaskedLanguageModel)"),
+        (None, "x" * 300, f"{'x' * 300} (MaskedLanguageModel)"),
         ("org/base", "org/base", "org/base (MaskedLanguageModel)"),
         ("/home/ada/base", f"{tmp_path}/m.keras", "m.keras (MaskedLanguageModel from base)"),
     ):
