@@ -1,6 +1,7 @@
 """Attention as a PNG picture."""
 
 import math
+import textwrap
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -12,6 +13,7 @@ from keras_xformer.attention.collecting import View, Weights
 
 MAX_NAMED_TOKENS = 128  # More labels than this do not fit along a heat map.
 MAX_CELLS = 400  # Along a heat map, so that each has a pixel.
+_LETTERS_PER_INCH = 11  # Of the title.
 
 
 def notes_on(views: Mapping[str, View[Weights]]) -> list[str]:
@@ -61,7 +63,9 @@ def draw(views: Mapping[str, View[Weights]], notes: Sequence[str], path: Path, t
                 image = axes.imshow(cells, cmap="Blues", norm=scale, **options)
     label = "Weight of a column's token\nfor a row's, mean of heads"
     figure.colorbar(image, ax=grid, shrink=0.7).set_label(label, fontsize=8)
-    figure.suptitle(title, fontsize=10, wrap=True, parse_math=False)
+    # Matplotlib's own wrapping reads what stands between dollar signs as a formula.
+    lines = textwrap.wrap(title, int(_LETTERS_PER_INCH * figure.get_figwidth()), max_lines=3)
+    figure.suptitle("\n".join(lines), fontsize=10, parse_math=False)
     if notes:
         figure.supxlabel("\n".join(notes), fontsize=8, wrap=True)
     with warnings.catch_warnings():

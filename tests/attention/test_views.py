@@ -258,7 +258,8 @@ def test_a_long_texts_picture_keeps_small_and_single_weights_visible(tmp_path, c
     cells = heat_map(weights)
     assert (cells.shape, cells[500 // 3, 7], cells.sum()) == ((334, 300), 0.5, 0.5)
 
-    kx.save_attention(tiny(kx.SentenceEncoder, max_length=512), "cat " * 500, tmp_path / "a.png")
+    model = tiny(kx.SentenceEncoder, max_length=512)
+    kx.save_attention(model, "cat " * 500, tmp_path / "a.png", name="$x_$")
     assert re.search("numbered.*logarithmic.*up to 2 tokens", capsys.readouterr().err, re.DOTALL)
     (panel,), _ = heat_maps(imread(tmp_path / "a.png"))
     assert np.median(panel[..., 0]) < 0.85  # Each weight is near 0.002, and yet far from white.

@@ -684,6 +684,7 @@ def test_the_page_takes_a_step_file_with_its_data_file_and_survives_a_stop(page,
     assert "Its weights are in steps.onnx.data. Choose or drop that file too." in status(page)
     page.set_input_files("#file", f"{model}.data")
     assert status(page).startswith("steps.onnx is ready.")
+    page.click("#clear")  # A chat outlasts its model.
     page.fill("#text", "red cat")
     page.press("#text", "Enter")
     results(page)
