@@ -14,6 +14,7 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from keras_xformer._turns import POLL_SECONDS, is_short_work_running, urgent
+from keras_xformer.generation.cache import KeyValueCache
 from keras_xformer.generation.completion import steps_alone
 from keras_xformer.generation.decoder import PREFILL_TOKENS, Decoder, next_logits
 from keras_xformer.generation.jobs import SMALL_TOKENS, Batch, Job, copy_of
@@ -47,13 +48,22 @@ class Scheduler:
         most_rows: How many replies a batch may have.
         cache_bytes: How much memory is kept for the next turns of finished replies.
         observer: Is told what happens.
+        opening: The tokens with which the chat template begins a conversation by itself. They are
+            nobody's secret, so they are read once for all.
     """
 
     def __init__(
-        self, decoder: Decoder, most_rows: int, cache_bytes: int, observer: Observer
+        self,
+        decoder: Decoder,
+        most_rows: int,
+        cache_bytes: int,
+        observer: Observer,
+        opening: Sequence[int] = (),
     ) -> None:
         self._decoder, self._most_rows, self._observer = decoder, most_rows, observer
         self._kept = KeptCaches(decoder.new_cache, cache_bytes)
+        self._opening = list(opening) if len(opening) >= _LEAST_PREFILL_TOKENS else []
+        self._opening_cache: KeyValueCache | None = None
         self._arrival = threading.Condition()  # Guards `_arrived`. The rest is the thread's own.
         self._arrived: list[Job] = []
         self._is_closed = False
@@ -236,6 +246,11 @@ class Scheduler:
         (known,) = job.cache.lengths
         if not job.completion.new:
             job.cached_tokens = known
+        if known < len(self._opening) and job.text[: len(self._opening)] == self._opening:
+            if self._opening_cache is None:
+                next_logits(self._decoder, [self._opening], cache := self._decoder.new_cache())
+                self._opening_cache = cache
+            job.cache.gather([(self._opening_cache, 0)])
         if known > SMALL_TOKENS:  # Attention makes each further token slow.
             job.prefill_tokens = PREFILL_TOKENS // 4
 

@@ -19,12 +19,13 @@ class Served:
     def __init__(self, name: str, model: Any, settings: Settings, metrics: Metrics) -> None:
         self.name, self.model, self.task = name, model, TASKS[model.task]
         self.batcher = Batcher(settings.batch_size, metrics.batch_rows.labels(name).observe)
+        self.chats = self.task.can_chat and bool(model.tokenizer.chat_template)
         self.scheduler = None
         if self.task.can_chat:
             limits = settings.batch_size, settings.cache_mb * 10**6
             observer = GenerationMetrics(metrics, name)
-            self.scheduler = Scheduler(model.host_decoder(), *limits, observer)
-        self.chats = self.task.can_chat and bool(model.tokenizer.chat_template)
+            opening = model.chat_opening() if self.chats else []
+            self.scheduler = Scheduler(model.host_decoder(), *limits, observer, opening)
         self.ranks = bool(getattr(model, "can_rank", False))
         self.requests = 0  # That wait or run.
         self._created = int(time.time())

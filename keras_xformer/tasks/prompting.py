@@ -146,6 +146,14 @@ class PromptMethods(SearchMethods):
         each = options_of_samples(options, 0)
         return [Completion(decoder, prompt, own, stops, constraints) for own in each]
 
+    def chat_opening(self) -> list[int]:
+        """The tokens that its chat template puts before any first question, such as a persona."""
+        try:
+            first, second = (self._conversation(text, {}).ids for text in ("A", "1"))
+        except ValueError:  # The template needs more than a question.
+            return []
+        return first[: next((i for i, x in enumerate(second) if first[i : i + 1] != [x]), 0)]
+
     def _one_beam(self, search: Mapping[str, Any]) -> SearchOptions:
         if (search.get("num_beams") or 1) != 1:
             raise ValueError("A reply that is written a token at a time needs `num_beams` to be 1.")

@@ -32,7 +32,7 @@ def model():
 class Rig:
     """A scheduler whose time passes as a real model's would: by weights, tokens and attention."""
 
-    def __init__(self, model, monkeypatch, rows=32, cache_bytes=10**7):
+    def __init__(self, model, monkeypatch, rows=32, cache_bytes=10**7, opening=()):
         self.model, self.now, self.reads, self.events = model, 0.0, [], []
         self._ended = queue.Queue()
         decoder = model.host_decoder()
@@ -49,7 +49,7 @@ class Rig:
         monkeypatch.setattr(decoder, "forward", counted)
         monkeypatch.setattr(scheduler, "time", types.SimpleNamespace(monotonic=lambda: self.now))
         observer = GenerationMetrics(Metrics(), "m")
-        self.scheduler = scheduler.Scheduler(decoder, rows, cache_bytes, observer)
+        self.scheduler = scheduler.Scheduler(decoder, rows, cache_bytes, observer, opening)
 
     def submit(self, prompts, count, **options):
         """The request, with each reply's `texts` and the time when it `ended`."""
@@ -135,6 +135,20 @@ def test_a_long_prompt_is_read_while_small_requests_keep_coming(rig):
     while own.wait() is not long:
         pass
     assert own.events
+
+
+def test_a_templates_own_opening_is_read_once(model, rig):
+    start = words(30)
+    (whole,) = model.start_continuations([start], None, {}, {})[0]
+    own, prompts = rig(opening=whole.prompt), [f"{start} cat", f"{start} dog", start, "big"]
+    request = own.submit(prompts, 1)
+    own.wait()
+    lengths = [len(job.completion.prompt) for job in request.jobs]
+    assert sum(map(sum, own.reads)) == sum(lengths) - 2 * len(whole.prompt) + 1
+    assert request.texts == model.generate(prompts, min_new_tokens=1, max_new_tokens=1)
+    assert not any(job.cached_tokens for job in request.jobs)
+    before_question = model.chat_prompt("QUESTION").partition("QUESTION")[0]
+    assert model.chat_opening() == model.tokenizer.encode_with_ends(before_question)[0]
 
 
 def test_a_cancelled_request_gets_no_more_work(rig):
