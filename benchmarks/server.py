@@ -227,7 +227,7 @@ async def light(arguments, news):
 
 
 async def soaking(arguments, news):
-    files = (exported(name, arguments) for name in ("smollm2", "minilm"))
+    files = (exported(name, arguments) for name in ("smollm2", "minilm", "t5-small"))
     await soak((*SERVE, *files), news, 60 * arguments.minutes)
 
 

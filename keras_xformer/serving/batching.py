@@ -8,6 +8,7 @@ from typing import Any
 
 from keras_xformer._turns import Work
 from keras_xformer.inputs.texts import count_characters, counting_from, in_runs_of_characters
+from keras_xformer.serving.settings import CLIENT
 from keras_xformer.serving.workers import Workers, size_class
 
 # The text methods sort this many batches by length. A larger request goes in several calls.
@@ -45,7 +46,8 @@ class Batcher:
         self._lanes: dict[tuple[Hashable, int], _Lane] = {}
 
     async def run(self, key: Hashable, answer: Answer, inputs: list[Any]) -> list[Any]:
-        """The results of `answer`. Requests with equal keys may share a call of either's."""
+        """The results of `answer`. A client's requests with equal keys may share a call."""
+        key = CLIENT.get(), key
         size = size_class(sum(max(count_characters(x), _LEAST_CHARACTERS) for x in inputs))
         results: list[Any] = []
         work = Work()
