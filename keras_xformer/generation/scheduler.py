@@ -30,14 +30,18 @@ PIECE_SECONDS, _LEAST_PREFILL_TOKENS = 0.4, 8
 # For each second of slow work, quick work gets one. For a request's first seconds it gets more.
 _NEW_SECONDS, _SHARE_OF_NEW = 3, 4
 
+_REST_SECONDS = 0.25
+
 
 class Observer(Protocol):
-    """Is told what a scheduler does, for a server's metrics."""
+    """Is told what a scheduler does, for a server's metrics and memory."""
 
     def stepped(self, rows: int) -> None: ...
     def began(self, seconds_to_first_token: float) -> None: ...
     def ended(self, job: Job) -> None: ...
     def kept(self, cache_bytes: int) -> None: ...
+    def rested(self) -> None:
+        """It has had nothing to do for a moment, after slow work."""
 
 
 class Scheduler:
@@ -100,11 +104,17 @@ class Scheduler:
         return [*self._starting, *self._small.jobs, *self._large.jobs]
 
     def _run(self) -> None:
+        def has_work() -> bool:
+            return bool(self._arrived or self._waiting or self._active or self._is_closed)
+
         while True:
             with self._arrival:
-                self._arrival.wait_for(
-                    lambda: self._arrived or self._waiting or self._active or self._is_closed
-                )
+                is_resting = not self._arrival.wait_for(has_work, _REST_SECONDS)
+            if is_resting and self._slow_ended:
+                self._slow_ended = 0.0
+                self._observer.rested()
+            with self._arrival:
+                self._arrival.wait_for(has_work)
                 if self._is_closed:
                     return
                 self._waiting += self._arrived

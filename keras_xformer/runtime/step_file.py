@@ -13,10 +13,6 @@ from keras_xformer.runtime.engines import BoundArrays, OnnxEngine
 STEP_FILE = "step_file"  # The field of its manifest, which has the arguments of `ArrayCache`.
 KEPT_LOGITS, SHORTLIST = "num_logits_to_keep", "shortlist"
 
-# A float32 step waits for memory, so a further token adds a tenth or two to its time. In fewer bits
-# it adds two to seven tenths, by the processor. Timing that would make replies differ between runs.
-_LEAST_CHANCE, _LEAST_CHANCE_IF_QUANTIZED = 0.3, 0.7
-
 
 def cache_names(blocks: int) -> list[tuple[str, str]]:
     """The input and the output of each block's keys, and then of its values."""
@@ -27,12 +23,15 @@ def cache_names(blocks: int) -> list[tuple[str, str]]:
 class StepFile(Decoder):
     """A language model's default ONNX file."""
 
+    # A step waits for memory, so a further token adds only one to three tenths to its time. Timing
+    # that on each machine would make replies differ between runs.
+    least_chance = 1 / 3
+
     def __init__(self, engine: OnnxEngine, manifest: dict[str, Any], tokenizer: Tokenizer) -> None:
         rules = TokenRules(**manifest["search_rules"])
         super().__init__(tokenizer, manifest["max_length"], rules, engine.kept)
         self._engine, self._shape = engine, manifest[STEP_FILE]
         self._vocabulary_size = len(tokenizer)
-        self.least_chance = _LEAST_CHANCE_IF_QUANTIZED if "quantized" in manifest else _LEAST_CHANCE
 
     def new_cache(self, rows: int = 1) -> ArrayCache:
         return ArrayCache(rows, *(self._shape[x] for x in ("blocks", "key_heads", "head_dim")))

@@ -3,6 +3,7 @@
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
 from keras_xformer.generation.jobs import Job
+from keras_xformer.runtime.memory import give_back_memory
 
 _SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
 _ROWS = (1, 2, 4, 8, 16, 32, 64, 128)
@@ -55,3 +56,6 @@ class GenerationMetrics:
 
     def kept(self, cache_bytes: int) -> None:
         self._metrics.cache_bytes.labels(self._name).set(cache_bytes)
+
+    def rested(self) -> None:
+        give_back_memory()

@@ -2,6 +2,7 @@
 
 import queue
 import random
+import threading
 import types
 
 import pytest
@@ -15,6 +16,7 @@ from keras_xformer.generation.claims import Claim
 from keras_xformer.generation.jobs import Job
 from keras_xformer.generation.kept_caches import KeptCaches
 from keras_xformer.generation.tools import ToolCall
+from keras_xformer.serving import metrics
 from keras_xformer.serving.metrics import GenerationMetrics, Metrics
 
 WORDS = "red cat dog big and the".split()
@@ -149,6 +151,13 @@ def test_a_templates_own_opening_is_read_once(model, rig):
     assert not any(job.cached_tokens for job in request.jobs)
     before_question = model.chat_prompt("QUESTION").partition("QUESTION")[0]
     assert model.chat_opening() == model.tokenizer.encode_with_ends(before_question)[0]
+
+
+def test_memory_is_given_back_after_a_large_request(monkeypatch, rig):
+    given_back = threading.Event()
+    monkeypatch.setattr(metrics, "give_back_memory", given_back.set)
+    rig().submit([words(600)], 1)
+    assert given_back.wait(60)
 
 
 def test_a_cancelled_request_gets_no_more_work(rig):
