@@ -54,13 +54,14 @@ async def timed_reply(port, body, is_ours, delay=0):
 
 
 async def chat_round(port, is_ours, news):
-    """Each round has news of its own, which no cache holds."""
-    bodies = [asking(f"Explain: {' '.join(line.split()[:12])}") for line in news[:17]]
+    """Each timed request has news of its own, which no cache holds."""
+    bodies = [asking(f"Explain: {' '.join(line.split()[:12])}") for line in news[:20]]
     began = time.perf_counter()
     together = await asyncio.gather(*(timed_reply(port, x, is_ours) for x in bodies[:8]))
     eight = 8 * NEW_TOKENS / (time.perf_counter() - began)
-    alone = [await timed_reply(port, body, is_ours) for body in bodies[:8]]
-    short = [x | {"max_tokens": 40, "min_tokens": 40} for x in bodies[8:]]
+    alone = [await timed_reply(port, body, is_ours) for body in bodies[16:]]
+    again = [await timed_reply(port, body, is_ours) for body in bodies[:4]]
+    short = [x | {"max_tokens": 40, "min_tokens": 40} for x in bodies[8:16]]
     *others, late = await asyncio.gather(
         *(timed_reply(port, x, is_ours) for x in short[:7]),
         timed_reply(port, short[7], is_ours, delay=0.3 * 8 * 40 / eight),
@@ -72,8 +73,8 @@ async def chat_round(port, is_ours, news):
     return {
         "Tokens a second, 1 client": NEW_TOKENS / statistics.mean(x[2] for x in alone),
         "Tokens a second, 8 clients": eight,
-        "Of 8 texts, the same as alone": sum(
-            a[0] == b[0] for a, b in zip(together, alone, strict=True)
+        "Of 4 texts, the same as alone": sum(
+            a[0] == b[0] for a, b in zip(together[:4], again, strict=True)
         ),
         "A late request's first token, s": late[1],
         "The others' end after it came, s": min(x[2] for x in others) - 0.3 * 8 * 40 / eight,
