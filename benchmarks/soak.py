@@ -108,7 +108,7 @@ class Clients:
         found, expected = [x["embedding"] for x in reply["data"]], [*map(self._vectors.get, texts)]
         return 200 if np.allclose(found, expected, atol=1e-4) else "WRONG"
 
-    async def too_long(self):
+    async def long_text(self):
         async with connected(self._port) as connection:
             await connection.ask(EMBED, {"input": ["A cat", "word " * 999]})
         return connection.status
@@ -176,7 +176,7 @@ async def soak(command, news, seconds):
             await clients.learn_results()
             steady = [clients.chat, clients.respond, clients.converse, clients.translate]
             steady += [clients.embed] * 3 + [clients.hang_up] * 2
-            rude = [clients.too_long, clients.slow_reader, clients.never_reads, clients.malformed]
+            rude = [clients.long_text, clients.slow_reader, clients.never_reads, clients.malformed]
             await asyncio.gather(
                 watch(process),
                 *(keep_visiting(action, 0.2) for action in [*steady, *rude]),
