@@ -52,11 +52,14 @@ export class QuantizedMatmul {
   /** Turns weights that lie row by row into such that lie column by column, in their place. */
   transpose({ pointer }) {
     const { depth, columns } = this.#shape;
-    const bytes = this.#runtime.view(Uint8Array, pointer, depth * columns);
-    const byRow = bytes.slice();
+    const copy = this.#runtime.allocate(depth * columns); // An array would linger as garbage.
+    const view = (start) => this.#runtime.view(Uint8Array, start, depth * columns);
+    const [bytes, byRow] = [view(pointer), view(copy)];
+    byRow.set(bytes);
     for (let column = 0, place = 0; column < columns; column++) {
       for (let row = 0; row < depth; row++) bytes[place++] = byRow[row * columns + column];
     }
+    this.#runtime.free(copy);
   }
 
   /** `writeRow` puts a row of the input at a pointer, as the kernel takes it. */

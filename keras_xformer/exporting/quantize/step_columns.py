@@ -114,8 +114,9 @@ def _rewrite(matmul: MatMul, mixing: _Mixing, tied: list[ir.Node]) -> None:
 
     for lookup in tied:
         add, ids = Inserter(lookup, "quantized"), inputs(lookup)[1]
-        found = add("Cast", add("Gather", table, ids), to=ir.DataType.FLOAT)
-        found = add("Mul", found, add("Unsqueeze", add("Gather", steps, ids), np.array([-1])))
+        found = add(
+            "DequantizeLinear", add("Gather", table, ids), add("Gather", steps, ids), axis=0
+        )
         found = add("Gemm", found, rotation, transB=1, alpha=float(_TOP))
         replace(
             lookup.outputs[0], found if mixing.spread is None else add("Div", found, mixing.spread)
