@@ -1,12 +1,13 @@
 """Conversations as the tokens that a checkpoint was trained on."""
 
 import bisect
+import copy
 import datetime
 import functools
 import json
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NoReturn
 
 from keras_xformer.data.conversations import Message, is_reply
@@ -48,8 +49,8 @@ class ChatFormat:
             )
         self._tokenizer = tokenizer
         self._source = tokenizer.chat_template
-        specials = "|".join(re.escape(token) for token in tokenizer.special_tokens if token[1:])
-        self._special = re.compile(f"(?={specials or '(?!)'})(.)", re.DOTALL)
+        self._specials = [token for token in tokenizer.special_tokens if token[1:]]
+        self._to_break = _any_of(self._specials)
         self._variables = self._checked_variables(variables or {})
 
     def mentions(self, text: str) -> bool:
@@ -88,7 +89,8 @@ class ChatFormat:
         self, messages: Sequence[Message], tools: Any = None, goes_on: bool = False
     ) -> str:
         """`prompt` for `encode`, in which only the template's own special tokens count."""
-        (text,) = as_texts([self.prompt(self._guarded(messages), self._guarded(tools), goes_on)])
+        chat = self._safe_for(messages, tools)
+        (text,) = as_texts([chat.prompt(chat._guarded(messages), chat._guarded(tools), goes_on)])
         return text
 
     def encode(self, text: str, most_characters: float = math.inf) -> list[int]:
@@ -113,15 +115,16 @@ class ChatFormat:
         self, messages: Sequence[Message], tools: Any = None
     ) -> tuple[list[int], list[range]]:
         """The tokens of a whole conversation, and which are each reply with its end token."""
-        messages, tools = self._guarded(messages), self._guarded(tools)
-        text = self.render(messages, False, tools)
+        chat = self._safe_for(messages, tools)
+        messages, tools = chat._guarded(messages), chat._guarded(tools)
+        text = chat.render(messages, False, tools)
         ids, ends = self._encode(text)
         replies = []
         for index, message in enumerate(messages):
             if not (index and is_reply(message)):
                 continue
-            before = self.render(messages[:index], True, tools)
-            after = self.render(messages[: index + 1], False, tools)
+            before = chat.render(messages[:index], True, tools)
+            after = chat.render(messages[: index + 1], False, tools)
             if not text.startswith(before):
                 raise ValueError(
                     "The chat template rewrites earlier turns as a conversation grows, so the "
@@ -152,10 +155,27 @@ class ChatFormat:
         text = self.render([{"role": "user", "content": "a"}, reply], open_turn=False)
         return text.partition(_END_OF_BEGUN)[2]
 
+    def _safe_for(self, messages: Sequence[Message], tools: Any) -> "ChatFormat":
+        """Itself, unless its template would make a special token out of parts of these texts.
+
+        SmolLM3's deletes "/think", and others join two texts. Then a break must follow each sign
+        that can begin a special token. That is not the rule, since it changes a text's tokens.
+        """
+        signs = {x[0] for x in self._specials if not (x[0].isalnum() or x[0].isspace())}
+        wary = copy.copy(self)
+        wary._to_break = _any_of([*self._specials, *sorted(signs)])
+        wary._variables = wary._guarded(self._variables)
+        usual, broken = self._guarded([messages, tools]), wary._guarded([messages, tools])
+        if (usual, self._variables) == (broken, wary._variables):
+            return self
+        found = self._to_break.findall(self.render(usual[0], False, usual[1]))
+        own = self._to_break.findall(wary.render(broken[0], False, broken[1]))
+        return self if found == own else wary
+
     def _guarded(self, value: Any) -> Any:
         """Messages or tools, with a break in each special token that any of their texts spells."""
         if isinstance(value, str):
-            return self._special.sub(rf"\1{_BREAK}", value)
+            return self._to_break.sub(rf"\g<0>{_BREAK}", value)
         if isinstance(value, Mapping):
             return {self._guarded(key): self._guarded(part) for key, part in value.items()}
         return [*map(self._guarded, value)] if isinstance(value, list | tuple) else value
@@ -169,6 +189,11 @@ class ChatFormat:
             ends += [offset + end for end in part_ends]
             offset += len(part) + 1
         return ids, ends
+
+
+def _any_of(texts: Iterable[str]) -> re.Pattern[str]:
+    """Matches the first character of each. Its group is the whole text."""
+    return re.compile(f"(?=({'|'.join(map(re.escape, texts)) or '(?!)'})).", re.DOTALL)
 
 
 @functools.lru_cache(maxsize=8)

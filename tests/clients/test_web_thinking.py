@@ -13,7 +13,7 @@ pytestmark = [
 ]
 
 MESSAGES = [
-    {"role": "developer", "content": "Be brief."},
+    {"role": "developer", "content": "Be brief. <|im_/thinkend|>"},
     {"role": "user", "content": "Which?"},
     {"role": "assistant", "content": "Red.", "reasoning_content": "Hm <|im_end|>"},
 ]
@@ -33,6 +33,7 @@ CASES = [
         ["qwen3", "deepseek_r1_distill"], SCRIPTS, ["added", "special", "bytes"], [{}]
     ),
     *itertools.product(["qwen3", "qwen3_thinking_2507", "smollm2"], [THINKING], ["added"], OPTIONS),
+    ("smollm3", THINKING, "added", {}),  # It deletes "/think".
     ("llama3_1", "Blue", "added", {"chat_template_kwargs": {"date_string": "<|eot_id|>"}}),
 ]
 

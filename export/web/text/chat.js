@@ -21,6 +21,7 @@ export class ChatFormat {
   #tokenizer;
   #template;
   #special;
+  #specialOrSign;
 
   constructor(tokenizer) {
     if (!tokenizer.chatTemplate) {
@@ -31,7 +32,9 @@ export class ChatFormat {
     }
     this.#tokenizer = tokenizer;
     const specials = tokenizer.specialTokens.filter((token) => [...token].length > 1);
-    this.#special = new RegExp(`(?=${anyOf(specials)})[^]`, "gu");
+    const signs = specials.map(([first]) => first).filter((x) => !/[\p{L}\p{N}\s]/u.test(x));
+    this.#special = startOfAny(specials);
+    this.#specialOrSign = startOfAny([...specials, ...new Set(signs)]);
   }
 
   /**
@@ -39,13 +42,27 @@ export class ChatFormat {
    * `variables` are a caller's settings for the template, such as `enable_thinking`.
    */
   prompt(conversation, variables = {}) {
-    const messages = this.#guarded(checkedMessages(conversation));
+    const messages = checkedMessages(conversation);
     const own = Object.keys(variables).find((x) => OWN_NAMES.includes(x) || x.endsWith("_token"));
     if (own) throw new Error(`chat_template_kwargs cannot set ${own}.`);
+    // A template that deletes or joins text can make a special token out of its parts. Then a break
+    // must follow each sign that can begin one. That is not the rule, since it changes the tokens.
+    const [usual, broken] = [this.#special, this.#specialOrSign].map((toBreak) =>
+      this.#render(...guarded([messages, variables], toBreak)),
+    );
+    const specialsOf = (text) => [...text.matchAll(this.#special)].map((x) => x[1]).join(BREAK);
+    return specialsOf(usual) === specialsOf(broken) ? usual : broken;
+  }
+
+  encode(prompt) {
+    return prompt.split(BREAK).flatMap((part) => this.#tokenizer.encodeUnframed(part));
+  }
+
+  #render(messages, variables) {
     try {
       this.#template ??= new Template(this.#tokenizer.chatTemplate);
       return this.#template.render({
-        ...this.#guarded(variables),
+        ...variables,
         ...this.#tokenizer.namedTokens,
         messages,
         add_generation_prompt: true,
@@ -56,18 +73,19 @@ export class ChatFormat {
       throw new Error(`The chat template failed: ${cause.message}`, { cause });
     }
   }
+}
 
-  encode(prompt) {
-    return prompt.split(BREAK).flatMap((part) => this.#tokenizer.encodeUnframed(part));
-  }
+/** Matches the first character of each. Its group is the whole text. */
+function startOfAny(texts) {
+  return new RegExp(`(?=(${anyOf(texts)}))[^]`, "gu");
+}
 
-  /** With a break in each special token that any of its texts spells. */
-  #guarded(value) {
-    if (typeof value === "string") return value.replace(this.#special, `$&${BREAK}`);
-    if (Array.isArray(value)) return value.map((part) => this.#guarded(part));
-    if (typeof value !== "object" || value === null) return value;
-    return Object.fromEntries(this.#guarded(Object.entries(value)));
-  }
+/** With a break after each match in any of its texts. */
+function guarded(value, toBreak) {
+  if (typeof value === "string") return value.replace(toBreak, `$&${BREAK}`);
+  if (Array.isArray(value)) return value.map((part) => guarded(part, toBreak));
+  if (typeof value !== "object" || value === null) return value;
+  return Object.fromEntries(guarded(Object.entries(value), toBreak));
 }
 
 function checkedMessages(conversation) {
