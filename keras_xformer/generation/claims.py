@@ -85,9 +85,9 @@ def _body(content: str, calls: Iterable[tuple[str, Any]]) -> str:
 def _canonical(arguments: Any) -> str:
     try:
         value = json.loads(arguments) if isinstance(arguments, str) else arguments
-    except ValueError:
-        value = arguments
-    return json.dumps(value, sort_keys=True)
+        return json.dumps(value, sort_keys=True)
+    except (ValueError, RecursionError):
+        return json.dumps(arguments)
 
 
 def _encoded(text: str) -> bytes:

@@ -307,9 +307,12 @@ class Scheduler:
                 return
             for job in reversed(jobs):
                 self._step_apart(job, batch)
-        else:
-            for job in reversed(jobs):
+            return
+        for job in reversed(jobs):
+            try:
                 self._pass_on(job)
+            except Exception as error:
+                self._fail(job, error)
 
     def _step_apart(self, job: Job, batch: Batch) -> None:
         batch.remove(job)
@@ -317,10 +320,9 @@ class Scheduler:
         try:
             job.cache = job.cache or self._decoder.new_cache()
             step(self._decoder, [job.completion], job.cache)
+            self._pass_on(job)
         except Exception as error:
             self._fail(job, error)
-        else:
-            self._pass_on(job)
 
     # What becomes of a job
 
@@ -340,7 +342,8 @@ class Scheduler:
 
     def _fail(self, job: Job, error: Exception) -> None:
         if job.is_streamed and job.completion.new:  # A step may fail after its first token.
-            job.deliver(job.completion.take())
+            with contextlib.suppress(Exception):  # Or this is what has failed.
+                job.deliver(job.completion.take())
         job.deliver(error)
         self._retire(job, keeps_cache=False)
 

@@ -13,6 +13,7 @@ from keras_xformer._turns import is_short_work_running, urgent
 from keras_xformer.generation import jobs, scheduler
 from keras_xformer.generation.cache import ArrayCache
 from keras_xformer.generation.claims import Claim
+from keras_xformer.generation.completion import Completion
 from keras_xformer.generation.jobs import Job
 from keras_xformer.generation.kept_caches import KeptCaches
 from keras_xformer.generation.tools import ToolCall
@@ -203,6 +204,22 @@ def test_a_batch_keeps_to_its_limits_and_a_failing_row_fails_alone(
     assert isinstance(texts.pop(1), MemoryError)
     assert (texts, max(sizes)) == ([expected[0], *expected[2:]], most)
     assert max(cells) <= tokens
+
+
+def test_a_reply_whose_text_cannot_be_given_out_fails_alone(model, monkeypatch, rig):
+    own, take = rig(), Completion.take
+    (cat,) = model.start_continuations(["cat"], None, {}, {})[0]
+    expected = model.generate(["red"], min_new_tokens=9, max_new_tokens=9)
+
+    def failing(completion):
+        if completion.prompt == cat.prompt and len(completion.new) > 3:
+            raise RecursionError
+        return take(completion)
+
+    monkeypatch.setattr(Completion, "take", failing)
+    own.submit(["red", "cat"], 9)
+    *texts, failure = own.wait().texts
+    assert (texts, type(failure)) == (expected, RecursionError)
 
 
 @pytest.mark.parametrize("seed", range(3))
