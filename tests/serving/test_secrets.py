@@ -1,5 +1,7 @@
 """What the kept caches give to whom, through a real server."""
 
+import re
+
 import pytest
 from servers import assistant_file, serving
 from support import word_pairs
@@ -63,6 +65,19 @@ def test_the_next_turn_reads_only_what_is_new_and_only_under_its_own_key(server,
 def test_a_text_goes_on_from_its_continuation(server):
     reply, _, first = ask(server, f"red {LONG}")
     assert ask(server, f"red {LONG}{reply} dog")[1] >= first
+
+
+def test_the_metrics_do_not_tell_that_a_planted_text_was_hit(server):
+    def counted():
+        text = server.send("/metrics", Authorization="Bearer ours")[1]
+        return float(re.search(r'kx_tokens_total{kind="cached".* (.+)', text)[1])
+
+    guess, before = ask(server, "big red", max_tokens=2, min_tokens=2)[0], counted()
+    assert ask(server, f"big red{guess} dog")[1] > 0
+    reply = ask(server, said("big red"))[0]
+    cached = ask(server, [*said("big red"), reply, *said("dog")])[1]
+    ask(server, "cat")  # A reply is counted just after it is sent.
+    assert counted() == before + cached > before
 
 
 def test_a_cache_key_shares_a_beginning_under_one_api_key(server):
