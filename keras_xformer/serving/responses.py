@@ -33,8 +33,9 @@ _ECHOED = {
 async def respond(service: Service, body: ResponseRequest) -> AsyncGenerator[Json, None]:
     """The assistant's reply to a conversation, in OpenAI's Responses API."""
     output = _Output()
+    limit = service.settings.max_tokens  # Agents give none, and take a cut reply for a failure.
     with renaming(_NAMES):
-        async with writing(service, body.as_chat()) as (model, replies):
+        async with writing(service, body.as_chat(), limit) as (model, replies):
             response = _begun(body, model)
             # These wait for the first piece, so that an error before it has its own status.
             unsent = [

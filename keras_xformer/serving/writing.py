@@ -33,9 +33,12 @@ class Replies(Protocol):
 
 @contextlib.asynccontextmanager
 async def writing(
-    service: Service, body: ChatRequest | CompletionRequest
+    service: Service, body: ChatRequest | CompletionRequest, usual_limit: int | None = None
 ) -> AsyncIterator[tuple[str, Replies]]:
-    """The model's name and its replies, which end when this does."""
+    """The model's name and its replies, which end when this does.
+
+    `usual_limit` is a language model's `max_tokens`, unless it or the request has one.
+    """
 
     def suits(served: Served) -> bool:
         continues = served.chats if isinstance(body, ChatRequest) else served.task.can_chat
@@ -46,7 +49,7 @@ async def writing(
             yield served.name, await rewritten(service, served, body)
             return
         by_prompt, asked = await served.batcher.workers.call(
-            body.count_characters(), lambda: _prepared(service, served.model, body)
+            body.count_characters(), lambda: _prepared(service, served.model, body, usual_limit)
         )
         inbox = Inbox(served.scheduler, by_prompt, asked, body.prompt_cache_key, body.stream)
         with contextlib.closing(inbox):
@@ -54,14 +57,17 @@ async def writing(
 
 
 def _prepared(
-    service: Service, model: Any, body: ChatRequest | CompletionRequest
+    service: Service, model: Any, body: ChatRequest | CompletionRequest, usual_limit: int | None
 ) -> tuple[list[list[Completion]], Sequence[str | Conversation]]:
     """Tokenizing and compiling a grammar take a while, so this takes turns on a thread."""
     given = {name: value for name, value in body if value is not None}
     for name in given.keys() & TextToTextOptions.model_fields:
         message = f"`{name}` is for translators and summarisers, and not for a language model."
         raise ApiError(400, message, name, "unsupported_parameter")
+    service.check_new_tokens(body.min_tokens or 0, "min_tokens")
     search = body.search_options()
+    if usual_limit and not model.default_options().max_new_tokens:
+        search.setdefault("max_new_tokens", usual_limit)
     if body.n > 1 and body.is_greedy:  # The same reply each time.
         search |= {"temperature": 1.0, "top_k": 1}
     constraints = {name: given[name] for name in ChatArguments.__annotations__ if name in given}
@@ -74,7 +80,6 @@ def _prepared(
         asked = body.prompts
         with naming_input("prompt", "Shorten it, or set `truncate`."), truncating(body.truncate):
             by_prompt = model.start_continuations(asked, body.stop, search, constraints)
-    service.check_new_tokens(body.min_tokens or 0, "min_tokens")
     for completion in (completion for own in by_prompt for completion in own):
         limit = completion.options.max_new_tokens
         if body.max_tokens:

@@ -111,6 +111,30 @@ def test_thinking_text_and_calls_are_items_that_come_back_as_the_reply():
         assert f"{THINKING}Wait.\n{CALL}\n{CALL}" in model.prompts[-1] == model.prompts[-3]
 
 
+def test_a_response_has_no_limit_but_the_servers_or_its_models_own():
+    body = {"input": "a", "reasoning": {"effort": "none"}}
+    with reciting("x" * 600) as (model, http, _):
+
+        def status_and_tokens():
+            response = http.post("/v1/responses", json=body).json()
+            return response["status"], response["usage"]["output_tokens"]
+
+        assert status_and_tokens() == ("completed", 601)
+        http.app.state.service.settings = Settings(max_tokens=20)
+        assert status_and_tokens() == ("incomplete", 20)
+        model.search_options = {"max_new_tokens": 9}
+        assert status_and_tokens() == ("incomplete", 9)
+
+
+def test_a_call_that_is_nested_too_deeply_to_parse_is_still_a_reply():
+    tool = {"type": "function", "function": {"name": "f", "parameters": {"type": "object"}}}
+    script = '<tool_call>\n{"name": "f", "arguments": {"a": ' + "[" * 1100
+    with reciting(script) as (_, http, _):
+        body = {"messages": QUESTION, "tools": [tool], "max_tokens": 1100, "stream": True}
+        text = http.post("/v1/chat/completions", json=body | {"reasoning_effort": "none"}).text
+    assert "[" * 1000 in text and text.endswith("[DONE]\n\n")
+
+
 def test_a_response_that_is_cut_while_it_thinks():
     with reciting(f"{THINKING}Nine.") as (_, http, _):
         body = {"input": "a", "max_output_tokens": 5, "stream": True}
