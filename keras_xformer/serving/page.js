@@ -59,10 +59,7 @@ async function refusal(response) {
 
 /** What the page calls a request's field, or the item at `index` in it. */
 function nameOf(field, index) {
-  if (field === "documents" && index !== undefined) {
-    // A reranker reads the two together, and either may be the one that is too long.
-    return `${shown.reranks ? "The query with document" : "Document"} ${Number(index) + 1}`;
-  }
+  if (field === "documents" && index !== undefined) return `Document ${Number(index) + 1}`;
   if (field === "inputs" && shown.task === "answer") return "The question"; // A context is read in windows.
   if (field === "inputs") return shown.pairs ? "The pair" : "The text";
   return FIELD_NAMES[field];

@@ -5,7 +5,7 @@ import json
 import math
 from typing import Any
 
-from keras_xformer.inputs.texts import truncating
+from keras_xformer.inputs.texts import InputError, truncating
 from keras_xformer.lazy_numpy import Floats
 from keras_xformer.serving.errors import ApiError, naming_input
 from keras_xformer.serving.schemas import EmbeddingRequest, PredictRequest, RerankRequest
@@ -102,8 +102,7 @@ async def rerank(service: Service, body: RerankRequest) -> dict[str, Any]:
 
         def answer(pairs: list[tuple[str, str]], _: int) -> list[float]:
             with truncating(body.truncate):
-                scores = served.model.relevance(pairs, batch_size=service.settings.batch_size)
-            return list(scores.tolist())
+                return _relevance(served.model, pairs, service.settings.batch_size)
 
         with naming_input("documents", "Split it, or set `truncate`.", {"Query": "query"}):
             pairs = [(body.query, document) for document in documents]
@@ -114,3 +113,19 @@ async def rerank(service: Service, body: RerankRequest) -> dict[str, Any]:
         score = scores[index] if math.isfinite(scores[index]) else None  # For a blank text.
         results.append({"index": index, "relevance_score": score, **document})
     return {"model": served.name, "results": results}
+
+
+def _relevance(model: Any, pairs: list[tuple[str, str]], batch_size: int) -> list[float]:
+    """A reranker's error names only a pair. If its query fails alone, it is the query's."""
+    try:
+        return list(model.relevance(pairs, batch_size=batch_size).tolist())
+    except InputError as error:
+        try:
+            model.relevance([(pairs[error.index][0], "")])
+        except InputError as own:
+            raise InputError("Query", 0, own.problem, own.size) from None
+        if error.noun == "Pair":
+            raise InputError(
+                "Pair", error.index, error.problem, f"with the query {error.size}"
+            ) from None
+        raise

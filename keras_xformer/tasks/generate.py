@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, Unpack, overload
 
+from keras_xformer._turns import is_taking_turns
 from keras_xformer.data.batching import PADDING, check_batch_size, is_token, pad
 from keras_xformer.data.conversations import checked_conversation
 from keras_xformer.data.in_memory import as_rows, check_column, peeked
@@ -18,6 +19,7 @@ from keras_xformer.generation.thinking import Thinking, template_variables
 from keras_xformer.generation.tools import checked_choice
 from keras_xformer.inputs.texts import as_texts, counting_from, current_truncation
 from keras_xformer.lazy_numpy import Floats, Ids, Sequences, np
+from keras_xformer.tasks.limits import SEARCH_TOKENS_IN_TURN
 from keras_xformer.tasks.methods import Progress, batches
 from keras_xformer.tasks.prompting import Messages, PromptMethods, Stops, with_usual_limit
 from keras_xformer.tasks.searching import PlainArguments, Scored
@@ -263,6 +265,18 @@ class GenerationMethods(PromptMethods):
                 read = frame.cut(read, self.max_length + len(read) - length, keeps_end=True)
             rows.append(read)
         return pad(rows, value=PADDING)
+
+    def _search_batch_size(self, batch_size: int, longest: int, options: SearchOptions) -> int:
+        """Each beam or sample has a KV cache of the whole prompt, which a server must bound."""
+        width = max(options.num_beams, options.num_return_sequences)
+        length = longest - len(self.tokenizer.frame.closing)
+        if is_taking_turns() and width > 1 and width * length > SEARCH_TOKENS_IN_TURN:
+            raise ValueError(
+                f"{width} beams or samples of a prompt of {length:,} tokens are more than the "
+                f"{SEARCH_TOKENS_IN_TURN:,} tokens that a search holds on a server. Lower "
+                "`num_beams` or `num_return_sequences`, or shorten the prompt."
+            )
+        return super()._search_batch_size(batch_size, longest, options)
 
     def _length_spread(self, longest: int, options: SearchOptions) -> float:
         """A shorter prompt saves its own steps, and pays for the cache of the longest.

@@ -263,7 +263,8 @@ def test_errors_name_no_field_of_a_request(page):
         ("Line 1: The text", "classifier", long),
         ("The text", "language_model", long),
         ("The question", "question_answerer", long, "cat"),
-        ("The query with the document on line 1", "modernbert_reranker", long, "cat"),
+        ("The query", "modernbert_reranker", long, "cat"),
+        ("The document on line 1", "modernbert_reranker", "cat", long),
     ):
         assert re.fullmatch(f"{subject} {too_long}", error(model, *texts))
     page.eval_on_selector("#second", "x => x.value = 'a\\n'.repeat(2049)")  # Typing it is slow.

@@ -24,8 +24,8 @@ from keras_xformer.inputs.tokenizer import Tokenizer
 from keras_xformer.serving import workers
 from keras_xformer.serving.batching import Batcher
 from keras_xformer.serving.errors import ApiError
-from keras_xformer.serving.predictions import predict
-from keras_xformer.serving.schemas import PredictRequest
+from keras_xformer.serving.predictions import predict, rerank
+from keras_xformer.serving.schemas import PredictRequest, RerankRequest
 from keras_xformer.serving.service import Service
 from keras_xformer.serving.settings import Settings
 from keras_xformer.tasks.methods import TextMethods
@@ -217,6 +217,35 @@ def test_a_search_that_takes_turns_holds_few_long_sequences(monkeypatch):
         for limit in (20, 1000, 8000):
             model.generate(["red"] * 3, num_beams=16, max_new_tokens=limit)
     assert rows == [3, 2, 1, 1, 1, 1]
+
+
+@pytest.mark.parametrize("name", ["num_beams", "num_return_sequences"])
+def test_a_server_refuses_a_wide_search_of_a_long_prompt(monkeypatch, name):
+    model, prompts = kx.load(GOLDEN / "4/llama_steps.onnx"), ["red", "red cat and dog"]
+    ((longest,),) = model.start_continuations(prompts[1:], None, {}, {})
+    monkeypatch.setattr(
+        "keras_xformer.tasks.generate.SEARCH_TOKENS_IN_TURN", 3 * len(longest.prompt)
+    )
+    options = {"max_new_tokens": 1, "do_sample": name != "num_beams"}
+    model.generate(prompts, **options, **{name: 4})
+    with Work().running():
+        model.generate(prompts, **options, **{name: 3})
+        with pytest.raises(ValueError, match=f"4 beams or samples of a prompt .* `{name}`"):
+            model.generate(prompts, **options, **{name: 4})
+
+
+@pytest.mark.parametrize(
+    ("query", "document", "start"),
+    [(9.0, 0.1, "`query` has"), (0.1, 9.0, "`documents.1` has"), (0.6, 0.6, "`documents.1` with")],
+)
+def test_a_reranking_names_the_text_that_is_too_long(query, document, start):
+    model = kx.load(GOLDEN / "3/modernbert_reranker.onnx")
+    query, document = (" cat" * int(share * model.max_length) for share in (query, document))
+    with (
+        contextlib.closing(Service({"m": model}, Settings())) as service,
+        pytest.raises(ApiError, match=f"^{start}"),
+    ):
+        asyncio.run(rerank(service, RerankRequest(query=query, documents=["cat", document])))
 
 
 def test_a_stop_ends_the_tokenizing_of_many_texts(monkeypatch):
