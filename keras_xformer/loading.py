@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
+from keras_xformer._extras import explain_missing
 from keras_xformer._forking import ForkedError, check_framework
 from keras_xformer.data.output import is_saved_model
 
@@ -90,13 +91,3 @@ def _reason(error: BaseException) -> str:
     if type(error) in (ValueError, ForkedError):
         return first_line
     return f"It is damaged, or is not a model: {first_line}"
-
-
-def explain_missing(error: ModuleNotFoundError) -> str:
-    """Its first line and, in the light install, how to get the module."""
-    import importlib.metadata
-
-    message = str(error).strip().partition("\n")[0][:300]
-    if not any(importlib.metadata.distributions(name="keras-xformer-light")):
-        return message
-    return f"{message}. This needs the plain install: the light install only runs ONNX files."

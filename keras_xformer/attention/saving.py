@@ -10,6 +10,7 @@ from typing import Any
 
 import keras
 
+from keras_xformer._extras import import_extra
 from keras_xformer.attention import picture
 from keras_xformer.attention.collecting import Shape, View, Weights, collect, shapes
 from keras_xformer.attention.maps import attention_maps, check_keras_model
@@ -54,6 +55,8 @@ def save_attention(
     suffix = Path(path).suffix.lower()
     if suffix not in (".html", ".png") and not is_stream(Path(path)):
         raise ValueError(f"The path must end in .html or .png, but is {path}.")
+    if suffix == ".png":
+        import_extra("matplotlib", "Unlike an .html page, a .png picture")
     write = _write_picture if suffix == ".png" else _write_page
     with staged(path) as temporary:
         notes = write(model, text, tokenizer, _title(model, name), temporary)

@@ -10,6 +10,7 @@ from typing import NoReturn
 import click
 
 from keras_xformer import __version__
+from keras_xformer._extras import explain_missing
 from keras_xformer.cli.chat import chat
 from keras_xformer.cli.demo import demo
 from keras_xformer.cli.display import say
@@ -20,7 +21,6 @@ from keras_xformer.cli.serve import serve
 from keras_xformer.cli.train import train
 from keras_xformer.cli.translate import translate
 from keras_xformer.cli.writing import attention, export, save_pretrained
-from keras_xformer.loading import explain_missing
 from keras_xformer.runtime.interrupting import is_winding_down
 
 _DEBUG = "KERAS_XFORMER_DEBUG"

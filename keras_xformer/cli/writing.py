@@ -11,6 +11,7 @@ from typing import Any
 import click
 
 import keras_xformer as kx
+from keras_xformer._extras import import_extra
 from keras_xformer.cli import flags
 from keras_xformer.cli.apart import check_not_inputs
 from keras_xformer.cli.display import bar, say
@@ -61,7 +62,10 @@ def export(
     """
     check_not_exported(model)
     check_not_inputs([output, *replaced_files(output)])
-    check_output(output, saved_model=(format or format_of(output)) == "tf_saved_model")
+    format = format or format_of(output)
+    check_output(output, saved_model=format == "tf_saved_model")
+    if format == "litert":
+        import_extra("ai_edge_litert", "A LiteRT file")
     texts: list[Any] | None = read_lines(sample, encoding) if sample else None
     if importlib.util.find_spec("tensorflow"):
         os.environ["KERAS_BACKEND"] = "tensorflow"  # It traces all but a step file.
@@ -135,6 +139,8 @@ def attention(model: str, text: str, output: Path) -> None:
     check_not_exported(model)
     if output.suffix.lower() not in (".html", ".png") and not is_stream(output):
         raise ValueError(f"--output must end in .html or .png, but is {output}.")
+    if output.suffix.lower() == ".png":  # Before the model is loaded, or even downloaded.
+        import_extra("matplotlib", "Unlike an .html page, a .png picture")
     check_not_inputs([output])
     check_output(output)
     kx.save_attention(load_task(model), text, output, name=model)

@@ -9,13 +9,19 @@ CHECKPOINT, BEST_MODEL, FINISHED = "checkpoint.npz", "best.keras", "finished"
 HISTORY, CURVES = "history.csv", "curves.png"
 EPOCH_WEIGHTS = "epoch-*.npz"
 EVENTS_FOLDER, EVENTS_SUFFIX = "tensorboard", ".keras_xformer"
+MARKER = "run.keras_xformer"  # An empty file, by which a run that has no such logs is known.
 
 _ASIDE = "stopped"
 
 
 def event_files(folder: Path) -> list[Path]:
-    """Our logs for TensorBoard. They are the first thing that a run writes."""
+    """Our logs for TensorBoard."""
     return list(folder.glob(f"{EVENTS_FOLDER}/*{EVENTS_SUFFIX}"))
+
+
+def _first_files(folder: Path) -> list[Path]:
+    """A run writes one of them before anything else, and no other program does."""
+    return [*event_files(folder), *folder.glob(MARKER)]
 
 
 def epoch_files(folder: Path) -> list[Path]:
@@ -24,14 +30,14 @@ def epoch_files(folder: Path) -> list[Path]:
 
 
 def result_files(folder: Path) -> list[Path]:
-    """All that a run has written, but for those logs."""
+    """All that a run has written, but for those first files."""
     named = (folder / name for name in (CHECKPOINT, BEST_MODEL, FINISHED, HISTORY, CURVES))
     return [*filter(os.path.lexists, named), *epoch_files(folder)]
 
 
 def is_run_folder(folder: Path) -> bool:
     """Whether a run has used it."""
-    return any(map(event_files, [folder, *folder.glob(f"{_ASIDE}*")]))
+    return any(map(_first_files, [folder, *folder.glob(f"{_ASIDE}*")]))
 
 
 def set_aside(folder: Path) -> Path | None:
@@ -42,7 +48,7 @@ def set_aside(folder: Path) -> Path | None:
         raise FileExistsError(f"This run would replace {results[0]}. Choose another folder.")
     names = itertools.chain([_ASIDE], (f"{_ASIDE}-{number}" for number in itertools.count(2)))
     aside = next(folder / name for name in names if not os.path.lexists(folder / name))
-    for path in (*results, *event_files(folder)):
+    for path in (*results, *_first_files(folder)):
         (moved := aside / path.relative_to(folder)).parent.mkdir(parents=True, exist_ok=True)
         path.rename(moved)
     return aside

@@ -1,11 +1,11 @@
 """Running a LiteRT (TensorFlow Lite) file."""
 
-import importlib
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from keras_xformer._extras import import_extra
 from keras_xformer.runtime.engines import Engine
 from keras_xformer.runtime.manifest import MANIFEST, TOKENIZER
 from keras_xformer.tasks.methods import Arrays
@@ -13,12 +13,7 @@ from keras_xformer.tasks.methods import Arrays
 
 def litert_module(name: str) -> Any:
     """A module of LiteRT's own package, which the plain install leaves out."""
-    try:
-        return importlib.import_module(f"ai_edge_litert.{name}")
-    except ModuleNotFoundError as error:
-        raise ValueError(
-            "LiteRT files need one more package: pip install ai-edge-litert"
-        ) from error
+    return import_extra(f"ai_edge_litert.{name}", "A LiteRT file")
 
 
 def is_litert(path: Path) -> bool:

@@ -1,13 +1,25 @@
-"""What a run has measured so far, as a table, for TensorBoard, and as a picture."""
+"""What a run has measured so far, as a table, for TensorBoard, and as a picture.
+
+The last two need the `plots` extra. Each is left out if its package is missing.
+"""
 
 import csv
+import logging
 import secrets
 import time
 from pathlib import Path
 from typing import Any
 
+from keras_xformer._extras import is_installed
 from keras_xformer.data.output import staged
-from keras_xformer.data.run_files import CURVES, EVENTS_FOLDER, EVENTS_SUFFIX, HISTORY, event_files
+from keras_xformer.data.run_files import (
+    CURVES,
+    EVENTS_FOLDER,
+    EVENTS_SUFFIX,
+    HISTORY,
+    MARKER,
+    event_files,
+)
 
 Epochs = list[dict[str, float]]  # Keras's logs, with each one's `epoch` and `step`.
 Losses = list[tuple[int, float]]  # Steps, and the mean training loss since the one before.
@@ -15,20 +27,28 @@ Losses = list[tuple[int, float]]  # Steps, and the mean training loss since the 
 # Drawing takes up to a second, which is more than a small model's epoch.
 _SECONDS_BETWEEN_PICTURES = 15
 
+_log = logging.getLogger(__name__)
+
 
 class Curves:
     """The logs in a run's folder. It begins them anew, so no step of a lost stretch stays."""
 
     def __init__(self, folder: Path, epochs: Epochs, losses: Losses) -> None:
-        from tensorboardX import SummaryWriter
-
         earlier, self._folder = event_files(folder), folder
-        suffix = f".{secrets.token_hex(4)}{EVENTS_SUFFIX}"
-        self._writer = SummaryWriter(str(folder / EVENTS_FOLDER), filename_suffix=suffix)
+        self._writer, self._can_draw = _event_writer(folder), is_installed("matplotlib")
+        if not self._writer:
+            (folder / MARKER).touch()
+        written = {CURVES: self._can_draw, "TensorBoard's logs": self._writer}
+        if skipped := [name for name, is_written in written.items() if not is_written]:
+            _log.info(
+                f"Each epoch's figures go to {folder / HISTORY}. For {' and '.join(skipped)}, "
+                "install the extra keras-xformer[plots]."
+            )
         self._drawn_at = time.monotonic()
         self._undrawn: tuple[Epochs, Losses] | None = None
-        for path in earlier:
-            path.unlink()
+        if self._writer or not (epochs or losses):  # Else they are this run's, and the only ones.
+            for path in earlier:
+                path.unlink()
         for step, loss in losses:
             self.add_loss(step, loss)
         for logs in epochs:
@@ -36,12 +56,13 @@ class Curves:
 
     def add_loss(self, step: int, loss: float) -> None:
         """Within an epoch."""
-        self._writer.add_scalar("step/loss", loss, step)
+        self._add_scalar("step/loss", loss, step)
 
     def add_epoch(self, epochs: Epochs, losses: Losses) -> None:
         """The last of `epochs` is new."""
         self._add_scalars(epochs[-1])
-        self._writer.flush()
+        if self._writer:
+            self._writer.flush()
         with staged(self._folder / HISTORY) as temporary, temporary.open("w", newline="") as file:
             table = csv.DictWriter(file, _names(epochs))
             table.writeheader()
@@ -52,11 +73,12 @@ class Curves:
 
     def close(self) -> None:
         """Write what is left."""
-        self._writer.close()
+        if self._writer:
+            self._writer.close()
         self._draw()
 
     def _draw(self) -> None:
-        if self._undrawn:
+        if self._undrawn and self._can_draw:
             figure, self._undrawn = _figure(*self._undrawn), None
             with staged(self._folder / CURVES) as temporary:
                 figure.savefig(temporary)
@@ -65,7 +87,20 @@ class Curves:
     def _add_scalars(self, logs: dict[str, float]) -> None:
         for name, value in logs.items():
             if name not in ("epoch", "step"):
-                self._writer.add_scalar(f"epoch/{name}", value, int(logs["step"]))
+                self._add_scalar(f"epoch/{name}", value, int(logs["step"]))
+
+    def _add_scalar(self, name: str, value: float, step: int) -> None:
+        if self._writer:
+            self._writer.add_scalar(name, value, step)
+
+
+def _event_writer(folder: Path) -> Any:
+    if not is_installed("tensorboardX"):
+        return None
+    from tensorboardX import SummaryWriter
+
+    suffix = f".{secrets.token_hex(4)}{EVENTS_SUFFIX}"
+    return SummaryWriter(str(folder / EVENTS_FOLDER), filename_suffix=suffix)
 
 
 def _names(epochs: Epochs) -> list[str]:

@@ -67,8 +67,8 @@ class TrainingRun(keras.callbacks.Callback):
     `fit` runs, another run in that folder is refused.
 
     Args:
-        folder: Gets `checkpoint.npz`, `history.csv`, `curves.png`, `tensorboard/` and, if anything
-            is validated, `best.keras`.
+        folder: Gets `checkpoint.npz`, `history.csv` and, if anything is validated, `best.keras`.
+            With the `plots` extra, it also gets `curves.png` and `tensorboard/`.
         resume: Whether to go on from the folder's checkpoint, if it has one.
         monitor: The figure that picks the best epoch. By default the task's own, from a
             `TaskScores`, or else `val_perplexity` or `val_loss`. `val_loss` settles ties.
