@@ -10,6 +10,7 @@ import sys
 import lazy_loader
 
 from keras_xformer._forking import watch_forks
+from keras_xformer._progress import paused
 from keras_xformer._registration import register_with_keras
 from keras_xformer._terminal import escaped
 
@@ -20,8 +21,9 @@ __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 
 class _Notices(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        if sys.stderr:  # Looked up each time, because notebooks and progress bars replace it.
-            sys.stderr.write(f"{escaped(self.format(record))}\n")
+        if sys.stderr:  # Looked up each time, because notebooks and tests replace it.
+            with paused():
+                sys.stderr.write(f"{escaped(self.format(record))}\n")
 
 
 _log = logging.getLogger(__name__)

@@ -10,12 +10,14 @@ from typing import TYPE_CHECKING, Any, cast
 
 from keras_xformer._extras import explain_missing
 from keras_xformer._forking import ForkedError, check_framework
+from keras_xformer._progress import shows_progress
 from keras_xformer.data.output import is_saved_model
 
 if TYPE_CHECKING:
     from keras_xformer import _AnyModel
 
 
+@shows_progress("Opening the model")
 def load(
     path: str | os.PathLike[str],
     *,

@@ -11,6 +11,7 @@ from typing import Any
 import keras
 
 from keras_xformer._extras import import_extra
+from keras_xformer._progress import shows_progress
 from keras_xformer.attention import picture
 from keras_xformer.attention.collecting import Shape, View, Weights, collect, shapes
 from keras_xformer.attention.maps import attention_maps, check_keras_model
@@ -31,6 +32,7 @@ _log = logging.getLogger(__name__)
 Views = dict[str, View[Any]]
 
 
+@shows_progress("Drawing attention")
 def save_attention(
     model: keras.Model,
     text: Any,

@@ -9,7 +9,8 @@ from pathlib import Path
 import click
 
 import keras_xformer as kx
-from keras_xformer.cli.display import bar, emit, say
+from keras_xformer._progress import showing
+from keras_xformer.cli.display import emit, say
 from keras_xformer.cli.flags import PATH
 from keras_xformer.cli.hardware import choose_backend
 from keras_xformer.data.output import check_output, staged
@@ -72,9 +73,10 @@ def demo(output: Path | None) -> None:
     say(f"Teaching a new transformer {_TRAINING:,} dates, such as {sources[0]} -> {targets[0]}.")
 
     choose_backend()
-    import keras
+    with showing("Starting Keras"):
+        import keras
 
-    from keras_xformer.cli.fitting import fit
+        from keras_xformer.cli.fitting import fit
 
     keras.utils.set_random_seed(0)
     tokenizer = kx.Tokenizer.train(sources + targets, vocabulary_size=200)
@@ -84,8 +86,7 @@ def demo(output: Path | None) -> None:
 
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "dates.onnx")
-        with bar("Exporting"):
-            model.export(path, format="onnx")
+        model.export(path, format="onnx")
         size = path.stat().st_size
         answers = kx.load(path).translate(questions)
         if output:

@@ -1,12 +1,11 @@
 """Results on standard output, and progress on standard error."""
 
-import contextlib
-import re
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
-from keras_xformer._terminal import escaped
+from keras_xformer._progress import paused
+from keras_xformer._terminal import escaped, printable
 
 
 def emit(lines: Iterable[str]) -> None:
@@ -16,9 +15,10 @@ def emit(lines: Iterable[str]) -> None:
 
 def write(text: str) -> None:
     """Write to standard output now, in UTF-8 whatever the locale. A terminal gets escapes."""
-    sys.stdout.flush()
-    sys.stdout.buffer.write((escaped(text) if sys.stdout.isatty() else text).encode())
-    sys.stdout.buffer.flush()
+    with paused():
+        sys.stdout.flush()
+        sys.stdout.buffer.write((escaped(text) if sys.stdout.isatty() else text).encode())
+        sys.stdout.buffer.flush()
 
 
 def report(scores: dict[str, Any]) -> list[str]:
@@ -35,46 +35,15 @@ def report(scores: dict[str, Any]) -> list[str]:
     return [*lines, "  ".join(totals)]
 
 
-def printable(text: str) -> str:
-    """As one cell of a line, with its tabs and line breaks written as escapes too."""
-    return re.sub(r"[\t\n\r\u2028\u2029]", lambda x: ascii(x[0])[1:-1], escaped(text))
-
-
 def say(message: str, end: str = "\n", dim: bool = False) -> None:
     """Write a line of progress. Only a terminal can dim it."""
     text = escaped(message)
-    sys.stderr.write((f"\x1b[2m{text}\x1b[0m" if dim and sys.stderr.isatty() else text) + end)
-    sys.stderr.flush()
+    with paused():
+        sys.stderr.write((f"\x1b[2m{text}\x1b[0m" if dim and sys.stderr.isatty() else text) + end)
+        sys.stderr.flush()
 
 
 def say_truncated(count: int) -> None:
     """If any text was."""
     if count:
         say(f"Texts cut to the model's length: {count:,}.")
-
-
-@contextlib.contextmanager
-def bar(
-    description: str, total: int | None = None, shown: bool = True
-) -> Iterator[Callable[..., None]]:
-    """Show a progress bar on a terminal, and nothing in a log. Yields `advance(count, note)`."""
-    from rich import progress
-    from rich.console import Console
-
-    console = Console(stderr=True)
-    columns: list[Any] = [progress.TextColumn("{task.description}", markup=False)]
-    columns += [progress.BarColumn(), progress.TimeElapsedColumn()]
-    if total:
-        columns[2:] = [progress.MofNCompleteColumn(), progress.TimeRemainingColumn()]
-    columns.append(progress.TextColumn("{task.fields[note]}", markup=False))
-    display = progress.Progress(
-        *columns,
-        console=console,
-        transient=True,
-        redirect_stdout=False,
-        refresh_per_second=4,
-        disable=not (shown and console.is_terminal),
-    )
-    with display:
-        task = display.add_task(printable(description), total=total, note="")
-        yield lambda count, note="": display.update(task, advance=count, note=printable(note))

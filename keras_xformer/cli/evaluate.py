@@ -5,9 +5,10 @@ from typing import Any
 
 import click
 
+from keras_xformer._progress import can_show, showing
 from keras_xformer.cli import flags
 from keras_xformer.cli.apart import check_standard_output
-from keras_xformer.cli.display import bar, emit, report, say, say_truncated
+from keras_xformer.cli.display import emit, report, say, say_truncated
 from keras_xformer.cli.flags import as_options, check_suited, read_data, taken, task_flags
 from keras_xformer.cli.opening import load_task
 from keras_xformer.inputs.texts import truncating
@@ -40,9 +41,9 @@ def evaluate(model: str, as_json: bool, batch_size: int, truncate: bool, **optio
     data = read_data(task, files, form, use="test", **taken(options, flags.DATA_OPTIONS))
     if blank := task.examples.count_blank(data):
         say(f"Examples left out for being blank on a side: {blank:,}.")
-    total = task.examples.count_scored(data)
-    with bar("Evaluating", total) as advance, truncating(truncate) as truncation:
-        scores = loaded.score(*data, batch_size=batch_size, progress=advance, **search)
+    total = task.examples.count_scored(data) if can_show() else None
+    with showing("Evaluating", total), truncating(truncate) as truncation:
+        scores = loaded.score(*data, batch_size=batch_size, **search)
     say_truncated(truncation.count)
     if signature := getattr(scores, "signature", None):
         say(f"BLEU's signature: {signature}")

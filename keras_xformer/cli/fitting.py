@@ -7,7 +7,8 @@ from typing import Any
 
 import keras
 
-from keras_xformer.cli.display import bar, say
+from keras_xformer._progress import showing
+from keras_xformer.cli.display import say
 from keras_xformer.training.runs import TrainingRun
 
 
@@ -36,12 +37,17 @@ class _Report(keras.callbacks.Callback):
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         self._title = f"Epoch {epoch + 1}/{self.params['epochs']}"
-        self._advance = self._bars.enter_context(bar(self._title, self.params["steps"]))
+        self._steps = self._bars.enter_context(showing(self._title, self.params["steps"]))
         self._began = time.monotonic()
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
-        skipped = self._run.first_step if self._run and not batch else 0
-        self._advance(1 + skipped, f"loss {float(logs['loss']):.3f}")
+        self._steps.skipped = self._run.first_step if self._run else 0
+        self._steps.done = self._steps.skipped + batch + 1
+        self._steps.note = f"loss {float(logs['loss']):.3f}"
+
+    def on_test_begin(self, logs: Any = None) -> None:
+        self._bars.close()
+        self._bars.enter_context(showing(f"{self._title}: validating"))
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         self._bars.close()

@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from keras_xformer._progress import shows_progress
 from keras_xformer.cli.display import say
 from keras_xformer.data.explaining import explaining
 from keras_xformer.data.parts import Part, Use
@@ -113,6 +114,7 @@ def check_suited(values: dict[str, Any], allowed: Iterable[str], task: str) -> N
         raise ValueError(f"`{min(unsuited)}` does not apply here to a model for '{task}'.")
 
 
+@shows_progress("Reading")
 def read_data(
     task: TaskSpec,
     files: dict[str, Path],

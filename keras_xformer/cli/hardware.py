@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import click
 
+from keras_xformer._progress import showing
 from keras_xformer.cli.display import say
 from keras_xformer.cli.flags import POSITIVE
 
@@ -87,7 +88,8 @@ def hardware(
     choose_backend(for_cluster="coordinator" in cluster)
     if "devices" in cluster:
         _show_only(cluster["devices"])
-    from keras_xformer.backend import NAME, devices
+    with showing("Starting Keras"):
+        from keras_xformer.backend import NAME, devices
 
     with devices.distributed(**cluster) as count:
         gpus = devices.gpus()

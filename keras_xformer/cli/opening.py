@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import keras_xformer as kx
+from keras_xformer._progress import shows_progress
 from keras_xformer.cli.display import say
 from keras_xformer.cli.flags import check_suited, taken, task_flags
 from keras_xformer.cli.hardware import choose_backend
@@ -22,6 +23,7 @@ def as_checkpoint(name: str) -> dict[str, Any] | None:
     return {"name": name} if may_be_checkpoint(name) else None
 
 
+@shows_progress("Opening the model")
 def load_model(
     name: str, threads: int | None = None, task: str | None = None, prefix: str | None = None
 ) -> Any:

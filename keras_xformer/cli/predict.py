@@ -12,9 +12,10 @@ from typing import Any, cast
 
 import click
 
+from keras_xformer._progress import can_show, counted, showing
 from keras_xformer.cli import flags
 from keras_xformer.cli.apart import check_standard_output
-from keras_xformer.cli.display import bar, emit, say, say_truncated
+from keras_xformer.cli.display import emit, say, say_truncated
 from keras_xformer.cli.flags import PATH, as_options, check_suited, taken, task_flags, with_flags
 from keras_xformer.cli.opening import load_task
 from keras_xformer.data.streams import line_blocks
@@ -70,8 +71,9 @@ def predict(
             cut += truncation.count
             return results
 
-        with bar("Predicting", shown=not (typed or sys.stdout.isatty())) as advance:
-            for lines in _in_growing_parts(blocks, batch_size):
+        with contextlib.nullcontext() if typed else showing("Predicting"):
+            parts = _in_growing_parts(blocks, batch_size)
+            for lines in counted(parts, _count_lines(path, encoding), "lines", len):
                 results = _despite_faults(answer, lines, done)
                 emit(
                     json.dumps(x, allow_nan=False) if as_json else _BREAKS.sub(" ", text)
@@ -82,7 +84,6 @@ def predict(
                         say(f"Error: {message}")
                 unfinished += sum(task.is_unfinished(value) for _, value in results)
                 done += len(lines)
-                advance(len(lines), f"{done:,} lines")
     say_truncated(cut)
     if unfinished and not as_json:
         say(with_flags(cut_notice(unfinished), click.get_current_context().command))
@@ -90,6 +91,14 @@ def predict(
         say(f"Error: In all, {faults:,} of {done:,} lines got no result.")
     if faults:
         sys.exit(1)
+
+
+def _count_lines(path: Path | None, encoding: str | None) -> int | None:
+    """For the bar. A fault in the file is told later, after the results of the lines before it."""
+    if path and path.is_file() and can_show():
+        with contextlib.suppress(ValueError), path.open("rb") as file:
+            return sum(map(len, line_blocks(file, str(path), encoding)))
+    return None
 
 
 def _in_growing_parts(blocks: Iterable[list[str]], batch_size: int) -> Iterator[list[str]]:

@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from keras_xformer._progress import without_bar
 from keras_xformer.cli.display import say
 from keras_xformer.cli.flags import MODEL_OPTIONS, POSITIVE, THREADS, dashed, taken, task_flags
 from keras_xformer.cli.opening import apply_settings, check_takes_text, load_model
@@ -73,7 +74,8 @@ def serve(
         if not (listening.is_local(listener) or settings.api_key):
             say(f"Anyone who can reach this machine can call. Set --api-key or {_KEY_VARIABLE}.")
         say(f"Serving {', '.join(sources)} at {listening.url_of(listener)}")
-        listening.run(service, listener)
+        with without_bar():
+            listening.run(service, listener)
 
 
 def _checked_keys(given: tuple[str, ...]) -> tuple[str, ...]:

@@ -9,7 +9,7 @@ import click
 
 import keras_xformer as kx
 from keras_xformer.cli import flags
-from keras_xformer.cli.display import bar, say, say_truncated
+from keras_xformer.cli.display import say, say_truncated
 from keras_xformer.cli.flags import read_data, taken, task_flags
 from keras_xformer.cli.hardware import HARDWARE_OPTIONS, hardware
 from keras_xformer.cli.opening import apply_settings, as_checkpoint, check_not_exported, load_task
@@ -241,10 +241,9 @@ def _new_model(
     **sizes: Any,
 ) -> Any:
     usual = task.training.vocabulary_size if preset == "tiny" else _PAPER_VOCABULARY_SIZE
-    with bar("Learning a vocabulary"):
-        texts = task.training.vocabulary_texts(data)
-        style = task.training.tokenizer_defaults | style
-        tokenizer = Tokenizer.train(texts, vocabulary_size or usual, **style)
+    texts = task.training.vocabulary_texts(data)
+    style = task.training.tokenizer_defaults | style
+    tokenizer = Tokenizer.train(texts, vocabulary_size or usual, **style)
     arguments = task.training.head_arguments(data) | task.training.model_defaults | sizes
     return kind(tokenizer, preset=preset, **arguments)
 

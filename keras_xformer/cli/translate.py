@@ -6,10 +6,11 @@ from typing import Any
 
 import click
 
+from keras_xformer._progress import showing
 from keras_xformer._terminal import escaped
 from keras_xformer.cli import flags
 from keras_xformer.cli.apart import check_not_inputs, check_standard_output
-from keras_xformer.cli.display import bar, say, write
+from keras_xformer.cli.display import say, write
 from keras_xformer.cli.flags import PATH, taken
 from keras_xformer.cli.opening import load_task
 from keras_xformer.data.lines import InputFile
@@ -60,12 +61,10 @@ def translate(
     loaded.translate([], **search_options)  # A wrong option is refused even for a blank document.
 
     def translate_all(texts: list[str]) -> list[str]:
-        with bar("Translating", len(texts)) as advance:
-            return list(
-                loaded.translate(texts, batch_size=batch_size, progress=advance, **search_options)
-            )
+        return list(loaded.translate(texts, batch_size=batch_size, **search_options))
 
-    result = loaded.document_job(text, format, language).run(translate_all)
+    with showing("Translating"):
+        result = loaded.document_job(text, format, language).run(translate_all)
     if format == "html" and _OTHER_CHARSET.search(text) and not result.isascii():
         result = f"\ufeff{result}"  # A browser believes a byte order mark before a <meta>.
     if not output:

@@ -12,9 +12,10 @@ import click
 
 import keras_xformer as kx
 from keras_xformer._extras import import_extra
+from keras_xformer._progress import can_show
 from keras_xformer.cli import flags
 from keras_xformer.cli.apart import check_not_inputs
-from keras_xformer.cli.display import bar, say
+from keras_xformer.cli.display import say
 from keras_xformer.cli.flags import MODEL, PATH, check_suited, taken
 from keras_xformer.cli.opening import apply_settings, check_not_exported, load_model, load_task
 from keras_xformer.data.descriptors import is_stream
@@ -85,31 +86,29 @@ def export(
         raise ValueError("`sample` is for a model that takes text. In Python it can be any inputs.")
     handed_over = [loaded]  # With no other reference to it, `export` frees it once it is written.
     del loaded
-    with bar("Exporting") as advance:
-        kx.export(
-            handed_over.pop(),
-            output,
-            format,
-            include_tokenizer=not no_tokenizer,
-            quantize=quantize,
-            sample=texts,
-            opset=opset,
-            portable=portable,
-            genai=genai,
-            progress=_showing(advance),
-        )
+    kx.export(
+        handed_over.pop(),
+        output,
+        format,
+        include_tokenizer=not no_tokenizer,
+        quantize=quantize,
+        sample=texts,
+        opset=opset,
+        portable=portable,
+        genai=genai,
+        progress=None if can_show() else _now_and_then(),
+    )
     checked = "its float32 form" if quantize else "it"
     say(f"Exported {output}, and checked {checked} against the model.")
 
 
-def _showing(advance: Callable[..., None]) -> Callable[[str], None]:
-    """A terminal shows each stage beside the bar. A log gets a line now and then."""
+def _now_and_then() -> Callable[[str], None]:
+    """A log has no bar to show the stages, and gets a line for some of them."""
     told_at = time.monotonic()
 
     def show(stage: str) -> None:
         nonlocal told_at
-        advance(0, stage)
-        if not sys.stderr.isatty() and time.monotonic() - told_at > _SECONDS_BETWEEN_LINES:
+        if time.monotonic() - told_at > _SECONDS_BETWEEN_LINES:
             say(f"{stage}.")
             told_at = time.monotonic()
 

@@ -7,6 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
+from keras_xformer._progress import shows_progress
 from keras_xformer.data.delimited import are_quoted
 from keras_xformer.data.explaining import explain
 from keras_xformer.data.formats import Source
@@ -37,6 +38,7 @@ def sheet_lines(source: Source) -> Stream[str]:
     return Stream(lines)
 
 
+@shows_progress("Reading")
 def read_conll(
     file: InputFile, sheet: Source | None, columns: Sequence[str] | None
 ) -> Stream[Example]:

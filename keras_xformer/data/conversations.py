@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
+from keras_xformer._progress import shows_progress
 from keras_xformer.data.explaining import explain
 from keras_xformer.data.formats import Source, one_sheet, open_texts
 from keras_xformer.data.lines import InputFile, Stream
@@ -38,6 +39,7 @@ _ROLES = {
 }
 
 
+@shows_progress("Reading")
 def read_conversations(
     path: str | os.PathLike[str],
     encoding: str | None = None,

@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from keras_xformer._progress import shows_progress
 from keras_xformer.data.conll import TOKEN_NAMES, Example, has_tags, read_conll, sheet_lines
 from keras_xformer.data.formats import Record, Source, one_sheet, open_source, open_structured
 from keras_xformer.data.lines import InputFile, Stream
@@ -43,6 +44,7 @@ class TaggedTexts(NamedTuple):
     tokenized: bool
 
 
+@shows_progress("Reading")
 def read_entities(
     path: str | os.PathLike[str],
     columns: Sequence[str] | None = None,

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from keras_xformer._progress import shows_progress
 from keras_xformer.data.columns import as_number, choose_texts_and_label, profile
 from keras_xformer.data.explaining import explain
 from keras_xformer.data.formats import open_source
@@ -62,6 +63,7 @@ class LabelledTexts(NamedTuple):
     labels: list[Any]
 
 
+@shows_progress("Reading")
 def read_classes(
     path: str | os.PathLike[str],
     columns: Sequence[str] | None = None,

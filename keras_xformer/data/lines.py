@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Generic, TypeVar
 
+from keras_xformer._progress import counted_bytes, shows_progress
 from keras_xformer.data.parts import as_part
 from keras_xformer.data.streams import decoded, text_blocks
 
@@ -40,7 +41,8 @@ class InputFile:
     def chunks(self) -> Iterator[str]:
         """Its text as it is, in parts of a bounded size."""
         with self.local.open("rb") as file:
-            yield from decoded(file, str(self.path), self._encoding)
+            chunks = decoded(file, str(self.path), self._encoding)
+            yield from counted_bytes(chunks, file)
 
     def blocks(self, keep_ends: bool = False) -> Iterator[str]:
         """Its text, in runs of whole lines. Unless they `keep_ends`, all but the last end in LF."""
@@ -65,6 +67,7 @@ class TextFile(InputFile):
             raise ValueError(f"{path} is empty.")
 
 
+@shows_progress("Reading")
 def read_lines(path: str | os.PathLike[str], encoding: str | None = None) -> list[str]:
     """The lines of a plain or compressed text file, blank ones included, without their line ends.
 
@@ -73,6 +76,7 @@ def read_lines(path: str | os.PathLike[str], encoding: str | None = None) -> lis
     return list(TextFile(path, encoding))
 
 
+@shows_progress("Reading")
 def read_text(path: str | os.PathLike[str], encoding: str | None = None) -> str:
     """The text of a file that must not be empty, with LF for its line ends. See `read_lines`."""
     return "".join(TextFile(path, encoding).blocks())

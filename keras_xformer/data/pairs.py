@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from keras_xformer._progress import shows_progress
 from keras_xformer.data.explaining import explain
 from keras_xformer.data.formats import open_source
 from keras_xformer.data.lines import InputFile, Stream, TextFile
@@ -25,6 +26,7 @@ class Pairs(NamedTuple):
     targets: list[Any]
 
 
+@shows_progress("Reading")
 def read_parallel(
     source: str | os.PathLike[str], target: str | os.PathLike[str], encoding: str | None = None
 ) -> Pairs:
@@ -51,6 +53,7 @@ def stream_parallel(
     )
 
 
+@shows_progress("Reading")
 def read_pairs(
     path: str | os.PathLike[str],
     columns: Sequence[str] | None = None,

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from numbers import Integral
 from typing import Any, NamedTuple
 
+from keras_xformer._progress import shows_progress
 from keras_xformer.data.columns import as_number
 from keras_xformer.data.formats import open_source
 from keras_xformer.data.lines import InputFile, Stream
@@ -37,6 +38,7 @@ class Questions(NamedTuple):
     answers: list[list[TrueAnswer]]
 
 
+@shows_progress("Reading")
 def read_questions(
     path: str | os.PathLike[str],
     columns: Sequence[str] | None = None,

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from keras_xformer._progress import shows_progress
 from keras_xformer.data.columns import as_number, choose_texts_and_number, profile
 from keras_xformer.data.formats import Source
 from keras_xformer.data.labelled import FIRST, SCORE, SECOND
@@ -36,6 +37,7 @@ class ScoredPairs(NamedTuple):
     scores: list[float] | None
 
 
+@shows_progress("Reading")
 def read_scored_pairs(
     path: str | os.PathLike[str],
     columns: Sequence[str] | None = None,

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from keras_xformer._progress import shows_progress
 from keras_xformer.data.columns import Choice, Column, choose_texts_and_number, profile
 from keras_xformer.data.explaining import explain
 from keras_xformer.data.formats import Source, open_source
@@ -50,6 +51,7 @@ class Triplets(NamedTuple):
     negatives: list[list[str]]
 
 
+@shows_progress("Reading")
 def read_triplets(
     path: str | os.PathLike[str],
     columns: Sequence[str] | None = None,

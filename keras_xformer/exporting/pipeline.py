@@ -12,6 +12,7 @@ import keras
 import numpy as np
 
 from keras_xformer import backend
+from keras_xformer._progress import showing
 from keras_xformer.backend.devices import is_chief
 from keras_xformer.backend.trials import in_full_precision
 from keras_xformer.data.output import staged
@@ -78,7 +79,7 @@ def export(
             alone. An encoder computes its padding too, so that no shape depends on the ids.
         genai: True also writes, beside a step file, the three files that onnxruntime-genai needs.
         verbose: Whether to describe each stage and the result on standard error.
-        progress: Called with a few words as each stage begins.
+        progress: Called with a few words as each stage begins, which a terminal shows otherwise.
 
     Raises:
         ExportError: If the model cannot be converted, the export disagrees with it, or
@@ -110,6 +111,7 @@ def export(
         raise ValueError("`sample` must be a list of texts, and goes with `quantize`.")
 
     def tell(stage: str) -> None:
+        bar.note = stage
         if verbose:
             _log.info(f"{stage}.")
         if progress:
@@ -124,6 +126,7 @@ def export(
     if genai:
         check_room(Path(filepath), earlier)
     with (
+        showing("Exporting", hidden=progress is not None) as bar,  # A decorator would keep `model`.
         staged(filepath, saved_model=format == "tf_saved_model", earlier=earlier) as written,
         tempfile.TemporaryDirectory(dir=written.parent) as folder,
     ):

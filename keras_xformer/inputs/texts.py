@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
+from keras_xformer._progress import counted, known_length
 from keras_xformer.data.in_memory import aligned_runs, as_rows, check_column
 
 Item = TypeVar("Item")
@@ -69,8 +70,8 @@ def in_aligned_runs(
     work: Callable[..., Iterable[Item]], **columns: Iterable[Any]
 ) -> Iterator[Item]:
     """What `work` gives for each of `aligned_runs`. Its errors count the texts of earlier runs."""
-    done = 0
-    for runs in aligned_runs(**columns):
+    done, total = 0, next(filter(None, map(known_length, columns.values())), None)
+    for runs in counted(aligned_runs(**columns), total, "examples", lambda runs: len(runs[0])):
         with counting_from(done):
             items = list(work(*runs))
         yield from items

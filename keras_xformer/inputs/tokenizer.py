@@ -12,6 +12,7 @@ from typing import Any, Self
 import tokenizers
 from tokenizers import processors
 
+from keras_xformer._progress import counted, known_length, shows_progress
 from keras_xformer.data.lines import TextFile
 from keras_xformer.data.output import staged
 from keras_xformer.inputs import subwords
@@ -59,6 +60,7 @@ class Tokenizer:
         self.style = subwords.Style.of(definition)
 
     @classmethod
+    @shows_progress("Learning a vocabulary")
     def train(
         cls,
         texts: Iterable[str] = (),
@@ -86,7 +88,8 @@ class Tokenizer:
                 f"{vocabulary_size!r}."
             )
         paths = [files] if isinstance(files, str | os.PathLike) else files
-        lines = itertools.chain(checked_texts(texts), *map(TextFile, paths))
+        given = counted(checked_texts(texts), known_length(texts), "texts")
+        lines = itertools.chain(given, *map(TextFile, paths))
         style = subwords.Style(lowercase, keep_spaces or characters)
         pieces = subwords.train_pieces(lines, vocabulary_size, style, characters)
         return cls(subwords.assemble(pieces, style).to_str())

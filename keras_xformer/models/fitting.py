@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import keras
 import numpy as np
 
+from keras_xformer._progress import without_bar
 from keras_xformer.backend import devices, kernels
 from keras_xformer.backend.private import with_free_lengths
 from keras_xformer.data.batching import BatchSize
@@ -139,7 +140,8 @@ class FittingMethods(CompilingMethods, TextMethods):
         with self._skipping_id_check(is_ours), own_callbacks(self, arguments):
             if is_reread:
                 arguments.x = with_free_lengths(arguments.x)
-            return super().fit(**vars(arguments))
+            with without_bar() if verbose else contextlib.nullcontext():
+                return super().fit(**vars(arguments))
 
     @contextlib.contextmanager
     def _skipping_id_check(self, checked: bool) -> Iterator[None]:

@@ -10,6 +10,7 @@ import keras
 import numpy as np
 from keras import ops
 
+from keras_xformer._progress import shows_progress
 from keras_xformer.backend import devices
 from keras_xformer.backend.private import layers_of, seed_states
 from keras_xformer.data.output import staged
@@ -29,6 +30,7 @@ class StoringMethods(keras.Model, TextMethods):
 
     _model_settings: ClassVar[tuple[str, ...]] = ()  # Stored, but of no use to an export.
 
+    @shows_progress("Saving")
     def save(
         self,
         filepath: Any,

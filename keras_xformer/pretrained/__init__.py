@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from keras_xformer._progress import shows_progress
 from keras_xformer.pretrained.files import KEPT, importing, open_checkpoint
 
 if TYPE_CHECKING:
@@ -37,6 +38,7 @@ def from_pretrained(name: str | os.PathLike[str], **arguments: Any) -> "_AnyMode
     return model
 
 
+@shows_progress("Opening the checkpoint")
 def import_checkpoint(
     name: Any, task: type | None, revision: str | None = None, base: Any = None, **arguments: Any
 ) -> Any:
@@ -54,6 +56,7 @@ def import_checkpoint(
         return assemble(files, task, arguments)
 
 
+@shows_progress("Saving")
 def save_checkpoint(model: Any, folder: str | os.PathLike[str], like: Any = None) -> None:
     """`Task.save_pretrained`."""
     from keras_xformer.pretrained.saving import write_checkpoint
@@ -71,6 +74,7 @@ def save_checkpoint(model: Any, folder: str | os.PathLike[str], like: Any = None
     write_checkpoint(model, Path(folder).expanduser(), {x: kept[x] for x in KEPT if x in kept})
 
 
+@shows_progress("Saving")
 def save_adapter(model: Any, folder: str | os.PathLike[str], base: Any = None) -> None:
     """`Task.save_adapter`."""
     from keras_xformer.pretrained.adapter_saving import write_adapter

@@ -6,6 +6,8 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from keras_xformer._progress import paused
+
 _log = logging.getLogger(__name__)
 
 _CONVERTER = "SFconvertbot"  # Hugging Face's own account, which proposes safetensors for pickles.
@@ -18,7 +20,7 @@ def download(name: str, revision: str | None, patterns: Sequence[str], progress:
     if patterns[-1].endswith(".safetensors"):
         _log.info(f"Downloading {name}.")
     try:
-        with contextlib.nullcontext() if progress else _without_bars():
+        with paused() if progress else _without_bars():  # The Hub has bars of its own.
             return Path(snapshot_download(name, revision=revision, allow_patterns=[*patterns]))
     except errors.IncompleteSnapshotError as error:
         # Another library may have cached fewer files, but the settings must all be read.

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple
 
+from keras_xformer._progress import shows_progress
 from keras_xformer._turns import take_turn
 from keras_xformer.data.in_memory import as_rows, check_column
 from keras_xformer.data.questions import TrueAnswer, as_answers
@@ -63,6 +64,7 @@ class AnsweringMethods(TextMethods):
     pairs = True
     no_answer: bool | None = False
 
+    @shows_progress("Answering")
     def answer(
         self,
         questions: Iterable[Any],
@@ -103,6 +105,7 @@ class AnsweringMethods(TextMethods):
             answers.append(Answer(context[best.start : best.end], best.start, best.end, best.score))
         return answers
 
+    @shows_progress("Scoring")
     def score(
         self,
         questions: Iterable[str],

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple
 
+from keras_xformer._progress import shows_progress
 from keras_xformer.data.keras_forms import text_data
 from keras_xformer.generation.options import IMPOSSIBLE
 from keras_xformer.inputs.texts import in_aligned_runs
@@ -35,6 +36,7 @@ class ClassificationMethods(TextOrPairMethods):
     multi_label: bool
     activation: str | None = None  # A reranker's, from its one logit to its score.
 
+    @shows_progress("Classifying")
     def classify(
         self,
         texts: Iterable[Text],
@@ -76,6 +78,7 @@ class ClassificationMethods(TextOrPairMethods):
             results.append(ranked if top_k or gives_several else ranked[0])
         return results
 
+    @shows_progress("Classifying")
     def probabilities(
         self,
         texts: Iterable[Text],
@@ -125,6 +128,7 @@ class ClassificationMethods(TextOrPairMethods):
     def can_rank(self) -> bool:
         return len(self.labels) == 1
 
+    @shows_progress("Ranking")
     def relevance(
         self, pairs: Sequence[tuple[str, str]], *, batch_size: int = 64, progress: Progress = None
     ) -> Floats:
@@ -141,6 +145,7 @@ class ClassificationMethods(TextOrPairMethods):
             return logits
         return np.tanh(logits) if self.activation == "tanh" else sigmoid(logits)
 
+    @shows_progress("Scoring")
     def score(self, texts: Iterable[Text], labels: Iterable[Any], **options: Any) -> dict[str, Any]:
         """Compare with the true labels.
 

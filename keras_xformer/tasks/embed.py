@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, ClassVar
 
+from keras_xformer._progress import shows_progress
 from keras_xformer.data.in_memory import aligned_runs
 from keras_xformer.inputs.coverage import reads_as_blank
 from keras_xformer.inputs.prompts import prompted
@@ -66,6 +67,7 @@ class EmbeddingMethods(RankingMethods):
         )
         return vectors
 
+    @shows_progress("Embedding")
     def embed_and_count(
         self,
         texts: Iterable[str],
@@ -89,6 +91,7 @@ class EmbeddingMethods(RankingMethods):
             raise ValueError(f"`dimensions` is {dimensions:,}, but the vectors have {width}.")
         return unit_length(vectors[:, :dimensions]) if self.normalize else vectors[:, :dimensions]
 
+    @shows_progress("Scoring")
     def score(
         self,
         first: Iterable[str],
@@ -250,6 +253,7 @@ class EmbeddingMethods(RankingMethods):
         query_vectors = self._vectors(query_rows, self.query_prompt, batch_size, None)
         return query_vectors, self._vectors(rows, self.document_prompt, batch_size, progress)
 
+    @shows_progress("Ranking")
     def relevance(
         self, pairs: Sequence[tuple[str, str]], *, batch_size: int = 64, progress: Progress = None
     ) -> Floats:

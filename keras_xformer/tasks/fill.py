@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterable, Iterator
 from typing import Any, ClassVar, NamedTuple
 
+from keras_xformer._progress import shows_progress
 from keras_xformer._turns import take_turn
 from keras_xformer.inputs.subwords import is_blank
 from keras_xformer.inputs.texts import as_texts, in_aligned_runs
@@ -41,6 +42,7 @@ class FillingMethods(TextMethods):
 
     mask_rate: float
 
+    @shows_progress("Filling")
     def fill(
         self,
         texts: Iterable[str],
@@ -72,6 +74,7 @@ class FillingMethods(TextMethods):
         take_turn()
         return [Filling(self._spelling(i), float(chances[i])) for i in best_indices(chances, top_k)]
 
+    @shows_progress("Scoring")
     def score(
         self, texts: Iterable[str], *, batch_size: int = 64, progress: Progress = None
     ) -> dict[str, float]:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, Unpack, overload
 
+from keras_xformer._progress import counted, shows_progress
 from keras_xformer._turns import is_taking_turns
 from keras_xformer.data.batching import PADDING, check_batch_size, is_token, pad
 from keras_xformer.data.conversations import checked_conversation
@@ -85,6 +86,7 @@ class GenerationMethods(PromptMethods):
     def generate(self, prompts: Iterable[str], *, stream: bool, **options: Any) -> Any: ...
     @overload
     def generate(self, prompts: Iterable[str], *, return_scores: bool, **options: Any) -> Any: ...
+    @shows_progress("Generating")
     def generate(  # type: ignore[misc]
         self,
         prompts: Iterable[str],
@@ -151,6 +153,7 @@ class GenerationMethods(PromptMethods):
     def chat(self, messages: Messages, **options: Unpack[_PlainChat]) -> Reply: ...
     @overload
     def chat(self, messages: Messages, *, stream: bool, **options: Any) -> Any: ...
+    @shows_progress("Replying")
     def chat(  # type: ignore[misc]
         self,
         messages: Messages,
@@ -221,6 +224,7 @@ class GenerationMethods(PromptMethods):
         """Continue one batch of token ids. Returns the new ids, padded, and their scores."""
         return self._search_ids(input_ids, options)
 
+    @shows_progress("Scoring")
     def score(
         self, texts: Iterable[Any], *, batch_size: int = 64, progress: Progress = None
     ) -> dict[str, float]:
@@ -239,7 +243,7 @@ class GenerationMethods(PromptMethods):
         total, count = 0.0, 0
         check_batch_size(batch_size)
         batch_size = min(batch_size, self._texts_at_once(self.max_length + 2, _SCORING))
-        for rows, start in runs:
+        for rows, start in counted(runs, unit="windows", size=lambda run: len(run[0])):
             count += sum(len(row) - start for row in rows)
             closed = [[*row, *self.tokenizer.frame.closing] for row in rows]
             for _, ids in batches(closed, batch_size, progress):

@@ -8,6 +8,7 @@ import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, ClassVar
 
+from keras_xformer._progress import counted
 from keras_xformer._turns import is_taking_turns, take_turn
 from keras_xformer.data.batching import (
     PADDING,
@@ -233,7 +234,8 @@ def batches(
     check_batch_size(batch_size)
     batch_size = min(batch_size, MAX_REQUEST_TOKENS // TOKENS_PER_INFERENCE_ROW)
     lengths = [len(row) for row in rows]
-    for indices in longest_first(lengths, batch_size, efficient_tokens, spread, most_tokens):
+    groups = longest_first(lengths, batch_size, efficient_tokens, spread, most_tokens)
+    for indices in counted(groups, len(rows), size=len):
         take_turn()
         yield indices, pad([rows[i] for i in indices], value=PADDING)
         if progress:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from keras_xformer._progress import counted, shows_progress
 from keras_xformer.data.in_memory import as_rows, check_column
 from keras_xformer.inputs.texts import InputError, as_texts
 from keras_xformer.lazy_numpy import Floats, np
@@ -21,6 +22,7 @@ class Ranked(NamedTuple):
 class RankingMethods(TextMethods):
     """For a model that gives a query and a document one number."""
 
+    @shows_progress("Ranking")
     def rank(
         self,
         query: str,
@@ -50,6 +52,7 @@ class RankingMethods(TextMethods):
         order = best_indices(scores, min(top_k or len(scores), len(scores)))
         return [Ranked(index, float(scores[index]), documents[index]) for index in order]
 
+    @shows_progress("Scoring")
     def score_ranking(
         self,
         queries: Iterable[str],
@@ -111,7 +114,7 @@ class RankingMethods(TextMethods):
         self, queries: list[str], documents: list[str], batch_size: int, progress: Progress
     ) -> Iterator[Floats]:
         """For each query, the score of each document."""
-        for query in queries:
+        for query in counted(queries, len(queries), "queries"):
             pairs = [(query, x) for x in documents]
             yield self.relevance(pairs, batch_size=batch_size, progress=progress)
 

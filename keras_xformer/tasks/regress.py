@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, ClassVar
 
+from keras_xformer._progress import shows_progress
 from keras_xformer.inputs.texts import InputError, in_aligned_runs
 from keras_xformer.lazy_numpy import Floats, np
 from keras_xformer.tasks.methods import Progress
@@ -21,6 +22,7 @@ class RegressionMethods(TextOrPairMethods):
     settings = ("max_length", "pairs")
     blank_output = math.nan
 
+    @shows_progress("Estimating")
     def estimate(
         self, texts: Iterable[Text], *, batch_size: int = 64, progress: Progress = None
     ) -> Floats:
@@ -33,12 +35,14 @@ class RegressionMethods(TextOrPairMethods):
         """
         return np.array(self._forward(self._encode_texts(texts), batch_size, progress), np.float32)
 
+    @shows_progress("Ranking")
     def relevance(
         self, pairs: Sequence[tuple[str, str]], *, batch_size: int = 64, progress: Progress = None
     ) -> Floats:
         values = self.estimate(pairs, batch_size=batch_size, progress=progress)
         return np.where(np.isnan(values), -np.inf, values)
 
+    @shows_progress("Scoring")
     def score(
         self, texts: Iterable[Text], values: Iterable[float], **options: Any
     ) -> dict[str, float]:

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
+from keras_xformer._progress import shows_progress
 from keras_xformer.generation.options import SearchArguments, SearchOptions
 from keras_xformer.lazy_numpy import Floats, Ids, Sequences, np
 from keras_xformer.tasks.methods import Arrays, Progress, TextMethods, batches
@@ -67,6 +68,7 @@ class SearchMethods(TextMethods, SearchSettings):
         """By how many tokens a batch's texts may be shorter than its longest, and still gain."""
         return math.inf
 
+    @shows_progress("Searching")
     def _search_ids(self, input_ids: Any, arguments: Mapping[str, Any]) -> tuple[Sequences, Floats]:
         outputs = self._search(self._checked_ids(input_ids), self._options(arguments))
         sequences = outputs["sequences"].astype(np.int64)

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple, Unpack
 
+from keras_xformer._progress import counted, shows_progress
 from keras_xformer.data.batching import longest_first, pad
 from keras_xformer.generation.options import SearchArguments, SearchOptions
 from keras_xformer.inputs.texts import InputError
@@ -31,6 +32,7 @@ class SequenceMethods(SearchSettings):
     pad_id: int | None
     max_length: int
 
+    @shows_progress("Generating")
     def generate(
         self,
         sources: Iterable[Any],
@@ -69,7 +71,8 @@ class SequenceMethods(SearchSettings):
         longest = max(map(len, rows)) if may_pad else 1
         batch_size = self._search_batch_size(batch_size, longest, chosen)
         batches = self._padded(rows, batch_size) if may_pad else _by_shape(rows, batch_size)
-        return search_batches(batches, search, chosen, result)
+        each = counted(batches, len(rows), size=lambda batch: len(batch[0]))
+        return search_batches(each, search, chosen, result)
 
     def _run(self, sources: Array, options: SearchOptions) -> Arrays:
         """`sequences` and `scores`, for one batch."""

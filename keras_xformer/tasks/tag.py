@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, ClassVar, NamedTuple
 
+from keras_xformer._progress import shows_progress
 from keras_xformer._turns import take_turn
 from keras_xformer.data.spans import OUTSIDE, Span, checked_spans
 from keras_xformer.inputs.affixes import Affixes, trimmed
@@ -84,6 +85,7 @@ class TaggingMethods(TextMethods):
     def max_input_length(self) -> int:
         return MAX_TEXT_LENGTH
 
+    @shows_progress("Tagging")
     def tag(
         self, texts: Iterable[str], *, batch_size: int = 64, progress: Progress = None
     ) -> list[list[Entity]]:
@@ -118,6 +120,7 @@ class TaggingMethods(TextMethods):
             results.append(entities)
         return results
 
+    @shows_progress("Scoring")
     def score(
         self,
         texts: Iterable[str],

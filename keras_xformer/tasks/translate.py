@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, Literal, Unpack, overload
 
+from keras_xformer._progress import shows_progress
 from keras_xformer.documents.protecting import Protector
 from keras_xformer.documents.translating import DocumentJob
 from keras_xformer.generation.options import USUAL_SPARE_TOKENS, SearchArguments, SearchOptions
@@ -67,6 +68,7 @@ class TranslationMethods(LanguageMethods):
     ) -> list[Translation]: ...
     @overload
     def translate(self, texts: Iterable[str], *, return_scores: bool, **options: Any) -> Any: ...
+    @shows_progress("Translating")
     def translate(  # type: ignore[misc]
         self,
         texts: Iterable[str],
@@ -193,6 +195,7 @@ class TranslationMethods(LanguageMethods):
     def _spare_tokens(self) -> int:
         return int(self.learned.get("spare_tokens", USUAL_SPARE_TOKENS))
 
+    @shows_progress("Translating")
     def translate_document(
         self,
         text: str,
@@ -251,6 +254,7 @@ class TranslationMethods(LanguageMethods):
         """
         return self._search_ids(input_ids, options)
 
+    @shows_progress("Scoring")
     def score(
         self, sources: Iterable[str], references: Iterable[str | Sequence[str]], **options: Any
     ) -> TranslationScores:

@@ -15,6 +15,7 @@ import keras
 import numpy as np
 from numpy.typing import NDArray
 
+from keras_xformer._progress import shows_progress
 from keras_xformer.backend.devices import Spread
 from keras_xformer.data.batching import BatchSize, BucketPlan, bucket, pad
 from keras_xformer.data.lines import in_runs
@@ -148,6 +149,7 @@ class Batches(TaskDataset):
 
     split_keys: Sequence[int] | None = None
 
+    @shows_progress("Tokenizing")
     def __init__(
         self,
         examples: Iterable[Example | None],

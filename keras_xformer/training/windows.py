@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from keras_xformer._progress import shows_progress
 from keras_xformer.data.batching import BatchSize
 from keras_xformer.data.scratch import ScratchArray, permuted
 from keras_xformer.training.datasets import TaskDataset, with_weights
@@ -32,6 +33,7 @@ class Windows(TaskDataset):
 
     _document_ends: NDArray[np.int64]  # In memory only if the documents have weights.
 
+    @shows_progress("Tokenizing")
     def __init__(
         self,
         documents: Iterable[Iterable[Sequence[int]]],

@@ -112,12 +112,3 @@ def test_errors_and_notices_show_escapes(capsys):
     display.say(CODES)
     logging.getLogger("keras_xformer.data").warning(CODES)
     assert capsys.readouterr().err == f"{SHOWN}\n{SHOWN}\n"
-
-
-def test_a_progress_bar_obeys_no_markup(monkeypatch, capsys):
-    for name, value in {"TTY_COMPATIBLE": "1", "TERM": "xterm", "COLUMNS": "200"}.items():
-        monkeypatch.setenv(name, value)
-    with display.bar("[red]a") as advance:
-        advance(1, f"[/b]{CODES}")
-    shown = capsys.readouterr().err
-    assert "[red]a" in shown and f"[/b]{SHOWN}" in shown

@@ -41,8 +41,8 @@ class Examples:
         return sum(is_blank(a) or is_blank(b) for a, b in zip(*data[:2], strict=True))
 
     def count_scored(self, data: Data) -> int | None:
-        """What the `progress` of `score` adds up to, if that is known."""
-        return None
+        """What the progress bar of `score` counts up to, if that is known."""
+        return sum(1 for _ in data[0])
 
 
 def describe_examples(

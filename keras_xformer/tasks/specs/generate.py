@@ -64,6 +64,9 @@ class GenerationExamples(Examples):
     def count_blank(self, data: Data) -> int:
         return 0
 
+    def count_scored(self, data: Data) -> None:
+        """It counts windows, which only tokenizing would tell."""
+
 
 class GenerationTraining(SearchTraining):
     epochs = 1

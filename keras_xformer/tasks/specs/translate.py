@@ -32,9 +32,6 @@ class TranslationExamples(Examples):
         pairs = zip(*data, strict=True)
         return sum(is_blank(x) or all(map(is_blank, references_of(own))) for x, own in pairs)
 
-    def count_scored(self, data: Data) -> int:
-        return sum(1 for _ in data[0])
-
     def describe(self, data: Data) -> str:
         return describe_examples("pairs", zip(*data, strict=True))
 
