@@ -8,6 +8,7 @@ import re
 import select
 import sys
 import threading
+from unittest import mock
 
 import pytest
 from servers import GOLDEN
@@ -231,15 +232,15 @@ def test_a_vocabulary_counts_texts_that_do_not_know_their_number(terminal):
     assert screen.bars() == ["Learning a vocabulary 12 texts"]
 
 
+@mock.patch.dict(os.environ)
 def test_commands_keep_their_results_and_the_bar_apart(terminal, monkeypatch, tmp_path):
     path, screen = GOLDEN / "1/classifier.onnx", terminal()
     model = kx.load(path)
     labels = [x.label for x in model.classify(TEXTS)]
-    (lines := tmp_path / "a.txt").write_text("\n".join(TEXTS))
+    (lines := tmp_path / "a.txt").write_text("\n".join(TEXTS) + "\n")
     (table := tmp_path / "a.tsv").write_text("\n".join(map("{}\t{}".format, TEXTS, labels)))
     drawing_before(monkeypatch, screen, type(model), "_run")
     monkeypatch.setattr(sys, "stdout", screen.stream)
-    monkeypatch.setattr(os, "environ", dict(os.environ))
     main(["predict", str(path), "--input", str(lines), "--batch-size", "4"])
     assert screen.bars() == [f"Predicting {done}/12 lines" for done in (0, 4, 8)]
     assert screen.lines() == [*labels, ""]

@@ -39,9 +39,11 @@ def evaluate(model: str, as_json: bool, batch_size: int, truncate: bool, **optio
     check_suited(search, task.score_options, task.name)
     files, form = taken(options, _FILES), task.examples.data_form(loaded)
     data = read_data(task, files, form, use="test", **taken(options, flags.DATA_OPTIONS))
-    if blank := task.examples.count_blank(data):
+    with showing("Reading"):
+        blank = task.examples.count_blank(data)
+        total = task.examples.count_scored(data) if can_show() else None
+    if blank:
         say(f"Examples left out for being blank on a side: {blank:,}.")
-    total = task.examples.count_scored(data) if can_show() else None
     with showing("Evaluating", total), truncating(truncate) as truncation:
         scores = loaded.score(*data, batch_size=batch_size, **search)
     say_truncated(truncation.count)
