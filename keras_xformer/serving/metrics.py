@@ -52,7 +52,8 @@ class GenerationMetrics:
     def ended(self, job: Job) -> None:
         prompt, new = len(job.completion.prompt), len(job.completion.new)
         # A stranger can plant guesses at how a plain text begins, and would see here which was hit.
-        cached = job.cached_tokens if job.claim.is_chat or job.claim.cache_key is not None else 0
+        is_told = job.claim.is_chat or isinstance(job.claim.cache_key, str)
+        cached = job.cached_tokens if is_told else 0
         for kind, count in {"prompt": prompt, "cached": cached, "new": new}.items():
             self._metrics.tokens.labels(self._name, kind).inc(count)
 
