@@ -17,6 +17,21 @@ from keras_xformer.generation.call_syntax import (
 )
 from keras_xformer.generation.chat import ChatFormat
 
+# For a template that knows no tools. Told only a call's form, SmolLM2-135M never makes one. With
+# examples it does, and then repeats its call unless it is asked for words. Small changes to either
+# text undo that, so measure them with `benchmarks/tool_choice.py`.
+_HOW_TO_CALL = f"""\
+If a tool helps, answer only with a call. Otherwise answer in words. Examples, with other tools:
+user
+Find the book Emma.
+assistant
+{USUAL_SYNTAX.write("find_book", {"title": "Emma"})}
+user
+What time is it in Rome?
+assistant
+{USUAL_SYNTAX.write("get_time", {"city": "Rome"})}"""
+_AFTER_RESULTS = "If no step is left, explain what this tells me."
+
 
 def for_template(
     chat: ChatFormat, messages: list[Message], tools: Any
@@ -25,9 +40,9 @@ def for_template(
     most_calls = max(len(message.get("tool_calls", ())) for message in messages)
     has_results = any(message["role"] == "tool" for message in messages)
     if (tools or most_calls or has_results) and not shows_tools(chat):
-        messages, tools = _with_tools_as_text(messages, tools), None
+        messages, tools = _with_tools_explained(messages, tools), None
     elif most_calls and not shows_calls(chat):
-        messages = _with_tools_as_text(messages, ())
+        messages = _with_calls_as_text(messages, "<tool_response>\n{}\n</tool_response>")
     elif most_calls > 1 and not shows_several_calls(chat):
         messages = _with_single_calls(messages)
 
@@ -97,27 +112,34 @@ def _with_single_calls(messages: list[Message]) -> list[Message]:
     return split
 
 
-def _with_tools_as_text(messages: Sequence[Message], tools: Sequence[Any]) -> list[Message]:
-    """For a template that knows no tools: they, their calls and their results become content."""
+def _with_calls_as_text(messages: Sequence[Message], result_form: str) -> list[Message]:
+    """Calls become their message's content, and results become messages from the user."""
     written: list[Message] = []
     for message in messages:
         role, content = message["role"], message["content"]
         if role == "tool":
-            role, content = "user", f"<tool_response>\n{content}\n</tool_response>"
+            role, content = "user", result_form.format(content)
         functions = [call["function"] for call in message.get("tool_calls", ())]
         calls = [USUAL_SYNTAX.write(x["name"], x["arguments"]) for x in functions]
         others = {key: value for key, value in message.items() if key != "tool_calls"}
         written.append(
             others | {"role": role, "content": "\n".join(filter(None, [content, *calls]))}
         )
+    return written
+
+
+def _with_tools_explained(messages: list[Message], tools: Sequence[Any] | None) -> list[Message]:
+    """For a template that knows no tools: they, their calls and their results become content."""
+    written = _with_calls_as_text(messages, "Result: {}")
+    roles = [message["role"] for message in messages]
+    for place, (role, following) in enumerate(itertools.pairwise([*roles, "assistant"])):
+        if (role, following) == ("tool", "assistant"):
+            content = f"{written[place]['content']}\n\n{_AFTER_RESULTS}"
+            written[place] = {**written[place], "content": content}
     if not tools:
         return written
-    lines = [
-        "You can call these tools:",
-        *(json.dumps(tool["function"], ensure_ascii=False) for tool in tools),
-        "To call one, answer in this form:",
-        USUAL_SYNTAX.write("its name", {"a parameter": "its value"}),
-    ]
+    listed = (json.dumps(tool["function"], ensure_ascii=False) for tool in tools)
+    lines = ["You can call these tools:", *listed, _HOW_TO_CALL]
     if written[0]["role"] == "system":
         lines[:0] = [written.pop(0)["content"], ""]
     return [{"role": "system", "content": "\n".join(lines)}, *written]

@@ -135,7 +135,7 @@ def test_llama_writes_and_is_shown_one_call_at_a_time():
 
 def test_gemma_is_shown_two_results_in_one_turn():
     model = Reciter("gemma3")
-    results = "<tool_response>\n14\n</tool_response>\n\n<tool_response>\n9\n</tool_response>"
+    results = "Result: 14\n\nResult: 9"
     joined = [
         said("assistant", written("gemma3", OSLO, COLOGNE)),
         said("user", f"{results}\n\nSo?"),
@@ -143,6 +143,9 @@ def test_gemma_is_shown_two_results_in_one_turn():
     messages = [*two_calls_with_results(), said("user", "So?")]
     assert model.chat_prompt(messages) == their_prompt(model, QUESTION + joined)
     assert results in model.chat_prompt(messages, tools=TOOLS)
+    asking = f"{results}\n\nIf no step is left, explain what this tells me."
+    joined[1] = said("user", asking)  # Unless the user asks for something.
+    assert model.chat_prompt(messages[:-1]) == their_prompt(model, QUESTION + joined)
 
 
 def conversation(text):

@@ -81,7 +81,7 @@ def test_langchain_calls_a_tool(server, tmp_path):
         assert len(vector) == 384
         for speaks_responses in (False, True):
             model = ChatOpenAI(model="assistant", use_responses_api=speaks_responses, **server)
-            first, *rest = model.bind_tools([get_weather], tool_choice="any").stream(messages[:1])
+            first, *rest = model.bind_tools([get_weather]).stream(messages[:1])
             (call,) = (streamed := sum(rest, first)).tool_calls
             later = [messages[0], streamed, get_weather.invoke(call)]
             assert "12 degrees" in model.invoke(later).text
@@ -113,4 +113,4 @@ def test_the_agents_sdk_runs_an_agent_with_a_tool(server, tmp_path):
         assert isinstance(Runner.run_sync(judge, later).final_output, Sky)
         asyncio.get_event_loop().run_until_complete(streamed())
     """
-    assert "raining in Oslo" in run_recipe(server, "The OpenAI Agents SDK", checks, tmp_path)
+    assert "12 degrees" in run_recipe(server, "The OpenAI Agents SDK", checks, tmp_path)
