@@ -86,20 +86,25 @@ class ChatFormat:
         return text
 
     def guarded_prompt(
-        self, messages: Sequence[Message], tools: Any = None, goes_on: bool = False
+        self,
+        messages: Sequence[Message],
+        tools: Any = None,
+        goes_on: bool = False,
+        most_characters: float = math.inf,
     ) -> str:
         """`prompt` for `encode`, in which only the template's own special tokens count."""
-        chat = self._safe_for(messages, tools)
-        (text,) = as_texts([chat.prompt(chat._guarded(messages), chat._guarded(tools), goes_on)])
-        return text
-
-    def encode(self, text: str, most_characters: float = math.inf) -> list[int]:
-        """The tokens of a `guarded_prompt`. One that is too long is refused at once."""
+        text = self.prompt(self._guarded(messages), self._guarded(tools), goes_on)
         if len(text) > most_characters:
             raise ConversationTooLongError(
                 f"The conversation has {len(text):,} characters, which is far more than the model "
                 "reads at most. Shorten it."
             )
+        if (chat := self._safe_for(messages, tools)) is not self:
+            text = chat.prompt(chat._guarded(messages), chat._guarded(tools), goes_on)
+        return as_texts([text])[0]
+
+    def encode(self, text: str) -> list[int]:
+        """The tokens of a `guarded_prompt`."""
         return self._encode(text)[0]
 
     def before_end_of_turn(self, reply: str) -> str:

@@ -125,7 +125,6 @@ def _relevance(model: Any, pairs: list[tuple[str, str]], batch_size: int) -> lis
         except InputError as own:
             raise InputError("Query", 0, own.problem, own.size) from None
         if error.noun == "Pair":
-            raise InputError(
-                "Pair", error.index, error.problem, f"with the query {error.size}"
-            ) from None
+            size = f"with the query {error.size}"
+            raise InputError("Pair", error.index, error.problem, size) from None
         raise

@@ -167,9 +167,9 @@ class PromptMethods(SearchMethods):
         choice = checked_choice(tools, arguments.get("tool_choice"), parallel)
         goes_on = bool(arguments.get("continue_final_message"))
         checked, shown = self._for_template(chat, messages, tools)
-        text = chat.guarded_prompt(checked, shown, goes_on)
-        ids = chat.encode(text, self.max_length * MAX_CHARACTERS_PER_TOKEN)
-        ids = [token for token in ids if token != tokenizer.pad_id]  # No network reads it.
+        most_characters = self.max_length * MAX_CHARACTERS_PER_TOKEN
+        text = chat.guarded_prompt(checked, shown, goes_on, most_characters)
+        ids = [x for x in chat.encode(text) if x != tokenizer.pad_id]  # No network reads it.
         if goes_on and choice.functions:
             raise ValueError('With `continue_final_message`, `tool_choice` must be "none".')
 
