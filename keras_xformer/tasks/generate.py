@@ -86,8 +86,8 @@ class GenerationMethods(PromptMethods):
     def generate(self, prompts: Iterable[str], *, stream: bool, **options: Any) -> Any: ...
     @overload
     def generate(self, prompts: Iterable[str], *, return_scores: bool, **options: Any) -> Any: ...
-    @shows_progress("Generating")
-    def generate(  # type: ignore[misc]
+    @shows_progress("Generating")  # type: ignore[misc]
+    def generate(
         self,
         prompts: Iterable[str],
         *,
@@ -153,8 +153,8 @@ class GenerationMethods(PromptMethods):
     def chat(self, messages: Messages, **options: Unpack[_PlainChat]) -> Reply: ...
     @overload
     def chat(self, messages: Messages, *, stream: bool, **options: Any) -> Any: ...
-    @shows_progress("Replying")
-    def chat(  # type: ignore[misc]
+    @shows_progress("Replying")  # type: ignore[misc]
+    def chat(
         self,
         messages: Messages,
         *,

@@ -68,8 +68,8 @@ class TranslationMethods(LanguageMethods):
     ) -> list[Translation]: ...
     @overload
     def translate(self, texts: Iterable[str], *, return_scores: bool, **options: Any) -> Any: ...
-    @shows_progress("Translating")
-    def translate(  # type: ignore[misc]
+    @shows_progress("Translating")  # type: ignore[misc]
+    def translate(
         self,
         texts: Iterable[str],
         *,
