@@ -64,6 +64,8 @@ class _Bar:
         self.innermost: Count | None = None
         self.pauses = 0
         self._meter: Any = None
+        self._shown: Count | None = None  # The last loop that was drawn.
+        self._passes = 0
 
     def follow(
         self, items: Iterable[Item], count: Count, size: Callable[[Item], int] | None
@@ -101,6 +103,9 @@ class _Bar:
     def _line(self, columns: int, is_ascii: bool) -> str:
         own, now = self.own, time.monotonic()
         count = own if own.note else next(iter(self.loops), own)
+        if count not in (own, self._shown):  # The bar starts again, as when a file is reread.
+            self._shown, self._passes = count, self._passes + 1
+        again = f" (pass {self._passes})" if self._passes > 1 and count is not own else ""
         position, total = count.position(), count.total or own.total
         done = min(int(position), total or sys.maxsize)
         line: str = self._meter.format_meter(
@@ -108,7 +113,7 @@ class _Bar:
             total,
             now - own.began,
             ncols=columns,
-            prefix=printable(self.description),
+            prefix=printable(self.description) + again,
             ascii=is_ascii,
             unit=count.unit and f" {count.unit}",
             rate=(position - count.skipped) / max(now - count.began, 1e-6),

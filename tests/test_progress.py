@@ -206,6 +206,16 @@ def test_inner_loops_fill_the_share_of_their_item_and_a_stream_takes_the_calls_t
     assert screen.bars() == [f"Scoring {done}/300" for done in (0, 50, 100, 200)]
 
 
+def test_a_bar_that_starts_again_says_so(terminal):
+    screen = terminal()
+    with showing("Reading"):
+        list(counted("unseen", 6))
+        for _ in range(2):
+            for _ in counted("a", 1):
+                screen.draw()
+    assert screen.bars() == ["Reading 0/1", "Reading (pass 2) 0/1"]
+
+
 def test_reading_counts_the_bytes_on_the_disk(terminal, tmp_path):
     text = os.urandom(1_000_000).hex("\n", 9) + "\n"
     (path := tmp_path / "a.gz").write_bytes(gzip.compress(text.encode(), 1))
