@@ -62,6 +62,7 @@ class _Bar:
         self.description, self.own, self.stream = description, own, stream
         self.loops: list[Count] = []  # Those that have not ended, the oldest first.
         self.innermost: Count | None = None
+        self.remark: Callable[[], str] = str
         self.pauses = 0
         self._meter: Any = None
         self._shown: Count | None = None  # The last loop that was drawn.
@@ -118,7 +119,7 @@ class _Bar:
             unit=count.unit and f" {count.unit}",
             rate=(position - count.skipped) / max(now - count.began, 1e-6),
             bar_format=_WITH_TOTAL if total else _WITHOUT_TOTAL if done else _CLOCK_ONLY,
-            postfix=printable(own.note),
+            postfix=printable(own.note or self.remark()),
         )
         return line
 
@@ -130,7 +131,7 @@ class _Bar:
             meter.close()
             if not meter.pos and self.stream.isatty():
                 self.stream.write("\x1b[K")  # Also any echo of Ctrl-C.
-                self.stream.flush()
+            self.stream.flush()
 
 
 _bar: _Bar | None = None
@@ -194,10 +195,8 @@ def counted(
     size: Callable[[Item], int] | None = None,
 ) -> Iterable[Item]:
     """`items`, of which the bar counts each when the next is asked for: as 1, or by its `size`."""
-    bar = _bar
-    if bar and bar.stream and threading.current_thread() is threading.main_thread():
-        return bar.follow(items, Count(total, unit), size)
-    return items
+    bar = _own_bar()
+    return bar.follow(items, Count(total, unit), size) if bar else items
 
 
 def counted_bytes(items: Iterable[Item], file: BinaryIO) -> Iterable[Item]:
@@ -212,9 +211,15 @@ def counted_bytes(items: Iterable[Item], file: BinaryIO) -> Iterable[Item]:
     return counted(items, os.fstat(file.fileno()).st_size, "bytes", size)
 
 
+def remark(words: Callable[[], str]) -> None:
+    """Have these words beside the bar. Its thread asks for them, so a hot loop pays nothing."""
+    if bar := _own_bar():
+        bar.remark = words
+
+
 def known_length(items: Any) -> int | None:
     """For a total. A caller's stream may have no length, and may say so with any error."""
-    if _bar and _bar.stream:
+    if _own_bar():
         with contextlib.suppress(Exception):
             return len(items)
     return None
@@ -240,6 +245,13 @@ def paused() -> Iterator[None]:
     finally:
         with _lock:
             bar.pauses -= 1
+
+
+def _own_bar() -> _Bar | None:
+    """The one that this thread's work is shown in."""
+    bar = _bar
+    is_shown = bar and bar.stream and threading.current_thread() is threading.main_thread()
+    return bar if is_shown else None
 
 
 def _screen() -> TextIO | None:

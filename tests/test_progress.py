@@ -18,6 +18,7 @@ import keras_xformer as kx
 from keras_xformer import _progress
 from keras_xformer._progress import counted, showing
 from keras_xformer.cli import main
+from keras_xformer.generation.sequences import TokenSequence
 
 TEXTS = word_pairs(12)[0]
 END = "<end>"
@@ -127,6 +128,13 @@ def test_a_method_counts_its_batches_in_one_bar(
     counts = [int(re.fullmatch(rf"{title} (\d+)/12( \w+)?", bar)[1]) for bar in screen.bars()]
     assert counts == sorted(counts) and counts[0] == 0 and 8 <= counts[-1] < 12
     assert not [line for line in screen.lines() if title in line]
+
+
+def test_one_long_reply_shows_its_tokens(terminal, monkeypatch):
+    model, screen = kx.load(GOLDEN / "4/llama_steps.onnx"), terminal()
+    drawing_before(monkeypatch, screen, TokenSequence, "add")
+    model.generate(["red cat"], min_new_tokens=3, max_new_tokens=3)
+    assert re.findall(r"0/1 \[.*?, token (\d+)]", screen.text()) == ["0", "1", "2"]
 
 
 def test_a_short_call_a_log_and_a_callers_own_display_get_no_bar(terminal, monkeypatch, tmp_path):
@@ -257,6 +265,23 @@ def test_commands_keep_their_results_and_the_bar_apart(terminal, monkeypatch, tm
     main(["evaluate", str(path), "--data", str(table), "--batch-size", "4"])
     assert screen.bars()[3:] == [f"Evaluating {done}/12 examples" for done in (0, 4, 8)]
     assert not [line for line in screen.lines() if "Evaluating" in line]
+
+
+def test_opening_has_a_clock_and_an_export_its_stage(terminal, monkeypatch, tmp_path):
+    from keras_xformer.exporting import pipeline
+    from keras_xformer.models import stored_sizes
+
+    def stop(*_):
+        screen.draw()
+        raise KeyboardInterrupt
+
+    screen = terminal()
+    drawing_before(monkeypatch, screen, stored_sizes, "check_stored_sizes")
+    monkeypatch.setattr(pipeline, "_trace", stop)
+    with pytest.raises(KeyboardInterrupt):
+        kx.load(GOLDEN / "3/tagger.keras", compile=False).export(tmp_path / "saved")
+    assert screen.bars() == ["Opening the model", "Exporting"]
+    assert ", Tracing and writing the model]" in screen.text() and screen.lines() == [""]
 
 
 def test_keras_keeps_its_line_while_it_trains(terminal, monkeypatch):

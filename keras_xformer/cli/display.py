@@ -1,5 +1,6 @@
 """Results on standard output, and progress on standard error."""
 
+import contextlib
 import sys
 from collections.abc import Iterable
 from typing import Any
@@ -15,7 +16,8 @@ def emit(lines: Iterable[str]) -> None:
 
 def write(text: str) -> None:
     """Write to standard output now, in UTF-8 whatever the locale. A terminal gets escapes."""
-    with paused():
+    may_be_seen = sys.stdout.isatty() or not sys.stdout.seekable()  # A pipe may end on the screen.
+    with paused() if may_be_seen else contextlib.nullcontext():
         sys.stdout.flush()
         sys.stdout.buffer.write((escaped(text) if sys.stdout.isatty() else text).encode())
         sys.stdout.buffer.flush()

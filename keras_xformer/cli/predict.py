@@ -18,6 +18,7 @@ from keras_xformer.cli.apart import check_standard_output
 from keras_xformer.cli.display import emit, say, say_truncated
 from keras_xformer.cli.flags import PATH, as_options, check_suited, taken, task_flags, with_flags
 from keras_xformer.cli.opening import load_task
+from keras_xformer.data.descriptors import is_stream
 from keras_xformer.data.streams import line_blocks
 from keras_xformer.inputs.texts import InputError, truncating
 from keras_xformer.tasks import TASKS
@@ -95,7 +96,7 @@ def predict(
 
 def _count_lines(path: Path | None, encoding: str | None) -> int | None:
     """For the bar. A fault in the file is told later, after the results of the lines before it."""
-    if path and path.is_file() and can_show():
+    if path and can_show() and path.is_file() and not is_stream(path):
         with contextlib.suppress(ValueError), path.open("rb") as file:
             return sum(map(len, line_blocks(file, str(path), encoding)))
     return None

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, Unpack, overload
 
-from keras_xformer._progress import counted, shows_progress
+from keras_xformer._progress import counted, remark, shows_progress
 from keras_xformer._turns import is_taking_turns
 from keras_xformer.data.batching import PADDING, check_batch_size, is_token, pad
 from keras_xformer.data.conversations import checked_conversation
@@ -129,6 +129,7 @@ class GenerationMethods(PromptMethods):
             rows = [own[0].prompt for own in by_prompt]
             for indices, _ in self._search_batches(rows, chosen, batch_size, progress):
                 batch = [x for index in indices for x in by_prompt[index] if not x.finish_reason]
+                _show_tokens(batch)
                 write_all(by_prompt[0][0].decoder, batch)
             return [*map(_replies, by_prompt)]
 
@@ -183,6 +184,7 @@ class GenerationMethods(PromptMethods):
             return _stream(self.start_replies(messages, stop, search, constraints)[0])
         if constraints or (self._prefers_host and chosen.num_beams == 1):
             completions = self.start_replies(messages, stop, search, constraints)
+            _show_tokens(completions)
             if completions[1:]:
                 write_all(completions[0].decoder, completions)
             else:
@@ -357,6 +359,11 @@ def _stream(completion: Completion) -> Iterator[Reply]:
         piece = completion.take()
         if piece or piece.reasoning_content or piece.logprobs or piece.finish_reason:
             yield piece
+
+
+def _show_tokens(batch: list[Completion]) -> None:
+    """One batch may take minutes, in which the bar's count of prompts stands still."""
+    remark(lambda: f"token {max((len(x.new) for x in batch), default=0):,}")
 
 
 def _replies(completions: list[Completion]) -> Any:
