@@ -7,30 +7,32 @@ validation:
   anchors: warn
   omitted_files: warn
 nav:
-  - index.md
-  - tutorial.md
-  - Tasks:
+  - Start here:
+      - Index and installing: index.md
+      - tutorial.md
       - models.md
+  - Tasks:
       - translation.md
-      - tagging.md
       - classification.md
+      - tagging.md
+      - retrieval.md
       - generation.md
       - search.md
-      - retrieval.md
-  - How to:
+  - Building and training:
+      - layers.md
       - own-networks.md
       - pretrained.md
       - training.md
+      - attention.md
+  - Deploying:
       - exporting.md
       - serving.md
       - runtimes.md
       - javascript.md
-      - attention.md
-      - troubleshooting.md
   - Reference:
-      - layers.md
       - command-line.md
       - files.md
+      - troubleshooting.md
       - api.md
       - benchmarks.md
       - architecture.md

@@ -29,7 +29,7 @@ _TOKENS_IN_PIECE = 1024  # Of all the windows of one piece of a long text.
 PREFIXED_TAG = re.compile("[BIMESLU]-.")
 
 # A word is in an entity unless O is this probable. Models overrate O for names that they have not
-# met, and on validation data this gave a better F1 than 0.5.
+# met, so a threshold of 0.5 would miss many of those.
 OUTSIDE_THRESHOLD = 0.7
 
 
