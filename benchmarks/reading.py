@@ -1,95 +1,142 @@
-"""How the time to read a file grows from 100,000 rows to ten times as many.
+"""How fast tables are read, beside pandas.
 
-    python benchmarks/reading.py WORK_FOLDER [NAME ...]
+    python benchmarks/reading.py WORK_FOLDER [NAME ...] [--rows 200000]
 
-The files are made up. Each is opened and gone through once, as `train` does it, in turns with its
-larger twin. A figure is the least processor time of the rounds.
+The files are made up. Both sides have their default settings and take turns. A figure is the least
+processor time of the rounds, and a ratio is our speed over pandas's. pandas keeps strings in
+Arrow's arrays, so it is timed twice: to its data frame, and on to lists of strings, as we give.
+The last line is a new process that imports either package and reads 100 rows.
 """
 
 import argparse
-import json
+import csv
+import functools
+import os
 import random
+import subprocess
+import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import pyarrow
-from pyarrow import parquet
+import pandas as pd
 
-from keras_xformer.tasks import TASKS
+import keras_xformer as kx
 
 WORDS = "the cat dog house river green small walks sees under bridge Oslo Lima café and".split()
+MARKED = [*WORDS * 4, "well,", '"no"', "end.\n", "naïve", "река", "東京"]  # These need quoting.
 
 
-def sentences(count: int) -> Iterator[tuple[str, str, int]]:
-    chance = random.Random(0)
-    for _ in range(count):
-        first, second = (" ".join(chance.choices(WORDS, k=8)) for _ in range(2))
-        yield first, second, chance.randrange(5)
+class Case(NamedTuple):
+    read: Callable[[Path], Any]
+    columns: dict[str, str]  # For each title, the column of `made_up`.
+    options: dict[str, Any] = {}  # noqa: RUF012 Those of pandas's `to_csv`.
 
 
-def conll(text: str, *_: Any) -> str:
-    return "".join(f"{word}\t{'B-LOC' if word.istitle() else 'O'}\n" for word in text.split()[:4])
-
-
-def chat(question: str, reply: str, _: int) -> str:
-    turns = [{"role": "user", "content": question}, {"role": "assistant", "content": reply}]
-    return json.dumps({"messages": turns})
-
-
-# For each file: the task that reads it, and how a line is written.
-FILES: dict[str, tuple[str, Callable[..., str]]] = {
-    "pairs.tsv": ("translate", lambda a, b, n: f"{a}\t{b}"),
-    "pairs.parquet": ("translate", str),
-    "classes.csv": ("classify", lambda a, b, n: f"{a},class{n}"),
-    "classes.jsonl": ("classify", lambda a, b, n: json.dumps({"text": a, "label": n})),
-    "scored.tsv": ("embed", lambda a, b, n: f"{a}\t{b}\t{n}"),
-    "values.csv": ("regress", lambda a, b, n: f"{a},{n / 2}"),
-    "entities.conll": ("tag", conll),
-    "chats.jsonl": ("generate", chat),
+CLASSES = {"text": "first", "label": "class"}
+PAIRS = {"source": "first", "target": "second"}
+CASES = {
+    "classes.csv": Case(kx.read_classes, CLASSES),
+    "quoted.csv": Case(kx.read_classes, {"text": "marked", "label": "class"}),
+    "wide.csv": Case(
+        kx.read_classes,
+        {"id": "id", "text": "first", "score": "score", "label": "digit", "note": "second"},
+        {"sep": ";", "quoting": csv.QUOTE_NONNUMERIC, "lineterminator": "\r\n"},
+    ),
+    "headless.csv": Case(kx.read_classes, CLASSES, {"header": False}),
+    "labels.csv": Case(kx.read_classes, {"text": "first", "labels": "classes"}),
+    "classes.jsonl": Case(kx.read_classes, CLASSES),
+    "pairs.tsv": Case(kx.read_pairs, PAIRS, {"sep": "\t"}),
+    "pairs.parquet": Case(kx.read_pairs, PAIRS),
+    "scored.csv": Case(
+        kx.read_scored_pairs, {"text1": "first", "text2": "second", "score": "score"}
+    ),
+    "triplets.csv": Case(kx.read_triplets, {"query": "first", "pos": "second", "neg": "marked"}),
+    "questions.csv": Case(
+        kx.read_questions, {"question": "first", "context": "second", "answer": "word"}
+    ),
 }
 
 
-def write(path: Path, line: Callable[..., str], count: int) -> None:
-    if path.suffix == ".parquet":
-        rows = [{"source": a, "target": b} for a, b, _ in sentences(count)]
-        parquet.write_table(pyarrow.Table.from_pylist(rows), path)
-        return
-    with path.open("w", encoding="utf-8") as file:
-        file.writelines(f"{line(*row)}\n" for row in sentences(count))
+def made_up(count: int) -> pd.DataFrame:
+    chance = random.Random(0)
 
+    def sentences(words: list[str]) -> list[str]:
+        return [" ".join(chance.choices(words, k=chance.randint(4, 16))) for _ in range(count)]
 
-def seconds_to_read(task: str, path: Path, count: int) -> float:
-    began = time.process_time()
-    columns = TASKS[task].examples.read(
-        path, None, None, **({"chats": True} if task == "generate" else {})
+    digits, second = chance.choices(range(10), k=count), sentences(WORDS)
+    return pd.DataFrame(
+        {
+            "id": range(count),
+            "first": sentences(WORDS),
+            "second": second,
+            "marked": sentences(MARKED),
+            "word": [text.partition(" ")[0] for text in second],
+            "digit": digits,
+            "class": [f"class{digit}" for digit in digits],
+            "classes": [str(WORDS[digit : digit + digit % 3]) for digit in digits],
+            "score": [chance.randrange(500) / 100 for _ in digits],
+        }
     )
-    assert sum(1 for _ in columns[0]) == count
-    return time.process_time() - began
+
+
+def write(path: Path, case: Case, table: pd.DataFrame) -> Callable[[], pd.DataFrame]:
+    """Returns how pandas reads the file."""
+    table = pd.DataFrame({title: table[name] for title, name in case.columns.items()})
+    if path.suffix == ".parquet":
+        table.to_parquet(path)
+        return functools.partial(pd.read_parquet, path)
+    if path.suffix == ".jsonl":
+        table.to_json(path, orient="records", lines=True)
+        return functools.partial(pd.read_json, path, lines=True)
+    table.to_csv(path, index=False, **case.options)
+    header = 0 if case.options.get("header", True) else None
+    return functools.partial(pd.read_csv, path, sep=case.options.get("sep", ","), header=header)
+
+
+def seconds(path: Path, case: Case, read_frame: Callable[[], pd.DataFrame]) -> list[float]:
+    """Ours, pandas's to a data frame, and pandas's to lists."""
+    began = time.process_time()
+    frame = read_frame()
+    framed = time.process_time()
+    lists = [column.tolist() for _, column in frame.items()]
+    listed = time.process_time()
+    ours = case.read(path)
+    ended = time.process_time()
+    assert ours[0] in lists
+    return [ended - listed, framed - began, listed - began]
+
+
+def process_seconds(code: str) -> float:
+    began = sum(os.times()[2:4])
+    subprocess.run([sys.executable, "-c", code], check=True)
+    return sum(os.times()[2:4]) - began
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("work", type=Path)
-    parser.add_argument("names", nargs="*", help=f"any of {', '.join(FILES)}")
-    parser.add_argument("--rows", type=int, default=100_000)
-    parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("names", nargs="*", help=f"any of {', '.join(CASES)}")
+    parser.add_argument("--rows", type=int, default=200_000)
+    parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
     arguments.work.mkdir(parents=True, exist_ok=True)
-    for name in arguments.names or FILES:
-        task, line = FILES[name]
-        paths = {n: arguments.work / f"{n}-{name}" for n in (arguments.rows, 10 * arguments.rows)}
-        for count, path in paths.items():
-            write(path, line, count)
-        rounds = [
-            [seconds_to_read(task, path, count) for count, path in paths.items()]
-            for _ in range(arguments.rounds)
-        ]
-        small, large = map(min, zip(*rounds, strict=True))
-        print(f"{name}: {small:.2f} s and {large:.1f} s, {large / small:.1f} times", flush=True)
-        for path in paths.values():
-            path.unlink()
+    table = made_up(arguments.rows)
+    print(f"{'':14}{'ours':>8}{'pandas':>11}{'ratio':>7}{'to lists':>11}{'ratio':>7}")
+    for name in arguments.names or CASES:
+        path, case = arguments.work / name, CASES[name]
+        read_frame = write(path, case, table)
+        rounds = [seconds(path, case, read_frame) for _ in range(arguments.rounds)]
+        ours, frame, lists = map(min, zip(*rounds, strict=True))
+        figures = (f"{theirs:9.3f} s{theirs / ours:7.2f}" for theirs in (frame, lists))
+        print(f"{name:14}{ours:6.3f} s", *figures, sep="", flush=True)
+        path.unlink()
+    write(path := arguments.work / "small.csv", CASES["classes.csv"], table[:100])
+    ours = process_seconds(f"import keras_xformer as kx; kx.read_classes({str(path)!r})")
+    frame = process_seconds(f"import pandas as pd; pd.read_csv({str(path)!r})")
+    print(f"{'cold start':14}{ours:6.3f} s{frame:9.3f} s{frame / ours:7.2f}")
+    path.unlink()
 
 
 if __name__ == "__main__":

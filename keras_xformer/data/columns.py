@@ -1,12 +1,15 @@
 """Which column is what, in a table whose header does not say: from what the cells hold."""
 
 import dataclasses
+import itertools
 import math
+import operator
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from keras_xformer.data.parts import use_of
+from keras_xformer.data.rows import Rows
 
 _MAX_DISTINCT = 100_000  # To count, so that memory stays bounded.
 _FEW_ROWS = 10  # So few scores may all differ by chance, as ids always do.
@@ -45,23 +48,32 @@ class Column:
     values: set[str] = dataclasses.field(default_factory=set)
     _last: float = math.nan
 
-    def add(self, cell: Any) -> None:
-        if not (text := str(cell).strip()):
-            return
-        number = as_number(cell)
-        self.filled += 1
-        self.characters += len(text)
-        self.numbers += math.isfinite(number)
-        self.integers += text.isdecimal()
-        self.codes += bool(CODE.fullmatch(text))
-        self.phrases += " " in text
-        self.lettered += bool(_LETTER.search(text))
-        self.steps += number == self._last + 1
-        self.rises += number > self._last
-        self.highest = max(self.highest, number)
-        self._last = number
-        if self.filled <= _MAX_DISTINCT:
-            self.values.add(text[:200])
+    def add(self, cells: list[Any], are_plain: bool) -> None:
+        """Count its next cells, which may be known to be plain strings."""
+        stripped = [*map(str.strip, cells if are_plain else map(str, cells))]
+        texts = [*filter(None, stripped)]
+        words = [text for text in texts if " " not in text]
+        self.values.update([text[:200] for text in texts[: max(_MAX_DISTINCT - self.filled, 0)]])
+        self.filled += len(texts)
+        self.characters += sum(map(len, texts))
+        self.phrases += len(texts) - len(words)
+        self.lettered += len([*filter(_LETTER.search, texts)])
+        self.integers += sum(map(str.isdecimal, words))
+        self.codes += len([*filter(CODE.fullmatch, words)])
+        if are_plain:  # Several words are no number.
+            known = {word: as_number(word) for word in set(words)}
+            self._add_numbers([*map(known.get, texts, itertools.repeat(math.nan))])
+        else:
+            self._add_numbers([*map(as_number, itertools.compress(cells, stripped))])
+
+    def _add_numbers(self, numbers: list[float]) -> None:
+        before = [self._last, *numbers]
+        self._last = before[-1]
+        if not all(map(math.isnan, numbers)):
+            self.numbers += sum(map(math.isfinite, numbers))
+            self.steps += sum(map(operator.eq, numbers, [number + 1 for number in before]))
+            self.rises += sum(map(operator.gt, numbers, before))
+            self.highest = max(self.highest, *numbers)
 
     @property
     def all_differ(self) -> bool:
@@ -104,12 +116,12 @@ class Column:
         return bool(self.lettered) and not (self.is_numeric or self.is_id or is_split)
 
 
-def profile(rows: Iterable[Sequence[Any]], indices: Sequence[int]) -> list[Column]:
+def profile(rows: Rows, indices: Sequence[int]) -> list[Column]:
     """These columns of the rows."""
     columns = [Column(index) for index in indices]
-    for cells in rows:
+    for block in rows.blocks if columns else ():
         for column in columns:
-            column.add(cells[column.index] if column.index < len(cells) else "")
+            column.add(block.column(column.index), block.is_plain(column.index))
     return columns
 
 

@@ -128,7 +128,7 @@ def _in_split(
     index = next((i for i, title in titles.items() if SPLIT_TITLE.fullmatch(title)), -1)
     counts = None
     if index >= 0:
-        counts = count_splits(titles[index], (_at(sentence[0], index) for sentence in sentences))
+        counts = count_splits(titles[index], ((_at(x[0], index), 1) for x in sentences))
     if not (kept := kept_splits(part, counts)):
         return sentences
     return Stream(lambda: (x for x in sentences if split_of(_at(x[0], index)) in kept))

@@ -104,7 +104,7 @@ def _without_nulls(value: Any) -> Any:
 def _in_split(records: Stream[tuple[int, Any]], part: Part) -> Stream[tuple[int, Any]]:
     counts = None
     if "split" in next(iter(records), (0, {}))[1]:
-        counts = count_splits("split", (record.get("split") or "" for _, record in records))
+        counts = count_splits("split", ((record.get("split") or "", 1) for _, record in records))
     if not (kept := kept_splits(part, counts)):
         return records
     return Stream(lambda: (row for row in records if split_of(row[1].get("split")) in kept))

@@ -1,47 +1,73 @@
 """The rows of a table whose cells are set apart by tabs, semicolons or commas."""
 
-import csv
-import io
+import contextlib
+import functools
+import itertools
 import re
-from collections import Counter
-from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator
 
+from keras_xformer.data.blocks import Block
 from keras_xformer.data.lines import InputFile, Stream
-from keras_xformer.data.streams import MAX_LINE_CHARACTERS
-
-Row = tuple[int, list[Any]]  # A line number, and its cells.
-
-
-class _Parse(NamedTuple):
-    rows: Stream[Row]
-    evenness: float  # The share of rows that have the usual number of cells, if more than one.
-    broken: int = 0  # The first line of a row whose quoting is broken.
+from keras_xformer.data.rows import Rows
+from keras_xformer.data.splitting import BrokenQuoting, split_plainly, split_quoted
 
 
-class _BrokenQuoting(Exception):
-    pass
+class _Parse:
+    """One way to split a file. It is read only as far as a question about it needs."""
+
+    def __init__(self, split: Callable[[], Iterator[list[Block]]]) -> None:
+        self.rows = Rows.spooled(split)
+
+    @functools.cached_property
+    def is_even(self) -> bool:
+        """Whether all rows have the same number of cells, and more than one."""
+        with contextlib.suppress(BrokenQuoting):
+            widths = (block.width for block in self.rows.blocks)
+            return (first := next(widths, 0)) > 1 and all(width == first for width in widths)
+        return False
+
+    @property
+    def evenness(self) -> float:
+        """The share of rows that have the usual number of cells, if more than one."""
+        return self._measures[0]
+
+    @property
+    def broken(self) -> int:
+        """The first line of a row whose quoting is broken, or 0."""
+        return self._measures[1]
+
+    @functools.cached_property
+    def _measures(self) -> tuple[float, int]:
+        try:
+            widths = self.rows.widths()
+        except BrokenQuoting as error:
+            return 0, error.args[0]
+        usual = max((count for width, count in widths.items() if width > 1), default=0)
+        return usual / max(widths.total(), 1), 0
 
 
-def table_rows(file: InputFile, keep_spaces: bool = False) -> Stream[Row]:
+def table_rows(file: InputFile, keep_spaces: bool = False) -> Rows:
     """The rows that hold anything, under the separator that splits most of them alike.
 
     Spaces before a cell are skipped. Where offsets count them, `keep_spaces` skips them only if
     every row has one after a separator.
     """
-    tabs = _tab_parse(file)
-    if tabs.evenness == 1:  # Sentences hold commas and semicolons, but hardly tabs.
-        return tabs.rows
-    parses = [_quoted_parse(file, separator) for separator in ";,"]
-    other = max(parses, key=lambda parse: parse.evenness)
-    if tabs.evenness >= max(0.5, other.evenness):
-        return tabs.rows
-    if other.evenness < 0.5 and (broken := max(parse.broken for parse in parses)):
-        raise ValueError(f"{file.path}, line {broken}, has a stray or unclosed quotation mark.")
-    if not other.evenness:
-        raise ValueError(f"{file.path} is not a table: it has no tabs, semicolons or commas.")
-    if parses[0].evenness == parses[1].evenness == 1 and not _has_decimal_commas(parses[0].rows):
+    plain, quoted = _Parse(lambda: split_plainly(file, "\t")), _quoted_parse(file, "\t")
+    tabs = functools.cache(lambda: quoted if _are_tabs_quoted(file, plain, quoted) else plain)
+    # Sentences hold commas and semicolons, but hardly tabs.
+    if (plain.is_even or quoted.is_even) and tabs().is_even:
+        return tabs().rows
+    semicolons, commas = parses = [_quoted_parse(file, separator) for separator in ";,"]
+    if semicolons.is_even and commas.is_even and not _has_decimal_commas(semicolons.rows):
         raise ValueError(f"Both commas and semicolons split {file.path} evenly. Give it a header.")
+    if not (other := next((parse for parse in parses if parse.is_even), None)):
+        other = max(parses, key=lambda parse: parse.evenness)
+        if tabs().evenness >= max(0.5, other.evenness):
+            return tabs().rows
+        if other.evenness < 0.5 and (broken := max(parse.broken for parse in parses)):
+            raise ValueError(f"{file.path}, line {broken}, has a stray or unclosed quotation mark.")
+        if not other.evenness:
+            raise ValueError(f"{file.path} is not a table: it has no tabs, semicolons or commas.")
     if keep_spaces:
         exact = _quoted_parse(file, ";,"[parses.index(other)], skip_spaces=False)
         is_spaced = (
@@ -52,39 +78,30 @@ def table_rows(file: InputFile, keep_spaces: bool = False) -> Stream[Row]:
     return other.rows
 
 
-def one_column(file: InputFile) -> Stream[Row] | None:
+def one_column(file: InputFile) -> Rows | None:
     """The rows of a CSV file whose first line, like all its rows, is one cell. Otherwise None."""
     commas = _quoted_parse(file, ",")
     has_others = re.search("[;\t]", next((line for line in file if line.strip()), ""))
-    return None if commas.evenness or commas.broken or has_others else commas.rows
+    return None if has_others or commas.evenness or commas.broken else commas.rows
 
 
-def _has_decimal_commas(rows: Stream[Row]) -> bool:
+def _has_decimal_commas(rows: Rows) -> bool:
     return any(re.fullmatch(r"\s*-?\d+,\d+\s*", cell) for _, cells in rows for cell in cells)
 
 
-def _measured(rows: Stream[Row]) -> _Parse:
-    try:
-        widths = Counter(len(cells) for _, cells in rows)
-    except _BrokenQuoting as error:
-        return _Parse(rows, 0, error.args[0])
-    usual = max((count for width, count in widths.items() if width > 1), default=0)
-    return _Parse(rows, usual / max(widths.total(), 1))
-
-
-def _tab_parse(file: InputFile) -> _Parse:
+def _are_tabs_quoted(file: InputFile, plain: _Parse, quoted: _Parse) -> bool:
     """Corpora keep quotation marks as text. Spreadsheets quote all cells, or those that need it."""
-    plain = _measured(
-        Stream(lambda: ((n, line.split("\t")) for n, line in enumerate(file, 1) if line.strip()))
-    )
-    cells = Stream(lambda: (cell for _, row in plain.rows for cell in row if cell))
-    marked = Stream(lambda: (cell for cell in cells if '"' in cell))
+
+    def filled(block: Block) -> Iterator[str]:
+        return filter(None, itertools.chain.from_iterable(map(block.column, range(block.width))))
+
     if not any('"' in text for text in file.blocks()):
-        return plain
-    quoted = _quoted_parse(file, "\t")
-    if quoted.broken or not (quoted.evenness > plain.evenness or are_quoted(cells, marked)):
-        return plain
-    return quoted
+        return False
+    if not plain.is_even and quoted.evenness > plain.evenness:
+        return True
+    cells = plain.rows.by_block(filled)
+    marked = Stream(lambda: (cell for cell in cells if '"' in cell))
+    return are_quoted(cells, marked) and not quoted.broken
 
 
 def are_quoted(cells: Iterable[str], marked: Iterable[str]) -> bool:
@@ -95,21 +112,4 @@ def are_quoted(cells: Iterable[str], marked: Iterable[str]) -> bool:
 
 
 def _quoted_parse(file: InputFile, separator: str, skip_spaces: bool = True) -> _Parse:
-    def rows() -> Iterator[Row]:
-        csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
-        # A spreadsheet may end its rows in CR, and the lines within a cell in LF.
-        lines = (
-            line for text in file.blocks(keep_ends=True) for line in io.StringIO(text, newline="")
-        )
-        spaced, line = skip_spaces and separator != "\t", 1
-        reader = csv.reader(lines, delimiter=separator, skipinitialspace=spaced, strict=True)
-        try:
-            for cells in reader:
-                is_hint = line == 1 and separator.join(cells).lower() == f"sep={separator}"
-                if "".join(cells).strip() and not is_hint:
-                    yield line, cells
-                line = reader.line_num + 1
-        except csv.Error:
-            raise _BrokenQuoting(line) from None
-
-    return _measured(Stream(rows))
+    return _Parse(lambda: split_quoted(file, separator, skip_spaces and separator != "\t"))

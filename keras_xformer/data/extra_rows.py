@@ -3,27 +3,29 @@
 import itertools
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
+from keras_xformer.data.blocks import JOINER
 from keras_xformer.data.columns import as_number
-from keras_xformer.data.delimited import Row
-from keras_xformer.data.lines import Stream
+from keras_xformer.data.rows import Rows
 
-_SUM = (
-    "(grand |sub-?)?totals?|sum|count|gesamt(summe)?|(zwischen)?summe|totale|totaal|somme|suma"
-    "|итого|合计|合計|总计|합계"
+_SUMS = (
+    "total|totals|grand total|grand totals|subtotal|subtotals|sub-total|sub-totals|sum|count|gesamt"
+    "|gesamtsumme|summe|zwischensumme|totale|totaal|somme|suma|итого|合计|合計|总计|합계"
 )
-_MEAN = "average|avg|mean|overall|mittelwert|durchschnitt|moyenne|promedio"
+_MEANS = "average|avg|mean|overall|mittelwert|durchschnitt|moyenne|promedio"
 _TOTAL = re.compile(
-    rf"(?i)\s*(?:(?P<sum>{_SUM})|{_MEAN})\s*:?\s*(?P<more>\b.{{1,30}}|\(.{{1,30}})?"
+    rf"(?i)\s*(?:(?P<sum>{_SUMS})|{_MEANS})\s*:?\s*(?P<more>\b.{{1,30}}|\(.{{1,30}})?"
 )
 _FENCE = "```"
 _LETTER = re.compile(r"[^\W\d_]")
+_EDGES = re.compile(r"^[\W\d]+|(?<![\W\d])[\W\d]+$")
+_COUNTED = "rows|items|pairs|examples|texts|records|entries"
 # Also a blank, or a formula with no result.
-_AMOUNT = re.compile(r"[\W\d]*|\s*\d+ (rows|items|pairs|examples|texts|records|entries)\s*")
+_AMOUNT = re.compile(rf"[\W\d]*|\s*\d+ ({_COUNTED})\s*")
 
 
-def example_rows(rows: Stream[Row], above: Sequence[list[str]], path: object) -> Stream[Row]:
+def example_rows(rows: Rows, above: Sequence[list[str]], path: object) -> Rows:
     """The rows without those. Joined files repeat what is `above`: any titles, and the header."""
     repeated = {_spelling(cells) for cells in above}
     if any(cells[0].startswith(_FENCE) for cells in above):  # It was copied from Markdown.
@@ -31,32 +33,44 @@ def example_rows(rows: Stream[Row], above: Sequence[list[str]], path: object) ->
     header = _spelling(above[-1]) if above else ()
     names = {name for spelling in repeated for name in spelling}
     skipped, may_have_totals = set(_units(rows) if above else ()), False
-    word = None
-    for number, cells in rows:
-        if not (start := cells[0].strip().lower()) or start in names:
-            if (spelling := _spelling(cells)) in repeated:
-                skipped.add(number)
-            elif sorted(spelling) == sorted(header):
-                raise ValueError(
-                    f"{path} has its header again in row {number}, in another order. Give the "
-                    "files that were joined the same order of columns."
-                )
-        if (word := _total_word(cells)) and not word["more"]:
-            may_have_totals = True
-    if may_have_totals or word:  # A wordier total counts only as the last row.
-        skipped |= set(_totals(_without(rows, skipped.copy()), path))
-    return _without(rows, skipped)
+    suspect = _suspect_cell(names)
+    block = None
+    for block in rows.blocks:
+        # Each cell of such a row is suspect, so one column can clear a block. Labels often do.
+        if not all(block.may_hold(suspect, index) for index in block.shortest_first()):
+            continue
+        for number, cells in block.rows():
+            if not (start := cells[0].strip().lower()) or start in names:
+                if (spelling := _spelling(cells)) in repeated:
+                    skipped.add(number)
+                elif sorted(spelling) == sorted(header):
+                    raise ValueError(
+                        f"{path} has its header again in row {number}, in another order. Give the "
+                        "files that were joined the same order of columns."
+                    )
+            if (word := _total_word(cells)) and not word["more"]:
+                may_have_totals = True
+    # A wordier total counts only as the last row.
+    if may_have_totals or (block and _total_word([*block.rows()][-1][1])):
+        skipped |= set(_totals(rows.without(skipped.copy()), path))
+    return rows.without(skipped)
 
 
-def _without(rows: Stream[Row], numbers: set[int]) -> Stream[Row]:
-    return Stream(lambda: (row for row in rows if row[0] not in numbers)) if numbers else rows
+def _suspect_cell(names: Iterable[str]) -> re.Pattern[str]:
+    """Between two `JOINER`s, finds a cell with no letters but those of a name or a total's word."""
+    words = [*f"{_SUMS}|{_MEANS}|{_COUNTED}".split("|"), *(_EDGES.sub("", x) for x in names)]
+    # In lower case, the Turkish İ is an i and a dot.
+    either = "|".join(map(re.escape, words)).replace("\u0307", "\u0307?")
+    letter, others = r"[^\W\d]", rf"(?:[^\w{JOINER}]|\d)*+"
+    too_long = f"{letter}[^{JOINER}]{{{max(map(len, words)) - 1},}}?{letter}"  # A quick way out.
+    return re.compile(f"{JOINER}(?!{too_long}){others}(?i:{either}|){others}{JOINER}")
 
 
 def _spelling(cells: list[str]) -> tuple[str, ...]:
     return tuple(cell.strip().lower() for cell in cells if cell.strip())
 
 
-def _units(rows: Stream[Row]) -> Iterator[int]:
+def _units(rows: Rows) -> Iterator[int]:
     """The first row's number, if it only has words above numbers, and nothing above texts."""
     match [*itertools.islice(rows, 2)]:
         case [(number, first), (_, second)] if not all(map(str.strip, first)):
@@ -80,7 +94,7 @@ def _total_word(cells: list[str]) -> re.Match[str] | None:
     return None
 
 
-def _totals(rows: Stream[Row], path: object) -> Iterator[int]:
+def _totals(rows: Rows, path: object) -> Iterator[int]:
     """The numbers of the rows that sum up others. "Total" could also be an example's text."""
     last, filled = 0, None  # The last sure example, and the columns that all of those fill.
     seen: dict[int, set[str]] = {}  # The amounts of each column that an example has too.

@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
-from keras_xformer.data.delimited import Row, one_column, table_rows
+from keras_xformer.data.delimited import one_column, table_rows
 from keras_xformer.data.lines import InputFile, Stream
 from keras_xformer.data.parts import Part, serving, use_of
+from keras_xformer.data.rows import Rows
 from keras_xformer.data.sheets import read_sheets
 from keras_xformer.data.streams import MAX_LINE_CHARACTERS
 
@@ -43,7 +44,7 @@ class Source(NamedTuple):
     format: str
     unit: str
     records: Stream[tuple[int, Any]] | None = None
-    rows: Stream[Row] | None = None
+    rows: Rows | None = None
     class_names: dict[str, list[str]] = {}  # noqa: RUF012
     absorbed: str = "(?!)"
     is_sheet: bool = False
@@ -201,7 +202,7 @@ def _spreadsheet(file: InputFile) -> Source:
 
     def source(name: str) -> Source:
         format = f"a spreadsheet, sheet {name!r}" if len(sheets) > 1 else "a spreadsheet"
-        return Source(format, "row", rows=Stream(lambda: sheets[name]), is_sheet=True)
+        return Source(format, "row", rows=Rows.held(sheets[name]), is_sheet=True)
 
     first = source(next(iter(sheets)))
     return first._replace(sheets={x: source(x) for x in sheets}) if len(sheets) > 1 else first

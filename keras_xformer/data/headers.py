@@ -5,9 +5,9 @@ import math
 import re
 from collections.abc import Callable, Iterable, Iterator
 
+from keras_xformer.data.blocks import Row
 from keras_xformer.data.columns import CODE, as_number
-from keras_xformer.data.delimited import Row
-from keras_xformer.data.lines import Stream
+from keras_xformer.data.rows import Rows
 
 Names = list[list[list[str]]]  # For each header that is looked for, each column's names.
 
@@ -19,11 +19,6 @@ _FIGURE = re.compile(f"{CODE.pattern}|(?i:true|false)")
 _MAY_BE_EXAMPLES = frozenset(
     "text input original question output translation reference answer first second es it".split()
 )
-
-
-def after(rows: Stream[Row], count: int) -> Stream[Row]:
-    """The rows without the first few."""
-    return Stream(lambda: itertools.islice(rows, count, None))
 
 
 def plain_name(title: object) -> str:
@@ -69,18 +64,18 @@ def _columns_named(titles: list[str], names: list[str], may_be_nested: bool) -> 
     return nested if len(nested) == 1 else []
 
 
-def begins_with_names(rows: Stream[Row], width: int, is_likely: bool) -> bool:
+def begins_with_names(rows: Rows, width: int, is_likely: bool) -> bool:
     """Whether the first row has a name in each cell, and one is unlike all that stands below it.
 
     It `is_likely` to if one of the names is known.
     """
     first = next(iter(rows))[1]
-    rest = Stream(lambda: (row for row in rows if row[1] != first))  # Joined files repeat it.
+    rest = rows.unlike(first)  # Joined files repeat it.
     if len(first) < width or not all(map(_may_be_name, first)):
         return False
 
     def below(index: int) -> Iterator[str]:
-        return ("".join(cells[index : index + 1]).strip() for _, cells in rest)
+        return map(str.strip, rest.column(index))
 
     if not any(rest):
         return False
@@ -92,7 +87,7 @@ def begins_with_names(rows: Stream[Row], width: int, is_likely: bool) -> bool:
         )
     # Single words above sentences could also be a short example, whose class would come again.
     are_words = all(len(cell.split()) == 1 for cell in first) and any(
-        after(rest, _MIN_SENTENCES - 1)
+        itertools.islice(rest, _MIN_SENTENCES - 1, None)
     )
     return (
         are_words
@@ -110,7 +105,7 @@ def _is_figure_column(name: str, cells: Iterable[str]) -> bool:
     return not _FIGURE.fullmatch(name) and all(map(_FIGURE.fullmatch, cells))
 
 
-def names_other_columns(rows: Stream[Row], headers: Names) -> bool:
+def names_other_columns(rows: Rows, headers: Names) -> bool:
     """Whether the first row holds nothing but names of columns, though not the ones needed."""
     return all(is_known(cell, headers) for cell in next(iter(rows))[1])
 

@@ -5,7 +5,7 @@ import math
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from keras_xformer._progress import shows_progress
@@ -16,6 +16,7 @@ from keras_xformer.data.layouts import LABEL
 from keras_xformer.data.lines import InputFile, Stream
 from keras_xformer.data.literals import as_value
 from keras_xformer.data.parts import as_part
+from keras_xformer.data.rows import Rows, Tallied
 from keras_xformer.data.spellings import usual_spellings
 from keras_xformer.data.table_finding import find_table
 from keras_xformer.data.tables import Table, Wanted
@@ -102,50 +103,55 @@ def stream_classes(
     table.settle()
     table.check_shown(-1)
     table.explain(_CLASSES)
-    if (names := table.class_names) or _marks_unlabelled(table, is_asked=bool(columns)):
-        _leave_out_unlabelled(table)
-    cells = Stream(lambda: ((number, as_list(row[-1])) for number, row in table.rows))
-    is_vector = not names and is_vectors(cell for _, cell in cells)
-    has_lists = any(isinstance(cell, list) for _, cell in cells)
+    names, cells = table.class_names, table.all_rows.tally(table.chosen[-1])
+    if names or _marks_unlabelled(table, cells, is_asked=bool(columns)):
+        cells = _leave_out_unlabelled(table, cells)
+    is_vector = not names and is_vectors(as_list(cell) for _, cell, _ in cells)
+    has_lists = any(isinstance(as_list(cell), list) for _, cell, _ in cells)
     splits_cells = multi_label and not has_lists  # Beside lists, a plain cell is one label.
     multi_label = multi_label or has_lists
 
-    def spelled() -> Iterator[list[str]]:
-        for number, cell in cells:
-            given: Iterable[Any]
-            if is_vector:
-                given = [index for index, value in enumerate(cell) if value]
-            elif isinstance(cell, str):
-                given = re.split("[,;|]", cell) if splits_cells else [cell]
-            else:
-                given = cell
-            if isinstance(given, dict) or any(isinstance(x, list | dict) for x in given):
-                raise table.fault(number, f"has {cell!r:.60} where a label or labels must be.")
-            found = [label for x in given if (label := _class_name(x, names))]
-            if not (found or multi_label):
-                raise ValueError(f"{table.at(number)} has no label.")
-            if error := next(filter(_SHEET_ERROR.fullmatch, found), None):
-                raise table.fault(number, f"has a spreadsheet's error, {error}, as its label.")
-            yield found
+    def spelled(cell: Any) -> list[str]:
+        """A cell's labels. An error has no subject."""
+        given = cell = as_list(cell)
+        if is_vector:
+            given = [index for index, value in enumerate(cell) if value]
+        elif isinstance(cell, str):
+            given = re.split("[,;|]", cell) if splits_cells else [cell]
+        if isinstance(given, dict) or any(isinstance(x, list | dict) for x in given):
+            raise ValueError(f"has {cell!r:.60} where a label or labels must be.")
+        found = [label for x in given if (label := _class_name(x, names))]
+        if not (found or multi_label):
+            raise ValueError("has no label.")
+        if error := next(filter(_SHEET_ERROR.fullmatch, found), None):
+            raise ValueError(f"has a spreadsheet's error, {error}, as its label.")
+        return found
 
-    counts = Counter(label for found in spelled() for label in found)
+    counts = Counter[str]()
+    for number, cell, count in cells:
+        try:
+            for label in spelled(cell):
+                counts[label] += count
+        except ValueError as error:
+            raise table.fault(number, str(error)) from None
     missing = {label for label in counts if label.lower() in _MISSING}
     if missing and len(missing) < len(counts) and all(map(_is_numeric, counts.keys() - missing)):
-        rows = zip(table.rows, spelled(), strict=True)
-        number, label = next((n, x) for (n, _), found in rows for x in found if x in missing)
+        number, label = next((n, x) for n, cell, _ in cells for x in spelled(cell) if x in missing)
         raise table.fault(number, f"has no label, but {label!r} among numbers.")
     usual = usual_spellings(counts, path)
 
-    def labels() -> Iterator[Any]:
-        for found in spelled():
-            found = [*dict.fromkeys(usual.get(x, x) for x in found)] if usual else found
-            yield found if multi_label else found[0]
+    def named(cell: Any) -> Any:
+        found = spelled(cell)
+        found = [*dict.fromkeys(usual.get(x, x) for x in found)] if usual else found
+        return found if multi_label else found[0]
 
     if is_vector:
         explain("Its labels are vectors: a class is named after its place in them, from 0.", True)
     if not (multi_label or columns):
         _check_variety(table, counts)
-    return table.texts_or_pairs(), Stream(labels)
+    labels = table.all_rows.mapped(table.chosen[-1], named)
+    # No two rows may share a list, which the caller could change.
+    return table.texts_or_pairs(), Stream(lambda: map(list, labels)) if multi_label else labels
 
 
 def is_vectors(labels: Iterable[Any]) -> bool:
@@ -160,14 +166,16 @@ def is_vectors(labels: Iterable[Any]) -> bool:
     return len(lengths) == 1 and lengths.pop() > 1
 
 
-def _marks_unlabelled(table: Table, is_asked: bool) -> bool:
+def _marks_unlabelled(table: Table, cells: Stream[Tallied], is_asked: bool) -> bool:
     """Whether -1 means no label, as `datasets` writes it under `label`, and is no class."""
     if table.title(table.chosen[-1]) not in ("label", "labels"):
         return False
-    spellings, counts = Counter(str(cells[-1]) for _, cells in table.rows), Counter[float]()
-    for label in filter(_is_numeric, spellings):
-        counts[as_number(label)] += spellings[label]
-    rows, marked = spellings.total(), counts.pop(-1, 0)
+    rows, counts = 0, Counter[float]()
+    for _, cell, count in cells:
+        rows += count
+        if _is_numeric(label := str(cell)):
+            counts[as_number(label)] += count
+    marked = counts.pop(-1, 0)
     if not marked or any(number < 0 for number in counts):
         return False
     if counts.total() + marked < rows or not counts or max(counts) > 1:
@@ -196,16 +204,21 @@ def _is_numeric(label: str) -> bool:
     return math.isfinite(as_number(label))
 
 
-def _leave_out_unlabelled(table: Table) -> None:
-    rows, label = table.all_rows, table.chosen[-1]
-    labelled = Stream(lambda: (row for row in rows if as_number(row[1][label]) != -1))
+def _leave_out_unlabelled(table: Table, cells: Stream[Tallied]) -> Stream[Tallied]:
+    """Of the table's rows, and of the tally of their labels."""
+
+    def is_label(cell: Any) -> bool:
+        return as_number(cell) != -1
+
+    labelled = Stream(lambda: (tallied for tallied in cells if is_label(tallied[1])))
     if not any(labelled):
         raise ValueError(f"{table.path} has no labels: each is -1.")
-    if count := sum(as_number(cells[label]) == -1 for _, cells in rows):
+    if count := sum(count for _, cell, count in cells if not is_label(cell)):
         _log.warning(
             f"Examples of {table.path} left out for the label -1, which means none: {count:,}."
         )
-        table.all_rows = labelled
+        table.all_rows = table.all_rows.where(table.chosen[-1], is_label)
+    return labelled
 
 
 def _class_name(value: Any, names: list[str] | None) -> str:
@@ -232,7 +245,7 @@ def _check_variety(table: Table, counts: Counter[str]) -> None:
     least = _MIN_NAMED_ROWS if table.is_named and not are_sentences else _MIN_ROWS
     if rows >= least and len(counts) > _NEARLY_ALL * rows:
         others = [i for i in range(len(next(iter(table.all_rows))[1])) if i != table.chosen[-1]]
-        columns = profile((cells for _, cells in table.all_rows), others)
+        columns = profile(table.all_rows, others)
         label = min(columns, key=lambda column: len(column.values) or math.inf).index
         text = next(index for index in table.chosen if index != label)
         if len(columns[others.index(label)].values) > _NEARLY_ALL * rows:
@@ -250,13 +263,16 @@ def _has_unknown_header(table: Table) -> bool:
     def are_names(cells: list[str]) -> bool:
         return all(re.fullmatch(r"\w+([ -]\w+){0,2}( ?\(.*\))?", cell.strip()) for cell in cells)
 
-    rows = Stream(lambda: (x for _, x in table.all_rows if len(x) > max(table.chosen)))
-    wanted = Stream(lambda: ([cells[index] for index in table.chosen] for cells in rows))
-    first = next(iter(wanted), [""])
-    below = Stream(lambda: (cells for cells in wanted if cells != first))  # Joined files repeat it.
-    labels = Counter(cells[-1] for cells in below)
-    if first[-1] in labels or not 1 < len(labels) < labels.total():
+    rows = Rows(lambda: (x for x in table.all_rows.blocks if x.width > max(table.chosen)))
+    if not (first := next((next(x.rows(table.chosen))[1] for x in rows.blocks), None)):
         return False
+    rest = rows.unlike(first, table.chosen)  # Joined files repeat it.
+    if first[-1] in rest.column(table.chosen[-1]):
+        return False
+    labels = Counter(rest.column(table.chosen[-1]))
+    if not 1 < len(labels) < labels.total():
+        return False
+    below = (cells for block in rest.blocks for _, cells in block.rows(table.chosen))
     if first[-1].strip().lower() in f"{LABEL} {SCORE}".split():
         return True
     if (

@@ -174,7 +174,7 @@ def _check_none_dropped(table: Table, count: int) -> None:
 
     # A nested key is looked at as a part of its object.
     unused = [i for i in table.unused() if not table.is_part(i) and "." not in table.title(i)[:-1]]
-    columns = profile((cells for _, cells in table.all_rows), unused) if unused else []
+    columns = profile(table.all_rows, unused)
     if dropped := [table.name(column.index) for column in columns if is_content(column)]:
         example = ",".join(table.titles[index].strip() for index in table.chosen)
         raise ValueError(

@@ -2,10 +2,11 @@
 
 import itertools
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from keras_xformer._progress import shows_progress
+from keras_xformer.data.blocks import Block
 from keras_xformer.data.explaining import explain
 from keras_xformer.data.formats import open_source
 from keras_xformer.data.lines import InputFile, Stream, TextFile
@@ -96,14 +97,15 @@ def stream_pairs(
     for place in places[count:]:
         table.check_shown(place)
     joined = Stream(lambda: ("\n\n".join(filter(str.strip, x)) for x in zip(*parts, strict=True)))
-    return joined if parts[1:] else parts[0], Stream(lambda: _targets(table, count))
+    return joined if parts[1:] else parts[0], _targets(table, count)
 
 
-def _targets(table: Table, start: int) -> Iterator[str | list[str]]:
+def _targets(table: Table, start: int) -> Stream[str | list[str]]:
     """From the wanted columns from `start` on. With no reference at all, a target is blank."""
-    title = table.title(table.chosen[start])
-    for number, cells in table.rows:
-        given = cells[start:] if cells[start + 1 :] else cells[start]
+    first, *others = table.chosen[start:]
+    title = table.title(first)
+
+    def target(number: int, given: Any) -> str | list[str]:
         if title in PLURALS:
             given = as_value(given)
         if title in ANSWERS and not isinstance(given, str):
@@ -112,8 +114,16 @@ def _targets(table: Table, start: int) -> Iterator[str | list[str]]:
             except ValueError as error:
                 raise table.fault(number, str(error)) from None
         if isinstance(given, str):
-            yield given
-        elif isinstance(given, list) and all(isinstance(x, str | None) for x in given):
-            yield [text for text in given if text and text.strip()] or ""
-        else:
-            raise table.fault(number, "has a list or an object where text, or texts, must be.")
+            return given
+        if isinstance(given, list) and all(isinstance(x, str | None) for x in given):
+            return [text for text in given if text and text.strip()] or ""
+        raise table.fault(number, "has a list or an object where text, or texts, must be.")
+
+    def read(block: Block) -> Iterable[str | list[str]]:
+        if others:
+            return itertools.starmap(target, block.rows([first, *others]))
+        cells = block.column(first)
+        is_text = block.is_plain(first) and title not in PLURALS
+        return cells if is_text else map(target, block.numbers, cells)
+
+    return table.all_rows.by_block(read)

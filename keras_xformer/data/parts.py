@@ -84,13 +84,17 @@ def split_of(cell: object, title: str = "") -> str:
     return name
 
 
-def count_splits(title: str, cells: Iterable[object]) -> Counter[str] | None:
-    """The examples in each split, or None if the column's title and values show something else."""
+def count_splits(title: str, cells: Iterable[tuple[object, int]]) -> Counter[str] | None:
+    """The examples in each split, or None if the column's title and values show something else.
+
+    Each of the `cells` comes with the number of examples that it stands for.
+    """
     counts, title = Counter[str](), title.strip().lower()
-    for name in map(split_of, cells):
+    for cell, count in cells:
+        name = split_of(cell)
         if name and name not in counts and not (SPLIT_TITLE.fullmatch(title) or use_of(name)):
             return None
-        counts[name] += 1
+        counts[name] += count
         if len(counts) > _MAX_SPLITS:
             return None
     if not SPLIT_TITLE.fullmatch(title) and "" in counts and len(counts) < 3:

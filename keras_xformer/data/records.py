@@ -3,17 +3,21 @@
 import itertools
 import logging
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-from keras_xformer.data.delimited import Row
+from keras_xformer.data.blocks import Block, Cells, as_blocks, as_cells, packed
 from keras_xformer.data.extra_rows import example_rows
 from keras_xformer.data.formats import Record, Source
-from keras_xformer.data.headers import after
 from keras_xformer.data.layouts import LAYOUTS, KnownLayout
 from keras_xformer.data.lines import Stream
+from keras_xformer.data.rows import Rows
+from keras_xformer.data.spooling import Spooled
+
+Steps = tuple[str, ...]  # The keys that lead to a nested value.
 
 MAX_KEYS = 10_000
+_RUN_RECORDS, _RUN_CHARACTERS = 500, 2**16
 _MAX_DEPTH = 8
 _SAMPLE_RECORDS = 50
 _HEADER_ROWS = 4  # Among so many rows of a table, a known layout's header is looked for.
@@ -48,7 +52,7 @@ def _find_layout(
     layouts = [x for x in LAYOUTS if kind in x.kinds and x.unless_asked not in asked]
     rows = source.rows
     for index in range(_HEADER_ROWS if rows else 1):
-        records = _with_keys(rows, index, after(rows, index + 1)) if rows else objects(source, path)
+        records = _with_keys(rows, index, rows.after(index + 1)) if rows else objects(source, path)
         sample = [record for _, record in itertools.islice(records, _SAMPLE_RECORDS)]
         for layout in layouts:
             if 2 * sum(map(layout.fits, sample)) <= len(sample):
@@ -73,66 +77,98 @@ def objects(source: Source, path: object) -> Stream[tuple[int, Record]]:
         for number, record in source.records or ():
             if not isinstance(record, dict):
                 raise ValueError(f"{path}, {source.unit} {number}, is not a JSON object.")
-            yield number, {key.lower(): value for key, value in record.items()}
+            if not "".join(record).islower():
+                record = {key.lower(): value for key, value in record.items()}
+            yield number, record
 
     return Stream(read)
 
 
-def below_header(rows: Stream[Row], index: int, path: object) -> Stream[tuple[int, Record]]:
+def below_header(rows: Rows, index: int, path: object) -> Stream[tuple[int, Record]]:
     """A table's examples as records, whose keys are in the row with this index."""
     above = [cells for _, cells in itertools.islice(rows, index + 1)]
-    return _with_keys(rows, index, example_rows(after(rows, index + 1), above, path))
+    return _with_keys(rows, index, example_rows(rows.after(index + 1), above, path))
 
 
-def _with_keys(rows: Stream[Row], index: int, below: Stream[Row]) -> Stream[tuple[int, Record]]:
-    keys = [cell.strip().lower() for cell in next(iter(after(rows, index)), (0, []))[1]]
+def _with_keys(rows: Rows, index: int, below: Rows) -> Stream[tuple[int, Record]]:
+    keys = [cell.strip().lower() for cell in next(iter(rows.after(index)), (0, []))[1]]
     return Stream(lambda: ((n, dict(zip(keys, cells, strict=False))) for n, cells in below))
 
 
-def as_rows(source: Source, asked: Sequence[str], path: object) -> Stream[Row]:
+def as_rows(source: Source, asked: Sequence[str], path: object) -> Rows:
     """A header of all keys, which has the number 0, and then the records.
 
     A nested key is named as in `translation.de` or `answers.0.text`. It is there if it is `asked`
     for, if it is a language, or if the first record has it outside a list.
     """
 
-    def is_asked(steps: tuple[str, ...]) -> bool:
-        return steps[-1].lower() in asked or ".".join(steps).lower() in asked
-
     records = objects(source, path)
-    paths: dict[tuple[str, ...], None] = {}
-    for index, (_, record) in enumerate(records):
-        for steps in _paths(record):
-            if not index or len(steps) == 1 or steps[0] == "translation" or is_asked(steps):
-                paths[steps] = None
-        if len(paths) > MAX_KEYS:
-            raise ValueError(
-                f"{path} has over {MAX_KEYS:,} different keys. Each row needs the same."
-            )
+    nested = {name: tuple(name.split(".")) for name in asked if "." in name}
+    paths: dict[Steps, None] = {}
+
+    def is_kept(steps: Steps) -> bool:
+        is_asked = steps[-1].lower() in asked or ".".join(steps).lower() in asked
+        return steps[0] == "translation" or is_asked
+
+    def by_path() -> Iterator[tuple[Sequence[int], dict[Steps, Cells]]]:
+        for index, (numbers, run) in enumerate(_runs(records)):
+            if not index:
+                paths.update(dict.fromkeys(_paths(run[0])))
+            fields = {key: [x.get(key) for x in run] for key in _keys(run)}
+            paths.update(dict.fromkeys((key,) for key in fields))
+            if any(dict in map(type, values) for values in fields.values()):
+                found = dict.fromkeys(itertools.chain.from_iterable(map(_paths, run)))
+                paths.update(dict.fromkeys(filter(is_kept, found)))
+            if len(paths) > MAX_KEYS:
+                raise ValueError(
+                    f"{path} has over {MAX_KEYS:,} different keys. Each row needs the same."
+                )
+            present = (steps for steps in (*paths, *nested.values()) if steps[0] in fields)
+            yield numbers, {steps: _column(fields[steps[0]], steps[1:]) for steps in present}
+
+    runs = Spooled(by_path).filled()  # That pass finds all paths.
     if not paths:
         raise ValueError(f"{path} has no examples.")
     keys = {".".join(x).lower(): x for x in sorted(paths, key=len)}
-    for name in asked:
-        steps = tuple(name.split("."))
-        if name not in keys and steps[1:] and any(_at(x, steps) is not None for _, x in records):
+    for name, steps in nested.items():
+        if name not in keys and any(_at(x, steps) is not None for _, x in records):
             keys[name] = steps
 
-    def rows() -> Iterator[Row]:
-        yield 0, list(keys)
-        for number, record in records:
-            yield number, [_cell(_at(record, steps)) for steps in keys.values()]
+    def blocks() -> Iterator[Block]:
+        yield from as_blocks([(0, list(keys))])
+        for numbers, columns in runs:
+            empty = packed([""] * len(numbers))
+            yield Block(numbers, [columns.get(steps, empty) for steps in keys.values()])
 
-    return Stream(rows)
+    return Rows(blocks)
 
 
-def _paths(record: Record, depth: int = 1) -> Iterator[tuple[str, ...]]:
+def _runs(records: Iterable[tuple[int, Record]]) -> Iterator[tuple[Any, ...]]:
+    """Some numbers and their records at a time: the fewer, the longer the first is."""
+    rest = iter(records)
+    for first in rest:
+        more = min(_RUN_CHARACTERS // len(repr(first)), _RUN_RECORDS)
+        yield tuple(zip(first, *itertools.islice(rest, more), strict=True))
+
+
+def _keys(records: Iterable[Record]) -> Iterable[str]:
+    return dict.fromkeys(itertools.chain.from_iterable(records))
+
+
+def _column(values: list[Any], steps: Steps) -> Cells:
+    """The cells that lie at these steps within the values."""
+    values = [_at(value, steps) for value in values] if steps else values
+    return as_cells([value if type(value) is str else _cell(value) for value in values])
+
+
+def _paths(record: Record, depth: int = 1) -> Iterator[Steps]:
     for key, value in record.items():
         yield (key,)
         if isinstance(value, dict) and depth < _MAX_DEPTH:
             yield from ((key, *rest) for rest in _paths(value, depth + 1))
 
 
-def _at(value: Any, steps: tuple[str, ...]) -> Any:
+def _at(value: Any, steps: Steps) -> Any:
     for step in steps:
         if isinstance(value, dict):
             value = value.get(step)

@@ -13,6 +13,7 @@ from keras_xformer.data.formats import Source
 from keras_xformer.data.labelled import FIRST, SCORE, SECOND
 from keras_xformer.data.lines import Stream
 from keras_xformer.data.parts import as_part
+from keras_xformer.data.rows import Tallied
 from keras_xformer.data.table_finding import read_table
 from keras_xformer.data.tables import Table, Wanted
 
@@ -63,7 +64,7 @@ def stream_scored_pairs(
     """`read_scored_pairs`, with each column read again on every pass."""
     table = read_table(path, _SCORED_PAIRS, columns, encoding, source)
     if len(table.chosen) == 2 and not columns:
-        for column in profile((cells for _, cells in table.all_rows), table.unused()):
+        for column in profile(table.all_rows, table.unused()):
             title = table.titles[column.index].strip().lower()
             is_id = column.is_id or title.endswith("id") or not table.is_named
             if (column.is_numeric and not is_id) or "label" in title:
@@ -83,30 +84,30 @@ def stream_scored_pairs(
 
 def numbers(table: Table) -> Stream[float]:
     """The last of the wanted columns, checked to hold a number in every row."""
-    for number, cells in table.rows:
-        if not math.isfinite(as_number(cells[-1])):
-            if fault := getattr(cells[-1], "fault", ""):
-                raise table.fault(number, f"has in {table.name(table.chosen[-1])} {fault}.")
-            advice = f" {_ADVICE}" if re.search(r"\d[.,'\s]\d{3}", str(cells[-1])) else ""
+    index = table.chosen[-1]
+    cells = table.all_rows.tally(index)
+    for number, cell, _ in cells:
+        if not math.isfinite(as_number(cell)):
+            if fault := getattr(cell, "fault", ""):
+                raise table.fault(number, f"has in {table.name(index)} {fault}.")
+            advice = f" {_ADVICE}" if re.search(r"\d[.,'\s]\d{3}", str(cell)) else ""
             raise ValueError(
-                f"{table.at(number)} has the score {cells[-1]!r:.60}, not a number, in "
-                f"{table.name(table.chosen[-1])}.{advice}"
+                f"{table.at(number)} has the score {cell!r:.60}, not a number, in "
+                f"{table.name(index)}.{advice}"
             )
-    if table.title(table.chosen[-1]) == "label" and all(x[-1] in _NONE for _, x in table.rows):
+    if table.title(index) == "label" and all(cell in _NONE for _, cell, _ in cells):
         raise ValueError(f"{table.path} has no labels: each is -1.")
-    for number, cell in _doubtful(table):
+    for number, cell in _doubtful(table, cells):
         sign = "comma" if "," in cell else "point"
         raise table.fault(
             number, f"has {cell!r}, whose {sign} may mark thousands or decimals. {_ADVICE}"
         )
-    return Stream(lambda: (as_number(cells[-1]) for _, cells in table.rows))
+    return table.all_rows.mapped(index, as_number)
 
 
-def _doubtful(table: Table) -> Iterator[tuple[int, str]]:
+def _doubtful(table: Table, tally: Stream[Tallied]) -> Iterator[tuple[int, str]]:
     """Each such as 1,200 or 1.200, unless the column's other numbers show it to be a decimal."""
-    cells = Stream(
-        lambda: ((n, x[-1].strip()) for n, x in table.rows if not hasattr(x[-1], "number"))
-    )
+    cells = Stream(lambda: ((n, x.strip()) for n, x, _ in tally if not hasattr(x, "number")))
     commas = Stream(lambda: ((n, cell) for n, cell in cells if "," in cell))
     points = Stream(lambda: ((n, cell) for n, cell in cells if "." in cell))
     if any(points) or all(_COMMA_THOUSANDS.fullmatch(cell) for _, cell in commas):

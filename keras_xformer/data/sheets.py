@@ -8,7 +8,7 @@ import zlib
 from typing import Any, Self
 from xml.etree import ElementTree
 
-from keras_xformer.data.delimited import Row
+from keras_xformer.data.blocks import Row
 from keras_xformer.data.lines import InputFile
 from keras_xformer.data.number_formats import plain, shown
 from keras_xformer.data.sheet_xml import Place, Survey, reference, survey_ods, survey_xlsx

@@ -31,7 +31,7 @@ _COMPRESSIONS: dict[str, tuple[bytes, Callable[..., Any]]] = {
 }
 
 # Control characters that no text file holds, unlike tabs, line ends, page breaks and escapes.
-_BINARY = re.compile(r"[\x00-\x08]")
+_BINARY = "".join(map(chr, range(9)))
 _INNER_MARK = re.compile(r"(?m)^\ufeff(?=\S)")  # Files that were joined keep their marks.
 _ENCODING_ADVICE = (
     "If it is in another encoding, name that with --encoding, or encoding= in Python."
@@ -67,9 +67,9 @@ def text_blocks(
             ending = "\n"
         elif not ending and "\r" in text[:-1] and size > _BLOCK_BYTES:
             ending = "\r"
-        found = _BINARY.search(text)
+        found = [place for place in map(text.find, _BINARY) if place >= 0]
         if found and (strict or (not count and _is_binary(text))):
-            line = count + text.count("\n", 0, found.start()) + 1
+            line = count + text.count("\n", 0, min(found)) + 1
             raise ValueError(
                 f"{name} is damaged or not text: line {line} holds binary data. {_ENCODING_ADVICE}"
             )
@@ -89,13 +89,15 @@ def text_blocks(
 
 def _is_binary(text: str) -> bool:
     """Whether there are more such characters than a few stray ones."""
-    count = len(_BINARY.findall(text))
+    count = sum(map(text.count, _BINARY))
     return count > max(32, len(text) // 100) or count > max(2, len(text) // 3)
 
 
 def _with_line_feeds(text: str, ending: str) -> str:
     if ending == "\r":
         return text.replace("\r", "\n")
+    if "\r" not in text:  # One character is found many times as fast as two.
+        return text
     if "\r\r" in text:
         return re.sub("(?<!\r)\r+\n", "\n", text)
     return text.replace("\r\n", "\n")

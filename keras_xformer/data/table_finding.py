@@ -3,24 +3,22 @@
 import contextlib
 import itertools
 import os
-from collections import Counter
 from collections.abc import Sequence
 
 from keras_xformer.data.columns import profile
-from keras_xformer.data.delimited import Row
 from keras_xformer.data.extra_rows import example_rows
 from keras_xformer.data.formats import Source, one_sheet, open_source
 from keras_xformer.data.headers import (
     Names,
-    after,
     begins_with_names,
     find_header,
     is_known,
     names_other_columns,
 )
-from keras_xformer.data.lines import InputFile, Stream
+from keras_xformer.data.lines import InputFile
 from keras_xformer.data.parts import Part, as_part
 from keras_xformer.data.records import as_rows, with_layout
+from keras_xformer.data.rows import Rows
 from keras_xformer.data.tables import Table, Wanted
 
 
@@ -77,16 +75,16 @@ def _headers(wanted: Wanted, names: list[str]) -> Names:
     return [[*map(str.split, header)] for header in wanted.headers]
 
 
-def _header_in(rows: Stream[Row], wanted: Wanted, names: list[str]) -> tuple[int | None, list[int]]:
+def _header_in(rows: Rows, wanted: Wanted, names: list[str]) -> tuple[int | None, list[int]]:
     has_names = bool(names) and not _are_numbers(names)
     return find_header(rows, _headers(wanted, names), None if has_names else wanted.other_header)
 
 
 def _sheet_for(wanted: Wanted, names: list[str], source: Source, part: Part) -> Source:
     def has_header(sheet: Source) -> bool:
-        rows = sheet.rows or Stream(list)
+        rows = sheet.rows or Rows(list)
         place, _ = _header_in(rows, wanted, names)
-        return place is not None and any(after(rows, place + 1))
+        return place is not None and any(rows.after(place + 1))
 
     def is_readable(sheet: Source) -> bool:
         with contextlib.suppress(ValueError):
@@ -98,7 +96,7 @@ def _sheet_for(wanted: Wanted, names: list[str], source: Source, part: Part) -> 
 
 
 def _below_header(
-    part: Part, source: Source, rows: Stream[Row], wanted: Wanted, names: list[str]
+    part: Part, source: Source, rows: Rows, wanted: Wanted, names: list[str]
 ) -> Table:
     """With the columns that a header names, or else with all."""
     headers, first = _headers(wanted, names), next(iter(rows))[1]
@@ -109,7 +107,7 @@ def _below_header(
         place, found = 0, [index for index, key in enumerate(first) if "." not in key]
     if place is not None:
         above = [[*map(str, cells)] for _, cells in itertools.islice(rows, place + 1)]
-        below, titles = after(rows, place + 1), above[-1]
+        below, titles = rows.after(place + 1), above[-1]
         below = below if source.records else example_rows(below, above, part)
         is_named = is_named and all(is_known(titles[i], headers) for i in found)
         return Table(part, source, below, titles, found, len(titles), is_named)
@@ -138,7 +136,7 @@ def _chosen_by_content(table: Table, wanted: Wanted) -> list[int]:
         return table.chosen
     advice = ""
     if wanted.choose and len(table.chosen) >= sizes[0]:
-        choice = wanted.choose(profile((cells for _, cells in table.all_rows), table.chosen))
+        choice = wanted.choose(profile(table.all_rows, table.chosen))
         chosen = [column.index for column in choice.columns]
         if len(chosen) in sizes and choice.is_sure:
             return chosen
@@ -152,9 +150,9 @@ def _chosen_by_content(table: Table, wanted: Wanted) -> list[int]:
     )
 
 
-def _usual_width(rows: Stream[Row], least: int) -> int:
-    width = Counter(len(cells) for _, cells in rows).most_common(1)[0][0]
-    while width > least and not any("".join(cells[width - 1 : width]) for _, cells in rows):
+def _usual_width(rows: Rows, least: int) -> int:
+    width = rows.widths().most_common(1)[0][0]
+    while width > least and not any(rows.column(width - 1)):
         width -= 1  # Spreadsheets save empty columns on the right.
     return width
 

@@ -2,17 +2,17 @@
 
 import dataclasses
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
+from keras_xformer.data.blocks import Block, Row
 from keras_xformer.data.columns import Choice, Column
-from keras_xformer.data.delimited import Row
 from keras_xformer.data.explaining import explain
 from keras_xformer.data.extra_rows import example_rows
 from keras_xformer.data.formats import Source
-from keras_xformer.data.headers import after
 from keras_xformer.data.lines import Stream
 from keras_xformer.data.parts import SPLIT_TITLE, Part, count_splits, kept_splits, split_of, use_of
+from keras_xformer.data.rows import Rows
 
 # For each column, the names that a header may give it, separated by spaces. The first is the usual.
 Header = Sequence[str]
@@ -40,7 +40,7 @@ class Wanted(NamedTuple):
 
 @dataclasses.dataclass
 class Table:
-    """The rows below any header. They are read from the file on each pass.
+    """The rows below any header. They are not held in memory.
 
     Attributes:
         titles: The header, if one was found.
@@ -54,7 +54,7 @@ class Table:
 
     path: Part
     source: Source
-    all_rows: Stream[Row]
+    all_rows: Rows
     titles: list[str]
     chosen: list[int]
     width: int
@@ -66,7 +66,7 @@ class Table:
     @property
     def rows(self) -> Stream[Row]:
         """The wanted cells of each row."""
-        return Stream(lambda: ((n, [cells[i] for i in self.chosen]) for n, cells in self.all_rows))
+        return self.all_rows.by_block(lambda block: block.rows(self.chosen))
 
     @property
     def class_names(self) -> list[str] | None:
@@ -93,16 +93,18 @@ class Table:
     def texts(self, place: int) -> Stream[str]:
         """One of the wanted columns, which must hold text."""
         self.check_shown(place)
+        index = self.chosen[place]
 
-        def read() -> Iterator[str]:
-            for number, cells in self.all_rows:
-                if not isinstance(cell := cells[self.chosen[place]], str):
-                    raise ValueError(
-                        f"{self.at(number)} has a list or an object where text must be."
-                    )
-                yield cell
+        def checked(number: int, cell: Any) -> str:
+            if not isinstance(cell, str):
+                raise self.fault(number, "has a list or an object where text must be.")
+            return cell
 
-        return Stream(read)
+        def read(block: Block) -> Iterable[str]:
+            cells = block.column(index)
+            return cells if block.is_plain(index) else map(checked, block.numbers, cells)
+
+        return self.all_rows.by_block(read)
 
     def check_shown(self, place: int) -> None:
         """Refuse a sheet's cell in one of the wanted columns whose text is not known."""
@@ -124,15 +126,18 @@ class Table:
     def take_header(self) -> None:
         """Take the first row for a header of unknown names."""
         self.guessed_header, self.titles = next(iter(self.all_rows))
-        self.all_rows = example_rows(after(self.all_rows, 1), [self.titles], self.path)
+        self.all_rows = example_rows(self.all_rows.after(1), [self.titles], self.path)
 
     def settle(self) -> None:
         """Once the columns are chosen: keep the right split's rows, and check their widths."""
         self._keep_split()
-        for number, cells in self.all_rows:
-            if len(cells) <= max(self.chosen) or "".join(cells[self.width :]).strip():
-                found = f"has {len(cells)} columns, not {self.width}: {cells!r:.100}."
-                raise self.fault(number, found + self._width_advice(number, len(cells)))
+        for block in self.all_rows.blocks:
+            if max(self.chosen) < block.width <= self.width:
+                continue
+            for number, cells in block.rows():
+                if len(cells) <= max(self.chosen) or "".join(cells[self.width :]).strip():
+                    found = f"has {len(cells)} columns, not {self.width}: {cells!r:.100}."
+                    raise self.fault(number, found + self._width_advice(number, len(cells)))
 
     def _width_advice(self, number: int, width: int) -> str:
         if number == 1:
@@ -146,17 +151,14 @@ class Table:
         rows, first = self.all_rows, next(iter(self.all_rows))[1]
         others = [i for i in range(min(self.width, len(first))) if i not in self.chosen]
         titled = [i for i in others if SPLIT_TITLE.fullmatch(self.title(i))]
-
-        def split(cells: list[Any]) -> str:
-            return split_of(cells[index], title) if index < len(cells) else ""
-
         counts = None
         for index in [*titled, *(i for i in others if use_of(str(first[i])))]:
             title = self.title(index)
-            if counts := count_splits(title, (split(cells) for _, cells in rows)):
+            splits = ((split_of(cell, title), count) for _, cell, count in rows.tally(index))
+            if counts := count_splits(title, splits):
                 break
         if kept := kept_splits(self.path, counts):
-            self.all_rows = Stream(lambda: (row for row in rows if split(row[1]) in kept))
+            self.all_rows = rows.where(index, lambda cell: split_of(cell, title) in kept)
             self.split_column = index
 
     def is_part(self, index: int) -> bool:

@@ -66,7 +66,12 @@ def read_triplets(
     named `negative_1`, `negative_2` and so on. A list of positives gives a row for each.
     """
     table = read_table(as_part(path, sheet, split), _TRIPLETS, columns, encoding)
-    return Triplets(*map(list, _columns(table, columns)))  # type: ignore[arg-type]
+    found = Triplets([], [], [])
+    for query, positive, negatives in _triplets(table, columns):
+        found.queries.append(query)
+        found.positives.append(positive)
+        found.negatives.append(negatives)
+    return found
 
 
 def stream_triplets(
@@ -83,12 +88,17 @@ def stream_triplets(
     if source.sheets and not table.is_named:  # It may only be a sheet of notes.
         return None
     if columns or not table.is_named:
-        texts = profile((cells for _, cells in table.all_rows), table.chosen)
+        texts = profile(table.all_rows, table.chosen)
         repeats = 2 * len(texts[2].values) <= min(texts[2].filled, _MANY_CLASSES)
         if not all(x.is_text for x in texts) or not texts[2].phrases or repeats:
             return None
     table.settle()
-    return _columns(table, columns)
+    triplets = _triplets(table, columns)
+
+    def column(place: int) -> Stream[Any]:
+        return Stream(lambda: (triplet[place] for triplet in triplets))
+
+    return column(0), column(1), column(2)
 
 
 def stream_pairs_or_triplets(
@@ -127,9 +137,7 @@ def stream_relevance(
     return table.texts_or_pairs(), gains
 
 
-def _columns(
-    table: Table, asked: Sequence[str] | None
-) -> tuple[Iterable[str], Iterable[str], Iterable[list[str]]]:
+def _triplets(table: Table, asked: Sequence[str] | None) -> Stream[tuple[str, str, list[str]]]:
     titles = [title.strip().lower() for title in table.titles]
     further = [i for i in table.unused() if not asked and _FURTHER_NEGATIVE.fullmatch(titles[i])]
     if further:
@@ -142,20 +150,19 @@ def _columns(
 
     def texts(number: int, cell: Any) -> list[str]:
         found = as_list(cell)
-        found = found if isinstance(found, list) else [found]
-        if not all(isinstance(text, str) for text in found):
+        if isinstance(found, str):
+            return [found] if found.strip() else []
+        if not (isinstance(found, list) and all(isinstance(text, str) for text in found)):
             raise table.fault(number, f"has {cell!r:.60} where a text or a list of texts must be.")
         return [text for text in found if text.strip()]
 
-    def rows() -> Iterator[tuple[str, str, list[str]]]:
-        _, positive, negative = table.chosen
-        for query, (number, cells) in zip(table.texts(0), table.all_rows, strict=True):
-            given = (cells[i] for i in (negative, *further) if i < len(cells))
-            negatives = [text for cell in given for text in texts(number, cell)]
-            for text in texts(number, cells[positive]) or [""]:
+    def read() -> Iterator[tuple[str, str, list[str]]]:
+        rows = table.all_rows.by_block(lambda block: block.rows([*table.chosen[1:], *further]))
+        for query, (number, (positive, *given)) in zip(table.texts(0), rows, strict=True):
+            negatives = []
+            for cell in given:
+                negatives += texts(number, cell)
+            for text in texts(number, positive) or [""]:
                 yield query, text, negatives
 
-    def column(place: int) -> Stream[Any]:
-        return Stream(lambda: (row[place] for row in rows()))
-
-    return column(0), column(1), column(2)
+    return Stream(read)
