@@ -1,7 +1,7 @@
 """A run of a table's rows, held by column, so that a check takes a whole column in one call."""
 
-import contextlib
 import itertools
+import operator
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -95,8 +95,9 @@ def packed(strings: Sequence[str]) -> Cells:
     """A column of plain strings, none of which holds a `JOINER`."""
     if len(set(strings[:_SAMPLE])) < 0.9 * _SAMPLE:
         codes = defaultdict[str, int](itertools.count().__next__)
-        with contextlib.suppress(ValueError):  # There are more values than a byte can tell.
-            return _Coded(codes=bytes(map(codes.__getitem__, strings)), values=_joined(codes))
+        places = _picked(codes, strings)
+        if len(codes) <= 256:
+            return _Coded(_joined(codes), bytes(places))
     return _joined(strings)
 
 
@@ -113,8 +114,9 @@ def as_blocks(rows: Iterable[Row]) -> Iterator[Block]:
         yield Block(numbers, [*map(as_cells, zip(*cells, strict=True))])
 
 
-def _picked(items: list[Any], places: Iterable[int]) -> list[Any]:
-    return [items[place] for place in places]
+def _picked(items: Any, keys: Sequence[Any]) -> list[Any]:
+    """`itemgetter` is several times as fast as a loop, but gives no tuple for a single key."""
+    return [*operator.itemgetter(*keys)(items)] if keys[1:2] else [items[key] for key in keys]
 
 
 def _joined(strings: Iterable[str]) -> bytes:

@@ -5,6 +5,7 @@ import itertools
 import math
 import operator
 import re
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -40,7 +41,7 @@ class Column:
     integers: int = 0
     codes: int = 0  # One word with a digit in it.
     phrases: int = 0  # Several words.
-    lettered: int = 0
+    lettered: bool = False
     characters: int = 0
     steps: int = 0  # Integers that are one more than the one before.
     rises: int = 0
@@ -52,16 +53,16 @@ class Column:
         """Count its next cells, which may be known to be plain strings."""
         stripped = [*map(str.strip, cells if are_plain else map(str, cells))]
         texts = [*filter(None, stripped)]
-        words = [text for text in texts if " " not in text]
+        words = Counter([text for text in texts if " " not in text])
         self.values.update([text[:200] for text in texts[: max(_MAX_DISTINCT - self.filled, 0)]])
         self.filled += len(texts)
         self.characters += sum(map(len, texts))
-        self.phrases += len(texts) - len(words)
-        self.lettered += len([*filter(_LETTER.search, texts)])
-        self.integers += sum(map(str.isdecimal, words))
-        self.codes += len([*filter(CODE.fullmatch, words)])
+        self.phrases += len(texts) - words.total()
+        self.lettered = self.lettered or any(map(_LETTER.search, texts))
+        self.integers += sum(count for word, count in words.items() if word.isdecimal())
+        self.codes += sum(count for word, count in words.items() if CODE.fullmatch(word))
         if are_plain:  # Several words are no number.
-            known = {word: as_number(word) for word in set(words)}
+            known = {word: as_number(word) for word in words}
             self._add_numbers([*map(known.get, texts, itertools.repeat(math.nan))])
         else:
             self._add_numbers([*map(as_number, itertools.compress(cells, stripped))])
@@ -113,7 +114,7 @@ class Column:
     @property
     def is_text(self) -> bool:
         is_split = self.filled > 1 and self.names_split
-        return bool(self.lettered) and not (self.is_numeric or self.is_id or is_split)
+        return self.lettered and not (self.is_numeric or self.is_id or is_split)
 
 
 def profile(rows: Rows, indices: Sequence[int]) -> list[Column]:
@@ -165,7 +166,7 @@ def choose_texts_and_label(columns: list[Column]) -> Choice:
 
 def _may_be_text_or_class(column: Column) -> bool:
     has_classes = column.varies and (column.is_numeric or not column.all_differ)
-    return not (column.is_id or column.names_split) and (bool(column.lettered) or has_classes)
+    return not (column.is_id or column.names_split) and (column.lettered or has_classes)
 
 
 def _variety(column: Column) -> tuple[int, int]:

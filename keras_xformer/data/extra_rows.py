@@ -61,7 +61,7 @@ def _suspect_cell(names: Iterable[str]) -> re.Pattern[str]:
     words = [*f"{_SUMS}|{_MEANS}|{_COUNTED}".split("|"), *(_EDGES.sub("", x) for x in names)]
     # In lower case, the Turkish İ is an i and a dot.
     either = "|".join(map(re.escape, words)).replace("\u0307", "\u0307?")
-    letter, others = r"[^\W\d]", rf"(?:[^\w{JOINER}]|\d)*+"
+    letter, others = r"[^\W\d]", rf"(?>(?:[^\w{JOINER}]|\d)*)"
     too_long = f"{letter}[^{JOINER}]{{{max(map(len, words)) - 1},}}?{letter}"  # A quick way out.
     return re.compile(f"{JOINER}(?!{too_long}){others}(?i:{either}|){others}{JOINER}")
 

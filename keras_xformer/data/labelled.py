@@ -232,9 +232,11 @@ def _class_name(value: Any, names: list[str] | None) -> str:
 def as_list(cell: Any) -> Any:
     """A list as it is written into a cell, or spaCy's scores by label. All else stays as it is."""
     value = as_value(cell)
-    if isinstance(value, dict) and value.keys() == {"choices"}:  # As Label Studio writes several.
+    if not isinstance(value, dict):
+        return value
+    if value.keys() == {"choices"}:  # As Label Studio writes several.
         return value["choices"]
-    if isinstance(value, dict) and not any(math.isnan(as_number(x or 0)) for x in value.values()):
+    if not any(math.isnan(as_number(x or 0)) for x in value.values()):
         return [name for name, score in value.items() if as_number(score) >= 0.5]
     return value
 
@@ -267,7 +269,7 @@ def _has_unknown_header(table: Table) -> bool:
     if not (first := next((next(x.rows(table.chosen))[1] for x in rows.blocks), None)):
         return False
     rest = rows.unlike(first, table.chosen)  # Joined files repeat it.
-    if first[-1] in rest.column(table.chosen[-1]):
+    if first[-1] in rest.column(table.chosen[-1]):  # As a rule, it comes within a few rows.
         return False
     labels = Counter(rest.column(table.chosen[-1]))
     if not 1 < len(labels) < labels.total():

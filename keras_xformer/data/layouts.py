@@ -1,5 +1,6 @@
 """The layouts that other tools write, recognised by their structure. To add one, add a row."""
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -80,19 +81,20 @@ def _annotated(record: Record) -> Record | None:
     return added | {"entities": [value for value in values if "start" in value]}
 
 
-def _label_columns(record: Record) -> list[str]:
-    return [key for key in record if key not in _NO_LABELS and not SPLIT_TITLE.fullmatch(key)]
+@functools.lru_cache(16)  # Most records have the same keys.
+def _label_columns(*keys: str) -> list[str]:
+    return [key for key in keys if key not in _NO_LABELS and not SPLIT_TITLE.fullmatch(key)]
 
 
 def _has_label_columns(record: Record) -> bool:
-    keys = _label_columns(record)
+    keys = _label_columns(*record)
     are_flags = all(as_number(record[key]) in (0, 1) for key in keys)
     has_text = "text" in record or "comment_text" in record
     return has_text and are_flags and len(keys) > 1 and not {*LABEL.split()} & {*keys}
 
 
 def _flagged(record: Record) -> Record:
-    return {"labels": [x for x in _label_columns(record) if as_number(record[x])]}
+    return {"labels": [x for x in _label_columns(*record) if as_number(record[x])]}
 
 
 LAYOUTS = [

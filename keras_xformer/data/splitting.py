@@ -38,7 +38,10 @@ def split_quoted(file: InputFile, separator: str, skip_spaces: bool) -> Iterator
     while text := _at_least(len(rest), texts):
         text = rest + text + ("" if text.endswith(("\n", "\r")) else "\n")
         parts = _around_quoted(text, separator, skip_spaces)
-        rest, is_broken = _cut_unfinished_row(parts)
+        rest, is_broken = "", False
+        if faulty := _faulty_cell(parts, separator, len(text)):
+            is_broken = bool(parts[faulty + 1]) or len(parts[faulty]) > MAX_LINE_CHARACTERS
+            parts, rest = _cut_row(parts[: faulty + 1])
         marked, has_breaks = _unquoted(parts, separator, skip_spaces)
         numbers, next_line = _line_numbers(marked, line, has_breaks)
         if line == 1 and (hint := re.match(f"(?i)sep=({JOINER}|{separator}){_ROW_END}", marked)):
@@ -62,45 +65,47 @@ def _at_least(size: int, texts: Iterator[str]) -> str:
 
 
 def _around_quoted(text: str, separator: str, skip_spaces: bool) -> list[str]:
-    """In turns: other text, a quoted cell up to its closing mark, and that mark if it is sound."""
+    """In turns, other text and what a quoted cell holds. The last cell may be unclosed."""
     if '"' not in text:
         return [text]
-    inner = rf"[^{separator}\r\n]"
-    cell = rf'[^"]*+(?:""[^"]*+)*+)("(?!{inner})|)'
+    inner, cell = rf"[^{separator}\r\n]", '([^"]*(?:""[^"]*)*)"?'
     # A pattern that begins with the mark itself is found several times as fast.
-    parts = re.split(rf'("(?<!{inner}"){cell}', text)
-    if skip_spaces and '"' in (others := "".join(parts[::3])) and ' "' in others:
-        return re.split(rf'((?<!{inner}) *+"{cell}', text)
+    parts = re.split(f'"(?<!{inner}"){cell}', text)
+    if skip_spaces and '"' in (others := _QUOTED.join(parts[::2])) and ' "' in others:
+        return re.split(f'(?<!{inner}) *"{cell}', text)
     return parts
 
 
-def _cut_unfinished_row(parts: list[str]) -> tuple[str, bool]:
-    """Take off the text from the first row with an unclosed cell on. Is it past mending?"""
-    if sum(map(len, parts)) > MAX_LINE_CHARACTERS:
-        pairs = zip(parts[1::3], parts[2::3], strict=True)
-        parts[2::3] = [mark * (len(cell) <= MAX_LINE_CHARACTERS) for cell, mark in pairs]
-    if "" not in parts[2::3]:
-        return "", False
-    at = 3 * parts[2::3].index("")
-    is_broken = bool(parts[at + 3]) or len(parts[at + 1]) > MAX_LINE_CHARACTERS
+def _faulty_cell(parts: list[str], separator: str, size: int) -> int | None:
+    """The index of the first quoted cell that is too long, or after which its cell does not end."""
+    others = _QUOTED.join(parts[::2])
+    found = re.search(rf"{_QUOTED}(?![{separator}\r\n])", others)
+    faulty = [2 * others.count(_QUOTED, 0, found.end()) - 1] if found else []
+    if size > MAX_LINE_CHARACTERS:
+        faulty += [i for i in range(1, len(parts), 2) if len(parts[i]) > MAX_LINE_CHARACTERS]
+    return min(faulty, default=None)
+
+
+def _cut_row(parts: list[str]) -> tuple[list[str], str]:
+    """The parts before the last row, and that row's text, which ends within a quoted cell."""
+    at = len(parts) - 2
     while not (start := max(map(parts[at].rfind, "\r\n")) + 1) and at:
-        at -= 3
-    rest = "".join(parts[at:])[start:]
-    parts[at:] = [parts[at][:start]]
-    return rest, is_broken
+        at -= 2
+    return [*parts[:at], parts[at][:start]], '"'.join(parts[at:])[start:]
 
 
 def _unquoted(parts: list[str], separator: str, skip_spaces: bool) -> tuple[str, bool]:
     """The marked text, and whether any cell holds a line break."""
     # A spreadsheet may end its rows in CR, and the lines within a cell in LF.
-    marked = _marked(_QUOTED.join(parts[::3]), separator, ["\r\n", "\r", "\n"])
+    marked = _marked(_QUOTED.join(parts[::2]), separator, ["\r\n", "\r", "\n"])
     if skip_spaces:
         marked = re.sub(f"{JOINER} +", JOINER, marked.lstrip(" "))
     if not parts[1:]:
         return marked, False
-    quoted = re.sub(f'{_QUOTED} *"', _QUOTED, _QUOTED + _QUOTED.join(parts[1::3]))
-    pieces = [""] * (2 * (len(parts) // 3) + 1)
-    pieces[::2], pieces[1::2] = marked.split(_QUOTED), quoted.replace('""', '"').split(_QUOTED)[1:]
+    quoted, pieces = _QUOTED.join(parts[1::2]), parts.copy()
+    pieces[::2] = marked.split(_QUOTED)
+    if '"' in quoted:
+        pieces[1::2] = quoted.replace('""', '"').split(_QUOTED)
     return "".join(pieces), "\n" in quoted or "\r" in quoted
 
 
