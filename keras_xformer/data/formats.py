@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
+from keras_xformer._progress import counted
 from keras_xformer.data.delimited import one_column, table_rows
 from keras_xformer.data.lines import InputFile, Stream
 from keras_xformer.data.parts import Part, serving, use_of
@@ -180,7 +181,8 @@ def _parquet(file: InputFile) -> Source:
 
     def records() -> Iterator[Record]:
         with _parsing(file, "Parquet", ArrowException, OSError):
-            for batch in parquet.ParquetFile(file.local).iter_batches(4096):
+            table = parquet.ParquetFile(file.local)
+            for batch in counted(table.iter_batches(4096), table.metadata.num_rows, "rows", len):
                 yield from batch.to_pylist()
 
     with _parsing(file, "Parquet", ArrowException, OSError):
