@@ -1,5 +1,6 @@
 """The entry point: the environment that commands run in, and their errors as one line."""
 
+import atexit
 import contextlib
 import os
 import re
@@ -75,6 +76,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         say("Error: Interrupted.")
         if is_winding_down():
             os._exit(130)
+        if not debug:  # At exit, TensorFlow complains of the dataset that it was reading.
+            atexit.register(_discard_native_logs)
         sys.exit(130)
     except Exception as error:
         if debug:
@@ -112,10 +115,14 @@ def _without_native_logs() -> Iterator[None]:
         os.fdopen(os.dup(2), "w", buffering=1, errors="backslashreplace") as terminal,
         contextlib.redirect_stderr(terminal),
     ):
-        null = os.open(os.devnull, os.O_WRONLY)
-        os.dup2(null, 2)
-        os.close(null)
+        _discard_native_logs()
         try:
             yield
         finally:
             os.dup2(terminal.fileno(), 2)
+
+
+def _discard_native_logs() -> None:
+    null = os.open(os.devnull, os.O_WRONLY)
+    os.dup2(null, 2)
+    os.close(null)
