@@ -1,5 +1,6 @@
 """Compiling a model's `infer` for the backend."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -9,10 +10,13 @@ from keras import ops
 from keras_xformer._turns import is_taking_turns, stoppable
 from keras_xformer.backend import NAME, Bounded, Tensor
 from keras_xformer.backend.jax_gpu import compiler_options
+from keras_xformer.backend.kernels import never_exported
+from keras_xformer.backend.memory import reuse_freed_memory
 from keras_xformer.data.batching import power_of_two
 from keras_xformer.runtime.interrupting import cancellable
 
 _LEAST_NEW_TOKENS = 8  # That a loop of fixed shapes has room for.
+_MANY_TOKENS = 256  # From here on, page faults slow a call down.
 
 
 def _free_options(options: Any) -> tuple[dict[str, Any], Any]:
@@ -54,7 +58,11 @@ def compile_inference(
             growing = [
                 tf.TensorSpec(shape, x.dtype) for shape, x in zip(shapes, cache, strict=True)
             ]
-            graph = traced.get_concrete_function(free_spec(ids, free_axes), options, *growing)
+            is_one_pass = options is None and not cache  # A search's matmuls have few rows.
+            if is_one_pass and ids.size >= _MANY_TOKENS:
+                reuse_freed_memory()
+            with never_exported() if is_one_pass else contextlib.nullcontext():
+                graph = traced.get_concrete_function(free_spec(ids, free_axes), options, *growing)
             arguments = tf.constant(ids), options, *map(tf.constant, cache)
             if not is_taking_turns():
                 return graph(*arguments)

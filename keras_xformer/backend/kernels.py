@@ -3,16 +3,20 @@
 Most are for training where no compiler fuses operators, so that each is a pass over memory.
 """
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Iterator
+from contextvars import ContextVar
 from typing import Any
 
 import keras
 import numpy as np
 
-from keras_xformer.backend import NAME, Tensor, jax_gpu
-from keras_xformer.backend.private import under_xla
+from keras_xformer.backend import NAME, Tensor, onednn
+from keras_xformer.backend.memory import reuse_freed_memory
+from keras_xformer.backend.private import is_on_tape, under_xla
 
 _LEVELS = 2**16
+_LARGE_WEIGHT = 100_000  # For fewer numbers, a copy is quicker than an operator.
 
 # For other lengths, JAX refuses to take gradients through cuDNN's flash attention.
 NEEDS_EVEN_LENGTHS = NAME == "jax"
@@ -20,10 +24,27 @@ NEEDS_EVEN_LENGTHS = NAME == "jax"
 # Below this length, cuDNN's kernel is slower than what XLA makes of the explicit equation.
 _SHORTEST_FOR_CUDNN = 128
 
+_stays_here = ContextVar("stays_here", default=False)
+
 
 def is_unfused() -> bool:
     """Whether this is TensorFlow without XLA, which most functions here are for."""
     return NAME == "tensorflow" and not under_xla()
+
+
+@contextlib.contextmanager
+def never_exported() -> Iterator[None]:
+    """For tracing inference that only this process will run."""
+    token = _stays_here.set(True)
+    try:
+        yield
+    finally:
+        _stays_here.reset(token)
+
+
+def takes_shortcuts(training: bool | None) -> bool:
+    """Whether TensorFlow's own forms may be used, which an export could not convert."""
+    return bool(training or _stays_here.get()) and is_unfused()
 
 
 def is_compiled() -> bool:
@@ -63,11 +84,41 @@ def layer_norm(x: Tensor, gamma: Tensor, beta: Tensor, epsilon: float) -> Tensor
     return tf.reshape(tf.cast(rows, x.dtype), keras.ops.shape(x))
 
 
-def scaled_scores(queries: Tensor, keys: Tensor, scale: float) -> Tensor:
-    """`queries @ keys.T * scale` in float32, in the form that oneDNN makes one operator of."""
+def matmul(a: Tensor, b: Tensor, training: bool | None, transpose_b: bool = False) -> Tensor:
+    """`a @ b`, where `b` is a matrix or has the other axes of `a`."""
+    if not (takes_shortcuts(training) and a.dtype == "float32"):
+        return keras.ops.matmul(a, keras.ops.swapaxes(b, -1, -2) if transpose_b else b)
     import tensorflow as tf
 
-    return tf.matmul(queries, keys, transpose_b=True) * scale
+    learns = is_on_tape()  # `training` alone may be for dropout, in a model that is exported.
+    if learns:  # A user's own model passes through no other code of ours.
+        reuse_freed_memory()
+    a, b = (tf.cast(tf.convert_to_tensor(x), "float32") for x in (a, b))
+    is_own_graph = tf.inside_function() and (learns or _stays_here.get())
+    if is_own_graph and a.shape.rank == b.shape.rank and onednn.is_usable():
+        return onednn.matmul(a, b, transpose_b=transpose_b)
+    return tf.matmul(a, b, transpose_b=transpose_b)
+
+
+def places_of(is_chosen: Tensor) -> Tensor:
+    """The row and the column of each true value, as `(count, 2)`."""
+    import tensorflow as tf
+
+    return tf.cast(tf.where(is_chosen), "int32")
+
+
+def gather(x: Tensor, places: Tensor) -> Tensor:
+    """The vectors at these places of `(batch, length, width)`."""
+    import tensorflow as tf
+
+    return tf.gather_nd(x, places)
+
+
+def scatter(vectors: Tensor, places: Tensor, batch: Tensor, length: Tensor) -> Tensor:
+    """`(batch, length, width)`, with the vectors at these places and zeros elsewhere."""
+    import tensorflow as tf
+
+    return tf.scatter_nd(places, vectors, [batch, length, vectors.shape[-1]])
 
 
 def has_dropout() -> bool:
@@ -138,6 +189,26 @@ def crossentropy(labels: Tensor, logits: Tensor, smoothing: float) -> Tensor:
     return losses(tf.cast(logits, "float32"))
 
 
+def clip_by_global_norm(gradients: list[Tensor], most: float) -> list[Tensor]:
+    """With one pass to measure each gradient. A lookup's is measured and scaled by its rows."""
+    import tensorflow as tf
+
+    def merged(x: Any) -> Any:
+        rows, places = tf.unique(x.indices)
+        values = tf.math.unsorted_segment_sum(x.values, places, tf.size(rows))
+        return tf.IndexedSlices(values, rows, x.dense_shape)
+
+    distinct = [merged(x) if isinstance(x, tf.IndexedSlices) else x for x in gradients]
+    return [tf.convert_to_tensor(x) for x in tf.clip_by_global_norm(distinct, most)[0]]
+
+
+def has_finite_sum(weight: keras.Variable) -> bool:
+    """On TensorFlow, a proof that a large weight is finite, for which it need not be copied."""
+    if NAME != "tensorflow" or np.prod(weight.shape) < _LARGE_WEIGHT:
+        return False
+    return bool(keras.ops.isfinite(keras.ops.sum(weight)))
+
+
 def has_adam(gradient: Tensor, weight: Any) -> bool:
     """Whether `adam` can stand in for Keras's update. That is for dense float32 gradients."""
     return is_unfused() and weight.dtype == "float32" and not hasattr(gradient, "indices")
@@ -171,36 +242,3 @@ def adam(
         epsilon=epsilon,
         grad=tf.cast(gradient, "float32"),
     )
-
-
-def train_function(model: keras.Model, usual: Callable[..., Any]) -> Callable[..., Any]:
-    """Keras's `usual` one, or one that starts sooner."""
-    return (jax_gpu.train_function if NAME == "jax" else _traced_once)(model, usual)
-
-
-def _traced_once(model: keras.Model, usual: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    """Keras's `usual` train function takes three or four traces to fit all shapes."""
-    plain = NAME == "tensorflow" and not (model.jit_compile or model.run_eagerly)
-    is_stock = type(model).train_step is keras.Model.train_step
-    if not (plain and is_stock) or model.steps_per_execution > 1:
-        return usual
-    import tensorflow as tf
-
-    if tf.distribute.has_strategy() or model.distribute_strategy != tf.distribute.get_strategy():
-        return usual
-    traced, steps = tf.function(lambda data: model.train_step(data)), {}
-
-    def train(iterator: Any) -> Any:
-        specs = tf.nest.flatten(getattr(iterator, "element_spec", None))
-        if not all(isinstance(spec, tf.TensorSpec) for spec in specs):
-            return usual(iterator)
-        data, key = next(iterator), repr(iterator.element_spec)
-        if key not in steps:
-            if not model.optimizer.built:  # A trace that makes variables is done twice.
-                model.test_step(data)
-                model.reset_metrics()
-                model.optimizer.build(model.trainable_variables)
-            steps[key] = traced.get_concrete_function(iterator.element_spec)
-        return steps[key](data)
-
-    return train

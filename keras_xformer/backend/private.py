@@ -91,6 +91,13 @@ def under_xla() -> bool:
     return tf.__internal__.get_enclosing_xla_context() is not None
 
 
+def is_on_tape() -> bool:
+    """Whether a `tf.GradientTape` is recording."""
+    from tensorflow.python.eager import record
+
+    return bool(record.could_possibly_record())
+
+
 def repeats(pipeline: Any) -> bool:
     """Whether a `tf.data.Dataset` has a `repeat` among its stages."""
     waiting = [pipeline]
@@ -123,7 +130,7 @@ def with_free_lengths(dataset: keras.utils.PyDataset) -> Any:
 
 
 class AdamWWithHooks(keras.optimizers.AdamW):
-    """Lets a subclass act around Keras's clipping of gradients, and reach Adam's moments."""
+    """Lets a subclass act around Keras's clipping and weight decay, and reach Adam's moments."""
 
     def moments_of(self, variable: Any) -> tuple[keras.Variable, keras.Variable]:
         """The running means of its gradient and of the gradient's square."""
@@ -132,6 +139,16 @@ class AdamWWithHooks(keras.optimizers.AdamW):
 
     def clip(self, gradients: list[Any]) -> list[Any]:
         return list(super()._clip_gradients(gradients))
+
+    def decay(self, variables: list[Any]) -> None:
+        super()._apply_weight_decay(variables)
+
+    def decays(self, variable: Any) -> bool:
+        """Whether weight decay applies to it."""
+        return self.weight_decay is not None and bool(self._use_weight_decay(variable))
+
+    def _apply_weight_decay(self, variables: list[Any]) -> None:
+        self.decay(variables)
 
     def _clip_gradients(self, grads: list[Any]) -> list[Any]:
         return self.clip(grads)

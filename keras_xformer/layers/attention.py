@@ -37,8 +37,8 @@ def attend(
     """
     heads, key_heads, head_dim = queries.shape[1], keys.shape[1], queries.shape[-1]
     queries, scale = _regroup(queries, key_heads), head_dim**-0.5
-    if training and kernels.is_unfused() and queries.dtype == "float32":
-        scores = kernels.scaled_scores(queries, keys, scale)
+    if kernels.takes_shortcuts(training) and queries.dtype == "float32":
+        scores = kernels.matmul(queries, keys, training, transpose_b=True) * scale
     else:  # Scaling first keeps the products within the range of float16.
         scores = ops.matmul(queries * scale, ops.transpose(keys, (0, 1, 3, 2)))
     scores = ops.cast(_regroup(scores, heads), "float32")  # (batch, heads, length, key_length)
@@ -49,7 +49,7 @@ def attend(
         scores = scores + (1.0 - allowed) * IMPOSSIBLE
     weights = _softmax(scores)
     dropped = dropout(ops.cast(weights, values.dtype))
-    outputs = _regroup(ops.matmul(_regroup(dropped, key_heads), values), heads)
+    outputs = _regroup(kernels.matmul(_regroup(dropped, key_heads), values, training), heads)
     if mask is None:
         return outputs, weights
     attends = ops.max(allowed, axis=3, keepdims=True)

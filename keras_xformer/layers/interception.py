@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any
 
+from keras import ops
+
 from keras_xformer.backend import Tensor
 
 
@@ -33,6 +35,22 @@ class Interceptor:
         Rows of its inputs may share them, unless it `has_pairs`: a mask or a bias for each query.
         """
         return layer.project(context), mask
+
+    def encode(self, encoder: Any, x: Tensor, is_real: Tensor, training: bool | None) -> Tensor:
+        """The outputs of the stack in an `AssembledEncoder`."""
+        return encoder(x, inputs_mask=is_real, training=training)
+
+    def length(self, inputs: Tensor) -> int | Tensor:
+        """That of the rows in which a self-attention's inputs attend to each other."""
+        return ops.shape(inputs)[1]
+
+    def into_rows(self, tokens: Tensor, batch: int | Tensor) -> tuple[Tensor, int | Tensor]:
+        """Projected tokens with their padding, and how many rows of equal length they make."""
+        return tokens, batch
+
+    def out_of_rows(self, tokens: Tensor) -> Tensor:
+        """Of `(batch * length, width)`, the tokens that the attention was given."""
+        return tokens
 
 
 _PLAIN = Interceptor()

@@ -158,7 +158,7 @@ class MultiHeadSelfAttention(MultiHeadBase):
         if cache is not None:
             memory = write(cache, memory, position)
         # Unlike the size of each layer's own cache, this sum lets an export share masks.
-        length = ops.shape(inputs)[1]
+        length = interceptor().length(inputs)
         is_fixed = isinstance(cache, PreallocatedKeyValues)
         sizes = (length, memory.keys.shape[2] if is_fixed else position + length, position)
         mask, bias = self._by_position(mask, bias, *sizes)

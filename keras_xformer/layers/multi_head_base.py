@@ -26,6 +26,7 @@ from keras_xformer.layers.base import (
     check_sizes,
     given,
 )
+from keras_xformer.layers.interception import interceptor
 from keras_xformer.layers.norm_and_dropout import Dropout, copy_of
 from keras_xformer.layers.projection import Projection, flatten_tokens
 from keras_xformer.layers.recording import is_recording, record
@@ -131,6 +132,7 @@ class MultiHeadBase(SequenceLayer):
         return KeyValues(self.key_norm(keys) if self.has_query_key_norm else keys, values)
 
     def _split_heads(self, tokens: Tensor, batch: int | Tensor) -> Tensor:
+        tokens, batch = interceptor().into_rows(tokens, batch)
         # tf2onnx miscompiles this reshape if its sizes are read from the output of a `Dense`.
         shape = (batch, -1, tokens.shape[-1] // self._head_dim, self._head_dim)
         return ops.transpose(ops.reshape(tokens, shape), (0, 2, 1, 3))
@@ -189,7 +191,7 @@ class MultiHeadBase(SequenceLayer):
 
     def _join_heads(self, heads: Tensor) -> Tensor:
         tokens = ops.reshape(ops.transpose(heads, (0, 2, 1, 3)), (-1, self.query_dense.units))
-        return self.output_dense(tokens)
+        return self.output_dense(interceptor().out_of_rows(tokens))
 
     def _can_flash(
         self, queries: Tensor, memory: KeyValues, mask: Tensor | None, training: bool | None

@@ -13,7 +13,7 @@ class LayerNorm(keras.layers.LayerNormalization):
     """Over the last axis."""
 
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
-        if not (training and kernels.is_unfused() and self.compute_dtype != "float64"):
+        if not (kernels.takes_shortcuts(training) and self.compute_dtype != "float64"):
             return super().call(inputs)
         beta = self.beta if self.center else ops.zeros(self.gamma.shape)
         outputs = kernels.layer_norm(inputs, self.gamma, beta, self.epsilon)
@@ -57,7 +57,11 @@ class SandwichNorm(RMSNorm):
 
 def copy_of(norm: keras.Layer, owner: keras.Layer, name: str) -> keras.Layer:
     """A new norm with the same settings, in its owner's precision."""
-    return type(norm).from_config(norm.get_config() | {"dtype": owner.dtype_policy, "name": name})
+    kind, config = type(norm), norm.get_config() | {"dtype": owner.dtype_policy, "name": name}
+    is_usual = config.get("axis") in (-1, [-1]) and config.get("scale")
+    if kind is keras.layers.LayerNormalization and is_usual and not config.get("rms_scaling"):
+        kind = LayerNorm
+    return kind.from_config(config)
 
 
 class Dropout(keras.layers.Dropout):

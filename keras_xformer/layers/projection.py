@@ -1,12 +1,13 @@
 """The dense layer inside the blocks, which can carry a LoRA adapter."""
 
+import functools
 from typing import Any
 
 import keras
 from keras import ops
 from numpy.typing import NDArray
 
-from keras_xformer.backend import Tensor
+from keras_xformer.backend import Tensor, kernels
 from keras_xformer.backend.private import layers_of
 from keras_xformer.layers.base import DENSE_ARGUMENTS
 
@@ -45,13 +46,16 @@ class Projection(keras.layers.Dense):
         return kernel + ops.matmul(down, up) * (self.lora_alpha / self.lora_rank)
 
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
-        if not self.lora_enabled:
+        if not (self.lora_enabled or kernels.takes_shortcuts(training)):
             return super().call(inputs)
-        # Keras makes the factors float32 whatever the policy.
-        down, up = (ops.cast(x, inputs.dtype) for x in (self.lora_kernel_a, self.lora_kernel_b))
-        narrow = ops.matmul(inputs, down) * (self.lora_alpha / self.lora_rank)
-        outputs = ops.matmul(inputs, self.base_kernel) + ops.matmul(narrow, up)
-        return outputs + self.bias if self.use_bias else outputs
+        matmul = functools.partial(kernels.matmul, training=training)
+        outputs = matmul(inputs, self.base_kernel if self.lora_enabled else self.kernel)
+        if self.lora_enabled:
+            # Keras makes the factors float32 whatever the policy.
+            down, up = (ops.cast(x, inputs.dtype) for x in (self.lora_kernel_a, self.lora_kernel_b))
+            narrow = matmul(inputs, down) * (self.lora_alpha / self.lora_rank)
+            outputs = outputs + matmul(narrow, up)
+        return ops.add(outputs, self.bias) if self.use_bias else outputs
 
     def quantize(self, mode: Any = None, type_check: bool = True, config: Any = None) -> None:
         """Keras skips subclasses of `Dense`. This one differs from it only with an adapter."""

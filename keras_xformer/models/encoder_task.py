@@ -10,14 +10,17 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_xformer.backend import IMPOSSIBLE, Tensor, fill_padding
+from keras_xformer.backend import IMPOSSIBLE, Tensor, fill_padding, kernels
 from keras_xformer.backend.pieces import in_pieces
 from keras_xformer.data.batching import BatchSize
 from keras_xformer.data.in_memory import as_rows
 from keras_xformer.data.lines import Stream
 from keras_xformer.inputs.texts import InputError, in_aligned_runs
 from keras_xformer.layers.feed_forward import approximate_gelu, exact_gelu
+from keras_xformer.layers.interception import intercepted_by, interceptor
+from keras_xformer.layers.packing import SkipPadding
 from keras_xformer.models.task import Task
+from keras_xformer.networks.shapes import AssembledEncoder
 from keras_xformer.networks.sized import EncoderOnly
 from keras_xformer.tasks.text_or_pair import Text, TextOrPairMethods
 from keras_xformer.training.datasets import Batches, Example
@@ -72,7 +75,10 @@ class EncoderTask(Task):
 
     def _pooled(self, ids: Tensor, training: bool | None, pooling: str = "mean") -> Tensor:
         """One float32 vector for each text, to which padding adds nothing."""
-        x = ops.cast(self.network(ids, training=training), "float32")
+        is_built_in = type(self.network) in (AssembledEncoder, EncoderOnly)
+        skips_padding = is_built_in and kernels.takes_shortcuts(training)
+        with intercepted_by(SkipPadding() if skips_padding else interceptor()):
+            x = ops.cast(self.network(ids, training=training), "float32")
         if pooling == "first":
             return x[:, 0]
         real = ops.expand_dims(ops.cast(ops.not_equal(ids, self.tokenizer.pad_id), "float32"), 2)

@@ -9,13 +9,14 @@ import keras
 import numpy as np
 
 from keras_xformer._progress import without_bar
-from keras_xformer.backend import devices, kernels
+from keras_xformer.backend import devices, train_step
 from keras_xformer.backend.private import with_free_lengths
 from keras_xformer.data.batching import BatchSize
 from keras_xformer.data.keras_forms import inspected, text_data
 from keras_xformer.decoding.probing import Probe
 from keras_xformer.lazy_numpy import Floats
 from keras_xformer.models.compiling import CompilingMethods
+from keras_xformer.networks.shapes import Network
 from keras_xformer.tasks.methods import TextMethods, check_finite
 from keras_xformer.training import feeding
 from keras_xformer.training.datasets import Batches, TaskDataset
@@ -158,8 +159,15 @@ class FittingMethods(CompilingMethods, TextMethods):
         plan = compiled_plan(self)
         super().make_train_function(force or plan != self._step_plan)
         if self.train_function is not before:
-            self.train_function = kernels.train_function(self, self.train_function)
+            usual = self.train_function
+            self.train_function = train_step.train_function(self, usual, self._free_axes())
             self._step_plan = plan
+
+    def _free_axes(self) -> tuple[int, int]:
+        """A built-in network takes a task's batches at any size, so one trace serves all data."""
+        if not (self._step_skips_check and isinstance(self.network, Network)):
+            return 0, 0
+        return 2, 2 if self.has_token_outputs else 1
 
     def _share(self, dataset: Any) -> None:
         if isinstance(dataset, TaskDataset):

@@ -9,10 +9,11 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_xformer.backend import Shape, Tensor, register, register_as
+from keras_xformer.backend import Shape, Tensor, kernels, register, register_as
 from keras_xformer.inputs.frame import Frame
 from keras_xformer.layers.attention import KeyValues
 from keras_xformer.layers.base import Configured, build_once
+from keras_xformer.layers.interception import interceptor
 from keras_xformer.layers.positional_encoding import PositionalEncoding
 from keras_xformer.layers.projection import flatten_tokens, unflatten_tokens
 from keras_xformer.networks.stacks import Decoder, Encoder
@@ -86,8 +87,23 @@ class Network(Configured, keras.Model):
         build_once(part, *[(None, None, self.embedding.output_dim)] * num_inputs)
         return part
 
+    def _to_vocabulary(self, tokens: Tensor, training: bool | None) -> Tensor:
+        """The logits that a `ReversibleEmbedding` gives for these rows."""
+        table = self.embedding
+        if not (kernels.takes_shortcuts(training) and _is_plain_and_tied(table)):
+            return table(tokens, reverse=True)
+        return kernels.matmul(ops.cast(tokens, "float32"), table.embeddings, training, True)
+
     def _target_mask(self, ids: Tensor) -> Tensor | None:
         return None if self.target_pad_id is None else ops.not_equal(ids, self.target_pad_id)
+
+
+def _is_plain_and_tied(table: Any) -> bool:
+    """Whether the embedding's way back is no more than a float32 matmul with its own table."""
+    if type(table) is not keras.layers.ReversibleEmbedding or table.dtype_policy.name != "float32":
+        return False
+    extras = (table.logit_soft_cap, table.reverse_dtype, table.activity_regularizer)
+    return bool(table.tie_weights) and not any(extras)
 
 
 @register
@@ -132,7 +148,7 @@ class AssembledEncoder(Network):
         if self.dropped_tokens is not None:
             x = self.dropped_tokens(x, training=training)
         x = self.entry.run(self._add_segments(x, ids), training)
-        return self.encoder(x, inputs_mask=ops.not_equal(ids, self.pad_id), training=training)
+        return interceptor().encode(self.encoder, x, ops.not_equal(ids, self.pad_id), training)
 
     def mark_second_texts(self, frame: Frame | None) -> None:
         has_two = self.segments is not None and self.segments.input_dim > 1
@@ -172,7 +188,7 @@ class AssembledDecoder(Network):
     def call(self, ids: Tensor, training: bool | None = None) -> Tensor:
         x = self.entry.run(self.embedding(ids), training)
         x = self.decoder(x, inputs_mask=self._target_mask(ids), training=training)
-        return unflatten_tokens(self.embedding(flatten_tokens(x), reverse=True), x)
+        return unflatten_tokens(self._to_vocabulary(flatten_tokens(x), training), x)
 
     def start_decoding(self, rows: int | Tensor) -> Cache:
         """The empty cache for `decode_step`."""
@@ -240,7 +256,7 @@ class AssembledEncoderDecoder(Network):
         context, source_mask = self._encode(source_ids, training)
         x = self.target_entry.run(self.embedding(target_ids), training)
         masks = {"inputs_mask": self._target_mask(target_ids), "context_mask": source_mask}
-        return self._logits(self.decoder(x, context, **masks, training=training))
+        return self._logits(self.decoder(x, context, **masks, training=training), training)
 
     def compute_mask(self, inputs: Any, previous_mask: Any) -> Tensor | None:
         return self._target_mask(inputs[1])
@@ -273,11 +289,11 @@ class AssembledEncoderDecoder(Network):
         mask = ops.not_equal(ids, self.pad_id)
         return self.encoder(x, inputs_mask=mask, training=training), mask
 
-    def _logits(self, x: Tensor) -> Tensor:
+    def _logits(self, x: Tensor, training: bool | None = False) -> Tensor:
         tokens = flatten_tokens(x)
         if self.output_scale != 1:
             tokens = tokens * self.output_scale
-        logits = self.embedding(tokens, reverse=True)
+        logits = self._to_vocabulary(tokens, training)
         if self.use_output_bias:
             logits = logits + ops.cast(self.output_bias, logits.dtype)
         return unflatten_tokens(logits, x)

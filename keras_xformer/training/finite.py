@@ -7,7 +7,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_xformer.backend import jax_gpu
+from keras_xformer.backend import jax_gpu, kernels
 
 _ROWS_TRIED = 4
 
@@ -18,6 +18,8 @@ def check_weights(model: keras.Model, error: type[ValueError] = ValueError) -> N
     if jax_gpu.is_in_use() and jax_gpu.are_finite([weight.value for weight in weights]):
         return
     for weight in weights:
+        if kernels.has_finite_sum(weight):
+            continue
         values = ops.convert_to_numpy(weight)
         if not (np.isfinite(values) if weight.trainable else values < np.inf).all():
             raise error(

@@ -12,6 +12,7 @@ from keras.callbacks import LearningRateScheduler, ReduceLROnPlateau
 from keras_xformer.backend import Tensor, jax_gpu, kernels, register
 from keras_xformer.backend.devices import mean_over_replicas, replicas_in_step
 from keras_xformer.backend.private import AdamWWithHooks
+from keras_xformer.backend.train_step import Adjustable
 from keras_xformer.training.datasets import TaskDataset
 
 # Adapters start at zero, and need a higher rate than the weights that they stand in for.
@@ -62,16 +63,35 @@ class PlannedSchedule(keras.optimizers.schedules.LearningRateSchedule):
         self.batches_per_step = 1  # Keras counts batches, also when it accumulates them.
         # On PyTorch, Keras's weight decay asks the schedule, even once a number has replaced it.
         self.fixed_rate: float | None = None
+        self._adjustable = Adjustable()
+
+    def plan(self, start: int, steps: int | None, adjustably: bool) -> None:
+        """Set both. Once that was done `adjustably`, a traced step follows each later plan."""
+        self.start, self.steps = start, steps
+        if steps is not None and (adjustably or self.is_adjustable):
+            self._adjustable.set(*self._numbers(steps))
+
+    @property
+    def is_adjustable(self) -> bool:
+        """Whether a step reads the plan as it runs."""
+        return self.steps is not None and self._adjustable.is_set
+
+    def _numbers(self, steps: int) -> tuple[float, ...]:
+        warmup = math.ceil(steps * _WARMUP_SHARE)
+        return self.peak, self.start, warmup, max(steps - warmup, 1)
 
     def __call__(self, step: Tensor) -> Tensor:
         if self.fixed_rate is not None:
             return ops.convert_to_tensor(self.fixed_rate)
-        done = ops.maximum(ops.cast(step // self.batches_per_step, "float32") - self.start, 0.0)
+        updates = ops.cast(step // self.batches_per_step, "float32")
         if self.steps is None:
+            done = ops.maximum(updates - self.start, 0.0)
             return self.peak * _inverse_root(done + 1, _UNPLANNED_WARMUP_STEPS)
-        warmup = math.ceil(self.steps * _WARMUP_SHARE)
-        decayed = ops.clip((done - warmup) / max(self.steps - warmup, 1), 0.0, 1.0)
-        return self.peak * ops.minimum((done + 1) / warmup, (1 + ops.cos(math.pi * decayed)) / 2)
+        numbers = self._adjustable.get() if self.is_adjustable else self._numbers(self.steps)
+        peak, start, warmup, decline = numbers
+        done = ops.maximum(updates - start, 0.0)
+        decayed = ops.clip((done - warmup) / decline, 0.0, 1.0)
+        return peak * ops.minimum((done + 1) / warmup, (1 + ops.cos(math.pi * decayed)) / 2)
 
     def get_config(self) -> dict[str, Any]:
         return {"peak": self.peak, "start": self.start, "steps": self.steps}
@@ -170,7 +190,21 @@ class RecipeAdamW(AdamWWithHooks):
         rate, moments = learning_rate * self._step[1], self.moments_of(variable)
         kernels.adam(variable, *moments, gradient, rate, self.beta_1, self.beta_2, self.epsilon)
 
+    def _takes_shortcuts(self, tensors: list[Any]) -> bool:
+        is_plain = self._step is not None and kernels.is_unfused()
+        return is_plain and all(x is not None and x.dtype == "float32" for x in tensors)
+
+    def decay(self, variables: list[keras.Variable]) -> None:
+        if not self._takes_shortcuts(variables):
+            super().decay(variables)
+            return
+        # One pass over each weight, where Keras has three.
+        for variable in filter(self.decays, variables):
+            self.assign(variable, variable.value * (1 - self.learning_rate * self.weight_decay))
+
     def clip(self, gradients: list[Tensor]) -> list[Tensor]:
+        if self.global_clipnorm and self._takes_shortcuts(gradients):
+            return kernels.clip_by_global_norm(gradients, self.global_clipnorm)
         # Under `MirroredStrategy`, Keras would clip each device's part before it adds them up. Here
         # each device holds an equal part of the sum, which it scales up, clips and scales back.
         if (count := replicas_in_step()) == 1:
@@ -223,7 +257,7 @@ def plan_schedule(model: keras.Model, start: int, steps: int | None) -> None:
     """Set the updates that the default optimizer's schedule runs over. Others are left alone."""
     optimizer = inner_optimizer(model)
     if isinstance(optimizer, RecipeAdamW):
-        optimizer.schedule.start, optimizer.schedule.steps = start, steps
+        optimizer.schedule.plan(start, steps, Adjustable.suits(model))
 
 
 def compiled_plan(model: keras.Model) -> Any:
@@ -233,7 +267,8 @@ def compiled_plan(model: keras.Model) -> Any:
         return None
     if optimizer.fixed_rate is not None:
         return "fixed"
-    return optimizer.schedule.start, optimizer.schedule.steps
+    schedule = optimizer.schedule
+    return "adjustable" if schedule.is_adjustable else (schedule.start, schedule.steps)
 
 
 class PlanEpochs(keras.callbacks.Callback):

@@ -70,6 +70,22 @@ def test_keras_clips_through_the_hook():
     assert array(seen[0]) == pytest.approx([0.6, 0.8])
 
 
+def test_keras_decays_through_the_hook():
+    seen = []
+
+    class Watched(private.AdamWWithHooks):
+        def decay(self, variables):
+            seen.extend(map(self.decays, variables))
+            super().decay(variables)
+
+    weights = [keras.Variable([1.0], name=name) for name in ("kernel", "bias")]
+    optimizer = Watched(0.5, weight_decay=0.5)
+    optimizer.exclude_from_weight_decay(var_names=["bias"])
+    optimizer.apply([ops.zeros(1)] * 2, weights)
+    assert seen == [True, False]
+    assert [array(x)[0] for x in weights] == [0.75, 1]
+
+
 def test_callbacks_follow_a_metrics_direction():
     metric = keras.metrics.MeanSquaredError("mine")
     private.set_direction(metric, private.direction_of(keras.metrics.F1Score()))
