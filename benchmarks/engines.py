@@ -79,7 +79,6 @@ def onnx(name, path, threads):
 
 
 def keras(name, path, threads):
-    os.environ["TF_ENABLE_ONEDNN_OPTS"] = "1"
     os.environ["TF_NUM_INTRAOP_THREADS"] = os.environ["TF_NUM_INTEROP_THREADS"] = str(threads)
     import keras_xformer as kx
 

@@ -1,6 +1,6 @@
 """Does pretraining help? banking77, with 10 labelled texts for each class.
 
-TF_ENABLE_ONEDNN_OPTS=1 python benchmarks/pretraining.py DATA [--seeds 0 1 2]
+python benchmarks/pretraining.py DATA [--seeds 0 1 2]
 
 Each seed draws its own labelled texts, and pretrains its own `tiny` encoder on all texts of the
 training file. Both classifiers get the default recipe. `--validate` scores on training texts whose

@@ -47,11 +47,13 @@ def gpu_peak():
     return tf.config.experimental.get_memory_info("GPU:0")["peak"] if gpus else None
 
 
-def in_keras(model, batches, base=None):
+def in_keras(model, batches):
     """Plain `model.fit`, on batches that are ready, with an epoch for each round."""
     import keras
 
-    class Ready(base or keras.utils.PyDataset):
+    from keras_xformer.training.datasets import TaskDataset
+
+    class Ready(TaskDataset):
         def __len__(self):
             return len(batches)
 
@@ -64,50 +66,7 @@ def in_keras(model, batches, base=None):
         on_epoch_begin=lambda *_: rounds.begin(),
         on_epoch_end=lambda _, logs: rounds.end(logs["loss"], gpu_peak()),
     )
-    dataset = Ready(None, 0) if base else Ready()
-    model.fit(dataset, epochs=100, shuffle=False, verbose=0, callbacks=[turns])
-
-
-def own_model(job, batches, position, encoder, decoder):
-    """What a user writes: Keras's embedding, head, Adam and loss, around someone's blocks."""
-    import keras
-
-    keras.config.set_dtype_policy(job["policy"])
-    ids = [keras.Input((None,), dtype="int32") for _ in range(2)]
-    embedding = keras.layers.Embedding(job["vocabulary"], job["width"], mask_zero=True)
-    context, x = (position(embedding(side)) for side in ids)
-    for _ in range(job["layers"]):
-        context = encoder()(context)
-    for _ in range(job["layers"]):
-        x = decoder()(x, context)
-    model = keras.Model(tuple(ids), keras.layers.Dense(job["vocabulary"])(x))
-    loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
-    model.compile(keras.optimizers.Adam(3e-4), loss)
-    in_keras(model, batches)
-
-
-def blocks(job, batches):
-    import keras_xformer as kx
-
-    # KerasHub's `dropout` also drops attention weights.
-    sizes = {"num_heads": job["heads"], "intermediate_dim": job["inner"]}
-    sizes |= {"dropout": DROPOUT, "attention_dropout": DROPOUT}
-    encoder, decoder = (lambda: kx.EncoderBlock(**sizes)), (lambda: kx.DecoderBlock(**sizes))
-    own_model(job, batches, lambda x: kx.PositionalEncoding()(x), encoder, decoder)
-
-
-def kerashub(job, batches):
-    import keras
-    from keras_hub.layers import SinePositionEncoding, TransformerDecoder, TransformerEncoder
-
-    def position(x):
-        waves = SinePositionEncoding()
-        waves.supports_masking = True
-        return keras.layers.Add()([x, waves(x)])
-
-    sizes = {"num_heads": job["heads"], "intermediate_dim": job["inner"], "dropout": DROPOUT}
-    encoder, decoder = (lambda: TransformerEncoder(**sizes)), (lambda: TransformerDecoder(**sizes))
-    own_model(job, batches, position, encoder, decoder)
+    model.fit(Ready(None, 0), epochs=100, shuffle=False, verbose=0, callbacks=[turns])
 
 
 def preset_translator(job):
@@ -128,9 +87,7 @@ def preset_translator(job):
 def translator(job, batches):
     if job.get("without_tensorflow"):
         sys.modules["tensorflow"] = None
-    from keras_xformer.training.datasets import TaskDataset
-
-    in_keras(preset_translator(job), batches, TaskDataset)
+    in_keras(preset_translator(job), batches)
 
 
 def pytorch(job, batches, compiled=False):
@@ -190,8 +147,6 @@ def pytorch(job, batches, compiled=False):
 
 
 ENGINES = {
-    "blocks": blocks,
-    "kerashub": kerashub,
     "translator": translator,
     "torch": pytorch,
     "torch-compiled": lambda *arguments: pytorch(*arguments, compiled=True),

@@ -1,10 +1,8 @@
-"""Time training beside KerasHub and PyTorch, in turns, on the same batches.
+"""Time the training of the presets beside PyTorch, in turns, on the same batches.
 
-    python benchmarks/training.py MULTI30K_FOLDER blocks --kerashub-python PYTHON
     python benchmarks/training.py MULTI30K_FOLDER tiny
     KERAS_BACKEND=jax python benchmarks/training.py MULTI30K_FOLDER base memory --peak-tflops 989
 
-KerasHub needs an environment of its own: `pip install tensorflow keras==3.15.1 keras-hub`.
 `base` and `memory` are meant for a GPU, and `--small` shrinks them to run anywhere.
 """
 
@@ -32,7 +30,6 @@ SMALL = {"layers": 1, "width": 64, "inner": 128, "vocabulary": 1000}
 
 # A job, and its engines. The first is the peer to which the ratios refer.
 CASES = {
-    "blocks": (TINY | {"layers": 3, "inner": 512, "vocabulary": 8000}, ["kerashub", "blocks"]),
     "tiny": (TINY, ["torch", "torch-compiled", "translator"]),
     "base": (BASE, ["torch-compiled", "torch", "translator"]),
     "memory": (BASE, ["torch", "translator"]),
@@ -67,20 +64,19 @@ def long_batches(vocabulary, length, rows):
     return [list(batch)] * 2
 
 
-def measure(job, batches, engines, rounds, kerashub_python=sys.executable, deadline=None):
+def measure(job, batches, engines, rounds, deadline=None):
     """Each engine's answers, without the first, which includes compiling.
 
     It raises `TimeoutError` when `time.monotonic()` passes the `deadline`.
     """
-    environment = {"TF_ENABLE_ONEDNN_OPTS": "1", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+    environment = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
     environment |= {"PYTHONWARNINGS": "ignore", "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
         path, processes = Path(folder, "job.npz"), {}
         np.savez(path, *(x for batch in batches for x in batch), job=json.dumps(job))
         for engine in engines:
-            python = kerashub_python if engine == "kerashub" else sys.executable
-            command = [python, Path(__file__).with_name("trainers.py"), engine, path]
+            command = [sys.executable, Path(__file__).with_name("trainers.py"), engine, path]
             process = subprocess.Popen(command, env=environment | os.environ, **pipes)
             processes[engine] = stack.enter_context(process)
             stack.callback(process.terminate)  # One that is compiling would not see its input end.
@@ -143,7 +139,6 @@ def main():
     parser.add_argument("data", type=Path)
     parser.add_argument("cases", nargs="+", choices=CASES)
     parser.add_argument("--engines", nargs="+", help="only these, with the peer first")
-    parser.add_argument("--kerashub-python", default=sys.executable)
     parser.add_argument("--peak-tflops", type=float, help="the device's, from its data sheet")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--steps", type=int, default=40, help="in a round")
@@ -162,7 +157,7 @@ def main():
             }
         for title, batches in runs.items():
             chosen = arguments.engines or engines
-            answers = measure(job, batches, chosen, arguments.rounds, arguments.kerashub_python)
+            answers = measure(job, batches, chosen, arguments.rounds)
             report(title, job, batches, answers, arguments.peak_tflops)
 
 

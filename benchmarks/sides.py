@@ -1,0 +1,227 @@
+"""Each side of the rows of `everyday.py`, written as its user would write it.
+
+    python benchmarks/sides.py SIDE JOB_FILE THREADS CLOCK
+
+A side takes the job and returns a function that does it once. That may return figures by name.
+For each line that the process reads, it calls the function and answers with the time.
+Keras is imported before our package, as sorted imports have it.
+"""
+
+import contextlib
+import json
+import os
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+DROPOUT = 0.1
+
+clock = time.perf_counter
+
+
+def fit_classifier(job):
+    import keras
+
+    import keras_xformer as kx
+
+    keras.utils.set_random_seed(0)
+    model = kx.Classifier.from_pretrained(MINILM, labels=job["labels"])
+    model.compile()
+
+    def run():
+        began, ends = clock(), []
+        note = keras.callbacks.LambdaCallback(
+            on_train_batch_end=lambda batch, logs: ends.append(clock())
+        )
+        model.fit(*columns(job["train"]), verbose=0, callbacks=[note])
+        facts = {"seconds to the end of step 1": ends[0] - began}
+        if "test" in job:
+            facts["accuracy"] = model.score(*columns(job["test"]))["accuracy"]
+        return facts
+
+    return run
+
+
+def columns(rows):
+    return map(list, zip(*rows, strict=True))
+
+
+def train_in_pytorch(model, batches, rate):
+    """What `Trainer` does by default, without its bookkeeping."""
+    import torch
+    from transformers import get_linear_schedule_with_warmup
+
+    weights = [weight for weight in model.parameters() if weight.requires_grad]
+    optimizer = torch.optim.AdamW(weights, rate, weight_decay=0.0, fused=True)
+    schedule = get_linear_schedule_with_warmup(optimizer, 0, len(batches))
+    model.train()
+    for batch in batches:
+        model(**batch).loss.backward()
+        torch.nn.utils.clip_grad_norm_(weights, 1.0)
+        optimizer.step()
+        schedule.step()
+        optimizer.zero_grad()
+
+
+def transformers_classifier(job):
+    import torch
+    import transformers
+    from transformers.trainer_pt_utils import get_length_grouped_indices
+
+    torch.manual_seed(0)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(MINILM)
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(
+        MINILM, num_labels=len(job["labels"])
+    )
+
+    def batches(rows):
+        texts, labels = columns(rows)
+        ids = tokenizer(texts, truncation=True).input_ids
+        order = get_length_grouped_indices([*map(len, ids)], 32, mega_batch_mult=50)
+        examples = [{"input_ids": ids[i], "labels": job["labels"].index(labels[i])} for i in order]
+        starts = range(0, len(examples), 32)
+        return [tokenizer.pad(examples[i : i + 32], return_tensors="pt") for i in starts]
+
+    def run():
+        train_in_pytorch(model, batches(job["train"]), 1e-4)
+        if "test" not in job:
+            return None
+        with torch.no_grad():
+            right = [model.eval()(**x).logits.argmax(1) == x.labels for x in batches(job["test"])]
+        return {"accuracy": float(torch.cat(right).float().mean())}
+
+    return run
+
+
+def fit_lora(job):
+    import keras  # noqa: F401
+
+    import keras_xformer as kx
+
+    model = kx.from_pretrained(SMOLLM)
+    model.enable_lora(8)
+    model.compile()
+
+    def run():
+        sizes = {"steps": job["steps"], "length": job["length"]}
+        model.fit(model.dataset([job["text"]], job["rows"], **sizes), verbose=0)
+
+    return run
+
+
+def peft_lora(job):
+    import peft
+    import torch
+    import transformers
+
+    tokenizer = transformers.AutoTokenizer.from_pretrained(SMOLLM)
+    model = transformers.AutoModelForCausalLM.from_pretrained(SMOLLM, dtype="float32")
+    config = peft.LoraConfig(r=8, lora_alpha=16, target_modules="all-linear")
+    model = peft.get_peft_model(model, config)
+
+    def run():
+        shape = (job["steps"], job["rows"], job["length"])
+        ids = torch.tensor(tokenizer(job["text"]).input_ids[: np.prod(shape)]).reshape(shape)
+        train_in_pytorch(model, [{"input_ids": x, "labels": x} for x in ids], 1e-4)
+
+    return run
+
+
+def embedding(embed, job):
+    def run():
+        for _ in range(job["calls"]):
+            embed(job["texts"])
+
+    return run
+
+
+def keras_embed(job):
+    import keras  # noqa: F401
+
+    import keras_xformer as kx
+
+    return embedding(kx.from_pretrained(MINILM).embed, job)
+
+
+def sentence_transformers(job):
+    from sentence_transformers import SentenceTransformer
+
+    return embedding(SentenceTransformer(MINILM).encode, job)
+
+
+def own_model(job, position, encoder, decoder):
+    """What a user writes: Keras's embedding, head, Adam and loss, around someone's blocks."""
+    import keras
+
+    ids = [keras.Input((None,), dtype="int32") for _ in range(2)]
+    table = keras.layers.Embedding(job["vocabulary"], job["width"], mask_zero=True)
+    context, x = (position(table(side)) for side in ids)
+    for _ in range(job["layers"]):
+        context = encoder()(context)
+    for _ in range(job["layers"]):
+        x = decoder()(x, context)
+    model = keras.Model(tuple(ids), keras.layers.Dense(job["vocabulary"])(x))
+    loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+    model.compile(keras.optimizers.Adam(3e-4), loss)
+    batches = [np.array(batch, "int32") for batch in job["batches"]]
+
+    class Ready(keras.utils.PyDataset):
+        def __len__(self):
+            return len(batches)
+
+        def __getitem__(self, index):
+            source, target, labels = batches[index]
+            return (source, target), labels
+
+    return model, lambda: {"loss": model.fit(Ready(), shuffle=False, verbose=0).history["loss"][0]}
+
+
+def block_sizes(job):
+    return {"num_heads": job["heads"], "intermediate_dim": 4 * job["width"], "dropout": DROPOUT}
+
+
+def our_blocks(job):
+    import keras  # noqa: F401
+
+    import keras_xformer as kx
+
+    sizes = block_sizes(job) | {"attention_dropout": job["attention_dropout"]}
+    encoder, decoder = (lambda: kx.EncoderBlock(**sizes)), (lambda: kx.DecoderBlock(**sizes))
+    return own_model(job, lambda x: kx.PositionalEncoding()(x), encoder, decoder)[1]
+
+
+def kerashub_blocks(job):
+    import keras
+    from keras_hub.layers import SinePositionEncoding, TransformerDecoder, TransformerEncoder
+
+    def position(x):
+        waves = SinePositionEncoding()
+        waves.supports_masking = True
+        return keras.layers.Add()([x, waves(x)])
+
+    sizes = block_sizes(job)
+    encoder, decoder = (lambda: TransformerEncoder(**sizes)), (lambda: TransformerDecoder(**sizes))
+    model, run = own_model(job, position, encoder, decoder)
+    for layer in model._flatten_layers():  # Its blocks have one rate for outputs and for weights.
+        if isinstance(layer, keras.layers.MultiHeadAttention):
+            layer._dropout = layer._dropout_layer.rate = job["attention_dropout"]
+    return run
+
+
+if __name__ == "__main__":
+    side, job_file, threads, clock_name = sys.argv[1:]
+    clock, run = getattr(time, clock_name), None
+    if int(threads):
+        names = ("OMP_NUM_THREADS", "TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS")
+        os.environ |= dict.fromkeys(names, threads)
+    job = json.loads(Path(job_file).read_text())
+    for _ in sys.stdin:
+        began = clock()
+        with contextlib.redirect_stdout(sys.stderr):
+            run = run or globals()[side](job)
+            facts = run()
+        print(json.dumps({"seconds": clock() - began} | (facts or {})), flush=True)
