@@ -3,7 +3,7 @@
 import itertools
 import operator
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
@@ -11,6 +11,7 @@ Row = tuple[int, list[Any]]  # A line number, and its cells.
 
 JOINER = "\0"  # No text file holds it.
 
+_MAX_SWELLING = 8
 _SAMPLE = 64  # Cells that show whether a column's values repeat.
 
 
@@ -27,20 +28,26 @@ Cells = _Coded | bytes | list[Any]
 
 
 class Block(NamedTuple):
-    """Rows that have equally many cells.
+    """Some hundred rows.
 
     Attributes:
         numbers: The rows' line numbers.
+        ragged: Each row's number of cells, if those differ. The `columns` pad the shorter rows.
         places: Where the rows are in the `columns`, if some of those were left out.
     """
 
     numbers: Sequence[int]
     columns: list[Cells]
+    ragged: Sequence[int] | None = None
     places: list[int] | None = None
 
     @property
     def width(self) -> int:
         return len(self.columns)
+
+    def widths(self) -> Counter[int]:
+        """How many rows have each number of cells."""
+        return Counter(self.ragged or {self.width: len(self.numbers)})
 
     def is_plain(self, index: int) -> bool:
         """Whether a column is known to hold only plain strings: no list, and no sheet's number."""
@@ -71,29 +78,31 @@ class Block(NamedTuple):
     def rows(self, indices: Iterable[int] | None = None) -> Iterator[Row]:
         """With these of the columns, or all."""
         columns = map(self.column, range(self.width) if indices is None else indices)
-        return zip(self.numbers, map(list, zip(*columns, strict=True)), strict=True)
+        rows: Iterable[list[Any]] = map(list, zip(*columns, strict=True))
+        if self.ragged and indices is None:
+            rows = (cells[:width] for cells, width in zip(rows, self.ragged, strict=True))
+        return zip(self.numbers, rows, strict=True)
 
-    def may_hold(self, pattern: re.Pattern[str], index: int) -> bool:
-        """False only if the pattern is in no cell of a column. A `JOINER` stands around each."""
-        cells = self.columns[index]
-        cells = cells.values if isinstance(cells, _Coded) else cells
-        text = _text(cells) if isinstance(cells, bytes) else JOINER.join(map(str, cells))
-        return bool(pattern.search(f"{JOINER}{text}{JOINER}"))
-
-    def shortest_first(self) -> list[int]:
-        """The columns' indices, from the quickest to search."""
-        return sorted(range(self.width), key=lambda index: len(self.columns[index]))
+    def may_match(self, pattern: re.Pattern[str]) -> bool:
+        """Whether each column may have it. The pattern finds a cell between two `JOINER`s."""
+        searched = (x.values if isinstance(x, _Coded) else x for x in self.columns)
+        texts = (
+            _text(cells) if isinstance(cells, bytes) else JOINER.join(map(str, cells))
+            for cells in sorted(searched, key=len)
+        )
+        return all(pattern.search(f"{JOINER}{text}{JOINER}") for text in texts)
 
     def only(self, flags: Iterable[object]) -> Self:
         """The rows whose flag is true."""
-        flags = list(flags)
-        places = itertools.compress(self.places or itertools.count(), flags)
-        return self._replace(numbers=[*itertools.compress(self.numbers, flags)], places=[*places])
+        kept = [*itertools.compress(itertools.count(), flags)]
+        numbers, ragged = _picked(self.numbers, kept), self.ragged and _picked(self.ragged, kept)
+        places = kept if self.places is None else _picked(self.places, kept)
+        return self._replace(numbers=numbers, ragged=ragged, places=places)
 
 
 def packed(strings: Sequence[str]) -> Cells:
     """A column of plain strings, none of which holds a `JOINER`."""
-    if len(set(strings[:_SAMPLE])) < 0.9 * _SAMPLE:
+    if len(set(sample := strings[:_SAMPLE])) < 0.9 * len(sample):
         codes = defaultdict[str, int](itertools.count().__next__)
         places = _picked(codes, strings)
         if len(codes) <= 256:
@@ -107,11 +116,16 @@ def as_cells(column: Sequence[Any]) -> Cells:
     return packed(column) if is_plain else list(column)
 
 
-def as_blocks(rows: Iterable[Row]) -> Iterator[Block]:
-    """Rows that are in memory, with a block for each run of one width."""
-    for _, run in itertools.groupby(rows, key=lambda row: len(row[1])):
-        numbers, cells = zip(*run, strict=True)
-        yield Block(numbers, [*map(as_cells, zip(*cells, strict=True))])
+def as_blocks(rows: Sequence[Row]) -> list[Block]:
+    """Rows that are in memory, as one block, unless a few very wide ones would swell that."""
+    if not rows:
+        return []
+    numbers, cells = zip(*rows, strict=True)
+    widths = [*map(len, cells)]
+    if max(widths) * len(rows) > _MAX_SWELLING * sum(widths):
+        return as_blocks(rows[: len(rows) // 2]) + as_blocks(rows[len(rows) // 2 :])
+    columns = [*map(as_cells, itertools.zip_longest(*cells, fillvalue=""))]
+    return [Block(numbers, columns, widths if min(widths) < len(columns) else None)]
 
 
 def _picked(items: Any, keys: Sequence[Any]) -> list[Any]:

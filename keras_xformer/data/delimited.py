@@ -22,7 +22,7 @@ class _Parse:
     def is_even(self) -> bool:
         """Whether all rows have the same number of cells, and more than one."""
         with contextlib.suppress(BrokenQuoting):
-            widths = (block.width for block in self.rows.blocks)
+            widths = (width for block in self.rows.blocks for width in block.widths())
             return (first := next(widths, 0)) > 1 and all(width == first for width in widths)
         return False
 

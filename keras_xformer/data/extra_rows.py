@@ -18,6 +18,7 @@ _TOTAL = re.compile(
     rf"(?i)\s*(?:(?P<sum>{_SUMS})|{_MEANS})\s*:?\s*(?P<more>\b.{{1,30}}|\(.{{1,30}})?"
 )
 _FENCE = "```"
+_MAX_WORD = 50  # Characters that are compared. A title may be far too long for a pattern.
 _LETTER = re.compile(r"[^\W\d_]")
 _EDGES = re.compile(r"^[\W\d]+|(?<![\W\d])[\W\d]+$")
 _COUNTED = "rows|items|pairs|examples|texts|records|entries"
@@ -37,7 +38,7 @@ def example_rows(rows: Rows, above: Sequence[list[str]], path: object) -> Rows:
     block = None
     for block in rows.blocks:
         # Each cell of such a row is suspect, so one column can clear a block. Labels often do.
-        if not all(block.may_hold(suspect, index) for index in block.shortest_first()):
+        if not block.may_match(suspect):
             continue
         for number, cells in block.rows():
             if not (start := cells[0].strip().lower()) or start in names:
@@ -59,8 +60,8 @@ def example_rows(rows: Rows, above: Sequence[list[str]], path: object) -> Rows:
 def _suspect_cell(names: Iterable[str]) -> re.Pattern[str]:
     """Between two `JOINER`s, finds a cell with no letters but those of a name or a total's word."""
     words = [*f"{_SUMS}|{_MEANS}|{_COUNTED}".split("|"), *(_EDGES.sub("", x) for x in names)]
-    # In lower case, the Turkish İ is an i and a dot.
-    either = "|".join(map(re.escape, words)).replace("\u0307", "\u0307?")
+    starts = (re.escape(x[:_MAX_WORD]) + (f"[^{JOINER}]*" if x[_MAX_WORD:] else "") for x in words)
+    either = "|".join(starts).replace("\u0307", "\u0307?")  # In lower case, İ is an i and a dot.
     letter, others = r"[^\W\d]", rf"(?>(?:[^\w{JOINER}]|\d)*)"
     too_long = f"{letter}[^{JOINER}]{{{max(map(len, words)) - 1},}}?{letter}"  # A quick way out.
     return re.compile(f"{JOINER}(?!{too_long}){others}(?i:{either}|){others}{JOINER}")

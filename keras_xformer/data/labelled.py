@@ -16,7 +16,7 @@ from keras_xformer.data.layouts import LABEL
 from keras_xformer.data.lines import InputFile, Stream
 from keras_xformer.data.literals import as_value
 from keras_xformer.data.parts import as_part
-from keras_xformer.data.rows import Rows, Tallied
+from keras_xformer.data.rows import Tallied
 from keras_xformer.data.spellings import usual_spellings
 from keras_xformer.data.table_finding import find_table
 from keras_xformer.data.tables import Table, Wanted
@@ -265,7 +265,7 @@ def _has_unknown_header(table: Table) -> bool:
     def are_names(cells: list[str]) -> bool:
         return all(re.fullmatch(r"\w+([ -]\w+){0,2}( ?\(.*\))?", cell.strip()) for cell in cells)
 
-    rows = Rows(lambda: (x for x in table.all_rows.blocks if x.width > max(table.chosen)))
+    rows = table.all_rows.wider_than(max(table.chosen))
     if not (first := next((next(x.rows(table.chosen))[1] for x in rows.blocks), None)):
         return False
     rest = rows.unlike(first, table.chosen)  # Joined files repeat it.

@@ -101,7 +101,6 @@ def as_rows(source: Source, asked: Sequence[str], path: object) -> Rows:
     A nested key is named as in `translation.de` or `answers.0.text`. It is there if it is `asked`
     for, if it is a language, or if the first record has it outside a list.
     """
-
     records = objects(source, path)
     nested = {name: tuple(name.split(".")) for name in asked if "." in name}
     paths: dict[Steps, None] = {}

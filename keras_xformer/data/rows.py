@@ -42,7 +42,7 @@ class Rows(Stream[Row]):
         """How many rows have each number of cells."""
         counts = Counter[int]()
         for block in self.blocks:
-            counts[block.width] += len(block.numbers)
+            counts.update(block.widths())
         return counts
 
     def after(self, count: int) -> "Rows":
@@ -64,6 +64,16 @@ class Rows(Stream[Row]):
         """The rows whose cell in a column passes the test."""
         flags = _for_each_cell(index, test)
         return Rows(lambda: (block.only(flags(block)) for block in self.blocks))
+
+    def wider_than(self, width: int) -> "Rows":
+        """The rows that have more cells."""
+
+        def kept(block: Block) -> Block:
+            if min(block.widths()) > width:
+                return block
+            return block.only(len(cells) > width for _, cells in block.rows())
+
+        return Rows(lambda: map(kept, self.blocks))
 
     def unlike(self, cells: list[str], indices: Sequence[int] | None = None) -> "Rows":
         """The rows that do not have just these cells, in all their columns or in some."""

@@ -140,4 +140,4 @@ def _blocks(marked: str, numbers: Sequence[int]) -> list[Block]:
         if any(all(map(str.strip, column)) for column in columns):
             return [Block(numbers, [*map(packed, columns)])]
     rows = zip(numbers, (row.split(JOINER) for row in marked.split(_ROW_END)), strict=False)
-    return [*as_blocks(row for row in rows if "".join(row[1]).strip())]
+    return as_blocks([row for row in rows if "".join(row[1]).strip()])

@@ -52,7 +52,7 @@ class _Spool:
 
     def add(self, item: object) -> bool:
         """Whether there was room for it. If not, all room is given back."""
-        with contextlib.suppress(OSError, RecursionError):
+        with contextlib.suppress(OSError, RecursionError, pickle.PicklingError):
             data = pickle.dumps(item, pickle.HIGHEST_PROTOCOL)
             self._sizes.append(len(data))
             if self._file.write(data) == len(data) and self._file.tell() <= _MAX_BYTES:

@@ -132,7 +132,7 @@ class Table:
         """Once the columns are chosen: keep the right split's rows, and check their widths."""
         self._keep_split()
         for block in self.all_rows.blocks:
-            if max(self.chosen) < block.width <= self.width:
+            if all(max(self.chosen) < width <= self.width for width in block.widths()):
                 continue
             for number, cells in block.rows():
                 if len(cells) <= max(self.chosen) or "".join(cells[self.width :]).strip():

@@ -11,6 +11,7 @@ import pytest
 
 import keras_xformer as kx
 from keras_xformer.data import labelled, rows, splitting, spooling, streams
+from keras_xformer.data.delimited import table_rows
 from keras_xformer.data.lines import InputFile
 from keras_xformer.data.splitting import BrokenQuoting, split_quoted
 
@@ -165,3 +166,14 @@ def test_without_room_to_spool_the_file_is_parsed_again(tmp_path, monkeypatch, s
     given = examples(900)
     found = kx.read_classes(write(tmp_path / "a.csv", [["text", "label"], *given]))
     assert [*map(list, zip(*found, strict=True))] == given
+
+
+def test_rows_of_many_widths_share_blocks_and_one_wide_row_swells_none(tmp_path):
+    table = [["a"] * (1 + n % 3) for n in range(3000)]
+    table[1000] = ["b"] * 5000
+    blocks = [
+        *table_rows(InputFile(write(tmp_path / "a.csv", [*table, *[["a", "b"]] * 3000]))).blocks
+    ]
+    assert [cells for block in blocks for _, cells in block.rows()][:3000] == table
+    assert len(blocks) < 30
+    assert sum(block.width * len(block.numbers) for block in blocks) < 150_000
