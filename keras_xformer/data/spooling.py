@@ -1,9 +1,9 @@
 """Parsing a file once, although it is gone through many times and is not held in memory."""
 
 import contextlib
+import mmap
 import pickle
 import tempfile
-import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Self
@@ -44,27 +44,39 @@ class Spooled(Stream[Item]):
 
 
 class _Spool:
+    """Its first items stay in memory, so a small table needs no file."""
+
     def __init__(self) -> None:
-        self._file = tempfile.SpooledTemporaryFile(_MAX_BYTES_IN_MEMORY, buffering=0)  # noqa: SIM115
-        self._lock = threading.Lock()  # Keras reads ahead on another thread.
-        self._sizes: list[int] = []
-        weakref.finalize(self, self._file.close)
+        self._file: Any = None
+        self._items: list[bytes | slice] = []  # Each pickled, or where it is in the file.
+        self._size = 0
 
     def add(self, item: object) -> bool:
         """Whether there was room for it. If not, all room is given back."""
         with contextlib.suppress(OSError, RecursionError, pickle.PicklingError):
             data = pickle.dumps(item, pickle.HIGHEST_PROTOCOL)
-            self._sizes.append(len(data))
-            if self._file.write(data) == len(data) and self._file.tell() <= _MAX_BYTES:
+            self._size += len(data)
+            if self._size <= _MAX_BYTES:
+                self._items.append(data if self._size < _MAX_BYTES_IN_MEMORY else self._write(data))
                 return True
-        self._file.close()
+        if self._file:
+            self._file.close()
         return False
 
+    def _write(self, data: bytes) -> slice:
+        if not self._file:
+            self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+            weakref.finalize(self, self._file.close)
+        start = self._file.tell()
+        while data:  # An unbuffered file may take only a part.
+            data = data[self._file.write(data) :]
+        return slice(start, self._file.tell())
+
     def items(self) -> Iterator[Any]:
-        start = 0
-        for size in self._sizes:
-            with self._lock:
-                self._file.seek(start)
-                data = self._file.read(size)
-            start += size
-            yield pickle.loads(data)
+        for item in self._items:
+            yield pickle.loads(item if isinstance(item, bytes) else self._read(item))
+
+    def _read(self, span: slice) -> bytes:
+        """Without the file's position, which threads and forked processes would share."""
+        with mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ) as mapped:
+            return mapped[span]

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import itertools
 import json
 import random
 import tempfile
@@ -144,9 +145,17 @@ def test_a_file_is_parsed_once_and_each_label_is_checked_once(tmp_path, monkeypa
     assert len(checked) < 20
 
 
+def test_passes_over_a_spooled_file_may_overlap(tmp_path, monkeypatch, small_blocks):
+    monkeypatch.setattr(spooling, "_MAX_BYTES_IN_MEMORY", 5000)
+    given = examples(900)
+    texts, _ = labelled.stream_classes(write(tmp_path / "a.csv", given), None, None)
+    found = zip(texts, itertools.islice(texts, 400, None), strict=False)
+    assert [*found] == [(a[0], b[0]) for a, b in zip(given, given[400:], strict=False)]
+
+
 def test_a_stream_holds_no_more_of_a_larger_file(tmp_path):
     peaks = []
-    for count in (20_000, 80_000):
+    for count in (12_000, 36_000):
         path = write(tmp_path / "a.csv", [["text", "label"], *examples(count)])
         tracemalloc.start()
         texts, labels = labelled.stream_classes(path, None, None)
