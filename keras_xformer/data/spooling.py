@@ -2,6 +2,7 @@
 
 import contextlib
 import mmap
+import os
 import pickle
 import tempfile
 import weakref
@@ -78,5 +79,7 @@ class _Spool:
 
     def _read(self, span: slice) -> bytes:
         """Without the file's position, which threads and forked processes would share."""
+        if hasattr(os, "pread"):  # It is quicker, but Windows lacks it.
+            return os.pread(self._file.fileno(), span.stop - span.start, span.start)
         with mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ) as mapped:
             return mapped[span]
