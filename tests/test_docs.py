@@ -27,7 +27,7 @@ import pytest
 from servers import serving
 from support import ROOT, TESTS, command, questions, task_files, word_pairs
 
-pytestmark = pytest.mark.filterwarnings("ignore:Limiting|Your input ran out")
+pytestmark = pytest.mark.filterwarnings("ignore:Limiting|Your input ran out|__array__")
 
 STAND_INS = {
     "google-t5/t5-small": {"kind": "t5"},
