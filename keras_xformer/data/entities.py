@@ -6,7 +6,7 @@ import itertools
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from typing import Any, NamedTuple
 
 from keras_xformer._progress import shows_progress
@@ -192,7 +192,8 @@ def _words_key(lists: dict[str, list[Any]], tags: str, sample: list[Record]) -> 
 
     def is_aligned(key: str) -> bool:
         pairs = [(record.get(key) or [], record.get(tags) or []) for record in sample]
-        return 2 * sum(len(a) == len(b) for a, b in pairs if isinstance(a, list)) > len(pairs)
+        sized = ((a, b) for a, b in pairs if isinstance(a, list) and isinstance(b, Sized))
+        return 2 * sum(len(a) == len(b) for a, b in sized) > len(pairs)
 
     keys = [x for x in lists if x != tags and any(isinstance(item, str) for item in lists[x])]
     if usual := [key for key in TOKEN_NAMES if key in keys]:

@@ -150,11 +150,14 @@ def _sources(table: Table) -> list[int]:
 
 def _references(table: Table) -> list[int]:
     """The target's column, and those with the same name but for a number."""
-    stems = [_NUMBER.sub("", plain_name(title)) for title in table.titles]
-    source, target = table.chosen
-    if not _names_target(stems[target]) or stems[source] == stems[target]:
-        return [target]
-    return [index for index, stem in enumerate(stems) if stem == stems[target]]
+
+    def stem(title: str) -> str:
+        return _NUMBER.sub("", plain_name(title))
+
+    source, target = map(stem, table.chosen_titles())
+    if not _names_target(target) or source == target:
+        return [table.chosen[1]]
+    return [index for index, title in enumerate(table.titles) if stem(title) == target]
 
 
 def _check_none_dropped(table: Table, count: int) -> None:

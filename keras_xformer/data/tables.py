@@ -77,6 +77,15 @@ class Table:
         """A column's title in lower case, which is empty if it has none."""
         return "".join(self.titles[index : index + 1]).strip().lower()
 
+    def chosen_titles(self) -> list[str]:
+        """Those of the columns that are read, if there is a header."""
+        if self.titles and max(self.chosen, default=0) >= len(self.titles):
+            raise ValueError(
+                f"{self.path} has a header that does not reach column {max(self.chosen) + 1}: "
+                f"{self.titles!r:.60}. If that is a title above the table, delete it."
+            )
+        return [self.titles[index] for index in self.chosen if self.titles]
+
     def at(self, number: int) -> str:
         """How a message about a row begins."""
         return f"{self.path}, {self.source.unit} {number},"
@@ -164,7 +173,7 @@ class Table:
     def is_part(self, index: int) -> bool:
         """Whether a column is read after all: for its splits, a key in it, or a known layout."""
         title = "".join(self.titles[index : index + 1])
-        inside = any(self.titles[i].startswith(f"{title}.") for i in self.chosen if self.titles)
+        inside = any(own.startswith(f"{title}.") for own in self.chosen_titles())
         return (
             inside or index == self.split_column or bool(re.fullmatch(self.source.absorbed, title))
         )

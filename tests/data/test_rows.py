@@ -186,3 +186,11 @@ def test_rows_of_many_widths_share_blocks_and_one_wide_row_swells_none(tmp_path)
     assert [cells for block in blocks for _, cells in block.rows()][:3000] == table
     assert len(blocks) < 30
     assert sum(block.width * len(block.numbers) for block in blocks) < 150_000
+
+
+def test_a_title_that_is_taken_for_the_header_is_refused(tmp_path):
+    """Each row but the real header ends in a separator, so that one is not known as the header."""
+    rows = [f"the cat {i},{'good' if i % 2 else 'bad'},seen twice," for i in range(9)]
+    (path := tmp_path / "a.csv").write_text("\n".join(["My title", "source,target,note", *rows]))
+    with pytest.raises(ValueError, match="does not reach column 2"):
+        kx.read_classes(path, ["1", "2"])
