@@ -11,9 +11,9 @@ from keras_xformer._turns import is_taking_turns, stoppable
 from keras_xformer.backend import NAME, Bounded, Tensor
 from keras_xformer.backend.jax_gpu import compiler_options
 from keras_xformer.backend.kernels import never_exported
-from keras_xformer.backend.memory import reuse_freed_memory
 from keras_xformer.data.batching import power_of_two
 from keras_xformer.runtime.interrupting import cancellable
+from keras_xformer.runtime.memory import reuse_freed_memory
 
 _LEAST_NEW_TOKENS = 8  # That a loop of fixed shapes has room for.
 _MANY_TOKENS = 256  # From here on, page faults slow a call down.

@@ -12,8 +12,8 @@ import keras
 import numpy as np
 
 from keras_xformer.backend import NAME, Tensor, onednn
-from keras_xformer.backend.memory import reuse_freed_memory
 from keras_xformer.backend.private import is_on_tape, under_xla
+from keras_xformer.runtime.memory import reuse_freed_memory
 
 _LEVELS = 2**16
 _LARGE_WEIGHT = 100_000  # For fewer numbers, a copy is quicker than an operator.

@@ -36,7 +36,7 @@ class FittingMethods(CompilingMethods, TextMethods):
 
     _ids_are_checked = False  # If so, a training step need not stop the device to check them.
     _step_skips_check = False  # Whether the compiled step was made then.
-    _step_plan: Any = None  # The learning rates that are compiled into it.
+    _step_plan: Any = None  # The learning rates and trained weights that are compiled into it.
     train_function: Any
 
     # What a task supplies or changes.
@@ -156,7 +156,7 @@ class FittingMethods(CompilingMethods, TextMethods):
 
     def make_train_function(self, force: bool = False) -> None:
         before: Any = self.train_function
-        plan = compiled_plan(self)
+        plan = compiled_plan(self), [*map(id, self.trainable_variables)]
         super().make_train_function(force or plan != self._step_plan)
         if self.train_function is not before:
             usual = self.train_function

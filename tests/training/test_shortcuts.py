@@ -8,8 +8,9 @@ import pytest
 from support import array, assert_close, normal, randomize, tokenizer, word_pairs
 
 import keras_xformer as kx
-from keras_xformer.backend import kernels, memory, onednn
+from keras_xformer.backend import kernels, onednn
 from keras_xformer.networks.shapes import AssembledEncoder, StackInput
+from keras_xformer.runtime import memory
 from keras_xformer.training.finite import check_weights
 from keras_xformer.training.recipe import PlannedSchedule, RecipeAdamW
 
@@ -114,9 +115,9 @@ def test_onednn_is_named_only_to_learn_and_unless_it_is_turned_off(
 
 
 def test_the_users_own_tuning_of_malloc_stands(monkeypatch):
-    assert (memory._mallopt.__wrapped__() is not None) == (platform.libc_ver()[0] == "glibc")
+    assert memory._may_tune.__wrapped__()
     monkeypatch.setenv("MALLOC_TRIM_THRESHOLD_", "1000")
-    assert memory._mallopt.__wrapped__() is None
+    assert not memory._may_tune.__wrapped__()
 
 
 def test_a_lookups_gradient_makes_the_update_of_a_dense_one():
@@ -170,3 +171,13 @@ def test_a_large_weight_that_is_not_finite_is_named():
     table.assign(np.pad([[np.nan]], (0, 399)))
     with pytest.raises(ValueError, match="table is not finite"):
         check_weights(layer)
+
+
+def test_a_layer_that_is_frozen_between_two_fits_stays_as_it_is():
+    model = classifier()
+    model.compile(learning_rate=0.01)
+    model.fit(["cat", "dog"], ["a", "b"], verbose=0)
+    model.network.embedding.trainable = False
+    before = array(model.network.embedding.embeddings)
+    model.fit(["cat", "dog"], ["a", "b"], verbose=0)
+    np.testing.assert_array_equal(array(model.network.embedding.embeddings), before)
