@@ -12,6 +12,10 @@ from keras_xformer import _pages
 WEB = ROOT / "export/web"
 
 
+def contents(folder):
+    return {file.name: file.read_bytes() for file in folder.iterdir()}
+
+
 def test_the_license_is_the_repositorys():
     """An npm package cannot hold a link to a file outside its folder."""
     assert (WEB / "LICENSE").read_bytes() == (ROOT / "LICENSE").read_bytes()
@@ -22,7 +26,8 @@ def test_a_wheel_gets_the_files_that_the_pages_share(project):
     settings = tomllib.loads((ROOT / project / "pyproject.toml").read_text())
     included = settings["tool"]["hatch"]["build"]["targets"]["wheel"]["force-include"]
     sources = {target: (ROOT / project / source).resolve() for source, target in included.items()}
-    assert sources[_pages._IN_WHEEL.relative_to(ROOT).as_posix()].samefile(_pages.SHARED_FOLDER)
+    source = sources[_pages._IN_WHEEL.relative_to(_pages._PACKAGE.parent).as_posix()]
+    assert contents(source) == contents(_pages.SHARED_FOLDER) != {}
 
 
 def test_the_lock_file_has_our_version_and_names_no_registry():
