@@ -123,6 +123,8 @@ async def _stream(first: Any, rest: AsyncGenerator[Any, None], events: Events, s
         await write(events.chunk(first))
         async for chunk in rest:
             await write(events.chunk(chunk))
+            # With a backlog, nothing above waits. Others would get no turn, nor would a hang-up.
+            await asyncio.sleep(0)
     except Exception as error:
         refusal = as_api_error(error)
         await write(events.failure(refusal), is_last=True)

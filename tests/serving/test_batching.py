@@ -2,8 +2,9 @@
 
 import asyncio
 
-from keras_xformer.serving import batching
+from keras_xformer.serving import batching, exchange
 from keras_xformer.serving.batching import Batcher
+from keras_xformer.serving.encoding import Events
 from keras_xformer.serving.errors import as_api_error
 
 
@@ -74,3 +75,19 @@ def test_a_failure_is_logged_without_its_message(capsys):
         refusal = as_api_error(error)
     log = capsys.readouterr().err
     assert (refusal.status, "KeyError" in log, text in log + str(refusal)) == (500, True, False)
+
+
+def test_a_stream_with_a_backlog_lets_the_loop_run_between_its_chunks():
+    """Or it would write on to a client that has gone, which asyncio logs."""
+    order = []
+
+    async def chunks():
+        for _ in range(3):
+            yield {}
+
+    async def send(message):
+        order.append("sent")
+        asyncio.get_running_loop().call_soon(order.append, "turn")
+
+    asyncio.run(exchange._stream({}, chunks(), Events(), send))
+    assert order[: order.index("turn")] == ["sent"] * 3  # The head, the first chunk and one more.
