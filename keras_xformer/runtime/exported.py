@@ -99,7 +99,7 @@ class ExportedTask(Exported, TextMethods):
     def __init__(self, engine: Engine, manifest: dict[str, Any]) -> None:
         super().__init__(engine, manifest)
         if engine.has_cheap_calls:  # Where only attention pays for padding, larger batches gain.
-            self._efficient_tokens = 256 if manifest.get("skips_padding") else 128
+            self._efficient_tokens = 1536 if manifest.get("skips_padding") else 128
             self._tokens_in_turn = 1024
         self.tokenizer = restore(engine.metadata[TOKENIZER], manifest.get("tokenizer_settings"))
         for name in manifest.keys() & {*self.settings, *self.traits}:  # An older file has fewer.

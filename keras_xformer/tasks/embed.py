@@ -46,7 +46,7 @@ class EmbeddingMethods(RankingMethods):
         *,
         prompt: str | None = None,
         dimensions: int | None = None,
-        batch_size: int = 64,
+        batch_size: int = 128,
         progress: Progress = None,
     ) -> Floats:
         """A vector for each text, as `(texts, width)`, of length 1 unless `normalize` is off.
@@ -74,7 +74,7 @@ class EmbeddingMethods(RankingMethods):
         *,
         prompt: str | None = None,
         dimensions: int | None = None,
-        batch_size: int = 64,
+        batch_size: int = 128,
         progress: Progress = None,
     ) -> tuple[Floats, list[int]]:
         """The vectors of `embed`, and how many tokens each text has with its prompt."""

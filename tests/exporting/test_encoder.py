@@ -5,6 +5,7 @@ import weakref
 import keras
 import numpy as np
 import onnx_ir as ir
+import onnxruntime
 import pytest
 from marks import slow
 from support import SMALL, assert_close, command, randomize, tokenizer
@@ -35,7 +36,7 @@ def varied_network():
     gated = kx.GatedFeedForward(24, "gelu")
     return network(
         kx.EncoderBlock(2, feed_forward=gated, attention_norm=keras.layers.Identity()),
-        kx.EncoderBlock(4, 24, attention=turning),
+        kx.EncoderBlock(4, 24, attention=turning, activation="gelu"),
         kx.EncoderBlock(4, 24, positions=kx.RelativePositionBias(4), normalize_first=True),
     )
 
@@ -49,6 +50,10 @@ def test_blank_short_and_gapped_texts_keep_their_vectors(pooling, tmp_path):
     exported = kx.load(tmp_path / "m.onnx")
     for ids in (IDS, IDS[:1], IDS[::-1]):
         assert_close(exported.predict(ids), model(ids), 1e-5)
+    settings = onnxruntime.SessionOptions()
+    settings.optimized_model_filepath, settings.log_severity_level = str(tmp_path / "fused.onnx"), 3
+    onnxruntime.InferenceSession(tmp_path / "m.onnx", settings)
+    assert "BiasGelu" in {x.op_type for x in ir.load(tmp_path / "fused.onnx").graph.all_nodes()}
 
 
 @pytest.mark.slow

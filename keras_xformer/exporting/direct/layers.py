@@ -34,6 +34,8 @@ class Layers:
         stack: The network's `Encoder` or `Decoder`. By default, its decoder.
     """
 
+    has_matrices = True  # Or else its tensors keep their batch axis.
+
     def __init__(
         self,
         g: Builder,
@@ -147,7 +149,7 @@ class Layers:
 
         def sublayer(x: Symbol) -> Symbol:
             if not isinstance(layer, GatedFeedForward):
-                hidden = self.activate(layer.activation, self.dense(layer.intermediate_dense, x))
+                hidden = self._activated(layer.intermediate_dense, layer.activation, x)
                 return self.dense(layer.output_dense, hidden)
             both = self.merged(
                 [layer.gate_dense, layer.intermediate_dense], x, lambda *x: np.concatenate(x, -1)
@@ -156,6 +158,13 @@ class Layers:
             return self.dense(layer.output_dense, self.activate(layer.activation, gate) * linear)
 
         return self.residual(block, block.feed_forward_norm, x, sublayer)
+
+    def _activated(self, layer: Projection, activation: Any, x: Symbol) -> Symbol:
+        """onnxruntime adds the bias within a GELU's own pass, unless the matmul has taken it."""
+        if not layer.use_bias or activation is not activations.gelu or not self.has_matrices:
+            return self.activate(activation, self.dense(layer, x))
+        apart = self.g.reshape(self.matmul(x, self.variable(layer.base_kernel)), -1, layer.units)
+        return self.activate(activation, apart + self.variable(layer.bias))
 
     def activate(self, activation: Any, x: Symbol) -> Symbol:
         """One of the activations that `built_in.py` accepts."""

@@ -45,6 +45,8 @@ class StepLayers(Layers):
         max_length: How many positions the rotary tables cover.
     """
 
+    has_matrices = False
+
     def __init__(self, g: Builder, network: Any, max_length: int) -> None:
         super().__init__(g, network)
         self._max_length = max_length
