@@ -4,7 +4,7 @@ Most are for training where no compiler fuses operators, so that each is a pass 
 """
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any
 
@@ -189,17 +189,33 @@ def crossentropy(labels: Tensor, logits: Tensor, smoothing: float) -> Tensor:
     return losses(tf.cast(logits, "float32"))
 
 
+def argmax(logits: Tensor) -> Tensor:
+    """Over the last axis. On TensorFlow, Keras's first makes five passes to find negative zeros."""
+    if NAME != "tensorflow":
+        return keras.ops.cast(keras.ops.argmax(logits, axis=-1), "int32")
+    import tensorflow as tf
+
+    return tf.argmax(logits, -1, "int32")
+
+
 def clip_by_global_norm(gradients: list[Tensor], most: float) -> list[Tensor]:
     """With one pass to measure each gradient. A lookup's is measured and scaled by its rows."""
     import tensorflow as tf
 
-    def merged(x: Any) -> Any:
+    def numbers(x: Any) -> Tensor:
+        if not isinstance(x, tf.IndexedSlices):
+            return x
         rows, places = tf.unique(x.indices)
-        values = tf.math.unsorted_segment_sum(x.values, places, tf.size(rows))
-        return tf.IndexedSlices(values, rows, x.dense_shape)
+        return tf.math.unsorted_segment_sum(x.values, places, tf.size(rows))
 
-    distinct = [merged(x) if isinstance(x, tf.IndexedSlices) else x for x in gradients]
-    return [tf.convert_to_tensor(x) for x in tf.clip_by_global_norm(distinct, most)[0]]
+    def scaled(x: Any) -> Tensor:
+        if not isinstance(x, tf.IndexedSlices):
+            return tf.multiply(x, scale)
+        return tf.convert_to_tensor(tf.IndexedSlices(x.values * scale, x.indices, x.dense_shape))
+
+    norm = tf.sqrt(2 * tf.add_n([tf.nn.l2_loss(numbers(x)) for x in gradients]))
+    scale = most / tf.maximum(norm, most) + 0 * norm  # An overflow gives NaN, as in Keras.
+    return [*map(scaled, gradients)]
 
 
 def has_finite_sum(weight: keras.Variable) -> bool:
@@ -209,36 +225,31 @@ def has_finite_sum(weight: keras.Variable) -> bool:
     return bool(keras.ops.isfinite(keras.ops.sum(weight)))
 
 
-def has_adam(gradient: Tensor, weight: Any) -> bool:
+def suits_adam(gradient: Tensor, weight: Any) -> bool:
     """Whether `adam` can stand in for Keras's update. That is for dense float32 gradients."""
-    return is_unfused() and weight.dtype == "float32" and not hasattr(gradient, "indices")
+    return weight.dtype == "float32" and not hasattr(gradient, "indices")
 
 
-def adam(
-    weight: Any,
-    mean: keras.Variable,
-    mean_square: keras.Variable,
-    gradient: Tensor,
-    rate: Tensor,
-    beta_1: float,
-    beta_2: float,
-    epsilon: float,
-) -> None:
-    """Update the moments, and subtract `rate * mean / (sqrt(mean_square) + epsilon)`.
+def adam(beta_1: float, beta_2: float, epsilon: float) -> Callable[..., None]:
+    """An update for each weight of a step, as one operator in place of thirty, to trace quickly.
 
-    As one operator in place of thirty, it makes a step much quicker to trace.
+    It moves the moments, and subtracts `rate * mean / (sqrt(mean_square) + epsilon)`.
     """
     import tensorflow as tf
 
-    tf.raw_ops.ResourceApplyAdam(
-        var=weight.handle,
-        m=mean.value.handle,
-        v=mean_square.value.handle,
-        beta1_power=0.0,  # `rate` has the correction for the moments' bias.
-        beta2_power=0.0,
-        lr=tf.cast(rate, "float32"),
-        beta1=beta_1,
-        beta2=beta_2,
-        epsilon=epsilon,
-        grad=tf.cast(gradient, "float32"),
-    )
+    zero, *settings = (tf.constant(x, "float32") for x in (0, beta_1, beta_2, epsilon))
+    constants = dict(zip(("beta1", "beta2", "epsilon"), settings, strict=True))
+
+    def update(weight: Any, mean: Any, mean_square: Any, gradient: Tensor, rate: Tensor) -> None:
+        tf.raw_ops.ResourceApplyAdam(
+            var=weight.handle,
+            m=mean.value.handle,
+            v=mean_square.value.handle,
+            beta1_power=zero,  # `rate` has the correction for the moments' bias.
+            beta2_power=zero,
+            lr=rate,
+            grad=tf.cast(gradient, "float32"),
+            **constants,
+        )
+
+    return update

@@ -98,6 +98,22 @@ def is_on_tape() -> bool:
     return bool(record.could_possibly_record())
 
 
+@contextlib.contextmanager
+def without_grappler() -> Iterator[None]:
+    """The graphs that this thread calls inside are run as they were traced."""
+    from tensorflow.python.eager import context
+
+    runtime = context.context()
+    usual, config = runtime.function_call_options, runtime.config
+    config.ParseFromString(usual.config_proto_serialized)
+    config.graph_options.rewrite_options.disable_meta_optimizer = True
+    runtime.function_call_options = context.FunctionCallOptions(usual.executor_type, config)
+    try:
+        yield
+    finally:
+        runtime.function_call_options = usual
+
+
 def repeats(pipeline: Any) -> bool:
     """Whether a `tf.data.Dataset` has a `repeat` among its stages."""
     waiting = [pipeline]

@@ -7,6 +7,7 @@ import keras
 
 from keras_xformer.backend import NAME, Tensor, jax_gpu
 from keras_xformer.backend.inference import free_spec
+from keras_xformer.backend.private import without_grappler
 
 
 class Adjustable:
@@ -92,6 +93,7 @@ def _traced_once(
                 model.reset_metrics()
                 model.optimizer.build(model.trainable_variables)
             steps[key] = traced.get_concrete_function(spec)
-        return steps[key](data)
+        with without_grappler():  # Its passes take seconds, and make a step no quicker.
+            return steps[key](data)
 
     return train

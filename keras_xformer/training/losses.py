@@ -124,7 +124,7 @@ class TokenAccuracy(TokenMetric):
         set_direction(self, "up")
 
     def update_state(self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor = None) -> None:
-        hits = ops.equal(ops.cast(ops.argmax(y_pred, axis=-1), "int32"), ops.cast(y_true, "int32"))
+        hits = ops.equal(kernels.argmax(y_pred), ops.cast(y_true, "int32"))
         self._add(ops.cast(hits, self.dtype), y_true, sample_weight)
 
 

@@ -1,8 +1,8 @@
 """Learning rate schedules, the default optimizer, and the callback that fits both to `fit`."""
 
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
@@ -102,6 +102,14 @@ def _inverse_root(step: Tensor, warmup_steps: int) -> Tensor:
     return ops.minimum(step / warmup_steps, ops.sqrt(warmup_steps / step))
 
 
+class _Step(NamedTuple):
+    """What all weights share in one update. Keras would compute it again for each."""
+
+    rate: Tensor  # The schedule's.
+    corrected_rate: Tensor  # With Adam's correction for its moments' bias.
+    adam: Callable[..., None] | None
+
+
 @register
 class RecipeAdamW(AdamWWithHooks):
     """AdamW whose schedule can be reached, and which decays no bias and no norm.
@@ -115,8 +123,7 @@ class RecipeAdamW(AdamWWithHooks):
         fixed_rate: The number that has replaced the schedule, if any.
     """
 
-    # While an update is applied: the schedule's rate, and Adam's correction for its moments' bias.
-    _step: tuple[Tensor, Tensor] | None = None
+    _step: _Step | None = None  # While an update is applied.
 
     def __init__(
         self,
@@ -154,7 +161,7 @@ class RecipeAdamW(AdamWWithHooks):
     @property
     def learning_rate(self) -> Tensor:
         if self.fixed_rate is None:
-            return super().learning_rate if self._step is None else self._step[0]
+            return super().learning_rate if self._step is None else self._step.rate
         return ops.convert_to_tensor(self.fixed_rate) if self._rate is None else self._rate
 
     @learning_rate.setter
@@ -170,11 +177,13 @@ class RecipeAdamW(AdamWWithHooks):
             self._rate.assign(self.fixed_rate)
 
     def apply(self, grads: Any, trainable_variables: Any = None) -> None:
-        """Keras would compute both parts of `_step` again for each weight."""
         if self.fixed_rate is None and replicas_in_step() == 1:
             count = ops.cast(self.iterations + 1, "float32")
             first, second = (1 - ops.power(beta, count) for beta in (self.beta_1, self.beta_2))
-            self.__dict__["_step"] = self.learning_rate, ops.sqrt(second) / first
+            rate, adam = self.learning_rate, None
+            if kernels.is_unfused() and not self.amsgrad:
+                adam = kernels.adam(self.beta_1, self.beta_2, self.epsilon)
+            self.__dict__["_step"] = _Step(rate, rate * ops.sqrt(second) / first, adam)
         try:
             super().apply(grads, trainable_variables)
         finally:
@@ -182,13 +191,13 @@ class RecipeAdamW(AdamWWithHooks):
 
     def update_step(self, gradient: Tensor, variable: Any, learning_rate: Tensor) -> None:
         # On TensorFlow this is the backend's variable, whose name is the Keras path.
-        if getattr(variable, "path", variable.name).split("/")[-2:-1] == ["head"]:
-            learning_rate = learning_rate * self.head_boost
-        if self._step is None or self.amsgrad or not kernels.has_adam(gradient, variable):
-            super().update_step(gradient, variable, learning_rate)
-            return
-        rate, moments = learning_rate * self._step[1], self.moments_of(variable)
-        kernels.adam(variable, *moments, gradient, rate, self.beta_1, self.beta_2, self.epsilon)
+        is_head = getattr(variable, "path", variable.name).split("/")[-2:-1] == ["head"]
+        if (step := self._step) and step.adam and kernels.suits_adam(gradient, variable):
+            rate = step.corrected_rate * self.head_boost if is_head else step.corrected_rate
+            step.adam(variable, *self.moments_of(variable), gradient, rate)
+        else:
+            rate = learning_rate * self.head_boost if is_head else learning_rate
+            super().update_step(gradient, variable, rate)
 
     def _takes_shortcuts(self, tensors: list[Any]) -> bool:
         is_plain = self._step is not None and kernels.is_unfused()
@@ -198,9 +207,9 @@ class RecipeAdamW(AdamWWithHooks):
         if not self._takes_shortcuts(variables):
             super().decay(variables)
             return
-        # One pass over each weight, where Keras has three.
-        for variable in filter(self.decays, variables):
-            self.assign(variable, variable.value * (1 - self.learning_rate * self.weight_decay))
+        kept = 1 - self.learning_rate * (self.weight_decay or 0.0)
+        for variable in filter(self.decays, variables):  # One pass, where Keras has three.
+            self.assign(variable, variable.value * kept)
 
     def clip(self, gradients: list[Tensor]) -> list[Tensor]:
         if self.global_clipnorm and self._takes_shortcuts(gradients):
