@@ -47,6 +47,11 @@ def takes_shortcuts(training: bool | None) -> bool:
     return bool(training or _stays_here.get()) and is_unfused()
 
 
+def is_learning() -> bool:
+    """Whether TensorFlow will take gradients of this, without XLA."""
+    return is_unfused() and is_on_tape()
+
+
 def is_compiled() -> bool:
     """Whether XLA will fuse what is being traced."""
     return NAME != "torch" and not is_unfused()
@@ -107,18 +112,44 @@ def places_of(is_chosen: Tensor) -> Tensor:
     return tf.cast(tf.where(is_chosen), "int32")
 
 
-def gather(x: Tensor, places: Tensor) -> Tensor:
-    """The vectors at these places of `(batch, length, width)`."""
+def move_rows(x: Tensor, sources: Tensor, targets: Tensor) -> Tensor:
+    """A lookup whose gradient is a lookup too, which is much quicker than a scatter.
+
+    Args:
+        x: A matrix.
+        sources: For each row of the result, its row of `x`. One past the last gives zeros.
+        targets: For each row of `x`, its row of the result. One past the last means none.
+    """
     import tensorflow as tf
 
-    return tf.gather_nd(x, places)
+    zeros = tf.zeros((1, x.shape[1]), x.dtype)
+
+    def taken(matrix: Tensor, rows: Tensor) -> Tensor:
+        return tf.gather(tf.concat([matrix, zeros], 0), rows)
+
+    @tf.custom_gradient
+    def move(x: Tensor) -> Any:
+        return taken(x, sources), lambda upstream: taken(upstream, targets)
+
+    return move(x)
 
 
-def scatter(vectors: Tensor, places: Tensor, batch: Tensor, length: Tensor) -> Tensor:
-    """`(batch, length, width)`, with the vectors at these places and zeros elsewhere."""
+def gelu(x: Tensor) -> Tensor:
+    """The exact form, with a gradient that works in one buffer and keeps fewer alive."""
     import tensorflow as tf
 
-    return tf.scatter_nd(places, vectors, [batch, length, vectors.shape[-1]])
+    @tf.custom_gradient
+    def activate(x: Tensor) -> Any:
+        share = tf.math.erf(x * 0.5**0.5) * 0.5 + 0.5
+
+        def gradient(upstream: Tensor) -> Tensor:
+            with tf.control_dependencies([upstream]):  # Or it would run early, and be kept.
+                density = tf.exp(tf.square(x) * -0.5) * (2 * np.pi) ** -0.5
+            return (density * x + share) * upstream
+
+        return x * share, gradient
+
+    return activate(x)
 
 
 def has_dropout() -> bool:

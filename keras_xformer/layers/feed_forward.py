@@ -6,7 +6,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_xformer.backend import Shape, Tensor, register
+from keras_xformer.backend import Shape, Tensor, kernels, register
 from keras_xformer.layers.base import (
     DENSE_ARGUMENTS,
     Initializer,
@@ -101,4 +101,6 @@ def approximate_gelu(x: Tensor) -> Tensor:
 @register
 def exact_gelu(x: Tensor) -> Tensor:
     """On TensorFlow, Keras's own uses `Erfc`, which ONNX lacks."""
+    if kernels.is_learning():
+        return kernels.gelu(x)
     return 0.5 * x * (1.0 + ops.erf(x * 0.5**0.5))

@@ -44,13 +44,15 @@ class Interceptor:
         """That of the rows in which a self-attention's inputs attend to each other."""
         return ops.shape(inputs)[1]
 
-    def into_rows(self, tokens: Tensor, batch: int | Tensor) -> tuple[Tensor, int | Tensor]:
-        """Projected tokens with their padding, and how many rows of equal length they make."""
-        return tokens, batch
+    def split_heads(self, tokens: Tensor, batch: int | Tensor, head_dim: int) -> Tensor:
+        """Projected tokens, a row for each, as `(batch, heads, length, head_dim)`."""
+        # tf2onnx miscompiles this reshape if its sizes are read from the output of a `Dense`.
+        shape = (batch, -1, tokens.shape[-1] // head_dim, head_dim)
+        return ops.transpose(ops.reshape(tokens, shape), (0, 2, 1, 3))
 
-    def out_of_rows(self, tokens: Tensor) -> Tensor:
-        """Of `(batch * length, width)`, the tokens that the attention was given."""
-        return tokens
+    def join_heads(self, heads: Tensor, width: int) -> Tensor:
+        """The other way: a row for each token that the attention was given."""
+        return ops.reshape(ops.transpose(heads, (0, 2, 1, 3)), (-1, width))
 
 
 _PLAIN = Interceptor()

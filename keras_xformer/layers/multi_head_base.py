@@ -132,10 +132,7 @@ class MultiHeadBase(SequenceLayer):
         return KeyValues(self.key_norm(keys) if self.has_query_key_norm else keys, values)
 
     def _split_heads(self, tokens: Tensor, batch: int | Tensor) -> Tensor:
-        tokens, batch = interceptor().into_rows(tokens, batch)
-        # tf2onnx miscompiles this reshape if its sizes are read from the output of a `Dense`.
-        shape = (batch, -1, tokens.shape[-1] // self._head_dim, self._head_dim)
-        return ops.transpose(ops.reshape(tokens, shape), (0, 2, 1, 3))
+        return interceptor().split_heads(tokens, batch, self._head_dim)
 
     def project_queries(self, inputs: Tensor, memory: KeyValues) -> Tensor:
         """The queries of `inputs`, `(batch, heads, length, head_dim)`, for the keys in `memory`.
@@ -190,8 +187,7 @@ class MultiHeadBase(SequenceLayer):
         return self._join_heads(heads), weights
 
     def _join_heads(self, heads: Tensor) -> Tensor:
-        tokens = ops.reshape(ops.transpose(heads, (0, 2, 1, 3)), (-1, self.query_dense.units))
-        return self.output_dense(interceptor().out_of_rows(tokens))
+        return self.output_dense(interceptor().join_heads(heads, self.query_dense.units))
 
     def _can_flash(
         self, queries: Tensor, memory: KeyValues, mask: Tensor | None, training: bool | None

@@ -8,7 +8,8 @@ import pytest
 from support import array, assert_close, normal, randomize, tokenizer, word_pairs
 
 import keras_xformer as kx
-from keras_xformer.backend import kernels, onednn
+from keras_xformer.backend import kernels, onednn, private
+from keras_xformer.layers.feed_forward import exact_gelu
 from keras_xformer.networks.shapes import AssembledEncoder, StackInput
 from keras_xformer.runtime import memory
 from keras_xformer.training.finite import check_weights
@@ -90,6 +91,30 @@ def test_the_matmul_of_onednn_has_first_and_second_gradients(stack):
     found = tf.function(derivatives, autograph=False)(onednn.matmul, a, b)
     for actual, expected in zip(found, derivatives(tf.matmul, a, b), strict=True):
         assert_close(actual, expected)
+
+
+@pytest.mark.parametrize("traced", [False, True])
+def test_gelu_has_first_and_second_gradients(traced):
+    def derivatives(gelu):
+        x = tf.linspace(-9.0, 9.0, 37)
+        with tf.GradientTape() as outer:
+            outer.watch(x)
+            with tf.GradientTape() as inner:
+                inner.watch(x)
+                y = tf.sin(gelu(x))
+            first = inner.gradient(y, x)
+        return y, first, outer.gradient(first, x)
+
+    found = (tf.function(derivatives, autograph=False) if traced else derivatives)(exact_gelu)
+    for actual, expected in zip(found, derivatives(tf.nn.gelu), strict=True):
+        assert_close(actual, expected)
+
+
+def test_grappler_is_off_inside_and_on_again_after():
+    logarithm = tf.function(lambda x: tf.math.log(1 + x), autograph=False)
+    with private.without_grappler():
+        assert logarithm(tf.constant([1e-10])) == 0
+    assert logarithm(tf.constant([1e-10])) > 0  # Grappler has made it `log1p`.
 
 
 @on_x86
