@@ -136,6 +136,7 @@ class RecipeAdamW(AdamWWithHooks):
         super().__init__(learning_rate, **kwargs)
         self.schedule = learning_rate
         self.schedule.batches_per_step = self.gradient_accumulation_steps or 1
+        self.own_schedule: Any = None  # One that the user has set in its place.
         self.head_boost = head_boost
         self.fixed_rate = self.schedule.fixed_rate = fixed_rate
         self._rate: keras.Variable | None = None  # Holds it, so that a change compiles nothing.
@@ -170,6 +171,7 @@ class RecipeAdamW(AdamWWithHooks):
             if self.fixed_rate is not None:
                 raise ValueError("The rate has been set to a number. `compile` with your schedule.")
             AdamWWithHooks.learning_rate.fset(self, rate)
+            self.own_schedule = rate
             return
         self.fixed_rate = self.schedule.fixed_rate = float(ops.convert_to_numpy(rate))
         self._add_rate()
@@ -276,6 +278,8 @@ def compiled_plan(model: keras.Model) -> Any:
         return None
     if optimizer.fixed_rate is not None:
         return "fixed"
+    if optimizer.own_schedule is not None:
+        return optimizer.own_schedule
     schedule = optimizer.schedule
     return "adjustable" if schedule.is_adjustable else (schedule.start, schedule.steps)
 

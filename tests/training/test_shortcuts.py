@@ -206,3 +206,13 @@ def test_a_layer_that_is_frozen_between_two_fits_stays_as_it_is():
     before = array(model.network.embedding.embeddings)
     model.fit(["cat", "dog"], ["a", "b"], verbose=0)
     np.testing.assert_array_equal(array(model.network.embedding.embeddings), before)
+
+
+def test_a_schedule_that_is_set_between_two_fits_is_followed():
+    model = classifier()
+    model.compile(learning_rate=0.01)
+    model.fit(["cat", "dog"], ["a", "b"], verbose=0)
+    model.optimizer.learning_rate = keras.optimizers.schedules.ExponentialDecay(0.0, 1, 1.0)
+    before = array(model.head.kernel)
+    model.fit(["cat", "dog"], ["a", "b"], verbose=0)
+    np.testing.assert_array_equal(array(model.head.kernel), before)
