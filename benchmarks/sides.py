@@ -1,26 +1,17 @@
-"""Each side of the rows of `everyday.py`, written as its user would write it.
-
-    python benchmarks/sides.py SIDE JOB_FILE THREADS CLOCK
+"""Each side of the rows of `everyday.py` that train or read, written as its user would write it.
 
 A side takes the job and returns a function that does it once. That may return figures by name.
-For each line that the process reads, it calls the function and answers with the time.
 Keras is imported before our package, as sorted imports have it.
 """
 
-import contextlib
-import json
-import os
-import sys
+import functools
+import math
 import time
-from pathlib import Path
-
-import numpy as np
+import types
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 DROPOUT = 0.1
-
-clock = time.perf_counter
 
 
 def fit_classifier(job):
@@ -31,6 +22,7 @@ def fit_classifier(job):
     keras.utils.set_random_seed(0)
     model = kx.Classifier.from_pretrained(MINILM, labels=job["labels"])
     model.compile()
+    clock = time.process_time if job["cpu_time"] else time.perf_counter
 
     def run():
         began, ends = clock(), []
@@ -125,37 +117,113 @@ def peft_lora(job):
 
     def run():
         shape = (job["steps"], job["rows"], job["length"])
-        ids = torch.tensor(tokenizer(job["text"]).input_ids[: np.prod(shape)]).reshape(shape)
+        ids = torch.tensor(tokenizer(job["text"]).input_ids[: math.prod(shape)]).reshape(shape)
         train_in_pytorch(model, [{"input_ids": x, "labels": x} for x in ids], 1e-4)
 
     return run
 
 
-def embedding(embed, job):
+def fit_task(job):
+    import keras  # noqa: F401
+    from task_sides import keras_model
+
+    model = keras_model(job)
+    model.compile()
+
     def run():
-        for _ in range(job["calls"]):
-            embed(job["texts"])
+        model.fit(*columns(job["examples"]), batch_size=job["batch_size"], verbose=0)
 
     return run
 
 
-def keras_embed(job):
-    import keras  # noqa: F401
+def transformers_task(job):
+    """Each batch has examples of like length, as ours have."""
+    import torch
+    import transformers
 
-    import keras_xformer as kx
+    tokenizer = transformers.AutoTokenizer.from_pretrained(job["path"])
+    encode = functools.partial(tokenizer, padding=True, return_tensors="pt")
 
-    return embedding(kx.from_pretrained(MINILM).embed, job)
+    def tag(texts, entities):
+        batch = encode(texts)
+        batch["labels"] = (1 - batch.attention_mask) * -100
+        for row, spans in enumerate(entities):
+            for start, _, label in spans:
+                number = model.config.label2id[f"B-{label}"]
+                batch.labels[row, batch.char_to_token(row, start)] = number
+        return batch
+
+    def fill(texts):
+        collate = transformers.DataCollatorForLanguageModeling(tokenizer)
+        return collate([tokenizer(text) for text in texts])
+
+    def regress(pairs, values):
+        return {**encode(*columns(pairs)), "labels": torch.tensor(values)}
+
+    def answer(questions, contexts, answers):
+        batch, ends = encode(questions, contexts, return_token_type_ids=False), []
+        for row, (context, text) in enumerate(zip(contexts, answers, strict=True)):
+            start = context.index(text)
+            ends.append([batch.char_to_token(row, i, 1) for i in (start, start + len(text) - 1)])
+        batch["start_positions"], batch["end_positions"] = torch.tensor(ends).T
+        return batch
+
+    def translate(sources, targets):
+        batch = encode(sources, text_target=targets)
+        batch.labels[batch.labels == tokenizer.pad_token_id] = -100
+        return batch
+
+    batch_of = {x.__name__: x for x in (tag, fill, regress, answer, translate)}[job["task"]]
+    (kind,) = transformers.AutoConfig.from_pretrained(job["path"]).architectures
+    model = getattr(transformers, kind).from_pretrained(job["path"])
+    model.config.label2id = {label: i for i, label in model.config.id2label.items()}
+    return lambda: train_in_pytorch(model, [batch_of(*x) for x in sorted_batches(job)], 1e-4)
 
 
-def sentence_transformers(job):
+def sentence_transformers_task(job):
+    import torch
     from sentence_transformers import SentenceTransformer
 
-    return embedding(SentenceTransformer(MINILM).encode, job)
+    class Scored(torch.nn.Module):
+        """What `CosineSimilarityLoss` computes."""
+
+        def __init__(self):
+            super().__init__()
+            self.encoder = SentenceTransformer(job["path"])
+
+        def forward(self, pairs, scores):
+            vectors = (
+                self.encoder(self.encoder.preprocess(x))["sentence_embedding"] for x in pairs
+            )
+            errors = torch.cosine_similarity(*vectors) - torch.tensor(scores) / 5
+            return types.SimpleNamespace(loss=errors.square().mean())
+
+    model = Scored()
+    batches = [{"pairs": pairs, "scores": scores} for *pairs, scores in sorted_batches(job)]
+    return lambda: train_in_pytorch(model, batches, 1e-4)
+
+
+def sorted_batches(job):
+    examples, size = sorted(job["examples"], key=lambda x: len(str(x))), job["batch_size"]
+    return [[*columns(examples[i : i + size])] for i in range(0, len(examples), size)]
+
+
+def read_classes(job):
+    import keras_xformer as kx
+
+    return lambda: {"rows": len(kx.read_classes(job["path"])[0])}
+
+
+def pandas(job):
+    import pandas as pd
+
+    return lambda: {"rows": len(pd.read_csv(job["path"]))}
 
 
 def own_model(job, position, encoder, decoder):
     """What a user writes: Keras's embedding, head, Adam and loss, around someone's blocks."""
     import keras
+    import numpy as np
 
     ids = [keras.Input((None,), dtype="int32") for _ in range(2)]
     table = keras.layers.Embedding(job["vocabulary"], job["width"], mask_zero=True)
@@ -210,18 +278,3 @@ def kerashub_blocks(job):
         if isinstance(layer, keras.layers.MultiHeadAttention):
             layer._dropout = layer._dropout_layer.rate = job["attention_dropout"]
     return run
-
-
-if __name__ == "__main__":
-    side, job_file, threads, clock_name = sys.argv[1:]
-    clock, run = getattr(time, clock_name), None
-    if int(threads):
-        names = ("OMP_NUM_THREADS", "TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS")
-        os.environ |= dict.fromkeys(names, threads)
-    job = json.loads(Path(job_file).read_text())
-    for _ in sys.stdin:
-        began = clock()
-        with contextlib.redirect_stdout(sys.stderr):
-            run = run or globals()[side](job)
-            facts = run()
-        print(json.dumps({"seconds": clock() - began} | (facts or {})), flush=True)
