@@ -11,6 +11,7 @@ from keras_xformer._turns import is_taking_turns, stoppable
 from keras_xformer.backend import NAME, Bounded, Tensor
 from keras_xformer.backend.jax_gpu import compiler_options
 from keras_xformer.backend.kernels import never_exported
+from keras_xformer.backend.tied_logits import never_converted
 from keras_xformer.data.batching import power_of_two
 from keras_xformer.runtime.interrupting import cancellable
 from keras_xformer.runtime.memory import reuse_freed_memory
@@ -61,7 +62,7 @@ def compile_inference(
             is_one_pass = options is None and not cache  # A search's matmuls have few rows.
             if is_one_pass and ids.size >= _MANY_TOKENS:
                 reuse_freed_memory()
-            with never_exported() if is_one_pass else contextlib.nullcontext():
+            with never_converted(), never_exported() if is_one_pass else contextlib.nullcontext():
                 graph = traced.get_concrete_function(free_spec(ids, free_axes), options, *growing)
             arguments = tf.constant(ids), options, *map(tf.constant, cache)
             if not is_taking_turns():

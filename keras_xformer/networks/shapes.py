@@ -10,6 +10,7 @@ import keras
 from keras import ops
 
 from keras_xformer.backend import Shape, Tensor, kernels, register, register_as
+from keras_xformer.backend.tied_logits import puts_table_first, tied_logits
 from keras_xformer.inputs.frame import Frame
 from keras_xformer.layers.attention import KeyValues
 from keras_xformer.layers.base import Configured, build_once
@@ -87,9 +88,13 @@ class Network(Configured, keras.Model):
         build_once(part, *[(None, None, self.embedding.output_dim)] * num_inputs)
         return part
 
-    def _to_vocabulary(self, tokens: Tensor, training: bool | None) -> Tensor:
-        """The logits that a `ReversibleEmbedding` gives for these rows."""
+    def _to_vocabulary(
+        self, tokens: Tensor, training: bool | None, is_step: bool = False
+    ) -> Tensor:
+        """The logits that a `ReversibleEmbedding` gives for these rows, of which a step has few."""
         table = self.embedding
+        if is_step and puts_table_first() and _is_plain_and_tied(table):
+            return tied_logits(tokens, table.embeddings)
         if not (kernels.takes_shortcuts(training) and _is_plain_and_tied(table)):
             return table(tokens, reverse=True)
         return kernels.matmul(ops.cast(tokens, "float32"), table.embeddings, training, True)
@@ -204,7 +209,7 @@ class AssembledDecoder(Network):
         """Read tokens after `position` cached ones. Returns the last one's logits and the cache."""
         x = self.entry.run(self.embedding(ids), False, position)
         x, cache = self.decoder.step(x, cache, position)
-        return self.embedding(x[:, -1], reverse=True), cache
+        return self._to_vocabulary(x[:, -1], False, is_step=True), cache
 
 
 @register
@@ -282,18 +287,18 @@ class AssembledEncoderDecoder(Network):
         context, source_mask = memory
         x = self.target_entry.run(self.embedding(target_ids), False, position)
         x, cache = self.decoder.step(x, cache, position, context, context_mask=source_mask)
-        return self._logits(x), cache
+        return self._logits(x, False, is_step=True), cache
 
     def _encode(self, ids: Tensor, training: bool | None) -> tuple[Tensor, Tensor]:
         x = self.source_entry.run(self.embedding(ids), training)
         mask = ops.not_equal(ids, self.pad_id)
         return self.encoder(x, inputs_mask=mask, training=training), mask
 
-    def _logits(self, x: Tensor, training: bool | None = False) -> Tensor:
+    def _logits(self, x: Tensor, training: bool | None, is_step: bool = False) -> Tensor:
         tokens = flatten_tokens(x)
         if self.output_scale != 1:
             tokens = tokens * self.output_scale
-        logits = self._to_vocabulary(tokens, training)
+        logits = self._to_vocabulary(tokens, training, is_step)
         if self.use_output_bias:
             logits = logits + ops.cast(self.output_bias, logits.dtype)
         return unflatten_tokens(logits, x)

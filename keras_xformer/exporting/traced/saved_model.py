@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_xformer.backend import Tensor
+from keras_xformer.backend.tied_logits import never_converted
 from keras_xformer.exporting.program import ExportError, Input, Program, compare
 from keras_xformer.exporting.traced.graph_facts import captured_tables
 from keras_xformer.exporting.traced.signatures import signatures_of
@@ -68,7 +69,8 @@ def write_saved_model(program: Program, path: Path, include_tokenizer: bool) -> 
         input_signature=[specs],
         autograph=False,
     )
-    graph = run.get_concrete_function().graph
+    with never_converted():
+        graph = run.get_concrete_function().graph
     _refuse_python(graph.as_graph_def())
     module.tables = captured_tables(program.model, graph)
 

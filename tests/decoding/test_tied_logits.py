@@ -1,0 +1,28 @@
+"""A step's logits on TensorFlow, where the embedding's table may be the matmul's left factor."""
+
+import contextlib
+
+import keras
+import numpy as np
+import pytest
+
+import keras_xformer as kx
+from keras_xformer.backend.tied_logits import never_converted
+
+pytestmark = pytest.mark.skipif(keras.backend.backend() != "tensorflow", reason="Its own matmul.")
+
+VOCABULARY, WIDTH = 29, 8
+
+
+@pytest.mark.parametrize("is_converted", [False, True])
+def test_the_table_comes_first_unless_the_graph_is_converted(is_converted):
+    import tensorflow as tf
+
+    network = kx.DecoderOnly(VOCABULARY, num_layers=1, width=WIDTH, num_heads=2, intermediate_dim=5)
+    ids = np.arange(4, 19, dtype="int32").reshape(3, 5)
+    step = tf.function(lambda x: network.decode_step(x, 0, network.start_decoding(3))[0])
+    with contextlib.nullcontext() if is_converted else never_converted():
+        traced = step.get_concrete_function(tf.constant(ids))
+    lefts = [op.inputs[0].shape for op in traced.graph.get_operations() if op.type == "MatMul"]
+    assert ((VOCABULARY, WIDTH) in lefts) != is_converted
+    np.testing.assert_allclose(traced(tf.constant(ids)), network(ids)[:, -1], atol=1e-5)
