@@ -15,12 +15,15 @@ export function argmax(values) {
 
 /** The indices of the highest, best first. Equal values keep their order. */
 export function bestIndices(values, count = values.length) {
-  return [...values.keys()].sort((a, b) => values[b] - values[a] || 0).slice(0, count);
+  // A typed array sorts with no comparing function, which for a vocabulary is many times quicker.
+  const least = Float64Array.from(values).sort().at(-count);
+  const leaders = [...values.keys()].filter((index) => !(values[index] < least));
+  return leaders.sort((a, b) => values[b] - values[a] || 0).slice(0, count);
 }
 
 export function softmax(logits) {
   const highest = logits[argmax(logits)];
-  const exponentials = Array.from(logits, (logit) => Math.exp(logit - highest));
+  const exponentials = Array.from(logits).map((logit) => Math.exp(logit - highest));
   const total = sum(exponentials);
   return exponentials.map((value) => value / total);
 }
