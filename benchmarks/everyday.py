@@ -172,7 +172,8 @@ def report(name, peer, ours, peers):
         medians = (f"{statistics.median(seconds[1:]):.2f}" for seconds in (own, other))
         cells[4:] = " / ".join(medians), ratio(other[1:], own[1:])
     facts = [
-        f"{fact} " + " / ".join(f"{round(x[-1][fact], 3):,}" for x in (ours, peers) if fact in x[-1])
+        f"{fact} "
+        + " / ".join(f"{round(x[-1][fact], 3):,}" for x in (ours, peers) if fact in x[-1])
         for fact in ours[-1]
         if fact != "seconds"
     ]

@@ -44,6 +44,11 @@ def texts(data, long):
     return [x[0] for x in (paragraphs(data) if long else news(data, 8, 12))]
 
 
+def prompts(data, long):
+    """They stop within a sentence. After a whole one, the model writes only line ends."""
+    return [text.rsplit(" ", 3)[0] for text in texts(data, long)]
+
+
 def masked(data, long):
     return [text.replace(" the ", " [MASK] ", 1) for text in texts(data, long) if " the " in text]
 
@@ -106,7 +111,7 @@ TASKS = {
     "answer": Task("answerer", "answer", "transformers", questions, (8, 6)),
     "translate": Task("t5-small", "translate", "ctranslate2", sources, (2, 4), {"num_beams": 4}),
     "generate": Task(
-        "distilgpt2", "generate", "ctranslate2", texts, (1, 4), {"max_new_tokens": 16}
+        "distilgpt2", "generate", "ctranslate2", prompts, (1, 4), {"max_new_tokens": 16}
     ),
 }
 

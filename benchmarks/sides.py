@@ -129,9 +129,12 @@ def fit_task(job):
 
     model = keras_model(job)
     model.compile()
+    given = [*columns(job["examples"])]
+    if len(given) == 3:  # Two columns of texts, and the targets.
+        given = [tuple(given[:2]), given[2]]
 
     def run():
-        model.fit(*columns(job["examples"]), batch_size=job["batch_size"], verbose=0)
+        model.fit(*given, batch_size=job["batch_size"], verbose=0)
 
     return run
 
