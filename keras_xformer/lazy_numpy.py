@@ -15,7 +15,9 @@ else:
 
     class _NumPy:
         def __getattr__(self, name: str) -> Any:
-            return getattr(importlib.import_module("numpy"), name)
+            value = getattr(importlib.import_module("numpy"), name)
+            setattr(self, name, value)  # So that a loop does not come here again.
+            return value
 
     np = _NumPy()
     Array = Ids = Sequences = Floats = Any

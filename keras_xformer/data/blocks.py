@@ -1,45 +1,35 @@
 """A run of a table's rows, held by column, so that a check takes a whole column in one call."""
 
 import itertools
-import operator
 import re
-from collections import Counter, defaultdict
+import sys
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
+from keras_xformer.data.cells import JOINER, Cells, Coded, Spans, as_cells
+from keras_xformer.data.literals import as_value
+from keras_xformer.lazy_numpy import Array, np
+
 Row = tuple[int, list[Any]]  # A line number, and its cells.
 
-JOINER = "\0"  # No text file holds it.
+MANY_COLUMNS = 300  # With more, arrays for each would cost more time than they save.
 
 _MAX_SWELLING = 8
-_SAMPLE = 64  # Cells that show whether a column's values repeat.
-
-
-class _Coded(NamedTuple):
-    """A column of a few strings, such as labels: each of them once, and a byte for each row."""
-
-    values: bytes
-    codes: bytes
-
-
-# Other plain strings are joined and encoded, which is quick to store and to search. Cells of other
-# types stay a list.
-Cells = _Coded | bytes | list[Any]
+_LIST_STARTS = ("[", "{", "ar")  # The last is that of NumPy's `array([`.
 
 
 class Block(NamedTuple):
-    """Some hundred rows.
+    """Up to some thousand rows.
 
     Attributes:
         numbers: The rows' line numbers.
         ragged: Each row's number of cells, if those differ. The `columns` pad the shorter rows.
-        places: Where the rows are in the `columns`, if some of those were left out.
     """
 
-    numbers: Sequence[int]
+    numbers: Array
     columns: list[Cells]
-    ragged: Sequence[int] | None = None
-    places: list[int] | None = None
+    ragged: Array | None = None
 
     @property
     def width(self) -> int:
@@ -47,73 +37,84 @@ class Block(NamedTuple):
 
     def widths(self) -> Counter[int]:
         """How many rows have each number of cells."""
-        return Counter(self.ragged or {self.width: len(self.numbers)})
+        if self.ragged is None:
+            return Counter({self.width: len(self.numbers)})
+        return Counter(self.ragged.tolist())
+
+    def cells(self, index: int) -> Cells:
+        """A column as it is held. Past the rows' end its cells are empty."""
+        if index < self.width:
+            return self.columns[index]
+        return Coded([""], np.zeros(len(self.numbers), np.uint8))
 
     def is_plain(self, index: int) -> bool:
         """Whether a column is known to hold only plain strings: no list, and no sheet's number."""
-        return index >= self.width or not isinstance(self.columns[index], list)
+        return not isinstance(self.cells(index), list)
+
+    def are_texts(self, index: int) -> bool:
+        """Whether a column is known to hold plain strings, none of them blank or a written list."""
+        if isinstance(cells := self.cells(index), Spans):
+            unsure = cells.take(~cells.begin_solidly(_LIST_STARTS)).tolist()
+        elif isinstance(cells, Coded):
+            unsure = cells.values
+        else:
+            return False
+        return all(text.strip() and as_value(text) is text for text in unsure)
 
     def column(self, index: int) -> list[Any]:
-        """Its cells. Past the rows' end they are empty."""
-        if index >= self.width:
-            return [""] * len(self.numbers)
-        cells = self.columns[index]
-        if isinstance(cells, _Coded):
-            cells = _picked(_strings(cells.values), cells.codes)
-        elif isinstance(cells, bytes):
-            cells = _strings(cells)
-        return cells if self.places is None else _picked(cells, self.places)
+        """Its cells."""
+        cells = self.cells(index)
+        return cells if isinstance(cells, list) else cells.tolist()
 
     def mapped(self, index: int, convert: Callable[[Any], Any]) -> Iterable[Any]:
         """The same, converted."""
-        if coded := self._coded(index):
-            return _picked([*map(convert, _strings(coded.values))], coded.codes)
+        if isinstance(cells := self.cells(index), Coded):
+            return cells.spread(map(convert, cells.values))
         return map(convert, self.column(index))
-
-    def _coded(self, index: int) -> _Coded | None:
-        """The column, if it is coded and each of its values is in some row."""
-        cells = self.columns[index] if index < self.width and self.places is None else None
-        return cells if isinstance(cells, _Coded) else None
 
     def rows(self, indices: Iterable[int] | None = None) -> Iterator[Row]:
         """With these of the columns, or all."""
         columns = map(self.column, range(self.width) if indices is None else indices)
         rows: Iterable[list[Any]] = map(list, zip(*columns, strict=True))
-        if self.ragged and indices is None:
+        if self.ragged is not None and indices is None:
             rows = (cells[:width] for cells, width in zip(rows, self.ragged, strict=True))
-        return zip(self.numbers, rows, strict=True)
+        return zip(self.numbers.tolist(), rows, strict=True)
 
-    def may_match(self, pattern: re.Pattern[str]) -> bool:
-        """Whether each column may have it. The pattern finds a cell between two `JOINER`s."""
-        searched = (x.values if isinstance(x, _Coded) else x for x in self.columns)
-        texts = (
-            _text(cells) if isinstance(cells, bytes) else JOINER.join(map(str, cells))
-            for cells in sorted(searched, key=len)
-        )
-        return all(pattern.search(f"{JOINER}{text}{JOINER}") for text in texts)
+    def may_match(self, pattern: re.Pattern[str], may_begin: Callable[[str], bool]) -> bool:
+        """Whether each column may have a cell that the pattern finds between two `JOINER`s.
 
-    def only(self, flags: Iterable[object]) -> Self:
+        Most cells are ruled out by `may_begin`, which is asked about their first characters.
+        """
+        for cells in sorted(self.columns, key=_clearing_order):
+            if isinstance(cells, Spans):
+                texts = cells.take(cells.beginning(may_begin)).tolist()
+            else:
+                texts = cells.values if isinstance(cells, Coded) else [*map(str, cells)]
+            if not pattern.search(JOINER.join(["", *texts, ""])):
+                return False
+        return True
+
+    def only(self, flags: Array | Iterable[object]) -> Self:
         """The rows whose flag is true."""
-        kept = [*itertools.compress(itertools.count(), flags)]
-        numbers, ragged = _picked(self.numbers, kept), self.ragged and _picked(self.ragged, kept)
-        places = kept if self.places is None else _picked(self.places, kept)
-        return self._replace(numbers=numbers, ragged=ragged, places=places)
+        kept = np.flatnonzero(flags if isinstance(flags, np.ndarray) else np.fromiter(flags, bool))
+        columns: list[Cells] = [
+            [cells[place] for place in kept] if isinstance(cells, list) else cells.take(kept)
+            for cells in self.columns
+        ]
+        ragged = None if self.ragged is None else self.ragged[kept]
+        return type(self)(self.numbers[kept], columns, ragged)
 
 
-def packed(strings: Sequence[str]) -> Cells:
-    """A column of plain strings, none of which holds a `JOINER`."""
-    if len(set(sample := strings[:_SAMPLE])) < 0.9 * len(sample):
-        codes = defaultdict[str, int](itertools.count().__next__)
-        places = _picked(codes, strings)
-        if len(codes) <= 256:
-            return _Coded(_joined(codes), bytes(places))
-    return _joined(strings)
+def _clearing_order(cells: Cells) -> int:
+    """Labels are the quickest to search. Of the others, long texts are the likeliest to differ."""
+    if isinstance(cells, Spans):
+        return int(cells.starts[-1] - cells.ends[-1])
+    return -sys.maxsize if isinstance(cells, Coded) else 0
 
 
-def as_cells(column: Sequence[Any]) -> Cells:
-    """Any column, which is packed if it can be."""
-    is_plain = {*map(type, column)} == {str} and JOINER not in "".join(column)
-    return packed(column) if is_plain else list(column)
+def would_swell(width: int, rows: int, cells: int) -> bool:
+    """Whether a block of rows with so many cells in all would be nearly all padding."""
+    return width * rows > _MAX_SWELLING * cells
 
 
 def as_blocks(rows: Sequence[Row]) -> list[Block]:
@@ -122,24 +123,9 @@ def as_blocks(rows: Sequence[Row]) -> list[Block]:
         return []
     numbers, cells = zip(*rows, strict=True)
     widths = [*map(len, cells)]
-    if max(widths) * len(rows) > _MAX_SWELLING * sum(widths):
+    if would_swell(max(widths), len(rows), sum(widths)):
         return as_blocks(rows[: len(rows) // 2]) + as_blocks(rows[len(rows) // 2 :])
-    columns = [*map(as_cells, itertools.zip_longest(*cells, fillvalue=""))]
-    return [Block(numbers, columns, widths if min(widths) < len(columns) else None)]
-
-
-def _picked(items: Any, keys: Sequence[Any]) -> list[Any]:
-    """`itemgetter` is several times as fast as a loop, but gives no tuple for a single key."""
-    return [*operator.itemgetter(*keys)(items)] if keys[1:2] else [items[key] for key in keys]
-
-
-def _joined(strings: Iterable[str]) -> bytes:
-    return JOINER.join(strings).encode(errors="surrogatepass")
-
-
-def _text(joined: bytes) -> str:
-    return joined.decode(errors="surrogatepass")
-
-
-def _strings(joined: bytes) -> list[str]:
-    return _text(joined).split(JOINER)
+    held = as_cells if max(widths) <= MANY_COLUMNS else list
+    columns: list[Cells] = [*map(held, itertools.zip_longest(*cells, fillvalue=""))]
+    ragged = np.array(widths) if min(widths) < len(columns) else None
+    return [Block(np.array(numbers), columns, ragged)]

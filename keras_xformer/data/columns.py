@@ -1,16 +1,17 @@
 """Which column is what, in a table whose header does not say: from what the cells hold."""
 
 import dataclasses
+import functools
 import itertools
 import math
-import operator
 import re
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from keras_xformer.data.cells import Cells, Coded, Spans
 from keras_xformer.data.parts import use_of
 from keras_xformer.data.rows import Rows
+from keras_xformer.lazy_numpy import Array, np
 
 _MAX_DISTINCT = 100_000  # To count, so that memory stays bounded.
 _FEW_ROWS = 10  # So few scores may all differ by chance, as ids always do.
@@ -31,50 +32,97 @@ def as_number(cell: Any) -> float:
         return _TRUTHS.get(text, math.nan)
 
 
+@dataclasses.dataclass
+class _Contents:
+    """What only the decoded cells of a column tell."""
+
+    filled: int = 0
+    characters: int = 0
+    values: set[str] = dataclasses.field(default_factory=set)
+
+    def add(self, texts: list[str], codes: Array) -> Array:
+        """Takes the index of each row's text, and returns those of the rows that are not blank."""
+        sizes = np.fromiter(map(len, texts), int, len(texts)).take(codes)
+        codes = codes[sizes > 0]
+        is_kept = np.bincount(codes[: max(_MAX_DISTINCT - self.filled, 0)]).tolist()
+        self.values.update([text[:200] for text in itertools.compress(texts, is_kept)])
+        self.filled += len(codes)
+        self.characters += int(sizes.sum())
+        return codes
+
+
 @dataclasses.dataclass(eq=False)
 class Column:
-    """Counts over the cells of a column that are not blank."""
+    """Counts over the cells of a column that are not blank.
+
+    Most sentences are counted without being decoded. If `values` or `characters` are then asked
+    for, they come from `read_again`.
+    """
 
     index: int
+    read_again: Callable[[], dict[int, _Contents]]
     filled: int = 0
     numbers: int = 0
     integers: int = 0
     codes: int = 0  # One word with a digit in it.
     phrases: int = 0  # Several words.
     lettered: bool = False
-    characters: int = 0
     steps: int = 0  # Integers that are one more than the one before.
     rises: int = 0
     highest: float = -math.inf
-    values: set[str] = dataclasses.field(default_factory=set)
+    _decoded: _Contents = dataclasses.field(default_factory=_Contents)
     _last: float = math.nan
 
-    def add(self, cells: list[Any], are_plain: bool) -> None:
-        """Count its next cells, which may be known to be plain strings."""
-        stripped = [*map(str.strip, cells if are_plain else map(str, cells))]
-        texts = [*filter(None, stripped)]
-        words = Counter([text for text in texts if " " not in text])
-        self.values.update([text[:200] for text in texts[: max(_MAX_DISTINCT - self.filled, 0)]])
-        self.filled += len(texts)
-        self.characters += sum(map(len, texts))
-        self.phrases += len(texts) - words.total()
+    def add(self, cells: Cells) -> None:
+        """Count its next cells."""
+        if isinstance(cells, Spans) and self.lettered and self.varies and not self.names_split:
+            are_phrases = cells.are_phrases()
+            cells, count = cells.take(~are_phrases), int(are_phrases.sum())
+            self.filled, self.phrases = self.filled + count, self.phrases + count
+        values, texts, codes = _distinct(cells)
+        codes = self._decoded.add(texts, codes)
+        self.filled += len(codes)
+        if isinstance(cells, Spans) and "".join(texts).encode().isdigit() and all(texts):  # Ids.
+            self.integers, self.codes = self.integers + len(codes), self.codes + len(codes)
+            self._add_numbers(np.fromiter(map(float, texts), float, len(texts)))
+            return
+        counts = np.bincount(codes, minlength=len(texts))
+        words = [place for place, text in enumerate(texts) if " " not in text]
         self.lettered = self.lettered or any(map(_LETTER.search, texts))
-        self.integers += sum(count for word, count in words.items() if word.isdecimal())
-        self.codes += sum(count for word, count in words.items() if CODE.fullmatch(word))
-        if are_plain:  # Several words are no number.
-            known = {word: as_number(word) for word in words}
-            self._add_numbers([*map(known.get, texts, itertools.repeat(math.nan))])
-        else:
-            self._add_numbers([*map(as_number, itertools.compress(cells, stripped))])
+        self.phrases += len(codes) - int(counts[words].sum())
+        self.integers += int(counts[[x for x in words if texts[x].isdecimal()]].sum())
+        self.codes += int(counts[[x for x in words if CODE.fullmatch(texts[x])]].sum())
+        # Several words are no number, unless they are how a sheet shows one.
+        places = [*range(len(texts))] if isinstance(cells, list) else words
+        numbers = np.full(len(texts), math.nan)
+        numbers[places] = [as_number(values[place]) for place in places]
+        self._add_numbers(numbers.take(codes))
 
-    def _add_numbers(self, numbers: list[float]) -> None:
-        before = [self._last, *numbers]
-        self._last = before[-1]
-        if not all(map(math.isnan, numbers)):
-            self.numbers += sum(map(math.isfinite, numbers))
-            self.steps += sum(map(operator.eq, numbers, [number + 1 for number in before]))
-            self.rises += sum(map(operator.gt, numbers, before))
-            self.highest = max(self.highest, *numbers)
+    def _add_numbers(self, numbers: Array) -> None:
+        before = np.append(self._last, numbers)
+        self._last, before = before[-1], before[:-1]
+        self.numbers += int(np.count_nonzero(np.isfinite(numbers)))
+        self.steps += int(np.count_nonzero(numbers == before + 1))
+        self.rises += int(np.count_nonzero(numbers > before))
+        self.highest = float(np.fmax.reduce(numbers, initial=self.highest))
+
+    @property
+    def is_skimmed(self) -> bool:
+        """Whether some of its cells were not decoded."""
+        return self._decoded.filled < self.filled
+
+    @property
+    def _contents(self) -> _Contents:
+        return self.read_again()[self.index] if self.is_skimmed else self._decoded
+
+    @property
+    def values(self) -> set[str]:
+        """The different ones among its first cells."""
+        return self._contents.values
+
+    @property
+    def characters(self) -> int:
+        return self._contents.characters
 
     @property
     def all_differ(self) -> bool:
@@ -82,7 +130,7 @@ class Column:
 
     @property
     def varies(self) -> bool:
-        return len(self.values) > 1 or self.filled == 1
+        return len(self._decoded.values) > 1 or self.filled == 1
 
     @property
     def is_numeric(self) -> bool:
@@ -92,7 +140,7 @@ class Column:
     @property
     def may_be_id(self) -> bool:
         is_code = self.codes == self.filled and not self.numbers
-        return self.all_differ and (is_code or self.integers == self.filled)
+        return (is_code or self.integers == self.filled) and self.all_differ
 
     @property
     def is_id(self) -> bool:
@@ -105,11 +153,13 @@ class Column:
     @property
     def may_be_class(self) -> bool:
         """Single words or symbols that keep coming again."""
-        return self.varies and 2 * max(len(self.values), self.phrases) <= self.filled
+        return (
+            self.varies and 2 * self.phrases <= self.filled and 2 * len(self.values) <= self.filled
+        )
 
     @property
     def names_split(self) -> bool:
-        return all(map(use_of, self.values))
+        return all(map(use_of, self._decoded.values))
 
     @property
     def is_text(self) -> bool:
@@ -119,11 +169,29 @@ class Column:
 
 def profile(rows: Rows, indices: Sequence[int]) -> list[Column]:
     """These columns of the rows."""
-    columns = [Column(index) for index in indices]
+
+    def read_again() -> dict[int, _Contents]:
+        found = {column.index: _Contents() for column in columns if column.is_skimmed}
+        for block in rows.blocks:
+            for index, contents in found.items():
+                contents.add(*_distinct(block.cells(index))[1:])
+        return found
+
+    read_once = functools.cache(read_again)
+    columns = [Column(index, read_once) for index in indices]
     for block in rows.blocks if columns else ():
         for column in columns:
-            column.add(block.column(column.index), block.is_plain(column.index))
+            column.add(block.cells(column.index))
     return columns
+
+
+def _distinct(cells: Cells) -> tuple[list[Any], list[str], Array]:
+    """The values, the same as stripped texts, and for each row the index of its value."""
+    if isinstance(cells, Coded):
+        return cells.values, [*map(str.strip, cells.values)], cells.codes
+    values = cells if isinstance(cells, list) else cells.tolist()
+    texts = map(str, values) if isinstance(cells, list) else values
+    return values, [*map(str.strip, texts)], np.arange(len(values))
 
 
 class Choice(NamedTuple):
@@ -147,7 +215,7 @@ def choose_texts_and_label(columns: list[Column]) -> Choice:
         kept = [x for x in columns if _may_be_text_or_class(x)]
         columns = kept if len(kept) > 1 else columns[-2:]
     kept = [column for column in columns if not column.may_be_id]
-    if len(kept) > 1 and not all(column.all_differ for column in kept):
+    if len(kept) > 1 and not all(column.all_differ for column in reversed(kept)):
         columns = kept  # Otherwise the rows are so few that those numbers may be the classes.
     last = columns[-1]
     rivals = [] if last.may_be_class else [x for x in columns if _outranks(x, last)]
@@ -165,8 +233,9 @@ def choose_texts_and_label(columns: list[Column]) -> Choice:
 
 
 def _may_be_text_or_class(column: Column) -> bool:
-    has_classes = column.varies and (column.is_numeric or not column.all_differ)
-    return not (column.is_id or column.names_split) and (column.lettered or has_classes)
+    if column.is_id or column.names_split:
+        return False
+    return column.lettered or (column.varies and (column.is_numeric or not column.all_differ))
 
 
 def _variety(column: Column) -> tuple[int, int]:

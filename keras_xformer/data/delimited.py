@@ -4,19 +4,19 @@ import contextlib
 import functools
 import itertools
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 
 from keras_xformer.data.blocks import Block
 from keras_xformer.data.lines import InputFile, Stream
 from keras_xformer.data.rows import Rows
-from keras_xformer.data.splitting import BrokenQuoting, split_plainly, split_quoted
+from keras_xformer.data.splitting import BrokenQuoting, Dialect, split
 
 
 class _Parse:
     """One way to split a file. It is read only as far as a question about it needs."""
 
-    def __init__(self, split: Callable[[], Iterator[list[Block]]]) -> None:
-        self.rows = Rows.spooled(split)
+    def __init__(self, file: InputFile, dialect: Dialect) -> None:
+        self.rows = Rows.spooled(lambda: split(file, dialect))
 
     @functools.cached_property
     def is_even(self) -> bool:
@@ -52,12 +52,12 @@ def table_rows(file: InputFile, keep_spaces: bool = False) -> Rows:
     Spaces before a cell are skipped. Where offsets count them, `keep_spaces` skips them only if
     every row has one after a separator.
     """
-    plain, quoted = _Parse(lambda: split_plainly(file, "\t")), _quoted_parse(file, "\t")
+    plain, quoted = _Parse(file, Dialect("\t", is_quoted=False)), _Parse(file, Dialect("\t"))
     tabs = functools.cache(lambda: quoted if _are_tabs_quoted(file, plain, quoted) else plain)
     # Sentences hold commas and semicolons, but hardly tabs.
     if (plain.is_even or quoted.is_even) and tabs().is_even:
         return tabs().rows
-    semicolons, commas = parses = [_quoted_parse(file, separator) for separator in ";,"]
+    semicolons, commas = parses = [_Parse(file, Dialect(x, skips_spaces=True)) for x in ";,"]
     if semicolons.is_even and commas.is_even and not _has_decimal_commas(semicolons.rows):
         raise ValueError(f"Both commas and semicolons split {file.path} evenly. Give it a header.")
     if not (other := next((parse for parse in parses if parse.is_even), None)):
@@ -69,7 +69,7 @@ def table_rows(file: InputFile, keep_spaces: bool = False) -> Rows:
         if not other.evenness:
             raise ValueError(f"{file.path} is not a table: it has no tabs, semicolons or commas.")
     if keep_spaces:
-        exact = _quoted_parse(file, ";,"[parses.index(other)], skip_spaces=False)
+        exact = _Parse(file, Dialect(";,"[parses.index(other)]))
         is_spaced = (
             any(x.startswith(" ") for x in cells[1:]) for _, cells in exact.rows if cells[1:]
         )
@@ -80,7 +80,7 @@ def table_rows(file: InputFile, keep_spaces: bool = False) -> Rows:
 
 def one_column(file: InputFile) -> Rows | None:
     """The rows of a CSV file whose first line, like all its rows, is one cell. Otherwise None."""
-    commas = _quoted_parse(file, ",")
+    commas = _Parse(file, Dialect(",", skips_spaces=True))
     has_others = re.search("[;\t]", next((line for line in file if line.strip()), ""))
     return None if has_others or commas.evenness or commas.broken else commas.rows
 
@@ -95,7 +95,7 @@ def _are_tabs_quoted(file: InputFile, plain: _Parse, quoted: _Parse) -> bool:
     def filled(block: Block) -> Iterator[str]:
         return filter(None, itertools.chain.from_iterable(map(block.column, range(block.width))))
 
-    if not any('"' in text for text in file.blocks()):
+    if not any(b'"' in block for block in file.byte_blocks()):
         return False
     if not plain.is_even and quoted.evenness > plain.evenness:
         return True
@@ -109,7 +109,3 @@ def are_quoted(cells: Iterable[str], marked: Iterable[str]) -> bool:
     if not all(x[0] == x[1:][-1:] == '"' and '"' not in x[1:-1].replace('""', "") for x in marked):
         return False
     return all('"' in x for x in cells) or all(re.search('[",;]', x[1:-1]) for x in marked)
-
-
-def _quoted_parse(file: InputFile, separator: str, skip_spaces: bool = True) -> _Parse:
-    return _Parse(lambda: split_quoted(file, separator, skip_spaces and separator != "\t"))

@@ -1,11 +1,12 @@
 """Rows below a table's header that are no examples: units, the header again, and totals."""
 
+import functools
 import itertools
 import math
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from keras_xformer.data.blocks import JOINER
+from keras_xformer.data.cells import JOINER
 from keras_xformer.data.columns import as_number
 from keras_xformer.data.rows import Rows
 
@@ -19,6 +20,8 @@ _TOTAL = re.compile(
 )
 _FENCE = "```"
 _MAX_WORD = 50  # Characters that are compared. A title may be far too long for a pattern.
+_MAX_HEAD = 6  # The most characters that four bytes fold to.
+_MAX_STARTS = 50_000  # To remember.
 _LETTER = re.compile(r"[^\W\d_]")
 _EDGES = re.compile(r"^[\W\d]+|(?<![\W\d])[\W\d]+$")
 _COUNTED = "rows|items|pairs|examples|texts|records|entries"
@@ -34,11 +37,12 @@ def example_rows(rows: Rows, above: Sequence[list[str]], path: object) -> Rows:
     header = _spelling(above[-1]) if above else ()
     names = {name for spelling in repeated for name in spelling}
     skipped, may_have_totals = set(_units(rows) if above else ()), False
-    suspect = _suspect_cell(names)
+    words = [*f"{_SUMS}|{_MEANS}|{_COUNTED}".split("|"), *(_EDGES.sub("", x) for x in names)]
+    suspect, may_begin = _suspect_cell(words), _suspect_start(words)
     block = None
     for block in rows.blocks:
         # Each cell of such a row is suspect, so one column can clear a block. Labels often do.
-        if not block.may_match(suspect):
+        if not block.may_match(suspect, may_begin):
             continue
         for number, cells in block.rows():
             if not (start := cells[0].strip().lower()) or start in names:
@@ -52,14 +56,29 @@ def example_rows(rows: Rows, above: Sequence[list[str]], path: object) -> Rows:
             if (word := _total_word(cells)) and not word["more"]:
                 may_have_totals = True
     # A wordier total counts only as the last row.
-    if may_have_totals or (block and _total_word([*block.rows()][-1][1])):
+    last = block and next(block.only(block.numbers == block.numbers[-1]).rows())[1]
+    if may_have_totals or (last and _total_word(last)):
         skipped |= set(_totals(rows.without(skipped.copy()), path))
     return rows.without(skipped)
 
 
-def _suspect_cell(names: Iterable[str]) -> re.Pattern[str]:
-    """Between two `JOINER`s, finds a cell with no letters but those of a name or a total's word."""
-    words = [*f"{_SUMS}|{_MEANS}|{_COUNTED}".split("|"), *(_EDGES.sub("", x) for x in names)]
+def _suspect_start(words: Iterable[str]) -> Callable[[str], bool]:
+    """A test of a cell's first characters, which each that `_suspect_cell` finds passes."""
+
+    def folded(text: str) -> str:  # A pattern that ignores case takes Turkish's four i as one.
+        return text.casefold().replace("\u0307", "").replace("\u0131", "i")
+
+    starts = {word[:size] for word in map(folded, words) for size in range(_MAX_HEAD + 1)}
+
+    @functools.lru_cache(_MAX_STARTS)
+    def may_begin(head: str) -> bool:
+        return folded(_EDGES.sub("", head)) in starts
+
+    return may_begin
+
+
+def _suspect_cell(words: Sequence[str]) -> re.Pattern[str]:
+    """Between two `JOINER`s, finds a cell with no letters but those of one of the words."""
     starts = (re.escape(x[:_MAX_WORD]) + (f"[^{JOINER}]*" if x[_MAX_WORD:] else "") for x in words)
     either = "|".join(starts).replace("\u0307", "\u0307?")  # In lower case, İ is an i and a dot.
     letter, others = r"[^\W\d]", rf"(?>(?:[^\w{JOINER}]|\d)*)"

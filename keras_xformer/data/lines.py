@@ -11,7 +11,7 @@ from typing import Generic, TypeVar
 
 from keras_xformer._progress import counted_bytes, shows_progress
 from keras_xformer.data.parts import as_part
-from keras_xformer.data.streams import decoded, text_blocks
+from keras_xformer.data.streams import as_text, as_utf8, whole_lines
 
 Item = TypeVar("Item")
 
@@ -38,15 +38,21 @@ class InputFile:
                 weakref.finalize(self, self.local.unlink, missing_ok=True)
                 shutil.copyfileobj(pipe, copy)
 
+    def _utf8(self) -> Iterator[bytes]:
+        with self.local.open("rb") as file:
+            yield from counted_bytes(as_utf8(file, str(self.path), self._encoding), file)
+
     def chunks(self) -> Iterator[str]:
         """Its text as it is, in parts of a bounded size."""
-        with self.local.open("rb") as file:
-            chunks = decoded(file, str(self.path), self._encoding)
-            yield from counted_bytes(chunks, file)
+        return map(as_text, self._utf8())
 
-    def blocks(self, keep_ends: bool = False) -> Iterator[str]:
-        """Its text, in runs of whole lines. Unless they `keep_ends`, all but the last end in LF."""
-        return text_blocks(self.chunks(), str(self.path), keep_ends=keep_ends)
+    def byte_blocks(self, keep_ends: bool = False) -> Iterator[bytes]:
+        """Runs of whole lines, in UTF-8. Unless they `keep_ends`, all but the last end in LF."""
+        return whole_lines(self._utf8(), str(self.path), keep_ends=keep_ends)
+
+    def blocks(self) -> Iterator[str]:
+        """The same as text."""
+        return map(as_text, self.byte_blocks())
 
     def __iter__(self) -> Iterator[str]:
         for text in self.blocks():

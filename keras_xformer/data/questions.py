@@ -6,9 +6,10 @@ from numbers import Integral
 from typing import Any, NamedTuple
 
 from keras_xformer._progress import shows_progress
+from keras_xformer.data.blocks import Block
 from keras_xformer.data.columns import as_number
 from keras_xformer.data.formats import open_source
-from keras_xformer.data.lines import InputFile, Stream
+from keras_xformer.data.lines import InputFile
 from keras_xformer.data.literals import as_value
 from keras_xformer.data.parts import as_part
 from keras_xformer.data.table_finding import read_table
@@ -64,8 +65,14 @@ def stream_questions(
     table.check_shown(2)
     table.explain(_QUESTIONS)
 
-    def answers() -> Iterator[list[TrueAnswer]]:
-        for context, (number, (_, _, cell, *start)) in zip(table.texts(1), table.rows, strict=True):
+    def answers(block: Block) -> Iterable[list[TrueAnswer]]:
+        if len(table.chosen) == 3 and block.are_texts(table.chosen[2]):
+            return [[answer] for answer in block.mapped(table.chosen[2], TrueAnswer)]
+        return by_row(block)
+
+    def by_row(block: Block) -> Iterator[list[TrueAnswer]]:
+        rows = zip(table.texts_in(block, 1), block.rows(table.chosen[2:]), strict=True)
+        for context, (number, (cell, *start)) in rows:
             if isinstance(cell, str) and cell not in context:
                 cell = as_value(cell)
             if start and isinstance(cell, list) and isinstance(places := as_value(start[0]), list):
@@ -77,7 +84,7 @@ def stream_questions(
             except ValueError as error:
                 raise table.fault(number, str(error)) from None
 
-    return table.texts(0), table.texts(1), Stream(answers)
+    return table.texts(0), table.texts(1), table.all_rows.by_block(answers)
 
 
 def as_answers(given: Any, context: str) -> list[TrueAnswer]:

@@ -6,13 +6,15 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-from keras_xformer.data.blocks import Block, Cells, as_blocks, as_cells, packed
+from keras_xformer.data.blocks import Block, as_blocks
+from keras_xformer.data.cells import Cells, as_cells
 from keras_xformer.data.extra_rows import example_rows
 from keras_xformer.data.formats import Record, Source
 from keras_xformer.data.layouts import LAYOUTS, KnownLayout
 from keras_xformer.data.lines import Stream
 from keras_xformer.data.rows import Rows
 from keras_xformer.data.spooling import Spooled
+from keras_xformer.lazy_numpy import np
 
 Steps = tuple[str, ...]  # The keys that lead to a nested value.
 
@@ -136,8 +138,8 @@ def as_rows(source: Source, asked: Sequence[str], path: object) -> Rows:
     def blocks() -> Iterator[Block]:
         yield from as_blocks([(0, list(keys))])
         for numbers, columns in runs:
-            empty = packed([""] * len(numbers))
-            yield Block(numbers, [columns.get(steps, empty) for steps in keys.values()])
+            empty = as_cells([""] * len(numbers))
+            yield Block(np.array(numbers), [columns.get(steps, empty) for steps in keys.values()])
 
     return Rows(blocks)
 

@@ -7,8 +7,10 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any
 
 from keras_xformer.data.blocks import Block, Row, as_blocks
+from keras_xformer.data.cells import Coded
 from keras_xformer.data.lines import Item, Stream, in_runs
 from keras_xformer.data.spooling import Spooled
+from keras_xformer.lazy_numpy import np
 
 # A cell, with the number of the first row that has it and how many do.
 Tallied = tuple[int, Any, int]
@@ -20,7 +22,7 @@ class Rows(Stream[Row]):
     """Each pass calls `read` for the blocks. Going row by row is the slowest way through them."""
 
     def __init__(self, read: Callable[[], Iterable[Block]]) -> None:
-        self.blocks = blocks = Stream(lambda: (block for block in read() if block.numbers))
+        self.blocks = blocks = Stream(lambda: (block for block in read() if len(block.numbers)))
         super().__init__(lambda: itertools.chain.from_iterable(map(Block.rows, blocks)))
 
     @classmethod
@@ -54,9 +56,8 @@ class Rows(Stream[Row]):
         last = max(numbers, default=-1)
 
         def kept(block: Block) -> Block:
-            if block.numbers[0] > last or numbers.isdisjoint(block.numbers):
-                return block
-            return block.only(number not in numbers for number in block.numbers)
+            is_left_out = block.numbers[0] <= last and np.isin(block.numbers, list(numbers))
+            return block.only(~is_left_out) if np.any(is_left_out) else block
 
         return Rows(lambda: map(kept, self.blocks)) if numbers else self
 
@@ -110,16 +111,24 @@ def _for_each_cell(index: int, convert: Callable[[Any], Item]) -> Callable[[Bloc
 def _tallies(blocks: Iterable[Block], index: int) -> Iterator[list[Tallied]]:
     counts, firsts = Counter[Hashable](), dict[Hashable, tuple[int, Any]]()
 
+    def keys(block: Block) -> Iterable[Hashable]:
+        return block.column(index) if block.is_plain(index) else map(_key, block.column(index))
+
     def tallied() -> list[Tallied]:
         return [(number, cell, counts[key]) for key, (number, cell) in firsts.items()]
 
     for block in blocks:
-        cells = block.column(index)
-        keys = cells if block.is_plain(index) else [*map(_key, cells)]
-        counts.update(keys)
+        if isinstance(held := block.cells(index), Coded):
+            for value, count in zip(held.values, held.counts(), strict=True):
+                counts[value] += count
+        else:
+            counts.update(keys(block))
         if len(counts) > len(firsts):
-            for key, first in zip(keys, zip(block.numbers, cells, strict=True), strict=True):
+            rows = zip(block.numbers.tolist(), block.column(index), strict=True)
+            for key, first in zip(keys(block), rows, strict=True):
                 firsts.setdefault(key, first)
+                if len(firsts) == len(counts):
+                    break
         if len(counts) > _MAX_REMEMBERED:
             yield tallied()
             counts.clear()

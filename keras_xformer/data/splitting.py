@@ -1,143 +1,220 @@
-"""From a delimited file's text to blocks of cells.
+"""From a delimited file's bytes to blocks of cells, with NumPy.
 
-The text is split a block at a time, by the methods of `str`. The `csv` module goes character by
-character, and alone takes four times as long as pandas. pyarrow's reader lets broken quoting pass,
-and tells no line numbers. The tests hold these rules equal to those of `csv`, with `strict`.
+The rules are those of the `csv` module with `strict`, and the tests hold the two equal. That module
+alone takes ten times as long as pandas. pyarrow's reader lets broken quoting pass, tells no line
+numbers, and cannot skip spaces.
 """
 
-import array
+import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from typing import NamedTuple
 
-from keras_xformer.data.blocks import JOINER, Block, as_blocks, packed
+from keras_xformer.data.blocks import MANY_COLUMNS, Block, as_blocks, would_swell
+from keras_xformer.data.cells import MAX_LABEL_BYTES, SKIPPED, Spans, coded_if_repeated
 from keras_xformer.data.lines import InputFile
-from keras_xformer.data.streams import MAX_LINE_CHARACTERS
+from keras_xformer.data.streams import MAX_LINE_CHARACTERS, count_characters
+from keras_xformer.lazy_numpy import Array, np
 
-# No text file holds these. In *marked* text a `JOINER` ends each cell, and a row ends with one
-# more cell, which is `_END`.
-_END, _QUOTED = "\1", "\2"
-_ROW_END = f"{JOINER}{_END}{JOINER}"
+_LF, _CR, _QUOTE, _SPACE = b'\n\r" '
+# Blocks begin small, since the first rows are read often, and show that a separator is wrong.
+_FIRST_BYTES, _MAX_BYTES, _GROWTH = 2**11, 2**20, 16
+# Splitting takes about 100 bytes for each mark. Each block has a cost for each column.
+_MARKS_IN_BLOCK, _MIN_ROWS = 24_000, 500
+_SPACES = re.compile(b" *")
 
 
 class BrokenQuoting(Exception):
     """Its argument is the first line of the row with a stray or unclosed quotation mark."""
 
 
-def split_plainly(file: InputFile, separator: str) -> Iterator[list[Block]]:
-    """The rows that hold anything, where a quotation mark is text like any other."""
-    line = 1
-    for text in file.blocks():
-        marked = _marked(text if text.endswith("\n") else f"{text}\n", separator, ["\n"])
-        numbers = range(line, line := line + marked.count(_END))
-        yield _blocks(marked, numbers)
+class Dialect(NamedTuple):
+    """How a file is split.
+
+    Attributes:
+        is_quoted: Whether a cell in quotation marks may hold separators and line breaks.
+            Otherwise such a mark is text like any other.
+        skips_spaces: Whether spaces before a cell are left out.
+    """
+
+    separator: str
+    is_quoted: bool = True
+    skips_spaces: bool = False
 
 
-def split_quoted(file: InputFile, separator: str, skip_spaces: bool) -> Iterator[list[Block]]:
-    """The same, where a cell in quotation marks may hold separators and line breaks."""
-    line, rest, texts = 1, "", file.blocks(keep_ends=True)
-    while text := _at_least(len(rest), texts):
-        text = rest + text + ("" if text.endswith(("\n", "\r")) else "\n")
-        parts = _around_quoted(text, separator, skip_spaces)
-        rest, is_broken = "", False
-        if faulty := _faulty_cell(parts, separator, len(text)):
-            is_broken = bool(parts[faulty + 1]) or len(parts[faulty]) > MAX_LINE_CHARACTERS
-            parts, rest = _cut_row(parts[: faulty + 1])
-        marked, has_breaks = _unquoted(parts, separator, skip_spaces)
-        numbers, next_line = _line_numbers(marked, line, has_breaks)
-        if line == 1 and (hint := re.match(f"(?i)sep=({JOINER}|{separator}){_ROW_END}", marked)):
-            marked, numbers = marked[hint.end() :], numbers[1:]
-        yield _blocks(marked, numbers)
-        line = next_line
-        if is_broken:
+class _Rows(NamedTuple):
+    """The whole and sound rows with which a text begins."""
+
+    cells: Spans  # Row after row.
+    widths: Array
+    lines: Array  # Before each row, and before the rest.
+    size: int  # Their bytes.
+    marks: int  # The separators, line breaks and quotation marks of the whole text.
+    is_rest_broken: bool
+
+
+def split(file: InputFile, dialect: Dialect) -> Iterator[list[Block]]:
+    """The rows that hold anything."""
+    line, size, rest = 1, _FIRST_BYTES, b""
+    parts = _with_short_start(file.byte_blocks(keep_ends=dialect.is_quoted))
+    # An unfinished row is split again with what follows. Doubling it keeps that linear.
+    while more := _at_least(max(size, len(rest)), parts):
+        end = b"" if more[-1].endswith((b"\n", b"\r")) else b"\n"
+        text = bytearray().join([b"\n", rest, *more, end, bytes(MAX_LABEL_BYTES)])
+        rows = _rows(text, dialect)
+        blocks = _blocks(rows, line)
+        if line == 1 and blocks and _names_separator(text, dialect):
+            blocks[0] = blocks[0].only(blocks[0].numbers > 1)
+        yield blocks
+        line += int(rows.lines[-1])
+        scale = max(_MARKS_IN_BLOCK / rows.marks, _MIN_ROWS / len(rows.lines))
+        size = min(int(len(text) * scale), _GROWTH * size, _MAX_BYTES)
+        rest = bytes(text[rows.size : -MAX_LABEL_BYTES])
+        if rows.is_rest_broken:
             break
     if rest:
         raise BrokenQuoting(line)
 
 
-def _at_least(size: int, texts: Iterator[str]) -> str:
-    """An unfinished row is split again with what follows. Doubling it keeps that linear."""
+def _with_short_start(parts: Iterator[bytes]) -> Iterator[bytes]:
+    first = next(parts, b"")
+    cut = first.find(b"\n", _FIRST_BYTES) + 1
+    return itertools.chain(filter(None, [first[:cut], first[cut:]]), parts)
+
+
+def _at_least(size: int, parts: Iterator[bytes]) -> list[bytes]:
     taken = []
-    for text in texts:
-        taken.append(text)
-        if (size := size - len(text)) < 0:
+    for part in parts:
+        taken.append(part)
+        if (size := size - len(part)) < 0:
             break
-    return "".join(taken)
+    return taken
 
 
-def _around_quoted(text: str, separator: str, skip_spaces: bool) -> list[str]:
-    """In turns, other text and what a quoted cell holds. The last cell may be unclosed."""
-    if '"' not in text:
-        return [text]
-    inner, cell = rf"[^{separator}\r\n]", '([^"]*(?:""[^"]*)*)"?'
-    # A pattern that begins with the mark itself is found several times as fast.
-    parts = re.split(f'"(?<!{inner}"){cell}', text)
-    if skip_spaces and '"' in (others := _QUOTED.join(parts[::2])) and ' "' in others:
-        return re.split(f'(?<!{inner}) *"{cell}', text)
-    return parts
+def _names_separator(text: bytearray, dialect: Dialect) -> bool:
+    """Whether it begins with the line that tells Excel the separator."""
+    hint = f'(?i)\n *("?)sep={dialect.separator}\\1 *[\r\n]'
+    return dialect.is_quoted and bool(re.match(hint.encode(), text))
 
 
-def _faulty_cell(parts: list[str], separator: str, size: int) -> int | None:
-    """The index of the first quoted cell that is too long, or after which its cell does not end."""
-    others = _QUOTED.join(parts[::2])
-    found = re.search(rf"{_QUOTED}(?![{separator}\r\n])", others)
-    faulty = [2 * others.count(_QUOTED, 0, found.end()) - 1] if found else []
-    if size > MAX_LINE_CHARACTERS:
-        faulty += [i for i in range(1, len(parts), 2) if len(parts[i]) > MAX_LINE_CHARACTERS]
-    return min(faulty, default=None)
-
-
-def _cut_row(parts: list[str]) -> tuple[list[str], str]:
-    """The parts before the last row, and that row's text, which ends within a quoted cell."""
-    at = len(parts) - 2
-    while not (start := max(map(parts[at].rfind, "\r\n")) + 1) and at:
-        at -= 2
-    return [*parts[:at], parts[at][:start]], '"'.join(parts[at:])[start:]
-
-
-def _unquoted(parts: list[str], separator: str, skip_spaces: bool) -> tuple[str, bool]:
-    """The marked text, and whether any cell holds a line break."""
+def _rows(text: bytearray, dialect: Dialect) -> _Rows:
+    """The text begins with a line break, so that a *mark* stands before each cell too."""
+    data = np.frombuffer(text, np.uint8)
     # A spreadsheet may end its rows in CR, and the lines within a cell in LF.
-    marked = _marked(_QUOTED.join(parts[::2]), separator, ["\r\n", "\r", "\n"])
-    if skip_spaces:
-        marked = re.sub(f"{JOINER} +", JOINER, marked.lstrip(" "))
-    if not parts[1:]:
-        return marked, False
-    quoted, pieces = _QUOTED.join(parts[1::2]), parts.copy()
-    pieces[::2] = marked.split(_QUOTED)
-    if '"' in quoted:
-        pieces[1::2] = quoted.replace('""', '"').split(_QUOTED)
-    return "".join(pieces), "\n" in quoted or "\r" in quoted
+    has_returns, has_quotes = (dialect.is_quoted and x in text for x in (_CR, _QUOTE))
+    is_mark = data == _LF
+    if has_returns:
+        is_return = data == _CR
+        is_mark[1:] &= ~is_return[:-1]
+        is_mark |= is_return
+    if has_quotes:
+        is_mark |= data == _QUOTE
+    is_mark |= data == ord(dialect.separator)
+    marks = np.flatnonzero(is_mark)
+    kinds, nexts = data.take(marks), marks + 1
+    if has_returns:
+        nexts += (kinds == _CR) & (data.take(nexts) == _LF)
+    is_break = (kinds == _LF) | (kinds == _CR) if has_returns else kinds == _LF
+    breaks, faults = np.flatnonzero(is_break), []
+    starts = _past_spaces(data, nexts) if dialect.skips_spaces else nexts
+    if has_quotes:
+        is_edge, doubles, faults = _quoting(data, marks, kinds, starts)
+        lines = np.flatnonzero(is_edge[breaks])
+        edges = np.flatnonzero(is_edge)
+        row_ends, starts, ends = np.flatnonzero(is_break[edges]), starts[edges], marks[edges[1:]]
+        is_quoted = data.take(starts) == _QUOTE
+        starts, ends = starts + is_quoted, ends - is_quoted[:-1]
+    else:
+        row_ends, lines, ends = breaks, np.arange(len(breaks)), marks[1:]
+    sizes = nexts[breaks[lines]]
+    count = int(np.searchsorted(sizes, min(faults, default=len(data)), "right"))
+    if has_quotes:
+        data[doubles[doubles < sizes[count - 1]]] = SKIPPED
+    last = row_ends[count - 1]
+    cells = Spans(data, starts[:last], ends[:last])
+    widths = np.diff(row_ends[:count])
+    return _Rows(cells, widths, lines[:count], sizes[count - 1], len(marks), bool(faults))
 
 
-def _marked(text: str, separator: str, line_ends: Sequence[str]) -> str:
-    text = text.replace(separator, JOINER)
-    for end in line_ends:
-        text = text.replace(end, _ROW_END) if end[0] in text else text
-    return text
+def _past_spaces(data: Array, places: Array) -> Array:
+    """From each place, the first that holds no space."""
+    places = places + (data.take(places) == _SPACE)
+    more = np.flatnonzero(data.take(places) == _SPACE)
+    places[more] = [match.end() for x in places[more] if (match := _SPACES.match(data.data, x))]
+    return places
 
 
-def _line_numbers(marked: str, line: int, has_breaks: bool) -> tuple[Sequence[int], int]:
-    """The line on which each row begins, and the one after the last row."""
-    if not has_breaks:
-        return range(line, line := line + marked.count(_END)), line
-    numbers = array.array("q", [line])
-    if "\r" in marked:
-        marked = marked.replace("\r\n", "\n").replace("\r", "\n")
-    for piece in marked.split("\n"):
-        numbers.extend(range(line + 1, line := line + 1 + piece.count(_END)))
-    return numbers[:-1], numbers[-1]
+def _quoting(
+    data: Array, marks: Array, kinds: Array, starts: Array
+) -> tuple[Array, Array, list[int]]:
+    """Which marks end a cell, where a quotation mark is only another's double, and any faults.
+
+    Quotation marks are taken in runs. An even run changes nothing. An odd one closes a quoted
+    cell, or else opens one if a cell begins with it, or else is text, as in `5" disk`.
+    """
+    is_edge = kinds != _QUOTE
+    quotes = np.flatnonzero(~is_edge)
+    places = marks[quotes]
+    firsts = np.flatnonzero(np.diff(places, prepend=-1) > 1)  # Of each run, among the quotes.
+    sizes, runs, places = np.diff(firsts, append=len(quotes)), quotes[firsts], places[firsts]
+    is_odd, is_first = (sizes & 1) == 1, is_edge[runs - 1] & (starts[runs - 1] == places)
+    # After an odd run that begins no cell, none is open. From there, the odd ones take turns.
+    turns = np.cumsum(is_odd)
+    turns -= np.maximum.accumulate(turns * (is_odd & ~is_first))
+    is_open = np.append(False, (turns & 1) == 1)  # Before each run, and after the last.
+    is_edge &= ~is_open.repeat(np.diff(runs, prepend=0, append=len(marks)))
+
+    opens = is_first & ~is_open[:-1]
+    is_in_cell = opens | is_open[:-1]
+    closes = is_in_cell & ~is_open[1:]
+    following = runs + sizes  # A closed cell must end at once, with the next mark.
+    faults = places[closes & (marks[following] != places + sizes)][:1].tolist()
+    if len(data) > MAX_LINE_CHARACTERS:
+        ends = [*(places + sizes - 1)[closes], len(data) - MAX_LABEL_BYTES]
+        faults += [
+            a for a, b in zip(places[opens], ends, strict=False) if _is_long(data[a + 1 : b])
+        ]
+
+    several = np.flatnonzero(is_in_cell & (sizes > 1))
+    pairs = (sizes[several] - opens[several]) // 2
+    offsets = places[several] + opens[several] - 2 * (np.cumsum(pairs) - pairs)
+    return is_edge, offsets.repeat(pairs) + 2 * np.arange(pairs.sum()), faults
 
 
-def _blocks(marked: str, numbers: Sequence[int]) -> list[Block]:
+def _is_long(cell: Array) -> bool:
+    return len(cell) > MAX_LINE_CHARACTERS < count_characters(cell.tobytes())
+
+
+def _blocks(rows: _Rows, line: int) -> list[Block]:
     """Without the rows that are blank."""
-    if not numbers:
+    firsts = np.cumsum(rows.widths) - rows.widths
+    kept = _filled(rows.cells, firsts, rows.widths)
+    numbers, firsts, widths = line + rows.lines[:-1][kept], firsts[kept], rows.widths[kept]
+    if not len(numbers):
         return []
-    cells = marked.split(JOINER)
-    cells.pop()
-    step = cells.index(_END) + 1
-    if cells[step - 1 :: step] == [_END] * len(numbers):
-        columns = [cells[index::step] for index in range(step - 1)]
-        if any(all(map(str.strip, column)) for column in columns):
-            return [Block(numbers, [*map(packed, columns)])]
-    rows = zip(numbers, (row.split(JOINER) for row in marked.split(_ROW_END)), strict=False)
-    return as_blocks([row for row in rows if "".join(row[1]).strip()])
+    width = int(widths.max())
+    if width <= MANY_COLUMNS and not would_swell(width, len(widths), widths.sum()):
+        ragged = widths if widths.min() < width else None
+
+        def column(index: int) -> Spans:
+            if ragged is None:
+                return rows.cells.take(firsts + index)
+            data, starts, ends = rows.cells.take(firsts + np.minimum(index, ragged - 1))
+            return Spans(data, np.where(index < ragged, starts, ends), ends)
+
+        return [Block(numbers, [coded_if_repeated(column(i)) for i in range(width)], ragged)]
+    cells = rows.cells.tolist()
+    spans = zip(numbers.tolist(), firsts.tolist(), widths.tolist(), strict=True)
+    return as_blocks([(number, cells[first : first + size]) for number, first, size in spans])
+
+
+def _filled(cells: Spans, firsts: Array, widths: Array) -> Array:
+    """Whether each row holds more than white space. As a rule, two bytes of a cell show that."""
+    is_filled = cells.take(firsts).begin_solidly()
+    unsure = np.flatnonzero(~is_filled)
+    is_filled[unsure] = cells.take(firsts[unsure] + widths[unsure] - 1).begin_solidly()
+    if not is_filled.all():
+        unsure = np.flatnonzero(np.repeat(~is_filled, widths) & (cells.ends > cells.starts))
+        filled = unsure[[bool(cell.strip()) for cell in cells.take(unsure).tolist()]]
+        is_filled[np.searchsorted(firsts, filled, "right") - 1] = True
+    return is_filled

@@ -1,8 +1,9 @@
 """Parsing a file once, although it is gone through many times and is not held in memory."""
 
 import contextlib
+import io
+import itertools
 import mmap
-import os
 import pickle
 import tempfile
 import weakref
@@ -12,6 +13,7 @@ from typing import Any, Self
 from keras_xformer.data.lines import Item, Stream
 
 _MAX_BYTES_IN_MEMORY, _MAX_BYTES = 2**18, 2**29
+_ALIGNMENT = 8
 
 
 class Spooled(Stream[Item]):
@@ -45,41 +47,49 @@ class Spooled(Stream[Item]):
 
 
 class _Spool:
-    """Its first items stay in memory, so a small table needs no file."""
+    """Its first items stay in memory, so a small table needs no file.
+
+    Arrays are stored beside their item's pickle and are mapped, so a pass reads only those it uses.
+    """
 
     def __init__(self) -> None:
         self._file: Any = None
-        self._items: list[bytes | slice] = []  # Each pickled, or where it is in the file.
+        self._held: list[list[bytes]] = []  # For each item, its pickle and then its arrays.
+        self._written: list[list[slice]] = []  # For each later item, where those are in the file.
         self._size = 0
 
     def add(self, item: object) -> bool:
         """Whether there was room for it. If not, all room is given back."""
         with contextlib.suppress(OSError, RecursionError, pickle.PicklingError):
-            data = pickle.dumps(item, pickle.HIGHEST_PROTOCOL)
-            self._size += len(data)
+            arrays: list[pickle.PickleBuffer] = []
+            parts = [memoryview(pickle.dumps(item, 5, buffer_callback=arrays.append))]
+            parts += [array.raw() for array in arrays]
+            self._size += sum(map(len, parts))
+            if self._size < _MAX_BYTES_IN_MEMORY:
+                self._held.append([*map(bytes, parts)])
+                return True
             if self._size <= _MAX_BYTES:
-                self._items.append(data if self._size < _MAX_BYTES_IN_MEMORY else self._write(data))
+                self._written.append([*map(self._write, parts)])
                 return True
         if self._file:
             self._file.close()
         return False
 
-    def _write(self, data: bytes) -> slice:
+    def _write(self, data: memoryview) -> slice:
         if not self._file:
             self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
             weakref.finalize(self, self._file.close)
-        start = self._file.tell()
+        start = self._file.seek(-self._file.tell() % _ALIGNMENT, io.SEEK_CUR)
+        span = slice(start, start + len(data))
         while data:  # An unbuffered file may take only a part.
             data = data[self._file.write(data) :]
-        return slice(start, self._file.tell())
+        return span
 
     def items(self) -> Iterator[Any]:
-        for item in self._items:
-            yield pickle.loads(item if isinstance(item, bytes) else self._read(item))
+        for pickled, *arrays in itertools.chain(self._held, map(self._read, self._written)):
+            yield pickle.loads(pickled, buffers=arrays)
 
-    def _read(self, span: slice) -> bytes:
-        """Without the file's position, which threads and forked processes would share."""
-        if hasattr(os, "pread"):  # It is quicker, but Windows lacks it.
-            return os.pread(self._file.fileno(), span.stop - span.start, span.start)
-        with mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ) as mapped:
-            return mapped[span]
+    def _read(self, spans: list[slice]) -> list[Any]:
+        """The mapping ends with its last view, so the pages that were read do not add up."""
+        mapped = memoryview(mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ))
+        return [mapped[span] for span in spans]

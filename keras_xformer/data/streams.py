@@ -1,4 +1,4 @@
-"""From bytes to text, a block of whole lines at a time. Every reader of files starts here."""
+"""From a file to valid UTF-8, a block of whole lines at a time. Every reader starts here."""
 
 import bz2
 import codecs
@@ -9,6 +9,8 @@ import re
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
+
+from keras_xformer.lazy_numpy import np
 
 MAX_LINE_CHARACTERS = 20_000_000
 
@@ -31,7 +33,8 @@ _COMPRESSIONS: dict[str, tuple[bytes, Callable[..., Any]]] = {
 }
 
 # Control characters that no text file holds, unlike tabs, line ends, page breaks and escapes.
-_BINARY = "".join(map(chr, range(9)))
+_BINARY = bytes(range(9))
+_CONTINUATIONS = bytes(range(0x80, 0xC0))  # The bytes of UTF-8 that begin no character.
 _INNER_MARK = re.compile(r"(?m)^\ufeff(?=\S)")  # Files that were joined keep their marks.
 _ENCODING_ADVICE = (
     "If it is in another encoding, name that with --encoding, or encoding= in Python."
@@ -44,71 +47,92 @@ def line_blocks(file: io.BufferedReader, name: str, encoding: str | None) -> Ite
     A fault in a line does not end the reading. The line keeps invalid bytes as lone surrogates,
     which no model takes, and one that is far too long comes cut, but still too long for any.
     """
-    blocks = text_blocks(decoded(file, name, encoding, strict=False), name, strict=False)
-    return (text.removesuffix("\n").split("\n") for text in blocks)
+    blocks = whole_lines(as_utf8(file, name, encoding, strict=False), name, strict=False)
+    return (as_text(block).removesuffix("\n").split("\n") for block in blocks)
 
 
-def text_blocks(
-    chunks: Iterable[str], name: str, strict: bool = True, keep_ends: bool = False
-) -> Iterator[str]:
+def as_text(data: bytes) -> str:
+    """One of this module's chunks or blocks."""
+    return data.decode(errors="surrogatepass")
+
+
+def _as_bytes(text: str) -> bytes:
+    return text.encode(errors="surrogatepass")
+
+
+def count_characters(data: bytes) -> int:
+    """Those of UTF-8."""
+    return len(data.translate(None, _CONTINUATIONS))
+
+
+def _count(data: bytes, byte: bytes) -> int:
+    """Ten times as fast as `bytes.count`."""
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord(byte)))
+
+
+def whole_lines(
+    chunks: Iterable[bytes], name: str, strict: bool = True, keep_ends: bool = False
+) -> Iterator[bytes]:
     """The text, with LF for its own line ending and for no other break that Unicode knows."""
 
-    def block(text: str, ending: str) -> str:
-        text = text if keep_ends else _with_line_feeds(text, ending)
-        return _INNER_MARK.sub("", text) if "\ufeff" in text else text
+    def block(data: bytes, ending: bytes) -> bytes:
+        data = data if keep_ends else _with_line_feeds(data, ending)
+        if codecs.BOM_UTF8[0] in data and codecs.BOM_UTF8 in data:
+            return _as_bytes(_INNER_MARK.sub("", as_text(data)))
+        return data
 
-    parts: list[str] = []  # Of a line that has not ended.
-    ending, count = "", 0
-    for text in chunks:
-        parts.append(text)
-        size = sum(map(len, parts))
+    parts: list[bytes] = []  # Of a line that has not ended.
+    ending, count, size = b"", 0, 0
+    for data in chunks:
         # CR ends lines if a whole block, or all of the text, has no LF.
-        if not ending and "\n" in text:
-            ending = "\n"
-        elif not ending and "\r" in text[:-1] and size > _BLOCK_BYTES:
-            ending = "\r"
-        found = [place for place in map(text.find, _BINARY) if place >= 0]
-        if found and (strict or (not count and _is_binary(text))):
-            line = count + text.count("\n", 0, min(found)) + 1
+        if not ending and b"\n" in data:
+            ending = b"\n"
+        elif not ending and b"\r" in data[:-1] and size + count_characters(data) > _BLOCK_BYTES:
+            ending = b"\r"
+        is_damaged = bool(data) and np.frombuffer(data, np.uint8).min() <= max(_BINARY)
+        if is_damaged and (strict or (not count and _is_binary(data))):
+            place = min(data.find(byte) for byte in _BINARY if byte in data)
+            line = count + data.count(b"\n", 0, place) + 1
             raise ValueError(
                 f"{name} is damaged or not text: line {line} holds binary data. {_ENCODING_ADVICE}"
             )
-        if ending and ending in text:
-            whole, _, rest = "".join(parts).rpartition(ending)
-            parts, count = [rest], count + whole.count(ending) + 1
-            yield block(whole + ending, ending)
-        elif size > MAX_LINE_CHARACTERS and not strict:
-            parts.pop()
-        elif size > MAX_LINE_CHARACTERS:
+        if ending and (cut := data.rfind(ending) + 1):
+            whole = b"".join([*parts, memoryview(data)[:cut]])
+            parts, size = [data[cut:]], count_characters(data[cut:])
+            count += _count(whole, ending)
+            yield block(whole, ending)
+        elif (size := size + count_characters(data)) <= MAX_LINE_CHARACTERS:
+            parts.append(data)
+        elif strict:
             raise ValueError(
                 f"{name}, line {count + 1}, has over {MAX_LINE_CHARACTERS:,} characters. Split it."
             )
-    if rest := "".join(parts):
-        yield block(rest, ending or "\r").rstrip("\r")
+    if rest := b"".join(parts):
+        yield block(rest, ending or b"\r").rstrip(b"\r")
 
 
-def _is_binary(text: str) -> bool:
+def _is_binary(data: bytes) -> bool:
     """Whether there are more such characters than a few stray ones."""
-    count = sum(map(text.count, _BINARY))
-    return count > max(32, len(text) // 100) or count > max(2, len(text) // 3)
+    count, size = sum(map(data.count, _BINARY)), count_characters(data)
+    return count > max(32, size // 100) or count > max(2, size // 3)
 
 
-def _with_line_feeds(text: str, ending: str) -> str:
-    if ending == "\r":
-        return text.replace("\r", "\n")
-    if "\r" not in text:  # One character is found many times as fast as two.
-        return text
-    if "\r\r" in text:
-        return re.sub("(?<!\r)\r+\n", "\n", text)
-    return text.replace("\r\n", "\n")
+def _with_line_feeds(data: bytes, ending: bytes) -> bytes:
+    if ending == b"\r":
+        return data.replace(b"\r", b"\n")
+    if b"\r" not in data:  # One byte is found many times as fast as two.
+        return data
+    if b"\r\r" in data:
+        return re.sub(b"(?<!\r)\r+\n", b"\n", data)
+    return data.replace(b"\r\n", b"\n")
 
 
-def decoded(
+def as_utf8(
     file: io.BufferedReader, name: str, encoding: str | None, strict: bool = True
-) -> Iterator[str]:
-    """The text, uncompressed and without a byte order mark, cut anywhere.
+) -> Iterator[bytes]:
+    """The text, uncompressed and without a byte order mark, cut after any character.
 
-    It is in the encoding that such a mark declares, or else in `encoding`, or else in UTF-8.
+    The file is in the encoding that such a mark declares, or else in `encoding`, or else in UTF-8.
     """
     source, kind, lines = file, "text", 0
     for compression, (start, opener) in _COMPRESSIONS.items():
@@ -122,12 +146,17 @@ def decoded(
         lenient = "surrogatepass" if codec.startswith("utf-16") else "surrogateescape"
         decoder = codecs.getincrementaldecoder(codec)("strict" if strict else lenient)
         while data:
-            text = decoder.decode(data.removeprefix(mark))
-            yield text
-            mark, lines = b"", lines + text.count("\n")
+            begun, data = decoder.getstate()[0], data.removeprefix(mark)
+            text = decoder.decode(data)
+            if codec == "utf-8" and strict:  # It has only been checked.
+                data = (begun + data).removesuffix(decoder.getstate()[0])
+            else:
+                data = _as_bytes(text)
+            yield data
+            mark, lines = b"", lines + _count(data, b"\n")
             data = source.read1(_BLOCK_BYTES)
         if decoder.getstate()[0]:  # It ends within a character.
-            yield decoder.decode(b"", final=True) if strict else "\udcff"
+            yield _as_bytes(decoder.decode(b"", final=True) if strict else "\udcff")
     except UnicodeDecodeError as error:
         before = error.object[: error.start].decode(codec, "replace")
         lines += before.count("\n") or (0 if lines else before.count("\r"))

@@ -102,18 +102,18 @@ class Table:
     def texts(self, place: int) -> Stream[str]:
         """One of the wanted columns, which must hold text."""
         self.check_shown(place)
-        index = self.chosen[place]
+        return self.all_rows.by_block(lambda block: self.texts_in(block, place))
+
+    def texts_in(self, block: Block, place: int) -> Iterable[str]:
+        """Those of one block, once `check_shown` has passed."""
 
         def checked(number: int, cell: Any) -> str:
             if not isinstance(cell, str):
                 raise self.fault(number, "has a list or an object where text must be.")
             return cell
 
-        def read(block: Block) -> Iterable[str]:
-            cells = block.column(index)
-            return cells if block.is_plain(index) else map(checked, block.numbers, cells)
-
-        return self.all_rows.by_block(read)
+        cells = block.column(index := self.chosen[place])
+        return cells if block.is_plain(index) else map(checked, block.numbers, cells)
 
     def check_shown(self, place: int) -> None:
         """Refuse a sheet's cell in one of the wanted columns whose text is not known."""

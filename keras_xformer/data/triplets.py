@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from keras_xformer._progress import shows_progress
+from keras_xformer.data.blocks import Block
 from keras_xformer.data.columns import Choice, Column, choose_texts_and_number, profile
 from keras_xformer.data.explaining import explain
 from keras_xformer.data.formats import Source, open_source
@@ -67,10 +68,9 @@ def read_triplets(
     """
     table = read_table(as_part(path, sheet, split), _TRIPLETS, columns, encoding)
     found = Triplets([], [], [])
-    for query, positive, negatives in _triplets(table, columns):
-        found.queries.append(query)
-        found.positives.append(positive)
-        found.negatives.append(negatives)
+    for part in _triplets(table, columns):
+        for column, cells in zip(found, part, strict=True):
+            column.extend(cells)
     return found
 
 
@@ -96,7 +96,7 @@ def stream_triplets(
     triplets = _triplets(table, columns)
 
     def column(place: int) -> Stream[Any]:
-        return Stream(lambda: (triplet[place] for triplet in triplets))
+        return Stream(lambda: (cell for part in triplets for cell in part[place]))
 
     return column(0), column(1), column(2)
 
@@ -137,13 +137,14 @@ def stream_relevance(
     return table.texts_or_pairs(), gains
 
 
-def _triplets(table: Table, asked: Sequence[str] | None) -> Stream[tuple[str, str, list[str]]]:
+def _triplets(table: Table, asked: Sequence[str] | None) -> Stream[Triplets]:
+    """Those of each block."""
     titles = [title.strip().lower() for title in table.titles]
     further = [i for i in table.unused() if not asked and _FURTHER_NEGATIVE.fullmatch(titles[i])]
     if further:
         table.source = table.source._replace(absorbed=f"(?i:{_FURTHER_NEGATIVE.pattern})")
-    table.check_shown(1)
-    table.check_shown(2)
+    for place in (1, 2, 0):
+        table.check_shown(place)
     table.explain(_TRIPLETS)
     if further:
         explain(f"More negatives come from {', '.join(map(table.name, further))}.")
@@ -156,13 +157,18 @@ def _triplets(table: Table, asked: Sequence[str] | None) -> Stream[tuple[str, st
             raise table.fault(number, f"has {cell!r:.60} where a text or a list of texts must be.")
         return [text for text in found if text.strip()]
 
-    def read() -> Iterator[tuple[str, str, list[str]]]:
-        rows = table.all_rows.by_block(lambda block: block.rows([*table.chosen[1:], *further]))
-        for query, (number, (positive, *given)) in zip(table.texts(0), rows, strict=True):
-            negatives = []
-            for cell in given:
-                negatives += texts(number, cell)
+    def read(block: Block) -> Triplets:
+        queries, indices = table.texts_in(block, 0), [*table.chosen[1:], *further]
+        if all(block.are_texts(index) for index in indices):
+            positives, *negatives = map(block.column, indices)
+            return Triplets([*queries], positives, [*map(list, zip(*negatives, strict=True))])
+        found = Triplets([], [], [])
+        for query, (number, (positive, *given)) in zip(queries, block.rows(indices), strict=True):
+            others = [text for cell in given for text in texts(number, cell)]
             for text in texts(number, positive) or [""]:
-                yield query, text, negatives
+                found.queries.append(query)
+                found.positives.append(text)
+                found.negatives.append(others)
+        return found
 
-    return Stream(read)
+    return Stream(lambda: map(read, table.all_rows.blocks))

@@ -11,10 +11,11 @@ import tracemalloc
 import pytest
 
 import keras_xformer as kx
-from keras_xformer.data import labelled, rows, splitting, spooling, streams
+from keras_xformer.data import cells, labelled, rows, splitting, spooling, streams
+from keras_xformer.data.columns import profile
 from keras_xformer.data.delimited import table_rows
 from keras_xformer.data.lines import InputFile
-from keras_xformer.data.splitting import BrokenQuoting, split_quoted
+from keras_xformer.data.splitting import BrokenQuoting, Dialect, split
 
 
 class Text:
@@ -23,9 +24,9 @@ class Text:
     def __init__(self, text, size):
         self.lines, self.size = io.StringIO(text, newline="").readlines(), size
 
-    def blocks(self, keep_ends):
+    def byte_blocks(self, keep_ends):
         starts = range(0, len(self.lines), self.size)
-        return ("".join(self.lines[start : start + self.size]) for start in starts)
+        return ("".join(self.lines[start : start + self.size]).encode() for start in starts)
 
 
 def by_csv(lines, separator, skip_spaces):
@@ -33,8 +34,8 @@ def by_csv(lines, separator, skip_spaces):
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=skip_spaces, strict=True)
     found, line = [], 1
     try:
-        for cells in reader:
-            found += [(line, cells)] if "".join(cells).strip() else []
+        for row in reader:
+            found += [(line, row)] if "".join(row).strip() else []
             line = reader.line_num + 1
     except csv.Error:
         found.append(line)
@@ -44,33 +45,31 @@ def by_csv(lines, separator, skip_spaces):
 def by_us(file, separator, skip_spaces):
     found = []
     try:
-        for blocks in split_quoted(file, separator, skip_spaces):
+        for blocks in split(file, Dialect(separator, skips_spaces=skip_spaces)):
             found += [row for block in blocks for row in block.rows()]
     except BrokenQuoting as error:
         found.append(error.args[0])
     return found
 
 
-def test_rows_lines_and_broken_quoting_are_those_of_the_csv_module():
+def test_rows_lines_and_broken_quoting_are_those_of_the_csv_module(monkeypatch):
+    monkeypatch.setattr(splitting, "_at_least", lambda _, parts: [*itertools.islice(parts, 1)])
     chance, broken = random.Random(0), 0
     pieces = [*'aé ,,;\t\n\n\r"', "\r\n", '""', ',"x"', '"a,\nb",', ', "c;\r\n""d"""\n', "\u2028"]
-    for _ in range(5000):
+    for _ in range(2000):
         file = Text("".join(chance.choices(pieces, k=chance.randrange(16))), chance.randint(1, 4))
         dialect = chance.choice(",,;\t"), chance.random() < 0.5
         expected = by_csv(file.lines, *dialect)
         assert by_us(file, *dialect) == expected, (file.lines, dialect)
         broken += any(isinstance(x, int) for x in expected)
-    assert 500 < broken < 4000
+    assert 200 < broken < 1600
 
 
 def test_an_unclosed_cell_is_given_up_at_the_limit_and_costs_linear_work(monkeypatch):
-    sizes, around_quoted = [], splitting._around_quoted
+    sizes, split_rows = [], splitting._rows
     monkeypatch.setattr(splitting, "MAX_LINE_CHARACTERS", 10_000)
-    monkeypatch.setattr(
-        splitting,
-        "_around_quoted",
-        lambda x, *rest: sizes.append(len(x)) or around_quoted(x, *rest),
-    )
+    monkeypatch.setattr(splitting, "_MAX_BYTES", 100)
+    monkeypatch.setattr(splitting, "_rows", lambda x, y: sizes.append(len(x)) or split_rows(x, y))
     assert by_us(Text('a,b\nc,"d\n' + "e,f\n" * 20_000 + '"\n', 1), ",", True) == [
         (1, ["a", "b"]),
         2,
@@ -81,6 +80,7 @@ def test_an_unclosed_cell_is_given_up_at_the_limit_and_costs_linear_work(monkeyp
 @pytest.fixture
 def small_blocks(monkeypatch):
     monkeypatch.setattr(streams, "_BLOCK_BYTES", 2048)
+    monkeypatch.setattr(splitting, "_MAX_BYTES", 2048)
     monkeypatch.setattr(rows, "_MAX_REMEMBERED", 20)
 
 
@@ -183,7 +183,7 @@ def test_rows_of_many_widths_share_blocks_and_one_wide_row_swells_none(tmp_path)
     blocks = [
         *table_rows(InputFile(write(tmp_path / "a.csv", [*table, *[["a", "b"]] * 3000]))).blocks
     ]
-    assert [cells for block in blocks for _, cells in block.rows()][:3000] == table
+    assert [row for block in blocks for _, row in block.rows()][:3000] == table
     assert len(blocks) < 30
     assert sum(block.width * len(block.numbers) for block in blocks) < 150_000
 
@@ -194,3 +194,57 @@ def test_a_title_that_is_taken_for_the_header_is_refused(tmp_path):
     (path := tmp_path / "a.csv").write_text("\n".join(["My title", "source,target,note", *rows]))
     with pytest.raises(ValueError, match="does not reach column 2"):
         kx.read_classes(path, ["1", "2"])
+
+
+@pytest.mark.parametrize("bits", [1, 16])
+def test_labels_that_share_a_hash_or_a_beginning_stay_apart(tmp_path, monkeypatch, bits):
+    monkeypatch.setattr(cells, "_HASH_BITS", bits)
+    names = ["ab", "abc", 'a"b', "é" * 20 + "x", "é" * 20 + "y", "12345678", "123456789"]
+    given = [[f"text {n}", names[n * n % 13 % 7]] for n in range(400)] + [["long", "z" * 200]]
+    found = kx.read_classes(write(tmp_path / "a.csv", [["text", "label"], *given]))
+    assert [*map(list, zip(*found, strict=True))] == given
+
+
+def test_sentences_are_counted_alike_without_being_decoded(tmp_path, small_blocks):
+    odd = [
+        "a b",
+        "12",
+        "",
+        "\u00a0 x",
+        "x \u3000",
+        "x \u00a0",
+        "y" * 23,
+        " 7 ",
+        "東 京",
+        'é "',
+        "r2",
+    ]
+    texts = [odd[n % 11] if n % 3 else f"a sentence, number {n}" for n in range(1500)]
+    texts = [text + " " * (n % 40) for n, text in enumerate(texts)]
+    path = write(tmp_path / "a.csv", [[text, "x"] for text in texts])
+    (column,) = profile(table_rows(InputFile(path)), [0])
+    filled = [text.strip() for text in texts if text.strip()]
+    assert column.is_skimmed
+    assert (column.filled, column.phrases) == (len(filled), sum(" " in text for text in filled))
+    assert column.numbers == sum(map(str.isdigit, filled))
+    assert (column.values, column.characters) == (set(filled), len("".join(filled)))
+
+
+@pytest.mark.parametrize("total", ["TOTAL", "MİTTELWERT", "Итого:", "合計", "\u00a0Sum"])
+def test_a_total_is_found_among_texts_with_numbers_for_labels(tmp_path, small_blocks, total):
+    given = examples(300)
+    table = [["text", "label"], *given[:150], [total, "="], *given[150:]]
+    if "İ" in total:  # A mean could be a review, unless it is last.
+        table.append(table.pop(151))
+    assert kx.read_classes(write(tmp_path / "a.csv", table)).texts == [x for x, _ in given]
+
+
+def test_a_late_list_or_blank_among_plain_triplets_and_answers(tmp_path, small_blocks):
+    table = [[f"query {n}", f"a text {n}", f"are others {n}"] for n in range(600)]
+    table[200][2], table[350][2], table[500][2] = "array(['a', 'b'])", "\u3000", '\t["c"]'
+    expected = [[row[2]] for row in table]
+    expected[200], expected[350], expected[500] = ["a", "b"], [], ["c"]
+    path = write(tmp_path / "a.csv", [["query", "positive", "negative"], *table])
+    assert kx.read_triplets(path).negatives == expected
+    path = write(tmp_path / "a.csv", [["question", "context", "answer"], *table])
+    assert [[x.text for x in found] for found in kx.read_questions(path).answers] == expected

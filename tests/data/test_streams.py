@@ -8,13 +8,14 @@ from hypothesis import strategies as st
 
 from keras_xformer.data import streams
 from keras_xformer.data.batching import longest_first
-from keras_xformer.data.streams import decoded, text_blocks
+from keras_xformer.data.streams import as_utf8, whole_lines
 
 
 def read(data, encoding=None):
     file = io.BufferedReader(io.BytesIO(data))
     return (
-        "".join(text_blocks(decoded(file, "The input", encoding), "The input"))
+        b"".join(whole_lines(as_utf8(file, "The input", encoding), "The input"))
+        .decode()
         .removesuffix("\n")
         .split("\n")
     )
