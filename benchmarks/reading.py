@@ -2,16 +2,16 @@
 
     python benchmarks/reading.py WORK_FOLDER [NAME ...] [--rows 200000]
 
-The files are made up. Both sides have their default settings and take turns. A figure is the least
-processor time of the rounds, and a ratio is our speed over pandas's. pandas keeps strings in
-Arrow's arrays, so it is timed twice: to its data frame, and on to lists of strings, as we give.
+The files are made up. Both sides have their default settings and take turns. A time is the least
+wall time of the rounds, and a ratio is our speed over pandas's. pandas reads a large CSV file on
+several threads and keeps its strings in Arrow's arrays. So two more ratios follow: in processor
+time, and in wall time with pandas going on to lists of strings, as we give.
 The last line is a new process that imports either package and reads 100 rows.
 """
 
 import argparse
 import csv
 import functools
-import os
 import random
 import subprocess
 import sys
@@ -38,6 +38,8 @@ CLASSES = {"text": "first", "label": "class"}
 PAIRS = {"source": "first", "target": "second"}
 CASES = {
     "classes.csv": Case(kx.read_classes, CLASSES),
+    "short.csv": Case(kx.read_classes, {"text": "word", "label": "digit"}),
+    "long.csv": Case(kx.read_classes, {"text": "paragraph", "label": "class"}),
     "quoted.csv": Case(kx.read_classes, {"text": "marked", "label": "class"}),
     "wide.csv": Case(
         kx.read_classes,
@@ -45,6 +47,12 @@ CASES = {
         {"sep": ";", "quoting": csv.QUOTE_NONNUMERIC, "lineterminator": "\r\n"},
     ),
     "headless.csv": Case(kx.read_classes, CLASSES, {"header": False}),
+    "ids.csv": Case(kx.read_classes, {"id": "id", **CLASSES}, {"header": False}),
+    "news.csv": Case(
+        kx.read_classes,
+        {"label": "digit", "title": "second", "text": "first"},
+        {"header": False, "quoting": csv.QUOTE_ALL},
+    ),
     "labels.csv": Case(kx.read_classes, {"text": "first", "labels": "classes"}),
     "classes.jsonl": Case(kx.read_classes, CLASSES),
     "pairs.tsv": Case(kx.read_pairs, PAIRS, {"sep": "\t"}),
@@ -72,6 +80,7 @@ def made_up(count: int) -> pd.DataFrame:
             "first": sentences(WORDS),
             "second": second,
             "marked": sentences(MARKED),
+            "paragraph": [", ".join([text] * 8) for text in second],
             "word": [text.partition(" ")[0] for text in second],
             "digit": digits,
             "class": [f"class{digit}" for digit in digits],
@@ -95,23 +104,24 @@ def write(path: Path, case: Case, table: pd.DataFrame) -> Callable[[], pd.DataFr
     return functools.partial(pd.read_csv, path, sep=case.options.get("sep", ","), header=header)
 
 
+def timed(call: Callable[..., Any], *arguments: Any) -> tuple[Any, float, float]:
+    """The result, the wall time and the processor time."""
+    wall, processor = time.perf_counter(), time.process_time()
+    result = call(*arguments)
+    return result, time.perf_counter() - wall, time.process_time() - processor
+
+
 def seconds(path: Path, case: Case, read_frame: Callable[[], pd.DataFrame]) -> list[float]:
-    """Ours, pandas's to a data frame, and pandas's to lists."""
-    began = time.process_time()
-    frame = read_frame()
-    framed = time.process_time()
-    lists = [column.tolist() for _, column in frame.items()]
-    listed = time.process_time()
-    ours = case.read(path)
-    ended = time.process_time()
-    assert ours[0] in lists
-    return [ended - listed, framed - began, listed - began]
+    """Ours and pandas's in wall time, the same in processor time, and pandas's to lists."""
+    frame, theirs, their_work = timed(read_frame)
+    lists, listing, _ = timed(lambda: [column.tolist() for _, column in frame.items()])
+    found, ours, our_work = timed(case.read, path)
+    assert found[0] in lists or found[0] == [*zip(*lists[1:], strict=True)]
+    return [ours, theirs, our_work, their_work, theirs + listing]
 
 
 def process_seconds(code: str) -> float:
-    began = sum(os.times()[2:4])
-    subprocess.run([sys.executable, "-c", code], check=True)
-    return sum(os.times()[2:4]) - began
+    return timed(subprocess.check_call, [sys.executable, "-c", code])[1]
 
 
 def main() -> None:
@@ -123,14 +133,14 @@ def main() -> None:
     arguments = parser.parse_args()
     arguments.work.mkdir(parents=True, exist_ok=True)
     table = made_up(arguments.rows)
-    print(f"{'':14}{'ours':>8}{'pandas':>11}{'ratio':>7}{'to lists':>11}{'ratio':>7}")
+    print(f"{'':14}{'ours':>8}{'pandas':>11}{'ratio':>7}{'processor':>11}{'to lists':>10}")
     for name in arguments.names or CASES:
         path, case = arguments.work / name, CASES[name]
         read_frame = write(path, case, table)
         rounds = [seconds(path, case, read_frame) for _ in range(arguments.rounds)]
-        ours, frame, lists = map(min, zip(*rounds, strict=True))
-        figures = (f"{theirs:9.3f} s{theirs / ours:7.2f}" for theirs in (frame, lists))
-        print(f"{name:14}{ours:6.3f} s", *figures, sep="", flush=True)
+        ours, theirs, our_work, their_work, lists = map(min, zip(*rounds, strict=True))
+        ratios = f"{theirs / ours:7.2f}{their_work / our_work:11.2f}{lists / ours:10.2f}"
+        print(f"{name:14}{ours:6.3f} s{theirs:9.3f} s{ratios}", flush=True)
         path.unlink()
     write(path := arguments.work / "small.csv", CASES["classes.csv"], table[:100])
     ours = process_seconds(f"import keras_xformer as kx; kx.read_classes({str(path)!r})")

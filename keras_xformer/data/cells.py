@@ -17,6 +17,7 @@ MAX_LABEL_BYTES = 128
 _SAMPLE = 64  # Cells that show whether a column's values repeat.
 _FAR_BYTES = 170  # Cells that begin further apart than this are quicker to decode one by one.
 _PHRASE_BYTES = 24
+_MAX_DIGITS = 15  # A float holds so many exactly.
 _LAST_SPACE = 0x3000  # Unicode's.
 _HASH_BITS = 16
 _MULTIPLIER = 0x9E3779B97F4A7C15  # 2**64 divided by the golden ratio.
@@ -69,6 +70,18 @@ class Spans(NamedTuple):
         pairs = np.ndarray(len(self.data) - 1, "<u2", self.data, strides=1)
         flags: Array = _solid_pairs(barred).take(pairs[self.starts]) & (self.ends > self.starts)
         return flags
+
+    def as_integers(self) -> Array | None:
+        """Their numbers, if each cell is a few ASCII digits and nothing else."""
+        sizes = self.ends - self.starts
+        if not sizes.min() or (size := int(sizes.max())) > _MAX_DIGITS:
+            return None
+        digits = self.heads(size) - _first_ones(size).take(sizes, 0) * np.uint8(ord("0"))
+        if digits.max() > 9:
+            return None
+        powers = 10 ** np.arange(size + 1)
+        numbers: Array = digits @ powers[-2::-1] // powers.take(size - sizes)
+        return numbers
 
     def are_phrases(self) -> Array:
         """Whether its first bytes show a cell to hold several words. Others may as well."""

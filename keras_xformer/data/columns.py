@@ -55,11 +55,12 @@ class _Contents:
 class Column:
     """Counts over the cells of a column that are not blank.
 
-    Most sentences are counted without being decoded. If `values` or `characters` are then asked
-    for, they come from `read_again`.
+    Most sentences and ids are counted without being decoded. If `values` or `characters` are
+    then asked for, they come from `read_again`.
     """
 
     index: int
+    rows: Rows
     read_again: Callable[[], dict[int, _Contents]]
     filled: int = 0
     numbers: int = 0
@@ -75,21 +76,26 @@ class Column:
 
     def add(self, cells: Cells) -> None:
         """Count its next cells."""
-        if isinstance(cells, Spans) and self.lettered and self.varies and not self.names_split:
-            are_phrases = cells.are_phrases()
-            cells, count = cells.take(~are_phrases), int(are_phrases.sum())
-            self.filled, self.phrases = self.filled + count, self.phrases + count
+        # `varies` and `names_split` look only at decoded cells, so those must have settled them.
+        if isinstance(cells, Spans) and self.varies and self.filled > 1 and not self.names_split:
+            if (integers := cells.as_integers()) is not None:
+                self.filled, self.codes = self.filled + len(integers), self.codes + len(integers)
+                self.integers += len(integers)
+                self._add_numbers(integers)
+                return
+            if self.lettered:
+                are_phrases = cells.are_phrases()
+                cells, count = cells.take(~are_phrases), int(are_phrases.sum())
+                self.filled, self.phrases = self.filled + count, self.phrases + count
         values, texts, codes = _distinct(cells)
         codes = self._decoded.add(texts, codes)
         self.filled += len(codes)
-        if isinstance(cells, Spans) and "".join(texts).encode().isdigit() and all(texts):  # Ids.
-            self.integers, self.codes = self.integers + len(codes), self.codes + len(codes)
-            self._add_numbers(np.fromiter(map(float, texts), float, len(texts)))
-            return
         counts = np.bincount(codes, minlength=len(texts))
         words = [place for place, text in enumerate(texts) if " " not in text]
         self.lettered = self.lettered or any(map(_LETTER.search, texts))
         self.phrases += len(codes) - int(counts[words].sum())
+        # What begins with a letter beyond ASCII is no number and no code.
+        words = [x for x in words if texts[x].isascii() or not texts[x][0].isalpha()]
         self.integers += int(counts[[x for x in words if texts[x].isdecimal()]].sum())
         self.codes += int(counts[[x for x in words if CODE.fullmatch(texts[x])]].sum())
         # Several words are no number, unless they are how a sheet shows one.
@@ -124,8 +130,19 @@ class Column:
     def characters(self) -> int:
         return self._contents.characters
 
+    def outgrows(self, other: "Column") -> bool:
+        """Whether it has more values and no fewer characters, which its first rows may show."""
+        found = _Contents()
+        for block in self.rows.blocks:
+            found.add(*_distinct(block.cells(self.index))[1:])
+            if len(found.values) > len(other.values) and found.characters >= other.characters:
+                return True
+        return False
+
     @property
     def all_differ(self) -> bool:
+        if self.integers == self.filled == self.rises + 1 > 1:
+            return True
         return 1 < len(self.values) == min(self.filled, _MAX_DISTINCT)
 
     @property
@@ -178,7 +195,7 @@ def profile(rows: Rows, indices: Sequence[int]) -> list[Column]:
         return found
 
     read_once = functools.cache(read_again)
-    columns = [Column(index, read_once) for index in indices]
+    columns = [Column(index, rows, read_once) for index in indices]
     for block in rows.blocks if columns else ():
         for column in columns:
             column.add(block.cells(column.index))
@@ -215,11 +232,10 @@ def choose_texts_and_label(columns: list[Column]) -> Choice:
         kept = [x for x in columns if _may_be_text_or_class(x)]
         columns = kept if len(kept) > 1 else columns[-2:]
     kept = [column for column in columns if not column.may_be_id]
-    if len(kept) > 1 and not all(column.all_differ for column in reversed(kept)):
+    quickest_first = sorted(kept, key=lambda column: column.is_skimmed)
+    if len(kept) > 1 and not all(column.all_differ for column in quickest_first):
         columns = kept  # Otherwise the rows are so few that those numbers may be the classes.
-    last = columns[-1]
-    rivals = [] if last.may_be_class else [x for x in columns if _outranks(x, last)]
-    label = min(rivals, key=_variety, default=last)
+    last, label = columns[-1], _likeliest_label(columns)
     others = [column for column in columns if column is not label]
     texts = [column for column in others if column.is_text] or others[:1]
     # Numbers before the text are such as a user's id. Others could be the class as well.
@@ -236,6 +252,21 @@ def _may_be_text_or_class(column: Column) -> bool:
     if column.is_id or column.names_split:
         return False
     return column.lettered or (column.varies and (column.is_numeric or not column.all_differ))
+
+
+def _likeliest_label(columns: list[Column]) -> Column:
+    if (last := columns[-1]).may_be_class:
+        return last
+    plainest = min((x for x in columns if not x.is_skimmed), key=_variety, default=None)
+    skimmed = [column for column in columns if column.is_skimmed]
+    if last in skimmed and plainest and plainest.values:  # This spares decoding them all.
+        return plainest if all(x.outgrows(plainest) for x in skimmed) else _best_rival(columns)
+    return _best_rival(columns)
+
+
+def _best_rival(columns: list[Column]) -> Column:
+    last = columns[-1]
+    return min((x for x in columns if _outranks(x, last)), key=_variety, default=last)
 
 
 def _variety(column: Column) -> tuple[int, int]:

@@ -248,3 +248,13 @@ def test_a_late_list_or_blank_among_plain_triplets_and_answers(tmp_path, small_b
     assert kx.read_triplets(path).negatives == expected
     path = write(tmp_path / "a.csv", [["question", "context", "answer"], *table])
     assert [[x.text for x in found] for found in kx.read_questions(path).answers] == expected
+
+
+@pytest.mark.parametrize(("late", "is_id"), [("0998", True), ("997", False), ("9:8", False)])
+def test_ids_and_a_first_label_are_told_from_every_row(tmp_path, small_blocks, late, is_id):
+    table = [[str(n % 3), str(n), f"a title {n}", f"and its text {n}"] for n in range(1200)]
+    table[998][1] = late
+    path = write(tmp_path / "a.csv", table)
+    assert profile(table_rows(InputFile(path)), [1])[0].is_id == is_id
+    if is_id:
+        assert kx.read_classes(path) == ([(x[2], x[3]) for x in table], [x[0] for x in table])
