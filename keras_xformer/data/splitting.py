@@ -18,7 +18,7 @@ from keras_xformer.lazy_numpy import Array, np
 
 _LF, _CR, _QUOTE, _SPACE = b'\n\r" '
 # Blocks begin small, since the first rows are read often, and show that a separator is wrong.
-_FIRST_BYTES, _MAX_BYTES, _GROWTH = 2**11, 2**20, 16
+_FIRST_BYTES, _MAX_BYTES, _GROWTH = 2**11, 2**19, 16
 # Splitting takes about 100 bytes for each mark. Each block has a cost for each column.
 _MARKS_IN_BLOCK, _MIN_ROWS = 24_000, 500
 _SPACES = re.compile(b" *")
