@@ -88,7 +88,7 @@ class _Bar:
 
     def draw(self, stream: TextIO) -> None:
         columns, rows = _size(stream)
-        columns = min(columns - _SPARE_COLUMNS, _MAX_COLUMNS)
+        columns = min(max(columns - _SPARE_COLUMNS, 1), _MAX_COLUMNS)
         if self._meter is None:
             self._meter = _meter_class()(
                 file=stream,

@@ -53,7 +53,7 @@ class Spans(NamedTuple):
     def heads(self, size: int) -> Array:
         """`(cells, size)`: the first bytes of each, and zeros past its end."""
         windows = np.ndarray(len(self.data) - size + 1, f"V{size}", self.data, strides=1)
-        heads = windows[self.starts].view(np.uint8).reshape(-1, size)
+        heads: Array = windows[self.starts].view(np.uint8).reshape(-1, size)
         heads *= _first_ones(size).take(self.ends - self.starts, 0, mode="clip")
         return heads
 

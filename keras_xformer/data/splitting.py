@@ -49,7 +49,7 @@ class _Rows(NamedTuple):
     widths: Array
     lines: Array  # Before each row, and before the rest.
     size: int  # Their bytes.
-    marks: int  # The separators, line breaks and quotation marks of the whole text.
+    marks: int  # Those of the whole text.
     is_rest_broken: bool
 
 
@@ -98,7 +98,10 @@ def _names_separator(text: bytearray, dialect: Dialect) -> bool:
 
 
 def _rows(text: bytearray, dialect: Dialect) -> _Rows:
-    """The text begins with a line break, so that a *mark* stands before each cell too."""
+    """Works on the text's *marks*: its separators, line breaks and quotation marks.
+
+    It begins with a line break, so that each cell lies between two marks.
+    """
     data = np.frombuffer(text, np.uint8)
     # A spreadsheet may end its rows in CR, and the lines within a cell in LF.
     has_returns, has_quotes = (dialect.is_quoted and x in text for x in (_CR, _QUOTE))
@@ -115,7 +118,7 @@ def _rows(text: bytearray, dialect: Dialect) -> _Rows:
     if has_returns:
         nexts += (kinds == _CR) & (data.take(nexts) == _LF)
     is_break = (kinds == _LF) | (kinds == _CR) if has_returns else kinds == _LF
-    breaks, faults = np.flatnonzero(is_break), []
+    breaks, faults = np.flatnonzero(is_break), list[int]()
     starts = _past_spaces(data, nexts) if dialect.skips_spaces else nexts
     if has_quotes:
         is_edge, doubles, faults = _quoting(data, marks, kinds, starts)
@@ -126,7 +129,7 @@ def _rows(text: bytearray, dialect: Dialect) -> _Rows:
         starts, ends = starts + is_quoted, ends - is_quoted[:-1]
     else:
         row_ends, lines, ends = breaks, np.arange(len(breaks)), marks[1:]
-    sizes = nexts[breaks[lines]]
+    sizes = nexts[breaks[lines]]  # Where each row begins, and the rest.
     count = int(np.searchsorted(sizes, min(faults, default=len(data)), "right"))
     if has_quotes:
         data[doubles[doubles < sizes[count - 1]]] = SKIPPED
@@ -138,10 +141,10 @@ def _rows(text: bytearray, dialect: Dialect) -> _Rows:
 
 def _past_spaces(data: Array, places: Array) -> Array:
     """From each place, the first that holds no space."""
-    places = places + (data.take(places) == _SPACE)
-    more = np.flatnonzero(data.take(places) == _SPACE)
-    places[more] = [match.end() for x in places[more] if (match := _SPACES.match(data.data, x))]
-    return places
+    solid: Array = places + (data.take(places) == _SPACE)
+    more = np.flatnonzero(data.take(solid) == _SPACE)  # One space is usual, and several are rare.
+    solid[more] = [match.end() for x in solid[more] if (match := _SPACES.match(data.data, x))]
+    return solid
 
 
 def _quoting(
@@ -175,6 +178,7 @@ def _quoting(
             a for a, b in zip(places[opens], ends, strict=False) if _is_long(data[a + 1 : b])
         ]
 
+    # Within a cell they come in pairs, each of which stands for one.
     several = np.flatnonzero(is_in_cell & (sizes > 1))
     pairs = (sizes[several] - opens[several]) // 2
     offsets = places[several] + opens[several] - 2 * (np.cumsum(pairs) - pairs)

@@ -69,8 +69,9 @@ def read_triplets(
     table = read_table(as_part(path, sheet, split), _TRIPLETS, columns, encoding)
     found = Triplets([], [], [])
     for part in _triplets(table, columns):
-        for column, cells in zip(found, part, strict=True):
-            column.extend(cells)
+        found.queries.extend(part.queries)
+        found.positives.extend(part.positives)
+        found.negatives.extend(part.negatives)
     return found
 
 
