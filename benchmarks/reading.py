@@ -12,6 +12,7 @@ The last line is a new process that imports either package and reads 100 rows.
 import argparse
 import csv
 import functools
+import logging
 import random
 import subprocess
 import sys
@@ -132,6 +133,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=2)
     arguments = parser.parse_args()
     arguments.work.mkdir(parents=True, exist_ok=True)
+    logging.getLogger("keras_xformer").setLevel(logging.WARNING)
     table = made_up(arguments.rows)
     print(f"{'':14}{'ours':>8}{'pandas':>11}{'ratio':>7}{'processor':>11}{'to lists':>10}")
     for name in arguments.names or CASES:

@@ -19,7 +19,7 @@ from keras_xformer.lazy_numpy import np
 Steps = tuple[str, ...]  # The keys that lead to a nested value.
 
 MAX_KEYS = 10_000
-_RUN_RECORDS, _RUN_CHARACTERS = 500, 2**16
+_RUN_RECORDS, _RUN_CHARACTERS = 2000, 2**18
 _MAX_DEPTH = 8
 _SAMPLE_RECORDS = 50
 _HEADER_ROWS = 4  # Among so many rows of a table, a known layout's header is looked for.

@@ -92,7 +92,7 @@ def whole_lines(
         is_damaged = bool(data) and np.frombuffer(data, np.uint8).min() <= max(_BINARY)
         if is_damaged and (strict or (not count and _is_binary(data))):
             place = min(data.find(byte) for byte in _BINARY if byte in data)
-            line = count + data.count(b"\n", 0, place) + 1
+            line = count + data.count(ending or b"\r", 0, place) + 1
             raise ValueError(
                 f"{name} is damaged or not text: line {line} holds binary data. {_ENCODING_ADVICE}"
             )

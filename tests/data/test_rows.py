@@ -126,7 +126,7 @@ def test_rows_share_no_list_of_labels(tmp_path):
 
 
 def test_records_may_hold_any_character_and_gain_keys_late(tmp_path):
-    texts = ["a\0b", "\ud800", "\1", *["plain"] * 1200]
+    texts = ["a\0b", "\ud800", "\1", *["plain"] * 2200]
     records = [{"text": text} for text in texts] + [{"Labels": ["x"], "text": "last"}]
     path = tmp_path / "a.jsonl"
     path.write_text("\n".join(map(json.dumps, records)))
@@ -258,3 +258,10 @@ def test_ids_and_a_first_label_are_told_from_every_row(tmp_path, small_blocks, l
     assert profile(table_rows(InputFile(path)), [1])[0].is_id == is_id
     if is_id:
         assert kx.read_classes(path) == ([(x[2], x[3]) for x in table], [x[0] for x in table])
+
+
+@pytest.mark.parametrize("count", [5, 900])
+def test_binary_data_is_refused_at_its_line_where_lines_end_in_cr(tmp_path, small_blocks, count):
+    (path := tmp_path / "a.csv").write_bytes(b"text,label\r" + b"a text,x\r" * count + b"\1,y\r")
+    with pytest.raises(ValueError, match=f"line {count + 2} holds binary"):
+        kx.read_classes(path)
