@@ -145,6 +145,25 @@ def with_free_lengths(dataset: keras.utils.PyDataset) -> Any:
     return adapter
 
 
+class ModelWithoutAutotuning(keras.Model):
+    """On TensorFlow, its `fit` and `evaluate` read a `PyDataset` with no thread to tune `tf.data`.
+
+    That thread sleeps for ever longer, up to a minute. It often misses the signal to stop, and the
+    end of the epoch then waits until it wakes.
+    """
+
+    def _maybe_symbolic_build(self, iterator: Any = None, data_batch: Any = None) -> None:
+        batches = getattr(iterator, "_distributed_dataset", None)  # Only TensorFlow's has one.
+        if batches is not None and isinstance(iterator.data_adapter, PyDatasetAdapter):
+            import tensorflow as tf
+
+            options = tf.data.Options()
+            options.autotune.enabled = False
+            if isinstance(batches, tf.data.Dataset) and batches.options().autotune.enabled is None:
+                iterator._distributed_dataset = batches.with_options(options)
+        super()._maybe_symbolic_build(iterator, data_batch)
+
+
 class AdamWWithHooks(keras.optimizers.AdamW):
     """Lets a subclass act around Keras's clipping and weight decay, and reach Adam's moments."""
 

@@ -7,7 +7,7 @@ import keras
 from keras import ops
 
 from keras_xformer.backend import NAME, Tensor, devices
-from keras_xformer.backend.private import layers_of
+from keras_xformer.backend.private import ModelWithoutAutotuning, layers_of
 from keras_xformer.layers.base import check_sizes
 from keras_xformer.layers.quantization import quantization_of
 from keras_xformer.training.keras_losses_and_metrics import (
@@ -19,7 +19,7 @@ from keras_xformer.training.keras_losses_and_metrics import (
 from keras_xformer.training.recipe import default_optimizer
 
 
-class CompilingMethods(keras.Model):
+class CompilingMethods(ModelWithoutAutotuning):
     """The part of `Task` that chooses its optimizer, loss, metrics and precision."""
 
     # What a task supplies or changes.

@@ -216,3 +216,16 @@ def test_a_schedule_that_is_set_between_two_fits_is_followed():
     before = array(model.head.kernel)
     model.fit(["cat", "dog"], ["a", "b"], verbose=0)
     np.testing.assert_array_equal(array(model.head.kernel), before)
+
+
+def test_fit_reads_its_batches_without_the_thread_that_tunes_tf_data(monkeypatch):
+    options, start = [], tf.data.Dataset.__iter__
+    monkeypatch.setattr(
+        tf.data.Dataset, "__iter__", lambda x: options.append(x.options()) or start(x)
+    )
+    model = classifier()
+    model.compile(run_eagerly=True)
+    data = ["cat", "dog"], ["a", "b"]
+    model.fit(*data, epochs=2, validation_data=data, verbose=0)
+    assert len(options) >= 4
+    assert {x.autotune.enabled for x in options} == {False}
