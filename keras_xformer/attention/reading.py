@@ -6,7 +6,7 @@ import keras
 
 from keras_xformer.inputs.subwords import BYTE_PIECES, WORD_MARK, character_size
 from keras_xformer.inputs.tokenizer import MASK, Tokenizer
-from keras_xformer.models.task import Task
+from keras_xformer.models.text_task import TextTask
 
 MAX_TOKENS = 10_000  # In one window. One layer of 12 heads then has 4.8 GB of weights.
 MAX_CHARACTERS = 4_000_000  # No task takes more.
@@ -65,7 +65,7 @@ def token_names(tokenizer: Tokenizer, ids: list[int], has_masks: bool = False) -
     return names
 
 
-def read(model: Task, text: str) -> Reading:
+def read(model: TextTask, text: str) -> Reading:
     """The windows in which a task reads a text."""
     if not isinstance(text, str):
         raise TypeError(f"A task takes one string here, but got {text!r:.60}.")

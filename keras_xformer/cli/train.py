@@ -155,7 +155,7 @@ def _length(
     """The number of epochs, and the arguments of `dataset` that decide how long each is."""
     if epochs or given:
         return epochs or 1, given
-    if model.tokenizer.is_pretrained:
+    if model._is_pretrained:
         return FINE_TUNING_EPOCHS, {}
     return task.training.epochs, task.training.dataset_defaults
 
@@ -225,9 +225,10 @@ def _announce(model: Any, dataset: Any, description: str) -> None:
     if dataset.num_dropped:
         say(f"Examples left out for being blank on a side: {dataset.num_dropped:,}.")
     weights = sum(math.prod(weight.shape) for weight in model.trainable_weights)
+    vocabulary = f", with a vocabulary of {len(model.tokenizer):,}" if model.has_tokenizer else ""
     say(
-        f"Training {weights:,} weights on {dataset.num_examples:,} examples, with a vocabulary of "
-        f"{len(model.tokenizer):,}. Using {description}."
+        f"Training {weights:,} weights on {dataset.num_examples:,} examples{vocabulary}. "
+        f"Using {description}."
     )
 
 
@@ -240,11 +241,13 @@ def _new_model(
     vocabulary_size: int | None = None,
     **sizes: Any,
 ) -> Any:
+    arguments = task.training.head_arguments(data) | task.training.model_defaults | sizes
+    if not task.methods.has_tokenizer:
+        return kind(preset=preset, **arguments)
     usual = task.training.vocabulary_size if preset == "tiny" else _PAPER_VOCABULARY_SIZE
     texts = task.training.vocabulary_texts(data)
     style = task.training.tokenizer_defaults | style
     tokenizer = Tokenizer.train(texts, vocabulary_size or usual, **style)
-    arguments = task.training.head_arguments(data) | task.training.model_defaults | sizes
     return kind(tokenizer, preset=preset, **arguments)
 
 

@@ -21,7 +21,6 @@ from keras_xformer.exporting.genai import check_room, write_genai_files
 from keras_xformer.exporting.opsets import BLOCKS_OPSET, OPSET
 from keras_xformer.exporting.program import ExportError, Settings, Stages, as_exported, sample_path
 from keras_xformer.exporting.quantize.pipeline import write_quantized
-from keras_xformer.exporting.quantize.trials import usable_samples
 from keras_xformer.exporting.step_checks import StepReference
 from keras_xformer.exporting.traced.delegate import export_on_tensorflow
 from keras_xformer.models.sequence_generator import SequenceGenerator
@@ -30,6 +29,7 @@ from keras_xformer.runtime.exported import open_export
 from keras_xformer.runtime.files import replaced_files
 from keras_xformer.runtime.litert import litert_module
 from keras_xformer.runtime.manifest import FORMATS, QUANTIZATIONS, format_of
+from keras_xformer.tasks import TASKS
 from keras_xformer.tasks.search_settings import SearchSettings
 from keras_xformer.training.finite import check_weights
 
@@ -121,7 +121,7 @@ def export(
     if not is_chief():
         return
     if sample is not None and isinstance(model, Task):
-        sample = usable_samples(sample)
+        sample = TASKS[model.task].trial.usable(sample)
     earlier = replaced_files(Path(filepath))
     if genai:
         check_room(Path(filepath), earlier)

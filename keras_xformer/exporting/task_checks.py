@@ -7,14 +7,13 @@ import numpy as np
 from keras import ops
 
 from keras_xformer.backend import IMPOSSIBLE
-from keras_xformer.data.batching import PADDING, pad
 from keras_xformer.exporting.program import ExportError, compare
 from keras_xformer.generation.options import SearchOptions
-from keras_xformer.lazy_numpy import Floats, Ids
+from keras_xformer.lazy_numpy import Array, Floats
 from keras_xformer.models.task import Task
 from keras_xformer.tasks.methods import Arrays
 
-# Text lengths and options to verify a search with. Between them they use every option.
+# The sizes of inputs, and the options to verify a search with. Between them they use every option.
 TRIALS = (
     ((5, 3, 1, 4), SearchOptions(max_new_tokens=4, min_new_tokens=3, no_repeat_ngram_size=2)),
     ((8, 9), SearchOptions(3, 2, 3, 0, 0.6, 5.0, repetition_penalty=1.3)),
@@ -30,7 +29,7 @@ _SHORTLIST_TOLERANCE = 0.05
 class Answer(NamedTuple):
     """What the model gives for some inputs."""
 
-    ids: Ids
+    batch: Array
     options: SearchOptions | None
     outputs: Arrays
 
@@ -70,39 +69,29 @@ def search_answers(model: Task) -> list[Answer]:
     return [_answer(model, lengths, options._replace(shortlist=0)) for lengths, options in TRIALS]
 
 
-def random_ids(model: Any, lengths: tuple[int, ...]) -> Any:
-    """Texts of about these lengths, each inside the tokenizer's frame."""
-    random, frame = np.random.default_rng(lengths), model.tokenizer.frame
-    words = np.setdiff1d(np.arange(3, len(model.tokenizer)), [model.tokenizer.filler_id])
-    room = model.max_input_length - len(frame.opening) - len(frame.closing)
-    rows = [random.choice(words, min(length - 1, room)) for length in lengths]
-    ids = pad([[*frame.opening, *row, *frame.closing] for row in rows], value=PADDING)
-    return model._trial_ids(ids)
-
-
 def _answer(model: Task, lengths: tuple[int, ...], options: SearchOptions | None) -> Answer:
     """The model runs eagerly, so as to share no trace with the export."""
-    ids = random_ids(model, lengths)
-    outputs = model.infer(ops.convert_to_tensor(ids), options)
-    return Answer(ids, options, {name: ops.convert_to_numpy(x) for name, x in outputs.items()})
+    batch = model.processor.samples(lengths)
+    outputs = model.infer(ops.convert_to_tensor(batch), options)
+    return Answer(batch, options, {name: ops.convert_to_numpy(x) for name, x in outputs.items()})
 
 
 def _verify_outputs(exported: Any, answers: Sequence[Answer]) -> None:
-    for ids, _, expected in answers:
-        outputs = exported._run(ids)
+    for batch, _, expected in answers:
+        outputs = exported._run(batch)
         for name in expected:
             compare(name, outputs[name], expected[name])
 
 
 def verify_search(exported: Any, answers: Sequence[Answer]) -> None:
     diverged = 0
-    for ids, options, expected in answers:
-        outputs = exported._run(ids, options)
+    for batch, options, expected in answers:
+        outputs = exported._run(batch, options)
         if not expected["scores"][0] > IMPOSSIBLE / 2:
             raise ExportError("The model's outputs are not finite. Did its training diverge?")
         pairs = zip(outputs["sequences"].tolist(), expected["sequences"].tolist(), strict=True)
         same = np.array([exported._content(a) == exported._content(b) for a, b in pairs])
-        diverged += int((~same).reshape(len(ids), -1).any(axis=1).sum())
+        diverged += int((~same).reshape(len(batch), -1).any(axis=1).sum())
         if diverged > 1:  # Rounding may break a tie the other way, but hardly twice.
             raise ExportError(
                 f"The export disagrees with the model: it gives {outputs['sequences'].tolist()}, "
@@ -113,7 +102,7 @@ def verify_search(exported: Any, answers: Sequence[Answer]) -> None:
 
 def _verify_cache(exported: Any) -> None:
     """A text must score the same whether or not its beginning comes from a cache."""
-    ids, scoring = random_ids(exported, (7,)), SearchOptions(max_new_tokens=1, score_input=5)
+    ids, scoring = exported.processor.samples((7,)), SearchOptions(max_new_tokens=1, score_input=5)
     cache = exported._run(ids[:, :3], SearchOptions(max_new_tokens=1))["next_cache"]
     with_cache, without = (exported._run(ids, scoring, x)["scores"] for x in (cache, None))
     compare("next_cache", with_cache, without)
@@ -121,9 +110,9 @@ def _verify_cache(exported: Any) -> None:
 
 def _verify_shortlist(exported: Any) -> None:
     """It must find the best token, and nearly the same probability for it."""
-    ids = random_ids(exported, tuple(range(2, 10)))
+    batch = exported.processor.samples(tuple(range(2, 10)))
     short, whole = (
-        exported._run(ids, SearchOptions(max_new_tokens=1, shortlist=x))["scores"] for x in (1, 0)
+        exported._run(batch, SearchOptions(max_new_tokens=1, shortlist=x))["scores"] for x in (1, 0)
     )
     check_shortlist(short, whole)
 

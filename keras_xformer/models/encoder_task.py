@@ -19,7 +19,7 @@ from keras_xformer.inputs.texts import InputError, in_aligned_runs
 from keras_xformer.layers.feed_forward import approximate_gelu, exact_gelu
 from keras_xformer.layers.interception import intercepted_by, interceptor
 from keras_xformer.layers.packing import SkipPadding
-from keras_xformer.models.task import Task
+from keras_xformer.models.text_task import TextTask
 from keras_xformer.networks.shapes import AssembledEncoder
 from keras_xformer.networks.sized import EncoderOnly
 from keras_xformer.tasks.text_or_pair import Text, TextOrPairMethods
@@ -38,7 +38,7 @@ class Dense(NamedTuple):
     use_bias: bool = True
 
 
-class EncoderTask(Task):
+class EncoderTask(TextTask):
     """A task whose network gives a vector for each token, and whose export is its `call`."""
 
     _tiny: ClassVar[dict[str, Any]] = {"num_layers": 2, "dropout": 0.2}

@@ -12,12 +12,11 @@ from keras_xformer._progress import without_bar
 from keras_xformer.backend import devices, train_step
 from keras_xformer.backend.private import with_free_lengths
 from keras_xformer.data.batching import BatchSize
-from keras_xformer.data.keras_forms import inspected, text_data
 from keras_xformer.decoding.probing import Probe
 from keras_xformer.lazy_numpy import Floats
 from keras_xformer.models.compiling import CompilingMethods
 from keras_xformer.networks.shapes import Network
-from keras_xformer.tasks.methods import TextMethods, check_finite
+from keras_xformer.tasks.methods import TaskMethods, check_finite
 from keras_xformer.training import feeding
 from keras_xformer.training.datasets import Batches, TaskDataset
 from keras_xformer.training.fit_call import FitArguments, own_callbacks
@@ -25,7 +24,7 @@ from keras_xformer.training.pipelines import Reread
 from keras_xformer.training.recipe import compiled_plan
 
 
-class FittingMethods(CompilingMethods, TextMethods):
+class FittingMethods(CompilingMethods, TaskMethods):
     """The part of `Task` that trains and evaluates it."""
 
     _batch_sizes: ClassVar[tuple[int, int]] = (64, 32)  # From scratch, and from a checkpoint.
@@ -41,11 +40,12 @@ class FittingMethods(CompilingMethods, TextMethods):
 
     # What a task supplies or changes.
 
-    def _text_dataset(self, texts: Iterable[Any], labels: Any, **options: Any) -> TaskDataset:
+    def _dataset_of(self, texts: Iterable[Any], labels: Any, **options: Any) -> TaskDataset:
         """`dataset`, from the `x` and `y` of `fit` or `evaluate`."""
         if labels is None:
             names = list(inspect.signature(self.dataset).parameters)[:2]
-            raise ValueError(f"The texts came alone. Give two columns: `({', '.join(names)})`.")
+            noun = self.processor.noun
+            raise ValueError(f"The {noun}s came alone. Give two columns: `({', '.join(names)})`.")
         return self.dataset(texts, labels, **options)
 
     def _labels_in_order(self, y: Any, from_text: bool) -> Any:
@@ -71,7 +71,7 @@ class FittingMethods(CompilingMethods, TextMethods):
 
     def _check_arrays(self, x: Any, y: Any = None) -> None:
         """Check ids before they reach a compiled step, which may be unable to raise an error."""
-        for ids in keras.tree.flatten(x):
+        for ids in keras.tree.flatten(x) if self.processor.takes_ids else ():
             if isinstance(ids, np.ndarray):
                 self._check_vocabulary(ids)
             elif isinstance(ids, TaskDataset):
@@ -167,7 +167,7 @@ class FittingMethods(CompilingMethods, TextMethods):
         """A built-in network takes a task's batches at any size, so one trace serves all data."""
         if not (self._step_skips_check and isinstance(self.network, Network)):
             return 0, 0
-        return 2, 2 if self.has_token_outputs else 1
+        return self.processor.free_axes, 2 if self.has_token_outputs else 1
 
     def _share(self, dataset: Any) -> None:
         if isinstance(dataset, TaskDataset):
@@ -212,19 +212,17 @@ class FittingMethods(CompilingMethods, TextMethods):
         A task whose outputs are for tokens takes no texts here. Use its text method.
         """
         self._check_process()
-        x, is_text = inspected(x)
-        if not is_text:
+        x, is_inputs = self.processor.inspected(x)
+        if not is_inputs:
             return self._predict_ids(x, batch_size, verbose, steps, callbacks)
-        self._check_predicts_texts(x)
-        if self._probed().sees_padding:
-            return np.stack(self._forward(self._encode_texts(text_data(x).texts), 1, None))
-        batches, set_aside = feeding.batches_to_predict(self, x, batch_size, steps)
-        outputs = self._predict_ids(batches, None, verbose, None, callbacks)
-        if set_aside:
-            outputs = outputs.astype(np.float32)
-            found = self._forward([*set_aside.values()], batches.size.rows, None)
-            outputs[[*set_aside]] = np.reshape(found, (len(found), -1))
-        return outputs
+        self._check_predicts(x)
+        return self._predict_in_batches(x, batch_size, verbose, steps, callbacks)
+
+    def _predict_in_batches(
+        self, inputs: Any, batch_size: int | None, verbose: Any, steps: int | None, callbacks: Any
+    ) -> Any:
+        size = self._batch_size(batch_size, None).rows
+        return self._predict_inputs(inputs, size)[: steps and steps * size]
 
     def _predict_ids(
         self, x: Any, batch_size: int | None, verbose: Any, steps: int | None, callbacks: Any

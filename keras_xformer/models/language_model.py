@@ -20,6 +20,7 @@ from keras_xformer.inputs.coverage import counting_unspelled
 from keras_xformer.inputs.texts import counting_from
 from keras_xformer.models.keras_decoder import KerasDecoder, empty_stack, padded_length
 from keras_xformer.models.search_task import SearchTask
+from keras_xformer.models.text_task import TextTask
 from keras_xformer.networks.sized import DecoderOnly
 from keras_xformer.tasks.generate import GenerationMethods, are_conversations
 from keras_xformer.training.datasets import Batches
@@ -31,7 +32,7 @@ _FINE_TUNING_WINDOW = 256
 
 
 @register
-class LanguageModel(SearchTask, GenerationMethods):
+class LanguageModel(SearchTask, TextTask, GenerationMethods):
     """Learns to continue text. Called on ids, it gives the logits of each next token.
 
     Args:
@@ -58,7 +59,7 @@ class LanguageModel(SearchTask, GenerationMethods):
     def _default_loss(self) -> keras.Loss:
         return TokenCrossentropy()
 
-    def _text_dataset(self, texts: Iterable[Any], labels: Any, **options: Any) -> Windows | Batches:
+    def _dataset_of(self, texts: Iterable[Any], labels: Any, **options: Any) -> Windows | Batches:
         if labels is not None:
             raise ValueError(
                 "A language model learns from its texts alone, so give no `y`. To learn from one "

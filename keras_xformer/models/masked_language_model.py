@@ -132,7 +132,7 @@ class MaskedLanguageModel(HeadTask, FillingMethods):
     def _output_kind(self) -> OutputKind:
         return "classes"
 
-    def _text_dataset(self, texts: Iterable[Any], labels: Any, **options: Any) -> MaskedPieces:
+    def _dataset_of(self, texts: Iterable[Any], labels: Any, **options: Any) -> MaskedPieces:
         if labels is not None:
             raise ValueError("A masked language model learns from its texts alone, so give no `y`.")
         return self.dataset(texts, **options)

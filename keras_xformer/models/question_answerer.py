@@ -122,7 +122,7 @@ class QuestionAnswerer(HeadTask, AnsweringMethods):
     def _default_metrics(self) -> list[Any]:
         return [SpanAccuracy()]
 
-    def _text_dataset(self, texts: Iterable[Any], labels: Any, **options: Any) -> Batches:
+    def _dataset_of(self, texts: Iterable[Any], labels: Any, **options: Any) -> Batches:
         if labels is None:
             raise ValueError("Give the answers too: `fit((questions, contexts), answers)`.")
         questions, contexts = columns_of(texts, 2, "a question and its context")

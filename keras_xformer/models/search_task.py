@@ -1,4 +1,4 @@
-"""What the two tasks that write text share: they predict each next token, and they search."""
+"""What the tasks that write text share: they predict each next token, and they search."""
 
 from collections.abc import Mapping
 from typing import Any, Unpack

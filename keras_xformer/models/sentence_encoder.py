@@ -139,7 +139,7 @@ class SentenceEncoder(EncoderTask, EmbeddingMethods):
     def _output_kind(self) -> OutputKind:
         return "pairs"
 
-    def _text_dataset(self, texts: Iterable[Any], labels: Any, **options: Any) -> Batches:
+    def _dataset_of(self, texts: Iterable[Any], labels: Any, **options: Any) -> Batches:
         """From pairs, with scores or without, from triplets, or from the columns of either."""
         if labels is not None:
             start, again = peeked(labels)

@@ -18,14 +18,14 @@ from keras_xformer.inputs.tokenizer import restore
 from keras_xformer.layers.projection import projections
 from keras_xformer.layers.quantization import apply_quantization, quantization_of
 from keras_xformer.runtime.manifest import FORMAT_VERSION, check_version
-from keras_xformer.tasks.methods import TextMethods
+from keras_xformer.tasks.methods import TaskMethods
 from keras_xformer.training.finite import check_weights
 
 _RANDOM_STATES = "random_states.json"
 _CHECKPOINT = "checkpoint."  # What the names of those assets begin with.
 
 
-class StoringMethods(keras.Model, TextMethods):
+class StoringMethods(keras.Model, TaskMethods):
     """The part of `Task` that writes and reads its `.keras` file."""
 
     _model_settings: ClassVar[tuple[str, ...]] = ()  # Stored, but of no use to an export.
@@ -78,10 +78,17 @@ class StoringMethods(keras.Model, TextMethods):
         origin: dict[str, Any] = self.__dict__.setdefault("_checkpoint_origin", {})
         return origin
 
+    @property
+    def _is_pretrained(self) -> bool:
+        """Whether it began as a checkpoint. In a file of format 2, only the tokenizer tells."""
+        return self.tokenizer.is_pretrained if self.has_tokenizer else bool(self.checkpoint_files)
+
     def stored_settings(self, *more: str) -> dict[str, Any]:
         """The tokenizer's settings and ours, as plain values and not as Keras tracks them."""
         own = {name: plain(getattr(self, name)) for name in (*self.settings, *more)}
-        return {**own, "tokenizer_settings": self.tokenizer.settings()}
+        return own | (
+            {"tokenizer_settings": self.tokenizer.settings()} if self.has_tokenizer else {}
+        )
 
     def get_config(self) -> dict[str, Any]:
         return config_of(self)
@@ -158,7 +165,7 @@ def config_of(task: keras.Model) -> dict[str, Any]:
             "lora": [adapted, task.lora_rank, task.lora_alpha] if task.lora_rank else None,
         },
         "quantization": quantization_of(task),
-        "tokenizer": task.tokenizer.to_json(),
+        **({"tokenizer": task.tokenizer.to_json()} if task.has_tokenizer else {}),
     }
 
 
@@ -166,9 +173,11 @@ def rebuild(kind: type, config: dict[str, Any], custom_objects: Any) -> Any:
     """A task of this kind, with a place for each stored weight. It uses `config` up."""
     check_version(config.pop("format_version"))
     network = keras.saving.deserialize_keras_object(config.pop("network"), custom_objects)
-    tokenizer = restore(config.pop("tokenizer"), config.pop("tokenizer_settings", None))
+    leading = []
+    if "tokenizer" in config:
+        leading.append(restore(config.pop("tokenizer"), config.pop("tokenizer_settings", None)))
     tuning, quantization = config.pop("fine_tuning", {}), config.pop("quantization", [])
-    task = kind(tokenizer, network=network, **config)
+    task = kind(*leading, network=network, **config)
     apply_quantization(task, quantization)
     task.fine_tuning_rate = tuning.get("rate")
     task.has_new_head = tuning.get("new_head", False)

@@ -10,14 +10,14 @@ from keras import ops
 
 from keras_xformer import backend
 from keras_xformer.backend import Tensor, checked
-from keras_xformer.data.batching import PADDING, bucket, is_token, power_of_two
-from keras_xformer.decoding.probing import SOURCE_LENGTH, Probe, padded_sources, trial_ids
+from keras_xformer.data.batching import power_of_two
+from keras_xformer.decoding.probing import Probe
 from keras_xformer.generation.options import SearchOptions
 from keras_xformer.inputs.tokenizer import Tokenizer
 from keras_xformer.layers.base import check_sizes
 from keras_xformer.layers.positional_encoding import position_limit
-from keras_xformer.layers.recording import recording
-from keras_xformer.lazy_numpy import Array, Ids
+from keras_xformer.layers.recording import Records, recording
+from keras_xformer.lazy_numpy import Array
 from keras_xformer.models.base import InferenceModel
 from keras_xformer.models.fine_tuning import FineTuningMethods
 from keras_xformer.models.fitting import FittingMethods
@@ -27,20 +27,19 @@ from keras_xformer.tasks.methods import Arrays
 
 
 class Task(FittingMethods, FineTuningMethods, StoringMethods, InferenceModel):
-    """A network on token ids, together with the tokenizer that turns text into them.
+    """A network, together with what turns a caller's inputs into its own, such as a tokenizer.
 
     A subclass supplies the methods that raise `NotImplementedError`, a `dataset`, and its mixin of
-    text methods from `tasks`. It ends its constructor with `self.build()`. The hooks for training
+    methods from `tasks`. It ends its constructor with `self.build()`. The hooks for training
     are in `CompilingMethods` and `FittingMethods`.
     """
 
     _default_max_length: ClassVar[int] = 1024
     _tiny: ClassVar[dict[str, Any]] = {}  # The task's own changes to that preset.
-    _probe_lengths: ClassVar[tuple[int, ...]] = (2,)  # To try each input with. They must differ.
 
     def __init__(
         self,
-        tokenizer: Tokenizer,
+        tokenizer: Tokenizer | None,
         preset: str | None = None,
         *,
         network: keras.Model | None = None,
@@ -51,11 +50,12 @@ class Task(FittingMethods, FineTuningMethods, StoringMethods, InferenceModel):
         if network is not None:
             kwargs.setdefault("dtype", getattr(network, "dtype_policy", None))
         super().__init__(**kwargs)
-        if not isinstance(tokenizer, Tokenizer):
+        if isinstance(tokenizer, Tokenizer):
+            self.tokenizer = tokenizer
+        elif self.has_tokenizer:
             raise TypeError(f"`tokenizer` must be a `kx.Tokenizer`, but is {tokenizer!r:.60}.")
-        self.tokenizer = tokenizer
         if network is None:
-            if tokenizer.is_pretrained:
+            if self._is_pretrained:
                 raise ValueError("A preset needs a tokenizer that `Tokenizer.train` made.")
             settings = preset_settings(preset or "tiny", self._tiny, sizes)
             network = self._new_network(**settings, dtype=self.dtype_policy)
@@ -67,12 +67,9 @@ class Task(FittingMethods, FineTuningMethods, StoringMethods, InferenceModel):
 
         check_sizes(max_length=max_length)
         with recording() as records:  # The first call also builds it.
-            ids = [ops.ones((1, length), "int32") for length in self._probe_lengths]
-            outputs = network(ids if len(ids) > 1 else ids[0], training=False)
+            outputs = network(self._first_inputs(), training=False)
         self._check_outputs(tuple(getattr(outputs, "shape", ())))
-        limit, self._output_limit = (
-            position_limit(records, n) for n in (self._probe_lengths[0], 2)
-        )
+        limit, self._output_limit = self._most_positions(records), position_limit(records, 2)
         if limit and max_length and max_length > limit:
             raise ValueError(
                 f"`max_length` is {max_length}, but the network has {limit} positions."
@@ -94,27 +91,40 @@ class Task(FittingMethods, FineTuningMethods, StoringMethods, InferenceModel):
         """The network of a preset."""
         raise NotImplementedError
 
+    def _first_inputs(self) -> Any:
+        """One row, with which the network is built. Any target has 2 tokens."""
+        raise NotImplementedError
+
     def _check_outputs(self, shape: tuple[int, ...]) -> None:
-        """Refuse the network if this is the wrong shape for one row of 2 tokens."""
+        """Refuse the network if this is the wrong shape for those."""
         raise NotImplementedError
 
-    def infer(self, ids: Tensor, options: Any) -> dict[str, Tensor]:
-        """What the text methods compile and what exports hold: from int32 ids to `output_axes`.
+    def _most_positions(self, records: Records) -> int | None:
+        """What limits `max_length`, from the records of that call. By default the target does."""
+        return position_limit(records, 2)
 
-        `PADDING` stands for no token.
-        """
+    def infer(self, batch: Tensor, options: Any) -> dict[str, Tensor]:
+        """What its methods compile and its exports hold: from a batch to `output_axes`."""
         raise NotImplementedError
 
-    def _compute(self, inputs: Any, training: bool | None) -> Tensor:
-        """The outputs of `call`, for ids that have been checked."""
-        return self.network(inputs, training=training)
+    def _batch_of(self, inputs: dict[str, Tensor]) -> Tensor:
+        """The way back from the processor's `feeds`, within an export."""
+        return inputs[self.processor.specs[0].name]
 
     def _new_probe(self) -> Probe:
-        return Probe(self.network, self._trial_sources(), self.tokenizer.filler_id)
+        return Probe(self.network)
+
+    def _in_few_shapes(self, batch: Array) -> Array:
+        """Filled up to one of a few sizes, for where each shape is compiled anew."""
+        return batch[np.minimum(np.arange(power_of_two(len(batch))), len(batch) - 1)]
+
+    def _compute(self, inputs: Any, training: bool | None) -> Tensor:
+        """The outputs of `call`, for inputs that have been checked."""
+        return self.network(inputs, training=training)
 
     def _token_ids(self, inputs: Any) -> list[Tensor]:
         """Those of the inputs of `call` that are ids."""
-        return list(keras.tree.flatten(inputs))
+        return []
 
     def _after_pooling(self) -> dict[str, str] | None:
         """If it pools its tokens and only dense layers follow: their paths and activations."""
@@ -128,8 +138,8 @@ class Task(FittingMethods, FineTuningMethods, StoringMethods, InferenceModel):
         """Fold weights that no checkpoint has into the others. Returns the settings that change."""
         return {}
 
-    def _request_checks(self, ids: Tensor) -> dict[str, Tensor]:
-        """What an export must require of its ids beside the usual limits, by the error's text."""
+    def _request_checks(self, batch: Tensor) -> dict[str, Tensor]:
+        """What an export must require of a batch beside the usual limits, by error text."""
         return {}
 
     def _export_options(self) -> dict[str, float]:
@@ -140,18 +150,6 @@ class Task(FittingMethods, FineTuningMethods, StoringMethods, InferenceModel):
         """The empty cache, if `infer` takes one and hands the next one on."""
         return None
 
-    def _padded_length(self, length: int) -> int:
-        """That of the inputs of `infer`, where each shape is compiled anew."""
-        return bucket(length)
-
-    def _attention_source(self, text: str) -> tuple[list[list[int]], str]:
-        """The ids of each window in which a text is read, and a note for the user, or ""."""
-        return self._tokenize(self.tokenizer, [text]), ""
-
-    def _attention_target(self, source: list[int], limit: int) -> list[int] | None:
-        """What is written for them, if the network has a second input."""
-        return None
-
     # Running.
 
     def build(self, input_shape: Any = None) -> None:
@@ -159,21 +157,15 @@ class Task(FittingMethods, FineTuningMethods, StoringMethods, InferenceModel):
 
     def call(self, inputs: Any, training: bool | None = None) -> Tensor:
         inputs = list(inputs) if isinstance(inputs, tuple) else inputs
-        if training and self._ids_are_checked:
+        given_ids = self._token_ids(inputs)
+        if not given_ids or (training and self._ids_are_checked):
             return self._compute(inputs, training)
-        valid = [
-            ops.all(ops.logical_and(ids >= 0, ids < len(self.tokenizer)))
-            for ids in self._token_ids(inputs)
-        ]
+        valid = [ops.all(ops.logical_and(ids >= 0, ids < len(self.tokenizer))) for ids in given_ids]
         return checked(
             functools.reduce(ops.logical_and, valid),
             self._outside_vocabulary(),
             lambda: self._compute(inputs, training),
         )
-
-    def _trial_sources(self) -> Ids:
-        pad_id, length = self.tokenizer.filler_id, min(SOURCE_LENGTH, self.max_length)
-        return padded_sources(trial_ids(len(self.tokenizer), [pad_id], 3, length), pad_id)
 
     def _probed(self, refresh: bool = True) -> Probe:
         """What is known of the network. It is kept out of Keras's sight."""
@@ -186,33 +178,21 @@ class Task(FittingMethods, FineTuningMethods, StoringMethods, InferenceModel):
     def _decoder(self) -> Any:
         return self._probed(refresh=False).decoder
 
-    def _run(self, ids: Ids, options: SearchOptions | None = None, cache: Any = None) -> Arrays:
-        if self._probed().sees_padding:
-            return self._run_each(ids, options)
-        rows, length = ids.shape
-        if backend.FIXED_SHAPES:  # Each shape compiles anew, so keep to a few.
-            extra_rows = power_of_two(rows) - rows
-            extra_length = min(self._padded_length(length), self.max_input_length) - length
-            ids = np.pad(ids, ((0, extra_rows), (0, extra_length)), constant_values=PADDING)
+    def _run(self, batch: Array, options: SearchOptions | None = None, cache: Any = None) -> Arrays:
+        self._probed()
+        return self._run_together(batch, options, cache)
+
+    def _run_together(self, batch: Array, options: SearchOptions | None, cache: Any) -> Arrays:
+        rows = len(batch)
+        if backend.FIXED_SHAPES:
+            batch = self._in_few_shapes(batch)
         count = rows * options.num_return_sequences if options else rows
         cache = self._first_cache() if cache is None else cache
-        outputs = self._compiled(self.infer)(ids, options, *(() if cache is None else (cache,)))
+        infer = self._compiled(self.infer, self.processor.free_axes)
+        outputs = infer(batch, options, *(() if cache is None else (cache,)))
         return {
             name: ops.convert_to_numpy(x)[: count if name in self.output_axes else None]
             for name, x in outputs.items()
-        }
-
-    def _run_each(self, ids: Ids, options: SearchOptions | None) -> Arrays:
-        """One text at a time and with no padding, for a network that padding disturbs."""
-        filler, found = self.tokenizer.filler_id, []
-        for row in ids:
-            length = np.flatnonzero(is_token(row) & (row != filler)).max(initial=0) + 1
-            found.append(self._compiled(self.infer)(row[None, :length], options))
-            if options and options.do_sample:
-                options = options._replace(first_row=options.first_row + 1)
-        return {
-            name: _joined([ops.convert_to_numpy(x[name]) for x in found], filler)
-            for name in self.output_axes
         }
 
     # Writing it for other programs.
@@ -255,12 +235,3 @@ class Task(FittingMethods, FineTuningMethods, StoringMethods, InferenceModel):
         from keras_xformer.pretrained import save_adapter
 
         save_adapter(self, folder, base)
-
-
-def _joined(batches: list[Array], filler_id: int) -> Array:
-    """As one batch, in which shorter rows of ids are filled up with this id, and others with 0."""
-    shape = np.max([x.shape for x in batches], axis=0)
-    filler = filler_id if batches[0].dtype.kind == "i" else 0
-    return np.concatenate(
-        [np.pad(x, [(0, n) for n in shape - x.shape], constant_values=filler) for x in batches]
-    )

@@ -19,6 +19,7 @@ from keras_xformer.inputs.texts import as_texts, in_aligned_runs
 from keras_xformer.inputs.tokenizer import Tokenizer
 from keras_xformer.models.pairs import PairEncoder
 from keras_xformer.models.search_task import SearchTask
+from keras_xformer.models.text_task import TextTask
 from keras_xformer.networks.sized import EncoderDecoder
 from keras_xformer.tasks.capitals import small_letters
 from keras_xformer.tasks.pair_facts import spare_tokens
@@ -28,7 +29,7 @@ from keras_xformer.training.losses import TokenCrossentropy
 
 
 @register
-class Translator(SearchTask, TranslationMethods):
+class Translator(SearchTask, TextTask, TranslationMethods):
     """Learns to turn one text into another, as in translating or summarising.
 
     Called on `[source_ids, target_ids]`, it gives logits.

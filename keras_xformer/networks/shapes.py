@@ -149,11 +149,14 @@ class AssembledEncoder(Network):
         self.separator_id = separator_id
 
     def call(self, ids: Tensor, training: bool | None = None) -> Tensor:
+        return interceptor().encode(self.encoder, *self._front_end(ids, training), training)
+
+    def _front_end(self, ids: Tensor, training: bool | None) -> tuple[Tensor, Tensor]:
+        """The vectors that the encoder reads, and their mask. A subclass may start from no ids."""
         x = self.embedding(ids)
         if self.dropped_tokens is not None:
             x = self.dropped_tokens(x, training=training)
-        x = self.entry.run(self._add_segments(x, ids), training)
-        return interceptor().encode(self.encoder, x, ops.not_equal(ids, self.pad_id), training)
+        return self.entry.run(self._add_segments(x, ids), training), ops.not_equal(ids, self.pad_id)
 
     def mark_second_texts(self, frame: Frame | None) -> None:
         has_two = self.segments is not None and self.segments.input_dim > 1
@@ -289,9 +292,12 @@ class AssembledEncoderDecoder(Network):
         x, cache = self.decoder.step(x, cache, position, context, context_mask=source_mask)
         return self._logits(x, False, is_step=True), cache
 
-    def _encode(self, ids: Tensor, training: bool | None) -> tuple[Tensor, Tensor]:
-        x = self.source_entry.run(self.embedding(ids), training)
-        mask = ops.not_equal(ids, self.pad_id)
+    def _front_end(self, ids: Tensor, training: bool | None) -> tuple[Tensor, Tensor]:
+        """The vectors that the encoder reads, and their mask. A subclass may start from no ids."""
+        return self.source_entry.run(self.embedding(ids), training), ops.not_equal(ids, self.pad_id)
+
+    def _encode(self, sources: Tensor, training: bool | None) -> tuple[Tensor, Tensor]:
+        x, mask = self._front_end(sources, training)
         return self.encoder(x, inputs_mask=mask, training=training), mask
 
     def _logits(self, x: Tensor, training: bool | None, is_step: bool = False) -> Tensor:

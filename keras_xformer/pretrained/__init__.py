@@ -61,7 +61,7 @@ def save_checkpoint(model: Any, folder: str | os.PathLike[str], like: Any = None
     """`Task.save_pretrained`."""
     from keras_xformer.pretrained.saving import write_checkpoint
 
-    if not model.tokenizer.is_pretrained:
+    if not model._is_pretrained:
         raise ValueError(
             "Only a model that began as a checkpoint has a family in transformers. Use `save` or "
             "`export`."
@@ -79,7 +79,7 @@ def save_adapter(model: Any, folder: str | os.PathLike[str], base: Any = None) -
     """`Task.save_adapter`."""
     from keras_xformer.pretrained.adapter_saving import write_adapter
 
-    if not model.tokenizer.is_pretrained:
+    if not model._is_pretrained:
         raise ValueError(
             "An adapter goes on a checkpoint, but this model did not begin as one. Use `save`."
         )

@@ -173,7 +173,7 @@ def _choose_task(
         was_reader = wanted and saved and wanted.shape == saved.shape == reader.shape
         if was_reader or architecture.endswith(tuple(reader.heads(config))):
             family = reader
-    possible = [spec for spec in TASKS.values() if spec.shape == family.shape]
+    possible = [x for x in TASKS.values() if (x.shape, x.reads) == (family.shape, family.reads)]
     if config.architecture.endswith(_TRAINED_HEADS):
         own = [spec for spec in possible if _own_head(family, config, spec)]
     else:

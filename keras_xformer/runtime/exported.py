@@ -6,22 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from keras_xformer.data.batching import is_token
-from keras_xformer.data.keras_forms import inspected, text_data
 from keras_xformer.generation.options import SPEED_OPTIONS, SearchOptions
 from keras_xformer.inputs.tokenizer import restore
-from keras_xformer.lazy_numpy import Array, Ids
+from keras_xformer.lazy_numpy import Array
 from keras_xformer.runtime.engines import Engine, OnnxEngine, SavedModelEngine
 from keras_xformer.runtime.language_model import ExportedDecoderMethods
 from keras_xformer.runtime.litert import LiteRTEngine, is_litert
 from keras_xformer.runtime.manifest import MANIFEST, SEARCH, TOKENIZER, read_manifest
 from keras_xformer.tasks import TASKS
-from keras_xformer.tasks.methods import Arrays, TextMethods
+from keras_xformer.tasks.methods import Arrays, TaskMethods
 from keras_xformer.tasks.searching import SearchMethods
 from keras_xformer.tasks.sequences import SOURCES, SequenceMethods
 from keras_xformer.tasks.specs.base import TaskSpec
 
-_TEXTS_AT_ONCE = 64
+_INPUTS_AT_ONCE = 64
 
 
 class Exported:
@@ -93,44 +91,44 @@ class ExportedModel(Exported):
     __call__ = predict
 
 
-class ExportedTask(Exported, TextMethods):
-    """A task, exported. Each subclass has the text methods of its Keras model."""
+class ExportedTask(Exported, TaskMethods):
+    """A task, exported. Each subclass has the methods of its Keras model."""
 
     def __init__(self, engine: Engine, manifest: dict[str, Any]) -> None:
         super().__init__(engine, manifest)
         if engine.has_cheap_calls:  # Where only attention pays for padding, larger batches gain.
             self._efficient_tokens = 1536 if manifest.get("skips_padding") else 128
             self._tokens_in_turn = 1024
-        self.tokenizer = restore(engine.metadata[TOKENIZER], manifest.get("tokenizer_settings"))
+        if self.has_tokenizer:
+            self.tokenizer = restore(engine.metadata[TOKENIZER], manifest.get("tokenizer_settings"))
         for name in manifest.keys() & {*self.settings, *self.traits}:  # An older file has fewer.
             setattr(self, name, manifest[name])
 
     def predict(self, input_ids: Any) -> Any:
         """Run one batch of ids, given as lists or as an array. Several outputs are a dictionary.
 
-        Like the Keras model's `predict`, it also takes texts if it gives one array for each.
+        Like the Keras model's `predict`, it also takes inputs, such as texts, if it gives one
+        array for each.
         """
-        input_ids, is_text = inspected(input_ids)
-        if is_text:
-            self._check_predicts_texts(input_ids)
-            rows = self._encode_texts(text_data(input_ids).texts)
-            return np.stack(self._forward(rows, _TEXTS_AT_ONCE, None))
+        given, is_inputs = self.processor.inspected(input_ids)
+        if is_inputs:
+            self._check_predicts(given)
+            return self._predict_inputs(given, _INPUTS_AT_ONCE)
         options = self.default_options() if isinstance(self, SearchMethods) else None
-        outputs = self._run(self._checked_ids(input_ids), options)
+        outputs = self._run(self.processor.checked(given), options)
         return outputs if len(outputs) > 1 else next(iter(outputs.values()))
 
     __call__ = predict
 
-    def _run(self, ids: Ids, options: SearchOptions | None = None, cache: Any = None) -> Arrays:
-        feeds = self._feeds(ids, options)
+    def _run(self, batch: Array, options: SearchOptions | None = None, cache: Any = None) -> Arrays:
+        feeds = self._feeds(batch, options)
         if "cache" in self.engine.dtypes:
             empty = np.zeros(self.manifest["empty_cache"], np.float32)
             feeds["cache"] = empty if cache is None else cache
         return self._feed(feeds)
 
-    def _feeds(self, ids: Ids, options: SearchOptions | None) -> dict[str, Any]:
-        feeds = {"input_ids": np.maximum(ids, 0), "attention_mask": is_token(ids)}
-        return feeds | self._option_feeds(options)
+    def _feeds(self, batch: Array, options: SearchOptions | None) -> dict[str, Any]:
+        return self.processor.feeds(batch) | self._option_feeds(options)
 
 
 class ExportedSequenceGenerator(Exported, SequenceMethods):

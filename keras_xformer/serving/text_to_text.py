@@ -11,7 +11,7 @@ from keras_xformer.inputs.texts import truncating
 from keras_xformer.serving.errors import ApiError, naming_input
 from keras_xformer.serving.schemas import ChatRequest, CompletionRequest, TextToTextOptions
 from keras_xformer.serving.service import Served, Service
-from keras_xformer.tasks.methods import max_characters
+from keras_xformer.tasks.text_methods import max_characters
 from keras_xformer.tasks.translating import Translation
 
 # These need a language model, unless they are empty, false or 0.

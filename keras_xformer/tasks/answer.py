@@ -22,7 +22,9 @@ from keras_xformer.inputs.texts import (
     in_aligned_runs,
 )
 from keras_xformer.lazy_numpy import Floats, np
-from keras_xformer.tasks.methods import Progress, TextMethods, check_top_k, softmax
+from keras_xformer.tasks.methods import check_top_k, softmax
+from keras_xformer.tasks.processor import Progress
+from keras_xformer.tasks.text_methods import TextMethods
 
 MAX_CONTEXT_CHARACTERS = 1_000_000
 ANSWER_TOKENS = 30

@@ -13,7 +13,7 @@ from keras_xformer.generation.options import SearchOptions
 from keras_xformer.inputs.subwords import UNKNOWN_TEXT
 from keras_xformer.inputs.tokenizer import Tokenizer
 from keras_xformer.lazy_numpy import np
-from keras_xformer.tasks.searching import SearchMethods
+from keras_xformer.tasks.searching import TextSearchMethods
 
 _UNKNOWN = re.compile(UNKNOWN_TEXT)
 
@@ -36,7 +36,7 @@ def small_letters(tokenizer: Tokenizer) -> dict[str, list[int]]:
 
 
 def with_capitals(
-    model: SearchMethods,
+    model: TextSearchMethods,
     results: Sequence[tuple[str, list[int], list[int]]],
     language_id: int,
     batch_size: int,

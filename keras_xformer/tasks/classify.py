@@ -11,8 +11,9 @@ from keras_xformer.generation.options import IMPOSSIBLE
 from keras_xformer.inputs.texts import in_aligned_runs
 from keras_xformer.lazy_numpy import Array, Floats, np
 from keras_xformer.tasks.labels import THRESHOLD, LabelReader
-from keras_xformer.tasks.methods import Progress, best_indices, check_top_k, softmax
+from keras_xformer.tasks.methods import best_indices, check_top_k, softmax
 from keras_xformer.tasks.metrics import class_report, note_unknown_labels, ranking_report
+from keras_xformer.tasks.processor import Progress
 from keras_xformer.tasks.text_or_pair import Text, TextOrPairMethods, has_blank_side
 from keras_xformer.tasks.zero_shot import TEMPLATE, checked_candidates, entailment_logits
 

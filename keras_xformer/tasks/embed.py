@@ -19,9 +19,11 @@ from keras_xformer.inputs.texts import (
     in_aligned_runs,
 )
 from keras_xformer.lazy_numpy import Array, Floats, np
-from keras_xformer.tasks.methods import Progress, check_top_k, max_characters
+from keras_xformer.tasks.methods import check_top_k
 from keras_xformer.tasks.metrics import spearman
+from keras_xformer.tasks.processor import Progress
 from keras_xformer.tasks.ranking import RankingMethods
+from keras_xformer.tasks.text_methods import max_characters
 
 MAX_TEXT_LENGTH = 250_000
 SIMILARITIES = ("cosine", "dot", "euclidean", "manhattan")

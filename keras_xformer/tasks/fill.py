@@ -11,14 +11,9 @@ from keras_xformer.inputs.subwords import is_blank
 from keras_xformer.inputs.texts import as_texts, in_aligned_runs
 from keras_xformer.inputs.tokenizer import MASK, Tokenizer
 from keras_xformer.lazy_numpy import Floats, Ids, np
-from keras_xformer.tasks.methods import (
-    Progress,
-    TextMethods,
-    best_indices,
-    check_finite,
-    check_top_k,
-    softmax,
-)
+from keras_xformer.tasks.methods import best_indices, check_finite, check_top_k, softmax
+from keras_xformer.tasks.processor import Progress
+from keras_xformer.tasks.text_methods import TextMethods
 
 MAX_LOGITS = 2**31  # In one call: texts, times the most masks in one, times the vocabulary.
 _LOGITS_AT_ONCE = 2**26

@@ -21,9 +21,10 @@ from keras_xformer.generation.tools import checked_choice
 from keras_xformer.inputs.texts import as_texts, counting_from, current_truncation
 from keras_xformer.lazy_numpy import Floats, Ids, Sequences, np
 from keras_xformer.tasks.limits import SEARCH_TOKENS_IN_TURN
-from keras_xformer.tasks.methods import Progress, batches
+from keras_xformer.tasks.processor import Progress
 from keras_xformer.tasks.prompting import Messages, PromptMethods, Stops, with_usual_limit
 from keras_xformer.tasks.searching import PlainArguments, Scored
+from keras_xformer.tasks.text_methods import batches
 
 MAX_PROMPT_LENGTH = 100_000
 _WINDOWS_AT_ONCE = 1024

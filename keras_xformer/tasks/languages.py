@@ -5,10 +5,10 @@ from typing import Any, cast
 
 from keras_xformer.generation.options import SearchOptions
 from keras_xformer.inputs.tokenizer import CheckpointTokenizer
-from keras_xformer.tasks.searching import SearchMethods
+from keras_xformer.tasks.searching import TextSearchMethods
 
 
-class LanguageMethods(SearchMethods):
+class LanguageMethods(TextSearchMethods):
     """A source opens with its language's token, and so does a translation."""
 
     _source_language: str | None = None

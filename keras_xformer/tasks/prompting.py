@@ -28,8 +28,8 @@ from keras_xformer.inputs.subwords import is_blank
 from keras_xformer.inputs.texts import InputError, as_texts
 from keras_xformer.inputs.tokenizer import Tokenizer
 from keras_xformer.lazy_numpy import Floats, Ids
-from keras_xformer.tasks.methods import MAX_CHARACTERS_PER_TOKEN
-from keras_xformer.tasks.searching import SearchMethods
+from keras_xformer.tasks.searching import TextSearchMethods
+from keras_xformer.tasks.text_methods import MAX_CHARACTERS_PER_TOKEN
 
 USUAL_REPLY_TOKENS = 512
 USUAL_TOKENS_WITH_THINKING = 4096
@@ -38,7 +38,7 @@ Stops = str | Sequence[str] | None
 Messages = str | Sequence[Message]
 
 
-class PromptMethods(SearchMethods):
+class PromptMethods(TextSearchMethods):
     """The part of `GenerationMethods` that goes through the host's loop."""
 
     def host_decoder(self) -> Decoder:

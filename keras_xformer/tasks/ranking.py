@@ -7,8 +7,10 @@ from keras_xformer._progress import counted, shows_progress
 from keras_xformer.data.in_memory import as_rows, check_column
 from keras_xformer.inputs.texts import InputError, as_texts
 from keras_xformer.lazy_numpy import Floats, np
-from keras_xformer.tasks.methods import Progress, TextMethods, best_indices, check_top_k
+from keras_xformer.tasks.methods import best_indices, check_top_k
 from keras_xformer.tasks.metrics import ranking_report
+from keras_xformer.tasks.processor import Progress
+from keras_xformer.tasks.text_methods import TextMethods
 
 
 class Ranked(NamedTuple):

@@ -7,8 +7,8 @@ from typing import Any, ClassVar
 from keras_xformer._progress import shows_progress
 from keras_xformer.inputs.texts import InputError, in_aligned_runs
 from keras_xformer.lazy_numpy import Floats, np
-from keras_xformer.tasks.methods import Progress
 from keras_xformer.tasks.metrics import spearman
+from keras_xformer.tasks.processor import Progress
 from keras_xformer.tasks.text_or_pair import Text, TextOrPairMethods
 
 _LARGEST = 1e18  # Its square still fits float32.

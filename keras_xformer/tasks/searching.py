@@ -8,9 +8,11 @@ from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 from keras_xformer._progress import shows_progress
 from keras_xformer.generation.options import SearchArguments, SearchOptions
-from keras_xformer.lazy_numpy import Floats, Ids, Sequences, np
-from keras_xformer.tasks.methods import Arrays, Progress, TextMethods, batches
+from keras_xformer.lazy_numpy import Array, Floats, Ids, Sequences, np
+from keras_xformer.tasks.methods import Arrays, TaskMethods
+from keras_xformer.tasks.processor import Progress
 from keras_xformer.tasks.search_settings import SearchSettings, search_batches
+from keras_xformer.tasks.text_methods import TextMethods, batches
 
 
 class PlainArguments(SearchArguments, total=False):
@@ -45,24 +47,33 @@ class Scored(_TextAndScore):
         return {"text": self.text, "score": self.score, "finish_reason": self.finish_reason}
 
 
-class SearchMethods(TextMethods, SearchSettings):
+class SearchMethods(TaskMethods, SearchSettings):
     """The base of the mixins whose `_run` is a search."""
 
     has_token_outputs = True
     output_axes: ClassVar = {"sequences": ("results", "output_length"), "scores": ("results",)}
     settings: ClassVar[tuple[str, ...]] = ("max_length", "search_options")
 
-    prefix = ""  # A translator's goes before each text, like T5's "translate English to German: ".
-
     def _vocabulary_size(self) -> int:
         return len(self.tokenizer)
 
-    def _search(self, ids: Ids, options: SearchOptions, cache: Any = None) -> Arrays:
-        """`_run`, checked to have found a result for each text."""
-        self._texts_at_once(ids.shape[1], options)
-        outputs = self._run(ids, options, cache)
+    def _search(self, batch: Array, options: SearchOptions, cache: Any = None) -> Arrays:
+        """`_run`, checked to have found a result for each row."""
+        self._texts_at_once(batch.shape[1] if self.processor.takes_ids else 1, options)
+        outputs = self._run(batch, options, cache)
         self._check_found(outputs, options)
         return outputs
+
+    def _content(self, ids: list[int]) -> list[int]:
+        """A row of `sequences` up to its end token, and without padding."""
+        tokens = itertools.takewhile(lambda token: token not in self.tokenizer.end_ids, ids)
+        return [token for token in tokens if token != self.tokenizer.pad_id]
+
+
+class TextSearchMethods(SearchMethods, TextMethods):
+    """The same, for those that read text too."""
+
+    prefix = ""  # A translator's goes before each text, like T5's "translate English to German: ".
 
     def _length_spread(self, longest: int, options: SearchOptions) -> float:
         """By how many tokens a batch's texts may be shorter than its longest, and still gain."""
@@ -77,11 +88,6 @@ class SearchMethods(TextMethods, SearchSettings):
         used = ((sequences != self.tokenizer.filler_id) | ends) & (ends.cumsum(axis=1) <= ends)
         length = np.flatnonzero(used.any(axis=0)).max(initial=0) + 1
         return sequences[:, :length], outputs["scores"].astype(np.float32)
-
-    def _content(self, ids: list[int]) -> list[int]:
-        """A row of `sequences` up to its end token, and without padding."""
-        tokens = itertools.takewhile(lambda token: token not in self.tokenizer.end_ids, ids)
-        return [token for token in tokens if token != self.tokenizer.pad_id]
 
     def _search_texts(
         self,

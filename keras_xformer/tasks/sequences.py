@@ -9,7 +9,8 @@ from keras_xformer.data.batching import longest_first, pad
 from keras_xformer.generation.options import SearchArguments, SearchOptions
 from keras_xformer.inputs.texts import InputError
 from keras_xformer.lazy_numpy import Array, np
-from keras_xformer.tasks.methods import Arrays, Progress
+from keras_xformer.tasks.methods import Arrays
+from keras_xformer.tasks.processor import Progress
 from keras_xformer.tasks.search_settings import SearchSettings, search_batches
 
 SOURCES = "sources"  # The name of an export's input.

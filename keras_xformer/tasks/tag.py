@@ -21,8 +21,10 @@ from keras_xformer.inputs.texts import (
 )
 from keras_xformer.inputs.words import Words
 from keras_xformer.lazy_numpy import Array, np
-from keras_xformer.tasks.methods import Progress, TextMethods, max_characters, softmax
+from keras_xformer.tasks.methods import softmax
 from keras_xformer.tasks.metrics import entity_report, note_unknown_labels
+from keras_xformer.tasks.processor import Progress
+from keras_xformer.tasks.text_methods import TextMethods, max_characters
 
 MAX_TEXT_LENGTH = 250_000
 _TOKENS_IN_PIECE = 1024  # Of all the windows of one piece of a long text.

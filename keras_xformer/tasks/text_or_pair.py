@@ -44,7 +44,7 @@ class TextOrPairMethods(RankingMethods):
                 "trained on pairs. Give the column of texts, or a list of `(first, second)`."
             )
 
-    def _check_predicts_texts(self, texts: Any) -> None:
+    def _check_predicts(self, texts: Any) -> None:
         self._check_columns(texts)
 
     def _encode_texts(self, texts: Iterable[Text]) -> list[list[int]]:

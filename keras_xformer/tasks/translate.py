@@ -17,10 +17,10 @@ from keras_xformer.inputs.texts import as_texts, in_aligned_runs
 from keras_xformer.lazy_numpy import Floats, Sequences
 from keras_xformer.tasks.capitals import with_capitals
 from keras_xformer.tasks.languages import LanguageMethods
-from keras_xformer.tasks.methods import Progress
 from keras_xformer.tasks.metrics import TranslationScores, translation_report
 from keras_xformer.tasks.pair_facts import checked_references
-from keras_xformer.tasks.searching import PlainArguments, SearchMethods, cut_notice
+from keras_xformer.tasks.processor import Progress
+from keras_xformer.tasks.searching import PlainArguments, TextSearchMethods, cut_notice
 from keras_xformer.tasks.translating import (
     AS_THEY_ARE,
     Manner,
@@ -38,7 +38,7 @@ class TranslationMethods(LanguageMethods):
 
     task = main_method = "translate"
     settings = (
-        *SearchMethods.settings,
+        *TextSearchMethods.settings,
         *("prefix", "source_language", "target_language", "by_sentence", "learned"),
     )
     traits = ("forces_end", "finds_capitals")

@@ -13,8 +13,8 @@ from keras_xformer.documents.translating import PhraseJob, written
 from keras_xformer.inputs.subwords import is_blank
 from keras_xformer.inputs.texts import InputError, Truncation, current_truncation
 from keras_xformer.inputs.tokenizer import CheckpointTokenizer, Tokenizer
-from keras_xformer.tasks.methods import max_characters
 from keras_xformer.tasks.searching import Scored
+from keras_xformer.tasks.text_methods import max_characters
 
 AS_THEY_ARE = {"by_sentence": False}  # The option for the sentences of a document.
 MAX_TEXT_CHARACTERS = 1_000_000  # Of a text that is split into sentences.

@@ -13,7 +13,6 @@ from keras_xformer.data.in_memory import is_tf_data
 from keras_xformer.data.keras_forms import (
     TextData,
     holds_text,
-    inspected,
     is_endless,
     readings,
     text_data,
@@ -93,7 +92,7 @@ def prepare_data(model: Any, call: FitArguments) -> None:
 def as_feed(
     model: Any, given: Feed, batch_size: int | None, batches: int | None, seed: int | None = None
 ) -> Feed:
-    """Text becomes the task's dataset. Ids stay as they are.
+    """Inputs, such as texts, become the task's dataset. Batches, such as ids, stay as they are.
 
     Args:
         model: A task.
@@ -102,10 +101,11 @@ def as_feed(
         batches: How many batches will be used, if the caller has said so.
         seed: For the shuffling.
     """
-    x, is_text = inspected(given.x)
-    y, weights = model._labels_in_order(given.y, is_text), given.sample_weight
-    if is_text:
-        return Feed(_first_dataset(model, text_data(x, y, weights, batches), batch_size, seed))
+    x, is_inputs = model.processor.inspected(given.x)
+    y, weights = model._labels_in_order(given.y, is_inputs), given.sample_weight
+    if is_inputs:
+        data = model.processor.columns(x, y, weights, batches)
+        return Feed(_first_dataset(model, data, batch_size, seed))
     if not isinstance(x, TaskDataset) or y is not None:
         return Feed(x, y, weights)
     return Feed(x if weights is None else x.weighted(weights))
@@ -124,7 +124,7 @@ def _first_dataset(
 
 def _dataset(model: Any, data: TextData, batch_size: int | None, seed: int | None) -> TaskDataset:
     size = batch_size or data.batch_size
-    dataset: TaskDataset = model._text_dataset(data.texts, data.labels, batch_size=size, seed=seed)
+    dataset: TaskDataset = model._dataset_of(data.texts, data.labels, batch_size=size, seed=seed)
     return dataset if data.weights is None else dataset.weighted(data.weights)
 
 

@@ -26,10 +26,11 @@ def run_settings(
     """By the name that an error gives each."""
     optimizer = inner_optimizer(model)
     shapes = json.dumps([[[*x.shape], x.trainable] for x in model.weights])
+    pieces = model.tokenizer.pieces if model.has_tokenizer else []
     scored = [x.arguments() for x in callbacks if isinstance(x, TaskScores)]
     return {
         "data": [dataset.num_examples, dataset.checksum],
-        "vocabulary": hashlib.sha256(json.dumps(model.tokenizer.pieces).encode()).hexdigest(),
+        "vocabulary": hashlib.sha256(json.dumps(pieces).encode()).hexdigest(),
         "network": hashlib.sha256(shapes.encode()).hexdigest(),
         "batch size": [*dataset.size, optimizer.gradient_accumulation_steps],
         "number of epochs or steps": [epochs, dataset.steps],

@@ -28,7 +28,7 @@ from keras_xformer.serving.predictions import predict, rerank
 from keras_xformer.serving.schemas import PredictRequest, RerankRequest
 from keras_xformer.serving.service import Service
 from keras_xformer.serving.settings import Settings
-from keras_xformer.tasks.methods import TextMethods
+from keras_xformer.tasks.text_methods import TextMethods
 
 PATIENCE = 60  # Seconds, after which a test that hangs fails.
 LARGE = ["x" * 40_000]

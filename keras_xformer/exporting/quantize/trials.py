@@ -12,7 +12,6 @@ from keras_xformer.exporting.onnx_saving import fix_names
 from keras_xformer.exporting.program import sample_path
 from keras_xformer.exporting.quantize.matmuls import add_probes
 from keras_xformer.inputs.coverage import counting_unspelled
-from keras_xformer.inputs.subwords import is_blank
 from keras_xformer.inputs.texts import truncating
 from keras_xformer.runtime.exported import open_export
 from keras_xformer.runtime.step_file import STEP_FILE
@@ -21,42 +20,16 @@ from keras_xformer.tasks.specs.base import TaskSpec
 from keras_xformer.tasks.specs.searching import GREEDY_MEAN, SearchTrial
 from keras_xformer.tasks.specs.trial import judge_outputs
 
-MAX_SAMPLES = 200
 _CALIBRATION_SAMPLES = 16
 _MAX_ROWS, _MAX_ROWS_COMPENSATING = 512, 8192  # Of each matmul's inputs.
 
-_USUAL_SAMPLES = """\
-The cat got fat.
-Why was my card declined at the station this morning?
-On 14 March, the council of Lisbon approved a budget of 1.3 billion euros.
-I loved the first half, but the ending made no sense at all.
-Water boils at a lower temperature high in the mountains, so pasta takes longer to cook.
-Please send the report to the Toronto office before Friday.
-Two children are playing with a red ball on the beach.
-"We did not expect this result," the minister told reporters.
-Researchers at the University of Nairobi have found a new kind of frog.
-Turn left after the bridge, and then follow the river for about two miles.
-Shares fell by 4% after the company warned of lower profits.
-What a wonderful surprise!
-""".splitlines()
-
-
-def usable_samples(samples: Sequence[Any]) -> list[Any]:
-    """The first texts that are not blank."""
-    texts = [x for x in samples if not all(map(is_blank, [x] if isinstance(x, str) else x))][
-        :MAX_SAMPLES
-    ]
-    if not texts:
-        raise ValueError("The `sample` holds no text.")
-    return texts
-
 
 class TaskTrial:
-    """A task is tried on texts."""
+    """A task is tried on its own kind of inputs, such as texts."""
 
     def __init__(self, spec: TaskSpec, texts: Sequence[Any] | None) -> None:
-        self._trial, self._texts = spec.trial, spec.trial.inputs(texts or _USUAL_SAMPLES)
-        self._whose = "of your" if texts else "built-in English"
+        self._trial, self._texts = spec.trial, spec.trial.inputs(texts or spec.trial.built_in())
+        self._whose = "of your" if texts else spec.trial.built_in_kind
         self.prefers_blocks = spec.shape == "decoder"
         # A search's loop runs once for each token, and an encoder's once for a whole text.
         self.rows_per_step = 64 if spec.shape == "encoder" else 16
@@ -70,7 +43,7 @@ class TaskTrial:
 
     def describe_fitting(self, thorough: bool) -> str:
         if thorough or len(self._texts) <= _CALIBRATION_SAMPLES:
-            return " It was fitted on those texts."
+            return f" It was fitted on those {self._trial.noun}."
         return f" It was fitted on the first {_CALIBRATION_SAMPLES} of them."
 
     @counting_unspelled(report=False)
@@ -82,7 +55,8 @@ class TaskTrial:
     def compare(self, exact: Any, found: Any) -> tuple[str, bool]:
         change, is_broken = self._trial.judge_change(exact[1], found[1])
         agreement = self._trial.describe_agreement(exact[0], found[0])
-        return f"On {len(self._texts)} {self._whose} texts, {agreement}. {change}", is_broken
+        which = f"{len(self._texts)} {self._whose} {self._trial.noun}"
+        return f"On {which}, {agreement}. {change}", is_broken
 
 
 class StepFileTrial(TaskTrial):

@@ -16,10 +16,20 @@ _UNBOUNDED = ("seed", "first_row")
 
 
 def guarded(model: Any, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
-    """A request's inputs, which nothing can compute with until they have passed every check.
+    """A request's inputs, which nothing can compute with until they have passed every check."""
+    if model.processor.takes_ids:
+        return _guarded_ids(model, inputs)
+    batch, options = model._batch_of(inputs), {k: x for k, x in inputs.items() if k in OPTIONS}
+    checks = model._request_checks(batch)
+    if options:
+        rows, length = tf.shape(batch, "int64")[0], tf.ones((), "int64")
+        most_new, size = model._most_new_tokens, len(model.tokenizer)
+        checks |= _search_checks(options, rows, length, most_new, size)
+    return _after(checks, inputs) if checks else inputs
 
-    Padding beyond the longest text that the model takes is cut off.
-    """
+
+def _guarded_ids(model: Any, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Padding beyond the longest text that the model takes is cut off."""
     ids, is_real = inputs["input_ids"], inputs["attention_mask"] != 0
     rows, length = (tf.cast(size, "int64") for size in tf.unstack(tf.shape(ids)))
     limit, size = model.max_input_length, len(model.tokenizer)

@@ -84,7 +84,7 @@ def write_saved_model(program: Program, path: Path, include_tokenizer: bool) -> 
         names = IDS_SIGNATURE, NAMED_IDS_SIGNATURE
         signatures |= _with_options(names, run_with_defaults, required, program)
     with_text = {}
-    if isinstance(program.model, Task) and include_tokenizer:
+    if isinstance(program.model, Task) and program.model.processor.takes_ids and include_tokenizer:
         with_text = _text_signatures(module, program, run_with_defaults)
     signatures |= with_text
     endpoints = {name: _endpoint(*signature) for name, signature in signatures.items()}

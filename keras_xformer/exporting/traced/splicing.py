@@ -68,10 +68,13 @@ class SplicedDecoder:
         network: An encoder-decoder that `has_built_in_decoder`.
         may_shortlist: Whether a large vocabulary gets a shortlist.
         max_length: The most tokens that the network reads.
+        sources: A sample of them, unless they are ids.
     """
 
-    def __init__(self, network: Any, may_shortlist: bool, max_length: int) -> None:
-        self._network, self._max_length = network, max_length
+    def __init__(
+        self, network: Any, may_shortlist: bool, max_length: int, sources: Any = None
+    ) -> None:
+        self._network, self._max_length, self._sources = network, max_length, sources
         self._size, self._width = network.embedding.input_dim, network.embedding.output_dim
         is_large = self._size >= head.MIN_TOKENS and self._size * self._width >= head.MIN_NUMBERS
         self.has_shortlist = may_shortlist and is_large
@@ -125,8 +128,9 @@ class SplicedDecoder:
         ids = ops.convert_to_tensor(
             random.integers(self._size // 8, size=_SAMPLE_SHAPE)[:, : self._max_length]
         )
-        embedded = network.target_entry.run(network.embedding(ids), False)
-        hidden = network.decoder(embedded, network._encode(ids, False)[0], training=False)
+        sources = ids if self._sources is None else ops.convert_to_tensor(self._sources)
+        embedded = network.target_entry.run(network.embedding(ids[: len(sources)]), False)
+        hidden = network.decoder(embedded, network._encode(sources, False)[0], training=False)
         rows = ops.convert_to_numpy(hidden).reshape(-1, self._width)
         return rows * np.float32(network.output_scale)
 

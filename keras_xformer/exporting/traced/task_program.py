@@ -1,4 +1,4 @@
-"""A task's export: from ids to what its `infer` returns, with any search options as inputs."""
+"""A task's export: from a batch to what its `infer` returns, with any search options as inputs."""
 
 import math
 from collections.abc import Mapping
@@ -8,10 +8,9 @@ from keras import ops
 
 from keras_xformer.backend import Tensor
 from keras_xformer.backend.pieces import in_pieces
-from keras_xformer.data.batching import PADDING
 from keras_xformer.exporting.direct.built_in import has_built_in_decoder, has_built_in_encoder
 from keras_xformer.exporting.program import ExportError, Input, Program
-from keras_xformer.exporting.task_checks import random_ids, verifier
+from keras_xformer.exporting.task_checks import verifier
 from keras_xformer.exporting.traced.guards import guarded
 from keras_xformer.exporting.traced.splicing import SplicedDecoder, SplicedEncoder
 from keras_xformer.generation.options import SearchOptions
@@ -23,42 +22,42 @@ from keras_xformer.runtime.manifest import TOKENIZER
 def describe_task(
     model: Task, for_onnx: bool = False, may_shortlist: bool = True, portable: bool = False
 ) -> Program:
-    """The program, from `input_ids` and `attention_mask`.
+    """The program, from the inputs that its processor names.
 
     A `portable` one is traced whole, and takes no cache: OpenVINO misreads an empty default.
     """
     model._probed().refuse_faults(ExportError)
-    defaults, decoder = model._export_options(), None
+    defaults, decoder, processor = model._export_options(), None, model.processor
     empty_cache = None if portable else model._first_cache()
     steps_itself = bool(defaults) and model._decoder() is model.network
     may_splice = for_onnx and not portable and (steps_itself or not defaults)
     is_translator = steps_itself and isinstance(model.network, AssembledEncoderDecoder)
     if may_splice and is_translator and has_built_in_decoder(model.network):
         may_shortlist = may_shortlist and bool(defaults["shortlist"])
-        decoder = SplicedDecoder(model.network, may_shortlist, model.max_length)
+        sources = processor.samples((3, 5)) if not processor.takes_ids else None
+        decoder = SplicedDecoder(model.network, may_shortlist, model.max_length, sources)
     if not (decoder and decoder.has_shortlist):
         defaults.pop("shortlist", None)
     if not model.has_token_outputs:
-        (output,) = model.infer(ops.convert_to_tensor(random_ids(model, (2,))), None).values()
+        (output,) = model.infer(ops.convert_to_tensor(processor.samples((2,))), None).values()
         shape = tuple(output.shape[1:])
 
     def infer(inputs: dict[str, Tensor]) -> dict[str, Tensor]:
         inputs = guarded(model, inputs)
-        ids = ops.cast(inputs["input_ids"], "int32")
-        ids = ops.where(ops.equal(inputs["attention_mask"], 0), PADDING, ids)
-        if not model.has_token_outputs:
-            return _encoded(model, shape, ids)
+        batch = model._batch_of(inputs)
+        if processor.takes_ids and not model.has_token_outputs:
+            return _encoded(model, shape, batch)
         if not defaults:
-            return model.infer(ids, None)
+            return model.infer(batch, None)
         chosen = chosen_options(inputs, defaults)
         if decoder:
-            outputs = model.infer(ids, SearchOptions(**chosen), external=decoder)  # type: ignore[call-arg]
+            outputs = model.infer(batch, SearchOptions(**chosen), external=decoder)  # type: ignore[call-arg]
         else:
             cache = [] if empty_cache is None else [inputs["cache"]]
-            outputs = model.infer(ids, SearchOptions(**chosen), *cache)
+            outputs = model.infer(batch, SearchOptions(**chosen), *cache)
         return outputs | {"sequences": ops.cast(outputs["sequences"], "int64")}
 
-    inputs = [Input(name, "int64", ("batch", "length")) for name in ("input_ids", "attention_mask")]
+    inputs = [Input(*spec) for spec in processor.specs]
     inputs += option_inputs(defaults)
     outputs: dict[str, Any] = dict(model.output_axes)
     manifest = {"task": model.task, **model.stored_settings(*model.traits)}
@@ -68,7 +67,7 @@ def describe_task(
         outputs["next_cache"] = (parts, heads, "next_known", head_dim)
     if defaults and not for_onnx:
         manifest["options"] = defaults
-    files = {TOKENIZER: model.tokenizer.to_json()}
+    files = {TOKENIZER: model.tokenizer.to_json()} if model.has_tokenizer else {}
     verify = verifier(model, defaults)
     encoder = None
     if may_splice and _splices_encoder(model):
@@ -106,6 +105,8 @@ def _splices_encoder(model: Task) -> bool:
 
 def _ignores_padding(model: Task, decoder: SplicedDecoder | None) -> bool:
     """Whether nothing reads the encoder's vectors at padding: they are pooled, or attended to."""
+    if not model.processor.takes_ids:  # Its front end may have no padding at all.
+        return False
     is_pooled = not model.has_token_outputs and model.network.pad_id == model.tokenizer.pad_id
     return is_pooled or decoder is not None
 

@@ -15,7 +15,7 @@ from keras_xformer.layers.relative_positions import RotaryPositions
 from keras_xformer.networks.shapes import Network
 from keras_xformer.pretrained.kinds import check_kind
 from keras_xformer.pretrained.weight_tables import Changed, Table
-from keras_xformer.tasks.specs.base import NetworkShape
+from keras_xformer.tasks.specs.base import InputKind, NetworkShape
 
 LM_HEAD = "lm_head.weight"
 FULL, SLIDING = "full_attention", "sliding_attention"  # transformers' types of layer.
@@ -118,6 +118,7 @@ class Family:
         heads: Those that we read, by how transformers' name for the architecture ends.
         as_encoder: The family again, for the heads that it has although it is no encoder.
         rate: The default peak rate of fine-tuning, times the width.
+        reads: What its network is given.
     """
 
     shape: NetworkShape
@@ -139,6 +140,7 @@ class Family:
     heads: Callable[[Config], Mapping[str, Head]] = lambda config: {}
     as_encoder: "Family | None" = None
     rate: float = 0.0384
+    reads: InputKind = "text"
 
     def table(self, plan: Plan, network: Network) -> Table:
         """All rows for a task's `network`."""

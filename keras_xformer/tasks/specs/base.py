@@ -3,13 +3,14 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Literal, NamedTuple
 
-from keras_xformer.tasks.methods import TextMethods
+from keras_xformer.tasks.methods import TaskMethods
 from keras_xformer.tasks.specs.examples import Examples
 from keras_xformer.tasks.specs.training import Training
 from keras_xformer.tasks.specs.trial import Trial
 
 Result = tuple[str, Any]  # What `predict` writes for a line: as text, and as a JSON value.
 NetworkShape = Literal["encoder", "decoder", "encoder-decoder"]
+InputKind = Literal["text", "image", "audio"]
 
 
 class Flag(NamedTuple):
@@ -34,9 +35,10 @@ class Flag(NamedTuple):
 class TaskSpec:
     """The facts about one task. Its file has a subclass, `Spec`, documented as `train`'s help."""
 
-    methods: ClassVar[type[TextMethods]]  # What its Keras model and its exports have in common.
+    methods: ClassVar[type[TaskMethods]]  # What its Keras model and its exports have in common.
     model_class: ClassVar[str]  # As `module.Class`, under `models`.
     shape: ClassVar[NetworkShape] = "encoder"
+    reads: ClassVar[InputKind] = "text"
     architecture: ClassVar[str | None] = None  # How transformers' name for its head ends.
     new_head_argument: ClassVar[str | None] = None  # What a caller must give to get a new head.
     reads_pairs: ClassVar[bool] = False  # Whether one row of ids may hold two texts.

@@ -3,15 +3,45 @@
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
+from keras_xformer.inputs.subwords import is_blank
 from keras_xformer.lazy_numpy import np
 
+MAX_SAMPLES = 200
 _BROKEN_OUTPUTS = 0.5
+
+_USUAL_SAMPLES = """\
+The cat got fat.
+Why was my card declined at the station this morning?
+On 14 March, the council of Lisbon approved a budget of 1.3 billion euros.
+I loved the first half, but the ending made no sense at all.
+Water boils at a lower temperature high in the mountains, so pasta takes longer to cook.
+Please send the report to the Toronto office before Friday.
+Two children are playing with a red ball on the beach.
+"We did not expect this result," the minister told reporters.
+Researchers at the University of Nairobi have found a new kind of frog.
+Turn left after the bridge, and then follow the river for about two miles.
+Shares fell by 4% after the company warned of lower profits.
+What a wonderful surprise!
+""".splitlines()
 
 
 class Trial:
     """Runs two forms of a model on the same texts, and compares them."""
 
     repeatable_options: ClassVar[dict[str, Any]] = {}  # For comparing two forms of a model.
+    noun: ClassVar[str] = "texts"  # As reports call its inputs.
+    built_in_kind: ClassVar[str] = "built-in English"
+
+    def built_in(self) -> list[Any]:
+        """What stands in if the caller gives no sample."""
+        return [*_USUAL_SAMPLES]
+
+    def usable(self, samples: Sequence[Any]) -> list[Any]:
+        """The first of a caller's that are not blank."""
+        texts = [x for x in samples if not all(map(is_blank, [x] if isinstance(x, str) else x))]
+        if not texts:
+            raise ValueError("The `sample` holds no text.")
+        return texts[:MAX_SAMPLES]
 
     def sample_texts(self, model: Any, lines: list[str]) -> list[Any]:
         """What `main_method` takes, from the lines of `--sample`."""
