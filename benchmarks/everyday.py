@@ -200,7 +200,7 @@ def main():
     parser.add_argument("--work", type=lambda name: Path(name).absolute(), default="build/everyday")
     parser.add_argument("--kerashub-python", help="with it, the usual rows include `blocks`")
     parser.add_argument("--rounds", type=int, default=2, help="after the cold one")
-    parser.add_argument("--threads", type=int, default=0, help="by default, each library's choice")
+    parser.add_argument("--threads", type=int, default=0, help="not for our package in Node")
     parser.add_argument("--cpu-time", action="store_true", help="for one thread on a busy machine")
     arguments = parser.parse_intermixed_args()
     names = chosen_rows(parser, arguments)

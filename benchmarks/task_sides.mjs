@@ -2,16 +2,10 @@
 
 import { createRequire } from "node:module";
 import { createInterface } from "node:readline";
-import { pathToFileURL } from "node:url";
 
 const SIDES = {
-  async node({ task, path, method, options, threads }) {
-    const folder = new URL("../export/web/", import.meta.url);
-    if (threads) {
-      const main = pathToFileURL(createRequire(folder).resolve("onnxruntime-web"));
-      (await import(new URL("ort.node.min.mjs", main))).env.wasm.numThreads = threads;
-    }
-    const { load } = await import(new URL("index.js", folder));
+  async node({ task, path, method, options }) {
+    const { load } = await import("../export/web/index.js");
     const model = await load(path);
     return async (inputs) => {
       const results = [];

@@ -1,4 +1,4 @@
-// The model's graph in onnxruntime-web, on the calling thread.
+// The model's graph in onnxruntime, on the calling thread.
 
 import { env, InferenceSession, Tensor } from "onnxruntime-web";
 
@@ -7,24 +7,33 @@ import { InPlaceSession } from "./step/sessions.js";
 
 const MODULE = "ort-wasm-simd-threaded";
 const MAX_THREADS = 4;
+const NATIVE = "onnxruntime-node";
 
 let runtime; // A promise of the one that all step files share.
 
 /** Its `run` maps named tensors to named tensors, each a plain `{type, data, dims}`. */
 export async function createSession(graph, signal, externalData) {
-  const session = await InferenceSession.create(graph, { logSeverityLevel: 4, externalData });
+  const api = (await nativeApi()) ?? { InferenceSession, Tensor };
+  const session = await api.InferenceSession.create(graph, { logSeverityLevel: 4, externalData });
   return {
     async run(feeds, signal) {
       await nextTask();
       signal?.throwIfAborted();
       const tensors = Object.entries(feeds).map(([name, { type, data, dims }]) => [
         name,
-        new Tensor(type, data, dims),
+        new api.Tensor(type, data, dims),
       ]);
       return session.run(Object.fromEntries(tensors));
     },
     release: () => session.release(),
   };
+}
+
+/** In Node, the optional dependency that runs a graph in native code, if it can be loaded. */
+async function nativeApi() {
+  if (!globalThis.process?.versions?.node) return null;
+  // The comments keep bundlers from packing it for a browser.
+  return import(/* webpackIgnore: true */ /* @vite-ignore */ NATIVE).catch(() => null);
 }
 
 /** For a step file. `step/sessions.js` says what it has. */
