@@ -226,6 +226,7 @@ def pandas(job):
 def own_model(job, position, encoder, decoder):
     """What a user writes: Keras's embedding, head, Adam and loss, around someone's blocks."""
     import keras
+    import tensorflow as tf
     import numpy as np
 
     ids = [keras.Input((None,), dtype="int32") for _ in range(2)]
@@ -240,15 +241,15 @@ def own_model(job, position, encoder, decoder):
     model.compile(keras.optimizers.Adam(3e-4), loss)
     batches = [np.array(batch, "int32") for batch in job["batches"]]
 
-    class Ready(keras.utils.PyDataset):
-        def __len__(self):
-            return len(batches)
-
-        def __getitem__(self, index):
-            source, target, labels = batches[index]
-            return (source, target), labels
-
-    return model, lambda: {"loss": model.fit(Ready(), shuffle=False, verbose=0).history["loss"][0]}
+    ids = tf.TensorSpec((None, None), "int32")
+    ready = tf.data.Dataset.from_generator(
+        lambda: (((source, target), labels) for source, target, labels in batches),
+        output_signature=((ids, ids), ids),
+    ).apply(tf.data.experimental.assert_cardinality(len(batches)))
+    options = tf.data.Options()
+    options.autotune.enabled = False  # An epoch's end would often wait a second for its thread.
+    ready = ready.with_options(options)
+    return model, lambda: {"loss": model.fit(ready, shuffle=False, verbose=0).history["loss"][0]}
 
 
 def block_sizes(job):
