@@ -5,6 +5,7 @@ import contextlib
 import keras
 import numpy as np
 import pytest
+from support import tokenizer
 
 import keras_xformer as kx
 from keras_xformer.backend.tied_logits import never_converted
@@ -26,3 +27,15 @@ def test_the_table_comes_first_unless_the_graph_is_converted(is_converted):
     lefts = [op.inputs[0].shape for op in traced.graph.get_operations() if op.type == "MatMul"]
     assert ((VOCABULARY, WIDTH) in lefts) != is_converted
     np.testing.assert_allclose(traced(tf.constant(ids)), network(ids)[:, -1], atol=1e-5)
+
+
+@pytest.mark.slow
+def test_a_saved_model_keeps_that_order(tmp_path):
+    from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
+
+    model = kx.LanguageModel(tokenizer(), num_layers=1, width=WIDTH, num_heads=2)
+    model.export(tmp_path / "saved", include_tokenizer=False)
+    (saved,) = SavedModel.FromString((tmp_path / "saved/saved_model.pb").read_bytes()).meta_graphs
+    nodes = [node for x in saved.graph_def.library.function for node in x.node_def]
+    shapes = [node.attr["_output_shapes"].list.shape[0] for node in nodes if node.op == "MatMul"]
+    assert len(tokenizer()) in [shape.dim[0].size for shape in shapes]

@@ -62,17 +62,17 @@ def write_saved_model(program: Program, path: Path, include_tokenizer: bool) -> 
     with tf.init_scope():
         module.weights = [tf.Variable(value, trainable=False) for value in program.weight_values()]
 
-    # All signatures share this one trace.
+    # All signatures share this one trace. A `tf.function` would be traced again as it is saved.
     specs = {spec.name: tensor_spec(spec) for spec in program.inputs}
-    run = tf.function(
+    function = tf.function(
         lambda inputs: program.run(inputs, [tf.identity(weight) for weight in module.weights]),
         input_signature=[specs],
         autograph=False,
     )
     with never_converted():
-        graph = run.get_concrete_function().graph
-    _refuse_python(graph.as_graph_def())
-    module.tables = captured_tables(program.model, graph)
+        run = function.get_concrete_function()
+    _refuse_python(run.graph.as_graph_def())
+    module.tables = captured_tables(program.model, run.graph)
 
     def run_with_defaults(tensors: Tensors) -> Any:
         missing = (spec for spec in program.inputs if spec.name not in tensors)
