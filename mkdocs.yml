@@ -18,6 +18,7 @@ nav:
       - retrieval.md
       - generation.md
       - search.md
+      - images.md
   - Building and training:
       - layers.md
       - own-networks.md

@@ -176,6 +176,7 @@ EXAMPLES = {
     "regress": (SOURCES, [float(len(text)) for text in TARGETS]),
     "answer": (["first?"] * len(SOURCES), SOURCES, [text.split()[0] for text in SOURCES]),
     "fill": (["red cat"] * 64,),  # One text, so that each epoch's new masks change the loss little.
+    "classify-image": ([np.eye(8), np.ones((8, 8))], ["line", "blank"]),
 }
 
 
@@ -194,7 +195,8 @@ def tasks(report):
                 raise KeyError(f"The task {name!r} has no data. Add some to `EXAMPLES`.")
             keras.utils.set_random_seed(0)
             data = EXAMPLES[name]
-            model = model_class(task)(tokenizer, **task.training.head_arguments(data), **options)
+            own = {"tokenizer": tokenizer} if task.methods.has_tokenizer else {"image_size": 8}
+            model = model_class(task)(**own, **task.training.head_arguments(data), **options)
             if report.small:
                 model.compile(keras.optimizers.SGD(0.01))
             else:

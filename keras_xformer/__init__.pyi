@@ -6,6 +6,7 @@ from .attention.saving import save_attention as save_attention
 from .backend.devices import distributed as distributed
 from .data.conversations import read_conversations as read_conversations
 from .data.entities import read_entities as read_entities
+from .data.images import read_images as read_images
 from .data.labelled import read_classes as read_classes
 from .data.lines import TextFile as TextFile
 from .data.lines import read_lines as read_lines
@@ -36,6 +37,7 @@ from .layers.relative_positions import RelativePositionBias as RelativePositionB
 from .layers.relative_positions import RotaryPositions as RotaryPositions
 from .loading import load as load
 from .models.classifier import Classifier as Classifier
+from .models.classify_image import ImageClassifier as ImageClassifier
 from .models.language_model import LanguageModel as LanguageModel
 from .models.masked_language_model import MaskedLanguageModel as MaskedLanguageModel
 from .models.question_answerer import QuestionAnswerer as QuestionAnswerer
@@ -51,7 +53,7 @@ from .networks.stacks import Decoder as Decoder
 from .networks.stacks import Encoder as Encoder
 from .pretrained import from_pretrained as from_pretrained
 from .tasks.answer import Answer as Answer
-from .tasks.classify import Prediction as Prediction
+from .tasks.classes import Prediction as Prediction
 from .tasks.fill import Filling as Filling
 from .tasks.generate import Continuation as Continuation
 from .tasks.ranking import Ranked as Ranked
@@ -78,7 +80,10 @@ class _AnyModel(  # type: ignore[misc]
     Regressor,
     QuestionAnswerer,
     MaskedLanguageModel,
+    ImageClassifier,
 ):
+    classify: typing.Any
     dataset: typing.Any
+    probabilities: typing.Any
     step: typing.Any
     score: typing.Any

@@ -6,6 +6,7 @@ from typing import Any
 # By module: the extra of pyproject.toml that brings it, and its own name for pip.
 EXTRAS = {
     "ai_edge_litert": ("litert", "ai-edge-litert"),
+    "PIL": ("images", "pillow"),
     "matplotlib": ("plots", "matplotlib"),
     "tensorboardX": ("plots", "tensorboardX"),
 }

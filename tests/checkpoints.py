@@ -13,6 +13,10 @@ import torch
 import transformers
 from support import word_pairs
 
+from keras_xformer.pretrained.families import FAMILIES
+
+TEXT_FAMILIES = [kind for kind, family in FAMILIES.items() if family.reads == "text"]
+
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
 
@@ -175,6 +179,7 @@ _LLAMA = (
     | {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 10}
     | {"max_position_embeddings": 128}
 )
+_VIT = {"hidden_size": 24, "num_hidden_layers": 2, "num_attention_heads": 3, "patch_size": 4}
 _SLIDING = {"use_sliding_window": True, "sliding_window": 4, "max_window_layers": 1}
 _SIZES = {
     "bert": _BERT,
@@ -194,6 +199,8 @@ _SIZES = {
     "nllb": _BART,
     "t5": {"d_model": 24, "d_kv": 7, "d_ff": 40, "num_layers": 2, "num_heads": 3}
     | {"relative_attention_num_buckets": 8, "relative_attention_max_distance": 10},
+    "vit": _VIT | {"image_size": 16, "intermediate_size": 40},
+    "dinov2": _VIT | {"image_size": 28, "mlp_ratio": 2},
     "bart": _BART,
     "marian": _BART | {"scale_embedding": True, "activation_function": "swish"},
 }
@@ -203,15 +210,30 @@ _MODELS = {
 }
 
 
-def checkpoint(kind, head="", generation=None, **settings):
-    """A folder, and the model and the tokenizer that transformers loads from it."""
-    return _checkpoint(kind, head, json.dumps([generation or {}, settings]))
+_IMAGE_PROCESSORS = {
+    "vit": {"size": 16, "image_mean": [0.5, 0.4, 0.6], "image_std": [0.5, 0.3, 0.2]},
+    "dinov2": {
+        "image_processor_type": "BitImageProcessor",
+        "size": {"shortest_edge": 15},
+        "crop_size": {"height": 12, "width": 13},
+    },
+}
 
 
-@functools.cache
-def _checkpoint(kind, head, options):
-    generation, settings = json.loads(options)
-    folder = Path(tempfile.mkdtemp(dir=_HOME.name))
+def _image_processor(kind, folder):
+    """Its file leaves most settings to transformers' defaults, as older ones do."""
+    (folder / "preprocessor_config.json").write_text(json.dumps(_IMAGE_PROCESSORS[kind]))
+    return image_processor_of(folder, kind)
+
+
+def image_processor_of(folder, kind):
+    """transformers' own, on Pillow."""
+    name = "ViTImageProcessorPil" if kind == "vit" else "BitImageProcessorPil"
+    return getattr(transformers, name).from_pretrained(folder)
+
+
+def _saved_tokenizer(kind, folder):
+    """With the settings of a config that follow from it."""
     with warnings.catch_warnings(action="ignore"):  # Marian asks for a package that it never uses.
         _tokenizer(kind, folder).save_pretrained(folder)
         tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
@@ -221,8 +243,24 @@ def _checkpoint(kind, head, options):
     size = len(tokenizer) + (4 if kind == "t5" else 0)  # T5 has ids that no piece stands for.
     if kind == "m2m_100":  # Its language codes and some spare ids are not counted.
         size = max(tokenizer.lang_code_to_id.values()) + 9
+    return tokenizer, ids | {"vocab_size": size}
+
+
+def checkpoint(kind, head="", generation=None, **settings):
+    """A folder, and the model and the tokenizer or image processor that transformers loads."""
+    return _checkpoint(kind, head, json.dumps([generation or {}, settings]))
+
+
+@functools.cache
+def _checkpoint(kind, head, options):
+    generation, settings = json.loads(options)
+    folder = Path(tempfile.mkdtemp(dir=_HOME.name))
+    if kind in _IMAGE_PROCESSORS:
+        tokenizer, sizes = _image_processor(kind, folder), {}
+    else:
+        tokenizer, sizes = _saved_tokenizer(kind, folder)
     config = transformers.AutoConfig.for_model(
-        kind.replace("nllb", "m2m_100"), vocab_size=size, **_SIZES[kind] | ids | settings
+        kind.replace("nllb", "m2m_100"), **_SIZES[kind] | sizes | settings
     )
     auto = getattr(transformers, f"AutoModel{head or _MODELS.get(kind, '')}")
     torch.manual_seed(0)

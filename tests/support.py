@@ -20,10 +20,13 @@ import numpy as np
 
 import keras_xformer as kx
 from keras_xformer.cli import main
+from keras_xformer.tasks import TASKS
 
 TESTS = Path(__file__).parent
 ROOT = TESTS.parent
 ON_EVERY_BACKEND = (TESTS / "layers", TESTS / "decoding")
+
+TEXT_TASKS = [name for name, spec in TASKS.items() if spec.reads == "text"]
 
 WORDS = {
     "red": "rot",

@@ -24,6 +24,7 @@ from unittest import mock
 
 import keras
 import pytest
+from pictures import class_folders, photo
 from servers import serving
 from support import ROOT, TESTS, command, questions, task_files, word_pairs
 
@@ -43,6 +44,8 @@ STAND_INS = {
         "head": "ForSequenceClassification",
         "num_labels": 1,
     },
+    "google/vit-base-patch16-224": {"kind": "vit", "head": "ForImageClassification"},
+    "facebook/dinov2-small": {"kind": "dinov2"},
     "facebook/bart-large-mnli": {
         "kind": "bart",
         "head": "ForSequenceClassification",
@@ -149,6 +152,9 @@ def folder(tmp_path, monkeypatch, shallow_tiny):
     for name in ("pairs.csv", "held-out.csv"):
         shutil.copy("scored.csv", name)
     Path("ratings.csv").write_text("\n".join(f"{x},{len(x)}" for x in sources))
+    for name in ("photos/train", "photos/test"):
+        class_folders(Path(name), 4, ("cat", "dog"))
+    photo(30, 40).save("cat.jpg")
     for suffix in ("keras", "onnx"):
         shutil.copy(TESTS / f"golden/1/translator.{suffix}", f"en-de.{suffix}")
     shutil.copytree(ROOT / "export", "export", ignore=shutil.ignore_patterns("node_modules"))

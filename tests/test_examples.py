@@ -6,6 +6,7 @@ import shutil
 import sys
 
 import pytest
+from pictures import class_folders, stripes
 from support import ROOT, TESTS, entities, questions, run, task_files, word_pairs
 
 import keras_xformer as kx
@@ -56,6 +57,13 @@ def test_classifier(example, tmp_path):
     labels = ["cat" if "cat" in text else "other" for text in texts]
     assert [found.label for found in kx.load(tmp_path / "m.onnx").classify(texts)] == labels
     assert last.startswith(f"{texts[0]} [Prediction(label='{labels[0]}'")
+
+
+@pytest.mark.rehearsal
+def test_image_classifier(example, tmp_path):
+    last = example("image_classifier", class_folders(tmp_path / "a", 128), tmp_path / "m.onnx")[-1]
+    assert last.startswith(f"{tmp_path}/a/across/00.png [Prediction(label='across'")
+    assert kx.load(tmp_path / "m.onnx").score(*stripes(20, seed=1))["accuracy"] == 1
 
 
 @pytest.mark.rehearsal

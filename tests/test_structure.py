@@ -51,8 +51,9 @@ def test_the_only_import_circle_is_the_way_up_from_task():
 @pytest.mark.parametrize("task", TASKS)
 def test_no_other_file_tests_for_a_task(task):
     module, name = TASKS[task].model_class.split(".")
-    folders = ("tasks", "tasks.specs", "exporting.traced.signatures")
-    own = {f"keras_xformer.models.{module}", *(f"keras_xformer.{x}.{task}" for x in folders)}
+    folders, file = ["tasks", "tasks.specs"], task.replace("-", "_")
+    folders += ["exporting.traced.signatures"] if TASKS[task].reads == "text" else []
+    own = {f"keras_xformer.models.{module}", *(f"keras_xformer.{x}.{file}" for x in folders)}
     assert own <= SOURCES.keys()
     marks = re.compile(rf"'{task}'|\b(Exported)?{name}\b")
     for home, source in SOURCES.items():

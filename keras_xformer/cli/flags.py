@@ -10,6 +10,7 @@ import click
 from keras_xformer._progress import shows_progress
 from keras_xformer.cli.display import say
 from keras_xformer.data.explaining import explaining
+from keras_xformer.data.images import files_in
 from keras_xformer.data.parts import Part, Use
 from keras_xformer.generation.options import OPTIONS, Option
 from keras_xformer.tasks import TASKS
@@ -82,7 +83,7 @@ MODEL_OPTIONS = [
     *as_options(task_flags("model")),
 ]
 DATA_OPTIONS = [
-    click.Option(["--data"], type=PATH, help="The file of examples."),
+    click.Option(["--data"], type=PATH, help="The file or folder of examples."),
     click.Option(["--columns"], metavar="A,B", help="Its columns, by name or by number from 1."),
     click.Option(["--sheet"], help="Of a workbook.  [default: the one that holds such data]"),
     click.Option(["--split"], help="Of a file with a column of splits: the one to read, or all."),
@@ -146,6 +147,14 @@ def read_data(
             raise click.UsageError(f"Give {either}--data.", click.get_current_context())
     say(task.examples.describe(examples))
     return examples
+
+
+def files_for(task: TaskSpec | None, path: Path) -> list[str]:
+    """The files in a folder that the task reads, or else this one file."""
+    if not (task and task.suffixes):
+        found = "is a directory" if path.is_dir() else "holds no text"
+        raise ValueError(f"{path} {found}, but the model needs a file of lines.")
+    return files_in(path, task.suffixes) if path.is_dir() else [str(path)]
 
 
 def with_flags(message: str, program: click.Command) -> str:

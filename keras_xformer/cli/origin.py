@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from keras_xformer.data.images import visible_files
 from keras_xformer.pretrained.files import files_read
 from keras_xformer.runtime.manifest import read_manifest, write_manifest
 
@@ -23,7 +24,10 @@ class Origin:
         if (start := self._given["start"]) and Path(start).exists():
             paths["start"] = Path(start)
         self._paths = paths
-        self._digests = {name: _digest(path) for name, path in self._paths.items()}
+        self._digests = {
+            name: _digest_of_examples(path) if path.is_dir() and name != "start" else _digest(path)
+            for name, path in paths.items()
+        }
 
     def for_checkpoint(self) -> dict[str, Any]:
         """What a stopped run depends on, beyond what it sees in its model and its datasets."""
@@ -68,6 +72,14 @@ def has_made(record: Path, output: Path) -> bool:
     if not (record.is_file() and output.is_file()):
         return False
     return bool(json.loads(record.read_text()).get("model") == _digest(output))
+
+
+def _digest_of_examples(folder: Path) -> str:
+    """Of the names and the contents of a folder's files."""
+    digest = hashlib.sha256()
+    for path in map(Path, sorted(visible_files(folder))):
+        digest.update(repr((path.relative_to(folder).parts, _digest(path))).encode())
+    return digest.hexdigest()
 
 
 def _digest(path: Path) -> str | None:

@@ -4,6 +4,7 @@ import contextlib
 import io
 import itertools
 import json
+import os
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -16,7 +17,15 @@ from keras_xformer._progress import can_show, counted, showing
 from keras_xformer.cli import flags
 from keras_xformer.cli.apart import check_standard_output
 from keras_xformer.cli.display import emit, say, say_truncated
-from keras_xformer.cli.flags import PATH, as_options, check_suited, taken, task_flags, with_flags
+from keras_xformer.cli.flags import (
+    PATH,
+    as_options,
+    check_suited,
+    files_for,
+    taken,
+    task_flags,
+    with_flags,
+)
 from keras_xformer.cli.opening import load_task
 from keras_xformer.data.descriptors import is_stream
 from keras_xformer.data.streams import line_blocks
@@ -27,13 +36,18 @@ from keras_xformer.tasks.specs.base import Result
 
 _MAX_BATCHES_SORTED = 32
 _MAX_FAULTS_SHOWN = 10
+_SUFFIXES = {suffix for task in TASKS.values() for suffix in task.suffixes}
 
 # All that some program takes for the end of a line.
 _BREAKS = re.compile("[\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
 
 
 _OWN_OPTIONS = [
-    click.Option(["--input", "path"], type=PATH, help="[default: standard input]"),
+    click.Option(
+        ["--input", "path"],
+        type=PATH,
+        help="Lines, or a folder of files.  [default: standard input]",
+    ),
     click.Option(["--json", "as_json"], is_flag=True, help="Write JSON Lines, with scores."),
     flags.ENCODING,
 ]
@@ -44,24 +58,23 @@ _TASK_OPTIONS = [*as_options(task_flags("predict")), *flags.SEARCH_OPTIONS]
 def predict(
     model: str, path: Path | None, as_json: bool, encoding: str | None, **options: Any
 ) -> None:
-    """Write one line of results for each line of text.
+    """Write one line of results for each line of input: a text, or the path of a file.
 
     MODEL is a .keras file, an export, a Hugging Face folder or a name on the Hub. A line that it
     cannot take gets an empty result and a message, and the exit status is then 1.
     """
     batch_size, truncate = options.pop("batch_size"), options.pop("truncate")
     check_standard_output(reads_standard_input=not path)
-    with path.open("rb") if path else contextlib.nullcontext(sys.stdin.buffer) as file:
-        blocks = line_blocks(cast(io.BufferedReader, file), str(path or "The input"), encoding)
-        if path:  # A wrong file is found before a large model is loaded.
-            if (first := next(blocks, None)) is None:
-                raise ValueError(f"{path} is empty.")
-            blocks = itertools.chain([first], blocks)
+    are_files = bool(path and (path.is_dir() or path.suffix.lower() in _SUFFIXES))
+    with contextlib.ExitStack() as stack:
+        blocks = [] if are_files else _open_lines(stack, path, encoding)
         loaded = load_task(model, **options)
         task, options = TASKS[loaded.task], taken(options, _TASK_OPTIONS)
+        if path and are_files:
+            blocks = [files := files_for(task, path)]
         check_suited(options, task.predict_options, task.name)
         if typed := not path and sys.stdin.isatty():
-            say("Type a text and press Enter. End with Ctrl-D.")
+            say(f"Type a {'path' if task.suffixes else 'text'} and press Enter. End with Ctrl-D.")
         done = faults = cut = unfinished = 0
 
         def answer(lines: list[str], earlier: int) -> list[Result]:
@@ -74,8 +87,11 @@ def predict(
 
         with contextlib.nullcontext() if typed else showing("Predicting"):
             parts = _in_growing_parts(blocks, batch_size)
-            for lines in counted(parts, _count_lines(path, encoding), "lines", len):
+            total = len(files) if are_files else _count_lines(path, encoding)
+            for lines in counted(parts, total, "lines", len):
                 results = _despite_faults(answer, lines, done)
+                if path and path.is_dir():
+                    results = [*map(_with_path, lines, results)]
                 emit(
                     json.dumps(x, allow_nan=False) if as_json else _BREAKS.sub(" ", text)
                     for text, x in results
@@ -92,6 +108,25 @@ def predict(
         say(f"Error: In all, {faults:,} of {done:,} lines got no result.")
     if faults:
         sys.exit(1)
+
+
+def _open_lines(
+    stack: contextlib.ExitStack, path: Path | None, encoding: str | None
+) -> Iterable[list[str]]:
+    """Blocks of lines. A wrong file is found now, before a large model is loaded."""
+    file = stack.enter_context(path.open("rb")) if path else sys.stdin.buffer
+    blocks = line_blocks(cast(io.BufferedReader, file), str(path or "The input"), encoding)
+    if not path:
+        return blocks
+    if (first := next(blocks, None)) is None:
+        raise ValueError(f"{path} is empty.")
+    return itertools.chain([first], blocks)
+
+
+def _with_path(path: str, result: Result) -> Result:
+    """The caller has not seen the list of a folder's files."""
+    name = os.fsencode(path).decode(errors="replace")
+    return f"{name}\t{result[0]}", {"path": name, **result[1]}
 
 
 def _count_lines(path: Path | None, encoding: str | None) -> int | None:

@@ -53,12 +53,12 @@ def _train(task: TaskSpec, output: Path, start: str | None, seed: int, **options
     def own(goes_to: str) -> dict[str, Any]:
         return taken(options, task_flags(goes_to, [task]))
 
-    shape, style = taken(options, SHAPE_OPTIONS), own("tokenizer")
+    shape, style = taken(options, SHAPE_OPTIONS) | own("shape"), own("tokenizer")
     tuning, batching = taken(options, TUNING_OPTIONS), taken(options, BATCH_OPTIONS)
     machine, keeping = taken(options, HARDWARE_OPTIONS), taken(options, RUN_OPTIONS)
     checkpoint = as_checkpoint(start) if start else None
     head = taken(options, [HEAD_OPTION])
-    _check_start(start, checkpoint, shape | style, tuning | head)
+    _check_start(task, start, checkpoint, shape | style, tuning | head)
     if "patience" in keeping and not any(options[x] for x in options if x.startswith("validation")):
         raise ValueError("`patience` needs held-out data: give `validation`.")
     if output.suffix != ".keras":
@@ -72,7 +72,7 @@ def _train(task: TaskSpec, output: Path, start: str | None, seed: int, **options
     # Files are read before Keras takes seconds to load, unless a saved model says how.
     if checkpoint or not start:
         data, held = _examples(task, options, task.examples.data_form(None) if checkpoint else {})
-    with hardware(**machine) as chosen, truncating(options["truncate"]) as truncation:
+    with hardware(**machine) as chosen, truncating(options.get("truncate", False)) as truncation:
         import keras
 
         from keras_xformer.models import model_class
@@ -107,9 +107,11 @@ def _train(task: TaskSpec, output: Path, start: str | None, seed: int, **options
         else:
             model = _new_model(task, kind, data, style, **shape)
         apply_settings(model, options | task.training.trained_settings)
+        for name, value in own("training").items():
+            setattr(model, name, value)
         _tune(model, **tuning)
 
-        epochs, epoch_length = _length(task, model, options["epochs"], own("dataset"))
+        epochs, epoch_length = _length(task, model, data, options["epochs"], own("dataset"))
         dataset = task.training.dataset(model, data, **batching, **epoch_length)
         validation = held and task.training.dataset(model, held, **batching)
         say_truncated(truncation.count)
@@ -122,8 +124,11 @@ def _train(task: TaskSpec, output: Path, start: str | None, seed: int, **options
         _save(model, callbacks[-1], output, origin, is_averaged="average" in keeping)
 
 
-def _check_start(start: str | None, checkpoint: Any, shape: Any, tuning: Any) -> None:
-    suited = ("num_layers", "max_length") if checkpoint else ("num_layers",)
+def _check_start(
+    task: TaskSpec, start: str | None, checkpoint: Any, shape: Any, tuning: Any
+) -> None:
+    own = [flag.name for flag in task_flags("shape", [task])]
+    suited = ("num_layers", "max_length", *own) if checkpoint else ("num_layers",)
     if start and (unsuited := [x for x in shape if x not in suited]):
         raise ValueError(f"`{unsuited[0]}` shapes a new model, and cannot go with --from.")
     if tuning and not start:
@@ -150,14 +155,14 @@ def _examples(
 
 
 def _length(
-    task: TaskSpec, model: Any, epochs: int | None, given: dict[str, Any]
+    task: TaskSpec, model: Any, data: Data, epochs: int | None, given: dict[str, Any]
 ) -> tuple[int, dict[str, Any]]:
     """The number of epochs, and the arguments of `dataset` that decide how long each is."""
     if epochs or given:
         return epochs or 1, given
     if model._is_pretrained:
         return FINE_TUNING_EPOCHS, {}
-    return task.training.epochs, task.training.dataset_defaults
+    return task.training.usual_epochs(data), task.training.dataset_defaults
 
 
 def _fit(model: Any, dataset: Any, epochs: int, validation: Any, callbacks: list[Any]) -> None:
@@ -241,7 +246,7 @@ def _new_model(
     vocabulary_size: int | None = None,
     **sizes: Any,
 ) -> Any:
-    arguments = task.training.head_arguments(data) | task.training.model_defaults | sizes
+    arguments = task.training.head_arguments(data) | task.training.new_model_arguments(data) | sizes
     if not task.methods.has_tokenizer:
         return kind(preset=preset, **arguments)
     usual = task.training.vocabulary_size if preset == "tiny" else _PAPER_VOCABULARY_SIZE

@@ -9,6 +9,7 @@ from keras_xformer.cli.run_folder import RUN_OPTIONS
 from keras_xformer.tasks.specs.base import TaskSpec
 
 FINE_TUNING_EPOCHS = 3
+_FOR_TOKENS = ("max_length", "vocabulary_size", "batch_tokens", "truncate")
 _RATE = click.FloatRange(0, 1, min_open=True)
 _START_HELP = (
     "Fine-tune a .keras file, a Hugging Face folder, or NAME[@REVISION] on the Hub. From another "
@@ -48,7 +49,7 @@ def train_options(task: TaskSpec) -> list[click.Parameter]:
         flag._replace(name=f"validation_{flag.name}", help="Likewise for --validation.")
         for flag in task_flags("files", [task])
     ]
-    return [
+    options: list[click.Parameter] = [
         *flags.DATA_OPTIONS,
         click.Option(["--output"], type=PATH, required=True, help="The .keras file to write."),
         *as_options(flag for flag in task.flags if flag.goes_to != "predict"),
@@ -67,3 +68,4 @@ def train_options(task: TaskSpec) -> list[click.Parameter]:
         *RUN_OPTIONS,
         *HARDWARE_OPTIONS,
     ]
+    return [x for x in options if task.methods.has_tokenizer or x.name not in _FOR_TOKENS]

@@ -38,7 +38,7 @@ _SECONDS_BETWEEN_LINES = 30
 @click.option(
     "--quantize", type=click.Choice(QUANTIZATIONS), help="For a smaller, faster ONNX file."
 )
-@click.option("--sample", type=PATH, help="Lines like its real input, to quantise by.")
+@click.option("--sample", type=PATH, help="Lines or a folder like its real input, to quantise by.")
 @click.option("--opset", type=int, help="The newest that the ONNX file may use: 18 or more.")
 @click.option(
     "--portable", is_flag=True, help="A plainer, slower ONNX graph that any runtime serves alone."
@@ -67,7 +67,8 @@ def export(
     check_output(output, saved_model=format == "tf_saved_model")
     if format == "litert":
         import_extra("ai_edge_litert", "A LiteRT file")
-    texts: list[Any] | None = read_lines(sample, encoding) if sample else None
+    is_folder = bool(sample and sample.is_dir())
+    texts: list[Any] | None = read_lines(sample, encoding) if sample and not is_folder else None
     if importlib.util.find_spec("tensorflow"):
         os.environ["KERAS_BACKEND"] = "tensorflow"  # It traces all but a step file.
     os.environ["CUDA_VISIBLE_DEVICES"] = "-1"  # Each is verified on the CPU.
@@ -80,7 +81,9 @@ def export(
     check_suited(search, task.export_options if task else (), name)
     if search:
         loaded.set_search_options(**search)
-    if texts and task:
+    if sample and is_folder:
+        texts = flags.files_for(task, sample)
+    elif texts and task:
         texts = task.trial.sample_texts(loaded, texts)
     elif texts:
         raise ValueError("`sample` is for a model that takes text. In Python it can be any inputs.")

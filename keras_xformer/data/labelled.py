@@ -95,14 +95,15 @@ def stream_classes(
     columns: Sequence[str] | None,
     encoding: str | None,
     multi_label: bool = False,
+    wanted: Wanted = _CLASSES,
 ) -> tuple[Iterable[Any], Iterable[Any]]:
     """`read_classes`, with each column read again on every pass."""
-    table = find_table(path, _CLASSES, columns, open_source(InputFile(path, encoding)))
+    table = find_table(path, wanted, columns, open_source(InputFile(path, encoding)))
     if not table.titles and _has_unknown_header(table):
         table.take_header()
     table.settle()
     table.check_shown(-1)
-    table.explain(_CLASSES)
+    table.explain(wanted)
     names, cells = table.class_names, table.all_rows.tally(table.chosen[-1])
     if names or _marks_unlabelled(table, cells, is_asked=bool(columns)):
         cells = _leave_out_unlabelled(table, cells)

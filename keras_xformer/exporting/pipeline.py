@@ -69,7 +69,7 @@ def export(
             TensorFlow loads it. It then takes ids.
         quantize: `"int8"` or `"int4"` gives an ONNX file weights of so many bits. How well that
             agrees with float32 is measured, and reported on standard error.
-        sample: Texts like those that a task will be given, or one batch of another model's inputs.
+        sample: Inputs like those that a task will be given, or one batch of another model's inputs.
             Quantisation is fitted to them, and measured on them. By default, a dozen English
             sentences or random inputs.
         opset: The newest ONNX opset that the file may use, for an older runtime: 18 or more.

@@ -8,18 +8,14 @@ import numpy as np
 
 from keras_xformer.backend import register
 from keras_xformer.inputs.coverage import counting_unspelled
-from keras_xformer.inputs.texts import InputError
 from keras_xformer.inputs.tokenizer import Tokenizer
-from keras_xformer.lazy_numpy import Floats
-from keras_xformer.models.encoder_task import distinct_labels, text_or_pair_batches
+from keras_xformer.models.class_task import ClassTask, label_names
+from keras_xformer.models.encoder_task import text_or_pair_batches
 from keras_xformer.models.head_task import HeadArguments, TextHeadTask
 from keras_xformer.tasks.classify import ClassificationMethods
-from keras_xformer.tasks.label_columns import places_by_name
-from keras_xformer.tasks.labels import why_not_probabilities
 from keras_xformer.tasks.text_or_pair import Text
 from keras_xformer.training.datasets import Batches
-from keras_xformer.training.feeding import class_weight_table
-from keras_xformer.training.keras_losses_and_metrics import OutputKind, metric_on_logits
+from keras_xformer.training.keras_losses_and_metrics import metric_on_logits
 from keras_xformer.training.losses import ClassCrossentropy
 from keras_xformer.training.soft_labels import LabelCrossentropy
 
@@ -27,7 +23,7 @@ _RELEVANT = "relevant"  # A reranker's one label.
 
 
 @register
-class Classifier(TextHeadTask, ClassificationMethods):
+class Classifier(ClassTask, TextHeadTask, ClassificationMethods):
     """Learns to label texts or pairs of texts. Called on ids, it gives `(batch, labels)` logits.
 
     Args:
@@ -61,7 +57,7 @@ class Classifier(TextHeadTask, ClassificationMethods):
         super().__init__(tokenizer, preset, hidden_activation=hidden_activation, **arguments)
         if _is_reranker(labels, multi_label):
             labels, multi_label, activation = [_RELEVANT], True, activation or "sigmoid"
-        self.labels = _label_names(labels)
+        self.labels = label_names(labels)
         self.multi_label = multi_label
         self.pairs = pairs
         self.activation = activation
@@ -70,8 +66,7 @@ class Classifier(TextHeadTask, ClassificationMethods):
                 f"The activation {activation!r:.40} must be sigmoid, linear or tanh, and is for a "
                 "model with one output."
             )
-        if len(self.labels) < 2 and not multi_label:
-            raise ValueError(f"A classifier needs two labels or more, but has {[*self.labels]}.")
+        self._check_labels()
         self._add_head(len(self.labels), pooling)
         self.build()
 
@@ -80,33 +75,10 @@ class Classifier(TextHeadTask, ClassificationMethods):
         cls, known: Mapping[str, Any], arguments: Mapping[str, Any]
     ) -> dict[str, Any] | None:
         """A reranker's head serves only a model with one output."""
-        labels = arguments["labels"]
-        names = (
-            [_RELEVANT]
-            if _is_reranker(labels, arguments.get("multi_label"))
-            else _label_names(labels)
-        )
-        is_shared = set(places_by_name(names, known["labels"])) != {None}
-        if not is_shared or (known.get("activation") and len(names) > 1):
-            return None
-        return {**arguments, "labels": names}
-
-    @property
-    def _given_labels(self) -> list[str]:
-        return list(self.labels)
-
-    def _default_loss(self) -> keras.Loss:
-        if self.multi_label:
-            return keras.losses.BinaryCrossentropy(from_logits=True)
-        return LabelCrossentropy(label_smoothing=0.1)
-
-    def _default_metrics(self) -> list[Any]:
-        if self.multi_label:
-            return [keras.metrics.BinaryAccuracy("accuracy", threshold=0.0)]
-        return [keras.metrics.SparseCategoricalAccuracy("accuracy")]
-
-    def _output_kind(self) -> OutputKind:
-        return "labels" if self.multi_label else "text_classes"
+        if _is_reranker(arguments["labels"], arguments.get("multi_label")):
+            arguments = {**arguments, "labels": [_RELEVANT]}
+        kept = super()._on_known_labels(known, arguments)
+        return None if kept and known.get("activation") and len(kept["labels"]) > 1 else kept
 
     def compile_from_config(self, config: dict[str, Any]) -> None:
         """A file of format 3 or earlier holds a loss and metrics that read no soft labels."""
@@ -119,44 +91,6 @@ class Classifier(TextHeadTask, ClassificationMethods):
         metrics = metrics and [metric_on_logits(x, self._output_kind()) for x in metrics]
         current = keras.saving.serialize_keras_object({"loss": loss, "weighted_metrics": metrics})
         super().compile_from_config(config | current)
-
-    def _check_arrays(self, x: Any, y: Any = None) -> None:
-        """Vectors beside ids must be probabilities too, unless the loss is not the usual one."""
-        super()._check_arrays(x)
-        is_usual = type(self.loss) is type(self._default_loss())
-        if is_usual and isinstance(y, np.ndarray) and y.shape[1:] == (len(self.labels),):
-            for index, vector in enumerate(y):
-                if problem := why_not_probabilities(vector, self.multi_label):
-                    raise InputError("Label", index, problem)
-
-    def _labels_in_order(self, y: Any, from_text: bool) -> Any:
-        if from_text:
-            return self._label_reader().rows_of(y)
-        if not isinstance(columns := self._label_reader().by_label(y), Mapping):
-            return columns
-        given = {label: np.asarray(column, np.float32) for label, column in columns.items()}
-        absent = np.zeros_like(next(iter(given.values())))
-        return np.column_stack([given.get(label, absent) for label in self.labels])
-
-    def _class_weights(self, class_weight: Any, from_text: bool) -> Floats:
-        if self.multi_label:
-            return super()._class_weights(class_weight, from_text)
-        name_of, places = self._label_reader().name_of, {x: [i] for i, x in enumerate(self.labels)}
-
-        def indices_of(key: Any) -> list[int]:
-            if from_text or isinstance(key, str):
-                return places.get(name_of(key), [])
-            if key not in range(len(places)):  # Ids come with class indices.
-                return []
-            could_be_names = all(str(other) in places for other in class_weight)
-            if could_be_names and places[str(key)] != [key]:
-                raise ValueError(
-                    f"`class_weight`'s key {key} could be the label of that name, or the index of "
-                    f"{self.labels[key]!r}. Write the label's name as a string."
-                )
-            return [key]
-
-        return class_weight_table(class_weight, len(places), indices_of)
 
     def _learn_from(self, x: Any, y: Any) -> None:
         if isinstance(x, Batches) and x.facts["has_pairs"]:
@@ -205,7 +139,3 @@ class Classifier(TextHeadTask, ClassificationMethods):
 
 def _is_reranker(labels: Iterable[Any] | int, multi_label: bool | None) -> bool:
     return isinstance(labels, int | np.integer) and labels == 1 and not multi_label
-
-
-def _label_names(labels: Iterable[Any] | int) -> list[str]:
-    return distinct_labels(range(labels) if isinstance(labels, int | np.integer) else labels)

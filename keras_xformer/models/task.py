@@ -36,6 +36,7 @@ class Task(FittingMethods, FineTuningMethods, StoringMethods, InferenceModel):
 
     _default_max_length: ClassVar[int] = 1024
     _tiny: ClassVar[dict[str, Any]] = {}  # The task's own changes to that preset.
+    _input_settings: ClassVar[tuple[str, ...]] = ()  # Those that go wherever its network goes.
 
     def __init__(
         self,
@@ -129,6 +130,11 @@ class Task(FittingMethods, FineTuningMethods, StoringMethods, InferenceModel):
     def _after_pooling(self) -> dict[str, str] | None:
         """If it pools its tokens and only dense layers follow: their paths and activations."""
         return None
+
+    @property
+    def _reads_first_token(self) -> bool:
+        """Whether it reads no other of an encoder's outputs, so that an export may skip those."""
+        return False
 
     def _network_to_reuse(self) -> dict[str, Any]:
         """The serialised network that another task starts from."""

@@ -119,7 +119,7 @@ class AssembledEncoder(Network):
         embedding: Of the tokens.
         entry: What follows it.
         encoder: The stack.
-        pad_id: The id that is not attended to.
+        pad_id: The id that is not attended to, if it reads ids.
         segments: An embedding that is added to each token: row 0, or row 1 in a pair's second text.
         separator_id: The id that ends each text of a pair, if they are told apart.
         dropped_tokens: A dropout layer for the tokens' own embeddings.
@@ -134,7 +134,7 @@ class AssembledEncoder(Network):
         entry: StackInput,
         encoder: Encoder,
         *,
-        pad_id: int,
+        pad_id: int | None,
         segments: keras.layers.Embedding | None = None,
         separator_id: int | None = None,
         dropped_tokens: keras.layers.Dropout | None = None,

@@ -16,7 +16,7 @@ from keras_xformer.models.task import Task
 from keras_xformer.pretrained.adapters import ARCHITECTURES, PEFT_PREFIX
 from keras_xformer.pretrained.assembly import tie_embeddings
 from keras_xformer.pretrained.families import OUTDATED, read_config
-from keras_xformer.pretrained.files import ADAPTER, ADAPTER_WEIGHTS, Files, files_read
+from keras_xformer.pretrained.files import ADAPTER, ADAPTER_WEIGHTS, PREPROCESSOR, Files, files_read
 from keras_xformer.pretrained.heads import head_values
 from keras_xformer.pretrained.saving import Layout, as_json, check_savable, manifest, write_folder
 from keras_xformer.pretrained.search_settings import read_settings
@@ -53,6 +53,8 @@ def write_adapter(model: Task, folder: Path, base: str | os.PathLike[str] | None
     config |= settings
     described = {ADAPTER: config, **layout.companions(model, own_settings, values, weights)}
     contents = {name: as_json(x) for name, x in described.items()} | _own_template(model, files)
+    if preprocessor := model.checkpoint_files.get(PREPROCESSOR):  # It may have a size of its own.
+        contents[PREPROCESSOR] = preprocessor
     if "modules.json" in described:  # sentence-transformers looks for the tokenizer only here.
         contents = {
             k: x for k, x in files.kept_for_saving().items() if k != "config.json"
@@ -114,7 +116,7 @@ def _check_config(model: Task, base: Files) -> None:
 
 def _check_weights(model: Task, layout: Layout, base: Files) -> None:
     """The weights under the adapters must be the checkpoint's, which is read again for this."""
-    tensors = Tensors(base.weight_files(), layout.family.prefix)
+    tensors = Tensors(base.weight_files(), layout.family.prefix, layout.family.stored_name)
     tie_embeddings(layout.family, layout.config, tensors)
     same = tensors.matching(model, layout.table)
     if changed := [x.path for x in without_adapters(model.network) if id(x) not in same]:
@@ -132,7 +134,8 @@ def _factors(model: Task, layout: Layout) -> tuple[dict[str, Array], dict[str, A
     modules: dict[str, list[tuple[Projection, Changed]]] = defaultdict(list)
     for variable, source in entries(model, layout.table):
         if isinstance(source, Changed) and id(variable) in adapted:
-            modules[source.name.removesuffix(".weight")].append((adapted[id(variable)], source))
+            module = layout.family.module_name(source.name.removesuffix(".weight"))
+            modules[module].append((adapted[id(variable)], source))
     tensors = {}
     for name, parts in modules.items():
         tensors[f"{name}.lora_A.weight"], tensors[f"{name}.lora_B.weight"] = _joined(parts)
@@ -189,7 +192,7 @@ def _head_settings(model: Task, layout: Layout) -> dict[str, Any]:
 
 def _own_template(model: Task, base: Files) -> dict[str, bytes]:
     """The file of the chat template, if the model's is not the checkpoint's."""
-    if not (template := model.tokenizer.chat_template):
+    if not (model.has_tokenizer and (template := model.tokenizer.chat_template)):
         return {}
     family, config = read_config(base.json("config.json"))
     theirs = read_tokenizer(base, family, config, read_settings(base, config)).chat_template

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from keras_xformer.pretrained.families.family import LM_HEAD, Config, Family
+from keras_xformer.pretrained.families.family import LM_HEAD, Config, Family, Head
 from keras_xformer.pretrained.files import ADAPTER, ADAPTER_WEIGHTS, Files
 from keras_xformer.pretrained.kinds import check_each, check_kind
 from keras_xformer.pretrained.vocabularies import Vocabulary
@@ -60,11 +60,13 @@ class Adapter:
         PEFT stores no names for its outputs. So `labels` in a list name them, and make no new head.
         """
         ending = ARCHITECTURES.get(self._settings.get("task_type"))
+        if not ending and len(heads := family.heads(config)) == 1:  # PEFT has no type for images.
+            ending = next((k for k, x in heads.items() if self._key_of(x)), None)
         if not ending:
             return
         config["architectures"] = [family.name + ending]
         head = family.heads(config).get(ending)
-        if not head or (key := self._keys.get(f"{head.table['head']}.weight")) is None:
+        if not head or (key := self._key_of(head)) is None:
             return
         count, labels = len(read_tensor(self._path, key)), arguments.get("labels")
         if isinstance(labels, list | tuple) and len(labels) == count:
@@ -72,9 +74,13 @@ class Adapter:
         elif len(config.get("id2label") or ()) != count:
             config["id2label"] = {index: f"LABEL_{index}" for index in range(count)}
 
+    def _key_of(self, head: Head) -> str | None:
+        """That of the head's last matrix, if the adapter has it."""
+        return self._keys.get(f"{head.table.get('head')}.weight")
+
     def vocabulary_size(self, family: Family, own: int) -> int:
         """The number of ids, which differs from the checkpoint's `own` after tokens were added."""
-        embedding = f"{family.embeddings[0]}.weight"
+        embedding = family.embedding_tensor
         for name, key in self._keys.items():
             if _WRAPPER.sub(".", name).removeprefix(f"{family.prefix}.") == embedding:
                 return next(iter(self._shapes[key]), own)
@@ -84,7 +90,7 @@ class Adapter:
 
     def apply_to(self, tensors: Tensors, family: Family, config: Config) -> None:
         """Its whole tensors replace the checkpoint's, and its rows and factors change those."""
-        embedding = f"{family.embeddings[0]}.weight"
+        embedding = family.embedding_tensor
         whole, frozen, rows = dict[str, str](), dict[str, str](), dict[str, Array]()
         factors: dict[tuple[str, bool], dict[str, Any]] = {}
         for name, key in self._keys.items():

@@ -16,8 +16,8 @@ from keras_xformer.pretrained.adapters import Adapter
 from keras_xformer.pretrained.cards import declared_arguments
 from keras_xformer.pretrained.depth import later_tensors, shortened_config
 from keras_xformer.pretrained.families import read_config, with_head
-from keras_xformer.pretrained.families.family import LM_HEAD, Config, Family, Head, Plan
-from keras_xformer.pretrained.files import ADAPTER, WEIGHTS, Files
+from keras_xformer.pretrained.families.family import LM_HEAD, Config, Family, FrontEnd, Head, Plan
+from keras_xformer.pretrained.files import ADAPTER, PREPROCESSOR, WEIGHTS, Files
 from keras_xformer.pretrained.heads import arguments_to_keep_head, with_head_of
 from keras_xformer.pretrained.kinds import check_kind
 from keras_xformer.pretrained.search_settings import (
@@ -43,6 +43,7 @@ _TRAINED_HEADS = (
     "ForQuestionAnswering",
     "ForMultipleChoice",
     "ForNextSentencePrediction",
+    "ForImageClassification",
 )
 
 # A layer on BERT's first token. It is saved with every head, but only some read it.
@@ -61,9 +62,9 @@ def assemble(files: Files, kind: type[Task] | None, arguments: dict[str, Any]) -
     head_config = manifest.get("head_config")  # An adapter of ours describes its own head.
     family, config = read_config(with_head(given, head_config) if head_config else given)
     adapter = Adapter(files) if files.base else None
-    if adapter:
-        if not head_config:
-            adapter.add_head_to(config, family.as_encoder or family, arguments)
+    if adapter and not head_config:
+        adapter.add_head_to(config, family.as_encoder or family, arguments)
+    if adapter and family.embeddings:
         config["vocab_size"] = size = adapter.vocabulary_size(family, config["vocab_size"])
         kept["config.json"] = json.dumps(given | {"vocab_size": size}, indent=2).encode()
     family, spec = _choose_task(
@@ -72,6 +73,9 @@ def assemble(files: Files, kind: type[Task] | None, arguments: dict[str, Any]) -
     kind = kind or model_class(spec)
     if family.shape != "encoder" and files.has("modules.json"):
         raise ValueError("It is a sentence-transformers model that is not built on an encoder.")
+    front_end = family.front_end and family.front_end(config, files.json(PREPROCESSOR), arguments)
+    if front_end:
+        kept[PREPROCESSOR] = json.dumps(front_end.preprocessor, indent=2).encode()
     saved, relabelled = saved if spec is saved_task else {}, None
     if spec.new_head_argument in arguments:
         relabelled = _to_keep_head(files, family, config, kind, saved, arguments)
@@ -86,17 +90,18 @@ def assemble(files: Files, kind: type[Task] | None, arguments: dict[str, Any]) -
     if adapter or files.has_weights() or max(config[key] for key in family.depths) > _USUAL_DEPTH:
         tensors = _checked_tensors(files, family, config, adapter)
     generation = read_settings(files, config) | prefix_settings(config, arguments.get("prefix"))
-    tokenizer = read_tokenizer(files, family, config, generation)
+    tokenizer = None if front_end else read_tokenizer(files, family, config, generation)
     with _policy(arguments.get("dtype")):
         plan = family.plan(config, tokenizer)
     settings: dict[str, Any] = dict(task_head(spec.name).defaults)
-    settings |= declared_languages(files, tokenizer, generation)
+    settings |= {} if tokenizer is None else declared_languages(files, tokenizer, generation)
     if not (is_new or saved):
         settings |= task_head(spec.name).arguments(config, files.json)
         unset = [x for x in kind.settings if x not in arguments and not settings.get(x)]
         settings |= declared_arguments(files, config, unset)
     settings |= head.arguments if head else {}
     settings |= {k: x for k, x in saved.items() if k in (*kind.settings, *kind._model_settings)}
+    settings |= front_end.arguments if front_end else {}
     if plan.max_length:
         settings["max_length"] = min(settings.get("max_length", plan.max_length), plan.max_length)
     if family.shape != "encoder":
@@ -109,9 +114,11 @@ def assemble(files: Files, kind: type[Task] | None, arguments: dict[str, Any]) -
         check_outputs(tensors, str(head.table["head"]), len(settings["labels"]), "config.json")
     modules = [] if head or is_new else _add_modules(files, tensors)
     with _policy(arguments.get("dtype")), zero_kernels():
-        network = _network(family, config, plan, tensors)
-    network.mark_second_texts(tokenizer.frame if spec.reads_pairs else None)
-    model = kind(tokenizer, network=network, **settings | arguments)
+        network = _network(family, config, plan, tensors, front_end)
+    network.mark_second_texts(tokenizer.frame if tokenizer and spec.reads_pairs else None)
+    model = kind(
+        *([] if tokenizer is None else [tokenizer]), network=network, **settings | arguments
+    )
     filled = tensors.fill(model, family.table(plan, network))
     if head:
         filled |= _fill_head(model, head, tensors, is_new)
@@ -179,6 +186,8 @@ def _choose_task(
     else:
         own = [spec for spec in possible if spec.architecture is None]
     has_heads = bool(family.heads(config))
+    if has_heads and len(possible) == 1:
+        own = possible
     if not own and not (wanted and has_heads):
         name, advice = config.architecture, ""
         if has_heads:
@@ -187,9 +196,14 @@ def _choose_task(
             name += f" with problem_type {problem!r}"
         raise ValueError(f"Its architecture, {name}, is not supported.{advice}")
     if wanted and wanted not in possible:
-        names = " or a ".join(model_class(spec).__name__ for spec in possible)
-        raise ValueError(f"It can be a {names}, but not a {model_class(wanted).__name__}.")
+        names = " or ".join(map(_with_article, possible))
+        raise ValueError(f"It can be {names}, but not {_with_article(wanted)}.")
     return family, wanted or own[0]
+
+
+def _with_article(spec: TaskSpec) -> str:
+    name = model_class(spec).__name__
+    return f"{'an' if name[0] in 'AEIOU' else 'a'} {name}"
 
 
 def _choose_head(
@@ -198,7 +212,8 @@ def _choose_head(
     """The family's head, if the model is to have that kind, and whether its head is new."""
     needed, is_asked_for = spec.new_head_argument, arguments.pop("transformers_head", False)
     for name in arguments.keys() - {needed}:
-        if takers := [model_class(x) for x in TASKS.values() if x.new_head_argument == name]:
+        alike = (x for x in TASKS.values() if x.reads == spec.reads)
+        if takers := [model_class(x) for x in alike if x.new_head_argument == name]:
             calls = " or ".join(f"`{kind.__name__}.from_pretrained`" for kind in takers)
             raise ValueError(f"`{name}` are for {calls}.")
     if spec.architecture is None:
@@ -209,8 +224,8 @@ def _choose_head(
         if is_saved and not config.architecture.endswith(spec.architecture):
             return None, False  # Its head is among sentence-transformers' modules.
         if needed:
-            name = model_class(spec).__name__
-            raise ValueError(f"It has no head for a {name}. Pass `{needed}` for a new one.")
+            name = _with_article(spec)
+            raise ValueError(f"It has no head for {name}. Pass `{needed}` for a new one.")
     head = family.heads(config).get(spec.architecture)
     return head if head and (head.is_default or is_asked_for) else None, True
 
@@ -226,12 +241,13 @@ def _checked_tensors(
     files: Files, family: Family, config: Config, adapter: Adapter | None
 ) -> Tensors:
     """The checkpoint's, which fit its whole config, with any adapter."""
-    tensors = Tensors(files.weight_files(), family.prefix)
+    tensors = Tensors(files.weight_files(), family.prefix, family.stored_name)
     _, whole = read_config(files.json("config.json"))
     tie_embeddings(family, config, tensors)
     check_sizes(family, whole, tensors)
     if adapter:
         adapter.apply_to(tensors, family, config)
+    if adapter and family.embeddings:
         check_sizes(family, Config(whole | {"vocab_size": config["vocab_size"]}), tensors)
         adapter.check_tokens(config["vocab_size"], family.tokenizer_class)
     return tensors
@@ -239,12 +255,18 @@ def _checked_tensors(
 
 def tie_embeddings(family: Family, config: Config, tensors: Tensors) -> None:
     """Give the embedding its one name, whichever of its copies the checkpoint holds."""
+    if not family.embeddings:
+        return
     is_tied = family.shape != "encoder" and config["tie_word_embeddings"]
     tensors.unify(*(f"{module}.weight" for module in family.embeddings), *[LM_HEAD] * bool(is_tied))
 
 
-def _network(family: Family, config: Config, plan: Plan, tensors: Tensors) -> Network:
+def _network(
+    family: Family, config: Config, plan: Plan, tensors: Tensors, front_end: FrontEnd | None
+) -> Network:
     """Outside an encoder, the embedding gives the logits too, unless `LM_HEAD` is apart from it."""
+    if front_end:
+        return plan.network(front_end.embedding())
     size = config["vocab_size"]
     tie_embeddings(family, config, tensors)
     if family.shape == "encoder":

@@ -12,6 +12,8 @@ from keras_xformer.pretrained.families import read_config
 from keras_xformer.pretrained.families.family import Family
 
 _STACKS = ("encoder", "decoder")
+# Settings of a vision backbone that name blocks. Without them, transformers takes the last.
+_NAMING_BLOCKS = ("out_features", "out_indices", "stage_names")
 
 
 def shortened_config(given: dict[str, Any], count: int) -> dict[str, Any]:
@@ -24,7 +26,7 @@ def shortened_config(given: dict[str, Any], count: int) -> dict[str, Any]:
         changes["num_hidden_layers"] = changes[next(iter(depths))]
     if config.get("layer_types"):
         changes["layer_types"] = config["layer_types"][:count]
-    return given | changes
+    return {key: x for key, x in given.items() if key not in _NAMING_BLOCKS} | changes
 
 
 def later_tensors(family: Family, count: int) -> str:

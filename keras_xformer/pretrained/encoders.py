@@ -17,7 +17,12 @@ from keras_xformer.models.task import Task
 from keras_xformer.networks.shapes import AssembledEncoder, AssembledEncoderDecoder, Network
 from keras_xformer.pretrained.depth import check_depth, later_weights, shorten, shortened_config
 from keras_xformer.pretrained.families import read_config
-from keras_xformer.pretrained.heads import arguments_to_keep_head, settings_of, with_head_of
+from keras_xformer.pretrained.heads import (
+    arguments_to_keep_head,
+    on_inputs_of,
+    settings_of,
+    with_head_of,
+)
 from keras_xformer.tasks import TASKS
 from keras_xformer.tasks.specs.base import TaskSpec
 
@@ -45,6 +50,11 @@ def on_copy_of(source: Any, kind: type[Task] | None, arguments: dict[str, Any]) 
         raise ValueError("A quantised model cannot be trained further. Start from the original.")
     kind = kind or type(source)
     spec, is_asked_for = TASKS[kind.task], arguments.pop("transformers_head", False)
+    if spec.reads != (reads := TASKS[source.task].reads):
+        raise ValueError(
+            f"A model for '{spec.name}' reads {spec.reads}, so it cannot start from one for "
+            f"'{source.task}', which reads {reads}."
+        )
     is_same_shape = spec.shape == TASKS[source.task].shape
     head = _head_arguments(source, spec, is_asked_for) if is_same_shape else {}
     kept = None
@@ -97,7 +107,7 @@ def _on_encoder_of(
         network = AssembledEncoder(*parts, pad_id=network.pad_id)
     if isinstance(network, Network):
         network.mark_second_texts(source.tokenizer.frame if spec.reads_pairs else None)
-    model = kind(source.tokenizer, network=network, **arguments)
+    model = on_inputs_of(source, kind, network, arguments)
     model.has_new_head = spec.architecture is not None
     _log.info(f"Starting from the encoder of a model for '{source.task}', without its head.")
     return model
@@ -125,8 +135,7 @@ def _copy(source: Task, num_layers: int | None, describe: Callable[[], dict[str,
     copy = rebuilt(source.network, serialize)
     copy.trainable = False  # TensorFlow skips an assignment that changes nothing.
     copy.trainable = True
-    ids = [keras.ops.ones((1, length), "int32") for length in source._probe_lengths]
-    copy(ids if len(ids) > 1 else ids[0])
+    copy(source._first_inputs())
     values = merged_values(source.network)
     kept = [weight for weight in without_adapters(source.network) if id(weight) not in later]
     for new, old in zip(copy.weights, kept, strict=True):

@@ -18,12 +18,19 @@ _TOKENIZER_FILES = """
     vocab.txt vocab.json merges.txt spiece.model source.spm target.spm
 """.split()
 _WITHOUT_TOKENIZER_JSON = ["tokenizer.model", "sentencepiece.bpe.model"]
+PREPROCESSOR = "preprocessor_config.json"
 _DESCRIPTIONS = f"""
     config.json generation_config.json model.safetensors.index.json chat_template.jinja
     modules.json sentence_bert_config.json config_sentence_transformers.json
-    ?_Pooling/config.json ?_Dense/config.json adapter_config.json {MANIFEST}
+    ?_Pooling/config.json ?_Dense/config.json adapter_config.json {PREPROCESSOR} {MANIFEST}
 """.split()
-KEPT = ["config.json", "sentence_bert_config.json", *_TOKENIZER_FILES, *_WITHOUT_TOKENIZER_JSON]
+KEPT = [
+    "config.json",
+    "sentence_bert_config.json",
+    PREPROCESSOR,
+    *_TOKENIZER_FILES,
+    *_WITHOUT_TOKENIZER_JSON,
+]
 
 WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"
 ADAPTER, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"

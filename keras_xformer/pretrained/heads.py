@@ -34,7 +34,8 @@ def arguments_to_keep_head(
     if kept is None or TASKS[kind.task].shape != "encoder":
         return kept
     own = {**PLAIN_HEAD, **settings}
-    if changed := [x for x in kind._model_settings if x in kept and kept[x] != own.get(x)]:
+    of_head = [x for x in kind._model_settings if x in kept and x not in kind._input_settings]
+    if changed := [x for x in of_head if kept[x] != own.get(x)]:
         _log.warning(f"The trained head is left out, because it has another `{changed[0]}`.")
         return None
     return kept
@@ -43,15 +44,24 @@ def arguments_to_keep_head(
 def settings_of(model: Task) -> dict[str, Any]:
     """The arguments that make a model like it, around a given network."""
     settings = model.stored_settings(*model._model_settings)
-    del settings["tokenizer_settings"]
+    settings.pop("tokenizer_settings", None)
     return settings
+
+
+def on_inputs_of(
+    source: Task, kind: type[Task], network: keras.Layer, arguments: Mapping[str, Any]
+) -> Task:
+    """A model on this network that prepares its inputs as `source` does."""
+    tokenizer = [source.tokenizer] if source.has_tokenizer else []
+    settings = {name: getattr(source, name) for name in source._input_settings}
+    return kind(*tokenizer, network=network, **settings | dict(arguments))
 
 
 def with_head_of(
     source: Task, kind: type[Task], network: keras.Layer, arguments: Mapping[str, Any]
 ) -> Task:
     """A model on this network, with the settings of `source` and the weights of its head."""
-    model = kind(source.tokenizer, network=network, **settings_of(source) | dict(arguments))
+    model = on_inputs_of(source, kind, network, settings_of(source) | dict(arguments))
     values = head_values(source)
     model.has_new_head = source.has_new_head
     if TASKS[kind.task].new_head_argument in arguments:

@@ -5,7 +5,7 @@ import json
 import logging
 import re
 from pathlib import Path
-from typing import Any, NamedTuple, Self, TypeVar, cast
+from typing import Any, NamedTuple, Self, TypeVar
 
 import keras
 import numpy as np
@@ -13,7 +13,6 @@ import safetensors.numpy
 
 from keras_xformer.backend.devices import is_chief
 from keras_xformer.data.output import staged
-from keras_xformer.inputs.tokenizer import CheckpointTokenizer
 from keras_xformer.layers.projection import merged_values
 from keras_xformer.layers.quantization import quantization_of
 from keras_xformer.models.encoder_task import Dense
@@ -119,7 +118,7 @@ def write_checkpoint(model: Task, folder: Path, kept: dict[str, bytes]) -> None:
     if layout.family.shape == "decoder":
         config["tie_word_embeddings"] = LM_HEAD not in tensors
     described = layout.companions(model, settings, values, weights)
-    if model.tokenizer.languages:
+    if model.has_tokenizer and model.tokenizer.languages:
         languages = {
             "src_lang": settings["source_language"],
             "tgt_lang": settings["target_language"],
@@ -129,7 +128,7 @@ def write_checkpoint(model: Task, folder: Path, kept: dict[str, bytes]) -> None:
         described[name] = json.loads(kept[name]) | described[name]
     described |= {"config.json": config, MANIFEST: manifest(model, settings, config)}
     contents = kept | {name: as_json(x) for name, x in described.items()}
-    if template := model.tokenizer.chat_template:
+    if model.has_tokenizer and (template := model.tokenizer.chat_template):
         contents["chat_template.jinja"] = template.encode()
     names = sorted([*contents, *weights])
     contents[MANIFEST] = as_json(described[MANIFEST] | {"files": names})
@@ -179,11 +178,17 @@ def as_json(value: Any) -> bytes:
 
 def _checked_plan(model: Task, family: Family, config: Config) -> Plan:
     """A caller may have named the checkpoint, so its layers are compared with the model's."""
-    plan = family.plan(config, cast(CheckpointTokenizer, model.tokenizer))
+    plan = family.plan(config, model.tokenizer if model.has_tokenizer else None)
     planned = {k: x for k, x in plan.network.keywords.items() if isinstance(x, keras.Layer)}
-    sizes = (model.network.embedding.input_dim, model.network.embedding.output_dim)
-    if sizes != (config["vocab_size"], plan.width) or any(
-        _outline(getattr(model.network, name, None)) != _outline(x) for name, x in planned.items()
+    embedding = model.network.embedding
+    has_same_tokens = not family.embeddings or embedding.input_dim == config["vocab_size"]
+    if (
+        not has_same_tokens
+        or embedding.output_dim != plan.width
+        or any(
+            _outline(getattr(model.network, name, None)) != _outline(x)
+            for name, x in planned.items()
+        )
     ):
         raise ValueError(f"The model's network is not like that of this {family.name} checkpoint.")
     return plan
@@ -201,7 +206,8 @@ def _their_head(model: Task, family: Family, config: Config) -> Head | None:
 def _fitting_head(model: Task, family: Family, config: Config) -> Head | None:
     """transformers' head for the task, if the model's computes the same."""
     head = _their_head(model, family, config)
-    if head and all(getattr(model, k) == x for k, x in {**PLAIN_HEAD, **head.arguments}.items()):
+    own = PLAIN_HEAD | model.stored_settings(*model._model_settings)
+    if head and all(own[k] == x for k, x in {**PLAIN_HEAD, **head.arguments}.items()):
         return head
     if family.shape == "encoder" and model._after_pooling() is None:
         raise ValueError(f"transformers has no head like this model's for {family.name}.")

@@ -46,13 +46,12 @@ def _expected(
     family: Family, config: Config, tensors: Tensors
 ) -> Iterator[tuple[str, tuple[str, ...]]]:
     """The names of tensors, each with the settings that give its axes."""
-    embedding = f"{family.embeddings[0]}.weight"
     for name, axes in family.sizes.items():
         depth = (config[key] for key, stack in family.depths.items() if f"{stack}.{{i}}" in name)
         if all(_size(config, axis) for axis in axes):  # A table with no rows is left out.
             yield from ((name.format(i=i), axes) for i in range(next(depth, 1)))
     if family.shape != "encoder" and (LM_HEAD in tensors or not config["tie_word_embeddings"]):
-        yield LM_HEAD, family.sizes[embedding]
+        yield LM_HEAD, family.sizes[family.embedding_tensor]
 
 
 def _size(config: Config, axis: str) -> int:

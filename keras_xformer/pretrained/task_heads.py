@@ -49,14 +49,29 @@ class _Tagging(TaskHead):
         return _labels_config(model.labels)
 
 
-class _Classification(TaskHead):
+class _Classes(TaskHead):
     def can_use(self, config: Mapping[str, Any]) -> bool:
         return config.get("problem_type") != "regression"
 
     def arguments(self, config: Mapping[str, Any], read: ReadJson) -> dict[str, Any]:
         labels = _labels(config)
         is_multi_label = config.get("problem_type") == "multi_label_classification"
-        arguments = {"labels": labels, "multi_label": is_multi_label or len(labels) == 1}
+        return {"labels": labels, "multi_label": is_multi_label or len(labels) == 1}
+
+    def config(self, model: Any) -> dict[str, Any]:
+        kind = "multi" if model.multi_label else "single"
+        return _labels_config(model.labels) | {"problem_type": f"{kind}_label_classification"}
+
+
+class _ImageClassification(_Classes):
+    def arguments(self, config: Mapping[str, Any], read: ReadJson) -> dict[str, Any]:
+        labels = _labels(config)
+        return super().arguments(config, read) | {"repeats_labels": len({*labels}) < len(labels)}
+
+
+class _Classification(_Classes):
+    def arguments(self, config: Mapping[str, Any], read: ReadJson) -> dict[str, Any]:
+        arguments, labels = super().arguments(config, read), _labels(config)
         if len(labels) == 1:
             arguments |= {"pairs": None, **read_cross_encoder(config, read)}
         elif any(label.lower().startswith("entail") for label in labels):
@@ -64,8 +79,7 @@ class _Classification(TaskHead):
         return arguments
 
     def config(self, model: Any) -> dict[str, Any]:
-        kind = "multi" if model.multi_label else "single"
-        config = _labels_config(model.labels) | {"problem_type": f"{kind}_label_classification"}
+        config = super().config(model)
         return config | (cross_encoder_config(model.activation) if model.activation else {})
 
     def is_kept_for(self, config: Mapping[str, Any], data: Data) -> bool:
@@ -111,6 +125,7 @@ _BY_TASK = {
     "regress": _Regression(),
     "answer": _Answering(),
     "fill": _Filling(),
+    "classify-image": _ImageClassification(),
 }
 
 

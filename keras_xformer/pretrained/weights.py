@@ -1,7 +1,7 @@
 """A checkpoint's tensors, and filling a model from them by a table that must account for all."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,13 +27,17 @@ class Update(NamedTuple):
 class Tensors:
     """The tensors of safetensors files, named without `prefix`. Each is read when it is needed.
 
+    `stored_name` gives the usual name of a tensor that may come under another.
+
     Attributes:
         source: The files, as messages name them.
     """
 
-    def __init__(self, paths: Sequence[Path], prefix: str) -> None:
+    def __init__(
+        self, paths: Sequence[Path], prefix: str, stored_name: Callable[[str], str] = str
+    ) -> None:
         self.source = listed((path.name for path in paths), 1)
-        self._prefix = prefix
+        self._prefix, self._stored_name = prefix, stored_name
         self._headers: dict[Path, dict[str, Shape]] = {}
         self._places: dict[str, tuple[Path, str]] = {}
         self._shapes: dict[str, Shape] = {}  # As they are read, which may be resized.
@@ -46,7 +50,7 @@ class Tensors:
     def name_of(self, key: str) -> str:
         """Ours for one of transformers' names."""
         name = re.sub(r"\.gamma$", ".weight", re.sub(r"\.beta$", ".bias", key))
-        return name.removeprefix(f"{self._prefix}.")
+        return self._stored_name(name.removeprefix(f"{self._prefix}."))
 
     def put_all(self, path: Path, before: str = "") -> None:
         """Add those of a file, with `before` in front of their names."""

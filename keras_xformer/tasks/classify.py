@@ -3,38 +3,35 @@
 import functools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import Any
 
 from keras_xformer._progress import shows_progress
 from keras_xformer.data.keras_forms import text_data
 from keras_xformer.generation.options import IMPOSSIBLE
 from keras_xformer.inputs.texts import in_aligned_runs
-from keras_xformer.lazy_numpy import Array, Floats, np
-from keras_xformer.tasks.labels import THRESHOLD, LabelReader
-from keras_xformer.tasks.methods import best_indices, check_top_k, softmax
-from keras_xformer.tasks.metrics import class_report, note_unknown_labels, ranking_report
+from keras_xformer.lazy_numpy import Floats, np
+from keras_xformer.tasks.classes import (
+    ClassMethods,
+    are_blank,
+    predictions,
+    probabilities_of,
+    sigmoid,
+)
+from keras_xformer.tasks.labels import THRESHOLD
+from keras_xformer.tasks.methods import check_top_k
+from keras_xformer.tasks.metrics import class_report, ranking_report
 from keras_xformer.tasks.processor import Progress
 from keras_xformer.tasks.text_or_pair import Text, TextOrPairMethods, has_blank_side
 from keras_xformer.tasks.zero_shot import TEMPLATE, checked_candidates, entailment_logits
 
 
-class Prediction(NamedTuple):
-    """A label and its probability. A blank text has None and 0."""
-
-    label: str | None
-    score: float
-
-
-class ClassificationMethods(TextOrPairMethods):
+class ClassificationMethods(TextOrPairMethods, ClassMethods):
     """For a `Classifier` and its exports."""
 
     task = main_method = "classify"
-    output_axes: ClassVar = {"logits": ("batch", "labels")}
     settings = ("max_length", "labels", "multi_label", "pairs", "activation")
     blank_output = IMPOSSIBLE
 
-    labels: Sequence[str]
-    multi_label: bool
     activation: str | None = None  # A reranker's, from its one logit to its score.
 
     @shows_progress("Classifying")
@@ -68,16 +65,7 @@ class ClassificationMethods(TextOrPairMethods):
             texts, candidates, template, independent, batch_size, progress
         )
         gives_several = self.multi_label if candidates is None else independent
-        results: list[Any] = []
-        for own_logits, own_scores, is_blank in zip(logits, scores, are_blank(logits), strict=True):
-            if is_blank:
-                results.append([] if top_k or gives_several else Prediction(None, 0.0))
-                continue
-            count = np.count_nonzero(own_scores >= THRESHOLD) if gives_several else 1
-            chosen = best_indices(own_logits, top_k or count)
-            ranked = [Prediction(labels[i], float(own_scores[i])) for i in chosen]
-            results.append(ranked if top_k or gives_several else ranked[0])
-        return results
+        return predictions(labels, logits, scores, top_k, gives_several)
 
     @shows_progress("Classifying")
     def probabilities(
@@ -114,12 +102,12 @@ class ClassificationMethods(TextOrPairMethods):
             if independent or template != TEMPLATE:
                 raise ValueError("`template` and `independent` go with `candidates`.")
             logits = logits_of(texts)
-            return self.labels, logits, _probabilities(logits, self.multi_label)
+            return self.labels, logits, probabilities_of(logits, self.multi_label)
         labels = checked_candidates(candidates, template)
         independent = independent or len(labels) == 1  # Among itself, one would always win.
         hypotheses = [template.replace("{}", label) for label in labels]
         logits = entailment_logits(logits_of, self.labels, texts, hypotheses, independent)
-        return labels, logits, _probabilities(logits, independent)
+        return labels, logits, probabilities_of(logits, independent)
 
     def _logits(self, texts: Iterable[Text], batch_size: int, progress: Progress) -> Floats:
         rows = self._forward(self._encode_texts(texts), batch_size, progress)
@@ -162,16 +150,13 @@ class ClassificationMethods(TextOrPairMethods):
         if self.can_rank:
             return self._score_reranker(texts, labels, **options)
 
-        def compared(texts: list[Text], labels: list[Any]) -> Iterator[tuple[set[str], set[str]]]:
+        def compared(texts: list[Text], labels: list[Any]) -> Iterator[tuple[set[str], Any]]:
             results = self.classify(texts, **options)
             for text, true, result in zip(texts, reader.names(labels), results, strict=True):
                 if not has_blank_side(text):
-                    found = result if self.multi_label else [result]
-                    yield true, {x.label for x in found if x.label is not None}
+                    yield true, result
 
-        report = class_report(in_aligned_runs(compared, texts=texts, labels=labels))
-        note_unknown_labels(report, self.labels)
-        return report
+        return self._class_report(in_aligned_runs(compared, texts=texts, labels=labels))
 
     def _score_reranker(
         self, texts: Any, labels: Any, batch_size: int = 64, progress: Progress = None
@@ -194,22 +179,3 @@ class ClassificationMethods(TextOrPairMethods):
             if len(rows) > 1
         ]
         return report | (ranking_report(queries, 10) if any(x for _, x in queries) else {})
-
-    def _label_reader(self) -> LabelReader:
-        return LabelReader(self.labels, self.multi_label)
-
-
-def are_blank(logits: Floats) -> Array:
-    """For each row, whether it is that of a blank text."""
-    return np.asarray((logits == IMPOSSIBLE).all(axis=1))
-
-
-def _probabilities(logits: Floats, are_independent: bool) -> Floats:
-    if are_independent:
-        return sigmoid(logits)
-    return np.where(are_blank(logits)[:, None], 0, softmax(logits))
-
-
-def sigmoid(logits: Floats) -> Floats:
-    """In a form that cannot overflow."""
-    return np.asarray(np.exp(-np.logaddexp(0, -logits)))

@@ -29,8 +29,8 @@ class LabelReader:
         has_vectors: Whether the first run held vectors or dictionaries. None until it is read.
     """
 
-    def __init__(self, labels: Sequence[str], multi_label: bool) -> None:
-        self._labels, self._multi_label = list(labels), multi_label
+    def __init__(self, labels: Sequence[str], multi_label: bool, noun: str = "text") -> None:
+        self._labels, self._multi_label, self._noun = list(labels), multi_label, noun
         self._places = {label: index for index, label in enumerate(labels)}
         counts = Counter(label.casefold() for label in labels)
         self._in_any_case = {x.casefold(): x for x in labels if counts[x.casefold()] == 1}
@@ -170,7 +170,7 @@ class LabelReader:
             problem = f"has {len(names)} labels, but the model is not `multi_label`."
             if any(isinstance(x, Real) for x in given):
                 problem = f"has the label {label!r:.60}, in which not every value is a number."
-            raise InputError("Text", index, problem)
+            raise InputError(self._noun.capitalize(), index, problem)
         if isinstance(label, Real) and 0 < float(label) < 1 and not names & self._places.keys():
             problem = f"is {label}. A soft label has a probability for each of the model's labels."
             raise InputError("Label", index, problem)

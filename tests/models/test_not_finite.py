@@ -4,7 +4,7 @@ import keras
 import numpy as np
 import pytest
 from marks import slow_except
-from support import SMALL, tokenizer, word_pairs
+from support import SMALL, TEXT_TASKS, tokenizer, word_pairs
 
 import keras_xformer as kx
 from keras_xformer.models import model_class
@@ -19,7 +19,7 @@ def spoil(model):
 
 
 @pytest.mark.every_backend
-@pytest.mark.parametrize("task", slow_except(["classify"], list(TASKS)))
+@pytest.mark.parametrize("task", slow_except(["classify"], TEXT_TASKS))
 def test_saving_exporting_and_text_methods(task, tmp_path):
     labels = {"labels": ["A", "B"]} if TASKS[task].new_head_argument else {}
     model = model_class(TASKS[task])(tokenizer(), **labels, **SMALL)

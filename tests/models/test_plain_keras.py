@@ -8,7 +8,7 @@ import numpy as np
 import pandas
 import pytest
 from marks import slow_except
-from support import SMALL, WORDS, array, assert_close, entities, tokenizer, word_pairs
+from support import SMALL, TEXT_TASKS, WORDS, array, assert_close, entities, tokenizer, word_pairs
 
 import keras_xformer as kx
 from keras_xformer.data.batching import pad
@@ -50,7 +50,7 @@ def new_model(task, **options):
 
 
 @pytest.mark.every_backend
-@pytest.mark.parametrize("task", slow_except(["classify"], list(TASKS)))
+@pytest.mark.parametrize("task", slow_except(["classify"], TEXT_TASKS))
 def test_strings_in_fit_evaluate_and_predict(task):
     x, y, columns, _ = CASES[task]
     model = new_model(task)
@@ -70,7 +70,7 @@ def test_strings_in_fit_evaluate_and_predict(task):
         assert_close(model.predict(TEXTS, verbose=0), model(ids), 1e-4)
 
 
-@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("task", TEXT_TASKS)
 def test_a_weight_goes_with_its_text(task):
     """A weight of 0 is as good as leaving the text out."""
     x, y, _, _ = CASES[task]
@@ -131,7 +131,7 @@ def test_validation_split_is_a_fair_sample_of_rows_grouped_by_label(seen):
     assert (dataset.num_examples, len(dataset[0])) == (1000, 2)
 
 
-@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("task", TEXT_TASKS)
 def test_validation_split_in_every_task(task, seen):
     x, y, _, _ = CASES[task]
     new_model(task).fit(x, y, validation_split=0.25)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from checkpoints import checkpoint, edited_copy
+from checkpoints import TEXT_FAMILIES, checkpoint, edited_copy
 from marks import slow_except
 from support import SMALL, assert_close, command, task_files, tokenizer
 
@@ -38,7 +38,7 @@ def their_logits(model):
     return model(torch.tensor(IDS), **targets).logits.detach().numpy()
 
 
-@pytest.mark.parametrize("kind", slow_except(["t5"], FAMILIES))
+@pytest.mark.parametrize("kind", slow_except(["t5"], TEXT_FAMILIES))
 def test_every_family(kind, tmp_path):
     family = FAMILIES[kind]
     head = {"encoder": HEAD, "decoder": "ForCausalLM"}.get(family.shape, "ForSeq2SeqLM")

@@ -6,12 +6,11 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from checkpoints import TEXTS, checkpoint, generated
+from checkpoints import TEXT_FAMILIES, TEXTS, checkpoint, generated
 from marks import slow_except
 from support import TESTS, assert_close, command, normal, small_translator
 
 import keras_xformer as kx
-from keras_xformer.pretrained.families import FAMILIES
 
 WRITERS = "gpt2 llama qwen2 qwen3 gemma3_text t5 bart marian m2m_100 nllb".split()
 READERS = "bert distilbert roberta xlm-roberta mpnet modernbert bart".split()
@@ -37,7 +36,7 @@ def opened(folder, head):
 
 
 def test_every_family_is_tried():
-    assert {*WRITERS, *READERS} - {"nllb"} == FAMILIES.keys()
+    assert {*WRITERS, *READERS} - {"nllb"} == {*TEXT_FAMILIES}
 
 
 @pytest.mark.parametrize("kind", slow_except(["gpt2"], WRITERS))

@@ -6,12 +6,11 @@ from unittest import mock
 
 import keras
 import pytest
-from checkpoints import checkpoint, edited_copy
+from checkpoints import TEXT_FAMILIES, checkpoint, edited_copy
 from marks import slow_except
 from support import TESTS
 
 import keras_xformer as kx
-from keras_xformer.pretrained.families import FAMILIES
 
 POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 12345\n"
 ADAPTER = TESTS / "pretrained/files/added-tokens"
@@ -34,7 +33,7 @@ def refusal(open_model, *arguments, **options):
     return str(caught.value)
 
 
-@pytest.mark.parametrize("kind", slow_except(["bert", "gpt2", "llama", "t5"], FAMILIES))
+@pytest.mark.parametrize("kind", slow_except(["bert", "gpt2", "llama", "t5"], TEXT_FAMILIES))
 def test_each_size_is_compared(kind, tmp_path):
     folder = checkpoint(kind)[0]
     config = json.loads((folder / "config.json").read_text())

@@ -11,12 +11,14 @@ from keras import activations
 
 from keras_xformer.layers.blocks import DecoderBlock, EncoderBlock
 from keras_xformer.layers.feed_forward import FeedForward, GatedFeedForward, approximate_gelu
+from keras_xformer.layers.layer_scale import LayerScaleBlock
 from keras_xformer.layers.multi_head import MultiHeadSelfAttention
 from keras_xformer.layers.norm_and_dropout import LayerNorm, RMSNorm, SandwichNorm
 from keras_xformer.layers.positional_encoding import PositionalEncoding
 from keras_xformer.layers.projection import Projection, projections
 from keras_xformer.layers.quantization import quantization_of
 from keras_xformer.layers.relative_positions import RelativePositionBias, RotaryPositions
+from keras_xformer.networks.image_encoder import ImageEncoder
 from keras_xformer.networks.shapes import (
     AssembledDecoder,
     AssembledEncoder,
@@ -40,6 +42,7 @@ def has_built_in_encoder(network: Any) -> bool:
         and _are_built_in_norms(encoder.output_norm)
         and all(_is_built_in_block(block, EncoderBlock) for block in encoder.blocks)
         and not any(block.self_attention.use_causal_mask for block in encoder.blocks)
+        and (not isinstance(network, ImageEncoder) or all(map(_attends_plainly, encoder.blocks)))
     )
 
 
@@ -84,7 +87,7 @@ def _overrides(network: Any, base: type, *names: str) -> bool:
 
 
 def _is_built_in_block(block: Any, kind: type[EncoderBlock | DecoderBlock]) -> bool:
-    if type(block) is not kind:
+    if type(block) not in (kind, LayerScaleBlock):
         return False
     attention, feed_forward = block.self_attention, block.feed_forward
     first_norm = block.self_attention_norm
@@ -100,6 +103,13 @@ def _is_built_in_block(block: Any, kind: type[EncoderBlock | DecoderBlock]) -> b
         and _has_built_in_projections(feed_forward)
         and _are_built_in_norms(first_norm, block.feed_forward_norm)
     )
+
+
+def _attends_plainly(block: Any) -> bool:
+    """As `unpadded.py` writes it."""
+    attention = block.self_attention
+    options = attention.sliding_window, attention.has_query_key_norm, heads_of(attention)[1] > 1
+    return attention.positions is None and not any(options)
 
 
 def _has_built_in_projections(layer: Any) -> bool:

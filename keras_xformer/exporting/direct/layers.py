@@ -15,6 +15,7 @@ from keras_xformer.exporting.direct.built_in import entry_of, heads_of
 from keras_xformer.exporting.opsets import BLOCKS_OPSET, GELU_OPSET, use_opset
 from keras_xformer.exporting.program import value_of
 from keras_xformer.layers.feed_forward import GatedFeedForward
+from keras_xformer.layers.layer_scale import LayerScaleBlock
 from keras_xformer.layers.norm_and_dropout import RMSNorm, SandwichNorm
 from keras_xformer.layers.positional_encoding import QUARTER_TURN, split_turns
 from keras_xformer.layers.projection import Projection
@@ -111,6 +112,12 @@ class Layers:
         self, block: Any, norm: Any, x: Symbol, sublayer: Callable[[Symbol], Symbol]
     ) -> Symbol:
         """As in `BlockBase._residual`."""
+        if isinstance(block, LayerScaleBlock):
+            unscaled, scale = sublayer, self.variable(block.scale_of(norm))
+
+            def sublayer(x: Symbol) -> Symbol:
+                return unscaled(x) * scale
+
         if isinstance(norm, SandwichNorm):
             return self.add(x, self.norm(norm.after, sublayer(self.norm(norm, x))))
         if block.normalize_first:

@@ -18,6 +18,7 @@ from keras_xformer.exporting.direct.builder import Builder, Symbol
 from keras_xformer.exporting.direct.encoder import EncoderWriter
 from keras_xformer.exporting.direct.layers import Layers
 from keras_xformer.exporting.direct.translator import StepRows, TranslatorSteps
+from keras_xformer.exporting.direct.unpadded import encode_unpadded
 from keras_xformer.exporting.onnx_editing import attribute, inputs, nodes, replace
 from keras_xformer.exporting.traced.passes.repairs import STAND_IN
 from keras_xformer.layers.projection import flatten_tokens, unflatten_tokens
@@ -39,26 +40,27 @@ class SplicedEncoder:
     @contextlib.contextmanager
     def standing_in(self) -> Iterator[None]:
         """Inside, a call of the encoder leaves a stand-in."""
-
-        def through(inputs: Tensor, *, inputs_mask: Tensor, **_: Any) -> Tensor:
-            tokens = flatten_tokens(inputs)
-            (outputs,) = _stand_in("encoder", [tokens, inputs_mask], [("float32", tokens.shape)])
-            return unflatten_tokens(outputs, inputs)
-
-        vars(self._network.encoder)["_through"] = through
+        vars(self._network.encoder)["_through"] = self._through
         try:
             yield
         finally:
             del vars(self._network.encoder)["_through"]
 
+    def _through(self, inputs: Tensor, **options: Any) -> Tensor:
+        tokens, is_real = flatten_tokens(inputs), options["inputs_mask"]
+        (outputs,) = _stand_in("encoder", [tokens, is_real], [("float32", tokens.shape)])
+        return unflatten_tokens(outputs, inputs)
+
     def splice(self, g: Builder, stored: Mapping[int, ir.Value], opset: int) -> None:
         """Put the encoder in the place of its stand-ins."""
         layers = Layers(g, self._network, stored, opset, self._network.encoder)
         for node in _stand_ins(g.model, "encoder"):
-            tokens, is_real = map(g.symbol, inputs(node))
             with g.before(node):
-                outputs = EncoderWriter(layers, is_real, self._skips_padding).encode(tokens)
+                outputs = self._write(layers, *map(g.symbol, inputs(node)))
             replace(node.outputs[0], outputs.value)
+
+    def _write(self, layers: Layers, tokens: Symbol, *mask: Symbol) -> Symbol:
+        return EncoderWriter(layers, mask[0], self._skips_padding).encode(tokens)
 
 
 class SplicedDecoder:
@@ -133,6 +135,25 @@ class SplicedDecoder:
         hidden = network.decoder(embedded, network._encode(sources, False)[0], training=False)
         rows = ops.convert_to_numpy(hidden).reshape(-1, self._width)
         return rows * np.float32(network.output_scale)
+
+
+class SplicedUnpaddedEncoder(SplicedEncoder):
+    """One whose rows all have the same length, and no mask.
+
+    With `first_only`, it gives only the first vector of each.
+    """
+
+    def __init__(self, network: Any, first_only: bool) -> None:
+        super().__init__(network, skips_padding=False)
+        self._first_only, self._length = first_only, 0
+
+    def _through(self, inputs: Tensor, **_: Any) -> Tensor:
+        (_batch, self._length, width), tokens = inputs.shape, flatten_tokens(inputs)
+        (outputs,) = _stand_in("encoder", [tokens], [("float32", tokens.shape)])
+        return ops.reshape(outputs, (-1, 1 if self._first_only else self._length, width))
+
+    def _write(self, layers: Layers, tokens: Symbol, *_: Symbol) -> Symbol:
+        return encode_unpadded(layers, tokens, self._length, self._first_only)
 
 
 def _stand_ins(model: ir.Model, name: str) -> list[ir.Node]:

@@ -12,9 +12,14 @@ from keras_xformer.exporting.direct.built_in import has_built_in_decoder, has_bu
 from keras_xformer.exporting.program import ExportError, Input, Program
 from keras_xformer.exporting.task_checks import verifier
 from keras_xformer.exporting.traced.guards import guarded
-from keras_xformer.exporting.traced.splicing import SplicedDecoder, SplicedEncoder
+from keras_xformer.exporting.traced.splicing import (
+    SplicedDecoder,
+    SplicedEncoder,
+    SplicedUnpaddedEncoder,
+)
 from keras_xformer.generation.options import SearchOptions
 from keras_xformer.models.task import Task
+from keras_xformer.networks.image_encoder import ImageEncoder
 from keras_xformer.networks.shapes import AssembledEncoderDecoder
 from keras_xformer.runtime.manifest import TOKENIZER
 
@@ -69,10 +74,13 @@ def describe_task(
         manifest["options"] = defaults
     files = {TOKENIZER: model.tokenizer.to_json()} if model.has_tokenizer else {}
     verify = verifier(model, defaults)
-    encoder = None
+    encoder: SplicedEncoder | None = None
     if may_splice and _splices_encoder(model):
-        manifest["skips_padding"] = _ignores_padding(model, decoder)
-        encoder = SplicedEncoder(model.network, manifest["skips_padding"])
+        if isinstance(model.network, ImageEncoder):
+            encoder = SplicedUnpaddedEncoder(model.network, model._reads_first_token)
+        else:
+            manifest["skips_padding"] = _ignores_padding(model, decoder)
+            encoder = SplicedEncoder(model.network, manifest["skips_padding"])
         infer = encoder.standing_in()(infer)
     return Program(
         model, infer, inputs, outputs, manifest, files, verify, encoder=encoder, decoder=decoder

@@ -2,13 +2,14 @@
 
 from typing import Any
 
-from keras_xformer.pretrained.families import bart, bert, gemma, gpt2, llama, modernbert, t5
+from keras_xformer.pretrained.families import bart, bert, gemma, gpt2, llama, modernbert, t5, vit
 from keras_xformer.pretrained.families.family import Config, Family
 from keras_xformer.pretrained.kinds import Kind, check_each, check_kind
 
 FAMILIES: dict[str, Family] = {
     "bart": bart.BART,
     "bert": bert.BERT,
+    "dinov2": vit.DINOV2,
     "distilbert": bert.DISTILBERT,
     "gemma3_text": gemma.GEMMA3,
     "gpt2": gpt2.GPT2,
@@ -21,6 +22,7 @@ FAMILIES: dict[str, Family] = {
     "qwen3": llama.QWEN3,
     "roberta": bert.ROBERTA,
     "t5": t5.T5,
+    "vit": vit.VIT,
     "xlm-roberta": bert.XLM_ROBERTA,
 }
 

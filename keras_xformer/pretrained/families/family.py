@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import re
 from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple, NoReturn
@@ -9,7 +10,6 @@ from typing import Any, NamedTuple, NoReturn
 import keras
 import numpy as np
 
-from keras_xformer.inputs.tokenizer import CheckpointTokenizer
 from keras_xformer.layers.feed_forward import Activation, approximate_gelu
 from keras_xformer.layers.relative_positions import RotaryPositions
 from keras_xformer.networks.shapes import Network
@@ -93,6 +93,20 @@ class Head(NamedTuple):
     is_default: bool = True
 
 
+class FrontEnd(NamedTuple):
+    """What takes the place of a tokenizer and of the tokens' embedding.
+
+    Attributes:
+        embedding: Makes the layer. The plan's table has its weights.
+        arguments: Those that tell the task how to prepare its inputs.
+        preprocessor: The `preprocessor_config.json` that says the same.
+    """
+
+    embedding: Callable[[], keras.Layer]
+    arguments: Mapping[str, Any]
+    preprocessor: Mapping[str, Any]
+
+
 @dataclasses.dataclass(frozen=True)
 class Family:
     """A config translation and a weight table.
@@ -119,10 +133,13 @@ class Family:
         as_encoder: The family again, for the heads that it has although it is no encoder.
         rate: The default peak rate of fine-tuning, times the width.
         reads: What its network is given.
+        front_end: If it has no tokenizer and no `embeddings`: reads the config and the preprocessor
+            config. It takes what it needs out of the caller's arguments.
+        modules: transformers' names for modules, where its files have others. Adapters use these.
     """
 
     shape: NetworkShape
-    plan: Callable[[Config, CheckpointTokenizer], Plan]
+    plan: Callable[[Config, Any], Plan]  # With the tokenizer, if it has one.
     name: str
     architecture: str
     prefix: str
@@ -141,15 +158,39 @@ class Family:
     as_encoder: "Family | None" = None
     rate: float = 0.0384
     reads: InputKind = "text"
+    front_end: Callable[[Config, dict[str, Any], dict[str, Any]], FrontEnd] | None = None
+    modules: Mapping[str, str] = dataclasses.field(default_factory=dict)
+
+    @property
+    def embedding_tensor(self) -> str:
+        """The name of the tokens' table, which is empty if it has none."""
+        return f"{self.embeddings[0]}.weight" if self.embeddings else ""
+
+    def module_name(self, name: str) -> str:
+        """A name in a checkpoint's files, as it is in transformers' model."""
+        return _renamed(name, self.modules)
+
+    def stored_name(self, name: str) -> str:
+        """The way back, which leaves a name from the files as it is."""
+        return _renamed(name, {module: stored for stored, module in self.modules.items()})
 
     def table(self, plan: Plan, network: Network) -> Table:
         """All rows for a task's `network`."""
-        rows = {"embedding.embeddings": f"{self.embeddings[0]}.weight", **plan.table}
+        tokens = {"embedding.embeddings": self.embedding_tensor} if self.embeddings else {}
+        rows = {**tokens, **plan.table}
         if not getattr(network.embedding, "tie_weights", True):
             rows["embedding.reverse_embeddings"] = LM_HEAD
         if getattr(network, "use_output_bias", False):
             rows["output_bias"] = Changed(self.output_bias, in_row=True)
         return {f"network.{path}": source for path, source in rows.items()}
+
+
+def _renamed(name: str, names: Mapping[str, str]) -> str:
+    """With the first of these beginnings that fits replaced. `{i}` stands for a number."""
+    for old, new in names.items():
+        if found := re.match(re.escape(old).replace(r"\{i\}", r"(\d+)") + r"(?=\.|$)", name):
+            return new.format(i=found[1]) + name[found.end() :]
+    return name
 
 
 def layer_norm(epsilon: float, center: bool = True) -> keras.Layer:

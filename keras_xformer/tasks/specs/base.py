@@ -21,13 +21,16 @@ class Flag(NamedTuple):
         kind: `bool`, `int` (positive), `float` (a share), `str`, `list` (text that may be
             repeated) or `Path`.
         goes_to: What takes the argument. `"files"` is `read_files`, in place of `--data`. A
-            `"model"` flag sets an attribute, in every command that opens a model.
+            `"model"` flag sets an attribute, in every command that opens a model, and a
+            `"training"` flag only in `train`. A `"shape"` flag goes to a new model or a checkpoint.
         has_opposite: Whether a `bool` can also be turned off, with `--no-`.
     """
 
     name: str
     kind: type
-    goes_to: Literal["files", "read", "tokenizer", "dataset", "model", "predict"]
+    goes_to: Literal[
+        "files", "read", "tokenizer", "shape", "training", "dataset", "model", "predict"
+    ]
     help: str
     has_opposite: bool = False
 
@@ -39,6 +42,7 @@ class TaskSpec:
     model_class: ClassVar[str]  # As `module.Class`, under `models`.
     shape: ClassVar[NetworkShape] = "encoder"
     reads: ClassVar[InputKind] = "text"
+    suffixes: ClassVar[frozenset[str]] = frozenset()  # If each input is a file: those to look for.
     architecture: ClassVar[str | None] = None  # How transformers' name for its head ends.
     new_head_argument: ClassVar[str | None] = None  # What a caller must give to get a new head.
     reads_pairs: ClassVar[bool] = False  # Whether one row of ids may hold two texts.

@@ -1,20 +1,21 @@
 """What the rest of the package asks about classification."""
 
-import itertools
 import os
 from typing import Any
 
 from keras_xformer.data.labelled import stream_classes
 from keras_xformer.data.triplets import stream_relevance
-from keras_xformer.tasks.classify import ClassificationMethods, are_blank, sigmoid
+from keras_xformer.tasks.classes import are_blank, as_written, sigmoid
+from keras_xformer.tasks.classify import ClassificationMethods
 from keras_xformer.tasks.specs.base import Flag, Result
-from keras_xformer.tasks.specs.examples import Data, describe_examples
+from keras_xformer.tasks.specs.examples import Data, describe_classes
 from keras_xformer.tasks.specs.text_or_pair import (
     TextOrPairExamples,
     TextOrPairSpec,
     TextOrPairTraining,
     TextOrPairTrial,
 )
+from keras_xformer.tasks.specs.training import class_arguments
 from keras_xformer.tasks.zero_shot import TEMPLATE
 
 
@@ -35,8 +36,7 @@ class ClassificationExamples(TextOrPairExamples):
         return {"multi_label": True} if model is not None and model.multi_label else {}
 
     def describe(self, data: Data) -> str:
-        labels = (x for label in data[1] for x in (label if isinstance(label, list) else [label]))
-        return describe_examples("examples", zip(*data, strict=True), labels)
+        return describe_classes("examples", data)
 
 
 class ClassificationTraining(TextOrPairTraining):
@@ -46,9 +46,7 @@ class ClassificationTraining(TextOrPairTraining):
     def head_arguments(self, data: Data) -> dict[str, Any]:
         if isinstance(next(iter(data[1])), float):
             return {"labels": 1}
-        multi_label = isinstance(next(iter(data[1])), list)
-        labels = set(itertools.chain.from_iterable(data[1]) if multi_label else data[1])
-        return {"labels": labels, "multi_label": multi_label}
+        return class_arguments(data[1])
 
 
 class Spec(TextOrPairSpec):
@@ -76,13 +74,7 @@ class Spec(TextOrPairSpec):
             given = [given] if isinstance(given, str) else given
             options["candidates"] = given if given[1:] else [*map(str.strip, given[0].split(","))]
         texts = lines if given else self.line_texts(model, lines)
-        results = []
-        for found in model.classify(texts, **options):
-            ranked = found if isinstance(found, list) else [found]
-            values = [prediction._asdict() for prediction in ranked]
-            text = "\t".join(" ".join((prediction.label or "").split()) for prediction in ranked)
-            results.append((text, {"labels": values} if isinstance(found, list) else values[0]))
-        return results
+        return [*map(as_written, model.classify(texts, **options))]
 
     def _reranker_results(self, model: Any, lines: list[str], batch_size: int) -> list[Result]:
         """Each line's score, however low. Its label still comes with its probability."""

@@ -67,6 +67,12 @@ def describe_examples(
     return "\n".join(f"  {line}" for line in lines)
 
 
+def describe_classes(noun: str, data: Data) -> str:
+    """`describe_examples`, of inputs and their labels or lists of labels."""
+    labels = (x for label in data[1] for x in (label if isinstance(label, list) else [label]))
+    return describe_examples(noun, zip(*data, strict=True), labels)
+
+
 def _is_whole(example: tuple[Any, ...]) -> bool:
     return all(field not in ("", []) for field in example)
 

@@ -25,6 +25,14 @@ class Training:
         """The arguments of the model that follow from its examples."""
         return {}
 
+    def new_model_arguments(self, data: Data) -> dict[str, Any]:
+        """Further ones, for a model from scratch."""
+        return self.model_defaults
+
+    def usual_epochs(self, data: Data) -> int:
+        """For a model from scratch, on these examples."""
+        return self.epochs
+
     def dataset(self, model: Any, data: Data, **options: Any) -> Any:
         return model.dataset(*data, **options)
 
@@ -38,3 +46,10 @@ class Training:
         With None, it is the first that is logged out of the list in `training/validation.py`.
         """
         return None
+
+
+def class_arguments(labels: Iterable[Any]) -> dict[str, Any]:
+    """`head_arguments`, from a column of labels or of lists of them."""
+    multi_label = isinstance(next(iter(labels)), list)
+    names = set(itertools.chain.from_iterable(labels) if multi_label else labels)
+    return {"labels": names, "multi_label": multi_label}
