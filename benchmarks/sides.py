@@ -226,8 +226,8 @@ def pandas(job):
 def own_model(job, position, encoder, decoder):
     """What a user writes: Keras's embedding, head, Adam and loss, around someone's blocks."""
     import keras
-    import tensorflow as tf
     import numpy as np
+    import tensorflow as tf
 
     ids = [keras.Input((None,), dtype="int32") for _ in range(2)]
     table = keras.layers.Embedding(job["vocabulary"], job["width"], mask_zero=True)
