@@ -78,13 +78,6 @@ def onnx(name, path, threads):
     return ours(kx.load(path, threads=threads))
 
 
-def keras(name, path, threads):
-    os.environ["TF_NUM_INTRAOP_THREADS"] = os.environ["TF_NUM_INTEROP_THREADS"] = str(threads)
-    import keras_xformer as kx
-
-    return ours(kx.from_pretrained(MODELS[name]))
-
-
 def ctranslate2(name, path, threads):
     import ctranslate2
     from tokenizers import Tokenizer
@@ -196,38 +189,6 @@ def genai(name, path, threads):
     return run
 
 
-def transformers(name, path, threads):
-    import torch
-    import transformers
-
-    torch.set_num_threads(threads)
-    translating = name == "t5-small"
-    auto = transformers.AutoModelForSeq2SeqLM if translating else transformers.AutoModelForCausalLM
-    model = auto.from_pretrained(MODELS[name], dtype=torch.float32)
-    tokenizer = transformers.AutoTokenizer.from_pretrained(MODELS[name])
-    if not translating:
-        tokenizer.padding_side, tokenizer.pad_token = "left", tokenizer.eos_token
-
-    def run(texts, batch_size, beams, least, most, stream=False):
-        watch = transformers.LogitsProcessorList([lambda ids, scores: noted(scores)] * stream)
-
-        def batch(part):
-            inputs = tokenizer(part, padding=True, return_tensors="pt")
-            ids = model.generate(
-                **inputs,
-                logits_processor=watch,
-                num_beams=beams,
-                min_new_tokens=least,
-                max_new_tokens=most,
-            )
-            new = ids if translating else ids[:, inputs.input_ids.shape[1] :]
-            return tokenizer.batch_decode(new, skip_special_tokens=True)
-
-        return in_sorted_batches(batch, texts, [*map(len, tokenizer(texts).input_ids)], batch_size)
-
-    return run
-
-
 def published(name, path, threads):
     """onnxruntime on the ONNX file that Xenova publishes, given batches sorted by tokens."""
     import onnxruntime
@@ -260,12 +221,10 @@ def published(name, path, threads):
 FAMILIES = {
     "onnx": onnx,
     "baseline": onnx,
-    "keras": keras,
     "llama.cpp": llama_cpp,
     "llama.cpp+lookup": lambda *arguments: llama_cpp(*arguments, lookup=True),
     "genai": genai,
     "ctranslate2": ctranslate2,
-    "transformers": transformers,
     "published": published,
 }
 

@@ -38,7 +38,7 @@ PREFIX = "translate English to German: "
 LENGTHS = {"distilgpt2": (32, 512), "smollm2": (32, 512, 2048)}
 
 # Their search is inside their graph, and a stream would slow it down.
-UNSTREAMED = ("baseline", "onnx-portable", "keras")
+UNSTREAMED = ("baseline", "onnx-portable")
 
 CHATS_IN_A_ROUND = 2
 CHATS = {
@@ -266,7 +266,7 @@ def parsed():
     parser.add_argument("data", type=Path)
     parser.add_argument("work", type=Path)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(x.__name__ for x in PARTS)}")
-    parser.add_argument("--engines", nargs="+", help="like onnx-int4, genai-int4 or transformers")
+    parser.add_argument("--engines", nargs="+", help="like onnx-int4 or genai-int4")
     parser.add_argument("--skip", nargs="+", default=[], help="engines to leave out")
     parser.add_argument("--llama-cpp", type=Path, metavar="FOLDER", help="see above")
     parser.add_argument("--baseline", type=os.path.abspath, metavar="PYTHON", help="see above")
