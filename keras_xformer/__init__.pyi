@@ -16,6 +16,7 @@ from .data.pairs import read_parallel as read_parallel
 from .data.pairs import stream_pairs as stream_pairs
 from .data.pairs import stream_parallel as stream_parallel
 from .data.questions import read_questions as read_questions
+from .data.recordings import read_recordings as read_recordings
 from .data.scored import read_scored_pairs as read_scored_pairs
 from .data.triplets import read_triplets as read_triplets
 from .exporting import export as export
@@ -59,6 +60,8 @@ from .tasks.generate import Continuation as Continuation
 from .tasks.ranking import Ranked as Ranked
 from .tasks.sequences import ScoredSequence as ScoredSequence
 from .tasks.tag import Entity as Entity
+from .tasks.transcripts import Segment as Segment
+from .tasks.transcripts import Transcript as Transcript
 from .tasks.translating import Translation as Translation
 from .training.losses import Perplexity as Perplexity
 from .training.losses import TokenAccuracy as TokenAccuracy

@@ -20,6 +20,7 @@ from keras_xformer.cli.flags import with_flags
 from keras_xformer.cli.predict import predict
 from keras_xformer.cli.serve import serve
 from keras_xformer.cli.train import train
+from keras_xformer.cli.transcribe import transcribe
 from keras_xformer.cli.translate import translate
 from keras_xformer.cli.writing import attention, export, save_pretrained
 from keras_xformer.runtime.interrupting import is_winding_down
@@ -39,6 +40,7 @@ _NO_MEMORY = re.compile(
         train,
         predict,
         translate,
+        transcribe,
         evaluate,
         export,
         save_pretrained,

@@ -3,10 +3,12 @@
 import contextlib
 import sys
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 from keras_xformer._progress import paused
 from keras_xformer._terminal import escaped, printable
+from keras_xformer.data.output import staged
 
 
 def emit(lines: Iterable[str]) -> None:
@@ -21,6 +23,16 @@ def write(text: str) -> None:
         sys.stdout.flush()
         sys.stdout.buffer.write((escaped(text) if sys.stdout.isatty() else text).encode())
         sys.stdout.buffer.flush()
+
+
+def write_result(text: str, output: Path | None) -> None:
+    """Write a command's one result to its `--output`, whole or not at all, or else `write` it."""
+    if not output:
+        write(text)
+        return
+    with staged(output) as temporary:
+        temporary.write_bytes((escaped(text) if output.is_char_device() else text).encode())
+    say(f"Wrote {output}.")
 
 
 def report(scores: dict[str, Any]) -> list[str]:

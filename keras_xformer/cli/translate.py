@@ -7,14 +7,13 @@ from typing import Any
 import click
 
 from keras_xformer._progress import showing
-from keras_xformer._terminal import escaped
 from keras_xformer.cli import flags
 from keras_xformer.cli.apart import check_not_inputs, check_standard_output
-from keras_xformer.cli.display import say, write
+from keras_xformer.cli.display import write_result
 from keras_xformer.cli.flags import PATH, taken
 from keras_xformer.cli.opening import load_task
 from keras_xformer.data.lines import InputFile
-from keras_xformer.data.output import check_output, staged
+from keras_xformer.data.output import check_output
 from keras_xformer.documents import FORMATS, MAX_DOCUMENT_CHARACTERS
 from keras_xformer.tasks import TASKS
 from keras_xformer.tasks.translating import AS_THEY_ARE
@@ -28,7 +27,7 @@ _OWN_OPTIONS = [
     click.Option(["--language"], help="FILE's, as in de, to find its sentences.  [default: en]"),
     flags.ENCODING,
 ]
-_RUNNING_OPTIONS = [option for option in flags.RUNNING_OPTIONS if option is not flags.TRUNCATE]
+_RUNNING_OPTIONS = [x for x in flags.RUNNING_OPTIONS if x.name not in ("truncate", "language")]
 
 
 @click.command(params=[flags.MODEL, *_OWN_OPTIONS, *flags.SEARCH_OPTIONS, *_RUNNING_OPTIONS])
@@ -67,12 +66,7 @@ def translate(
         result = loaded.document_job(text, format, language).run(translate_all)
     if format == "html" and _OTHER_CHARSET.search(text) and not result.isascii():
         result = f"\ufeff{result}"  # A browser believes a byte order mark before a <meta>.
-    if not output:
-        write(result)
-        return
-    with staged(output) as temporary:
-        temporary.write_bytes((escaped(result) if output.is_char_device() else result).encode())
-    say(f"Wrote {output}.")
+    write_result(result, output)
 
 
 def _format_of(file: Path) -> str:

@@ -91,6 +91,7 @@ OPTIONS: dict[str, Option] = {
     # Above 0, the input is scored from this token on. For a translator, see `tasks/capitals.py`.
     "score_input": Option(0, 0, _MILLION),
     "target_language_id": Option(0, 0, _MILLION),  # Above 0, the token that results begin with.
+    "timestamps": Option(0, 0, 1),  # Whether a transcript has tokens that tell the time.
 }
 
 _DEFAULTS = [option.default for option in OPTIONS.values()]

@@ -19,6 +19,7 @@ _MEASURES = (
 _COSTS = (
     *("loss", "perplexity", "error", "mse", "mae", "mape", "msle", "crossentropy", "divergence"),
     *("hinge", "poisson", "logcosh", "log_cosh", "huber", "false_positives", "false_negatives"),
+    "_wer",
 )
 
 
