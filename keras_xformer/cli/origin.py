@@ -2,10 +2,11 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
+from keras_xformer._progress import counted, shows_progress
 from keras_xformer.data.images import visible_files
 from keras_xformer.pretrained.files import files_read
 from keras_xformer.runtime.manifest import read_manifest, write_manifest
@@ -15,9 +16,13 @@ _FREE = "resume run_folder save_minutes xla devices coordinator num_processes pr
 
 
 class Origin:
-    """It is taken before the files are read, since they may change while the run goes on."""
+    """It is taken before the files are read, since they may change while the run goes on.
 
-    def __init__(self, options: Mapping[str, Any]) -> None:
+    Of a folder of examples, the files count that have one of these `suffixes`.
+    """
+
+    @shows_progress("Reading")
+    def __init__(self, options: Mapping[str, Any], suffixes: Collection[str] = ()) -> None:
         self._given = {name: x for name, x in sorted(options.items()) if name not in _FREE}
         paths = {name: x for name, x in self._given.items() if isinstance(x, Path)}
         del paths["output"]
@@ -25,7 +30,7 @@ class Origin:
             paths["start"] = Path(start)
         self._paths = paths
         self._digests = {
-            name: _digest_of_examples(path) if path.is_dir() and name != "start" else _digest(path)
+            name: _digest(path) if name == "start" else _digest_of_examples(path, suffixes)
             for name, path in paths.items()
         }
 
@@ -74,11 +79,14 @@ def has_made(record: Path, output: Path) -> bool:
     return bool(json.loads(record.read_text()).get("model") == _digest(output))
 
 
-def _digest_of_examples(folder: Path) -> str:
-    """Of the names and the contents of a folder's files."""
-    digest = hashlib.sha256()
-    for path in map(Path, sorted(visible_files(folder))):
-        digest.update(repr((path.relative_to(folder).parts, _digest(path))).encode())
+def _digest_of_examples(path: Path, suffixes: Collection[str]) -> str | None:
+    """Of a file, or of the names and the contents of those in a folder."""
+    if not (suffixes and path.is_dir()):
+        return _digest(path)
+    digest, names = hashlib.sha256(), sorted(visible_files(path))
+    for file in map(Path, counted(names, len(names), "files")):
+        if file.suffix.lower() in suffixes:
+            digest.update(repr((file.parts[len(path.parts) :], _digest(file))).encode())
     return digest.hexdigest()
 
 

@@ -67,7 +67,7 @@ def _train(task: TaskSpec, output: Path, start: str | None, seed: int, **options
     context = click.get_current_context()
     if not machine.get("process_id"):
         context.with_resource(owning(output, folder))
-    origin = Origin(context.params)
+    origin = Origin(context.params, task.suffixes)
 
     # Files are read before Keras takes seconds to load, unless a saved model says how.
     if checkpoint or not start:

@@ -107,7 +107,8 @@ def export(
             "`genai` is for a step file: the ONNX file of a language model that has built-in "
             "layers only, without `portable` or `opset`."
         )
-    if sample is not None and (not quantize or isinstance(sample, str)):
+    takes_folder = isinstance(model, Task) and bool(TASKS[model.task].suffixes)
+    if sample is not None and (not quantize or (isinstance(sample, str) and not takes_folder)):
         raise ValueError("`sample` must be a list of texts, and goes with `quantize`.")
 
     def tell(stage: str) -> None:

@@ -55,7 +55,8 @@ def prepare_data(model: Any, call: FitArguments) -> None:
     is_dataset = isinstance(call.x, TaskDataset)
     from_text = is_dataset and not isinstance(given.x, TaskDataset)
     if from_text and not (call.shuffle or is_tf_data(given.x)):  # Keras never heeds it for those.
-        _log.warning("Texts are grouped by length and shuffled, even with `shuffle=False`.")
+        how = "grouped by length and shuffled" if model.processor.takes_ids else "shuffled"
+        _log.warning(f"{model.processor.noun.capitalize()}s are {how}, even with `shuffle=False`.")
     if is_dataset:
         call.shuffle = False  # It has its own order.
     window_steps = steps if from_text and isinstance(call.x, Windows) else None

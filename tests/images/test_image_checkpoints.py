@@ -85,7 +85,8 @@ def test_other_exports(kind, options, files, tmp_path):
 @pytest.mark.slow
 def test_a_preset_in_int8(files, tmp_path, capsys):
     model = kx.ImageClassifier(5, **TINY | {"width": 64, "intermediate_dim": 128})
-    exported = export_and_load(model, tmp_path / "m.onnx", quantize="int8", sample=files[0].parent)
+    folder = str(files[0].parent)
+    exported = export_and_load(model, tmp_path / "m.onnx", quantize="int8", sample=folder)
     assert "On 3 of your images" in capsys.readouterr().err
     assert "QuantizeLinear" in {x.op_type for x in onnx.load(tmp_path / "m.onnx").graph.node}
     assert_close(exported.predict(files), model.predict(files), 0.05)

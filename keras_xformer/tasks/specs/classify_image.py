@@ -36,7 +36,7 @@ class ImageExamples(Examples):
 
 
 class ImageTraining(Training):
-    epochs = 8
+    epochs = 10
 
     def head_arguments(self, data: Data) -> dict[str, Any]:
         return class_arguments(data[1])
@@ -85,7 +85,10 @@ class ImageTrial(Trial):
 
 
 class Spec(TaskSpec):
-    """Learn to label images, from a folder for each class or a table of paths and labels."""
+    """Learn to label images, from a folder for each class or a table of paths and labels.
+
+    From scratch, a set of under 6,000 images gets more epochs than the default, up to 60.
+    """
 
     methods = ImageClassificationMethods
     model_class = "classify_image.ImageClassifier"
