@@ -88,7 +88,7 @@ def beside(table: str | os.PathLike[str], cell: str) -> str:
 
 def files_in(folder: str | os.PathLike[str], suffixes: frozenset[str] = SUFFIXES) -> list[str]:
     """Those with these suffixes, at any depth, sorted by path. The others are counted aloud."""
-    found, others = [], []
+    found, others = list[str](), list[str]()
     for path in counted(visible_files(folder), unit="files"):
         (found if f".{path.rpartition('.')[2].lower()}" in suffixes else others).append(path)
     if not found:

@@ -77,7 +77,7 @@ class ImageClassifier(ClassTask, ImageClassificationMethods):
         if pooling not in _POOLINGS:
             raise ValueError(f"`pooling` must be one of {', '.join(_POOLINGS)}, not {pooling!r}.")
         processing = _processing(image_processing, image_size, channels, arguments.get("network"))
-        vars(self).update(image_processing=processing.settings(), pooling=pooling)
+        self.__dict__.update(image_processing=processing.settings(), pooling=pooling)
         super().__init__(None, preset, **arguments)
         is_listed = repeats_labels and isinstance(labels, list | tuple)
         self.labels = [*map(str, labels)] if is_listed else label_names(labels)  # type: ignore[arg-type]
@@ -96,7 +96,7 @@ class ImageClassifier(ClassTask, ImageClassificationMethods):
 
     @augment.setter
     def augment(self, names: Iterable[str] | None) -> None:
-        vars(self).update(_augment=checked_augmentations(names), train_function=None)
+        self.__dict__.update(_augment=checked_augmentations(names), train_function=None)
 
     def _new_network(self, **settings: Any) -> keras.Model:
         settings.pop("normalize_first", None)
@@ -142,9 +142,9 @@ class ImageClassifier(ClassTask, ImageClassificationMethods):
         fits = len(pixels.shape) == 4 and all(x is None or x == size for x, size in sizes)
         if dtype != "uint8" or not fits:
             raise ValueError(
-                f"A batch must be uint8 pixels of shape (batch, {', '.join(map(str, shape))}), but "
-                f"is {dtype} of shape {tuple(pixels.shape)}. Resize and cast it, or give `fit` or "
-                "`classify` the images themselves."
+                f"A batch must be uint8 pixels of shape (batch, {', '.join(map(str, shape))}), "
+                f"from 0 to 255, but is {dtype} of shape {tuple(pixels.shape)}. Make it so, or "
+                "give `fit` or `classify` the images themselves."
             )
 
     def _pooled(self, x: Tensor) -> Tensor:

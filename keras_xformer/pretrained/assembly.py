@@ -116,9 +116,8 @@ def assemble(files: Files, kind: type[Task] | None, arguments: dict[str, Any]) -
     with _policy(arguments.get("dtype")), zero_kernels():
         network = _network(family, config, plan, tensors, front_end)
     network.mark_second_texts(tokenizer.frame if tokenizer and spec.reads_pairs else None)
-    model = kind(
-        *([] if tokenizer is None else [tokenizer]), network=network, **settings | arguments
-    )
+    leading: list[Any] = [] if tokenizer is None else [tokenizer]
+    model = kind(*leading, network=network, **settings | arguments)
     filled = tensors.fill(model, family.table(plan, network))
     if head:
         filled |= _fill_head(model, head, tensors, is_new)

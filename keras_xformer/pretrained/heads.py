@@ -52,7 +52,7 @@ def on_inputs_of(
     source: Task, kind: type[Task], network: keras.Layer, arguments: Mapping[str, Any]
 ) -> Task:
     """A model on this network that prepares its inputs as `source` does."""
-    tokenizer = [source.tokenizer] if source.has_tokenizer else []
+    tokenizer: list[Any] = [source.tokenizer] if source.has_tokenizer else []
     settings = {name: getattr(source, name) for name in source._input_settings}
     return kind(*tokenizer, network=network, **settings | dict(arguments))
 

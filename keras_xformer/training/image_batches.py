@@ -3,7 +3,7 @@
 import array
 import math
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -30,7 +30,7 @@ class ImageBatches(Batches):
     def __init__(
         self,
         images: Iterable[NDArray[np.uint8]],
-        targets: Sequence[Any],
+        targets: Iterable[Any],
         size: BatchSize,
         seed: int | None,
     ) -> None:

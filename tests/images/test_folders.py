@@ -97,7 +97,8 @@ def test_predict_and_evaluate_take_a_folder(tmp_path):
     assert "data is a directory, but the model needs a file of lines" in result.stderr
 
 
-def test_train_and_go_on_with_a_new_class(tmp_path):
+@pytest.mark.slow
+def test_train_on_a_folder_that_then_changes(tmp_path):
     class_folders(tmp_path / "data", 32)
     class_folders(tmp_path / "held", 8, seed=1)
     train = "train classify-image --data data --output m.keras --validation held --epochs 5"

@@ -10,7 +10,7 @@ import pytest
 import torch
 import transformers
 from checkpoints import checkpoint, edited_copy, image_processor_of
-from marks import slow
+from marks import rehearsal, slow
 from pictures import TINY, photo
 from PIL import Image
 from support import assert_close, export_and_load, normal
@@ -70,10 +70,7 @@ def test_a_classifier_in_keras_and_as_onnx(kind, files, tmp_path):
 
 @pytest.mark.parametrize(
     ("kind", "options"),
-    [
-        slow("vit", {}),
-        slow("dinov2", {"portable": True}),
-    ],
+    [slow("vit", {}), rehearsal("dinov2", {"portable": True})],
 )
 def test_other_exports(kind, options, files, tmp_path):
     folder, original, processor = checkpoint(kind, HEAD, id2label=LABELS)
@@ -103,7 +100,11 @@ def test_training_sees_the_pixels_of_the_processor(files):
 
 @pytest.mark.parametrize(
     ("kind", "settings"),
-    [("dinov2", {}), ("vit", {"qkv_bias": False}), slow("dinov2", {"use_mask_token": False})],
+    [
+        ("dinov2", {}),
+        slow("vit", {"qkv_bias": False}),
+        rehearsal("dinov2", {"use_mask_token": False}),
+    ],
 )
 def test_an_encoder_gets_a_head_and_goes_back(kind, settings, files, tmp_path):
     folder, original, processor = checkpoint(kind, **settings)
@@ -135,7 +136,7 @@ def test_fewer_blocks_and_another_size(files, tmp_path):
         kx.from_pretrained(checkpoint("vit", HEAD, id2label=LABELS)[0], image_size=32)
 
 
-@pytest.mark.parametrize("kind", ["vit", slow("dinov2")])
+@pytest.mark.parametrize("kind", ["vit", rehearsal("dinov2")])
 def test_adapters_go_to_peft_and_come_from_it(kind, files, tmp_path):
     folder, _, processor = checkpoint(kind)
     model = kx.ImageClassifier.from_pretrained(folder, labels=["a", "b", "c"])

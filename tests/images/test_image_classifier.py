@@ -165,6 +165,7 @@ def test_augmentation_is_for_training_only():
     assert_close(model(PIXELS, training=True), plain)
 
 
+@pytest.mark.slow
 def test_a_resumed_run_draws_the_same_changes(tmp_path):
     class Stop(keras.callbacks.Callback):
         def on_train_batch_begin(self, batch, logs=None):

@@ -83,8 +83,8 @@ def _plan(config: Config, kind: type[EncoderBlock], inner: int, table: Table) ->
         )
         for _ in range(config["num_hidden_layers"])
     ]
-    parts = {"entry": StackInput(dropout=dropout), "encoder": Encoder(blocks)}
-    network = functools.partial(ImageEncoder, **parts)
+    entry = StackInput(dropout=dropout)
+    network = functools.partial(ImageEncoder, entry=entry, encoder=Encoder(blocks))
     return Plan(config["hidden_size"], network, {**_OUTSIDE_BLOCKS, **table})
 
 
