@@ -110,7 +110,7 @@ def one_for_each(sample_weight: Any, texts: int) -> NDArray[Any]:
     weights = np.asarray(sample_weight)
     if weights.shape not in ((texts,), (texts, 1)):
         raise ValueError(
-            f"`sample_weight` must hold one number for each of the {texts:,} texts, but has shape "
+            f"`sample_weight` must hold one number for each of the {texts:,} inputs, but has shape "
             f"{weights.shape}."
         )
     return weights.ravel()

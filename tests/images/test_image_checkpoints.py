@@ -228,4 +228,5 @@ def test_public_checkpoints_on_real_photos(kind, name, tmp_path):
         assert_close(theirs(*reopened(name, kind), files).logits.numpy(), expected)
         saved = json.loads((tmp_path / "out/config.json").read_text())["id2label"]
         assert list(saved.values()) == list(original.config.id2label.values())
-        assert model.classify(files[1:2])[0].label == "daisy"
+        best = [original.config.id2label[index] for index in expected.argmax(axis=1)]
+        assert [found.label for found in model.classify(files)] == best
