@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from numbers import Real
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from keras_xformer._extras import import_extra
 from keras_xformer.data.in_memory import as_rows, check_column
@@ -51,8 +51,10 @@ class Recording:
             self._file, self._name = Path(source), f"({os.fspath(source)!s:.200}) "
         elif isinstance(source, bytes | bytearray | memoryview):
             self._file = bytes(source)
-        elif isinstance(source, io.BufferedIOBase | io.RawIOBase):
+        elif hasattr(source, "read") and not isinstance(source, io.TextIOBase):
             self._file = source.read()
+            with contextlib.suppress(AttributeError, OSError):  # So that it can be given again.
+                source.seek(-len(self._file), os.SEEK_CUR)
         else:
             array, rate = source if _is_pair(source) else (source, given_rate)
             self._array, self._rate = self._checked_array(array), self._checked_rate(rate)
@@ -133,6 +135,7 @@ class Recording:
             if not (file.peek(1) if isinstance(file, io.BufferedReader) else source):
                 yield None
                 return
+            share = _share_of_wav(file)
             allowed = {"format_whitelist": _FORMATS, "protocol_whitelist": "none"}
             try:
                 container = av.open(file, container_options=allowed, metadata_errors="replace")
@@ -145,7 +148,10 @@ class Recording:
                 if not container.streams.audio:
                     raise self.error("has no sound track.")
                 stream = container.streams.best("audio") or container.streams.audio[0]
-                self._within_limit(_seconds_of(stream))
+                if file.seekable():  # In a pipe, FFmpeg would believe any placeholder.
+                    self._within_limit(_seconds_of(stream) / share)
+                if share < 1:
+                    raise self.error(f"is damaged: it breaks off after {share:.0%} of its length.")
                 yield stream
 
     def _decoded(self, source: Path | bytes) -> Iterator[Block]:
@@ -244,6 +250,18 @@ def _is_pipe(path: Path) -> bool:
     return os.path.exists(path) and not os.path.isfile(path)  # noqa: PTH110, PTH113 (never raise)
 
 
+def _share_of_wav(file: BinaryIO) -> float:
+    """How much a WAV file holds of what its header declares, which FFmpeg does not check."""
+    if not file.seekable():
+        return 1.0
+    head, size = file.read(8), file.seek(0, os.SEEK_END)
+    file.seek(0)
+    declared = int.from_bytes(head[4:], "little") + 8 if head[:4] == b"RIFF" else size
+    # A program that writes to a pipe cannot know the length, and declares about the largest.
+    is_unknown = any(abs(declared - largest) < 2**13 for largest in (2**31, 2**32))
+    return 1.0 if is_unknown or declared - size < 2**10 else size / declared
+
+
 def _seconds_of(stream: Any) -> float:
     if stream.duration:
         return max(float(stream.duration * stream.time_base), 0.0)
@@ -251,6 +269,9 @@ def _seconds_of(stream: Any) -> float:
 
 
 def _values_of(frame: Any) -> Array:
+    if frame.format.name == "s64":  # The one type that PyAV does not convert.
+        count = frame.samples * frame.layout.nb_channels
+        return np.frombuffer(frame.planes[0], np.int64, count).reshape(frame.samples, -1)
     values: Array = frame.to_ndarray()
     return values.T if frame.format.is_planar else values.reshape(frame.samples, -1)
 

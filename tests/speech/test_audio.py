@@ -65,7 +65,7 @@ def test_every_sample_type_of_an_array(dtype, scale, middle):
     assert_is_sine(samples_of((sine(RATE) * scale + middle).astype(dtype), RATE, RATE))
 
 
-@pytest.mark.parametrize("codec", ["u8", "s16le", "s24le", "s32le", "f32le", "f64le", "mulaw"])
+@pytest.mark.parametrize("codec", "u8 s16le s24le s32le s64le f32le f64le mulaw".split())
 def test_every_sample_type_of_a_file(codec):
     assert_is_sine(samples_of(encoded(sine(RATE), codec=f"pcm_{codec}"), RATE), tolerance=0.02)
 
@@ -104,8 +104,8 @@ def test_every_format_gives_the_same_words(tmp_path, format, codec, rate, layout
         encoded(rows, rate, format, codec, layout)
     )
     with path.open("rb") as file:
-        sources = [path, str(path), path.read_bytes(), file]
-        assert [x.text for x in Scripted().transcribe(sources)] == [TEXT] * 4
+        sources = [path, str(path), path.read_bytes(), file, file]
+        assert [x.text for x in Scripted().transcribe(sources)] == [TEXT] * 5
 
 
 def test_a_rate_and_channels_that_change_within_a_file():
@@ -167,11 +167,19 @@ def test_damage_is_refused_and_names_its_recording():
         mp4[: len(mp4) // 2],
         mp4[:3000] + noise(9000) + mp4[12000:],
         encoded(samples)[:30],
+        encoded(samples)[:-9000],
     ]
     for data in damaged:
         with pytest.raises(kx.InputError, match="damaged") as caught:
             Scripted().transcribe([flac, data, flac])
         assert caught.value.index == 1
+
+
+@pytest.mark.parametrize("size", [0, 0x7FFFF000, 0xFFFFFFFF])
+def test_a_wav_file_from_a_pipe_declares_no_length(size):
+    data = bytearray(wav((sine(RATE) * 2**15).astype("<i2")))
+    data[4:8] = data[40:44] = struct.pack("<I", size)
+    assert_is_sine(samples_of(data, RATE))
 
 
 def test_tags_between_the_frames_of_an_mp3_file_are_no_damage():
@@ -184,7 +192,9 @@ def test_a_declared_length_is_refused_before_anything_is_decoded(monkeypatch):
     data[22:26] = struct.pack(">I", 13 * 3600 * RATE)  # The count of samples in its header.
     monkeypatch.setattr(Recording, "_frames", None)
     long = np.broadcast_to(np.float32(0), (13 * 3600 * RATE,))
-    for source in (data, wav(bytes(13 * 3600), rate=1, width=1), (long, RATE)):
+    forged = bytearray(wav(bytes(2000), rate=8000))
+    forged[4:8] = forged[40:44] = struct.pack("<I", 13 * 3600 * 8000 * 2)
+    for source in (data, forged, wav(bytes(13 * 3600), rate=1, width=1), (long, RATE)):
         with pytest.raises(kx.InputError, match="Recording 2 is longer than the limit of 12 hours"):
             Scripted().transcribe([encoded(sine(RATE)), source])
 
@@ -224,7 +234,9 @@ def test_a_playlist_is_never_followed(tmp_path, monkeypatch, name, content):
 
 def test_a_pipe_is_read_once(tmp_path):
     os.mkfifo(path := tmp_path / "pipe")
-    writer = threading.Thread(target=path.write_bytes, args=[encoded(spoken(SCRIPT)[0])])
+    data = bytearray(wav((spoken(SCRIPT)[0] * 2**15).astype("<i2")))
+    data[4:8] = data[40:44] = struct.pack("<I", 0x7FFFF000)  # As SoX writes it: 18 hours.
+    writer = threading.Thread(target=path.write_bytes, args=[data])
     writer.start()
     assert text(path) == TEXT
     writer.join()
