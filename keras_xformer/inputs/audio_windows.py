@@ -11,10 +11,11 @@ from keras_xformer.inputs.voice import FRAME_SECONDS, VoiceDetector, levels_of, 
 from keras_xformer.lazy_numpy import Array, Floats, np
 
 SHORTEST_PAUSE = 5  # A gap within a word, as before a "t", is shorter.
-_MARGIN = 15  # What is kept of a long pause, at each of its ends.
+_MARGIN = 12  # What is kept of a long pause, at each of its ends.
 _CLIP_MARGIN = 1
 _CLEAR_DEPTH = 8  # A cut that is so far from any speech is as good as any.
 _BLOCK = 250  # Heard at once.
+_FULLEST = 0.945  # Whisper leaves speech that is closer to a window's end to the next window.
 _LEAST_STRETCH = 900  # A model's clips are cut out of stretches of this length.
 
 
@@ -68,7 +69,7 @@ class Window:
         levels = widened(levels_of(self.samples, self.frame_size), 1)
         quietness = (levels.max() - levels) / (np.ptp(levels) + 1)  # Under 1, so it breaks ties.
         places = np.arange(first, min(last, len(self) - 1) + 1)
-        weights = np.linspace(1, 2 if prefers_late else 1, len(places))
+        weights = 1 + 2 * np.linspace(0, 1, len(places)) ** 2 if prefers_late else 1
         return int(places[np.argmax(np.asarray(depth)[places] * weights + quietness[places])])
 
     def halves(self) -> list[Self]:
@@ -98,6 +99,7 @@ class Cutter:
         whole_seconds = min(clips.longest, window_seconds) if clips else window_seconds
         self._most_whole = round(whole_seconds * detector.sample_rate)
         self._most = max(round(window_seconds * detector.sample_rate) // detector.frame_size, 2)
+        self._most_filled = max(int(_FULLEST * self._most), 2)
 
     def windows(self, blocks: Iterable[Floats]) -> Iterator[tuple[Window, bool]]:
         """Those that hold speech, each with whether it is the whole recording, as it came."""
@@ -111,7 +113,7 @@ class Cutter:
             if any(window.speaking.any() for window in start):
                 yield sum(start[1:], start[0]), True
             return
-        most = max(self._most, _LEAST_STRETCH) if self._clips else self._most
+        most = max(self._most, _LEAST_STRETCH) if self._clips else self._most_filled
         for window in _filled(itertools.chain(start, heard), most):
             parts = self._like_clips(window, self._clips) if self._clips else [window]
             yield from ((part, False) for part in parts if part.speaking.any())

@@ -145,9 +145,16 @@ class TranscriptionMethods(SearchMethods):
             progress: Called with the seconds of sound in each finished batch.
             **options: Such as `num_beams`. `max_new_tokens` holds for each window.
         """
-        given = as_recordings(recordings, sample_rate)
-        job = self._job(options, find_speech, timestamps, batch_size)
-        transcripts = job.run(given, self._language_code(language), progress)
+        transcripts = self._transcripts(
+            recordings,
+            language,
+            sample_rate,
+            find_speech,
+            timestamps,
+            batch_size,
+            progress,
+            **options,
+        )
         if count := sum(x.finish_reason == "length" for x in transcripts):
             _log.warning(cut_notice(count))
         return transcripts
@@ -166,7 +173,7 @@ class TranscriptionMethods(SearchMethods):
 
         def counts(sources: list[Any], wanted: list[str]) -> Iterator[tuple[int, int]]:
             references = [*map(normalized, as_texts(wanted))]
-            found = [normalized(x.text) for x in self._transcribe_quietly(sources, **options)]
+            found = [normalized(x.text) for x in self._transcripts(sources, **options)]
             result = jiwer.process_words(references, found)
             errors = result.substitutions + result.deletions + result.insertions
             yield errors, sum(len(reference.split()) for reference in references)
@@ -177,20 +184,20 @@ class TranscriptionMethods(SearchMethods):
             raise ValueError("Every one of the `texts` is blank.")
         return {"wer": errors / words}
 
-    def _transcribe_quietly(
+    def _transcripts(
         self,
         recordings: Iterable[Any],
         language: str | None = None,
         sample_rate: int | None = None,
         find_speech: bool = True,
+        timestamps: bool = False,
         batch_size: int = 32,
         progress: Progress = None,
         **options: Any,
     ) -> list[Transcript]:
-        """For measuring: with no notice, and with no work for the times."""
-        options.pop("timestamps", None)
-        job = self._job(options, find_speech, False, batch_size)
+        """`transcribe` without its notice, which a model that is being measured should not give."""
         given = as_recordings(recordings, sample_rate)
+        job = self._job(options, find_speech, timestamps, batch_size)
         return job.run(given, self._language_code(language), progress)
 
     def _note_clips(self, lengths: Sequence[int]) -> None:
@@ -234,7 +241,7 @@ class TranscriptionMethods(SearchMethods):
             min(self._search_batch_size(batch_size, 1, options), fitting),
             has_times,
             times_clips,
-            mends=not (arguments.get("max_new_tokens") or options.min_new_tokens),
+            mends_clips=not (arguments.get("max_new_tokens") or options.min_new_tokens),
         )
 
     def _read(

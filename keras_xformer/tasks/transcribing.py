@@ -102,7 +102,7 @@ class TranscriptionJob:
     Attributes:
         has_times: Whether the model can say when it hears what.
         times_clips: Whether a whole clip is read a second time for that, if it needs it.
-        mends: Whether a bad reading is mended.
+        mends_clips: Whether a bad reading is mended even if it has no times, as a clip's has not.
     """
 
     read: Reader
@@ -111,7 +111,7 @@ class TranscriptionJob:
     batch_size: int
     has_times: bool
     times_clips: bool
-    mends: bool
+    mends_clips: bool
     _seconds: float = 0.0  # Decoded so far.
 
     def run(
@@ -198,9 +198,14 @@ class TranscriptionJob:
 
     def _mended(self, read: Read, depth: int = 0) -> list[Read]:
         """For each reading, those that take its place. Bad windows are read again in parts."""
-        if not (read and self.mends):
-            return [[pair] for pair in read]
-        plans = [_plan(part, reading, depth) for part, reading in read]
+        if not read:
+            return []
+        plans = [
+            _plan(part, reading, depth)
+            if part.is_timed or self.mends_clips
+            else ([(part, reading)], [])
+            for part, reading in read
+        ]
         again = [
             _Part(part.notes, window, self.has_times)
             for (part, _), (_, windows) in zip(read, plans, strict=True)

@@ -171,7 +171,7 @@ def stopping_early(words):
 def test_a_bad_window_is_mended_and_spoils_no_other(fault):
     model, count = Scripted(window_seconds=12), itertools.count()
     model.spoil = lambda words: fault(words) if next(count) == 1 else words
-    transcript = transcribed(TALK, model)
+    transcript = transcribed(TALK, model, max_new_tokens=100)
     assert (transcript.text, transcript.finish_reason) == (text_of(TALK), "stop")
     assert len(model.calls) == 2 and len(model.calls[1][0]) <= 2
 

@@ -73,7 +73,7 @@ class TranscriptionTrial(SearchTrial):
 
 def _transcripts(model: Any, recordings: Sequence[Any], **options: Any) -> list[Transcript]:
     """Made-up sounds must reach the model too."""
-    found: list[Transcript] = model._transcribe_quietly(recordings, find_speech=False, **options)
+    found: list[Transcript] = model._transcripts(recordings, find_speech=False, **options)
     return found
 
 
