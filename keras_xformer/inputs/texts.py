@@ -84,13 +84,16 @@ def count_characters(text: str | Sequence[str]) -> int:
 
 
 def in_runs_of_characters(
-    texts: Iterable[Any], most_characters: int, most_texts: int | None = None
+    texts: Iterable[Any],
+    most_characters: int,
+    most_texts: int | None = None,
+    count: Callable[[Any], int] = count_characters,
 ) -> Iterator[tuple[list[Any], int]]:
     """Runs of texts or pairs, each with its characters. A text that has too many is alone."""
     run: list[Any] = []
     total = 0
     for text in texts:
-        size = count_characters(text)
+        size = count(text)
         if run and (len(run) == most_texts or total + size > most_characters):
             yield run, total
             run, total = [], 0

@@ -32,14 +32,16 @@ _POSTS: dict[str, tuple[type[schemas.Body], Handler]] = {
     "/v1/predict": (schemas.PredictRequest, predictions.predict),
 }
 _EVENTS = {"/v1/responses": NamedEvents}
+_TAKING_FILES = {"/v1/predict"}
 
 
 def create_app(service: Service, is_local: bool) -> Starlette:
     """The ASGI application. `is_local` says that it listens on a loopback address alone."""
-    routes = [
-        Route(path, Exchange(service, path, *parts, _EVENTS.get(path, Events)), methods=["POST"])
-        for path, parts in _POSTS.items()
-    ]
+    routes = []
+    for path, parts in _POSTS.items():
+        megabytes = service.max_body_mb(takes_files=path in _TAKING_FILES)
+        exchange = Exchange(service, path, *parts, _EVENTS.get(path, Events), megabytes)
+        routes.append(Route(path, exchange, methods=["POST"]))
     routes += [Route(path, handler) for path, handler in _GETS.items()]
     routes += [Route(path, page_file) for path in PAGE_FILES]
     routes.append(Route("/openapi.json", _openapi))

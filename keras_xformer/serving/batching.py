@@ -15,12 +15,20 @@ from keras_xformer.serving.workers import Workers, size_class
 _BATCHES_AT_ONCE = 4
 _CHARACTERS_AT_ONCE = 250_000  # A text that is read in windows is as much work as many short ones.
 _LEAST_CHARACTERS = 64  # What a text counts for in its request's size, since each gets a result.
+_BYTES_PER_CHARACTER = 64  # So a call takes 16 MB of files, and a photo is a large request.
 
 # The longest wait for a fuller batch: this share of the last call's time, up to these seconds.
 _LINGER_SHARE, _LINGER_SECONDS = 0.2, 0.02
 
 # From inputs, and how many of their request came before them, to a result for each.
 Answer = Callable[[list[Any], int], Sequence[Any]]
+
+
+def _as_characters(given: str | Sequence[str] | bytes) -> int:
+    """Those of a text or a pair, or those of a text that is about as much work as this file."""
+    if isinstance(given, bytes):
+        return len(given) // _BYTES_PER_CHARACTER
+    return count_characters(given)
 
 
 @dataclasses.dataclass(eq=False)
@@ -48,10 +56,11 @@ class Batcher:
     async def run(self, key: Hashable, answer: Answer, inputs: list[Any]) -> list[Any]:
         """The results of `answer`. A client's requests with equal keys may share a call."""
         key = CLIENT.get(), key
-        size = size_class(sum(max(count_characters(x), _LEAST_CHARACTERS) for x in inputs))
+        size = size_class(sum(max(_as_characters(x), _LEAST_CHARACTERS) for x in inputs))
         results: list[Any] = []
         work = Work()
-        for own, characters in in_runs_of_characters(inputs, _CHARACTERS_AT_ONCE, self._most):
+        runs = in_runs_of_characters(inputs, _CHARACTERS_AT_ONCE, self._most, _as_characters)
+        for own, characters in runs:
             future = asyncio.get_running_loop().create_future()
             part = _Part(answer, own, len(results), characters, work, future)
             results += await self._lane(key, size).results_of(part)

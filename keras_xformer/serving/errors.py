@@ -38,9 +38,16 @@ class ApiError(Exception):
         return {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}.get(self.status, {})
 
 
+def body_too_large(megabytes: int) -> ApiError:
+    """The refusal of a body that has more."""
+    return ApiError(413, f"A request's body may have {megabytes} MB.")
+
+
 @contextlib.contextmanager
-def naming_input(field: str, advice: str, others: dict[str, str] | None = None) -> Iterator[None]:
-    """An error about one text gives its index, and advice that suits a client.
+def naming_input(
+    field: str, advice: str | None = None, others: dict[str, str] | None = None
+) -> Iterator[None]:
+    """An error about one input gives its index and, if that is too long, a client's `advice`.
 
     `others` has the fields of texts that are not in the list, by the error's noun for each.
     """
@@ -48,7 +55,7 @@ def naming_input(field: str, advice: str, others: dict[str, str] | None = None) 
         yield
     except InputError as error:
         param = (others or {}).get(error.noun, f"{field}.{error.index}")
-        if error.size is None:
+        if error.size is None or advice is None:
             raise ApiError(400, f"`{param}` {error.problem}", param) from None
         message = f"`{param}` {error.size} {advice}"
         raise ApiError(400, message, param, "context_length_exceeded") from None

@@ -12,7 +12,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.types import Receive, Scope, Send
 
 from keras_xformer.serving.encoding import Events, as_json
-from keras_xformer.serving.errors import ApiError, as_api_error
+from keras_xformer.serving.errors import ApiError, as_api_error, body_too_large
 from keras_xformer.serving.schemas import Body
 from keras_xformer.serving.service import Service
 from keras_xformer.serving.settings import PATIENCE_SECONDS
@@ -35,7 +35,7 @@ def error_response(error: ApiError) -> JSONResponse:
 
 
 class Exchange:
-    """The ASGI application of a route that takes a JSON body."""
+    """The ASGI application of a route that takes a JSON body, of at most so many `megabytes`."""
 
     def __init__(
         self,
@@ -44,9 +44,10 @@ class Exchange:
         schema: type[Body],
         handler: Handler,
         events: type[Events],
+        megabytes: int,
     ) -> None:
         self._service, self._path, self._schema, self._handler = service, path, schema, handler
-        self._events = events
+        self._events, self._megabytes = events, megabytes
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         began, status = time.monotonic(), _HUNG_UP
@@ -62,8 +63,8 @@ class Exchange:
         self._service.metrics.seconds.labels(self._path).observe(time.monotonic() - began)
 
     async def _read(self, request: Request) -> Body:
-        megabytes, data = self._service.settings.max_body_mb, bytearray()
-        too_large = ApiError(413, f"A request's body may have {megabytes} MB.")
+        megabytes, data = self._megabytes, bytearray()
+        too_large = body_too_large(megabytes)
         if int(request.headers.get("content-length", 0)) > megabytes * 10**6:
             raise too_large
         try:

@@ -8,8 +8,9 @@ from starlette.responses import Response
 from keras_xformer._pages import SHARED_FOLDER
 
 _TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css"}
+_POLICY = "default-src 'self'; img-src data: blob:; media-src blob:; frame-ancestors 'none'"
 _HEADERS = {
-    "Content-Security-Policy": "default-src 'self'; img-src data:; frame-ancestors 'none'",
+    "Content-Security-Policy": _POLICY,
     "X-Content-Type-Options": "nosniff",
 }
 

@@ -1,16 +1,18 @@
 """The routes that answer each input at once: `/v1/predict`, `/v1/embeddings`, `/v1/rerank`."""
 
+import asyncio
 import base64
 import json
 import math
 from typing import Any
 
-from keras_xformer.inputs.texts import InputError, truncating
+from keras_xformer.inputs.texts import InputError, count_characters, truncating
 from keras_xformer.lazy_numpy import Floats
-from keras_xformer.serving.errors import ApiError, naming_input
+from keras_xformer.serving.errors import ApiError, body_too_large, naming_input
 from keras_xformer.serving.schemas import EmbeddingRequest, PredictRequest, RerankRequest
 from keras_xformer.serving.service import Served, Service
 from keras_xformer.serving.settings import MAX_SEQUENCES
+from keras_xformer.serving.uploads import decoded_files
 
 _MAX_RESULTS = 250_000
 
@@ -19,13 +21,11 @@ async def predict(service: Service, body: PredictRequest) -> dict[str, Any]:
     """For each input, what `keras-xformer predict --json` writes."""
     with service.admitted(body.model) as served:
         task, model, options = served.task, served.model, body.options.model_dump(exclude_none=True)
-        truncate = options.pop("truncate", False)
-        service.check_size(body.inputs, "inputs")
+        truncate = False if served.reads_files else options.pop("truncate", False)
         check_options(service, served, options)
-        if not (task.reads_pairs or all(isinstance(x, str) for x in body.inputs)):
-            raise ApiError(400, f"A model for '{task.name}' takes texts, not pairs.", "inputs")
-        if (count := task.count_results(model, body.inputs, options)) > _MAX_RESULTS:
-            limit = f"a reply may have {_MAX_RESULTS:,}. Send fewer texts, or lower `top_k`"
+        given = await _checked_inputs(service, served, body.inputs)
+        if (count := task.count_results(model, given, options)) > _MAX_RESULTS:
+            limit = f"a reply may have {_MAX_RESULTS:,}. Send fewer inputs, or lower `top_k`"
             raise ApiError(413, f"The request asks for {count:,} results, but {limit}.", "inputs")
         is_seeded = task.is_seeded(model, options)
 
@@ -38,9 +38,24 @@ async def predict(service: Service, body: PredictRequest) -> dict[str, Any]:
 
         # A seeded sample depends on the other texts of its call, so it shares none.
         key = object() if is_seeded else json.dumps([truncate, options])
-        with naming_input("inputs", "Split it, or set the option `truncate`."):
-            results = await served.batcher.run(key, answer, body.inputs)
+        advice = None if served.reads_files else "Split it, or set the option `truncate`."
+        with naming_input("inputs", advice):
+            results = await served.batcher.run(key, answer, given)
         return {"model": served.name, "results": results}
+
+
+async def _checked_inputs(service: Service, served: Served, inputs: list[Any]) -> list[Any]:
+    """Texts and pairs as they are, and files as their bytes."""
+    # The body was read up to the limit of whichever model takes most.
+    if sum(map(count_characters, inputs)) > served.max_body_mb * 10**6:
+        raise body_too_large(served.max_body_mb)
+    if served.reads_files:
+        service.check_count(inputs, "inputs", "files")
+        return await asyncio.to_thread(decoded_files, inputs, "inputs")
+    service.check_size(inputs, "inputs")
+    if not (served.task.reads_pairs or all(isinstance(x, str) for x in inputs)):
+        raise ApiError(400, f"A model for '{served.task.name}' takes texts, not pairs.", "inputs")
+    return inputs
 
 
 def check_options(service: Service, served: Served, options: dict[str, Any]) -> None:

@@ -284,7 +284,11 @@ PredictOptions: Any = _predict_options()
 
 
 class PredictRequest(Body):
-    inputs: list[str | _Pair] = Field(fail_fast=True, description="Texts, or pairs of texts.")
+    inputs: list[str | _Pair] = Field(
+        fail_fast=True,
+        description="Texts, or pairs of texts. A picture or a recording is its file in base64, "
+        "or a data URL.",
+    )
     options: PredictOptions = PredictOptions()
 
 

@@ -18,6 +18,8 @@ class Served:
 
     def __init__(self, name: str, model: Any, settings: Settings, metrics: Metrics) -> None:
         self.name, self.model, self.task = name, model, TASKS[model.task]
+        self.reads_files = self.task.reads != "text"
+        self.max_body_mb = settings.max_upload_mb if self.reads_files else settings.max_body_mb
         self.batcher = Batcher(settings.batch_size, metrics.batch_rows.labels(name).observe)
         self.chats = self.task.can_chat and bool(model.tokenizer.chat_template)
         self.scheduler = None
@@ -39,7 +41,9 @@ class Served:
             "created": self._created,
             "owned_by": "keras_xformer",
             "task": self.task.name,
-            "max_length": self.model.max_length,
+            "reads": self.task.reads,
+            "max_length": self.model.max_length if self.model.has_tokenizer else None,
+            "max_body_mb": self.max_body_mb,
             "generates": self.task.can_chat,
             "chats": self.chats,
             "ranks": self.ranks,
@@ -62,6 +66,12 @@ class Service:
             served.batcher.workers.close()
             if served.scheduler:
                 served.scheduler.close()
+
+    def max_body_mb(self, takes_files: bool) -> int:
+        """For a route, before the body has said which model it is for."""
+        if not takes_files:
+            return self.settings.max_body_mb
+        return max(served.max_body_mb for served in self.models.values())
 
     def named(self, name: str) -> Served:
         """A name is only ever looked up. Nothing is loaded for a request."""
@@ -94,17 +104,20 @@ class Service:
             raise ApiError(400, choices if suited else "No model suits this route.", "model")
         served = self.named(suited[0] if name is None else name)
         if served.name not in suited:
-            message = f"{name} is a model for '{served.task.name}'. Send its texts to /v1/predict."
+            message = f"{name} is a model for '{served.task.name}'. Send its inputs to /v1/predict."
             if served.scheduler and not served.chats:
                 message = f"{name} has no chat template. Use /v1/completions or /v1/predict."
             raise ApiError(400, message, "model")
         return served
 
-    def check_size(self, inputs: Sequence[Any], field: str) -> None:
-        """Of texts, or of pairs of them."""
+    def check_count(self, inputs: Sequence[Any], field: str, noun: str) -> None:
         if len(inputs) > self.settings.max_inputs:
             limit = f"a request may have {self.settings.max_inputs:,}"
-            raise ApiError(413, f"`{field}` has {len(inputs):,} texts, but {limit}.", field)
+            raise ApiError(413, f"`{field}` has {len(inputs):,} {noun}, but {limit}.", field)
+
+    def check_size(self, inputs: Sequence[Any], field: str) -> None:
+        """Of texts, or of pairs of them."""
+        self.check_count(inputs, field, "texts")
         if any(len(x if isinstance(x, str) else "".join(x)) > MAX_CHARACTERS for x in inputs):
             raise ApiError(413, f"A text may have {MAX_CHARACTERS:,} characters.", field)
 

@@ -24,6 +24,7 @@ class Settings(NamedTuple):
     batch_size: int = 32
     cache_mb: int = 512
     max_body_mb: int = 4
+    max_upload_mb: int = 40
     max_inputs: int = 2048
     max_tokens: int = 8192
     max_queue: int = 256
