@@ -261,7 +261,7 @@ def test_class_weights(seen):
         ("classify", (FEW, NAMES), {"validation_data": (FEW, ["a"] * 3)}, "label 'a' is not"),
         ("classify", (FEW, NAMES), {"validation_split": 0.9}, "3 examples are too few"),
         ("classify", (FEW, NAMES), {"validation_split": 10}, "between 0 and 1"),
-        ("classify", (FEW, NAMES), {"sample_weight": [1, 2]}, "each of the 3 texts"),
+        ("classify", (FEW, NAMES), {"sample_weight": [1, 2]}, "each of the 3 inputs"),
         ("classify", (FEW, NAMES), {"sample_weight": [1, -2, 1]}, "not negative"),
         ("classify", (FEW, NAMES), {"class_weight": {"maybe": 2}}, "has 'maybe', which is not"),
         ("regress", (FEW, [1, 2, 3]), {"class_weight": {1: 2}}, "Use `sample_weight`"),
