@@ -41,6 +41,9 @@ class Prompts(NamedTuple):
     tokens: Tensor  # (batch, room): the given tokens, then `PADDING`. These are followed.
     starts: Tensor  # (batch,): the index of the first token that is scored and returned
     limits: Tensor  # (batch,): the most tokens from there on. 0 gives an empty result.
+    # If the network reads one token at a time: the column from which on the given tokens are
+    # stepped through. They are returned too, but are neither scored nor counted.
+    first: int | None = None
 
 
 class Found(NamedTuple):
@@ -134,7 +137,8 @@ def beam_search(
     end = backend.while_loop(lambda state: ops.any(state.active), advance, start)
 
     count = options.num_return_sequences
-    columns = ops.expand_dims(prompts.starts, 1) + ops.arange(room, dtype="int32")
+    firsts = prompts.starts if prompts.first is None else prompts.starts * 0 + prompts.first
+    columns = ops.expand_dims(firsts, 1) + ops.arange(room, dtype="int32")
     best = ops.transpose(end.finished.tokens[:, :count], (0, 2, 1))  # (batch, room, count)
     shifted = ops.where(
         ops.expand_dims(columns < room, 2), pick(best, ops.minimum(columns, room - 1)), PADDING
@@ -171,6 +175,8 @@ def _beams_of(sentences: Tensor, beams: Any) -> Tensor:
 
 def first_position(prompts: Prompts) -> Tensor:
     """The position with which `step` is first called."""
+    if prompts.first is not None:
+        return ops.convert_to_tensor(prompts.first - 1, "int32")
     room = ops.shape(prompts.tokens)[1]
     starts = ops.where(prompts.limits > 0, prompts.starts, room)
     return ops.min(ops.concatenate([starts, ops.full((1,), room, "int32")])) - 1

@@ -4,11 +4,20 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 from keras import ops
 
 from keras_xformer.backend import IMPOSSIBLE, Tensor, pick, smaller
 from keras_xformer.data.batching import is_token
-from keras_xformer.decoding.rules import RowState, SearchRules, forced_tokens, is_among, restrict
+from keras_xformer.decoding.rules import (
+    RowState,
+    SearchRules,
+    forced_tokens,
+    is_among,
+    is_too_early,
+    restrict,
+    timed,
+)
 from keras_xformer.generation.options import SearchOptions
 
 # A maximum is several times cheaper for each number than a top-k. So in a large vocabulary, only
@@ -24,7 +33,8 @@ class Head(NamedTuple):
     """An output matmul that can give a row's best tokens without the logits of all.
 
     `run(is_short, count)` returns the logits, and the log-probabilities and ids of the best
-    `count`. The first has no rows if `is_short`, and the other two have none otherwise.
+    `count`. The first has no rows if `is_short`, and the other two have none otherwise. Any tokens
+    that the rules have `singled_out` are not ranked, but follow those.
     """
 
     size: int
@@ -36,7 +46,8 @@ def best_tokens(
 ) -> tuple[Tensor, Tensor, Any]:
     """Scores and ids, `(rows, some)`, and `some`. Among them are each row's best `count`."""
     size = head.size if isinstance(head, Head) else head.shape[-1]
-    some = smaller(count + len(rules.banned_ids) + len(rules.end_ids), size)
+    apart = rules.singled_out(size)
+    some = smaller(count + (0 if apart else len(rules.banned_ids) + len(rules.end_ids)), size)
     uses = [
         rules.renormalize,
         options.repetition_penalty != 1.0,
@@ -48,11 +59,17 @@ def best_tokens(
     needs_all = functools.reduce(ops.logical_or, [*(x for x in uses if x is not False), forces])
 
     def banned_afterwards(scores: Tensor, ids: Tensor) -> tuple[Tensor, Tensor]:
-        """If the only rules in force ban a few tokens, that can be done after ranking."""
-        too_early = ops.expand_dims(state.lengths <= options.min_new_tokens, 1)
-        ends = ops.logical_and(is_among(ids, rules.end_ids), too_early)
-        banned = ops.logical_or(is_among(ids, rules.banned_ids), ends)
-        return scores + ops.cast(banned, "float32") * IMPOSSIBLE, ids
+        """If the only rules in force act on known tokens, they can be applied after ranking."""
+        if apart:
+            never = ops.take(_marks(rules.banned_ids, size), ids, axis=0)
+        else:
+            never = is_among(ids, rules.banned_ids)
+        banned = ops.logical_or(never, is_too_early(ids, state, options, rules))
+        scores = scores + ops.cast(banned, "float32") * IMPOSSIBLE
+        if not apart:
+            return scores, ids
+        best, places = ops.top_k(timed(scores, ids, state, options, rules), some)
+        return best, pick(ids, places)
 
     def ranked(logits: Tensor) -> tuple[Tensor, Tensor]:
         logits = ops.cast(logits, "float32")
@@ -61,7 +78,7 @@ def best_tokens(
             return _top(restrict(logits, state, options, rules), some)
 
         def plain() -> tuple[Tensor, Tensor]:
-            return banned_afterwards(*_top(ops.log_softmax(logits), some))
+            return banned_afterwards(*_top_and(apart, ops.log_softmax(logits), some))
 
         scores, ids = restricted() if is_certain else ops.cond(needs_all, restricted, plain)
         return scores, ids
@@ -73,6 +90,23 @@ def best_tokens(
     logits, *shortlist = head.run(is_short, some)
     scores, ids = ops.cond(is_short, lambda: banned_afterwards(*shortlist), lambda: ranked(logits))
     return scores, ids, some
+
+
+def _marks(ids: Sequence[int], size: int) -> Tensor:
+    return ops.convert_to_tensor(np.isin(np.arange(size), ids))
+
+
+def _top_and(apart: list[int], scores: Tensor, count: Any) -> tuple[Tensor, Tensor]:
+    """The best of the tokens that are not set apart, and then those that are."""
+    if not apart:
+        return _top(scores, count)
+    hiding = ops.cast(_marks(apart, scores.shape[-1]), "float32") * IMPOSSIBLE
+    best, ids = _top(scores + hiding, count)
+    own_ids = ops.convert_to_tensor(apart, "int32")
+    return (
+        ops.concatenate([best, ops.take(scores, own_ids, axis=1)], axis=1),
+        ops.concatenate([ids, ids[:, :1] * 0 + own_ids], axis=1),
+    )
 
 
 def _top(scores: Tensor, count: Any) -> tuple[Tensor, Tensor]:

@@ -10,15 +10,22 @@ from keras import ops
 from keras_xformer.backend import IMPOSSIBLE, Tensor, when
 from keras_xformer.data.batching import PADDING, is_token
 from keras_xformer.decoding.sampling import sample
+from keras_xformer.decoding.timestamps import Timestamps, with_timestamp_rules
 from keras_xformer.generation.options import SearchOptions
 from keras_xformer.inputs.subwords import END_ID, PAD_ID, START_ID
 
+_FEW_BANNED = 16
+
 
 class Wildcard(NamedTuple):
-    """Each of the `groups` stands for its first token, and has the probability of all of them."""
+    """Each of the `groups` stands for its first token, and has the probability of all of them.
+
+    The likeliest takes the place of `token`, if it has over `least_share` of the groups' total.
+    """
 
     token: int
     groups: Sequence[Sequence[int]]
+    least_share: float = 0.5
 
 
 class SearchRules(NamedTuple):
@@ -34,6 +41,8 @@ class SearchRules(NamedTuple):
         early_stopping: Whether a sentence is done once it has as many results as beams. With
             `"never"`, it goes on while a beam could still win at the longest length allowed.
         wildcard: A token that stands for one of several others wherever it is given.
+        banned_first_ids: Tokens that no output begins with.
+        timestamps: Those that the option of this name asks for, if the model has any.
     """
 
     end_ids: Sequence[int] = (END_ID,)
@@ -44,6 +53,20 @@ class SearchRules(NamedTuple):
     renormalize: bool = False
     early_stopping: bool | Literal["never"] = False
     wildcard: Wildcard | None = None
+    banned_first_ids: Sequence[int] = ()
+    timestamps: Timestamps | None = None
+
+    def singled_out(self, vocabulary_size: int) -> list[int]:
+        """The tokens that these rules act on, unless they are only a few.
+
+        The search always looks at them, and ranks only the others.
+        """
+        ids = {*self.end_ids, *self.banned_ids, *self.banned_first_ids}
+        if self.timestamps:
+            ids |= {*range(min(self.end_ids), vocabulary_size)}
+        elif len(ids) <= _FEW_BANNED and not self.banned_first_ids:
+            return []
+        return sorted(x for x in ids if x < vocabulary_size)
 
 
 class RowState(NamedTuple):
@@ -67,17 +90,16 @@ def restrict(logits: Tensor, state: RowState, options: SearchOptions, rules: Sea
     size = logits.shape[-1]
     plain = ops.log_softmax(logits)
     ids = ops.arange(size, dtype="int32")
-    lengths = ops.expand_dims(state.lengths, 1)
     scores = when(
         options.repetition_penalty != 1.0,
         lambda: _penalize_repeats(logits, plain, prefixes, position, options),
         plain,
     )
     never = ops.convert_to_tensor(np.isin(np.arange(size), rules.banned_ids))
-    too_early = ops.logical_and(is_among(ids, rules.end_ids), lengths <= options.min_new_tokens)
-    allowed = _ban(scores, ops.logical_or(never, too_early))
+    allowed = _ban(scores, ops.logical_or(never, is_too_early(ids, state, options, rules)))
     span = options.no_repeat_ngram_size
     fresh = when(span > 0, lambda: _ban(allowed, _repeats(prefixes, position, span, size)), allowed)
+    fresh = timed(fresh, ids, state, options, rules)
     if rules.renormalize:
         fresh = ops.log_softmax(fresh)
 
@@ -95,6 +117,32 @@ def restrict(logits: Tensor, state: RowState, options: SearchOptions, rules: Sea
     return when(ops.any(is_token(given)), follow, chosen)
 
 
+def is_too_early(
+    ids: Tensor, state: RowState, options: SearchOptions, rules: SearchRules
+) -> Tensor:
+    """For each row and each of these tokens, whether the output is still too short for it."""
+    lengths = ops.expand_dims(state.lengths, 1)
+    ends = ops.logical_and(is_among(ids, rules.end_ids), lengths <= options.min_new_tokens)
+    if not rules.banned_first_ids:
+        return ends
+    begins = ops.logical_and(is_among(ids, rules.banned_first_ids), ops.equal(lengths, 1))
+    return ops.logical_or(ends, begins)
+
+
+def timed(
+    scores: Tensor, ids: Tensor, state: RowState, options: SearchOptions, rules: SearchRules
+) -> Tensor:
+    """The scores of these tokens under the rules for timestamps, if those are asked for."""
+    if not (timestamps := rules.timestamps):
+        return scores
+    so_far = state.prefixes, state.position, state.lengths
+    return when(
+        options.timestamps > 0,
+        lambda: with_timestamp_rules(scores, ids, *so_far, timestamps, min(rules.end_ids)),
+        scores,
+    )
+
+
 def forced_tokens(state: RowState, rules: SearchRules) -> tuple[Tensor, Tensor]:
     """`(rows, 1)` each: the token that must come next or `PADDING`, and whether it is scored."""
     last = ops.shape(state.prefixes)[1] - 1  # Under XLA, finished rows run on past their room.
@@ -108,14 +156,14 @@ def forced_tokens(state: RowState, rules: SearchRules) -> tuple[Tensor, Tensor]:
 
 
 def _likeliest(wildcard: Wildcard, given: Tensor, log_probabilities: Tensor) -> Tensor:
-    """`given`, with each wildcard replaced if one group is likelier than all others together."""
+    """`given`, with each wildcard replaced by the likeliest group, if that is likely enough."""
     groups = wildcard.groups
     members = ops.take(log_probabilities, np.concatenate(groups).astype("int32"), axis=1)
     owners = np.repeat(np.eye(len(groups), dtype="float32"), [*map(len, groups)], axis=0)
     shares = ops.matmul(ops.softmax(members), owners)  # (rows, groups)
     firsts = ops.convert_to_tensor([group[0] for group in groups], "int32")
     share, best = ops.top_k(shares, 1)
-    choice = ops.where(share > 0.5, ops.take(firsts, best, axis=0), wildcard.token)
+    choice = ops.where(share > wildcard.least_share, ops.take(firsts, best, axis=0), wildcard.token)
     return ops.where(ops.equal(given, wildcard.token), choice, given)
 
 

@@ -3,7 +3,7 @@
 Inputs are int32 ids, with `PADDING` where there is no token.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 import keras
@@ -66,10 +66,7 @@ def translate(
     if rules.wildcard:
         source_ids, prompts = _with_given_targets(source_ids, prompts, options.score_input)
     source_ids = fill_padding(source_ids, rules.filler_id)
-    if external:
-        step = external.for_sources(network.start_decoding(source_ids, 1)[0], options.num_beams)
-        return beam_search(step, (), prompts, options, rules)
-    return _search_targets(network, source_ids, prompts, options, rules, max_length)
+    return _search_targets(network, source_ids, prompts, options, rules, max_length, external)
 
 
 def transduce(
@@ -80,15 +77,33 @@ def transduce(
     options: SearchOptions,
     max_length: int,
     pad_id: int | None,
+    prompt: Sequence[int | Tensor] = (),
+    external: ExternalNetwork | None = None,
 ) -> Found:
-    """The same with no tokenizer, for sources of any shape. Ids that all pad get no result."""
+    """The same with no tokenizer, for sources of any shape. One that is all padding gets no result.
+
+    Each result begins with the ids of `prompt`. If the rules have timestamps and the options do not
+    ask for them, the token that says so follows. None of these count as new tokens.
+    """
     sources, options = _spread(sources, options)
     lengths = ops.ones((ops.shape(sources)[0],), "int32")
     if pad_id is not None:
         lengths = ops.sum(ops.cast(ops.not_equal(sources, pad_id), "int32"), axis=1)
-    limits, longest = _limits(lengths, 1, options, lambda n: max_length, max_length)
+    given = len(prompt)
+    if rules.timestamps:
+        prompt = [
+            *prompt,
+            ops.where(options.timestamps > 0, PADDING, rules.timestamps.first_id - 1),
+        ]
+        given = len(prompt) - options.timestamps
+    limits, longest = _limits(lengths, 1, options, lambda n: max_length, max_length - given)
     prompts = _start_tokens(start_id, limits, longest)
-    return _search_targets(network, sources, prompts, options, rules, max_length)
+    if prompt:
+        ones = ops.expand_dims(prompts.starts, 1)
+        columns = [ones * ops.cast(token, "int32") for token in (start_id, *prompt)]
+        tokens = _with_room(ops.concatenate(columns, axis=1), longest)
+        prompts = Prompts(tokens, prompts.starts + given, limits, first=1)
+    return _search_targets(network, sources, prompts, options, rules, max_length, external)
 
 
 def _start_tokens(start_id: int | None, limits: Tensor, longest: Any) -> Prompts:
@@ -116,7 +131,11 @@ def _search_targets(
     options: SearchOptions,
     rules: SearchRules,
     max_length: int,
+    external: ExternalNetwork | None,
 ) -> Found:
+    if external:
+        step = external.for_sources(network.start_decoding(sources, 1)[0], options.num_beams)
+        return beam_search(step, (), prompts, options, rules)
     stepper = TargetStepper(network, sources)
     if not has_cache(network):
         return beam_search(uncached_step(stepper, max_length), (), prompts, options, rules)

@@ -60,6 +60,8 @@ class SearchTask(Task, SearchMethods):
         del options["speculate"]  # Only a host acts on it.
         if not self.tokenizer.languages:
             del options["target_language_id"]
+        if not self._rules().timestamps:
+            del options["timestamps"]
         return options
 
     def _check_outputs(self, shape: tuple[int, ...]) -> None:

@@ -73,7 +73,8 @@ def outputs(stages):
     searches = []
     for changes in ({}, {"num_beams": 3}, {"do_sample": 1, "no_repeat_ngram_size": 2}):
         options = SearchOptions(max_new_tokens=7, seed=1, **changes)._asdict()
-        del options["shortlist"], options["target_language_id"], options["speculate"]
+        for name in ("shortlist", "target_language_id", "speculate", "timestamps"):
+            del options[name]
         feeds = {
             k: np.array(v, "int64" if type(v) is int else "float32") for k, v in options.items()
         }

@@ -108,7 +108,7 @@ def test_the_onnx_interface(folder, model):
     assert [o.name for o in session.get_outputs()] == ["sequences", "scores"]
     assert {i.name for i in session.get_overridable_initializers()} == {
         *model.default_options()._fields
-    } - {"shortlist", "target_language_id", "speculate"}  # A small vocabulary, no codes, no host.
+    } - {"shortlist", "target_language_id", "speculate", "timestamps"}  # It has no use for these.
 
     feeds = {
         "input_ids": np.array([[300, 2, 301, 301]]),

@@ -21,7 +21,7 @@ from keras_xformer.runtime.manifest import SEARCH
 from keras_xformer.tasks.searching import SearchMethods
 from keras_xformer.tasks.sequences import SOURCES
 
-_UNUSED_OPTIONS = ("shortlist", "speculate", "score_input", "target_language_id")
+_UNUSED_OPTIONS = ("shortlist", "speculate", "score_input", "target_language_id", "timestamps")
 
 
 def describe_generator(model: SequenceGenerator, input_signature: Any, for_onnx: bool) -> Program:
