@@ -23,6 +23,8 @@ TRIALS = (
     ),
 )
 
+_TIMESTAMPS_TRIAL = ((6,), SearchOptions(num_beams=2, max_new_tokens=5, timestamps=1))
+
 _SHORTLIST_TOLERANCE = 0.05
 
 
@@ -66,7 +68,8 @@ def verifier(model: Task, defaults: Mapping[str, Any]) -> Callable[[Any], None]:
 
 def search_answers(model: Task) -> list[Answer]:
     """What `verify_search` compares an export with."""
-    return [_answer(model, lengths, options._replace(shortlist=0)) for lengths, options in TRIALS]
+    trials = [*TRIALS, _TIMESTAMPS_TRIAL] if "timestamps" in model._export_options() else TRIALS
+    return [_answer(model, lengths, options._replace(shortlist=0)) for lengths, options in trials]
 
 
 def _answer(model: Task, lengths: tuple[int, ...], options: SearchOptions | None) -> Answer:

@@ -68,6 +68,7 @@ class Network(Configured, keras.Model):
     pad_id: int | None = None
     # A checkpoint's decoder has none: padding comes last, where the causal mask hides it.
     target_pad_id: int | None = None
+    source_length: int | None = None  # If its encoder always reads so many vectors, and no padding.
 
     def __init__(self, embedding: keras.layers.Embedding, **kwargs: Any) -> None:
         super().__init__(**kwargs)

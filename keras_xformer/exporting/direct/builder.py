@@ -188,8 +188,20 @@ class Builder:
         branches: dict[str, Any] = {"then_branch": first, "else_branch": second}
         return self.several("If", len(first.outputs), condition, **branches)
 
-    def _subgraph(self, write: Callable[[], Sequence[Symbol]]) -> ir.Graph:
-        graph = ir.Graph([], [], nodes=[], name=_new_name("graph"))
+    def each(self, write: Callable[..., Symbol], *given: Symbol, ranks: Sequence[int]) -> Symbol:
+        """`write` of each row of these float32 values in turn, stacked. No row is copied.
+
+        `ranks` are those of the rows. The result for a row has the rank of the first.
+        """
+        rows = [typed(FLOAT, rank) for rank in ranks]
+        body = self._subgraph(lambda: [write(*map(self.symbol, rows))], rows)
+        body.outputs[0].shape = ir.Shape([None] * ranks[0])
+        return self.Scan(*given, body=body, num_scan_inputs=len(given))
+
+    def _subgraph(
+        self, write: Callable[[], Sequence[Symbol]], inputs: Sequence[ir.Value] = ()
+    ) -> ir.Graph:
+        graph = ir.Graph(inputs, [], nodes=[], name=_new_name("graph"))
         self._places.append((graph, None, {}))
         for result in write():
             is_own = result.value.graph is graph and not result.value.is_graph_output()

@@ -29,6 +29,9 @@ from keras_xformer.networks.stacks import Decoder, Encoder
 
 _ACTIVATIONS = (activations.relu, activations.silu, activations.gelu, approximate_gelu)
 
+# From so many tokens on, the writers attend to one source at a time.
+LONG_SOURCE = 500
+
 
 def has_built_in_encoder(network: Any) -> bool:
     """Whether `encoder.py` can write its encoder."""
@@ -66,6 +69,13 @@ def has_built_in_decoder(network: Any) -> bool:
         and all(_suits_cache(block.self_attention, base) for block in decoder.blocks)
         and len({heads_of(block.self_attention) for block in decoder.blocks}) == 1
     )
+
+
+def long_source_length(network: Any) -> int | None:
+    """If all of its sources are so many vectors, with no padding, and that is long."""
+    length: int | None = network.source_length
+    is_long = length is not None and length >= LONG_SOURCE
+    return length if is_long and all(map(_attends_plainly, network.encoder.blocks)) else None
 
 
 def entry_of(network: Any) -> StackInput:

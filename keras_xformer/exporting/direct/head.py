@@ -4,6 +4,7 @@ For the shortlist, an eight-bit copy of the table ranks the whole vocabulary. Th
 get their exact logits, and the rest add their rough ones to the softmax's sum.
 """
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -94,8 +95,13 @@ class Head:
         bias = [] if self._bias is None else [self._layers.variable(self._bias)]
         return self._layers.g.Gemm(x, self._table(), *bias, transB=1)
 
-    def shortlist(self, x: Symbol, count: Symbol, samples: NDArray[Any]) -> tuple[Symbol, Symbol]:
-        """The log-probabilities and ids of each row's best `count` tokens. `x` may be empty."""
+    def shortlist(
+        self, x: Symbol, count: Symbol, samples: NDArray[Any], apart: Sequence[int] = ()
+    ) -> tuple[Symbol, Symbol]:
+        """The log-probabilities and ids of each row's best `count` tokens. `x` may be empty.
+
+        The tokens that are set `apart` are not ranked, but follow those, each with its exact logit.
+        """
         g, table = self._layers.g, rough_table(self._read_table(), samples)
         mixing, covariance, levels, scales, common = (
             g.weight(f"shortlist/{name}", array.shape, array.view, ir.tensor(array).dtype)
@@ -105,10 +111,12 @@ class Head:
         rounded = g.DequantizeLinear(rounded, 1.0, MIDDLE)  # Runtimes fuse it with the matmul.
         rough = g.MatMul(rounded, g.DequantizeLinear(levels, scales, axis=1)) * scale
         filling = len(table.scales) - self._shape[0]
-        if filling or self._bias is not None:
+        if filling or apart or self._bias is not None:
             bias = np.zeros(self._shape[0]) if self._bias is None else value_of(self._bias)
             bias = np.pad(bias.astype(np.float32), (0, filling), constant_values=IMPOSSIBLE)
+            bias[list(apart)] = IMPOSSIBLE
             rough = rough + g.weight("shortlist/bias", bias.shape, bias.view)
+        fixed = [self._fixed_logits(x, np.array(apart))] if apart else []
 
         def rescored() -> list[Symbol]:
             top_logits, top = _top(g, rough, count * 2 + _SPARE, len(table.scales) // _BLOCK)
@@ -118,18 +126,33 @@ class Head:
             # What follows is in logarithms, and relative to the rough softmax's sum.
             highest = g.ReduceMax(g.GatherElements(shares, top, axis=1), [1])
             rough_sum = g.ReduceMax(top_logits, [1]) - g.Log(highest)
-            exact = self._logits_of(x, ids) - (rough_sum + g.ReduceSum(x * common, [1]))
+            shift = rough_sum + g.ReduceSum(x * common, [1])
+            exact = [logits - shift for logits in (self._logits_of(x, ids), *fixed)]
             is_other = g.Unsqueeze(g.Cast(g.Not(is_listed), to=FLOAT), [1])
             others = g.Log(g.Max(g.MatMul(shares, is_other), 1e-30))
-            scores = g.Slice(g.LogSoftmax(g.Concat(exact, others, axis=1)), [0], [-1], [1])
-            best, order = g.several("TopK", 2, scores, count)
-            return [best, _as_ids(g, g.Gather(ids, order))]
+            scores = g.LogSoftmax(g.Concat(*exact, others, axis=1))
+            ranked = -len(apart) - 1  # Where those end.
+            best, order = g.several("TopK", 2, g.Slice(scores, [0], [ranked], [1]), count)
+            ids = g.Gather(ids, order)
+            if apart:
+                best = g.Concat(best, g.Slice(scores, [ranked], [-1], [1]), axis=1)
+                ids = g.Concat(ids, g.Expand(list(apart), g.sizes(g.size(x, 0), 1)), axis=1)
+            return [best, _as_ids(g, ids)]
 
         def nothing() -> list[Symbol]:
             return [g.symbol(np.zeros((0, 1))), _as_ids(g, np.zeros((0, 1)))]
 
         best, ids = g.choose(g.size(x, 0) > 0, rescored, nothing)
         return best, ids
+
+    def _fixed_logits(self, x: Symbol, ids: NDArray[Any]) -> Symbol:
+        """Those of tokens that are known beforehand, whose columns a runtime can prepare."""
+        layers, shape = self._layers, (self._shape[1], len(ids))
+        columns = layers.derived(
+            self._weight, "apart", shape, lambda: self._read_table()[ids].T.copy()
+        )
+        bias = None if self._bias is None else layers.g.symbol(value_of(self._bias)[ids])
+        return layers.matmul(x, columns, bias)
 
     def _logits_of(self, x: Symbol, ids: Symbol) -> Symbol:
         g = self._layers.g

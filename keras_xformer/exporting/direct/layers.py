@@ -247,6 +247,11 @@ class Layers:
         scores = g.MatMul(queries, g.Transpose(keys, perm=[0, 1, 2, 4, 3]))
         return g.MatMul(g.Softmax(scores + bias), values)
 
+    def attend_to_all(self, queries: Symbol, transposed_keys: Symbol, values: Symbol) -> Symbol:
+        """The same where no key is hidden."""
+        g = self.g
+        return g.MatMul(g.Softmax(g.MatMul(queries, transposed_keys)), values)
+
     def join_heads(self, heads: Symbol, width: int) -> Symbol:
         """Back to a row for each token."""
         return self.g.reshape(self.g.Transpose(heads, perm=[0, 3, 1, 2, 4]), -1, width)

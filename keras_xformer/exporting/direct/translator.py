@@ -12,7 +12,7 @@ import numpy as np
 import onnx_ir as ir
 
 from keras_xformer.exporting.direct.builder import FLOAT, Builder, LoopState, Symbol
-from keras_xformer.exporting.direct.built_in import heads_of
+from keras_xformer.exporting.direct.built_in import heads_of, long_source_length
 from keras_xformer.exporting.direct.layers import Layers
 from keras_xformer.layers.relative_positions import RelativePositionBias
 
@@ -43,6 +43,9 @@ class TranslatorSteps:
         """Writes what comes before the loop."""
         g, (beams, is_real, *memory) = layers.g, given
         self._layers, self._batch = layers, g.size(is_real, 0)
+        self._has_long_sources = bool(long_source_length(layers.network))
+        if self._has_long_sources:  # With the tokens last, a runtime reads them sooner.
+            memory = [g.Transpose(x, perm=[0, 1, 3, 2]) for x in memory]
         flat = [g.Unsqueeze(x, [2]) for x in memory]
         self._memory = list(zip(flat[::2], flat[1::2], strict=True))
         self._source_bias = g.Unsqueeze(layers.hiding(g.Not(is_real)), [1, 2, 3])
@@ -93,9 +96,7 @@ class TranslatorSteps:
             scaled = layers.merged([attention.query_dense], x, lambda w: w * np.float32(size**-0.5))
             by_sentence = g.Gather(g.reshape(scaled, active, beams, key_heads, group, size), places)
             queries = g.Transpose(by_sentence, perm=[0, 2, 3, 1, 4])
-            heads = g.Gather(
-                layers.attend(queries, *self._memory[index], self._source_bias), rows.sentences
-            )
+            heads = g.Gather(self._attend_to_sources(index, queries, rows), rows.sentences)
             return layers.dense(
                 attention.output_dense, layers.join_heads(heads, attention.query_dense.units)
             )
@@ -111,6 +112,33 @@ class TranslatorSteps:
             x = layers.feed_forward(block, x)
         x = layers.norm(layers.network.decoder.output_norm, x)
         return x if layers.network.output_scale == 1 else x * float(layers.network.output_scale)
+
+    def _attend_to_sources(self, index: int, queries: Symbol, rows: StepRows) -> Symbol:
+        """For every sentence of the batch. What one that is done gets is never read.
+
+        Most of a step goes into reading the keys and values of long sources, so there such a
+        sentence is skipped.
+        """
+        g, layers = self._layers.g, self._layers
+        size = heads_of(layers.blocks[index].context_attention)[2]
+        if not self._has_long_sources:
+            return layers.attend(queries, *self._memory[index], self._source_bias)
+
+        def marks() -> Symbol:
+            ones = g.Expand(1.0, g.Shape(rows.sentences))
+            return g.ScatterElements(g.ConstantOfShape(self._batch), rows.sentences, ones)
+
+        def one(queries: Symbol, keys: Symbol, values: Symbol, is_active: Symbol) -> Symbol:
+            def heads() -> list[Symbol]:
+                # Each beam has a matmul of its own, for which the keys need no repacking.
+                apart = g.Reshape(queries, [0, -1, 1, size])
+                found = layers.attend_to_all(apart, keys, g.Transpose(values, perm=[0, 1, 3, 2]))
+                return [g.Reshape(found, g.Shape(queries))]
+
+            return g.choose(is_active > 0.0, heads, lambda: [queries])[0]
+
+        given = queries, *self._memory[index], g.once("is_active", marks)
+        return g.each(one, *given, ranks=[4, 4, 4, 0])
 
     def _prune(
         self, origins: Symbol, staying: Symbol, active: Symbol, beams: Symbol

@@ -9,6 +9,7 @@ from keras_xformer.exporting.onnx_editing import Inserter, attribute, inputs, is
 from keras_xformer.exporting.quantize.rounding import Array
 
 _MIN_SIZE = 4096  # Smaller matrices gain nothing.
+_ROWS_OF_SOURCE = 256  # For a probe, where a step of a `Scan` encodes one long source.
 
 
 class MatMul(NamedTuple):
@@ -63,7 +64,9 @@ def add_probes(model: ir.Model, rows_per_step: int) -> dict[str, MatMul]:
     """Make the model also output some rows of the inputs of its matmuls, by these names."""
     probes: dict[str, MatMul] = {}
     loops = {
-        node.attributes["body"].as_graph(): node for node in model.graph if node.op_type == "Loop"
+        node.attributes["body"].as_graph(): node
+        for node in model.graph
+        if node.op_type in ("Loop", "Scan")
     }
     for matmul in matmuls_of(model):
         add, graph = Inserter(matmul.node, "probe"), matmul.node.graph
@@ -71,9 +74,10 @@ def add_probes(model: ir.Model, rows_per_step: int) -> dict[str, MatMul]:
             continue
         rows = add("Reshape", inputs(matmul.node)[0], np.array([-1, matmul.num_inputs]))
         if graph in loops:  # Each step must give the same shape.
-            count = add("Mul", add("Shape", rows, end=1), np.arange(rows_per_step))
-            rows = add("Gather", rows, add("Div", count, np.int64(rows_per_step)))
-            rows.dtype = ir.DataType.FLOAT
+            size = rows_per_step if loops[graph].op_type == "Loop" else _ROWS_OF_SOURCE
+            count = add("Mul", add("Shape", rows, end=1), np.arange(size))
+            rows = add("Gather", rows, add("Div", count, np.int64(size)))
+            rows.dtype, rows.shape = ir.DataType.FLOAT, ir.Shape([size, matmul.num_inputs])
             graph.outputs.append(rows)
             loops[graph].resize_outputs(len(loops[graph].outputs) + 1)
             rows = loops[graph].outputs[-1]

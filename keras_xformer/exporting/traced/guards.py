@@ -1,7 +1,7 @@
 """A task's limits, as part of its exported graph."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -25,7 +25,7 @@ def guarded(model: Any, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
         rows, length = tf.shape(batch, "int64")[0], tf.ones((), "int64")
         most_new, size = model._most_new_tokens, len(model.tokenizer)
         checks |= _search_checks(options, rows, length, most_new, size)
-    return _after(checks, inputs) if checks else inputs
+    return _after(checks, inputs, (tf.int64, tf.float32)) if checks else inputs
 
 
 def _guarded_ids(model: Any, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -68,9 +68,12 @@ def guarded_sources(
     return _after(checks, inputs)
 
 
-def _after(checks: Mapping[str, Tensor], inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+def _after(
+    checks: Mapping[str, Tensor], inputs: dict[str, Tensor], dtypes: Sequence[Any] = (tf.int64,)
+) -> dict[str, Tensor]:
+    """The inputs, of which those of these types wait for the checks."""
     zero = functools.reduce(tf.add, (_zero_if(holds, text) for text, holds in checks.items()))
-    return {name: x + zero if x.dtype == tf.int64 else x for name, x in inputs.items()}
+    return {k: x + tf.cast(zero, x.dtype) if x.dtype in dtypes else x for k, x in inputs.items()}
 
 
 def _search_checks(

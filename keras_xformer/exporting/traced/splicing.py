@@ -13,8 +13,10 @@ from keras import ops
 from keras_xformer.backend import Tensor
 from keras_xformer.decoding.beam_search import Rows, Step
 from keras_xformer.decoding.candidates import Head
+from keras_xformer.decoding.rules import SearchRules
 from keras_xformer.exporting.direct import head
 from keras_xformer.exporting.direct.builder import Builder, Symbol
+from keras_xformer.exporting.direct.built_in import long_source_length
 from keras_xformer.exporting.direct.encoder import EncoderWriter
 from keras_xformer.exporting.direct.layers import Layers
 from keras_xformer.exporting.direct.translator import StepRows, TranslatorSteps
@@ -60,6 +62,8 @@ class SplicedEncoder:
             replace(node.outputs[0], outputs.value)
 
     def _write(self, layers: Layers, tokens: Symbol, *mask: Symbol) -> Symbol:
+        if length := long_source_length(self._network):
+            return encode_unpadded(layers, tokens, length, first_only=False)
         return EncoderWriter(layers, mask[0], self._skips_padding).encode(tokens)
 
 
@@ -68,18 +72,25 @@ class SplicedDecoder:
 
     Args:
         network: An encoder-decoder that `has_built_in_decoder`.
+        rules: Those of its search.
         may_shortlist: Whether a large vocabulary gets a shortlist.
         max_length: The most tokens that the network reads.
         sources: A sample of them, unless they are ids.
     """
 
     def __init__(
-        self, network: Any, may_shortlist: bool, max_length: int, sources: Any = None
+        self,
+        network: Any,
+        rules: SearchRules,
+        may_shortlist: bool,
+        max_length: int,
+        sources: Any = None,
     ) -> None:
         self._network, self._max_length, self._sources = network, max_length, sources
         self._size, self._width = network.embedding.input_dim, network.embedding.output_dim
         is_large = self._size >= head.MIN_TOKENS and self._size * self._width >= head.MIN_NUMBERS
         self.has_shortlist = may_shortlist and is_large
+        self._apart = rules.singled_out(self._size)
 
     def for_sources(self, memory: Any, beams: Tensor) -> Step:
         """A step that leaves stand-ins while the search is traced."""
@@ -122,7 +133,8 @@ class SplicedDecoder:
         rows = g.size(hidden, 0)
         short, whole = g.split(hidden, g.sizes(rows * is_short, rows - rows * is_short), 0, 2)
         count = g.Max(count * is_short, 1)
-        return [output.logits(whole), *output.shortlist(short, count, self._sample_hidden())]
+        shortlist = output.shortlist(short, count, self._sample_hidden(), self._apart)
+        return [output.logits(whole), *shortlist]
 
     def _sample_hidden(self) -> Any:
         """What the output matmul is given for some random tokens."""

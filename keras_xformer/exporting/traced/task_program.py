@@ -40,7 +40,8 @@ def describe_task(
     if may_splice and is_translator and has_built_in_decoder(model.network):
         may_shortlist = may_shortlist and bool(defaults["shortlist"])
         sources = processor.samples((3, 5)) if not processor.takes_ids else None
-        decoder = SplicedDecoder(model.network, may_shortlist, model.max_length, sources)
+        rules = model._rules()
+        decoder = SplicedDecoder(model.network, rules, may_shortlist, model.max_length, sources)
     if not (decoder and decoder.has_shortlist):
         defaults.pop("shortlist", None)
     if not model.has_token_outputs:
