@@ -177,6 +177,7 @@ EXAMPLES = {
     "answer": (["first?"] * len(SOURCES), SOURCES, [text.split()[0] for text in SOURCES]),
     "fill": (["red cat"] * 64,),  # One text, so that each epoch's new masks change the loss little.
     "classify-image": ([np.eye(8), np.ones((8, 8))], ["line", "blank"]),
+    "transcribe": ([(np.sin(np.arange(4000) / x), 16000) for x in (2, 9)], ["red", "cat"]),
 }
 
 

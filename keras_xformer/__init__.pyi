@@ -26,6 +26,9 @@ from .generation.tools import ToolCall as ToolCall
 from .inputs.texts import InputError as InputError
 from .inputs.texts import truncating as truncating
 from .inputs.tokenizer import Tokenizer as Tokenizer
+from .layers.audio import FrameConvolution as FrameConvolution
+from .layers.audio import LogMelSpectrogram as LogMelSpectrogram
+from .layers.audio import SpecAugment as SpecAugment
 from .layers.blocks import DecoderBlock as DecoderBlock
 from .layers.blocks import EncoderBlock as EncoderBlock
 from .layers.feed_forward import GatedFeedForward as GatedFeedForward
@@ -46,10 +49,12 @@ from .models.regressor import Regressor as Regressor
 from .models.sentence_encoder import SentenceEncoder as SentenceEncoder
 from .models.sequence_generator import SequenceGenerator as SequenceGenerator
 from .models.tagger import Tagger as Tagger
+from .models.transcriber import Transcriber as Transcriber
 from .models.translator import Translator as Translator
 from .networks.sized import DecoderOnly as DecoderOnly
 from .networks.sized import EncoderDecoder as EncoderDecoder
 from .networks.sized import EncoderOnly as EncoderOnly
+from .networks.speech import SpeechEncoderDecoder as SpeechEncoderDecoder
 from .networks.stacks import Decoder as Decoder
 from .networks.stacks import Encoder as Encoder
 from .pretrained import from_pretrained as from_pretrained
@@ -84,6 +89,7 @@ class _AnyModel(  # type: ignore[misc]
     QuestionAnswerer,
     MaskedLanguageModel,
     ImageClassifier,
+    Transcriber,
 ):
     classify: typing.Any
     dataset: typing.Any

@@ -6,6 +6,7 @@ import shutil
 import sys
 
 import pytest
+import tones
 from pictures import class_folders, stripes
 from support import ROOT, TESTS, entities, questions, run, task_files, word_pairs
 
@@ -48,6 +49,17 @@ def test_translator(example, tmp_path):
     lines = example("translator", *files, tmp_path, "--epochs", 80)
     assert lines[-3:] == [f"{name}: {targets[0]}" for name in names]
     assert kx.load(tmp_path / "translator.onnx").translate(sources) == targets
+
+
+@pytest.mark.rehearsal
+def test_transcriber(example, tmp_path):
+    recordings, texts = tones.examples(128, most_words=1)
+    for index, (samples, _) in enumerate(recordings):
+        tones.write_wave(tmp_path / f"{index}.wav", samples)
+    rows = (f"{index}.wav,{text}\n" for index, text in enumerate(texts))
+    (table := tmp_path / "clips.csv").write_text("path,text\n" + "".join(rows))
+    lines = example("transcriber", table, tmp_path / "m.onnx", "--epochs", 12)
+    assert lines[-1] == f"0.wav: {texts[0]}"
 
 
 @pytest.mark.rehearsal

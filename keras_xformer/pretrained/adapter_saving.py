@@ -177,6 +177,9 @@ def _joined(parts: list[tuple[Projection, Changed]]) -> tuple[Array, Array]:
 
 def _head_settings(model: Task, layout: Layout) -> dict[str, Any]:
     """Those by which PEFT picks transformers' class, and replaces the modules of its head."""
+    named = {"base_model_class": layout.architecture, "parent_library": "transformers"}
+    if not layout.head and layout.family.reads != "text":  # PEFT's classes for tasks pass on ids.
+        return {"task_type": None, "auto_mapping": named}
     if not layout.head:
         return {"task_type": _TASK_TYPES.get(layout.family.shape, "FEATURE_EXTRACTION")}
     names = (x for path, x in layout.head.table.items() if path != "output_bias")
@@ -186,7 +189,6 @@ def _head_settings(model: Task, layout: Layout) -> dict[str, Any]:
     for task_type, ending in ARCHITECTURES.items():
         if ending == layout.ending:
             return settings | {"task_type": task_type}
-    named = {"base_model_class": layout.architecture, "parent_library": "transformers"}
     return settings | {"task_type": None, "auto_mapping": named}
 
 

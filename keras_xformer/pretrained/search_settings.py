@@ -4,8 +4,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from keras_xformer.generation.options import SearchOptions
+from keras_xformer.pretrained.families import FAMILIES
 from keras_xformer.pretrained.files import Files
 from keras_xformer.pretrained.kinds import Kind, check_each
+from keras_xformer.pretrained.task_heads import task_head
 
 _SAME = ("num_beams", "length_penalty", "repetition_penalty", "no_repeat_ngram_size")
 # With transformers' defaults.
@@ -48,7 +50,8 @@ def read_settings(files: Files, config: Mapping[str, Any]) -> dict[str, Any]:
     file = "config.json" if settings is older else "generation_config.json"
     for key in settings.keys() & {*_SAME, *_SAMPLING, *_TRANSLATED} - {"early_stopping"}:
         check_each(file, key, settings[key], _KINDS.get(key, "number"))
-    return {key: value for key, value in settings.items() if value is not None}
+    own = FAMILIES[config["model_type"]].own_generation_settings
+    return {key: value for key, value in settings.items() if value is not None and key not in own}
 
 
 def prefix_settings(config: Mapping[str, Any], prefix: Any) -> dict[str, Any]:
@@ -138,6 +141,7 @@ def generation_config(model: Any, has_source: bool) -> dict[str, Any]:
         "early_stopping": rules.early_stopping or None,
     }
     settings |= {k: x for k, usual in _SAMPLING.items() if (x := getattr(options, k)) != usual}
+    settings |= task_head(model.task).generation_settings(model)
     return {key: value for key, value in settings.items() if value is not None}
 
 

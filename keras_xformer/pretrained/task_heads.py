@@ -9,6 +9,7 @@ from keras_xformer.pretrained.sentence_modules import (
     read_cross_encoder,
     read_modules,
 )
+from keras_xformer.pretrained.whisper_settings import generation_settings, transcriber_arguments
 from keras_xformer.tasks.specs.examples import Data
 
 
@@ -29,6 +30,10 @@ class TaskHead:
         """The way back: what a checkpoint's config must say about the model's head."""
         return {}
 
+    def generation_settings(self, model: Any) -> dict[str, Any]:
+        """The same for its generation config, beyond the search's own options and rules."""
+        return {}
+
     def is_kept_for(self, config: Mapping[str, Any], data: Data) -> bool:
         """Whether `train` goes on with a checkpoint's head, and does without `head_arguments`."""
         return False
@@ -39,6 +44,14 @@ class _Translation(TaskHead):
         if config.get("model_type") not in ("marian", "m2m_100"):
             return {}
         return {"by_sentence": True, "learned": {"by_sentence": True}}
+
+
+class _Transcription(TaskHead):
+    def arguments(self, config: Mapping[str, Any], read: ReadJson) -> dict[str, Any]:
+        return transcriber_arguments(config, read)
+
+    def generation_settings(self, model: Any) -> dict[str, Any]:
+        return generation_settings(model)
 
 
 class _Tagging(TaskHead):
@@ -119,6 +132,7 @@ class _Filling(TaskHead):
 
 _BY_TASK = {
     "translate": _Translation(),
+    "transcribe": _Transcription(),
     "tag": _Tagging(),
     "classify": _Classification(),
     "embed": _Embedding(),

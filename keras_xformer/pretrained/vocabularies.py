@@ -22,7 +22,7 @@ from keras_xformer.pretrained.kinds import check_kind
 from keras_xformer.pretrained.search_settings import as_list
 from keras_xformer.pretrained.sentencepieces import from_sentencepiece
 
-_ALIASES = {"DistilBert": "Bert", "Bart": "Roberta"}
+_ALIASES = {"DistilBert": "Bert", "Bart": "Roberta", "Whisper": "GPT2"}
 _FLAGS = """
     do_lower_case strip_accents tokenize_chinese_chars add_prefix_space add_bos_token add_eos_token
     legacy clean_up_tokenization_spaces
@@ -79,8 +79,8 @@ def read_tokenizer(
 
     ends = as_list(generation.get("eos_token_id")) or find("eos_token")
     ends = [i for i in ends if 0 <= i < size] or find("eos_token")
-    # A decoder needs no id to be kept for padding, and the one that it names is often a token too.
-    pads = [None] if family.shape == "decoder" else find("pad_token")
+    # Only an encoder of text needs an id to be kept for padding. Others often name a real token.
+    pads = find("pad_token") if family.shape != "decoder" and family.reads == "text" else [None]
     start = generation.get("decoder_start_token_id", config.get("decoder_start_token_id"))
     if not pads or (family.shape != "encoder" and not ends):
         raise ValueError(f"It names no {'eos' if pads else 'pad'}_token.")

@@ -54,6 +54,15 @@ class Changed(NamedTuple):
         return np.ascontiguousarray(x.T if is_matrix and not self.inputs_first else x)
 
 
+class _Inert(np.ndarray):  # type: ignore[type-arg]
+    """See `inert`."""
+
+
+def inert(size: int) -> Array:
+    """Zeros for a weight that changes no output, so that it can be left out whatever it holds."""
+    return np.zeros(size, np.float32).view(_Inert)
+
+
 # From the attribute path of one of our layers to the name of a PyTorch module. `{i}` counts blocks.
 # A variable's path takes a tensor's whole name, or an array.
 Table = Mapping[str, str | Changed | Array]
@@ -78,7 +87,8 @@ def tensors_of(model: keras.Layer, table: Table, values: dict[int, Array]) -> di
     for variable, source in entries(model, table):
         value = values.pop(id(variable))
         if isinstance(source, np.ndarray):
-            if not np.allclose(value, source, atol=0.01):  # Half precision rounds it.
+            # Half precision rounds it.
+            if not (isinstance(source, _Inert) or np.allclose(value, source, atol=0.01)):
                 raise ValueError(f"{variable.path} has been trained, but its family fixes it.")
             continue
         (place, count), found = source.part, parts.setdefault(source.name, {})

@@ -68,6 +68,15 @@ class AudioProcessor(Processor):
                 raise InputError("Row", index, f"{self._too_long} `transcribe` takes any length.")
         return padded(rows)
 
+    def inspected(self, x: Any) -> tuple[Any, bool]:
+        """A matrix is a batch of samples. So is one beside a matrix of target ids."""
+        parts = x if isinstance(x, list | tuple) and len(x) == 2 else [x]
+        is_matrix = [len(getattr(part, "shape", ())) == 2 for part in parts]
+        has_samples = all(is_matrix) and "float" in str(getattr(parts[0], "dtype", ""))
+        if has_samples and (len(parts) == 1 or "int" in str(parts[1].dtype)):
+            return x, False
+        return super().inspected(x)
+
     def samples(self, sizes: tuple[int, ...]) -> Floats:
         """Gliding tones in noise, of a tenth of a second for each unit of size."""
         random, rows = np.random.default_rng(sizes), []

@@ -2,7 +2,17 @@
 
 from typing import Any
 
-from keras_xformer.pretrained.families import bart, bert, gemma, gpt2, llama, modernbert, t5, vit
+from keras_xformer.pretrained.families import (
+    bart,
+    bert,
+    gemma,
+    gpt2,
+    llama,
+    modernbert,
+    t5,
+    vit,
+    whisper,
+)
 from keras_xformer.pretrained.families.family import Config, Family
 from keras_xformer.pretrained.kinds import Kind, check_each, check_kind
 
@@ -23,6 +33,7 @@ FAMILIES: dict[str, Family] = {
     "roberta": bert.ROBERTA,
     "t5": t5.T5,
     "vit": vit.VIT,
+    "whisper": whisper.WHISPER,
     "xlm-roberta": bert.XLM_ROBERTA,
 }
 

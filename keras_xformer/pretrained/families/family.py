@@ -136,6 +136,7 @@ class Family:
         front_end: If it has no tokenizer and no `embeddings`: reads the config and the preprocessor
             config. It takes what it needs out of the caller's arguments.
         modules: transformers' names for modules, where its files have others. Adapters use these.
+        own_generation_settings: Those of a generation config that its task's `TaskHead` reads.
     """
 
     shape: NetworkShape
@@ -160,6 +161,7 @@ class Family:
     reads: InputKind = "text"
     front_end: Callable[[Config, dict[str, Any], dict[str, Any]], FrontEnd] | None = None
     modules: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    own_generation_settings: Sequence[str] = ()
 
     @property
     def embedding_tensor(self) -> str:

@@ -33,7 +33,7 @@ class TranscriptionExamples(Examples):
 
 
 class TranscriptionTraining(SearchTraining):
-    epochs = 30
+    epochs = 40
     vocabulary_size = 1000
 
     def vocabulary_texts(self, data: Data) -> Iterable[str]:
