@@ -10,7 +10,6 @@ from keras_xformer.cli.display import say
 from keras_xformer.cli.flags import check_suited, taken, task_flags
 from keras_xformer.cli.hardware import choose_backend
 from keras_xformer.pretrained.files import may_be_checkpoint, open_checkpoint
-from keras_xformer.pretrained.search_settings import prefix_settings
 from keras_xformer.runtime.manifest import CUDA_PROVIDER
 from keras_xformer.tasks import TASKS
 
@@ -34,6 +33,8 @@ def load_model(
     checkpoint = as_checkpoint(name)
     choose_backend()
     if checkpoint and prefix:
+        from keras_xformer.pretrained.search_settings import prefix_settings  # It imports Keras.
+
         config = open_checkpoint(**checkpoint).json("config.json")
         checkpoint |= {"prefix": prefix} if prefix_settings(config, prefix) else {}
     if task and not checkpoint:
