@@ -14,7 +14,7 @@ SHORTEST_PAUSE = 5  # A gap within a word, as before a "t", is shorter.
 _MARGIN = 12  # What is kept of a long pause, at each of its ends.
 _CLIP_MARGIN = 1
 _CLEAR_DEPTH = 8  # A cut that is so far from any speech is as good as any.
-_BLOCK = 250  # Heard at once.
+_BLOCK = 1000  # Heard at once.
 _FULLEST = 0.945  # Whisper leaves speech that is closer to a window's end to the next window.
 _LEAST_STRETCH = 900  # A model's clips are cut out of stretches of this length.
 
@@ -69,7 +69,7 @@ class Window:
         levels = widened(levels_of(self.samples, self.frame_size), 1)
         quietness = (levels.max() - levels) / (np.ptp(levels) + 1)  # Under 1, so it breaks ties.
         places = np.arange(first, min(last, len(self) - 1) + 1)
-        weights = 1 + 2 * np.linspace(0, 1, len(places)) ** 2 if prefers_late else 1
+        weights = 1 + 3 * np.linspace(0, 1, len(places)) ** 3 if prefers_late else 1
         return int(places[np.argmax(np.asarray(depth)[places] * weights + quietness[places])])
 
     def halves(self) -> list[Self]:
@@ -86,7 +86,7 @@ class Clips(NamedTuple):
 
 
 class Cutter:
-    """Makes the windows of one recording after another.
+    """Makes recordings' windows.
 
     Args:
         detector: It knows the model's rate.
@@ -103,7 +103,6 @@ class Cutter:
 
     def windows(self, blocks: Iterable[Floats]) -> Iterator[tuple[Window, bool]]:
         """Those that hold speech, each with whether it is the whole recording, as it came."""
-        self._detector.reset()
         heard, start, count = self._heard(blocks), [], 0
         for window in heard:
             start.append(window)
