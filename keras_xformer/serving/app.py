@@ -21,6 +21,7 @@ from keras_xformer.serving.exchange import Exchange, Handler, error_response
 from keras_xformer.serving.page import PAGE_FILES, page_file
 from keras_xformer.serving.response_schemas import ResponseRequest
 from keras_xformer.serving.service import Service
+from keras_xformer.serving.transcriptions import FormExchange, TranscriptionRequest, transcriptions
 
 _POSTS: dict[str, tuple[type[schemas.Body], Handler]] = {
     "/v1/chat/completions": (schemas.ChatRequest, completions.chat),
@@ -29,10 +30,12 @@ _POSTS: dict[str, tuple[type[schemas.Body], Handler]] = {
     "/v1/embeddings": (schemas.EmbeddingRequest, predictions.embeddings),
     "/v1/rerank": (schemas.RerankRequest, predictions.rerank),
     "/v1/translate_document": (schemas.DocumentRequest, documents.translate_document),
+    "/v1/audio/transcriptions": (TranscriptionRequest, transcriptions),
     "/v1/predict": (schemas.PredictRequest, predictions.predict),
 }
 _EVENTS = {"/v1/responses": NamedEvents}
-_TAKING_FILES = {"/v1/predict"}
+_EXCHANGES = {"/v1/audio/transcriptions": FormExchange}
+_TAKING_FILES = {"/v1/predict", *_EXCHANGES}
 
 
 def create_app(service: Service, is_local: bool) -> Starlette:
@@ -40,7 +43,8 @@ def create_app(service: Service, is_local: bool) -> Starlette:
     routes = []
     for path, parts in _POSTS.items():
         megabytes = service.max_body_mb(takes_files=path in _TAKING_FILES)
-        exchange = Exchange(service, path, *parts, _EVENTS.get(path, Events), megabytes)
+        kind = _EXCHANGES.get(path, Exchange)
+        exchange = kind(service, path, *parts, _EVENTS.get(path, Events), megabytes)
         routes.append(Route(path, exchange, methods=["POST"]))
     routes += [Route(path, handler) for path, handler in _GETS.items()]
     routes += [Route(path, page_file) for path in PAGE_FILES]
@@ -109,7 +113,8 @@ async def _openapi(request: Request) -> Response:
     }
     paths: dict[str, Any] = {}
     for path, (schema, post) in _POSTS.items():
-        content = {"application/json": {"schema": references[schema, "validation"]}}
+        media_type = _EXCHANGES.get(path, Exchange).media_type
+        content = {media_type: {"schema": references[schema, "validation"]}}
         body = {"required": True, "content": content}
         paths[path] = {"post": {"summary": post.__doc__, "requestBody": body, "responses": results}}
     for path, get in _GETS.items():

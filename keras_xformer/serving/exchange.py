@@ -25,7 +25,7 @@ _STREAM_HEADERS = [
     (b"x-accel-buffering", b"no"),  # Or nginx would hold the pieces back.
 ]
 
-# It returns the reply's body when awaited, or is a generator of a stream's chunks or of that body.
+# It returns the reply or its body when awaited, or generates a stream's chunks or that body.
 Handler = Callable[[Service, Any], Any]
 
 
@@ -36,6 +36,8 @@ def error_response(error: ApiError) -> JSONResponse:
 
 class Exchange:
     """The ASGI application of a route that takes a JSON body, of at most so many `megabytes`."""
+
+    media_type = "application/json"
 
     def __init__(
         self,
@@ -63,6 +65,11 @@ class Exchange:
         self._service.metrics.seconds.labels(self._path).observe(time.monotonic() - began)
 
     async def _read(self, request: Request) -> Body:
+        if len(data := await self._received(request)) > _BYTES_PARSED_AT_ONCE:
+            return await asyncio.to_thread(self._parsed, data)
+        return self._parsed(data)
+
+    async def _received(self, request: Request) -> bytearray:
         megabytes, data = self._megabytes, bytearray()
         too_large = body_too_large(megabytes)
         if int(request.headers.get("content-length", 0)) > megabytes * 10**6:
@@ -75,9 +82,7 @@ class Exchange:
                         raise too_large
         except TimeoutError:
             raise ApiError(408, f"The body did not come within {PATIENCE_SECONDS} s.") from None
-        if len(data) > _BYTES_PARSED_AT_ONCE:
-            return await asyncio.to_thread(self._parsed, data)
-        return self._parsed(data)
+        return data
 
     def _parsed(self, data: bytearray) -> Body:
         try:
@@ -98,7 +103,9 @@ class Exchange:
                     return await _stream(result, work, self._events(), send)
         else:
             result = await work
-        await Response(await as_json(result), media_type="application/json")(scope, receive, send)
+        if not isinstance(result, Response):
+            result = Response(await as_json(result), media_type="application/json")
+        await result(scope, receive, send)
         return 200
 
 
