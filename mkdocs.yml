@@ -19,6 +19,7 @@ nav:
       - generation.md
       - search.md
       - images.md
+      - speech.md
   - Building and training:
       - layers.md
       - own-networks.md

@@ -26,6 +26,7 @@ import keras
 import pytest
 from pictures import class_folders, photo
 from servers import serving
+from sounds import encoded, word
 from support import ROOT, TESTS, command, questions, task_files, word_pairs
 
 pytestmark = pytest.mark.filterwarnings("ignore:Limiting|Your input ran out|__array__")
@@ -155,6 +156,11 @@ def folder(tmp_path, monkeypatch, shallow_tiny):
     for name in ("photos/train", "photos/test"):
         class_folders(Path(name), 4, ("cat", "dog"))
     photo(30, 40).save("cat.jpg")
+    shutil.copy(TESTS / "golden/4/whisper.onnx", ".")
+    for name in ("red", "green"):
+        Path(f"{name}.wav").write_bytes(encoded(word(name)))
+    Path("clips.csv").write_text("path,text\nred.wav,red\ngreen.wav,green\n")
+    Path("talk.mp3").write_bytes(encoded(word("red"), format="mp3", codec="libmp3lame"))
     for suffix in ("keras", "onnx"):
         shutil.copy(TESTS / f"golden/1/translator.{suffix}", f"en-de.{suffix}")
     shutil.copytree(ROOT / "export", "export", ignore=shutil.ignore_patterns("node_modules"))
