@@ -96,6 +96,21 @@ def test_inks_give_colours(format):
         assert np.abs(seen(data) - PIXELS).max() <= 3
 
 
+def grey_press():
+    """An ICC profile in which black ink is black, and all else has a lightness of 50."""
+    ramp, matrix = bytes(range(256)), struct.pack(">9i", *(np.eye(3, dtype=int).ravel() << 16))
+    colours = bytes([128, 128, 128, 0, 128, 128] * 2**3)
+    table = b"mft1\0\0\0\0\4\3\2\0" + matrix + ramp * 4 + colours + ramp * 3
+    tags = struct.pack(">I4sII", 1, b"A2B0", 144, len(table))
+    header = struct.pack(">I4xI12s12x4s", 144 + len(table), 2 << 24, b"prtrCMYKLab ", b"acsp")
+    return header.ljust(128, b"\0") + tags + table
+
+
+def test_inks_follow_their_profile():
+    data = encoded(Image.new("CMYK", (2, 2), (255, 0, 0, 0)), "TIFF", icc_profile=grey_press())
+    assert np.abs(seen(data) - 119).max() <= 2  # A lightness of 50 in sRGB.
+
+
 @pytest.mark.parametrize("format", ["PNG", "TIFF", "PPM"])
 def test_sixteen_bits_are_scaled_and_not_clipped(format):
     for grey in (GREY, GREY // 255):  # However dark it is.
