@@ -53,6 +53,19 @@ def test_padding_changes_nothing_in_a_functional_model(tmp_path):
     assert_close(keras.saving.load_model(tmp_path / "m.keras")(tones.padded(ROWS[:2])), together)
 
 
+def test_the_network_of_the_presets_in_a_file_and_in_half_precision(tmp_path, policy):
+    def network():
+        return randomize(kx.SpeechEncoderDecoder(10, 1, 6, 2, 11, sample_rate=8000))
+
+    model, inputs = network(), [tones.padded(ROWS[:2]), np.array([[1, 5, 6], [1, 7, 0]])]
+    expected = model(inputs)
+    assert_close(model([ROWS[0][None], inputs[1][:1]]), expected[:1], 1e-4)
+    model.save(tmp_path / "m.keras")
+    assert_close(keras.saving.load_model(tmp_path / "m.keras")(inputs), expected, 0)
+    policy("mixed_float16")
+    assert_close(keras.ops.cast(network()(inputs), "float32"), expected, 0.02)
+
+
 def test_masking_keeps_to_its_shares():
     layer, ones = kx.SpecAugment(0.2, 0.1), np.ones((64, 100, 50), "float32")
     mask = np.broadcast_to(np.arange(100) < 40, (64, 100))

@@ -186,7 +186,10 @@ def test_the_cases_hold_every_public_layer(styled):
     classes = [x for x in public if isinstance(x, type) and issubclass(x, keras.Layer)]
     layers = {x for x in classes if not x.__module__.startswith("keras_xformer.models.")}
     assert kx.EncoderBlock in layers
-    assert not layers - {*map(type, layers_of(styled[1]))}
+    # Those that read sound keep the contract in `test_audio.py`.
+    of_sound = layers_of(kx.SpeechEncoderDecoder(10, 1, 6, 2, 11))
+    only_there = {type(x) for x in of_sound if type(x).__module__.endswith((".audio", ".speech"))}
+    assert layers - {*map(type, layers_of(styled[1]))} == only_there
 
 
 def test_each_style_keeps_the_contract(styled, tmp_path, policy):

@@ -40,13 +40,12 @@ def test_it_learns_and_is_stored(tmp_path):
     assert loaded.clip_seconds == [0.2, 0.2]
 
 
-@pytest.mark.every_backend
-def test_padding_changes_nothing():
-    model, ids = randomize(small(num_layers=1)), np.array([[1, 5, 6]] * 2)
+def test_padding_changes_no_score_of_an_export():
+    model = kx.load(TESTS / "golden/4/transcriber.onnx")
     rows = [tones.spoken("low high"), tones.spoken("middle")[:1111]]
-    together = model([tones.padded(rows, 4000), ids])
-    assert_close(model([rows[1][None], ids[:1]]), together[1:], 1e-4)
-    assert np.abs(np.diff(keras.ops.convert_to_numpy(together), axis=0)).max() > 0.01
+    together, alone = model.predict(tones.padded(rows, 4000)), model.predict(rows[1][None])
+    assert alone["sequences"].tolist() == [tokenizer().encode("middle")]
+    assert_close(alone["scores"], together["scores"][1:], 1e-5)
 
 
 def test_a_dataset_holds_every_form_of_recording_whole(tmp_path):
@@ -153,9 +152,6 @@ def test_a_network_that_hears_its_padding_is_refused():
 @pytest.mark.parametrize("suffix", [slow(".keras"), ".onnx"])
 def test_the_files_of_format_4(suffix):
     assert texts_of(kx.load(TESTS / f"golden/4/transcriber{suffix}")) == UNSEEN[1]
-    if suffix == ".onnx":  # It takes a batch as it is too.
-        found = kx.load(TESTS / "golden/4/transcriber.onnx").predict(tones.spoken("low")[None])
-        assert found["sequences"].tolist() == [tokenizer().encode("low")]
     whisper = kx.load(TESTS / f"golden/4/whisper{suffix}")
     (found,) = whisper.transcribe([(tones.spoken("high low"), RATE)], find_speech=False)
     assert (found.text, found.language) == ("high low", "en")

@@ -96,7 +96,7 @@ def _known(model: keras.Model, input_signature: Any) -> KnownInputs:
         # Keras lists the arguments of `call`.
         is_listed = isinstance(input_signature, list | tuple) and len(input_signature) == 1
         return KnownInputs(input_signature[0] if is_listed else input_signature, True)
-    if isinstance(model, Network):
+    if isinstance(model, Network) and model.id_inputs:
         specs = [keras.InputSpec("int64", (None, None), name=name) for name in model.id_inputs]
         return KnownInputs(specs if len(specs) > 1 else specs[0], True)
     if (known := known_inputs(model)) is None:
