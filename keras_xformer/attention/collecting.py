@@ -18,6 +18,7 @@ from keras_xformer.layers.recording import _records
 Weights: TypeAlias = NDArray[np.float32]  # (heads, queries, keys)
 Kept = TypeVar("Kept")
 
+MAX_WEIGHTS = 2_000_000_000  # 8 GB of float32.
 _TOKENS_AT_ONCE = 1024
 
 
@@ -59,6 +60,15 @@ def shapes(reading: Reading) -> list[Shape]:
         for kind, view in views.items()
         for heads in view.layers
     ]
+
+
+def check_weight_count(count: int) -> None:
+    """Refuse to hold more weights than that at once."""
+    if count > MAX_WEIGHTS:
+        raise ValueError(
+            f"This input has {count:,} attention weights, but at most {MAX_WEIGHTS:,} are "
+            "returned. Shorten it or, for a task's text, write a page with `save_attention`."
+        )
 
 
 def _batches(windows: list[Window]) -> Iterator[list[Window]]:

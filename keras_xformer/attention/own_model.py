@@ -1,6 +1,6 @@
 """The attention of a model that is not a task, on one example of whatever it takes."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Container, Mapping
 from typing import Any
 
 import keras
@@ -8,7 +8,13 @@ import numpy as np
 from keras import ops
 from numpy.typing import NDArray
 
-from keras_xformer.attention.collecting import View, Weights, kind_of, passing_on
+from keras_xformer.attention.collecting import (
+    View,
+    Weights,
+    check_weight_count,
+    kind_of,
+    passing_on,
+)
 from keras_xformer.attention.reading import MAX_TOKENS, check_count, token_names
 from keras_xformer.backend import Tensor
 from keras_xformer.backend.inputs import known_inputs
@@ -19,19 +25,38 @@ Names = list[str]
 
 
 def own_views(
-    model: keras.Layer, example: Any, tokenizer: Tokenizer | None, check_size: Callable[[int], None]
+    model: keras.Layer, example: Any, tokenizer: Tokenizer | None
 ) -> dict[str, View[Weights]]:
-    """A view for each kind and size of attention. `check_size` is told the weights so far."""
+    """A view for each kind and size of attention, with the names of any tokens."""
     inputs, arrays = _batch_of_one(model, example, tokenizer)
+    views = numbered_views(model, inputs)
+    named = [_token_names(model, array, tokenizer) for array in arrays]
+    targets = sources = [names for names in named if names]
+    if len(sources) == 1 < len(arrays) and "decoder" in views:
+        sources = []  # The ids are the decoder's, and the source is an image or a sound.
+    return {
+        kind: View(
+            _axis(queries, sources if kind.startswith("encoder") else targets[::-1]),
+            _axis(keys, targets[::-1] if kind.startswith("decoder") else sources),
+            layers,
+        )
+        for kind, (queries, keys, layers) in views.items()
+    }
+
+
+def numbered_views(
+    model: keras.Layer, inputs: Any, kinds: Container[str] = ("encoder", "decoder", "cross")
+) -> dict[str, View[Weights]]:
+    """Those of a batch of one, whose queries and keys are named by their positions."""
     groups: dict[tuple[str, int, int], list[Weights]] = {}
 
     def take(layer: keras.Layer, weights: Tensor) -> None:
-        if kind := kind_of(layer):
+        if (kind := kind_of(layer)) and kind in kinds:
             heads = ops.convert_to_numpy(ops.cast(weights, "float32"))
             # A model that attends within windows or frames has folded them into the batch.
             kept = heads[0] if len(heads) == 1 else heads
             groups.setdefault((kind, heads.shape[2], heads.shape[3]), []).append(kept)
-            check_size(sum(x.size for layers in groups.values() for x in layers))
+            check_weight_count(sum(x.size for layers in groups.values() for x in layers))
 
     if not model.built:  # Keras builds it by a symbolic call, which has no weights to show.
         model(inputs, training=False)
@@ -40,24 +65,17 @@ def own_views(
     if not groups:
         raise ValueError("The model has none of our attention layers.")
 
-    named = [_token_names(model, array, tokenizer) for array in arrays]
-    targets = sources = [names for names in named if names]
-    if len(sources) == 1 < len(arrays) and any(kind == "decoder" for kind, _, _ in groups):
-        sources = []  # The ids are the decoder's, and the source is an image or a sound.
     views: dict[str, View[Weights]] = {}
-    for (kind, queries, keys), layers in groups.items():
+    for (kind, rows, columns), layers in groups.items():
         count = 1 + sum(name.startswith(kind) for name in views)
-        views[kind if count == 1 else f"{kind}_{count}"] = View(
-            _axis(queries, sources if kind == "encoder" else targets[::-1]),
-            _axis(keys, targets[::-1] if kind == "decoder" else sources),
-            layers,
-        )
+        queries, keys = ([*map(str, range(size))] for size in (rows, columns))
+        views[kind if count == 1 else f"{kind}_{count}"] = View(queries, keys, layers)
     return views
 
 
-def _axis(size: int, candidates: list[Names]) -> Names:
+def _axis(numbers: Names, candidates: list[Names]) -> Names:
     """The tokens of the first input that has so many, or else the positions' numbers."""
-    return next((names for names in candidates if len(names) == size), [*map(str, range(size))])
+    return next((names for names in candidates if len(names) == len(numbers)), numbers)
 
 
 def _batch_of_one(

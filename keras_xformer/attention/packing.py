@@ -32,8 +32,8 @@ class Plan(NamedTuple):
             return cls(_most_kept(means, room), 0)
         return cls(of_mean, of_head)
 
-    def notes(self) -> list[str]:
-        """What it leaves out, for the reader."""
+    def notes(self, smaller: str = "A shorter text") -> list[str]:
+        """What it leaves out, for the reader. `smaller` is an input that would lose less."""
         losses = []
         if self.of_mean is not None:
             losses.append(f"each token's {self.of_mean:,} strongest weights in the mean of heads")
@@ -41,7 +41,7 @@ class Plan(NamedTuple):
             losses.append(f"each token's {self.of_head:,} strongest weights in each head")
         notes = [f"To stay small, the page keeps only {', and '.join(losses)}."] if losses else []
         if self.of_head == 0:
-            notes.append("Single heads are left out for size. A shorter text shows them.")
+            notes.append(f"Single heads are left out for size. {smaller} shows them.")
         return notes
 
     def pack(self, weights: Weights) -> list[dict[str, Any]]:

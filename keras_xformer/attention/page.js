@@ -2,10 +2,10 @@
 
 import { $, count, element } from "./dom.js";
 import { drawOverview, MOST_ROWS, showMatrix } from "./matrix.js";
+import { data, numbered, offer, within } from "./menus.js";
 import { afterKey, explained, fill, named, reveal } from "./tokens.js";
 import { colour, DARK, Matrix, paint, percent, shade, strongestOf } from "./weights.js";
 
-const data = JSON.parse($("data").textContent);
 const specials = new Map(Object.entries(data.specials));
 
 const NAMES = {encoder: "Encoder self-attention", decoder: "Decoder self-attention", cross: "Cross-attention"};
@@ -21,13 +21,6 @@ const rowsLeftAt = new Map();  // So that a view has its token again when you co
 
 // The menus.
 
-function offer(select, options) {
-  const chosen = select.value;
-  select.replaceChildren(...options.map(([value, name]) => new Option(name, value)));
-  if (options.some(([value]) => String(value) === chosen)) select.value = chosen;
-}
-
-const numbered = items => items.map((_, i) => [i + 1, i + 1]);
 // A model that attends at several sizes has views such as "encoder_2".
 const kindOf = key => key.split("_")[0];
 const viewName = key => NAMES[kindOf(key)] + key.replace(/^[a-z]+/, "").replace("_", ", size ");
@@ -93,11 +86,9 @@ function show(query, key) {
   reveal($("keys"), $("keys").children[column]);
 }
 
-const within = (index, items) => Math.max(0, Math.min(index, items.length - 1));
-
 function hold(query, key) {
   isHeld = true;
-  show(within(query, view.queries), key === undefined ? key : within(key, view.keys));
+  show(within(query, view.queries.length), key === undefined ? key : within(key, view.keys.length));
   reveal($("queries"), $("queries").children[row]);
 }
 
@@ -215,10 +206,6 @@ new ResizeObserver(() => {
   document.documentElement.style.scrollPaddingBottom = `${$("answer").offsetHeight + 8}px`;
 }).observe($("answer"));
 
-document.title = `Attention in ${data.model}`;
-$("model").textContent = data.model;
-$("text").textContent = data.text;
-$("notes").append(...data.notes.map(note => element("li", {className: "notice"}, note)));
 offer($("window"), data.windows.map((_, i) => [i + 1, `${i + 1} of ${data.windows.length}`]));
 $("window").parentElement.hidden = data.windows.length === 1;
 $("kind").onchange = $("window").onchange = chooseView;

@@ -11,11 +11,6 @@ from keras_xformer.attention.collecting import View
 
 _FOLDER = Path(__file__).parent
 _STYLES = [SHARED_FOLDER / "base.css", _FOLDER / "page.css"]
-# Each comes after those that it imports. They become one module, so their names must differ.
-_SCRIPTS = [
-    SHARED_FOLDER / "dom.js",
-    *(_FOLDER / f"{name}.js" for name in ("weights", "tokens", "matrix", "page")),
-]
 
 
 def page_html(
@@ -26,7 +21,7 @@ def page_html(
     specials: Mapping[str, str] | None = None,
     is_shifted: bool = True,
 ) -> str:
-    """The whole page.
+    """The page for tokens.
 
     Args:
         text: To quote at the top.
@@ -37,13 +32,26 @@ def page_html(
         is_shifted: Whether a translator's rows are named after the tokens that they write.
     """
     views = [{kind: view._asdict() for kind, view in window.items()} for window in windows]
-    about = {"text": text, "notes": notes, "model": model, "specials": specials or {}}
-    # With no "<" left in it, the data cannot end its script element.
-    data = json.dumps({**about, "is_shifted": is_shifted, "windows": views}).replace("<", "\\u003c")
-    script = re.sub(r"^import .*\n", "", _joined(_SCRIPTS), flags=re.MULTILINE)
-    html = _joined([_FOLDER / "page.html"]).replace("@STYLE@", _joined(_STYLES))
+    data = {"specials": specials or {}, "is_shifted": is_shifted, "windows": views}
+    about = {"text": text, "notes": notes, "model": model}
+    return _html("tokens.html", [], ["tokens.js", "matrix.js", "page.js"], about | data)
+
+
+def patches_html(text: str, data: Mapping[str, Any], notes: Sequence[str], model: str) -> str:
+    """The page for an image, whose `data` comes from `overlay.page_data`."""
+    about = {"text": text, "notes": notes, "model": model}
+    return _html("patches.html", ["patches.css"], ["patches.js"], {**about, **data})
+
+
+def _html(body: str, styles: list[str], scripts: list[str], data: Mapping[str, Any]) -> str:
+    """Each script follows those that it imports. They become one module, so names must differ."""
+    own = [_FOLDER / name for name in ("menus.js", "weights.js", *scripts)]
+    script = re.sub(r"^import .*\n", "", _joined([SHARED_FOLDER / "dom.js", *own]), flags=re.M)
+    html = _joined([_FOLDER / "page.html"]).replace("@BODY@", _joined([_FOLDER / body]))
+    html = html.replace("@STYLE@", _joined([*_STYLES, *(_FOLDER / name for name in styles)]))
     html = html.replace("@SCRIPT@", script)
-    return html.replace("@DATA@", data)  # Last, because the text may hold these markers.
+    # With no "<" left in it, the data cannot end its script element. It may hold these markers.
+    return html.replace("@DATA@", json.dumps(data).replace("<", "\\u003c"))
 
 
 def _joined(files: Sequence[Path]) -> str:

@@ -13,6 +13,7 @@ from keras_xformer.attention.collecting import View, Weights
 
 MAX_NAMED_TOKENS = 128  # More labels than this do not fit along a heat map.
 MAX_CELLS = 400  # Along a heat map, so that each has a pixel.
+DPI = 110
 _LETTERS_PER_INCH = 11  # Of the title.
 
 
@@ -63,6 +64,11 @@ def draw(views: Mapping[str, View[Weights]], notes: Sequence[str], path: Path, t
                 image = axes.imshow(cells, cmap="Blues", norm=scale, **options)
     label = "Weight of a column's token\nfor a row's, mean of heads"
     figure.colorbar(image, ax=grid, shrink=0.7).set_label(label, fontsize=8)
+    save_figure(figure, title, notes, path)
+
+
+def save_figure(figure: Any, title: str, notes: Sequence[str], path: Path) -> None:
+    """With the title above it, and the notes below."""
     # Matplotlib's own wrapping reads what stands between dollar signs as a formula.
     lines = textwrap.wrap(title, int(_LETTERS_PER_INCH * figure.get_figwidth()), max_lines=3)
     figure.suptitle("\n".join(lines), fontsize=10, parse_math=False)
@@ -70,7 +76,7 @@ def draw(views: Mapping[str, View[Weights]], notes: Sequence[str], path: Path, t
         figure.supxlabel("\n".join(notes), fontsize=8, wrap=True)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # It is drawn as a box.
-        figure.savefig(path, format="png", dpi=110)
+        figure.savefig(path, format="png", dpi=DPI)
 
 
 def _most_tokens(views: Mapping[str, View[Weights]]) -> int:

@@ -12,20 +12,25 @@ import keras
 
 from keras_xformer._extras import import_extra
 from keras_xformer._progress import shows_progress
-from keras_xformer.attention import picture
+from keras_xformer.attention import overlay, picture
 from keras_xformer.attention.collecting import Shape, View, Weights, collect, shapes
-from keras_xformer.attention.maps import attention_maps, check_keras_model
+from keras_xformer.attention.frames import PADDING, PADDING_MEANING, recording_views
+from keras_xformer.attention.maps import check_keras_model, input_kind
+from keras_xformer.attention.own_model import own_views
 from keras_xformer.attention.packing import Plan
-from keras_xformer.attention.page import page_html
+from keras_xformer.attention.page import page_html, patches_html
+from keras_xformer.attention.patches import image_views
 from keras_xformer.attention.reading import MAX_TOKENS, Reading, check_count, read, windows_note
 from keras_xformer.attention.specials import special_meanings
 from keras_xformer.data.descriptors import is_stream
-from keras_xformer.data.output import staged
+from keras_xformer.data.output import check_apart, staged
 from keras_xformer.inputs.tokenizer import Tokenizer
 from keras_xformer.models.task import Task
 
 MAX_PAGE_TOKENS = 32_768  # In all of its windows together.
 MAX_QUOTED_CHARACTERS = 100_000
+
+_NO_PATCHES = "The network's tokens are no grid of patches, so they are shown by their numbers."
 
 _log = logging.getLogger(__name__)
 
@@ -41,7 +46,7 @@ def save_attention(
     tokenizer: Tokenizer | None = None,
     name: str | None = None,
 ) -> None:
-    """Write a model's attention on one text or example, as `keras-xformer attention` does.
+    """Write a model's attention on one input, as `keras-xformer attention` does.
 
     An earlier file is replaced whole or not at all. What had to be reduced or left out is said in
     the file, and logged.
@@ -57,6 +62,8 @@ def save_attention(
     suffix = Path(path).suffix.lower()
     if suffix not in (".html", ".png") and not is_stream(Path(path)):
         raise ValueError(f"The path must end in .html or .png, but is {path}.")
+    if input_kind(model) in ("image", "audio") and isinstance(text, str | os.PathLike):
+        check_apart([Path(path)], [Path(text)])
     if suffix == ".png":
         import_extra("matplotlib", "Unlike an .html page, a .png picture")
     write = _write_picture if suffix == ".png" else _write_page
@@ -67,41 +74,80 @@ def save_attention(
 
 
 def _write_page(
-    model: keras.Model, text: Any, tokenizer: Tokenizer | None, title: str, path: Path
+    model: keras.Model, given: Any, tokenizer: Tokenizer | None, title: str, path: Path
 ) -> list[str]:
-    if is_task := isinstance(model, Task):
-        reading = _within_page(read(model, text))
+    kind, has_masks, meanings = input_kind(model), False, {}
+    quoted = given if isinstance(given, str) else ""
+    if kind == "text":
+        reading = _within_page(read(model, given))
         plan = Plan.fitting(shapes(reading))
         windows, notes = collect(reading, plan.pack), [*reading.notes, *plan.notes()]
         tokenizer, has_masks = reading.tokenizer, reading.has_masks
+    elif kind == "image":
+        (views, shown), quoted = image_views(model, given), _file_name(given)
+        if shown:
+            data, notes = overlay.page_data(shown)
+            notes += _notes_on_patches(views)
+            path.write_text(patches_html(quoted, data, notes, title), encoding="utf-8")
+            return notes
+        windows, notes = _packed(views, [_NO_PATCHES])
+    elif kind == "audio":
+        windows, notes = _packed(*recording_views(model, given, is_coarse=True))
+        tokenizer, quoted, meanings = model.tokenizer, _file_name(given), {PADDING: PADDING_MEANING}
     else:
-        windows = _own_windows(model, text, tokenizer)
-        layers = (x for views in windows for view in views.values() for x in view.layers)
-        plan = Plan.fitting([Shape(*weights.shape) for weights in layers])
-        windows = [_kept(views, plan.pack) for views in windows]
-        notes, has_masks = plan.notes(), False
-    quoted = text if isinstance(text, str) else ""
+        windows, notes = _packed(own_views(model, given, tokenizer), [])
     if len(quoted) > MAX_QUOTED_CHARACTERS:
         notes.append(f"The page quotes only the text's first {MAX_QUOTED_CHARACTERS:,} characters.")
-    specials = special_meanings(tokenizer, "cross" in windows[0], has_masks)
-    html = page_html(quoted[:MAX_QUOTED_CHARACTERS], windows, notes, title, specials, is_task)
+    specials = special_meanings(tokenizer, "cross" in windows[0], has_masks) | meanings
+    html = page_html(quoted[:MAX_QUOTED_CHARACTERS], windows, notes, title, specials, bool(kind))
     path.write_text(html, encoding="utf-8")
     return notes
 
 
 def _write_picture(
-    model: keras.Model, text: Any, tokenizer: Tokenizer | None, title: str, path: Path
+    model: keras.Model, given: Any, tokenizer: Tokenizer | None, title: str, path: Path
 ) -> list[str]:
-    if isinstance(model, Task):
-        reading = read(model, text).first(1)
+    kind = input_kind(model)
+    if kind == "text":
+        reading = read(model, given).first(1)
         (views,), notes = collect(reading, picture.heat_map), reading.notes
+    elif kind == "image":
+        views, shown = image_views(model, given)
+        if shown:
+            overlay.draw(shown, path, title)
+            return _notes_on_patches(views)
+        views, notes = _heat_maps(views, [_NO_PATCHES])
+    elif kind == "audio":
+        views, notes = _heat_maps(*recording_views(model, given, is_coarse=True))
     else:
-        first, *others = _own_windows(model, text, tokenizer)
-        views = _kept(first, picture.heat_map)
-        notes = [windows_note(1, 1 + len(others))] if others else []
+        views, notes = _heat_maps(own_views(model, given, tokenizer), [])
     notes = [*notes, *picture.notes_on(views)]
     picture.draw(views, notes, path, title)
     return notes
+
+
+def _packed(views: Views, notes: list[str]) -> tuple[list[Views], list[str]]:
+    """Whole weights as the page's windows, with any further notes."""
+    windows = _by_window(views)
+    layers = (x for views in windows for view in views.values() for x in view.layers)
+    plan = Plan.fitting([Shape(*weights.shape) for weights in layers])
+    return [_kept(views, plan.pack) for views in windows], [*notes, *plan.notes()]
+
+
+def _heat_maps(views: Views, notes: list[str]) -> tuple[Views, list[str]]:
+    """The same for the picture."""
+    first, *others = _by_window(views)
+    more = [windows_note(1, 1 + len(others))] if others else []
+    return _kept(first, picture.heat_map), [*notes, *more]
+
+
+def _notes_on_patches(views: Views) -> list[str]:
+    note = "The network attends at several sizes, of which one is shown. `attention_maps` has all."
+    return [note] if len(views) > 1 else []
+
+
+def _file_name(given: Any) -> str:
+    return Path(given).name if isinstance(given, str | os.PathLike) else ""
 
 
 def _within_page(reading: Reading) -> Reading:
@@ -109,11 +155,10 @@ def _within_page(reading: Reading) -> Reading:
     return reading.first(bisect.bisect_right(totals, MAX_PAGE_TOKENS))
 
 
-def _own_windows(model: keras.Model, example: Any, tokenizer: Tokenizer | None) -> list[Views]:
+def _by_window(whole: Views) -> list[Views]:
     """A layer that folds windows or frames into the batch has a part in each window."""
     windows: list[Views] = []
-    maps = attention_maps(model, example, tokenizer=tokenizer)
-    for kind, (queries, keys, layers) in maps.items():
+    for kind, (queries, keys, layers) in whole.items():
         check_count(max(len(queries), len(keys)), MAX_TOKENS)
         for layer in layers:
             parts = layer.reshape(-1, *layer.shape[-3:])  # (windows, heads, queries, keys)

@@ -136,7 +136,8 @@ def save_pretrained(model: str, folder: Path, like: str | None, **options: Any) 
 def attention(model: str, text: str, output: Path) -> None:
     """Show what a .keras MODEL or a checkpoint attends to in TEXT.
 
-    Put a tab between the texts of a pair, such as a question and its context.
+    Put a tab between the texts of a pair, such as a question and its context. For an image
+    classifier or a transcriber, TEXT is the path of an image or a recording.
     """
     check_not_exported(model)
     if output.suffix.lower() not in (".html", ".png") and not is_stream(output):

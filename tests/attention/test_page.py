@@ -7,9 +7,11 @@ import shutil
 import keras
 import numpy as np
 import pytest
+from checkpoints import checkpoint
 from matplotlib.image import imread
+from pictures import photo
 from playwright.sync_api import sync_playwright
-from support import SMALL, randomize, tokenizer
+from support import SMALL, TESTS, randomize, tokenizer
 
 import keras_xformer as kx
 from keras_xformer.attention.collecting import View
@@ -390,3 +392,55 @@ def test_an_own_model_has_a_view_for_each_size_and_its_windows(page, tmp_path):
     page.select_option("#window", "3")
     expected = maps["encoder"].layers[0][2].mean(axis=0)[0]
     np.testing.assert_allclose(shown_weights(page), expected, atol=0.0075)
+
+
+def listed_patches(page):
+    """The strongest tokens that the page for a picture lists, with their weights."""
+    found = (x.split("%") for x in page.locator("#strongest li").all_text_contents())
+    return {name: float(number) / 100 for number, name in found}
+
+
+def test_a_picture_shows_each_layer_head_and_patch(page, tmp_path):
+    model = kx.from_pretrained(checkpoint("vit", "ForImageClassification")[0])
+    photo(30, 40).save(image := tmp_path / "<b>.png")
+    kx.save_attention(model, image, tmp_path / "a.html")
+    _, names, layers = kx.attention_maps(model, image)["encoder"]
+
+    def check(weights):
+        best = np.argsort(-weights)[:5]
+        assert listed_patches(page) == pytest.approx({names[i]: weights[i] for i in best}, rel=0.06)
+        script = "(x) => [...x.getContext('2d').getImageData(0, 0, 4, 4).data]"
+        colours = np.reshape(page.locator("#heat canvas").evaluate(script), (16, 4))
+        assert colours.sum(axis=1)[weights[1:].argmax()] == colours.sum(axis=1).max()
+        assert colours.sum(axis=1)[weights[1:].argmin()] == colours.sum(axis=1).min()
+
+    page.goto((tmp_path / "a.html").as_uri())
+    assert (page.text_content("#text"), page.locator("#heads button").count()) == ("<b>.png", 4)
+    assert page.locator("#picture").evaluate("(x) => x.naturalWidth") == 16
+    check(layers[-1].mean(axis=0)[0])
+    page.select_option("#layer", "1")
+    page.click("#heads button:last-child")
+    check(layers[0][2, 0])
+    side = page.locator("#picture").bounding_box()["width"]
+    page.click("#picture", position={"x": 0.9 * side, "y": 0.3 * side})
+    page.select_option("#head", "1")
+    check(layers[0][0, names.index("row 2, column 4")])
+    for key in ("ArrowRight", "ArrowDown", "ArrowLeft"):
+        page.press("#patches", key)
+    assert page.text_content("#chosen") == "The patch in row 3, column 3 attends most to"
+    check(layers[0][0, names.index("row 3, column 3")])
+    page.keyboard.press("Escape")
+    check(layers[0][0, 0])
+
+
+def test_a_large_picture_keeps_every_head_of_its_overall_map(page, tmp_path, monkeypatch):
+    monkeypatch.setattr(Plan, "fitting", lambda shapes: Plan(3, 0))
+    model = kx.load(TESTS / "golden/4/image_classifier.keras")
+    kx.save_attention(model, photo(30, 40), tmp_path / "a.html")
+    page.goto((tmp_path / "a.html").as_uri())
+    page.select_option("#head", "2")
+    expected = kx.attention_maps(model, photo(30, 40))["encoder"].layers[-1][1].mean(axis=0)
+    assert [*listed_patches(page).values()] == pytest.approx(np.sort(expected)[:-6:-1], rel=0.06)
+    page.press("#patches", "ArrowDown")
+    assert (page.input_value("#head"), len(listed_patches(page))) == ("mean", 3)
+    assert page.locator("#heads button:visible").count() == 1

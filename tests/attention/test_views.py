@@ -108,7 +108,7 @@ def test_a_text_past_a_limit_is_refused(monkeypatch):
     model.max_length = 32_768
     with pytest.raises(ValueError, match="shown for 1 to 9,999"):
         kx.attention_maps(model, "cat " * 10_000)
-    monkeypatch.setattr("keras_xformer.attention.maps.MAX_WEIGHTS", 17)
+    monkeypatch.setattr("keras_xformer.attention.collecting.MAX_WEIGHTS", 17)
     with pytest.raises(ValueError, match="has 18 attention weights"):
         kx.attention_maps(model, "red cat")
 
@@ -192,7 +192,7 @@ def test_maps_of_a_long_sound_at_two_sizes_and_within_windows(monkeypatch):
     }
     x = keras.Model(sound, frames)(samples[None])
     assert_close(maps["encoder"].layers[0], softmax_weights(blocks[0].self_attention, x))
-    monkeypatch.setattr("keras_xformer.attention.maps.MAX_WEIGHTS", 100)
+    monkeypatch.setattr("keras_xformer.attention.collecting.MAX_WEIGHTS", 100)
     with pytest.raises(ValueError, match="has 128 attention weights"):
         kx.attention_maps(model, samples)
 
