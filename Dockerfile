@@ -4,7 +4,8 @@ FROM python:3.12-slim
 COPY keras_xformer /source/keras_xformer
 COPY export/web/page /source/export/web/page
 COPY light /source/light
-RUN pip install --no-cache-dir /source/light
+ARG EXTRAS=""
+RUN pip install --no-cache-dir "/source/light[$EXTRAS]"
 
 USER nobody
 EXPOSE 8000

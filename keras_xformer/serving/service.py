@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+from keras_xformer._extras import import_extra
 from keras_xformer.generation.scheduler import Scheduler
 from keras_xformer.serving.batching import Batcher
 from keras_xformer.serving.errors import ApiError
@@ -18,6 +19,8 @@ class Served:
 
     def __init__(self, name: str, model: Any, settings: Settings, metrics: Metrics) -> None:
         self.name, self.model, self.task = name, model, TASKS[model.task]
+        for module in self.task.serving_needs:
+            import_extra(module, f"Serving {name}")
         self.reads_files = self.task.reads != "text"
         self.max_body_mb = settings.max_upload_mb if self.reads_files else settings.max_body_mb
         self.batcher = Batcher(settings.batch_size, metrics.batch_rows.labels(name).observe)
@@ -44,6 +47,7 @@ class Served:
             "reads": self.task.reads,
             "max_length": self.model.max_length if self.model.has_tokenizer else None,
             "max_body_mb": self.max_body_mb,
+            "spoken_languages": sorted(getattr(self.model, "languages", ())),
             "generates": self.task.can_chat,
             "chats": self.chats,
             "ranks": self.ranks,

@@ -56,6 +56,7 @@ class TaskSpec:
     predict_options: ClassVar[frozenset[str]] = frozenset()  # The flags that apply, by name.
     score_options: ClassVar[frozenset[str]] = frozenset()
     export_options: ClassVar[frozenset[str]] = frozenset()  # For `set_search_options`.
+    serving_needs: ClassVar[tuple[str, ...]] = ()  # Modules of extras, which a server checks first.
     can_chat: ClassVar[bool] = False  # Whether it continues text, and chats if it has a template.
     is_text_to_text: ClassVar[bool] = False  # OpenAI's routes then need `TranslationMethods`.
     gives_vectors: ClassVar[bool] = False  # `/v1/embeddings` then needs `EmbeddingMethods`.

@@ -104,6 +104,7 @@ class Spec(TaskSpec):
         Flag("augment", str, "training", "Any of shift,zoom,light,flip, or none. [default: shift]"),
     )
     predict_options = frozenset({"top_k"})
+    serving_needs = ("PIL.Image",)
 
     def predict(self, model: Any, lines: list[Any], **options: Any) -> list[Result]:
         """A line is a path, or from the server a file's bytes."""
