@@ -1,7 +1,11 @@
 """What the server's page and the browser's must both show. Each check gets the model in use."""
 
 import numpy as np
+import tones
+from pictures import encoded, stripes
+from PIL import Image
 from playwright.sync_api import expect
+from sounds import encoded as encoded_sound
 
 WIDTHS = [1100, 390]
 MARKUP = "<img src=x onerror=window.broken=1><b>"
@@ -61,8 +65,59 @@ def check_embedder(page, model):
     np.testing.assert_allclose(shown, model.embed(["red cat"])[0], atol=0.0001)
 
 
+def give_files(page, files, is_dropped=False):
+    """By their names. It returns once the page has run them, and checks that the results fit."""
+    if is_dropped:
+        script = """(files) => {
+            const dataTransfer = new DataTransfer();
+            for (const [name, bytes] of files) {
+                dataTransfer.items.add(new File([new Uint8Array(bytes)], name));
+            }
+            document.dispatchEvent(new DragEvent("drop", {dataTransfer}));
+        }"""
+        page.evaluate(script, [(name, [*data]) for name, data in files.items()])
+    else:
+        given = [{"name": name, "mimeType": "", "buffer": data} for name, data in files.items()]
+        page.set_input_files("#inputs", given)
+    script = """() => document.querySelector("#stop").hidden && [
+        Boolean(window.broken), document.documentElement.scrollWidth > innerWidth]"""
+    assert page.wait_for_function(script).json_value() == [False, False]
+
+
+def check_image_classifier(page, model):
+    expect(page.locator("#text")).to_be_hidden()
+    first, second = (encoded(Image.fromarray(x)) for x in stripes(2, 30)[0])
+    give_files(page, {MARKUP: first, "notes.txt": b"red cat", "b.png": second}, is_dropped=True)
+    expected = [x for row in model.classify([first, second], top_k=5) for x in row]
+    assert page.locator(".class").all_text_contents() == [f"{x}{y:.1%}" for x, y in expected]
+    assert page.locator(".source").all_text_contents() == [MARKUP, "b.png"]
+    expect(page.locator(".picture img").last).to_have_js_property("naturalWidth", 30)
+    expect(page.get_by_role("alert")).to_contain_text("notes.txt: The picture is damaged")
+    give_files(page, {"b.png": second})
+    assert (page.locator("#results img").count(), page.text_content("#error")) == (1, "")
+
+
+def check_transcriber(page, model):
+    clips = (np.pad(tones.spoken(text), 9000) for text in ("low high", "middle"))
+    file = encoded_sound(np.concatenate([*clips]), 8000)
+    give_files(page, {"talk.wav": file, "quiet.wav": encoded_sound(np.zeros(8000), 8000)})
+    (transcript,) = model.transcribe([file])
+    assert page.locator(".segment span").all_text_contents() == [
+        x.text for x in transcript.segments
+    ]
+    assert page.locator(".segment button").all_text_contents() == ["0:01–0:01", "0:03–0:03"]
+    expect(page.locator(".transcript").last).to_have_text("No speech was found.")
+    player = page.locator("audio").first
+    player.evaluate("(x) => { x.play = async () => {}; }")  # So that its time stands still.
+    page.get_by_label("Play from 0:03").click()
+    assert abs(player.evaluate("(x) => x.currentTime") - transcript.segments[1].start) < 0.2
+    expect(page.locator(".playing span")).to_have_text(transcript.segments[1].text)
+
+
 CHECKS = {
     "3/question_answerer": check_answerer,
     "3/modernbert_reranker": check_reranker,
     "1/sentence_encoder": check_embedder,
+    "4/image_classifier": check_image_classifier,
+    "4/transcriber": check_transcriber,
 }

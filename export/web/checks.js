@@ -1,15 +1,19 @@
 // Checks of what a caller gives.
 
-/** A text cannot be taken, as when it is too long. The model and the options are not at fault. */
+/** An input cannot be taken, as when it is too long. The model and the options are not at fault. */
 export class InputError extends Error {
   name = "InputError";
+}
+
+/** For a message, as in "it is an array". */
+export function kindOf(value) {
+  return Array.isArray(value) ? "an array" : `of type ${value?.[Symbol.toStringTag] ?? typeof value}`;
 }
 
 /** `subject` begins the message, as in "The text". */
 export function checkText(text, subject) {
   if (typeof text !== "string") {
-    const kind = Array.isArray(text) ? "an array" : `of type ${typeof text}`;
-    throw new TypeError(`${subject} must be a string, but is ${kind}.`);
+    throw new TypeError(`${subject} must be a string, but is ${kindOf(text)}.`);
   }
   if (!text.isWellFormed()) {
     throw new InputError(`${subject} is not valid Unicode: it has half of a surrogate pair.`);

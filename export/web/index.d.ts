@@ -15,7 +15,9 @@ export type AnyModel =
   | SentenceEncoder
   | Regressor
   | QuestionAnswerer
-  | MaskedLanguageModel;
+  | MaskedLanguageModel
+  | ImageClassifier
+  | Transcriber;
 
 export interface Abortable {
   /** Ends the call before its next run of the graph. The call then rejects with its `reason`. */
@@ -25,6 +27,11 @@ export interface Abortable {
 export interface OpenOptions extends Abortable {
   /** A large model's `.onnx.data` file. By default it is sought beside the model's path or URL. */
   data?: Source;
+  /**
+   * For a transcriber: `silero_vad_v6.onnx`, which finds the speech. By default it is sought in the
+   * package `@ricky0123/vad-web`.
+   */
+  voiceModel?: Source;
   /**
    * Runs the graph elsewhere, such as in a worker. By default it runs on the calling thread.
    * A step file is slower so, above all a quantized one. Each run is sent its whole KV cache.
@@ -48,7 +55,7 @@ export interface Session {
 }
 
 export interface Tensor {
-  type: "float32" | "int64" | "bool";
+  type: "float32" | "int64" | "uint8" | "bool";
   data: Float32Array | BigInt64Array | Uint8Array;
   dims: readonly number[];
 }
@@ -57,7 +64,8 @@ export interface Tensor {
 export interface Manifest {
   format_version: number;
   task: string;
-  max_length: number;
+  /** In tokens. A model of images has none. */
+  max_length?: number;
   labels?: string[];
   [setting: string]: unknown;
 }
@@ -142,6 +150,68 @@ export interface AnswerOptions extends Abortable {
   max_answer_tokens?: number;
 }
 
+export interface TranscribeOptions extends SearchOptions {
+  /** A code such as "de". By default it is the model's own, or else that of the first speech. */
+  language?: string;
+  /** That of samples which come without one. */
+  sample_rate?: number;
+  /** If false, all but silence goes to the model, as songs need. */
+  find_speech?: boolean;
+  /** If false, a clip that fits the window is not read a second time for its segments' times. */
+  timestamps?: boolean;
+  /** Is called with the seconds of sound in each finished part, and those of the recording. */
+  progress?: (seconds: number, duration: number) => void;
+}
+
+/** A file's contents, which only a browser can decode. */
+export type MediaFile = Blob | ArrayBuffer | Uint8Array;
+
+/** Row after row, with 1 to 4 values for each pixel: grey or RGB, and perhaps alpha. */
+export interface Pixels {
+  /** The type says what white is: 255, 65,535, or 1 for floats. */
+  data: Uint8Array | Uint8ClampedArray | Uint16Array | Float32Array | Float64Array;
+  width: number;
+  height: number;
+}
+
+/** In a browser also what `createImageBitmap` takes, such as an image element or a canvas. */
+export type Picture = Pixels | MediaFile | { readonly width: number; readonly height: number };
+
+/** Floats from -1 to 1, or integers. */
+export type Channel = Float32Array | Float64Array | Int8Array | Int16Array | Int32Array;
+
+export type Samples = Channel | readonly Channel[];
+
+/** What an `AudioBuffer` has. */
+export interface DecodedSound {
+  readonly sampleRate: number;
+  readonly numberOfChannels: number;
+  getChannelData(channel: number): Float32Array;
+}
+
+/** Samples need their rate: in a pair with them, or as the option `sample_rate`. */
+export type Recording = MediaFile | DecodedSound | Samples | readonly [Samples, number];
+
+/** About one subtitle. Its times are in seconds from the recording's beginning. */
+export interface Segment {
+  start: number;
+  end: number;
+  text: string;
+}
+
+export interface Transcript {
+  text: string;
+  /** Null if no speech was there to tell it by, or if the model has no codes. */
+  language: string | null;
+  segments: Segment[];
+  /** The recording's, in seconds. */
+  duration: number;
+  /** The mean of its windows' scores in the search. Near 0 is sure. */
+  score: number;
+  /** "length" if words are missing, because a window's text was cut at its limit. */
+  finish_reason: "stop" | "length";
+}
+
 export interface Message {
   role: string;
   content: string;
@@ -181,7 +251,7 @@ export interface Filling {
   score: number;
 }
 
-/** A text cannot be taken, as when it is too long. The model and the options are not at fault. */
+/** An input cannot be taken, as when it is too long. The model and the options are not at fault. */
 export class InputError extends Error {}
 
 export class Tokenizer {
@@ -202,23 +272,26 @@ declare abstract class Model {
   ): Promise<Task>;
   protected constructor();
   readonly manifest: Manifest;
-  readonly tokenizer: Tokenizer;
   /** Frees the weights, which the garbage collector cannot. */
   close(): Promise<void>;
 }
 
-declare abstract class RankingModel extends Model {
+declare abstract class TextModel extends Model {
+  readonly tokenizer: Tokenizer;
+}
+
+declare abstract class RankingModel extends TextModel {
   /** The documents, best first. A classifier needs to have one label for this. */
   rank(query: string, documents: readonly string[], options?: TopKOptions): Promise<Ranked[]>;
 }
 
-export class Translator extends Model {
+export class Translator extends TextModel {
   readonly task: "translate";
   /** A blank text gives a blank translation. */
   translate(text: string, options?: TranslateOptions): Promise<string>;
 }
 
-export class LanguageModel extends Model {
+export class LanguageModel extends TextModel {
   readonly task: "generate";
   /** Whether it has a chat template. */
   readonly chats: boolean;
@@ -236,7 +309,7 @@ export class LanguageModel extends Model {
   ): Promise<string>;
 }
 
-export class Tagger extends Model {
+export class Tagger extends TextModel {
   readonly task: "tag";
   /** The entities of a sentence, or of a document, which is read in overlapping windows. */
   tag(text: string, options?: Abortable): Promise<Entity[]>;
@@ -260,16 +333,30 @@ export class Regressor extends RankingModel {
   estimate(text: TextOrPair, options?: Abortable): Promise<number>;
 }
 
-export class QuestionAnswerer extends Model {
+export class QuestionAnswerer extends TextModel {
   readonly task: "answer";
   /** A span of the context, which is read in overlapping windows. It is empty for "no answer". */
   answer(question: string, context: string, options?: AnswerOptions): Promise<Span>;
 }
 
-export class MaskedLanguageModel extends Model {
+export class MaskedLanguageModel extends TextModel {
   readonly task: "fill";
   /** For each `[MASK]`, the five likeliest tokens, or `top_k` of them. */
   fill(text: string, options?: TopKOptions): Promise<Filling[][]>;
+}
+
+export class ImageClassifier extends Model {
+  readonly task: "classify-image";
+  /** The likeliest label, or for a multi-label model those of probability 0.5 or more. */
+  classify(image: Picture, options?: TopKOptions): Promise<(Prediction & { label: string })[]>;
+}
+
+export class Transcriber extends TextModel {
+  readonly task: "transcribe";
+  /** The codes that the option `language` takes. */
+  readonly languages: string[];
+  /** A long recording is cut at its pauses. Silence and noise give no words. */
+  transcribe(recording: Recording, options?: TranscribeOptions): Promise<Transcript>;
 }
 
 export {}; // Only what is marked above is exported.

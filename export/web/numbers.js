@@ -36,3 +36,8 @@ export function sigmoid(logit) {
 export function rowOf(matrix, index, width) {
   return matrix.subarray(index * width, (index + 1) * width);
 }
+
+/** As in 12,345. */
+export function count(number) {
+  return number.toLocaleString("en");
+}

@@ -7,7 +7,7 @@ import { planOf } from "./step/plan.js";
 import { CopyingSession } from "./step/sessions.js";
 
 // Only the page gives `createStepSession`, to keep a step file's cache in its worker.
-export const SESSION_OPTIONS = ["data", "createSession", "createStepSession"];
+export const SESSION_OPTIONS = ["data", "voiceModel", "createSession", "createStepSession"];
 
 /** The `session` of a file with these `bytes`, and the `defaults` of its optional inputs. */
 export async function openSession(source, bytes, manifest, options) {

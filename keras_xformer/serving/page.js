@@ -2,7 +2,7 @@
 
 import { $ } from "./dom.js";
 import { kindOf } from "./forms.js";
-import { mount, reporting, showModel } from "./view.js";
+import { mount, onDrop, reporting, showModel, takeFiles } from "./view.js";
 
 const UNREACHABLE = "The server does not answer. Check that it is running, and try again.";
 const LOST = "The connection to the server was lost. Check that it is running, and try again.";
@@ -14,6 +14,9 @@ const FIELD_NAMES = {
   documents: "The list",
   messages: "The conversation",
 };
+
+const INPUT_NAMES = { image: "The picture", audio: "The recording" };
+const ROOM_FOR_OPTIONS = 1000; // Bytes of a body beside its file.
 
 let models = [];
 let shown = null; // The entry of the model in the view.
@@ -47,7 +50,7 @@ async function refusal(response) {
   const body = await response.json().catch(() => null);
   if (!body?.error?.message) {
     const isTooLarge = response.status === 413;
-    return new Error(`${isTooLarge ? "The text is too large." : UNREACHABLE} (Status ${response.status})`);
+    return new Error(`${isTooLarge ? `${nameOf("inputs")} is too large.` : UNREACHABLE} (Status ${response.status})`);
   }
   const { message, param, code } = body.error;
   if (code === "model_not_found") $("reconnect").hidden = false;
@@ -61,7 +64,7 @@ async function refusal(response) {
 function nameOf(field, index) {
   if (field === "documents" && index !== undefined) return `Document ${Number(index) + 1}`;
   if (field === "inputs" && shown.task === "answer") return "The question"; // A context is read in windows.
-  if (field === "inputs") return shown.pairs ? "The pair" : "The text";
+  if (field === "inputs") return INPUT_NAMES[shown.reads] ?? (shown.pairs ? "The pair" : "The text");
   return FIELD_NAMES[field];
 }
 
@@ -93,6 +96,19 @@ function withUtf16Offsets(result, input) {
   return "start" in result ? moved(result) : result;
 }
 
+/** One that the server would refuse for its size is not read at all. */
+function dataUrlOf(file, megabytes) {
+  const refusal = (problem) => Object.assign(new Error(`${nameOf("inputs")} ${problem}`), { name: "InputError" });
+  const most = 0.75 * megabytes; // Base64 has four characters for three bytes.
+  if (file.size > most * 1e6 - ROOM_FOR_OPTIONS) throw refusal(`is over the ${most} MB that the server takes.`);
+  return new Promise((resolve, reject) => {
+    const reader = new FileReader();
+    reader.onload = () => resolve(reader.result);
+    reader.onerror = () => reject(refusal("could not be read."));
+    reader.readAsDataURL(file);
+  });
+}
+
 // An entry of `/v1/models`, with the methods that the view calls.
 function served(description) {
   const send = (path, body, signal) => call(path, { model: description.id, ...body }, signal);
@@ -100,8 +116,10 @@ function served(description) {
   return {
     ...description,
     async predict(input, options, signal) {
-      const [result] = (await ask("v1/predict", { inputs: [input], options }, signal)).results;
-      return withUtf16Offsets(result, input);
+      const isFile = input instanceof File;
+      const inputs = [isFile ? await dataUrlOf(input, description.max_body_mb) : input];
+      const [result] = (await ask("v1/predict", { inputs, options }, signal)).results;
+      return isFile ? result : withUtf16Offsets(result, input);
     },
     async rank(query, documents, signal) {
       const { results } = await ask("v1/rerank", { query, documents }, signal);
@@ -141,6 +159,7 @@ async function listModels() {
 }
 
 mount();
+onDrop(takeFiles);
 $("model").addEventListener("change", showChosen);
 $("reconnect").addEventListener("click", () => reporting(listModels));
 $("key-form").addEventListener("submit", (event) => {

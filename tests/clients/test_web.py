@@ -1,9 +1,6 @@
 """The JavaScript package in `export/web`, its command and its page, against Python."""
 
 import base64
-import contextlib
-import functools
-import http.server
 import io
 import json
 import random
@@ -11,7 +8,6 @@ import re
 import shutil
 import subprocess
 import tarfile
-import threading
 
 import onnx
 import pytest
@@ -25,16 +21,18 @@ from clients.web_running import (
     copy_package,
     loaded,
     node,
+    opened,
     script,
+    serving_page,
     step_file,
     with_data_file,
 )
 from page_checks import CHECKS, WIDTHS
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from sentencepiece import sentencepiece_model_pb2
 from stand_in_assistants import tokenizer_for
 from stand_in_translators import PARAGRAPHS, Scripted
-from support import ROOT, SMALL, TESTS, randomize, word_pairs
+from support import ROOT, SMALL, TESTS, TEXT_TASKS, randomize, word_pairs
 from tokenizers import decoders, normalizers, pre_tokenizers, processors
 
 import keras_xformer as kx
@@ -363,8 +361,8 @@ def check_results(found, expected):
 ALL_CALLS = CALLS + [call for call, _ in MISTAKES]
 
 
-def test_the_calls_cover_every_task_and_tell_results_apart(files, expected):
-    assert {loaded(files[call.model]).task for call in CALLS} == set(TASKS)
+def test_the_calls_cover_every_text_task_and_tell_results_apart(files, expected):
+    assert {loaded(files[call.model]).task for call in CALLS} == set(TEXT_TASKS)
 
     def results(model):
         return [result for call, result in zip(CALLS, expected, strict=True) if call.model == model]
@@ -442,53 +440,25 @@ def test_the_packed_types(web, project):
 def test_the_guides_examples_run_on_the_packed_package(project):
     blocks = re.findall(r"```js\n(.*?)```", (ROOT / "docs/javascript.md").read_text("utf-8"), re.S)
     tagger = GOLDEN / "1/tagger.onnx"
-    for name, path in {"en-de": OLD, "assistant": LLAMA, "tagger": tagger}.items():
+    media = {"photos": GOLDEN / "4/image_classifier.onnx", "speech": GOLDEN / "4/transcriber.onnx"}
+    for name, path in {"en-de": OLD, "assistant": LLAMA, "tagger": tagger, **media}.items():
         shutil.copy(path, project / f"{name}.onnx")
     (entities,) = loaded(tagger).tag(["🐈 A red cat lives in Paris."])
     expected = [
         printed(OLD, ["The cat got fat."], "Text", num_beams=4)[0],
         loaded(LLAMA).chat("Name a red animal.", max_new_tokens=40) + "\n",
+        loaded(media["photos"]).classify([[[128] * 40] * 30])[0].label + "\n",
+        '"" 0\n',
         *(f"{x.label} {x.text}\n" for x in entities),
     ]
     assert entities
     assert node(project, "--input-type=module", "-e", "".join(blocks)) == (0, "".join(expected), "")
 
 
-class Files(http.server.SimpleHTTPRequestHandler):
-    def log_message(self, *_):
-        pass
-
-
 @pytest.fixture(scope="module")
 def site(web):
-    """A browser, and the address of the page."""
-    if not shutil.which("chromium"):
-        pytest.skip("needs chromium on the PATH")
-    handler = functools.partial(Files, directory=web)
-    with (
-        http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server,
-        sync_playwright() as playwright,
-    ):
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        browser = playwright.chromium.launch(
-            executable_path=shutil.which("chromium"), args=[f"--js-flags={NODE[1]}"]
-        )
-        yield browser, f"http://127.0.0.1:{server.server_port}/"
-        server.shutdown()
-
-
-@contextlib.contextmanager
-def opened(site, width=1100):
-    """The page, which must ask no other server for anything, and throw nothing."""
-    browser, address = site
-    with browser.new_context(viewport={"width": width, "height": 600}) as context:
-        page, requests, errors = context.new_page(), [], []
-        context.on("request", lambda request: requests.append(request.url))
-        page.on("pageerror", lambda error: errors.append(error))
-        page.goto(address)
-        expect(page.locator("#status")).to_have_text("Choose a model.")
-        yield page
-    assert [url for url in requests if not url.startswith(address)] == errors == []
+    with serving_page(web) as site:
+        yield site
 
 
 @pytest.fixture(scope="module")
@@ -607,11 +577,13 @@ def test_the_page_shows_each_task_as_the_server_would(page, files):
         "3/modernbert_reranker": text,
         "2/gpt2": None,
         "3/llama": None,
+        "4/image_classifier": None,
+        "4/transcriber": None,
     }.items():
-        model = loaded(files[name])
+        model = loaded(files.get(name, GOLDEN / f"{name}.onnx"))
         view, options, result = json.loads(page.evaluate(code, [url_of(name), given]))
         described = Service({name: model}, Settings()).named(name).description()
-        for field in ("task", "reranks", "pairs"):
+        for field in ("task", "reads", "reranks", "pairs", "spoken_languages"):
             assert view[field] == described[field], (name, field)
         assert view["chats"] == (name == "3/llama")
         if given:

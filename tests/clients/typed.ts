@@ -32,6 +32,16 @@ export async function use(bytes: Uint8Array, signal: AbortSignal): Promise<unkno
       return (await model.answer("a", "b", { no_answer: true })).start;
     case "fill":
       return (await model.fill("[MASK]"))[0][0].score;
+    case "classify-image":
+      // @ts-expect-error: A string is never taken for a path or a URL.
+      await model.classify("cat.jpg");
+      await model.classify({ data: bytes, width: 2, height: 2 });
+      await model.classify(new Image());
+      return (await model.classify(new Blob([]), { top_k: 2 }))[0].label.trim();
+    case "transcribe":
+      await model.transcribe(new AudioBuffer({ length: 1, sampleRate: 8000 }));
+      await model.transcribe([new Int16Array(), 8000], { num_beams: 2 });
+      return (await model.transcribe(bytes, { language: model.languages[0] })).segments[0].start;
     default:
       return model satisfies never;
   }

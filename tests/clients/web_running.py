@@ -1,11 +1,16 @@
-"""Running the JavaScript package in Node, and the step files that its tests share."""
+"""Running the JavaScript package in Node and Chromium, and the step files of its tests."""
 
+import contextlib
 import functools
+import http.server
 import json
 import shutil
 import subprocess
+import threading
 
 import onnx_ir as ir
+import pytest
+from playwright.sync_api import expect, sync_playwright
 from support import ROOT, SMALL, TESTS, randomize, shared
 
 import keras_xformer as kx
@@ -66,3 +71,41 @@ def with_data_file(source, path):
     """A copy whose weights lie in a second file, as a large model's do."""
     save_onnx(ir.load(source), path, embedded=False)
     return path
+
+
+class Files(http.server.SimpleHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+
+@contextlib.contextmanager
+def serving_page(web):
+    """A browser, and the address of the page."""
+    if not shutil.which("chromium"):
+        pytest.skip("needs chromium on the PATH")
+    handler = functools.partial(Files, directory=web)
+    with (
+        http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server,
+        sync_playwright() as playwright,
+    ):
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        browser = playwright.chromium.launch(
+            executable_path=shutil.which("chromium"), args=[f"--js-flags={NODE[1]}"]
+        )
+        yield browser, f"http://127.0.0.1:{server.server_port}/"
+        server.shutdown()
+
+
+@contextlib.contextmanager
+def opened(site, width=1100):
+    """The page, which must ask no other server for anything, and throw nothing."""
+    browser, address = site
+    with browser.new_context(viewport={"width": width, "height": 600}) as context:
+        page, requests, errors = context.new_page(), [], []
+        context.on("request", lambda request: requests.append(request.url))
+        page.on("pageerror", lambda error: errors.append(error))
+        page.goto(address)
+        expect(page.locator("#status")).to_have_text("Choose a model.")
+        yield page
+    others = [url for url in requests if not url.removeprefix("blob:").startswith(address)]
+    assert others == errors == []

@@ -71,7 +71,7 @@ def page(tab, server, request):
     yield tab
     for event, listener in listeners.items():
         tab.remove_listener(event, listener)
-    assert [url for url in urls if not url.startswith(server.url)] == errors == []
+    assert [x for x in urls if not x.removeprefix("blob:").startswith(server.url)] == errors == []
 
 
 def give_key(page, key):

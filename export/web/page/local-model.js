@@ -16,20 +16,28 @@ const PREDICTIONS = {
   regress: async (model, input, options) => ({ value: await model.estimate(input, options) }),
   answer: (model, [question, context], options) => model.answer(question, context, options),
   fill: async (model, text, options) => ({ masks: await model.fill(text, options) }),
+  "classify-image": async (model, file, options) => ({ labels: await model.classify(file, options) }),
+  transcribe(model, file, options, onSeconds) {
+    let done = 0;
+    return model.transcribe(file, { ...options, progress: (x, total) => onSeconds?.((done += x), total) });
+  },
 };
+const READS = { "classify-image": "image", transcribe: "audio" };
 
 export function forView(model, id) {
   const { task, manifest } = model;
   return {
     id,
     task,
+    reads: READS[task] ?? "text",
+    spoken_languages: model.languages ?? [],
     chats: Boolean(model.chats),
     reranks: task === "classify" && Boolean(manifest.activation),
     pairs: task === "answer" || Boolean(manifest.pairs),
-    predict(input, options, signal) {
+    predict(input, options, signal, onSeconds) {
       // Where the manifest leaves it open, a tab makes a line a pair.
       const isPair = manifest.pairs === null && input.includes("\t");
-      return PREDICTIONS[task](model, isPair ? input.split("\t") : input, { ...options, signal });
+      return PREDICTIONS[task](model, isPair ? input.split("\t") : input, { ...options, signal }, onSeconds);
     },
     rank: (query, documents, signal) => model.rank(query, documents, { signal }),
     generate: (prompt, signal, onFinish) => model.generate(prompt, { ...STREAM, signal, onFinish }),

@@ -5,7 +5,7 @@ import { load } from "../index.js";
 import { forView } from "./local-model.js";
 import { $ } from "./shared/dom.js";
 import { kindOf } from "./shared/forms.js";
-import { mount, showModel } from "./shared/view.js";
+import { mount, onDrop, showModel, takeFiles } from "./shared/view.js";
 import { WorkerSession } from "./worker-session.js";
 
 let current = null; // The `model` in use, and its file's `name`.
@@ -103,12 +103,10 @@ $("file").addEventListener("change", () => {
 });
 $("cancel").addEventListener("click", () => loading?.abort());
 $("retry").addEventListener("click", () => open(lastFiles));
-document.addEventListener("dragover", (event) => event.preventDefault());
-document.addEventListener("drop", (event) => {
-  const files = [...event.dataTransfer.files];
-  if (!files.length) return; // Dragged text goes where it is dropped.
-  event.preventDefault();
-  choose(files);
+onDrop((files) => {
+  const hasModel = files.some(({ name }) => /\.(onnx|data)$/i.test(name));
+  if (hasModel || !takeFiles(files)) choose(files);
+  return true;
 });
 
 $("file").disabled = false;

@@ -1,7 +1,7 @@
 // Question answering: the span of a context that answers a question.
 
 import { checkCount, checkFlag, checkOptions, checkText, InputError } from "../checks.js";
-import { Model } from "../model.js";
+import { TextModel } from "../text-model.js";
 import { softmax } from "../numbers.js";
 import { isBlank } from "../text/patterns.js";
 
@@ -10,7 +10,7 @@ const ANSWER_TOKENS = 30;
 const OVERLAP = 128; // The tokens that two windows share, unless that is over half of one.
 const NOTHING = { start: 0, end: 0, score: 0 };
 
-export class QuestionAnswerer extends Model {
+export class QuestionAnswerer extends TextModel {
   static task = "answer";
 
   async answer(question, context, options = {}) {

@@ -1,13 +1,13 @@
 // Classification: labels for a text or for a pair of texts.
 
 import { checkCount, checkFlag, checkOptions, checkText } from "../checks.js";
-import { bestIndices, sigmoid, softmax } from "../numbers.js";
+import { sigmoid } from "../numbers.js";
 import { strip } from "../text/patterns.js";
+import { predictions } from "./classes.js";
 import { TextOrPairModel } from "./text-or-pair.js";
 
-const THRESHOLD = 0.5; // With several labels for a text, those at least this probable are given.
 const TEMPLATE = "This example is {}.";
-const NO_LABELS = { labels: [], logits: [], scores: [] }; // For a blank text.
+const NO_LABELS = { labels: [], logits: [] }; // For a blank text.
 const ACTIVATIONS = { linear: (logit) => logit, tanh: Math.tanh, sigmoid };
 
 export class Classifier extends TextOrPairModel {
@@ -18,14 +18,12 @@ export class Classifier extends TextOrPairModel {
     checkCount(options.top_k, "top_k");
     checkFlag(options.independent, "independent");
     const isZeroShot = options.candidates !== undefined;
-    const { labels, logits, scores } = isZeroShot
+    const { labels, logits, isAlone } = isZeroShot
       ? await this.#judgeCandidates(text, options)
       : await this.#judgeOwnLabels(text, options);
     const givesSeveral = isZeroShot ? options.independent : this.manifest.multi_label;
     if (!labels.length && !givesSeveral && !options.top_k) return [{ label: null, score: 0 }];
-    const count = givesSeveral ? scores.filter((score) => score >= THRESHOLD).length : 1;
-    const chosen = bestIndices(logits, options.top_k ?? count);
-    return chosen.map((index) => ({ label: labels[index], score: scores[index] }));
+    return predictions(labels, logits, givesSeveral, options.top_k, isAlone);
   }
 
   async _relevance(query, documents, signal) {
@@ -42,11 +40,9 @@ export class Classifier extends TextOrPairModel {
     if (template !== undefined || independent) {
       throw new Error("template and independent go with candidates.");
     }
-    const { labels, multi_label: isMultiLabel } = this.manifest;
     const ids = this._encodeTextOrPair(text);
     if (!ids) return NO_LABELS;
-    const logits = Array.from(await this._forward(ids, signal));
-    return { labels, logits, scores: isMultiLabel ? logits.map(sigmoid) : softmax(logits) };
+    return { labels: this.manifest.labels, logits: Array.from(await this._forward(ids, signal)) };
   }
 
   /** A candidate's logit is that of entailment, less that of contradiction if it stands alone. */
@@ -61,8 +57,7 @@ export class Classifier extends TextOrPairModel {
     if (!rows.some(Boolean)) return NO_LABELS;
     const outputs = await this._forwardEach(rows, signal);
     const logitOf = (own) => (own ? own[follows] - (isAlone ? own[clashes] : 0) : -Infinity);
-    const logits = outputs.map(logitOf);
-    return { labels: candidates, logits, scores: isAlone ? logits.map(sigmoid) : softmax(logits) };
+    return { labels: candidates, logits: outputs.map(logitOf), isAlone };
   }
 
   #labelIndex(pattern) {

@@ -1,13 +1,13 @@
 // Filling masks: the likeliest tokens for each `[MASK]` in a text.
 
 import { checkCount, checkOptions } from "../checks.js";
-import { Model } from "../model.js";
+import { TextModel } from "../text-model.js";
 import { bestIndices, rowOf, softmax } from "../numbers.js";
 import { strip } from "../text/patterns.js";
 
 const TOP_K = 5;
 
-export class MaskedLanguageModel extends Model {
+export class MaskedLanguageModel extends TextModel {
   static task = "fill";
 
   async fill(text, options = {}) {

@@ -3,7 +3,7 @@
 import { checkFlag, checkOptions, checkText, InputError } from "../checks.js";
 import { GraphSearch } from "../generation/graph-search.js";
 import { HostSearch } from "../generation/loop.js";
-import { MAX_CHARACTERS_PER_TOKEN } from "../model.js";
+import { MAX_CHARACTERS_PER_TOKEN } from "../text-model.js";
 import { ChatFormat } from "../text/chat.js";
 import { isBlank } from "../text/patterns.js";
 import { checkedStops, SettledText } from "../text/settled-text.js";

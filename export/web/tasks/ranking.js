@@ -1,11 +1,11 @@
 // Ranking documents for a query, by whatever a task has for their relevance.
 
 import { checkCount, checkOptions, checkText } from "../checks.js";
-import { Model } from "../model.js";
+import { TextModel } from "../text-model.js";
 import { bestIndices } from "../numbers.js";
 
 /** A subclass has `_relevance(query, documents, signal)`, which gives a score for each. */
-export class RankingModel extends Model {
+export class RankingModel extends TextModel {
   async rank(query, documents, options = {}) {
     checkOptions(options, ["top_k"]);
     checkCount(options.top_k, "top_k");

@@ -1,7 +1,8 @@
 // What the tasks that write text by a search share.
 
-import { Model, WHY_NOT_FINITE } from "../model.js";
+import { WHY_NOT_FINITE } from "../model.js";
 import { tensor } from "../tensors.js";
+import { TextModel } from "../text-model.js";
 import { OLDER_OPTIONS } from "./older-options.js";
 
 const IMPOSSIBLE = -1e9; // The graph's minus infinity.
@@ -9,7 +10,7 @@ const LOWEST_TEMPERATURE = 0.001; // Any under it is greedy.
 const SAMPLING = ["temperature", "top_k", "top_p", "min_p"]; // Each turns `do_sample` on.
 const SHORTCUTS = ["shortlist", "speculate"]; // A file that lacks one has nothing to turn off.
 
-export class SearchModel extends Model {
+export class SearchModel extends TextModel {
   #table = this.manifest.option_table ?? OLDER_OPTIONS;
 
   /** The search options that a call may give. A method has one result, so it cannot ask for more. */
@@ -53,12 +54,12 @@ export class SearchModel extends Model {
    * Runs the graph's own search. Gives its `outputs`, its `tokens` up to the end token and without
    * padding, and its `length` with the end token, or null if it has none.
    */
-  async _search(ids, options, feeds, signal) {
+  async _search(row, options, feeds, signal) {
     const scalars = Object.entries(options).map(([name, value]) => [
       name,
       tensor(this._defaults[name].type, [value], []),
     ]);
-    const outputs = await this._run(ids, { ...Object.fromEntries(scalars), ...feeds }, signal);
+    const outputs = await this._run(row, { ...Object.fromEntries(scalars), ...feeds }, signal);
     if (!(outputs.scores.data[0] > IMPOSSIBLE / 2)) {
       const bans = " Or else no_repeat_ngram_size has ruled out every token.";
       const other = options.no_repeat_ngram_size ? bans : "";

@@ -1,14 +1,14 @@
 // Tagging: the named entities in a text. The graph reads a long text in windows.
 
 import { checkOptions } from "../checks.js";
-import { Model } from "../model.js";
+import { TextModel } from "../text-model.js";
 import { argmax, mean, rowOf, softmax, sum } from "../numbers.js";
 import { trimmed } from "../text/affixes.js";
 
 const MAX_TEXT_LENGTH = 250_000;
 const OUTSIDE_THRESHOLD = 0.7; // A word is in an entity unless O is this probable.
 
-export class Tagger extends Model {
+export class Tagger extends TextModel {
   static task = "tag";
 
   async tag(text, options = {}) {

@@ -1,7 +1,7 @@
 // Translation: from one text to another.
 
 import { checkFlag, checkOptions, checkText, InputError } from "../checks.js";
-import { MAX_CHARACTERS_PER_TOKEN } from "../model.js";
+import { MAX_CHARACTERS_PER_TOKEN } from "../text-model.js";
 import { isBlank, strip } from "../text/patterns.js";
 import { oneLine, translateUnits } from "../text/phrases.js";
 import { Protector } from "../text/protecting.js";

@@ -1,7 +1,7 @@
 // Opening a document, and offering its translation as a download.
 
 import { $, element } from "./dom.js";
-import { addNotice, addResult } from "./results.js";
+import { addNotice, addResult, temporaryUrl } from "./results.js";
 import { forPage } from "./wording.js";
 
 export const FORMATS = {
@@ -55,7 +55,7 @@ export async function translateDocument({ model, text, format, signal, onFinish 
   const name = `translated-${file?.name ?? `document${FORMATS[format].suffixes[0]}`}`;
   // With this type, a browser that opens the link does not render it.
   const blob = new Blob([file?.bom ?? "", translation], { type: "application/octet-stream" });
-  const link = { id: "download", href: URL.createObjectURL(blob), download: name };
+  const link = { id: "download", href: temporaryUrl(blob), download: name };
   $("results").append(element("a", link, `Download ${name}`));
   for (const notice of notices) addNotice(forPage(notice));
   addResult(translation);

@@ -2,11 +2,13 @@
 //
 // A form has the `label` of its text area, that of a `second` one if it has two, and a function to
 // `run`. That gets the `model`, the texts as `text` and `second`, the chosen `format`, `options`
-// for `predict`, a `signal`, `onProgress(message)` and `onFinish(reason)`.
+// for `predict`, a `signal`, `onProgress(message)` and `onFinish(reason)`. A form that has `accept`
+// asks for files of those types in place of a text, and gets them as `files`.
 
 import { chat } from "./chat.js";
 import { FORMATS, translateDocument } from "./documents.js";
 import { element } from "./dom.js";
+import { addPicture, addTranscript, clock } from "./media.js";
 import {
   addAnswer, addCaption, addNotice, addPrediction, addRanked, addResult, addVector, CUT,
 } from "./results.js";
@@ -21,6 +23,10 @@ const DOCUMENT = { label: "The document", run: translateDocument };
 const CHAT = { label: "Your message. Enter sends it.", run: chat, isChat: true };
 const PAIR = { label: "First text", second: "Second text", run: predictPair };
 const RERANK = { label: "Query", second: "Documents, one on each line", run: rerank };
+const BY_INPUT = {
+  image: { label: "Drop or paste pictures here, or", accept: "image/*", run: predictFiles(addPicture) },
+  audio: { label: "Drop a recording here, or", accept: "audio/*,video/*", run: predictFiles(addTranscript) },
+};
 const BY_TASK = {
   answer: { label: "Question", second: "Context, which holds the answer", run: answer },
   embed: { label: "A text", second: "Texts to compare it with, one on each line", run: compare },
@@ -29,7 +35,7 @@ const BY_TASK = {
 };
 
 /** The options with which a task's `predict` gives what the page shows. */
-export const PREDICT_OPTIONS = { classify: { top_k: 10 } };
+export const PREDICT_OPTIONS = { classify: { top_k: 10 }, "classify-image": { top_k: 5 } };
 
 /** Its task, or the use of that task that the page makes. */
 export function kindOf(model) {
@@ -43,7 +49,7 @@ export function formOf(model, format) {
   if (format === "whole") return WHOLE;
   if (kindOf(model) === "chat") return CHAT;
   if (model.reranks) return RERANK;
-  return BY_TASK[model.task] ?? (model.pairs ? PAIR : LINES);
+  return BY_INPUT[model.reads] ?? BY_TASK[model.task] ?? (model.pairs ? PAIR : LINES);
 }
 
 /** The lines that are not blank, each with its `number`. */
@@ -52,24 +58,44 @@ function linesOf(text) {
   return lines.filter(({ line }) => line.trim());
 }
 
-async function predictLines({ model, text, options, signal, onProgress, onFinish }) {
-  const lines = linesOf(text);
+function predictLines(job) {
+  const items = linesOf(job.text).map(({ line, number }) => ({ input: line, name: `Line ${number}` }));
+  return predictEach(job, items, "lines", (line, result) => {
+    if (items.length > 1 && !result.entities) addCaption(line);
+    addPrediction(result);
+  });
+}
+
+function predictFiles(show) {
+  return (job) => {
+    const items = job.files.map((file) => ({ input: file, name: file.name }));
+    return predictEach(job, items, "files", (file, result) => {
+      addCaption(file.name);
+      show(file, result);
+    });
+  };
+}
+
+/** An item's `input` that is refused does not stop the others. Its `name` is for the message. */
+async function predictEach({ model, options, signal, onProgress, onFinish }, items, noun, show) {
   const failures = [];
-  for (const [index, { line, number }] of lines.entries()) {
-    if (lines.length > 1) onProgress(`Working on ${index + 1} of ${lines.length}…`);
+  for (const [index, { input, name }] of items.entries()) {
+    const working = items.length > 1 ? `Working on ${index + 1} of ${items.length}…` : "Working…";
+    const onSeconds = (done, total) => onProgress(`${working} ${clock(done)} of ${clock(total)}`);
+    onProgress(working);
     try {
-      const result = await model.predict(line, options, signal);
-      if (lines.length > 1 && !result.entities) addCaption(line);
-      addPrediction(result);
+      const result = await model.predict(input, options, signal, onSeconds);
+      signal.throwIfAborted();
+      show(input, result);
       onFinish(result.finish_reason);
     } catch (error) {
       if (error.name !== "InputError" || signal.aborted) throw error;
-      failures.push(`Line ${number}: ${forPage(error.message)}`);
-      if (lines.length > 1) addResult(failures.at(-1)).classList.add("failure");
+      failures.push(`${name}: ${forPage(error.message)}`);
+      if (items.length > 1) addResult(failures.at(-1)).classList.add("failure");
     }
   }
   if (failures.length === 1) throw new Error(failures[0]);
-  if (failures.length) throw new Error(`${failures.length} lines failed. Their results say why.`);
+  if (failures.length) throw new Error(`${failures.length} ${noun} failed. Their results say why.`);
 }
 
 async function predictWhole({ model, text, options, signal, onFinish }) {

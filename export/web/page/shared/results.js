@@ -5,6 +5,8 @@ import { $, count, element } from "./dom.js";
 export const CUT = "Cut off at the model's length limit.";
 const CHARACTERS_AROUND_ANSWER = 150;
 
+const urls = [];
+
 export const notice = (text) => element("p", { className: "notice" }, text);
 
 export function addResult(...children) {
@@ -20,8 +22,14 @@ export function addCaption(text) {
   $("results").append(element("p", { className: "hint source", dir: "auto" }, text));
 }
 
+/** An address for a Blob, which lasts until the results are cleared. */
+export function temporaryUrl(blob) {
+  urls.push(URL.createObjectURL(blob));
+  return urls.at(-1);
+}
+
 export function clearResults() {
-  if ($("download")) URL.revokeObjectURL($("download").href);
+  for (const url of urls.splice(0)) URL.revokeObjectURL(url);
   $("results").replaceChildren();
 }
 
@@ -35,7 +43,7 @@ export function addPrediction(result) {
 function shown(result) {
   if (result.entities) return withEntities(result);
   if (result.masks) return result.masks.length ? result.masks.flatMap(maskRows) : ["No [MASK] to fill"];
-  if (result.labels) return result.labels.length ? result.labels.map(classRow) : ["No label"];
+  if (result.labels) return labelRows(result.labels);
   if ("value" in result && !Number.isFinite(result.value)) return ["No estimate"];
   if ("value" in result) return [String(Number(result.value.toPrecision(7)))];
   return [result.text ?? JSON.stringify(result)];
@@ -54,6 +62,8 @@ function withEntities({ text, entities }) {
 }
 
 const percent = (share) => `${(100 * share).toFixed(1)}%`;
+
+export const labelRows = (labels) => (labels.length ? labels.map(classRow) : ["No label"]);
 
 function classRow({ label, score }) {
   const meter = element("meter", { value: score, ariaLabel: label });

@@ -2,7 +2,9 @@
 // package's page both show this view.
 //
 // A model has the fields of an entry of `/v1/models`, and those of these methods that it needs:
-//   predict(input, options, signal)          one result of `/v1/predict`, with UTF-16 offsets
+//   predict(input, options, signal)          one result of `/v1/predict`, with UTF-16 offsets. A picture
+//                                            or a recording is a File. A fourth argument may be
+//                                            called with a recording's seconds so far, and in all.
 //   rank(query, documents, signal)           `{score, text}` for each document, best first
 //   generate(prompt, signal, onFinish)       an async iterable of pieces, and why they ended
 //   chat(messages, signal, onFinish)         likewise, of `{content, reasoning_content}`
@@ -14,6 +16,7 @@ import { FORMATS, openDocument, suffixesOf } from "./documents.js";
 import { $ } from "./dom.js";
 import { following } from "./following.js";
 import { formOf, PLAIN_FORMATS, PREDICT_OPTIONS } from "./forms.js";
+import { languageName } from "./media.js";
 import { clearResults } from "./results.js";
 import { forPage } from "./wording.js";
 
@@ -29,6 +32,10 @@ const MARKUP = `
         <label for="document">Open a file, or write below</label>
         <input id="document" type="file" />
       </div>
+      <label id="upload" class="drop">
+        <span id="upload-hint"></span>
+        <input id="inputs" type="file" multiple />
+      </label>
       <label for="text" id="hint"></label>
       <textarea id="text" dir="auto"></textarea>
       <label for="second" id="second-hint"></label>
@@ -37,6 +44,7 @@ const MARKUP = `
         <button id="run">Run</button>
         <button id="stop" type="button" hidden>Stop</button>
         <button id="clear" type="button" hidden>New chat</button>
+        <label id="spoken">Language <select id="language"></select></label>
         <label id="search">Beams <input id="beams" type="number" min="1" placeholder="default" /></label>
       </div>
     </form>
@@ -51,6 +59,7 @@ const MARKUP = `
 let model = null;
 let form = null;
 let chosenFormat = null; // The user's choice, which holds for each model that has that format.
+let files = []; // The pictures or recordings that were chosen last.
 let moved = ""; // What `splitPasted` last put in the second box.
 let running = null; // The AbortController of the job that is under way.
 
@@ -65,15 +74,39 @@ export function mount() {
   });
   $("format").addEventListener("change", () => chooseFormat($("format").value));
   $("document").addEventListener("change", () => reporting(openChosenFile));
+  $("inputs").addEventListener("change", () => {
+    takeFiles([...$("inputs").files]);
+    $("inputs").value = ""; // Or else picking the same file again would not count as a change.
+  });
+  document.addEventListener("paste", (event) => takeFiles([...event.clipboardData.files]));
   $("text").addEventListener("keydown", (event) => {
     const isSend = event.key === "Enter" && !event.shiftKey && !event.isComposing;
     if (isSend && form.isChat) run(event);
   });
 }
 
+/** Gives `take` the files that are dropped anywhere on the page. It returns whether it takes them. */
+export function onDrop(take) {
+  document.addEventListener("dragover", (event) => event.preventDefault());
+  document.addEventListener("drop", (event) => {
+    const dropped = [...event.dataTransfer.files]; // Dragged text goes where it is dropped.
+    if (dropped.length && take(dropped)) event.preventDefault();
+  });
+}
+
+/** Runs the model on these, if it reads files. Returns whether it does. */
+export function takeFiles(chosen) {
+  if (!form?.accept || !chosen.length) return false;
+  dropJob();
+  files = chosen;
+  $("form").requestSubmit();
+  return true;
+}
+
 /** What the user wrote and chose stays, and so does the conversation. */
 export function showModel(chosen) {
   dropJob();
+  if (chosen.reads !== model?.reads) files = [];
   model = chosen;
   const documents = documentFormats().map((format) => [format, FORMATS[format].name]);
   const formats = isTranslator() ? [...documents, ...Object.entries(PLAIN_FORMATS)] : [];
@@ -81,8 +114,17 @@ export function showModel(chosen) {
   if (formats.some(([format]) => format === chosenFormat)) $("format").value = chosenFormat;
   else if (model.reads_whole) $("format").value = "whole";
   $("document").accept = suffixesOf(documentFormats()).join();
+  offerLanguages();
   $("form").hidden = false;
   showControls();
+}
+
+function offerLanguages() {
+  const chosen = $("language").value;
+  const option = (code) => new Option(languageName(code), code, false, code === chosen);
+  const options = (model.spoken_languages ?? []).map(option).sort((a, b) => a.text.localeCompare(b.text));
+  $("language").replaceChildren(new Option("Detect it", ""), ...options);
+  $("spoken").hidden = options.length < 2;
 }
 
 /** Runs `work`, and shows the error that it throws, if any. */
@@ -125,7 +167,10 @@ async function openChosenFile() {
 
 function showControls() {
   form = formOf(model, $("format").value);
-  $("hint").textContent = form.label;
+  $("hint").textContent = $("upload-hint").textContent = form.label;
+  $("hint").hidden = $("text").hidden = Boolean(form.accept);
+  $("upload").hidden = !form.accept;
+  $("inputs").accept = form.accept ?? "";
   $("text").rows = form.second ? 2 : 6;
   $("second-hint").textContent = form.second ?? "";
   $("second").hidden = $("second-hint").hidden = !form.second;
@@ -134,7 +179,8 @@ function showControls() {
   $("clear").hidden = $("conversation").hidden = !form.isChat;
   $("formats").hidden = !isTranslator();
   $("documents").hidden = !documentFormats().length;
-  $("search").hidden = $("beams").disabled = !isTranslator() || $("format").value in FORMATS;
+  const hasBeams = model.reads === "audio" || (isTranslator() && !($("format").value in FORMATS));
+  $("search").hidden = $("beams").disabled = !hasBeams;
 }
 
 // Running
@@ -165,14 +211,15 @@ async function run(event) {
 
 function readForm() {
   if (form.second) splitPasted();
-  if (!$("text").value.trim()) {
+  if (form.accept ? !files.length : !$("text").value.trim()) {
     $("progress").textContent = "";
-    $("text").focus();
-    throw new Error(`Write something in the ${form.second ? "first " : ""}box.`);
+    $(form.accept ? "inputs" : "text").focus();
+    throw new Error(form.accept ? "Choose a file." : `Write something in the ${form.second ? "first " : ""}box.`);
   }
   const options = { ...PREDICT_OPTIONS[model.task] };
   if (!$("search").hidden && $("beams").value) options.num_beams = Number($("beams").value);
-  return { text: $("text").value, second: $("second").value, format: $("format").value, options };
+  if (!$("spoken").hidden && $("language").value) options.language = $("language").value;
+  return { text: $("text").value, second: $("second").value, format: $("format").value, files, options };
 }
 
 /** Of several lines in the first box, all but one move to the second, unless the user wrote there. */
