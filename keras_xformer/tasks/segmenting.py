@@ -14,7 +14,7 @@ from keras_xformer.tasks.transcripts import LINE_WIDTH, Segment, as_one_text, wi
 
 MOST_SECONDS = 7.0  # Of a segment.
 _MOST_WIDTH = 2 * LINE_WIDTH - 4  # Two lines are seldom equal.
-_STUB_WIDTH = 16
+_REACH_SECONDS = 1.0  # By how much a model's time may be off.
 _LONGEST_PAUSE_SECONDS = 1.5  # Within a segment.
 _CLEAR_PAUSE_SECONDS = 0.5
 
@@ -30,16 +30,16 @@ class Span(NamedTuple):
     stop: int
 
 
-def segments_of(window: Window, spans: list[Span]) -> Iterator[Segment]:
+def segments_of(window: Window, spans: list[Span]) -> list[Segment]:
     """They hold all of the words, and do not overlap."""
-    spans = _without_stubs(window, spans)
-    middles, done = [_middle(window, span) for span in spans], 0
-    for span, middle, following in zip(spans, middles, [*middles[1:], len(window)], strict=False):
-        start = min(max(_at_pause(window, span.start, done, middle), done), len(window) - 1)
-        first_spoken = start + int(window.speaking[start:].argmax())
-        stop = _at_pause(window, span.stop, max(middle, first_spoken + 1), following)
-        done = max(stop, start + 1)
-        yield from _split(words_of(span.text), window[start:done])
+    segments: list[Segment] = []
+    for span, own in zip(spans, _places(window, spans), strict=True):
+        first, *others = _split(words_of(span.text), window[own])
+        if segments and _goes_on(segments[-1], first):
+            last = segments.pop()
+            first = Segment(last.start, first.end, as_one_text([last.text, first.text]))
+        segments += [first, *others]
+    return segments
 
 
 def is_one_segment(window: Window, text: str) -> bool:
@@ -67,17 +67,32 @@ def _bare(words: Iterable[str]) -> list[str]:
     return [re.sub(r"\W", "", word).lower() for word in words]
 
 
-def _without_stubs(window: Window, spans: list[Span]) -> list[Span]:
-    """A last word or two of a sentence join the span before them, unless a pause lies between."""
-    joined = spans[:1]
-    for span in spans[1:]:
-        last = joined[-1]
-        is_near = window.speaking[max(span.start - SHORTEST_PAUSE, 0) : span.start].any()
-        if is_near and width_of(span.text) <= _STUB_WIDTH and not _SENTENCE_END.search(last.text):
-            joined[-1] = Span(as_one_text([last.text, span.text]), last.start, span.stop)
-        else:
-            joined.append(span)
-    return joined
+def _places(window: Window, spans: list[Span]) -> Iterator[slice]:
+    """The frames of each. A model's time is taken for a nearby pause, above all at a full stop."""
+    middles, done, reach = [_middle(window, span) for span in spans], 0, _REACH_SECONDS
+    for span, middle, following in zip(spans, middles, [*middles[1:], len(window)], strict=False):
+        start = _at_pause(window, span.start, reach, done, middle)
+        start = min(max(start, done), len(window) - 1)
+        first_spoken = start + int(window.speaking[start:].argmax())
+        reach = _REACH_SECONDS * max(_finality(span.text), 0.3)
+        stop = _at_pause(window, span.stop, reach, max(middle, first_spoken + 1), following)
+        done = max(stop, start + 1)
+        yield slice(start, done)
+
+
+def _goes_on(first: Segment, second: Segment) -> bool:
+    """Whether the model has parted them in the middle of a phrase, and they fit into one."""
+    return (
+        not _finality(first.text)
+        and second.start - first.end < SHORTEST_PAUSE * FRAME_SECONDS
+        and second.end - first.start <= MOST_SECONDS
+        and width_of(first.text + second.text) < _MOST_WIDTH
+    )
+
+
+def _finality(text: str) -> float:
+    """How likely a pause is after it: 1 for the end of a sentence, and less for a comma."""
+    return 1.0 if _SENTENCE_END.search(text) else 0.6 if _CLAUSE_END.search(text) else 0.0
 
 
 def _middle(window: Window, span: Span) -> int:
@@ -88,16 +103,16 @@ def _middle(window: Window, span: Span) -> int:
     )
 
 
-def _at_pause(window: Window, frame: int, first: int, last: int) -> int:
-    """A model's time may be off by most of a second. This is the middle of a pause near it.
+def _at_pause(window: Window, frame: int, reach: float, first: int, last: int) -> int:
+    """The middle of a pause that touches the range from `first` to `last`, or else `frame`.
 
-    The pause must reach into the range from `first` to `last`.
+    A clear pause may be `reach` seconds away.
     """
     clear = frames_in(_CLEAR_PAUSE_SECONDS)
     best, best_worth = frame, 0.0
     for start, stop in [*window.pauses(), (-clear, 0), (len(window), len(window) + clear)]:
         distance = max(start - frame, frame - stop, 0) * FRAME_SECONDS
-        worth = _clearness(window, start, stop) - distance
+        worth = reach * _clearness(window, start, stop) - distance
         is_candidate = stop - start >= SHORTEST_PAUSE and stop >= first and start <= last
         if is_candidate and worth > best_worth:
             best, best_worth = (start + stop) // 2, worth
@@ -162,7 +177,7 @@ def _best_break(words: list[str], window: Window) -> tuple[int, int]:
     spoken = np.cumsum(window.speaking if window.speaking.any() else np.ones(len(window)))
     widths = np.cumsum([width_of(word) for word in words])
     shares = (widths[:-1] / widths[-1]).tolist()
-    marks = [1.0 if _SENTENCE_END.search(x) else 0.6 * bool(_CLAUSE_END.search(x)) for x in words]
+    marks = [*map(_finality, words)]
     choices = []
     for index, share in enumerate(shares):
         frame = min(max(bisect.bisect(spoken, share * spoken[-1]), 1), len(window) - 1)

@@ -247,14 +247,24 @@ def test_a_long_span_is_split_at_the_pause_after_a_sentence():
         "Then, slowly, he began to read the paper.",
     )
     window = window_of(" ######## ###### ")
-    found = [*segments_of(window, [Span(f" {first} {second}", 0, len(window))])]
+    found = segments_of(window, [Span(f" {first} {second}", 0, len(window))])
     assert found == [(0.512, 4.608, first), (5.12, 8.192, second)]
+
+
+def test_a_time_in_the_middle_of_a_phrase_is_not_moved_to_a_pause():
+    window = window_of("############  #########")
+    first = "At the traffic lights, the top radar sensor checks the state of all the traffic."
+    spans = [Span(f"{first} Another radar", 0, 248), Span(" sensor checks the light.", 248, 368)]
+    assert segments_of(window, spans) == [
+        (0, 6.144, first),
+        (7.168, 11.776, "Another radar sensor checks the light."),
+    ]
 
 
 def test_chinese_is_split_without_spaces_and_keeps_every_character():
     text = "今天天气很好，我们一起去公园散步吧。" * 5
     window = window_of("#" * 40)
-    found = [*segments_of(window, [Span(text, 0, len(window))])]
+    found = segments_of(window, [Span(text, 0, len(window))])
     assert "".join(x.text for x in found) == text
     assert all(len(x.text) <= 42 and x.end - x.start <= 7 and x.text[-1] in "，。" for x in found)
 
