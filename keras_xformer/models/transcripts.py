@@ -52,10 +52,11 @@ class TranscriptEncoder:
             language = model._language_code(languages[index] if languages else None)
             ids, weights = self._target(rows[index], samples, language)
             if len(ids) > model.max_length:
-                size = (
-                    f"has {len(ids):,} tokens, but the model writes at most {model.max_length:,}."
+                problem = (
+                    f"has {len(ids):,} tokens, but the model writes at most {model.max_length:,}. "
+                    "Split it, and its recording with it."
                 )
-                raise InputError("Text", index, f"{size} Split it, and its recording with it.")
+                raise InputError("Text", index, problem)
             self.lengths.append(len(samples))
             yield (blocks, [model.tokenizer.start_id, *ids[:-1]]), ids, weights
 

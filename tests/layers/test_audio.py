@@ -4,6 +4,7 @@ import keras
 import numpy as np
 import pytest
 import tones
+from marks import rehearsed_on_jax
 from support import array, assert_close, normal, randomize
 
 import keras_xformer as kx
@@ -33,6 +34,7 @@ def test_a_spectrogram_with_padding():
     assert array(layer.compute_mask(silence)).tolist() == [[True, False, False]]
 
 
+@rehearsed_on_jax
 def test_a_spectrogram_of_fixed_length(policy):
     policy("mixed_bfloat16")  # Only its result is rounded.
     layer = kx.LogMelSpectrogram(23, 8000, dynamic_range=80, normalize=False, num_samples=1280)
@@ -42,6 +44,7 @@ def test_a_spectrogram_of_fixed_length(policy):
     assert_close(found, [np.maximum(levels, levels.max() - 80) / 40 + 1], 0.01)
 
 
+@rehearsed_on_jax
 def test_padding_changes_nothing_in_a_functional_model(tmp_path):
     samples = keras.Input((None,))
     x = kx.SpecAugment()(kx.LogMelSpectrogram(23, 8000)(samples))
@@ -53,6 +56,7 @@ def test_padding_changes_nothing_in_a_functional_model(tmp_path):
     assert_close(keras.saving.load_model(tmp_path / "m.keras")(tones.padded(ROWS[:2])), together)
 
 
+@rehearsed_on_jax
 def test_the_network_of_the_presets_in_a_file_and_in_half_precision(tmp_path, policy):
     def network():
         return randomize(kx.SpeechEncoderDecoder(10, 1, 6, 2, 11, sample_rate=8000))
@@ -66,6 +70,7 @@ def test_the_network_of_the_presets_in_a_file_and_in_half_precision(tmp_path, po
     assert_close(keras.ops.cast(network()(inputs), "float32"), expected, 0.02)
 
 
+@rehearsed_on_jax
 def test_masking_keeps_to_its_shares():
     layer, ones = kx.SpecAugment(0.2, 0.1), np.ones((64, 100, 50), "float32")
     mask = np.broadcast_to(np.arange(100) < 40, (64, 100))

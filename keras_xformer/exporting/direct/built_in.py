@@ -72,7 +72,7 @@ def has_built_in_decoder(network: Any) -> bool:
 
 
 def long_source_length(network: Any) -> int | None:
-    """If all of its sources are so many vectors, with no padding, and that is long."""
+    """The length that all of its sources have, if they are long and `unpadded.py` suits them."""
     length: int | None = network.source_length
     is_long = length is not None and length >= LONG_SOURCE
     return length if is_long and all(map(_attends_plainly, network.encoder.blocks)) else None
