@@ -84,7 +84,7 @@ class Recording:
 
     def _checked_array(self, given: Any) -> Array:
         """As `(length, channels)`. The channels are the shorter axis."""
-        array = np.zeros(())
+        array: Array = np.zeros(())
         with contextlib.suppress(ValueError):  # Lists of several lengths.
             array = np.asarray(given)
         if array.dtype.kind not in "fiu" or not array.ndim:

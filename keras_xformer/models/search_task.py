@@ -1,7 +1,7 @@
 """What the tasks that write text share: they predict each next token, and they search."""
 
 from collections.abc import Mapping
-from typing import Any, Unpack
+from typing import Any, ClassVar, Unpack
 
 from keras_xformer.backend import Tensor
 from keras_xformer.decoding.rules import SearchRules
@@ -23,7 +23,7 @@ from keras_xformer.training.losses import (
 class SearchTask(Task, SearchMethods):
     """A task whose network gives logits over the vocabulary, and whose labels are token ids."""
 
-    _model_settings = ("search_rules",)
+    _model_settings: ClassVar[tuple[str, ...]] = ("search_rules",)
     _network_call = "network(ids)"  # As messages show it.
 
     def __init__(

@@ -79,7 +79,7 @@ class Transcriber(SearchTask, TranscriptionMethods):
         **arguments: Any,
     ) -> None:
         sample_rate, window_seconds = _sound(arguments.get("network"), sample_rate, window_seconds)
-        vars(self).update(  # The network is made and tried with them.
+        self.__dict__.update(  # The network is made and tried with them.
             sample_rate=sample_rate,
             window_seconds=window_seconds,
             control_tokens=dict(control_tokens) if control_tokens else None,

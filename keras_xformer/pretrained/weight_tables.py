@@ -54,7 +54,7 @@ class Changed(NamedTuple):
         return np.ascontiguousarray(x.T if is_matrix and not self.inputs_first else x)
 
 
-class _Inert(np.ndarray):  # type: ignore[type-arg]
+class _Inert(np.ndarray):
     """See `inert`."""
 
 

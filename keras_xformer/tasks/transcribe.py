@@ -82,7 +82,8 @@ class AudioProcessor(Processor):
         random, rows = np.random.default_rng(sizes), []
         for size in sizes:
             steps = np.arange(min(size * self.sample_rate // 10, self.most_samples))
-            pitches = np.linspace(*random.uniform(0.05, 1.5, 2), len(steps))
+            first, last = random.uniform(0.05, 1.5, 2)
+            pitches = np.linspace(first, last, len(steps))
             rows.append(0.3 * np.sin(pitches * steps / 2) + random.normal(0, 0.02, len(steps)))
         return padded(rows)
 
