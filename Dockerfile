@@ -5,7 +5,7 @@ COPY keras_xformer /source/keras_xformer
 COPY export/web/page /source/export/web/page
 COPY light /source/light
 ARG EXTRAS=""
-RUN pip install --no-cache-dir "/source/light[$EXTRAS]"
+RUN pip install --no-cache-dir "/source/light${EXTRAS:+[$EXTRAS]}"
 
 USER nobody
 EXPOSE 8000

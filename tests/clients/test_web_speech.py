@@ -215,6 +215,28 @@ def test_node_transcribes_samples_as_python_does_and_explains_all_else(web):
         assert message in error
 
 
+def test_whispers_graph_is_told_its_language_and_asked_for_times(web):
+    code = """
+        import { load } from "./index.js";
+        const [model, results] = [await load(request.model), []];
+        for (const [sound, options] of request.calls) {
+            results.push(await model.transcribe([floatsOf(sound), request.rate], options));
+        }
+        console.log(JSON.stringify(results));
+    """
+    model = loaded(path := TESTS / "golden/4/whisper.onnx")
+    clip, rate = tones.spoken("low high", model.sample_rate), model.sample_rate
+    long = np.pad(clip, (0, round(model.window_seconds * rate)))
+    options = {"find_speech": False}
+    calls = [(clip, options), (clip, options | {"language": "de"}), (long, options)]
+    packed = [(in_base64(sound.tobytes()), own) for sound, own in calls]
+    found = script(web, UNPACKING + code, {"model": path, "rate": rate, "calls": packed})
+    expected = [model.transcribe([(sound, rate)], **own)[0] for sound, own in calls]
+    assert [(x["text"], x["language"]) for x in found] == [x[:2] for x in expected]
+    assert [x["score"] for x in found] == pytest.approx([x.score for x in expected], abs=1e-3)
+    assert len({x.score for x in expected}) == 3
+
+
 def test_a_browser_decodes_files_and_refuses_a_long_one_and_a_playlist(web):
     code = """async ([files, refused]) => {
         UNPACKING
