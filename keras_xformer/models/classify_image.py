@@ -85,7 +85,12 @@ class ImageClassifier(ClassTask, ImageClassificationMethods):
         self._check_labels()
         self.augment = augment
         self._seeds = keras.random.SeedGenerator()
-        self.head = keras.layers.Dense(len(self.labels), dtype=self.dtype_policy, name="head")
+        self.head = keras.layers.Dense(
+            len(self.labels),
+            kernel_initializer=_head_initializer(arguments.get("network")),
+            dtype=self.dtype_policy,
+            name="head",
+        )
         self.head.build((None, self._vector_width * (2 if pooling == "first_and_mean" else 1)))
         self.build()
 
@@ -187,6 +192,12 @@ class ImageClassifier(ClassTask, ImageClassificationMethods):
             targets = targets.argmax(axis=1).astype(np.int32)
         batches = self.processor.stream(one_for_each_label(images, targets), _DECODED_AT_ONCE)
         return ImageBatches(batches, targets, size, seed)
+
+
+def _head_initializer(network: Any) -> Any:
+    """On a checkpoint's large vectors, the usual one would begin with confident mistakes."""
+    is_trained = isinstance(network, ImageEncoder)
+    return keras.initializers.RandomNormal(stddev=0.005) if is_trained else "glorot_uniform"
 
 
 def _processing(

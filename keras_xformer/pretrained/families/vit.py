@@ -179,5 +179,5 @@ DINOV2 = dataclasses.replace(
     head_tensors=r"classifier\..*",
     heads=functools.partial(_heads, pooling="first_and_mean"),
     modules=_attention_modules(_BLOCK),
-    rate=0.0096,  # At the usual rate, it forgets much of what it knows.
+    rate=0.0096,  # A quarter of the usual, since its vectors serve well as they are.
 )
