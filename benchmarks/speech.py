@@ -62,6 +62,18 @@ def synthesise(sentences, path, minutes):
     path.with_suffix(".json").write_text(json.dumps(script))
 
 
+def spread_over_an_hour(recording, script):
+    """The same sentences, with faint noise after each eighth."""
+    from keras_xformer.inputs.audio import samples_of
+
+    samples, cuts = samples_of(recording, RATE), [int((t - 0.1) * RATE) for _, t in script[8::8]]
+    length = (3600 * RATE - len(samples)) // (len(cuts) + 1)
+    noise = np.random.default_rng(0).normal(0, 0.001, length).astype(np.float32)
+    pieces = (piece for speech in np.split(samples, cuts) for piece in (speech, noise))
+    write_flac(path := recording.with_name("hour.flac"), pieces)
+    return path, [(text, t + i // 8 * length / RATE) for i, (text, t) in enumerate(script)]
+
+
 def model_file(side, precision, work):
     if side == "ours":
         path = work / ("whisper-base.onnx" if precision == "float32" else "whisper-base.int8.onnx")
@@ -139,7 +151,9 @@ def main():
     parser.add_argument("--beams", nargs="+", type=int, default=[1, 5])
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--cpu-time", action="store_true", help="for one thread on a busy machine")
-    parser.add_argument("--hour", action="store_true", help="repeat the speech, to show the memory")
+    parser.add_argument(
+        "--hour", action="store_true", help="spread it over an hour, for the memory"
+    )
     arguments = parser.parse_args()
     work = arguments.work
     work.mkdir(exist_ok=True)
@@ -147,11 +161,7 @@ def main():
         synthesise(arguments.sentences, recording, arguments.minutes)
     script = json.loads(recording.with_suffix(".json").read_text())
     if arguments.hour:
-        from keras_xformer.inputs.audio import samples_of
-
-        samples, count = samples_of(recording, RATE), 60 // arguments.minutes
-        write_flac(recording := work / "hour.flac", [samples] * count)
-        script = [(x, t + i * len(samples) / RATE) for i in range(count) for x, t in script]
+        recording, script = spread_over_an_hour(recording, script)
 
     print("| Weights | Beams | Side | Seconds | WER | Segments | Starts off by | Peak MB |")
     print("|---|---|---|---|---|---|---|---|")
@@ -161,7 +171,8 @@ def main():
                 path = model_file(side, precision, work)
                 job = {"side": side, "path": path, "precision": precision, "beams": beams}
                 result = measure(**job, threads=arguments.threads, recording=recording)
-                (work / f"{side}-{precision}-{beams}.json").write_text(json.dumps(result))
+                kept = work / f"{recording.stem}-{side}-{precision}-{beams}.json"
+                kept.write_text(json.dumps(result))
                 wer, offsets = judge(result["segments"], script)
                 starts = f"{np.median(offsets):.2f} s, at most {max(offsets):.2f}"
                 print(
