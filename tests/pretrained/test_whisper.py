@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 import peft
 import pytest
+import scipy.special
 import tones
 import transformers
 import whisper_checkpoints as whisper
@@ -215,7 +216,7 @@ def test_whisper_base(tmp_path):
     exported = kx.load(tmp_path / "m.onnx")
     assert searched(exported, recordings)[0] == plain
     assert searched(exported, recordings, timestamps=True)[0] == timed
-    scores = expected[0] - np.logaddexp.reduce(expected[0], axis=1, keepdims=True)
+    scores = scipy.special.log_softmax(expected[0].astype(float), axis=1)
     chosen = scores[np.arange(3, ids.shape[1]), [*plain[0][3:], model.tokenizer.end_id]]
     found = searched(exported, recordings[:1], shortlist=False, length_penalty=0.0)[1]
     assert_close(found, [chosen.sum()], 1e-3)
