@@ -69,6 +69,7 @@ class FineTuningMethods(keras.Model):
         for layer in layers:
             layer.enable_lora(rank, alpha)
         self.lora_rank, self.lora_alpha = rank, alpha
+        self.__dict__.pop("_compiled_methods", None)  # They were traced without the adapters.
 
     def _check_not_compiled(self, method: str) -> None:
         if self.compiled:

@@ -5,7 +5,17 @@ import json
 import numpy as np
 import pytest
 from checkpoints import checkpoint
-from support import array, assert_close, command, entities, task_files, word_pairs
+from support import (
+    SMALL,
+    array,
+    assert_close,
+    command,
+    entities,
+    randomize,
+    task_files,
+    tokenizer,
+    word_pairs,
+)
 
 import keras_xformer as kx
 
@@ -117,3 +127,11 @@ def test_the_command_fine_tunes_and_uses_a_folder(tmp_path):
         ["red cat"], max_new_tokens=4, return_scores=True
     )
     assert json.loads(result.stdout) == pytest.approx(expected._asdict(), abs=1e-4)
+
+
+def test_adapters_count_in_a_model_that_had_run_before_it_got_them():
+    model = kx.SentenceEncoder(tokenizer(), **SMALL)
+    before = model.embed(["red cat"])
+    model.enable_lora(2)
+    randomize(model.network)  # Only the adapters are trainable.
+    assert abs(model.embed(["red cat"]) - before).max() > 0.01
