@@ -15,6 +15,26 @@ _TASKS = ("transcribe", "translate")
 _LEAST_MULTILINGUAL_SIZE = 51865
 _USUAL_LATEST_START = 50  # One second.
 
+# transformers also takes a language by its English name.
+_NAMES = """
+    afrikaans:af albanian:sq amharic:am arabic:ar armenian:hy assamese:as azerbaijani:az
+    bashkir:ba basque:eu belarusian:be bengali:bn bosnian:bs breton:br bulgarian:bg burmese:my
+    cantonese:yue castilian:es catalan:ca chinese:zh croatian:hr czech:cs danish:da dutch:nl
+    english:en estonian:et faroese:fo finnish:fi flemish:nl french:fr galician:gl georgian:ka
+    german:de greek:el gujarati:gu haitian:ht haitian_creole:ht hausa:ha hawaiian:haw hebrew:he
+    hindi:hi hungarian:hu icelandic:is indonesian:id italian:it japanese:ja javanese:jw
+    kannada:kn kazakh:kk khmer:km korean:ko lao:lo latin:la latvian:lv letzeburgesch:lb
+    lingala:ln lithuanian:lt luxembourgish:lb macedonian:mk malagasy:mg malay:ms malayalam:ml
+    maltese:mt mandarin:zh maori:mi marathi:mr moldavian:ro moldovan:ro mongolian:mn myanmar:my
+    nepali:ne norwegian:no nynorsk:nn occitan:oc panjabi:pa pashto:ps persian:fa polish:pl
+    portuguese:pt punjabi:pa pushto:ps romanian:ro russian:ru sanskrit:sa serbian:sr shona:sn
+    sindhi:sd sinhala:si sinhalese:si slovak:sk slovenian:sl somali:so spanish:es sundanese:su
+    swahili:sw swedish:sv tagalog:tl tajik:tg tamil:ta tatar:tt telugu:te thai:th tibetan:bo
+    turkish:tr turkmen:tk ukrainian:uk urdu:ur uzbek:uz valencian:ca vietnamese:vi welsh:cy
+    yiddish:yi yoruba:yo
+""".split()
+_CODES = dict(pair.replace("_", " ").split(":") for pair in _NAMES)
+
 
 def transcriber_arguments(config: Mapping[str, Any], read: ReadJson) -> dict[str, Any]:
     """What an older generation config lacks is taken from the tokenizer's files."""
@@ -69,8 +89,9 @@ def _check_spectrogram(config: Mapping[str, Any], extractor: Mapping[str, Any]) 
 
 
 def _own_language(settings: Mapping[str, Any], languages: Mapping[str, int]) -> str | None:
-    """The one that a fine-tuned checkpoint is set to, by its code or by its token."""
-    if (code := str(settings.get("language")).strip("<|>")) in languages:
+    """The one that a fine-tuned checkpoint is set to, by its name, its code or its token."""
+    given = str(settings.get("language")).strip("<|>").lower()
+    if (code := _CODES.get(given, given)) in languages:
         return code
     forced = settings.get("forced_decoder_ids") or ()
     return next((code for code, token in languages.items() if [1, token] in forced), None)

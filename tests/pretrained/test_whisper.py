@@ -15,11 +15,13 @@ import transformers
 import whisper_checkpoints as whisper
 from marks import rehearsal, slow
 from support import assert_close, export_and_load, normal, shared
+from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
 from whisper_checkpoints import RATE, RECORDINGS, checkpoint, generated, reference, searched
 
 import keras_xformer as kx
 from keras_xformer.exporting.direct import head
 from keras_xformer.inputs.audio import samples_of
+from keras_xformer.pretrained import whisper_settings
 
 IDS = np.array([[301, 302, 306, 5, 6], [301, 303, 306, 310, 7], [301, 8, 9, 10, 11]])
 SEARCHES = [
@@ -163,6 +165,20 @@ def test_training_examples_hold_the_control_tokens(capsys):
     assert "languages were detected" in capsys.readouterr().err
     with pytest.raises(kx.InputError, match=r"Text 1 holds the control token <\|translate\|>"):
         model.dataset(recordings[:1], ["a <|translate|>"], languages=["de"])
+
+
+@pytest.mark.parametrize("spelling", ["German", "de", "<|de|>"])
+def test_a_fine_tuned_checkpoint_keeps_its_language(spelling):
+    def read(name):
+        settings = json.loads((checkpoint() / name).read_text()) if name in files else {}
+        return settings | ({"language": spelling} if name == "generation_config.json" else {})
+
+    files = {path.name for path in checkpoint().iterdir()}
+    assert whisper_settings.transcriber_arguments(read("config.json"), read)["language"] == "de"
+
+
+def test_languages_have_the_names_that_transformers_knows():
+    assert whisper_settings._CODES == TO_LANGUAGE_CODE
 
 
 def test_save_pretrained(tmp_path):
