@@ -188,6 +188,12 @@ def test_tags_between_the_frames_of_an_mp3_file_are_no_damage():
     assert text(data + data) == f"{TEXT} {TEXT}"
 
 
+def test_a_tag_that_is_not_utf_8_is_no_damage():
+    data = encoded(sine(RATE))
+    assert b"Lavf" in data
+    assert_is_sine(samples_of(data.replace(b"Lavf", b"caf\xe9"), RATE))
+
+
 def test_a_declared_length_is_refused_before_anything_is_decoded(monkeypatch):
     data = bytearray(encoded(spoken(SCRIPT)[0], format="flac", codec="flac"))
     data[22:26] = struct.pack(">I", 13 * 3600 * RATE)  # The count of samples in its header.
