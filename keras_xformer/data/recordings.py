@@ -1,6 +1,7 @@
 """Recordings with their texts, from a table of paths."""
 
 import os
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -10,7 +11,7 @@ from keras_xformer.data.images import beside
 from keras_xformer.data.lines import Stream
 from keras_xformer.data.parts import as_part
 from keras_xformer.data.table_finding import read_table
-from keras_xformer.data.tables import Wanted
+from keras_xformer.data.tables import Table, Wanted
 
 _PATH = (
     "path audio file filename file_name filepath file_path audio_path audio_file audio_filepath "
@@ -18,6 +19,8 @@ _PATH = (
 )
 _TEXT = "text transcript transcription sentence words"
 _RECORDINGS = Wanted("recordings", [("path", "text")], [(_PATH, _TEXT)])
+
+_START = re.compile(r"offset|(start|begin)([_ ]?(time|s|sec|seconds|ms))?")
 
 # Common Voice keeps its recordings in this folder, and its tables give only their names.
 _CLIPS = "clips"
@@ -55,6 +58,7 @@ def stream_recordings(
         raise ValueError(f"{path} is a folder. Give a table of its recordings' paths and texts.")
     table = read_table(path, _RECORDINGS, columns, encoding)
     table.explain(_RECORDINGS)
+    _check_whole(table)
     cells = table.texts(0)
     first = next(iter(cells)).strip()
     is_in_clips = not _is_file(beside(path, first)) and _is_file(beside(path, f"{_CLIPS}/{first}"))
@@ -68,6 +72,23 @@ def stream_recordings(
                 f"{table.name(table.chosen[0])}, and are relative to the table.",
             )
     return paths, table.texts(1)
+
+
+def _check_whole(table: Table) -> None:
+    """A column of starts may only tell where a clip came from. NeMo's `offset` never does."""
+    for index in table.unused():
+        if not _START.fullmatch(title := table.title(index)):
+            continue
+        starts: dict[str, str] = {}
+        for number, cells in table.all_rows:
+            path, start = str(cells[table.chosen[0]]), "".join(map(str, cells[index : index + 1]))
+            is_offset = title == "offset" and start.strip("0. ")
+            if is_offset or starts.setdefault(path, start) != start:
+                raise table.fault(
+                    number,
+                    f"means a part of {path!r:.200}, by its {table.name(index)}. A text must hold "
+                    "all that its file says, so cut the recordings into a file for each row.",
+                )
 
 
 def _is_file(path: str) -> bool:

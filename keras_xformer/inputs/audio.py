@@ -11,11 +11,20 @@ from typing import Any, BinaryIO
 
 from keras_xformer._extras import import_extra
 from keras_xformer.data.in_memory import as_rows, check_column
+from keras_xformer.inputs.audio_sizes import missing_bytes
 from keras_xformer.inputs.texts import InputError, InputTypeError
 from keras_xformer.lazy_numpy import Array, Floats, np
 
 MAX_HOURS = 12
 LOWEST_RATE, HIGHEST_RATE, MAX_CHANNELS = 1_000, 768_000, 64
+
+# Those of the files in a folder that are taken for recordings.
+SUFFIXES = frozenset(
+    """
+    .3gp .aac .ac3 .aif .aiff .amr .ape .au .avi .caf .flac .flv .m4a .m4b .m4v .mka .mkv .mov .mp2
+    .mp3 .mp4 .mpeg .mpg .oga .ogg .opus .sph .w64 .wav .webm .wma .wmv .wv
+    """.split()
+)
 
 # FFmpeg's names for the formats that hold their own sound. Others, such as playlists, may name
 # files and URLs, which FFmpeg would open.
@@ -23,7 +32,7 @@ _FORMATS = (
     "aac,ac3,aiff,amr,ape,asf,au,avi,caf,dts,eac3,flac,flv,matroska,mov,mp3,mpeg,mpegts,"
     "nistsphere,ogg,tta,voc,w64,wav,wv"
 )
-_WITH_EXACT_LENGTH = {"flac", "mov"}  # The others may only estimate theirs.
+_WITH_EXACT_LENGTH = {"au", "flac", "mov"}  # The others may only estimate theirs.
 _WITH_GAPS = {"asf", "avi", "flv", "matroska", "mov"}  # Their sound may begin late, or break off.
 
 _BLOCK_VALUES = 2**16
@@ -135,7 +144,7 @@ class Recording:
             if not (file.peek(1) if isinstance(file, io.BufferedReader) else source):
                 yield None
                 return
-            share = _share_of_wav(file)
+            share, is_measured = _share_of(file)
             allowed = {"format_whitelist": _FORMATS, "protocol_whitelist": "none"}
             # Before version 19, PyAV refuses tags that are not UTF-8. Later ones lack the option.
             tags = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
@@ -151,9 +160,9 @@ class Recording:
                     raise self.error("has no sound track.")
                 stream = container.streams.best("audio") or container.streams.audio[0]
                 if file.seekable():  # In a pipe, FFmpeg would believe any placeholder.
-                    self._within_limit(_seconds_of(stream) / share)
+                    self._within_limit(_seconds_of(stream) / (share if is_measured else 1))
                 if share < 1:
-                    raise self.error(f"is damaged: it breaks off after {share:.0%} of its length.")
+                    raise self.error("is damaged: it breaks off before its end.")
                 yield stream
 
     def _decoded(self, source: Path | bytes) -> Iterator[Block]:
@@ -187,8 +196,9 @@ class Recording:
                     yield _values_of(frame), frame.sample_rate
         except (av.FFmpegError, OSError):
             raise self.error(f"is damaged after {seconds:,.1f} seconds.") from None
-        declared = _seconds_of(stream) if kind in _WITH_EXACT_LENGTH else 0
-        if seconds < declared - _SLACK_SECONDS or (not seconds and (lost or declared)):
+        declared, is_exact = _seconds_of(stream), kind in _WITH_EXACT_LENGTH
+        is_unread = not seconds and (lost or declared > (0 if is_exact else _SLACK_SECONDS))
+        if is_unread or (is_exact and seconds < declared - _SLACK_SECONDS):
             raise self.error(f"is damaged: only {seconds:,.1f} seconds of it can be read.")
 
     def _mono(self, values: Floats) -> Floats:
@@ -252,16 +262,13 @@ def _is_pipe(path: Path) -> bool:
     return os.path.exists(path) and not os.path.isfile(path)  # noqa: PTH110, PTH113 (never raise)
 
 
-def _share_of_wav(file: BinaryIO) -> float:
-    """How much a WAV file holds of what its header declares, which FFmpeg does not check."""
-    if not file.seekable():
-        return 1.0
-    head, size = file.read(8), file.seek(0, os.SEEK_END)
+def _share_of(file: BinaryIO) -> tuple[float, bool]:
+    """How much it holds of what it declares, and whether FFmpeg gives only that part's length."""
+    if not (file.seekable() and (missing := missing_bytes(file))):
+        return 1.0, False
+    is_riff, size = file.read(4) == b"RIFF", file.seek(0, os.SEEK_END)
     file.seek(0)
-    declared = int.from_bytes(head[4:], "little") + 8 if head[:4] == b"RIFF" else size
-    # A program that writes to a pipe cannot know the length, and declares about the largest.
-    is_unknown = any(abs(declared - largest) < 2**13 for largest in (2**31, 2**32))
-    return 1.0 if is_unknown or declared - size < 2**10 else size / declared
+    return size / (size + missing), is_riff
 
 
 def _seconds_of(stream: Any) -> float:

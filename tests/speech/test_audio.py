@@ -176,6 +176,26 @@ def test_damage_is_refused_and_names_its_recording():
         assert caught.value.index == 1
 
 
+@pytest.mark.parametrize(
+    ("format", "codec"),
+    [
+        *[("mp3", "libmp3lame"), ("ogg", "libopus"), ("webm", "libopus"), ("matroska", "flac")],
+        *[("aiff", "pcm_s16be"), ("au", "pcm_s16be")],
+    ],
+)
+def test_a_file_that_breaks_off_is_refused(format, codec):
+    data = encoded(sine(RATE, 3), format=format, codec=codec)
+    assert len(samples_of(data + b"TAG" * 40, RATE)) >= 3 * RATE
+    with pytest.raises(kx.InputError, match="damaged"):
+        samples_of(data[: len(data) * 3 // 4], RATE)
+
+
+def test_a_browsers_recording_declares_no_size():
+    data = encoded(sine(RATE), format="webm", codec="libopus")
+    start = data.index(b"\x18S\x80g\x01") + 5
+    assert len(samples_of(data[:start] + b"\xff" * 7 + data[start + 7 :], RATE)) >= RATE
+
+
 @pytest.mark.parametrize("size", [0, 0x7FFFF000, 0xFFFFFFFF])
 def test_a_wav_file_from_a_pipe_declares_no_length(size):
     data = bytearray(wav((sine(RATE) * 2**15).astype("<i2")))

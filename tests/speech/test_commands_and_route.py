@@ -15,6 +15,7 @@ import keras_xformer as kx
 from keras_xformer.serving.app import create_app
 from keras_xformer.serving.service import Service
 from keras_xformer.serving.settings import Settings
+from keras_xformer.tasks import TASKS
 
 SCRIPT = f"1 {talk(5)}"
 DATA, TEXT = encoded(spoken(SCRIPT)[0]), text_of(SCRIPT)
@@ -71,6 +72,30 @@ def test_in_predict_a_damaged_file_fails_alone(model):
     result = command("predict", "m.onnx", stdin="talk.wav\nbad.wav\n\nnone.wav\ntalk.wav\n")
     assert (result.returncode, result.stdout) == (1, f"{TEXT}\n\n\n\n{TEXT}\n")
     assert "Line 2 (bad.wav) is damaged" in result.stderr and "Line 4 (none" in result.stderr
+
+
+def test_a_folder_stands_for_its_recordings(model, tmp_path):
+    result = command("predict", "m.onnx", "--input", ".")
+    assert (result.returncode, result.stdout) == (1, f"./bad.wav\t\n./talk.wav\t{TEXT}\n")
+    assert command("predict", "m.onnx", "--input", "talk.wav").stdout == f"{TEXT}\n"
+    (tmp_path / "bad.wav").unlink()
+    assert TASKS["transcribe"].trial.usable(tmp_path) == [str(tmp_path / "talk.wav")]
+
+
+def test_a_row_for_a_part_of_a_file_is_refused(model, tmp_path):
+    table = tmp_path / "t.csv"
+    for title, rows, is_whole in [
+        ("offset", "talk.wav,0.0,a\nbad.wav,,b", True),
+        ("offset", "talk.wav,0,a\nbad.wav,1.5,b", False),
+        ("begin_time", "talk.wav,7,a\nbad.wav,9,b", True),  # Where each was cut from.
+        ("Start", "talk.wav,0,a\ntalk.wav,2,b", False),
+    ]:
+        table.write_text(f"path,{title},text\n{rows}\n")
+        if is_whole:
+            assert kx.read_recordings(table).texts == ["a", "b"]
+        else:
+            with pytest.raises(ValueError, match=f"line 3, means a part of .*'{title}'"):
+                kx.read_recordings(table)
 
 
 @pytest.mark.parametrize(
