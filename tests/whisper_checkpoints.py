@@ -50,6 +50,7 @@ def _write(folder, is_multilingual, num_bins):
         "is_multilingual": is_multilingual,
         "no_timestamps_token_id": ids["notimestamps"],
         "max_initial_timestamp_index": 50,
+        "alignment_heads": [[0, 1], [1, 0]],
         "suppress_tokens": [*range(0, 290, 3), *(ids[x] for x in CONTROL[1:-1] if len(x) > 2)],
         "begin_suppress_tokens": [*range(1, 290, 45), ids["endoftext"]],
     }

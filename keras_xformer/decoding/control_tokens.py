@@ -17,6 +17,7 @@ class ControlTokens(NamedTuple):
         first_timestamp_id: As in `Timestamps`, like the next.
         latest_start: How many ids after it a transcript may begin.
         banned_first_ids: Those that no transcript begins with.
+        alignment_heads: A block and a head for each. transformers times single words by them.
     """
 
     languages: Mapping[str, int]
@@ -24,6 +25,7 @@ class ControlTokens(NamedTuple):
     first_timestamp_id: int
     latest_start: int
     banned_first_ids: Sequence[int] = ()
+    alignment_heads: Sequence[Sequence[int]] = ()
 
     def prompt(self, language_id: int | Tensor) -> list[int | Tensor]:
         """It never asks for a translation."""

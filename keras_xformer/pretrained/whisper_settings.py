@@ -44,6 +44,7 @@ def transcriber_arguments(config: Mapping[str, Any], read: ReadJson) -> dict[str
         check_kind(_FILE, key, settings.get(key) or {}, "settings")
     for key in ("lang_to_id", "task_to_id", "no_timestamps_token_id", "begin_suppress_tokens"):
         check_each(_FILE, key, settings.get(key), "index")
+    check_each(_FILE, "alignment_heads", settings.get("alignment_heads"), "index")
     added = {x["content"]: x["id"] for x in read("tokenizer.json").get("added_tokens", ())}
     added = read("added_tokens.json") | added
 
@@ -74,6 +75,7 @@ def transcriber_arguments(config: Mapping[str, Any], read: ReadJson) -> dict[str
         "first_timestamp_id": first,
         "latest_start": config["vocab_size"] if latest is None else latest,
         "banned_first_ids": settings.get("begin_suppress_tokens") or [],
+        "alignment_heads": settings.get("alignment_heads") or [],
     }
     return {"control_tokens": control_tokens, "language": _own_language(read(_FILE), languages)}
 
@@ -100,7 +102,9 @@ def _own_language(settings: Mapping[str, Any], languages: Mapping[str, int]) -> 
 def generation_settings(model: Any) -> dict[str, Any]:
     """Those with which transformers' Whisper writes what the model does."""
     control, languages = model._control, model.languages
+    depth = len(model.network.decoder.blocks)  # `num_layers` may have left some out.
     settings = {
+        "alignment_heads": [[*x] for x in control.alignment_heads if x[0] < depth] or None,
         "eos_token_id": model.tokenizer.end_id,  # It takes no list.
         "max_length": model.max_length,
         "begin_suppress_tokens": list(control.banned_first_ids),

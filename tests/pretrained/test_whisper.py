@@ -193,8 +193,10 @@ def test_save_pretrained(tmp_path):
     expected, _ = generated(reference(checkpoint()), folder, RECORDINGS, language="fr", **options)
     assert generated(theirs, folder, RECORDINGS, **options)[0] == expected
     assert transformers.AutoProcessor.from_pretrained(folder).feature_extractor.chunk_length == 10
-    again = kx.from_pretrained(folder)
+    assert theirs.generation_config.alignment_heads == [[0, 1], [1, 0]]
+    again = kx.from_pretrained(folder, num_layers=1)
     assert (again.language, again._rules()) == ("fr", model._rules())
+    assert whisper_settings.generation_settings(again)["alignment_heads"] == [[0, 1]]
 
 
 @pytest.mark.parametrize("is_frozen", [slow(False), rehearsal(True)])
