@@ -57,6 +57,12 @@ def talk(sentences, seed=0):
     )
 
 
+def in_turns(languages):
+    """A script with a sentence of about three seconds for each code, as in `"en de de"`."""
+    sentences = {"en": "red dog cat green dog cat red", "de": "rot Hund. Hund. rot rot"}
+    return " 0.6 ".join(sentences[code].replace(" ", " 0.1 ") for code in languages.split())
+
+
 def text_of(script):
     return " ".join(part for part in script.split() if part in WORDS)
 
@@ -65,6 +71,8 @@ def encoded(samples, rate=RATE, format="wav", codec="pcm_s16le", layout="mono", 
     """A file's bytes. `samples` is mono, or has a row for each channel."""
     with av.open(file := io.BytesIO(), "w", format) as container:
         stream = container.add_stream(codec, rate, layout=layout)
+        if codec == "libmp3lame":  # At its default, FFmpeg may lack room for the last frames.
+            stream.codec_context.bit_rate = 64_000
         rows = np.ascontiguousarray(np.atleast_2d(samples).T, "f4").reshape(1, -1)
         frame = av.AudioFrame.from_ndarray(rows, "flt", layout)
         frame.sample_rate, frame.pts = rate, round(begins * rate)
@@ -91,11 +99,12 @@ class Scripted(TranscriptionMethods):
     Attributes:
         calls: The batch and the options of each search.
         spoil: Changes a window's words. It may return tokens instead.
+        translates: Whether a word of another language becomes a "?", and lowers the score.
     """
 
     sample_rate, window_seconds, max_length = RATE, 8.0, 100
     languages: ClassVar = {"en": END + 1, "de": END + 2}
-    first_timestamp_id = FIRST_TIME
+    first_timestamp_id, translates = FIRST_TIME, False
 
     def __init__(self, **settings):
         engine = tokenizers.Tokenizer(
@@ -113,12 +122,16 @@ class Scripted(TranscriptionMethods):
         self.calls.append((batch, options))
         rows = [self._row(samples, options)[: self.max_length] for samples in batch]
         sequences = np.array([*itertools.zip_longest(*rows, fillvalue=END)]).T
-        return {"sequences": sequences, "scores": np.full(len(rows), -0.25)}
+        wrong = [row.count(PIECES.index("?")) / max(sum(x < END for x in row), 1) for row in rows]
+        return {"sequences": sequences, "scores": -0.25 - self.translates * np.array(wrong)}
 
     def _row(self, samples, options):
         words = list(heard(samples))
         detected = self.languages.get("en" if words[0][0] in ENGLISH else "de")
         row = [options.target_language_id or detected] if self.languages else []
+        if self.translates:
+            is_english = row == [self.languages["en"]]
+            words = [(x if (x in ENGLISH) == is_english else "?", *own) for x, *own in words]
         words = self.spoil(words)
         if words and isinstance(words[0], int):
             return row + words
@@ -132,7 +145,7 @@ class Scripted(TranscriptionMethods):
 
 
 def time_id(seconds):
-    return FIRST_TIME + round(seconds / 0.02)
+    return FIRST_TIME + int(seconds / 0.02 + 0.25)
 
 
 def from_scratch(**settings):

@@ -151,7 +151,7 @@ export interface AnswerOptions extends Abortable {
 }
 
 export interface TranscribeOptions extends SearchOptions {
-  /** A code such as "de". By default it is the model's own, or else that of the first speech. */
+  /** A code such as "de". By default it is the model's own, or else it is detected. */
   language?: string;
   /** That of samples which come without one. */
   sample_rate?: number;

@@ -63,6 +63,17 @@ def timed_like(text: str, timed: list[Span], length: int) -> list[Span]:
     return [Span("".join(words[a:b]), start, stop) for (a, start), (b, stop) in pairs]
 
 
+def without_overlap(earlier: str, spans: list[Span]) -> list[Span]:
+    """Without their first words, if the text before them ends in those."""
+    if not spans:
+        return spans
+    words, before = words_of(spans[0].text), _bare(words_of(earlier))
+    bare = _bare(words)
+    count = max((n for n in range(1, len(words) + 1) if bare[:n] == before[-n:]), default=0)
+    first = spans[0]._replace(text="".join(words[count:]))
+    return [first, *spans[1:]] if first.text else spans[1:]
+
+
 def _bare(words: Iterable[str]) -> list[str]:
     return [re.sub(r"\W", "", word).lower() for word in words]
 

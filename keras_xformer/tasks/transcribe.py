@@ -29,6 +29,8 @@ TIMESTAMP_SECONDS = 0.02  # From one timestamp token to the next.
 # The most sound in a batch, and the same in a server, where work takes turns.
 _BATCH_SECONDS, _BATCH_SECONDS_IN_TURN = 240, 120
 
+_LOOP_NOTICE = "Transcripts that may lack words, because the model looped or wrote no end"
+
 _log = logging.getLogger(__name__)
 
 
@@ -146,7 +148,7 @@ class TranscriptionMethods(SearchMethods):
             recordings: Each is a path, a file's bytes, an array, or a pair `(array, rate)`. It may
                 last up to 12 hours.
             language: A code such as `"de"`. By default it is the model's `language`, or else it is
-                detected from each recording's first speech.
+                detected, and may change within a long recording.
             sample_rate: That of arrays which come without one.
             find_speech: If False, all but silence goes to the model, as songs need.
             timestamps: If False, a clip that fits the window is not read a second time for the
@@ -166,7 +168,8 @@ class TranscriptionMethods(SearchMethods):
             **options,
         )
         if count := sum(x.finish_reason == "length" for x in transcripts):
-            _log.warning(cut_notice(count))
+            is_asked = options.get("max_new_tokens")
+            _log.warning(cut_notice(count) if is_asked else f"{_LOOP_NOTICE}: {count:,}.")
         return transcripts
 
     @shows_progress("Scoring")
@@ -207,8 +210,8 @@ class TranscriptionMethods(SearchMethods):
     ) -> list[Transcript]:
         """`transcribe` without its notice, which a model that is being measured should not give."""
         given = as_recordings(recordings, sample_rate)
-        job = self._job(options, find_speech, timestamps, batch_size)
-        return job.run(given, self._language_code(language), progress)
+        code = self._language_code(language)
+        return self._job(options, code, find_speech, timestamps, batch_size).run(given, progress)
 
     def _note_clips(self, lengths: Sequence[int]) -> None:
         """Training gives the samples in each of its clips, so that windows can be like them."""
@@ -233,7 +236,12 @@ class TranscriptionMethods(SearchMethods):
         )
 
     def _job(
-        self, arguments: Mapping[str, Any], find_speech: bool, times_clips: bool, batch_size: int
+        self,
+        arguments: Mapping[str, Any],
+        language: str | None,
+        find_speech: bool,
+        times_clips: bool,
+        batch_size: int,
     ) -> TranscriptionJob:
         options = self._options(arguments)
         if options.num_return_sequences != 1:
@@ -247,6 +255,7 @@ class TranscriptionMethods(SearchMethods):
         return TranscriptionJob(
             functools.partial(self._read, options),
             Cutter(detector, window, clips),
+            language,
             self.sample_rate,
             min(self._search_batch_size(batch_size, 1, options), fitting),
             has_times,

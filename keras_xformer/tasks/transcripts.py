@@ -32,11 +32,12 @@ class Transcript(NamedTuple):
 
     Attributes:
         text: All of it, on one line.
-        language: Its code, such as `"en"`. None if there is no speech, or the model has no codes.
+        language: The code of the one that is spoken most, such as `"en"`. None if there is no
+            speech, or the model has no codes.
         segments: The same words in parts, with their times.
         duration: The recording's, in seconds.
         score: The mean of its windows' scores in the search. Near 0 is sure.
-        finish_reason: `"length"` if words are missing because a window's text was cut at its limit.
+        finish_reason: `"length"` if words may be missing, because a window's text found no end.
     """
 
     text: str

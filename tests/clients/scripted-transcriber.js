@@ -10,7 +10,7 @@ export async function scripted({ pieces, manifest, lengths }, spoil) {
   const end = pieces.indexOf("<end>");
   const decode = (ids) => ids.flatMap((id) => (id < end ? [pieces[id]] : [])).join(" ");
   const tokenizer = { decode, endIds: [end], padId: end };
-  const timeId = (seconds) => manifest.first_timestamp_id + Math.round(seconds / 0.02);
+  const timeId = (seconds) => manifest.first_timestamp_id + Math.floor(seconds / 0.02 + 0.25);
   const scalar = { type: "int64", data: [0n], dims: [] };
   const searches = [];
   const session = {
@@ -18,9 +18,12 @@ export async function scripted({ pieces, manifest, lengths }, spoil) {
     run({ samples, timestamps, target_language_id: forced }) {
       const [isTimed, language] = [timestamps, forced].map(({ data }) => Number(data[0]));
       const own = heard(samples.data, lengths);
+      const languageOf = (word) => manifest.languages[["rot", "Hund."].includes(word?.name) ? "de" : "en"];
+      const detected = languageOf(own[0]);
+      const wrong = own.filter((word) => manifest.translates && languageOf(word) !== (language || detected));
+      for (const word of wrong) word.name = "?";
       const words = spoil(own, searches.length, timeId);
       searches.push({ seconds: samples.data.length / manifest.sample_rate, isTimed, language });
-      const detected = manifest.languages[["rot", "Hund."].includes(own[0]?.name) ? "de" : "en"];
       const tokens = words.flatMap((word, index) => {
         if (typeof word === "number") return [word];
         const opens = isTimed && !(word.start - words[index - 1]?.end <= 0.3);
@@ -29,7 +32,8 @@ export async function scripted({ pieces, manifest, lengths }, spoil) {
         return [...(opens ? [from] : []), pieces.indexOf(word.name), ...(closes ? [to] : [])];
       });
       const row = [...(detected ? [language || detected] : []), ...tokens, end];
-      return { sequences: { data: row.slice(0, manifest.max_length) }, scores: { data: [-0.25] } };
+      const score = -0.25 - wrong.length / (own.length || 1);
+      return { sequences: { data: row.slice(0, manifest.max_length) }, scores: { data: [score] } };
     },
   };
   const model = new Transcriber(session, { timestamps: scalar, target_language_id: scalar }, manifest, tokenizer);

@@ -9,10 +9,12 @@ import numpy as np
 import pytest
 import tones
 from clients.web_running import copy_package, loaded, opened, script, serving_page
-from sounds import PIECES, RATE, WORDS, Scripted, encoded, spoken, talk, text_of
+from sounds import PIECES, RATE, WORDS, Scripted, encoded, in_turns, spoken, talk, text_of
 from support import TESTS
 
 from keras_xformer.inputs.audio import MAX_HOURS
+from keras_xformer.inputs.audio_windows import Window
+from keras_xformer.tasks.segmenting import Span, segments_of, timed_like, without_overlap
 
 pytestmark = [
     pytest.mark.slow,
@@ -110,6 +112,55 @@ def test_a_long_recording_is_cut_at_its_pauses_and_timed(web):
     assert [x["seconds"] < 0.7 for x in found[3]["searches"]] == [True] * 3
 
 
+def test_the_windows_and_the_segments_are_those_of_python(web):
+    cases = [
+        (f"9 {TALK} 30 red 3 dog", {}),
+        ("red 0.1 cat 2 dog 0.1 green 2 red", {}),
+        (in_turns("en en de de de de de en en"), {"window_seconds": 12, "translates": True}),
+        (TALK, FROM_SCRATCH | {"clip_seconds": [2, 3]}),
+    ]
+    found = scripted(web, *((words, changes | BY_LOUDNESS) for words, changes in cases))
+    for transcript, (words, changes) in zip(found, cases, strict=True):
+        model = Scripted(**changes)
+        (expected,) = model.transcribe([(spoken(words)[0], RATE)], find_speech=False, batch_size=1)
+        lengths = sorted(round(x["seconds"] * RATE) for x in transcript.pop("searches"))
+        assert lengths == sorted(batch.shape[1] for batch, _ in model.calls)
+        del transcript["seconds"]
+        assert transcript == expected.as_dict() | {"score": pytest.approx(expected.score)}
+
+
+def test_any_text_is_segmented_as_in_python(web):
+    code = """
+        import { segmentsOf, timedLike, withoutOverlap } from "./speech/segments.js";
+        import { Window } from "./speech/windows.js";
+        const results = request.map(({ frames, spans, text }) => {
+            const window = new Window(frames.map(([time, speaking]) => ({ time, speaking })));
+            const timed = timedLike(text, spans, frames.length);
+            return [spans, timed, withoutOverlap(text, spans)].map((x) => segmentsOf(window, x));
+        });
+        console.log(JSON.stringify(results));
+    """
+    random, cases, expected = np.random.default_rng(0), [], []
+    words = [f" {x}" for x in "so we went, home. Mr. J. Über-all É. why? 3.5 — да. क्या".split()]
+    for _ in range(100):
+        speaking = np.repeat(np.arange(30) % 2 > 0, random.integers(1, 40, 30))
+        skips = 2 * (random.random(len(speaking)) < 0.005) * ~speaking
+        times = np.cumsum(0.032 + skips)
+        texts = [
+            "".join(random.choice([*words, "今天", "好。"], random.integers(1, 30))) for _ in "abc"
+        ]
+        places = np.sort(random.choice(len(times), (6,), replace=False)).reshape(3, 2).tolist()
+        spans = [Span(x, *place) for x, place in zip(texts, places, strict=True)]
+        text = "".join([*texts[::2], texts[0][:9]])
+        frames = [*zip(times.tolist(), speaking.tolist(), strict=True)]
+        cases.append({"frames": frames, "spans": [x._asdict() for x in spans], "text": text})
+        window = Window(np.zeros(len(times)), times, speaking, 1)
+        forms = spans, timed_like(text, spans, len(times)), without_overlap(text, spans)
+        expected.append([[x._asdict() for x in segments_of(window, own)] for own in forms])
+    for found, own in zip(script(web, code, cases), expected, strict=True):
+        assert found == own
+
+
 def test_silence_and_noise_give_no_words_and_a_tone_only_where_it_may(web):
     white, times = np.random.default_rng(0).normal(0, 0.1, 9 * RATE), np.arange(RATE) / RATE
     hum, tone = (0.3 * np.sin(2 * np.pi * hertz * times) for hertz in (50, 440))
@@ -141,8 +192,9 @@ def test_a_bad_window_is_mended_and_a_language_is_kept(web):
     assert [(x["text"], x["finish_reason"]) for x in mended] == [(text_of(TALK), "stop")] * 4
     assert (looping["text"], looping["finish_reason"]) == ("red", "length")
     assert german["language"] == told["language"] == "de"
-    first, *later = (x["language"] for x in german["searches"] + told["searches"])
-    assert (first, set(later)) == (0, {Scripted.languages["de"]}) and len(later) > 2
+    first, *later = (x["language"] for x in german["searches"])
+    assert first == 0 and later == [0, Scripted.languages["de"]] * (len(later) // 2) and later[2:]
+    assert [x["language"] for x in told["searches"]] == [Scripted.languages["de"]]
     assert "They are de, en" in unknown["error"]
 
 

@@ -14,6 +14,7 @@ from sounds import (
     Scripted,
     encoded,
     from_scratch,
+    in_turns,
     spoken,
     talk,
     text_of,
@@ -189,13 +190,26 @@ def test_a_bad_window_is_mended_and_spoils_no_other(fault):
     assert len(model.calls) == 2 and len(model.calls[1][0]) <= 2
 
 
+def test_a_word_that_is_written_past_the_time_of_stopping_is_not_repeated():
+    def overrunning(words):
+        """It writes one word more than its last time covers."""
+        ids, end = [PIECES.index(name) for name, *_ in words[:-2]], time_id(words[-3][1] - 0.05)
+        return [time_id(0), *ids, end, end, END]
+
+    script, model = " 0.08 ".join(["red", "dog", "cat", "green"] * 5), Scripted()
+    count = itertools.count()
+    model.spoil = lambda words: words if next(count) else overrunning(words)
+    assert transcribed(script, model).text == text_of(script) and len(model.calls) == 2
+
+
 def test_a_loop_that_cannot_be_mended_is_cut_and_reported(capsys):
     model = Scripted()
     model.spoil = lambda words: looping(words) if words[0][0] == "rot" else words
     transcript = transcribed(f"rot 0.1 dog 0.9 {TALK}", model)
     assert transcript.text.count("rot") == 1 and transcript.text.endswith(text_of(TALK)[-100:])
-    assert transcript.finish_reason == "length" and "cut" in capsys.readouterr().err
+    assert transcript.finish_reason == "length" and "looped" in capsys.readouterr().err
     assert transcribed("rot", model, max_new_tokens=200).text.count("rot") > 90  # As was asked.
+    assert "`max_new_tokens`" in capsys.readouterr().err
 
 
 def test_speech_that_truly_repeats_itself_is_kept():
@@ -204,13 +218,22 @@ def test_speech_that_truly_repeats_itself_is_kept():
 
 
 @pytest.mark.parametrize("batch_size", [1, 32])
-def test_the_language_is_that_of_the_first_speech_and_is_kept(batch_size):
+def test_the_language_of_the_first_speech_is_kept_if_no_other_reads_better(batch_size):
     model = Scripted()
     sources = [(spoken(x)[0], RATE) for x in (f"35 rot 0.1 {TALK}", f"{talk(4)} 9 rot")]
     german, english = model.transcribe(sources, batch_size=batch_size)
     assert (german.language, english.language) == ("de", "en")
     forced = [len(batch) for batch, x in model.calls if x.target_language_id == END + 2]
     assert sum(forced) >= 3 and german.text == f"rot {text_of(TALK)}"
+
+
+@pytest.mark.parametrize("batch_size", [1, 2, 32])
+def test_speech_is_not_translated_where_the_language_changes(batch_size):
+    script = in_turns("en en de de de de de en en")
+    model = Scripted(window_seconds=12, translates=True)
+    transcript = transcribed(script, model, batch_size=batch_size, find_speech=False)
+    assert (transcript.text, transcript.language) == (text_of(script), "de")
+    assert "Hund" not in transcribed(script, model, language="en", find_speech=False).text
 
 
 def test_a_given_language_is_forced_and_checked():

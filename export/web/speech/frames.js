@@ -2,7 +2,11 @@
 
 export const FRAME_SECONDS = 0.032; // What Silero's model takes at once.
 
-export const framesIn = (seconds) => Math.round(seconds / FRAME_SECONDS);
+/** To the nearest. As in Python, a half goes to the even one. */
+export function framesIn(seconds) {
+  const frames = seconds / FRAME_SECONDS;
+  return Math.round(frames) - (frames % 2 === 0.5);
+}
 
 /** Each frame's loudness, in decibels below full scale. */
 export function levelsOf(samples, size) {

@@ -40,7 +40,6 @@ export function isOneSegment(window, text) {
 /** A window's text as spans, with the times of another reading of that window. */
 export function timedLike(text, timed, length) {
   const [words, others] = [wordsOf(text), timed.map((span) => wordsOf(span.text))];
-  const bare = (word) => word.replace(/[^\p{L}\p{N}_]/gu, "").toLowerCase();
   const places = matches(others.flat().map(bare), words.map(bare));
   const breaks = new Map([[0, 0]]); // From a word to the frame at which it begins.
   for (let index = 1, first = 0; index < timed.length; index++) {
@@ -54,6 +53,17 @@ export function timedLike(text, timed, length) {
     return { text: words.slice(first, end).join(""), start, stop };
   });
 }
+
+/** Without their first words, if the text before them ends in those. */
+export function withoutOverlap(earlier, [first, ...others]) {
+  if (!first) return [];
+  const [words, before] = [wordsOf(first.text), wordsOf(earlier).map(bare)];
+  const isRepeated = (_, index) => `${words.slice(0, index + 1).map(bare)}` === `${before.slice(-index - 1)}`;
+  const text = words.slice(words.findLastIndex(isRepeated) + 1).join("");
+  return text ? [{ ...first, text }, ...others] : others;
+}
+
+const bare = (word) => word.replace(/[^\p{L}\p{N}_]/gu, "").toLowerCase();
 
 /** The frames of each. A model's time is taken for a nearby pause, above all at a full stop. */
 function placesOf(window, spans) {

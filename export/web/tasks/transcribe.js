@@ -4,7 +4,7 @@ import { checkFlag, checkOptions } from "../checks.js";
 import { samplesOf } from "../media/recordings.js";
 import { mean } from "../numbers.js";
 import { framesIn } from "../speech/frames.js";
-import { mended } from "../speech/mending.js";
+import { isChange, markNeighbours, mended } from "../speech/mending.js";
 import { inMilliseconds, isOneSegment, segmentsOf, timedLike } from "../speech/segments.js";
 import { openVoiceModel } from "../speech/silero.js";
 import { windowsOf } from "../speech/windows.js";
@@ -33,33 +33,42 @@ export class Transcriber extends SearchModel {
     checkFlag(findsSpeech, "find_speech");
     const options = this._searchOptions({ ...given, timestamps: undefined });
     const mendsClips = !(given.max_new_tokens || options.min_new_tokens);
-    let language = this.#languageCode(given.language);
+    const language = this.#languageCode(given.language);
     const samples = await samplesOf(recording, this.manifest.sample_rate, given.sample_rate);
     const duration = inMilliseconds(samples.length / this.manifest.sample_rate);
 
-    // A recording keeps the language of its first words.
-    const read = async (window, isTimed = this.#hasTimes) => {
-      const reading = await this.#read(window, options, language, isTimed, signal);
-      if (reading.spans.length) language ??= reading.language;
-      return reading;
+    // Unless a language is given, each window's is detected: told another, Whisper translates.
+    const readIn = (code, window, isTimed) => this.#read(window, options, code, isTimed, signal);
+    const read = async (window, expected, isTimed = this.#hasTimes) => {
+      const reading = await readIn(language, window, isTimed);
+      if (!expected || reading.language === expected) return reading;
+      const other = await readIn(expected, window, isTimed);
+      return (await isChange(reading, other)) ? reading : other;
     };
     const readings = [];
-    let done = 0;
+    const keep = async (reading) => {
+      if (reading) readings.push(...(reading.isTimed || mendsClips ? await mended(reading, read) : [reading]));
+    };
+    let [done, latest, held] = [0, language, null]; // A reading is held until the next one's language is known.
     for await (const { window, isWhole } of this.#windows(samples, findsSpeech, signal)) {
       // A whole clip is read without times, which would change some of its words.
-      const reading = await read(window, this.#hasTimes && !isWhole);
+      const reading = await read(window, latest, this.#hasTimes && !isWhole);
+      if (reading.spans.length) latest = reading.language;
       if (isWhole && this.#hasTimes && timestamps && !reading.isCut && !isOneSegment(window, reading.text)) {
-        reading.spans = timedLike(reading.text, (await read(window)).spans, window.length);
+        reading.spans = timedLike(reading.text, (await readIn(reading.language, window, true)).spans, window.length);
       }
-      readings.push(...(reading.isTimed || mendsClips ? await mended(reading, read) : [reading]));
+      markNeighbours(held, reading);
+      await keep(held);
+      held = reading;
       progress?.(window.frames.at(-1).time - done, duration);
       done = window.frames.at(-1).time;
     }
+    await keep(held);
     progress?.(duration - done, duration);
     const segments = readings.flatMap(({ window, spans }) => segmentsOf(window, spans));
     return {
       text: asOneText(readings.map(({ text }) => text)),
-      language,
+      language: mostSpoken(readings) ?? latest,
       segments: segments.map((segment) => ({ ...segment, end: Math.min(segment.end, duration) })),
       duration,
       score: readings.length ? mean(readings.map(({ score }) => score)) : 0,
@@ -143,4 +152,13 @@ export class Transcriber extends SearchModel {
     // What lies past the window's end was heard in its padding.
     return { spans: spans.filter((span) => span.text.trim() && span.start < length), rest };
   }
+}
+
+/** The language that has the most speech, if any has words. */
+function mostSpoken(readings) {
+  const frames = new Map();
+  for (const { language, spans, window } of readings) {
+    if (spans.length) frames.set(language, (frames.get(language) ?? 0) + window.spoken.length);
+  }
+  return [...frames].sort((a, b) => b[1] - a[1])[0]?.[0];
 }
