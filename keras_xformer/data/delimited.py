@@ -4,6 +4,7 @@ import contextlib
 import functools
 import itertools
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from keras_xformer.data.blocks import Block
@@ -42,8 +43,20 @@ class _Parse:
             widths = self.rows.widths()
         except BrokenQuoting as error:
             return 0, error.args[0]
-        usual = max((count for width, count in widths.items() if width > 1), default=0)
-        return usual / max(widths.total(), 1), 0
+        return _usual_share(widths), 0
+
+    @property
+    def trimmed_evenness(self) -> float:
+        """`evenness` without the blank cells that end a row. It is far slower to find."""
+        if not self.evenness:
+            return 0
+        filled = ([i for i, x in enumerate(cells, 1) if x.strip()] for _, cells in self.rows)
+        return _usual_share(Counter(max(places, default=0) for places in filled))
+
+
+def _usual_share(widths: Counter[int]) -> float:
+    usual = max((count for width, count in widths.items() if width > 1), default=0)
+    return usual / max(widths.total(), 1)
 
 
 def table_rows(file: InputFile, keep_spaces: bool = False) -> Rows:
@@ -64,7 +77,9 @@ def table_rows(file: InputFile, keep_spaces: bool = False) -> Rows:
         other = max(parses, key=lambda parse: parse.evenness)
         if tabs().evenness >= max(0.5, other.evenness):
             return tabs().rows
-        if other.evenness < 0.5 and (broken := max(parse.broken for parse in parses)):
+        # Sound quoting looks broken under the wrong separator.
+        broken = max(parse.broken for parse in parses)
+        if broken and other.evenness < 0.5 and other.trimmed_evenness < 0.5:
             raise ValueError(f"{file.path}, line {broken}, has a stray or unclosed quotation mark.")
         if not other.evenness:
             raise ValueError(f"{file.path} is not a table: it has no tabs, semicolons or commas.")

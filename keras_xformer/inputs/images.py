@@ -3,6 +3,7 @@
 import contextlib
 import io
 import os
+import re
 import stat
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -29,6 +30,8 @@ _UPRIGHT = {
     7: "TRANSVERSE",
     8: "ROTATE_90",
 }
+_TIFF_BITS, _TIFF_PHOTOMETRIC, _WHITE_IS_ZERO = 258, 262, 0  # Two tags, and a value of the second.
+_HEIC = re.compile(rb"....ftyp(....)*?he[iv][cxms]", re.DOTALL)  # One of the brands that it lists.
 _ROUNDING = 1e-3  # How far outside 0 to 1 a float may lie, as after a resize.
 _MOST_CROPS = 32  # A longer strip is not resized whole, since that could fill the memory.
 
@@ -142,12 +145,14 @@ def shown(source: Any) -> Any:
     if isinstance(source, pillow().Image):
         if source.format == "EPS":
             raise ImageError("is PostScript, which only another program could draw.")
+        if getattr(source, "tile", None) and source.fp is None:
+            raise ImageError("was closed before Pillow had read it. Give its path.")
         with _decoding():
             return _opaque(_loaded(source))
     if not (is_encoded(source) or hasattr(source, "read")):
         return _opaque(_from_array(source))
     with _opened(source) as file, _decoding():
-        return _opaque(_loaded(pillow().open(file, formats=FORMATS)))
+        return _opaque(_loaded(_identified(file)))
 
 
 @contextlib.contextmanager
@@ -169,6 +174,19 @@ def _opened(source: Any) -> Iterator[Any]:
         yield file
 
 
+def _identified(file: Any) -> Any:
+    """As a Pillow image that is not yet decoded."""
+    try:
+        return pillow().open(file, formats=FORMATS)
+    except pillow().UnidentifiedImageError:
+        with contextlib.suppress(AttributeError, OSError):  # A stream cannot go back.
+            file.seek(0)
+        if _HEIC.match(file.read(64)):
+            raise ImageError("is HEIC, which cannot be read. Convert it to JPEG.") from None
+        formats = ", ".join(FORMATS).replace("WEBP", "WebP")
+        raise ImageError(f"is damaged, or in none of these formats: {formats}.") from None
+
+
 @contextlib.contextmanager
 def _decoding() -> Iterator[None]:
     images = pillow()
@@ -176,9 +194,6 @@ def _decoding() -> Iterator[None]:
         yield
     except ImageError:
         raise
-    except images.UnidentifiedImageError:
-        formats = ", ".join(FORMATS).replace("WEBP", "WebP")
-        raise ImageError(f"is damaged, or in none of these formats: {formats}.") from None
     except (images.DecompressionBombError, images.DecompressionBombWarning):
         raise ImageError(f"has more than the {MAX_PIXELS:,} pixels that are allowed.") from None
     except Exception as error:  # Each decoder has error types of its own.
@@ -213,7 +228,12 @@ def _in_eight_bits(image: Any) -> Any:
         values = values.astype(np.uint16)
     if "transparency" in image.info and values.dtype.kind == "u":
         values = np.where(values == image.info["transparency"], 2**16 - 1, values).astype(np.uint16)
-    return _from_array(values)
+    tags = getattr(image, "tag_v2", {})  # At these depths, Pillow applies neither of the two.
+    if tags.get(_TIFF_BITS) == (12,):
+        values = values / np.float32(2**12 - 1)
+    grey = _from_array(values)
+    is_inverted = tags.get(_TIFF_PHOTOMETRIC) == _WHITE_IS_ZERO
+    return pillow("ImageOps").invert(grey) if is_inverted else grey
 
 
 def _from_inks(image: Any) -> Any:

@@ -166,6 +166,7 @@ def test_scored_pairs(tmp_path, text):
             "line 2, has 'spans'",
         ),
         (kx.read_classes, "a", 'text,label\na,x\n"Hi" he said,x\n', "line 3, has a stray"),
+        (kx.read_classes, "a", 'text;label\n"Hi" a, b;x\nc, d, e;y\n', "line 2, has a stray"),
         (kx.read_scored_pairs, "a", "question1,question2,same\na,b,1\nc,d,0", "under 'same'"),
         (kx.read_classes, "a", "text,label\na,x\nb,\n", "line 3, has no label"),
         (kx.read_scored_pairs, "a", "It is.,So it is.,n/a\nc,d,1", "line 1, has the score 'n/a'"),
@@ -177,3 +178,9 @@ def test_scored_pairs(tmp_path, text):
 def test_bad_files_are_named(tmp_path, reader, name, text, message):
     with pytest.raises(ValueError, match=message):
         read(reader, tmp_path, text, name)
+
+
+def test_uneven_commas_after_quoted_cells_are_not_broken_quoting(tmp_path):
+    rows = [f'"red, cat {i}",{"ab"[i % 2]}{"," * (i % 4)}' for i in range(8)]
+    (tmp_path / "a.csv").write_text("\n".join(["text,label", *rows]))
+    assert kx.read_classes(tmp_path / "a.csv") == ([f"red, cat {i}" for i in range(8)], [*"ab" * 4])

@@ -118,6 +118,21 @@ def test_sixteen_bits_are_scaled_and_not_clipped(format):
         assert (seen(encoded(wide, format)) == in_colour(grey)).all()
 
 
+def grey_tiff(data, bits, photometric):
+    """One row, at depths that Pillow does not write."""
+    tags = {256: len(data) * 8 // bits, 257: 1, 258: bits, 262: photometric, 273: 8, 279: len(data)}
+    entries = b"".join(struct.pack("<HHII", tag, 3, 1, value) for tag, value in tags.items())
+    directory = struct.pack("<H", len(tags)) + entries + bytes(4)
+    return b"II*\0" + struct.pack("<I", 8 + len(data)) + data + directory
+
+
+def test_a_tiff_of_twelve_bits_and_one_in_which_zero_is_white():
+    twelve = grey_tiff(bytes.fromhex("000 555 aaa fff".replace(" ", "")), 12, 1)
+    inverted = grey_tiff(bytes.fromhex("ffff aaaa 5555 0000"), 16, 0)
+    for data in (twelve, inverted, grey_tiff(bytes.fromhex("ff aa 55 00"), 8, 0)):
+        assert seen(data)[0, :, 0].tolist() == [0, 85, 170, 255]
+
+
 def test_a_transparent_value_of_sixteen_bits():
     image = Image.fromarray(np.array([[1000, 257 * 4]], np.uint16))
     assert seen(encoded(image, transparency=1000))[0, :, 0].tolist() == [255, 4]
@@ -216,7 +231,11 @@ def test_every_form_of_one_image_gives_one_result(model, tmp_path):
 def test_a_faulty_image_is_named_by_its_place(model, tmp_path):
     os.mkfifo(tmp_path / "pipe")
     whole = encoded(photo(200, 200), "JPEG")
+    with Image.open(io.BytesIO(whole)) as closed:
+        pass
     for wrong, message in [
+        (closed, "was closed before Pillow had read it"),
+        (b"\0\0\0\x18ftypmif1\0\0\0\0mif1heic" + bytes(99), "is HEIC.* Convert it to JPEG"),
         (whole[: len(whole) // 2], "is damaged: image file is truncated"),
         (b"", "in none of these formats"),
         (tmp_path / "lost.png", r"lost.png'\) cannot be opened: No such file"),

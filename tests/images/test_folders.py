@@ -50,10 +50,51 @@ def test_folders_of_splits_are_not_taken_for_classes(tmp_path):
     assert kx.read_images(vehicles).labels == ["car", "train"]
 
 
+def tree(folder, names):
+    for name in names.split():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).touch()
+    return folder
+
+
+def test_a_systems_files_are_skipped_and_a_phones_are_not(tmp_path, capsys):
+    others = ".DS_Store __MACOSX/a/1.jpg a/Thumbs.db a/desktop.ini a/@eaDir/1.jpg/small.jpg"
+    assert listed(tree(tmp_path, f"a/1.jpg b/2.HEIC {others}")) == [("1.jpg", "a"), ("2.HEIC", "b")]
+    assert not capsys.readouterr().err
+
+
+def test_splits_in_other_layouts(tmp_path):
+    inside = tree(tmp_path / "inside", "a/train/1.jpg a/test/2.jpg b/train/3.jpg b/test/4.jpg")
+    assert listed(inside) == [("1.jpg", "a"), ("3.jpg", "b")]
+    assert listed(inside, split="test") == [("2.jpg", "a"), ("4.jpg", "b")]
+    contest = tree(tmp_path / "contest", "train/a/1.jpg train/b/2.jpg test/3.jpg")
+    assert listed(contest) == [("1.jpg", "a"), ("2.jpg", "b")]
+    with pytest.raises(ValueError, match=r"3\.jpg is in no class's folder"):
+        kx.load(EXPORT).score(contest)
+    for index, names in enumerate(
+        ["train/a/1.jpg test/a/2.jpg to_predict/3.jpg", "seg_train/a/1.jpg seg_test/a/2.jpg"]
+    ):
+        with pytest.raises(ValueError, match="look like splits and not like classes"):
+            kx.read_images(tree(tmp_path / str(index), names))
+    vehicles = tree(tmp_path / "vehicles", "car/old/1.jpg train/steam/2.jpg")
+    assert kx.read_images(vehicles).labels == ["car", "train"]
+
+
+def test_the_column_of_paths_is_known_by_its_suffixes(tmp_path):
+    rows = [f"a{i}.jpg,{i + 5},a photo with the number {i},{'xy'[i % 2]}" for i in range(12)]
+    (tmp_path / "a.csv").write_text("\n".join(["id,width,caption,breed", *rows]))
+    assert listed(tmp_path / "a.csv") == [(f"a{i}.jpg", "xy"[i % 2]) for i in range(12)]
+    rows = [f"a{i}.jpg,{i % 2},{1 - i % 2}" for i in range(12)]
+    (tmp_path / "a.csv").write_text("\n".join(["filename,cat,dog", *rows]))
+    with pytest.raises(ValueError, match="Say which 2 to read"):
+        kx.read_images(tmp_path / "a.csv")
+
+
 @pytest.mark.parametrize(
     ("name", "text"),
     [
         ("a.csv", "label,id,file_name\nacross,1,across/00.png\ndown,2,{}/down/01.png"),
+        ("b.csv", "\ufeffPath;Label\r\nacross\\00.png;across\r\n.\\down\\01.png;down\r\n"),
         ("a.tsv", "across/00.png\tacross\n{}/down/01.png\tdown"),
         (
             "a.jsonl",
