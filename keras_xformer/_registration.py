@@ -27,11 +27,12 @@ def register_with_keras() -> None:
 
 
 def _register() -> None:
-    """Importing the tasks' classes imports, and so registers, all that a model can hold."""
+    """Importing a module registers its classes. The tasks import all but these last ones."""
     models = importlib.import_module("keras_xformer.models")
     for spec in importlib.import_module("keras_xformer.tasks").TASKS.values():
         models.model_class(spec)
-    importlib.import_module("keras_xformer.models.sequence_generator")
+    for name in ("models.sequence_generator", "layers.layer_scale"):
+        importlib.import_module(f"keras_xformer.{name}")
 
 
 class _AfterKeras(importlib.abc.MetaPathFinder):

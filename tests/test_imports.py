@@ -1,7 +1,9 @@
 """Import is light, yet Keras knows our classes whichever way they come in."""
 
+import re
+
 import pytest
-from support import run_code
+from support import ROOT, run_code
 
 import keras_xformer as kx
 
@@ -20,8 +22,12 @@ import keras_xformer as kx
     ],
 )
 def test_keras_finds_our_classes(imports, backend):
-    check = "print(keras.saving.get_registered_object('keras_xformer>Translator').__name__)"
-    assert run_code(f"{imports}\n{check}", KERAS_BACKEND=backend) == "Translator\n"
+    """All of them: a new process opens a stored model without importing its checkpoint's family."""
+    sources = "".join(path.read_text() for path in (ROOT / "keras_xformer").rglob("*.py"))
+    found = re.findall(r'^@register(?:_as\("(\w+)"\))?\n\w+ (\w+)', sources, re.MULTILINE)
+    expected = {f"keras_xformer>{stored or name}" for stored, name in found}
+    check = "print(*keras.saving.get_custom_objects())"
+    assert expected == set(run_code(f"{imports}\n{check}", KERAS_BACKEND=backend).split())
 
 
 def test_every_public_name_resolves():
