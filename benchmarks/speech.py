@@ -1,6 +1,8 @@
 """Time whisper-base on ten minutes of speech, beside faster-whisper. It needs Linux.
 
-    python benchmarks/speech.py SENTENCES WORK_FOLDER [--threads 2] [--cpu-time] [--hour]
+    python benchmarks/speech.py SENTENCES WORK_FOLDER --peer-python PYTHON [--rounds 3] [--hour]
+
+faster-whisper 1.2 needs a PyAV older than ours, so give it an environment of its own.
 
 The first run has piper (`pip install piper-tts`) read out English sentences from the file, one to a
 line, with pauses of 0.2 to 1.5 seconds. It also converts the model for both sides. Each timing has
@@ -9,6 +11,7 @@ a process of its own, and runs from the path of a FLAC file to its segments. Loa
 
 import argparse
 import difflib
+import itertools
 import json
 import os
 import re
@@ -107,16 +110,16 @@ def open_side(side, path, precision, beams, threads):
 def run_side(job):
     """In a process of its own."""
     recording, transcribe = job.pop("recording"), open_side(**job)
-    began = time.perf_counter(), time.process_time()
+    began = time.perf_counter()
     segments = [(x.start, x.end, x.text) for x in transcribe(recording)]
-    seconds = time.perf_counter() - began[0], time.process_time() - began[1]
+    seconds = time.perf_counter() - began
     peak = int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
     print(json.dumps({"segments": segments, "seconds": seconds, "peak": peak * 1024 // 10**6}))
 
 
-def measure(**job):
+def measure(python, **job):
     threads = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(job["threads"]))
-    line = [sys.executable, __file__, "--side-job", json.dumps(job, default=str)]
+    line = [python, __file__, "--side-job", json.dumps(job, default=str)]
     return json.loads(subprocess.check_output(line, env=os.environ | threads))
 
 
@@ -150,7 +153,8 @@ def main():
     parser.add_argument("--precisions", nargs="+", default=["float32", "int8"])
     parser.add_argument("--beams", nargs="+", type=int, default=[1, 5])
     parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--cpu-time", action="store_true", help="for one thread on a busy machine")
+    parser.add_argument("--rounds", type=int, default=1, help="the median is given")
+    parser.add_argument("--peer-python", default=sys.executable, help="one with faster-whisper")
     parser.add_argument(
         "--hour", action="store_true", help="spread it over an hour, for the memory"
     )
@@ -165,23 +169,24 @@ def main():
 
     print("| Weights | Beams | Side | Seconds | WER | Segments | Starts off by | Peak MB |")
     print("|---|---|---|---|---|---|---|---|")
-    for precision in arguments.precisions:
-        for beams in arguments.beams:
-            for side in arguments.sides:
-                path = model_file(side, precision, work)
-                job = {"side": side, "path": path, "precision": precision, "beams": beams}
-                result = measure(**job, threads=arguments.threads, recording=recording)
-                kept = work / f"{recording.stem}-{side}-{precision}-{beams}.json"
-                kept.write_text(json.dumps(result))
-                wer, offsets = judge(result["segments"], script)
-                starts = f"{np.median(offsets):.2f} s, at most {max(offsets):.2f}"
-                print(
-                    f"| {precision} | {beams} | {side} | "
-                    f"{result['seconds'][arguments.cpu_time]:.1f} | {wer:.2%} | "
-                    f"{len(result['segments'])} | {starts} | "
-                    f"{result['peak']:,} |",
-                    flush=True,
-                )
+    for precision, beams in itertools.product(arguments.precisions, arguments.beams):
+        results = {side: [] for side in arguments.sides}
+        for side in [*arguments.sides] * arguments.rounds:
+            python = sys.executable if side == "ours" else arguments.peer_python
+            path = model_file(side, precision, work)
+            job = {"side": side, "path": path, "precision": precision, "beams": beams}
+            results[side] += [
+                measure(python, **job, threads=arguments.threads, recording=recording)
+            ]
+        for side, (first, *_) in results.items():
+            seconds = np.median([x["seconds"] for x in results[side]])
+            wer, offsets = judge(first["segments"], script)
+            starts = f"{np.median(offsets):.2f} s, at most {max(offsets):.2f}"
+            print(
+                f"| {precision} | {beams} | {side} | {seconds:.1f} | {wer:.2%} | "
+                f"{len(first['segments'])} | {starts} | {first['peak']:,} |",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":
