@@ -146,10 +146,8 @@ class Recording:
                 return
             share, is_measured = _share_of(file)
             allowed = {"format_whitelist": _FORMATS, "protocol_whitelist": "none"}
-            # Before version 19, PyAV refuses tags that are not UTF-8. Later ones lack the option.
-            tags = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
             try:
-                container = av.open(file, container_options=allowed, **tags)
+                container = av.open(file, container_options=allowed)
             except (av.FFmpegError, OSError):
                 raise self.error(
                     "is damaged, or is no file of sound, such as WAV, MP3, FLAC, Ogg, MP4 or WebM. "
