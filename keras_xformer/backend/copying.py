@@ -14,4 +14,15 @@ def rebuilt(layer: keras.Layer, serialize: Callable[[], dict[str, Any]]) -> Any:
         described = serialize()
     own_classes = {type(part).__name__: type(part) for part in layers_of(layer)}
     with keras.saving.custom_object_scope(own_classes), sharing_objects():
-        return keras.saving.deserialize_keras_object(described)
+        return deserialized(described)
+
+
+def deserialized(described: dict[str, Any], custom_objects: Any = None) -> Any:
+    """A layer whose description may lack a `build_config`, ready for its first call."""
+    layer = keras.saving.deserialize_keras_object(described, custom_objects)
+    if isinstance(layer, keras.Sequential) and not layer.built:
+        # A call would build it for one batch size, which Keras refuses if its `Input` has None.
+        for part in described["config"].get("layers", [])[:1]:
+            if part["class_name"] == "InputLayer":
+                layer.build(keras.saving.deserialize_keras_object(part).batch_shape)
+    return layer

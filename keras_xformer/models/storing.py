@@ -12,6 +12,7 @@ from keras import ops
 
 from keras_xformer._progress import shows_progress
 from keras_xformer.backend import devices
+from keras_xformer.backend.copying import deserialized
 from keras_xformer.backend.private import layers_of, seed_states
 from keras_xformer.data.output import staged
 from keras_xformer.inputs.tokenizer import restore
@@ -172,7 +173,7 @@ def config_of(task: keras.Model) -> dict[str, Any]:
 def rebuild(kind: type, config: dict[str, Any], custom_objects: Any) -> Any:
     """A task of this kind, with a place for each stored weight. It uses `config` up."""
     check_version(config.pop("format_version"))
-    network = keras.saving.deserialize_keras_object(config.pop("network"), custom_objects)
+    network = deserialized(config.pop("network"), custom_objects)
     leading = []
     if "tokenizer" in config:
         leading.append(restore(config.pop("tokenizer"), config.pop("tokenizer_settings", None)))

@@ -197,6 +197,17 @@ def test_an_own_network_gives_patches_or_one_vector(last):
         kx.ImageClassifier(LABELS, network=model.network, image_size=28)
 
 
+@pytest.mark.parametrize("shape", [(12, 12, 3), (None, None, 3), None])
+def test_a_sequential_network_is_stored_and_copied(shape, tmp_path):
+    first = [keras.Input(shape)] if shape else []
+    network = keras.Sequential([*first, keras.layers.Conv2D(4, 3)])
+    model = kx.ImageClassifier(LABELS, network=network, image_size=12)
+    model.save(tmp_path / "m.keras")
+    copy = kx.ImageClassifier.from_pretrained(model, labels=LABELS)
+    for other in (kx.load(tmp_path / "m.keras"), copy):
+        assert_close(other(PIXELS), model(PIXELS))
+
+
 def test_freezing_lora_and_a_new_label():
     source = kx.load(TESTS / "golden/4/image_classifier.keras", compile=False)
     model = kx.ImageClassifier.from_pretrained(source, labels=["down", "new", "across"], augment=())
