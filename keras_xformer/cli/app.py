@@ -5,6 +5,7 @@ import contextlib
 import os
 import re
 import sys
+import warnings
 from collections.abc import Iterator, Sequence
 from typing import NoReturn
 
@@ -65,6 +66,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     debug = bool(os.environ.get(_DEBUG))
+    if not debug:  # They name no file, and are about one that we then refuse or read correctly.
+        warnings.filterwarnings("ignore", module=r"PIL\.")
     try:
         with contextlib.nullcontext() if debug else _without_native_logs():
             app.main(arguments, "keras-xformer", standalone_mode=False)

@@ -75,6 +75,7 @@ def predict(
         check_suited(options, task.predict_options, task.name)
         if typed := not path and sys.stdin.isatty():
             say(f"Type a {'path' if task.suffixes else 'text'} and press Enter. End with Ctrl-D.")
+        noun = "file" if are_files else "line"
         done = faults = cut = unfinished = 0
 
         def answer(lines: list[str], earlier: int) -> list[Result]:
@@ -88,8 +89,8 @@ def predict(
         with contextlib.nullcontext() if typed else showing("Predicting"):
             parts = _in_growing_parts(blocks, batch_size)
             total = len(files) if are_files else _count_lines(path, encoding)
-            for lines in counted(parts, total, "lines", len):
-                results = _despite_faults(answer, lines, done)
+            for lines in counted(parts, total, f"{noun}s", len):
+                results = _despite_faults(answer, lines, done, noun)
                 if path and path.is_dir():
                     results = [*map(_with_path, lines, results)]
                 emit(
@@ -105,7 +106,7 @@ def predict(
     if unfinished and not as_json:
         say(with_flags(cut_notice(unfinished), click.get_current_context().command))
     if faults > _MAX_FAULTS_SHOWN:
-        say(f"Error: In all, {faults:,} of {done:,} lines got no result.")
+        say(f"Error: In all, {faults:,} of {done:,} {noun}s got no result.")
     if faults:
         sys.exit(1)
 
@@ -147,7 +148,7 @@ def _in_growing_parts(blocks: Iterable[list[str]], batch_size: int) -> Iterator[
 
 
 def _despite_faults(
-    answer: Callable[[list[str], int], list[Result]], lines: list[str], earlier: int
+    answer: Callable[[list[str], int], list[Result]], lines: list[str], earlier: int, noun: str
 ) -> list[Result]:
     """Halves the lines until each that is refused stands alone."""
     try:
@@ -155,7 +156,8 @@ def _despite_faults(
     except InputError as error:
         if len(lines) == 1:
             program = click.get_current_context().find_root().command
-            return [("", {"error": with_flags(f"Line {earlier + 1} {error.problem}", program)})]
+            message = f"{noun.capitalize()} {earlier + 1} {error.problem}"
+            return [("", {"error": with_flags(message, program)})]
     half = len(lines) // 2
-    first = _despite_faults(answer, lines[:half], earlier)
-    return first + _despite_faults(answer, lines[half:], earlier + half)
+    first = _despite_faults(answer, lines[:half], earlier, noun)
+    return first + _despite_faults(answer, lines[half:], earlier + half, noun)

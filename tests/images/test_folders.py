@@ -5,7 +5,8 @@ import shutil
 from pathlib import Path
 
 import pytest
-from pictures import LABELS, class_folders
+from pictures import LABELS, class_folders, photo
+from PIL import Image
 from support import TESTS, command
 
 import keras_xformer as kx
@@ -124,6 +125,14 @@ def test_a_damaged_file_fails_alone_in_its_batch(tmp_path):
     result = command("predict", EXPORT, cwd=tmp_path, stdin=lines)
     assert (result.returncode, result.stdout) == (1, "across\n\ndown\n\n")
     assert "Line 2 ('bad.png') is damaged" in result.stderr
+
+
+def test_a_folders_faults_are_named_as_files_and_only_once(tmp_path):
+    Image.new("1", (10_000, 10_000)).save(tmp_path / "a.png")  # Pillow warns of both.
+    photo(9, 9).save(tmp_path / "b.png", exif=b"Exif\0\0II*\0\x08\0\0\0\x09\0")
+    result = command("predict", EXPORT, "--input", ".", cwd=tmp_path)
+    (message,) = result.stderr.splitlines()
+    assert message.startswith("Error: File 1 ('./a.png') has 10,000 by 10,000 pixels")
 
 
 def test_predict_and_evaluate_take_a_folder(tmp_path):
