@@ -148,6 +148,13 @@ def page(web):
         yield page
 
 
+def with_exif_last(png):
+    """After the pixels, where ImageMagick writes it."""
+    start = png.index(b"eXIf") - 4
+    end = start + 12 + int.from_bytes(png[start : start + 4])
+    return png[:start] + png[end:-12] + png[start:end] + png[-12:]
+
+
 def files_of_every_kind():
     """By name: a file, and how far a browser's pixels may be from Pillow's."""
     image, files = photo(20, 28), {}
@@ -161,6 +168,7 @@ def files_of_every_kind():
     clear.putalpha(photo(20, 28, 1).convert("L"))
     wide = Image.fromarray(np.asarray(image)[..., 0] * np.uint16(257))
     return files | {
+        "EXIF last": (with_exif_last(files["PNG 6"][0]), 0),
         "photo": (encoded(image, "JPEG"), 1),
         "alpha": (encoded(clear), 1),
         "grey with alpha": (encoded(clear.convert("LA")), 1),

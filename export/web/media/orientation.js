@@ -1,23 +1,42 @@
-// EXIF's orientation in a WebP file. Browsers apply it in the other formats, but not all in this.
+// EXIF's orientation where not all browsers apply it: in a WebP file, and after a PNG's pixels.
 
 const ORIENTATION_TAG = 0x0112;
-const IN_FILE = 12; // Where a WebP file's chunks begin.
+const [IN_WEBP, IN_PNG] = [12, 8]; // Where a file's chunks begin.
 
-/** The file's `orientation`, from 1 to 8, and its `bytes` with that set to 1 if they are WebP. */
-export function withoutWebpOrientation(bytes) {
+const nameAt = (bytes, at) => String.fromCharCode(...bytes.subarray(at, at + 4));
+
+/** A WebP or PNG file's `orientation`, from 1 to 8, and its `bytes` without that. Other files give 1. */
+export function withoutOrientation(bytes) {
   const view = new DataView(bytes.buffer, bytes.byteOffset, bytes.length);
-  const name = (at) => String.fromCharCode(...bytes.subarray(at, at + 4));
+  let found = null;
   try {
-    for (let at = IN_FILE; name(8) === "WEBP" && at < bytes.length; ) {
-      const size = view.getUint32(at + 4, true);
-      const place = name(at) === "EXIF" && placeInExif(view, at + (name(at + 8) === "Exif" ? 14 : 8));
-      if (place) return { orientation: bytes[place], bytes: new Uint8Array(bytes).fill(1, place, place + 1) };
-      at += 8 + size + (size % 2);
-    }
+    if (nameAt(bytes, 8) === "WEBP") found = takenFromWebp(bytes, view);
+    if (nameAt(bytes, 0) === "\x89PNG") found = takenFromPng(bytes, view);
   } catch (error) {
     if (!(error instanceof RangeError)) throw error; // A viewer ignores damaged EXIF too.
   }
-  return { orientation: 1, bytes };
+  return found ?? { orientation: 1, bytes };
+}
+
+function takenFromWebp(bytes, view) {
+  for (let at = IN_WEBP; at < bytes.length; ) {
+    const size = view.getUint32(at + 4, true);
+    const place = nameAt(bytes, at) === "EXIF" && placeInExif(view, at + (nameAt(bytes, at + 8) === "Exif" ? 14 : 8));
+    if (place) return { orientation: bytes[place], bytes: new Uint8Array(bytes).fill(1, place, place + 1) };
+    at += 8 + size + (size % 2);
+  }
+  return null;
+}
+
+/** The whole chunk goes, since a changed one would fail its checksum. */
+function takenFromPng(bytes, view) {
+  for (let at = IN_PNG; nameAt(bytes, at + 4) !== "IEND"; ) {
+    const end = at + 12 + view.getUint32(at);
+    const place = nameAt(bytes, at + 4) === "eXIf" && placeInExif(view, at + 8);
+    if (place) return { orientation: bytes[place], bytes: new Uint8Array(bytes).copyWithin(at, end).subarray(0, at - end) };
+    at = end;
+  }
+  return null;
 }
 
 /** Of the orientation's low byte. EXIF is a TIFF directory, with 12 bytes for each tag. */

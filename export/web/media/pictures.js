@@ -4,7 +4,7 @@ import { InputError, kindOf } from "../checks.js";
 import { count } from "../numbers.js";
 import { declaredSize } from "./declared-size.js";
 import { fileBytes, isFile } from "./files.js";
-import { upright, withoutWebpOrientation } from "./orientation.js";
+import { upright, withoutOrientation } from "./orientation.js";
 import { resized } from "./resizing.js";
 
 const MAX_PIXELS = 80_000_000;
@@ -45,7 +45,7 @@ async function decoded(source) {
   const file = await fileBytes(source, "The picture");
   const size = declaredSize(file);
   if (size) checkSize(...size);
-  const { bytes, orientation } = withoutWebpOrientation(file);
+  const { bytes, orientation } = withoutOrientation(file);
   return upright(await drawn(new Blob([bytes])), orientation);
 }
 
