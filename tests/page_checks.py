@@ -1,5 +1,7 @@
 """What the server's page and the browser's must both show. Each check gets the model in use."""
 
+from pathlib import Path
+
 import numpy as np
 import tones
 from pictures import encoded, stripes
@@ -65,17 +67,18 @@ def check_embedder(page, model):
     np.testing.assert_allclose(shown, model.embed(["red cat"])[0], atol=0.0001)
 
 
-def give_files(page, files, is_dropped=False):
+def give_files(page, files, how="pick"):
     """By their names. It returns once the page has run them, and checks that the results fit."""
-    if is_dropped:
-        script = """(files) => {
-            const dataTransfer = new DataTransfer();
+    if how in ("drop", "paste"):
+        script = """([how, files]) => {
+            const data = new DataTransfer();
             for (const [name, bytes] of files) {
-                dataTransfer.items.add(new File([new Uint8Array(bytes)], name));
+                data.items.add(new File([new Uint8Array(bytes)], name));
             }
-            document.dispatchEvent(new DragEvent("drop", {dataTransfer}));
+            const Kind = how === "drop" ? DragEvent : ClipboardEvent;
+            document.dispatchEvent(new Kind(how, {dataTransfer: data, clipboardData: data}));
         }"""
-        page.evaluate(script, [(name, [*data]) for name, data in files.items()])
+        page.evaluate(script, [how, [(name, [*data]) for name, data in files.items()]])
     else:
         given = [{"name": name, "mimeType": "", "buffer": data} for name, data in files.items()]
         page.set_input_files("#inputs", given)
@@ -84,10 +87,18 @@ def give_files(page, files, is_dropped=False):
     assert page.wait_for_function(script).json_value() == [False, False]
 
 
+def drop_folder(page):
+    """A script cannot make what a browser gives for one."""
+    browser = page.context.new_cdp_session(page)
+    data = {"items": [], "files": [str(Path(__file__).parent)], "dragOperationsMask": 1}
+    for kind in ("dragEnter", "dragOver", "drop"):
+        browser.send("Input.dispatchDragEvent", {"type": kind, "x": 5, "y": 5, "data": data})
+
+
 def check_image_classifier(page, model):
     expect(page.locator("#text")).to_be_hidden()
     first, second = (encoded(Image.fromarray(x)) for x in stripes(2, 30)[0])
-    give_files(page, {MARKUP: first, "notes.txt": b"red cat", "b.png": second}, is_dropped=True)
+    give_files(page, {MARKUP: first, "notes.txt": b"red cat", "b.png": second}, "drop")
     expected = [x for row in model.classify([first, second], top_k=5) for x in row]
     assert page.locator(".class").all_text_contents() == [f"{x}{y:.1%}" for x, y in expected]
     assert page.locator(".source").all_text_contents() == [MARKUP, "b.png"]
@@ -95,6 +106,12 @@ def check_image_classifier(page, model):
     expect(page.get_by_role("alert")).to_contain_text("notes.txt: The picture is damaged")
     give_files(page, {"b.png": second})
     assert (page.locator("#results img").count(), page.text_content("#error")) == (1, "")
+    drop_folder(page)
+    expect(page.get_by_role("alert")).to_contain_text("It may be a folder")
+    give_files(page, {"image.png": first}, "paste")
+    give_files(page, {}, "paste")  # As for a text, which leaves the result alone.
+    assert page.locator(".source").all_text_contents() == ["image.png"]
+    assert page.text_content(".class") == f"{expected[0].label}{expected[0].score:.1%}"
 
 
 def check_transcriber(page, model):

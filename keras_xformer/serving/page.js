@@ -104,7 +104,7 @@ function dataUrlOf(file, megabytes) {
   return new Promise((resolve, reject) => {
     const reader = new FileReader();
     reader.onload = () => resolve(reader.result);
-    reader.onerror = () => reject(refusal("could not be read."));
+    reader.onerror = () => reject(refusal("could not be read. It may be a folder, or have been moved."));
     reader.readAsDataURL(file);
   });
 }

@@ -12,6 +12,6 @@ export async function fileBytes(file, subject) {
   try {
     return new Uint8Array(file instanceof Blob ? await file.arrayBuffer() : file);
   } catch (cause) {
-    throw new InputError(`${subject} could not be read. It may have been moved.`, { cause });
+    throw new InputError(`${subject} could not be read. It may be a folder, or have been moved.`, { cause });
   }
 }
