@@ -14,7 +14,7 @@ from onnx_ir.passes import common
 
 from keras_xformer.exporting.onnx_editing import Inserter, inputs, replace
 from keras_xformer.exporting.quantize.matmuls import MatMul, lookups_of, matmuls_of
-from keras_xformer.exporting.quantize.rounding import TINY, Array, column_levels
+from keras_xformer.exporting.quantize.rounding import TINY, Array, column_levels, product_by_columns
 from keras_xformer.exporting.quantize.smoothing import spread_of_peaks
 
 # A matrix whose outputs are off by more than this share of their size stays in float32, the worst
@@ -96,10 +96,8 @@ def _best_plan(matmul: MatMul, rows: Array | None) -> _Plan:
         if smooths:
             spread = spread_of_peaks(x)
             x = x / spread
-        levels, scales = column_levels(matrix if spread is None else matrix * spread[:, None])
         top = 255 if matmul.is_unsigned and centre is None else 127
-        step = np.maximum(np.abs(x).max(axis=1, keepdims=True) / top, TINY)
-        found = (np.rint(x / step) * step) @ (levels * scales)
+        found = product_by_columns(x, matrix if spread is None else matrix * spread[:, None], top)
         found += 0 if centre is None else centre @ matrix
         return _Plan(float(((found - exact).std(axis=1) / size).mean()), centre, spread)
 

@@ -25,6 +25,14 @@ def column_levels(matrix: Array) -> tuple[Array, Array]:
     return np.rint(matrix / scales).astype(np.int8), scales
 
 
+def product_by_columns(x: Array, matrix: Array, top: int = 127) -> Array:
+    """`x @ matrix` with `column_levels`, and with each row of `x` rounded to levels up to `top`."""
+    levels, scales = column_levels(matrix)
+    step = np.maximum(np.abs(x).max(axis=1, keepdims=True) / top, TINY)
+    product: Array = (np.rint(x / step) * step) @ (levels * scales)
+    return product
+
+
 def block_levels(matrix: Array, bits: int, block: int) -> tuple[Array, Array]:
     """Integers, and a scale for each `block` rows of each column."""
     levels, scales = np.empty(matrix.shape, np.int8), []

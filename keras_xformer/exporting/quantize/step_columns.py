@@ -14,7 +14,7 @@ import onnx_ir as ir
 from keras_xformer.exporting.onnx_editing import Inserter, inputs, replace
 from keras_xformer.exporting.quantize.forms import in_own_domain
 from keras_xformer.exporting.quantize.matmuls import MatMul, lookups_of
-from keras_xformer.exporting.quantize.rounding import TINY, Array, column_levels
+from keras_xformer.exporting.quantize.rounding import TINY, Array, column_levels, product_by_columns
 from keras_xformer.exporting.quantize.smoothing import divide_inputs, own_norm, spread_for
 
 # A matrix is left for blocks if its outputs would be off by more than this share of their size.
@@ -75,9 +75,8 @@ class _Mixing:
         """Of the sample's outputs in eight bits, as a share of their size."""
         matrix = self._matmul.matrix
         matrix = matrix[:, :: -(-matrix.shape[1] // _TRIED_COLUMNS)]
-        x, (levels, scales) = self.inputs(self._rows), column_levels(self.weights(matrix))
-        step = np.maximum(np.abs(x).max(axis=1, keepdims=True) / _TOP, TINY)
-        exact, found = self._rows @ matrix, (np.rint(x / step) * step) @ (levels * scales)
+        exact = self._rows @ matrix
+        found = product_by_columns(self.inputs(self._rows), self.weights(matrix))
         return float(((found - exact).std(axis=1) / np.maximum(exact.std(axis=1), TINY)).mean())
 
 
