@@ -10,8 +10,7 @@ from keras import ops
 from keras_xformer._turns import is_taking_turns, stoppable
 from keras_xformer.backend import NAME, Bounded, Tensor
 from keras_xformer.backend.jax_gpu import compiler_options
-from keras_xformer.backend.kernels import never_exported
-from keras_xformer.backend.tied_logits import never_converted
+from keras_xformer.backend.kernels import never_converted, never_exported
 from keras_xformer.data.batching import power_of_two
 from keras_xformer.runtime.interrupting import cancellable
 from keras_xformer.runtime.memory import reuse_freed_memory

@@ -25,6 +25,7 @@ NEEDS_EVEN_LENGTHS = NAME == "jax"
 _SHORTEST_FOR_CUDNN = 128
 
 _stays_here = ContextVar("stays_here", default=False)
+_is_never_converted = ContextVar("is_never_converted", default=False)
 
 
 def is_unfused() -> bool:
@@ -40,6 +41,21 @@ def never_exported() -> Iterator[None]:
         yield
     finally:
         _stays_here.reset(token)
+
+
+@contextlib.contextmanager
+def never_converted() -> Iterator[None]:
+    """For tracing what only TensorFlow will run, here or in a SavedModel."""
+    token = _is_never_converted.set(True)
+    try:
+        yield
+    finally:
+        _is_never_converted.reset(token)
+
+
+def may_be_converted() -> bool:
+    """Whether what is being traced may become an ONNX or LiteRT file."""
+    return NAME == "tensorflow" and not _is_never_converted.get()
 
 
 def takes_shortcuts(training: bool | None) -> bool:

@@ -4,29 +4,13 @@ Without oneDNN, TensorFlow rearranges a transposed right factor in every matmul.
 a vocabulary's table that takes nine tenths of the time, so the table is made the left factor.
 """
 
-import contextlib
-from collections.abc import Iterator
-from contextvars import ContextVar
-
 from keras_xformer.backend import Tensor
-from keras_xformer.backend.kernels import is_unfused
-
-_is_never_converted = ContextVar("is_never_converted", default=False)
-
-
-@contextlib.contextmanager
-def never_converted() -> Iterator[None]:
-    """For tracing what only TensorFlow will run. ONNX's passes look for a weight on the right."""
-    token = _is_never_converted.set(True)
-    try:
-        yield
-    finally:
-        _is_never_converted.reset(token)
+from keras_xformer.backend.kernels import is_unfused, may_be_converted
 
 
 def puts_table_first() -> bool:
-    """Whether `tied_logits` is the quicker way here."""
-    return _is_never_converted.get() and is_unfused()
+    """Whether `tied_logits` is the quicker way here. ONNX's passes need a weight on the right."""
+    return is_unfused() and not may_be_converted()
 
 
 def tied_logits(tokens: Tensor, table: Tensor) -> Tensor:

@@ -16,8 +16,10 @@ from keras_xformer.backend import (
     fill_padding,
     larger,
     pick,
+    when,
     while_loop,
 )
+from keras_xformer.backend.kernels import may_be_converted
 from keras_xformer.data.batching import PADDING, is_padding, is_token
 from keras_xformer.decoding.beam_search import (
     Found,
@@ -136,12 +138,18 @@ def _search_targets(
     if external:
         step = external.for_sources(network.start_decoding(sources, 1)[0], options.num_beams)
         return beam_search(step, (), prompts, options, rules)
-    stepper = TargetStepper(network, sources)
     if not has_cache(network):
-        return beam_search(uncached_step(stepper, max_length), (), prompts, options, rules)
-    beams = ops.shape(sources)[0] * options.num_beams
-    cache = stepper.start(beams, prompts.tokens.shape[1] - 1 if FIXED_SHAPES else None)
-    return beam_search(cached_step(stepper), cache, prompts, options, rules)
+
+        def forward(ids: Tensor, owners: Tensor) -> Tensor:
+            return network([ops.take(sources, owners, axis=0), ids], training=False)
+
+        return beam_search(uncached_step(forward, max_length), (), prompts, options, rules)
+    batch = ops.shape(sources)[0]
+    capacity = prompts.tokens.shape[1] - 1 if FIXED_SHAPES else None
+    memory, cache = network.start_decoding(sources, batch * options.num_beams, capacity)
+    # In ONNX a branch copies whatever it passes on, so holding the memory would save nothing.
+    held = () if may_be_converted() else (ops.arange(batch, dtype="int32"), memory)
+    return beam_search(target_step(network, memory), (held, cache), prompts, options, rules)
 
 
 def generate(
@@ -168,21 +176,21 @@ def generate(
         starts=ops.where(scoring, options.score_input, ops.maximum(lengths, 1)),
         limits=ops.where(scoring, ops.maximum(lengths - options.score_input, 0), limits),
     )
-    stepper, beams = Stepper(network), ops.shape(prompt_ids)[0] * options.num_beams
+    beams = ops.shape(prompt_ids)[0] * options.num_beams
     if has_cache(network) and not FIXED_SHAPES:
-        first, cache, count = first_position(prompts), stepper.start(beams), 0
+        first, cache, count = first_position(prompts), network.start_decoding(beams), 0
         if known is not None:
             count = ops.where(first < context, ops.minimum(ops.shape(known)[2], first), 0)
             copies = ops.zeros((beams,), "int32")
             parts = ops.split(known[:, :, :count], known.shape[0])
             cache = keras.tree.pack_sequence_as(cache, [ops.take(x, copies, 0) for x in parts])
-        step = windowed_step(stepper, context, first, count)
+        step = windowed_step(network, context, first, count)
     elif hasattr(network, "fixed_cache"):
         capacity = min(prompts.tokens.shape[1], context)
-        cache = stepper.start(beams, capacity)
-        step = fixed_windowed_step(stepper, context, capacity, first_position(prompts))
+        cache = network.fixed_cache(beams, capacity)
+        step = fixed_windowed_step(network, context, capacity, first_position(prompts))
     else:
-        step, cache = uncached_step(stepper, context), ()
+        step, cache = uncached_step(lambda ids, _: network(ids, training=False), context), ()
     return beam_search(step, cache, prompts, options, rules)
 
 
@@ -191,61 +199,30 @@ def has_cache(network: keras.Model) -> bool:
     return hasattr(network, "start_decoding") and hasattr(network, "decode_step")
 
 
-class Stepper:
-    """The one cache protocol of the search, here over a decoder's documented methods."""
+def target_step(network: keras.Model, memory: Any) -> Step:
+    """Reads one token of each target. The cache holds all earlier ones.
 
-    def __init__(self, network: keras.Model) -> None:
-        self.network = network
+    Beside the cache, the state may hold the last step's sentences and their rows of the `memory`.
+    Those are large, and are then copied only when a sentence has left.
+    """
 
-    def start(self, rows: int | Tensor, capacity: int | None = None) -> Any:
-        """An empty cache: one that grows, or one of fixed shape for `capacity` tokens."""
-        if capacity is None:
-            return self.network.start_decoding(rows)
-        return self.network.fixed_cache(rows, capacity)
-
-    def step(self, ids: Tensor, position: Tensor, cache: Any, sentences: Tensor = None) -> Any:
-        """Read `ids` after `position` cached tokens. Returns the last one's logits and the cache.
-
-        `sentences` are those that the search still holds.
-        """
-        return self.network.decode_step(ids, position, cache)
-
-    def forward(self, ids: Tensor, owners: Tensor) -> Tensor:
-        """The logits at every position, with no cache. `owners` holds each row's sentence."""
-        return self.network(ids, training=False)
-
-
-class TargetStepper(Stepper):
-    """The same over an encoder-decoder's methods, for the targets of these sources."""
-
-    def __init__(self, network: keras.Model, sources: Tensor) -> None:
-        super().__init__(network)
-        self._sources = sources
-
-    def start(self, rows: int | Tensor, capacity: int | None = None) -> Any:
-        self._memory, cache = self.network.start_decoding(self._sources, rows, capacity)
-        return cache
-
-    def step(self, ids: Tensor, position: Tensor, cache: Any, sentences: Tensor = None) -> Any:
-        memory = self._memory if FIXED_SHAPES else _take_rows(self._memory, sentences)
-        logits, cache = self.network.decode_step(ids, position, memory, cache)
-        return ops.squeeze(logits, 1), cache
-
-    def forward(self, ids: Tensor, owners: Tensor) -> Tensor:
-        return self.network([ops.take(self._sources, owners, axis=0), ids], training=False)
-
-
-def cached_step(stepper: Stepper) -> Step:
-    """Reads one token. The cache holds all earlier ones."""
-
-    def step(rows: Rows, cache: Any) -> Any:
+    def step(rows: Rows, state: Any) -> Any:
+        held, cache = state
+        if held:
+            has_shrunk = ops.shape(rows.sentences)[0] < ops.shape(held[0])[0]
+            own = when(has_shrunk, lambda: _take_rows(memory, rows.sentences), held[1])
+            held = rows.sentences, own
+        else:
+            own = _take_rows(memory, rows.sentences)
         last = ops.expand_dims(ops.take(rows.prefixes, rows.position, axis=1), 1)
-        return stepper.step(last, rows.position, _take_rows(cache, rows.origins), rows.sentences)
+        cache = _take_rows(cache, rows.origins)
+        logits, cache = network.decode_step(last, rows.position, own, cache)
+        return ops.squeeze(logits, 1), (held, cache)
 
     return step
 
 
-def windowed_step(stepper: Stepper, context: int, first: Tensor, known: int | Tensor) -> Step:
+def windowed_step(network: keras.Model, context: int, first: Tensor, known: int | Tensor) -> Step:
     """Reads what the cache lacks of the window: the prompt, one token, or a window that has moved.
 
     In the first step, at position `first`, the cache holds `known` tokens.
@@ -261,12 +238,12 @@ def windowed_step(stepper: Stepper, context: int, first: Tensor, known: int | Te
             lambda x: ops.reshape(x, (size, x.shape[1], cached, *x.shape[3:])),
             _take_rows(cache, rows.origins[: size * ops.minimum(cached, 1)]),
         )
-        return stepper.step(rows.prefixes[:, start + cached : position + 1], cached, cache)
+        return network.decode_step(rows.prefixes[:, start + cached : position + 1], cached, cache)
 
     return step
 
 
-def fixed_windowed_step(stepper: Stepper, context: int, capacity: int, first: Tensor) -> Step:
+def fixed_windowed_step(network: keras.Model, context: int, capacity: int, first: Tensor) -> Step:
     """The same with fixed shapes."""
 
     def step(rows: Rows, cache: Any) -> Any:
@@ -275,12 +252,14 @@ def fixed_windowed_step(stepper: Stepper, context: int, capacity: int, first: Te
         cached = ops.where(ops.logical_and(position > first, has_stayed), last, 0)
         columns = ops.minimum(start + ops.arange(capacity, dtype="int32"), position)
         window = ops.take(rows.prefixes, columns, axis=1)
-        return read_in_pieces(stepper, window, cached, last, _take_rows(cache, rows.origins))
+        return read_in_pieces(network, window, cached, last, _take_rows(cache, rows.origins))
 
     return step
 
 
-def read_in_pieces(stepper: Stepper, ids: Tensor, cached: Tensor, last: Tensor, cache: Any) -> Any:
+def read_in_pieces(
+    network: keras.Model, ids: Tensor, cached: Tensor, last: Tensor, cache: Any
+) -> Any:
     """The logits after column `last` and the cache, whose capacity is the length of `ids`.
 
     What the cache lacks is read in pieces of one size, and then the last token. A piece may run
@@ -291,7 +270,7 @@ def read_in_pieces(stepper: Stepper, ids: Tensor, cached: Tensor, last: Tensor, 
 
     def read(place: Tensor, count: int, cache: Any) -> Any:
         columns = place + ops.arange(count, dtype="int32")
-        return stepper.step(ops.take(ids, columns, axis=1), place, cache)
+        return network.decode_step(ops.take(ids, columns, axis=1), place, cache)
 
     def read_piece(state: Any) -> Any:
         place = ops.minimum(state[0], capacity - size)
@@ -300,14 +279,14 @@ def read_in_pieces(stepper: Stepper, ids: Tensor, cached: Tensor, last: Tensor, 
     return read(last, 1, while_loop(lambda state: state[0] < last, read_piece, (cached, cache))[1])
 
 
-def uncached_step(stepper: Stepper, context: int) -> Step:
-    """Reads the whole window again."""
+def uncached_step(forward: Callable[[Tensor, Tensor], Tensor], context: int) -> Step:
+    """Reads the whole window again. `forward` takes ids, and the sentence of each of their rows."""
 
     def step(rows: Rows, cache: Any) -> Any:
         position, start = rows.position, _window_start(rows.position, context)
         length = min(context, rows.prefixes.shape[1]) if FIXED_SHAPES else position + 1 - start
         columns = ops.minimum(start + ops.arange(length, dtype="int32"), position)
-        logits = stepper.forward(ops.take(rows.prefixes, columns, axis=1), rows.owners)
+        logits = forward(ops.take(rows.prefixes, columns, axis=1), rows.owners)
         return ops.take(logits, position - start, axis=1), cache
 
     return step

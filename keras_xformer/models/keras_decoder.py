@@ -9,7 +9,7 @@ from keras import ops
 
 from keras_xformer.backend import FIXED_SHAPES, Tensor, fill_padding
 from keras_xformer.data.batching import PADDING, is_token, power_of_two
-from keras_xformer.decoding.searches import Stepper, has_cache, read_in_pieces
+from keras_xformer.decoding.searches import has_cache, read_in_pieces
 from keras_xformer.generation.cache import ValueCache
 from keras_xformer.generation.decoder import Decoder, TokenRules
 from keras_xformer.inputs.tokenizer import Tokenizer
@@ -87,17 +87,17 @@ class KerasDecoder(Decoder):
 
     def _read(self, ids: Tensor, _: None, stack: Tensor, known: Tensor) -> tuple[Tensor, Tensor]:
         """The logits after a text whose first tokens are in the stack, and the new stack."""
-        stepper = Stepper(self._network)
-        like = stepper.start(1, ids.shape[1] if FIXED_SHAPES else None)
+        network = self._network
+        like = network.fixed_cache(1, ids.shape[1]) if FIXED_SHAPES else network.start_decoding(1)
         stack = stack if FIXED_SHAPES else stack[:, :, :known]
         stack = ops.cast(stack, keras.tree.flatten(like)[0].dtype)
         cache = keras.tree.pack_sequence_as(like, list(ops.split(stack, stack.shape[0])))
         if FIXED_SHAPES:
             last = ops.sum(ops.cast(is_token(ids), "int32")) - 1
             filled = fill_padding(ids, self.tokenizer.filler_id)
-            logits, cache = read_in_pieces(stepper, filled, known, last, cache)
+            logits, cache = read_in_pieces(network, filled, known, last, cache)
         else:
-            logits, cache = stepper.step(ids[:, known:], known, cache)
+            logits, cache = network.decode_step(ids[:, known:], known, cache)
         stack = ops.concatenate(keras.tree.flatten(cache))
         return ops.cast(logits, "float32"), ops.cast(stack, "float32")
 

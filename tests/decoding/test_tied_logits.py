@@ -8,7 +8,7 @@ import pytest
 from support import tokenizer
 
 import keras_xformer as kx
-from keras_xformer.backend.tied_logits import never_converted
+from keras_xformer.backend.kernels import never_converted
 
 pytestmark = pytest.mark.skipif(keras.backend.backend() != "tensorflow", reason="Its own matmul.")
 

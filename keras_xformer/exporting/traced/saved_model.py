@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_xformer.backend import Tensor
-from keras_xformer.backend.tied_logits import never_converted
+from keras_xformer.backend.kernels import never_converted
 from keras_xformer.exporting.program import ExportError, Input, Program, compare
 from keras_xformer.exporting.traced.graph_facts import captured_tables
 from keras_xformer.exporting.traced.signatures import signatures_of
