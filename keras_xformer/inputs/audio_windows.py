@@ -6,7 +6,9 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple, Self
 
 from keras_xformer._turns import take_turn
+from keras_xformer.data.lines import in_runs
 from keras_xformer.inputs.audio import joined
+from keras_xformer.inputs.threads import MOST_THREADS, on_threads
 from keras_xformer.inputs.voice import FRAME_SECONDS, VoiceDetector, levels_of, runs_of, widened
 from keras_xformer.lazy_numpy import Array, Floats, np
 
@@ -119,11 +121,15 @@ class Cutter:
 
     def _heard(self, blocks: Iterable[Floats]) -> Iterator[Window]:
         size, rate, done = self._detector.frame_size, self._detector.sample_rate, 0
-        for samples in _of_length(blocks, _BLOCK * size):
-            take_turn()
-            speaking = self._detector.speaking(samples)
-            yield Window(samples, (done + np.arange(len(speaking))) * size / rate, speaking, size)
-            done += len(speaking)
+        for some in in_runs(_of_length(blocks, _BLOCK * size), MOST_THREADS):
+            for samples, speaking in zip(some, on_threads(self._speaking, some), strict=True):
+                times = (done + np.arange(len(speaking))) * size / rate
+                yield Window(samples, times, speaking, size)
+                done += len(speaking)
+
+    def _speaking(self, samples: Floats) -> Array:
+        take_turn()
+        return self._detector.speaking(samples)
 
     def _like_clips(self, window: Window, clips: Clips) -> Iterator[Window]:
         """Cut at its longest pauses until each part has the usual length, or has no pause."""

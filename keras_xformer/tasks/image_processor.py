@@ -4,12 +4,11 @@ import inspect
 import math
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 from keras_xformer._progress import counted, known_length
-from keras_xformer._turns import is_taking_turns, take_turn
+from keras_xformer._turns import take_turn
 from keras_xformer.data.batching import check_batch_size
 from keras_xformer.data.images import files_in
 from keras_xformer.data.in_memory import as_rows, check_column, is_tf_data, peeked
@@ -17,11 +16,11 @@ from keras_xformer.data.keras_forms import TextData, holds_text, text_data
 from keras_xformer.data.lines import in_runs
 from keras_xformer.inputs.images import ImageError, ImageProcessing, is_encoded, pillow
 from keras_xformer.inputs.texts import InputError, counting_from
+from keras_xformer.inputs.threads import on_threads
 from keras_xformer.lazy_numpy import Array, np
 from keras_xformer.tasks.processor import Processor, TensorSpec
 
 _MAX_BATCH_BYTES = 2**24
-_MAX_THREADS = 4  # Each may hold a whole photo.
 _LEAST_BYTES_FOR_THREADS = 2**13  # Smaller images are mostly Python's work, which cannot be shared.
 
 
@@ -39,13 +38,11 @@ class ImageProcessor(Processor):
 
     def encode(self, inputs: Iterable[Any]) -> list[Array]:
         numbered = list(enumerate(as_images(inputs)))
-        threads = min(len(numbered), os.cpu_count() or 1, _MAX_THREADS)
         is_large = math.prod(self.processing.shape) >= _LEAST_BYTES_FOR_THREADS
         are_files = all(is_encoded(image) for _, image in numbered)
-        if threads < 2 or is_taking_turns() or not (is_large and are_files):
-            return [*map(self._pixels_of, numbered)]
-        with ThreadPoolExecutor(threads) as pool:
-            return [*pool.map(self._pixels_of, numbered)]
+        if is_large and are_files:
+            return on_threads(self._pixels_of, numbered)
+        return [*map(self._pixels_of, numbered)]
 
     def _pixels_of(self, numbered: tuple[int, Any]) -> Array:
         index, image = numbered

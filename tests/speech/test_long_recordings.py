@@ -153,7 +153,7 @@ def test_memory_does_not_grow_with_the_recording():
         finally:
             tracemalloc.stop()
 
-    assert peak(5) < 1.2 * peak(2)
+    assert peak(15) < 1.2 * peak(7)  # Minutes. About three are held at a time.
 
 
 def test_work_that_is_no_longer_wanted_ends_at_the_next_batch():

@@ -1,0 +1,21 @@
+"""Preparing several inputs at once, on the cores that the model is not yet using."""
+
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from keras_xformer._turns import is_taking_turns
+
+Item, Result = TypeVar("Item"), TypeVar("Result")
+
+MOST_THREADS = 4  # Each may hold a whole photo.
+
+
+def on_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """Each item's result. A server's request keeps to its own thread, which can take turns."""
+    threads = min(len(items), os.cpu_count() or 1, MOST_THREADS)
+    if threads < 2 or is_taking_turns():
+        return [*map(function, items)]
+    with ThreadPoolExecutor(threads) as pool:
+        return [*pool.map(function, items)]
