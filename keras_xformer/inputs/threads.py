@@ -7,7 +7,8 @@ from typing import TypeVar
 
 from keras_xformer._turns import is_taking_turns
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 MOST_THREADS = 4  # Each may hold a whole photo.
 
