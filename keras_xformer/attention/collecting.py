@@ -10,6 +10,7 @@ import numpy as np
 from keras import ops
 from numpy.typing import NDArray
 
+from keras_xformer._context import set_to
 from keras_xformer.attention.reading import Reading, Window
 from keras_xformer.backend import Tensor
 from keras_xformer.layers.multi_head import MultiHeadCrossAttention, MultiHeadSelfAttention
@@ -103,11 +104,8 @@ def _run(
 @contextlib.contextmanager
 def passing_on(take: Callable[[keras.Layer, Tensor], None]) -> Iterator[None]:
     """Give `take` each record as its layer makes it."""
-    token = _records.set(_PassedOn(take))
-    try:
+    with set_to(_records, _PassedOn(take)):
         yield
-    finally:
-        _records.reset(token)
 
 
 class _PassedOn(list[Any]):

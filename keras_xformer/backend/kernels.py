@@ -11,6 +11,7 @@ from typing import Any
 import keras
 import numpy as np
 
+from keras_xformer._context import set_to
 from keras_xformer.backend import NAME, Tensor, onednn
 from keras_xformer.backend.private import is_on_tape, under_xla
 from keras_xformer.runtime.memory import reuse_freed_memory
@@ -36,21 +37,15 @@ def is_unfused() -> bool:
 @contextlib.contextmanager
 def never_exported() -> Iterator[None]:
     """For tracing inference that only this process will run."""
-    token = _stays_here.set(True)
-    try:
+    with set_to(_stays_here, True):
         yield
-    finally:
-        _stays_here.reset(token)
 
 
 @contextlib.contextmanager
 def never_converted() -> Iterator[None]:
     """For tracing what only TensorFlow will run, here or in a SavedModel."""
-    token = _is_never_converted.set(True)
-    try:
+    with set_to(_is_never_converted, True):
         yield
-    finally:
-        _is_never_converted.reset(token)
 
 
 def may_be_converted() -> bool:

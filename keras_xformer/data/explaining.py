@@ -5,6 +5,8 @@ import logging
 from collections.abc import Iterator
 from contextvars import ContextVar
 
+from keras_xformer._context import set_to
+
 _log = logging.getLogger(__name__)
 _explaining = ContextVar("explaining", default=False)
 
@@ -12,11 +14,8 @@ _explaining = ContextVar("explaining", default=False)
 @contextlib.contextmanager
 def explaining() -> Iterator[None]:
     """Inside, a reader says how it read each file. Outside, only if it chose by the content."""
-    token = _explaining.set(True)
-    try:
+    with set_to(_explaining, True):
         yield
-    finally:
-        _explaining.reset(token)
 
 
 def explain(account: str, always: bool = False) -> None:

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
 
+from keras_xformer._context import set_to
 from keras_xformer.inputs.subwords import is_blank
 from keras_xformer.inputs.tokenizer import Tokenizer
 
@@ -72,11 +73,8 @@ _current: ContextVar[Unspelled | None] = ContextVar("unspelled", default=None)
 @contextlib.contextmanager
 def counting_unspelled(report: bool = True) -> Iterator[None]:
     """Inside, all calls of `note_unspelled` add up to one notice at the end, or to none."""
-    token = _current.set(tally := Unspelled())
-    try:
+    with set_to(_current, tally := Unspelled()):
         yield
-    finally:
-        _current.reset(token)
     if report:
         tally.report()
 

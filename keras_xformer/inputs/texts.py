@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
+from keras_xformer._context import set_to
 from keras_xformer._progress import counted, known_length
 from keras_xformer.data.in_memory import aligned_runs, as_rows, check_column
 
@@ -122,11 +123,8 @@ def truncating(enabled: bool = True) -> Iterator[Truncation]:
     It yields an object whose `count` says how many were cut.
     """
     truncation = Truncation()
-    token = _current.set(truncation if enabled else None)
-    try:
+    with set_to(_current, truncation if enabled else None):
         yield truncation
-    finally:
-        _current.reset(token)
 
 
 def current_truncation() -> Truncation | None:

@@ -7,6 +7,7 @@ from typing import Any
 
 from keras import ops
 
+from keras_xformer._context import set_to
 from keras_xformer.backend import Tensor
 
 
@@ -67,8 +68,5 @@ def interceptor() -> Interceptor:
 @contextlib.contextmanager
 def intercepted_by(other: Interceptor) -> Iterator[None]:
     """Inside, our layers ask `other`."""
-    token = _current.set(other)
-    try:
+    with set_to(_current, other):
         yield
-    finally:
-        _current.reset(token)

@@ -6,6 +6,7 @@ from contextvars import ContextVar
 
 import keras
 
+from keras_xformer._context import set_to
 from keras_xformer.backend import Tensor
 
 Records = list[tuple[keras.layers.Layer, Tensor]]
@@ -17,11 +18,8 @@ _records: ContextVar[Records | None] = ContextVar("records", default=None)
 def recording() -> Iterator[Records]:
     """Collect, in order, each attention layer's weights and each positional encoding's inputs."""
     records: Records = []
-    token = _records.set(records)
-    try:
+    with set_to(_records, records):
         yield records
-    finally:
-        _records.reset(token)
 
 
 def is_recording() -> bool:
