@@ -5,7 +5,7 @@ from typing import Any
 
 import keras
 
-from keras_xformer.backend.private import layers_of, sharing_objects
+from keras_xformer.backend.private import building_at_once, layers_of, sharing_objects
 
 
 def rebuilt(layer: keras.Layer, serialize: Callable[[], dict[str, Any]]) -> Any:
@@ -19,7 +19,8 @@ def rebuilt(layer: keras.Layer, serialize: Callable[[], dict[str, Any]]) -> Any:
 
 def deserialized(described: dict[str, Any], custom_objects: Any = None) -> Any:
     """A layer whose description may lack a `build_config`, ready for its first call."""
-    layer = keras.saving.deserialize_keras_object(described, custom_objects)
+    with building_at_once():
+        layer = keras.saving.deserialize_keras_object(described, custom_objects)
     if isinstance(layer, keras.Sequential) and not layer.built:
         # A call would build it for one batch size, which Keras refuses if its `Input` has None.
         for part in described["config"].get("layers", [])[:1]:

@@ -7,7 +7,7 @@ from typing import Any
 
 import keras
 from keras.src.backend.common import global_state, masking
-from keras.src.saving.serialization_lib import ObjectSharingScope
+from keras.src.saving.serialization_lib import DeferredBuildScope, ObjectSharingScope
 from keras.src.trainers.data_adapters.py_dataset_adapter import PyDatasetAdapter
 
 _PROBE = keras.initializers.Zeros()
@@ -53,6 +53,17 @@ def serialize_shared(part: keras.Layer) -> dict[str, Any]:
 def sharing_objects() -> Any:
     """The context in which configs keep shared parts shared. Keras opens it only for a file."""
     return ObjectSharingScope()
+
+
+@contextlib.contextmanager
+def building_at_once() -> Iterator[None]:
+    """Otherwise what is deserialized is only built when the whole model around it has been."""
+    outer = DeferredBuildScope.get_state()
+    DeferredBuildScope.set_state(None)
+    try:
+        yield
+    finally:
+        DeferredBuildScope.set_state(outer)
 
 
 def direction_of(metric: keras.Metric) -> str | None:

@@ -208,6 +208,39 @@ def test_a_sequential_network_is_stored_and_copied(shape, tmp_path):
         assert_close(other(PIXELS), model(PIXELS))
 
 
+@keras.saving.register_keras_serializable("tests")
+class WithStem(keras.Model):
+    def __init__(self, stem, **kwargs):
+        super().__init__(**kwargs)
+        self.stem = keras.saving.deserialize_keras_object(stem) if isinstance(stem, dict) else stem
+        self.block = kx.EncoderBlock(2, 8)
+
+    def call(self, x):
+        return self.block(keras.ops.reshape(self.stem(x), (-1, 9, 8)))
+
+    def get_config(self):
+        return {"name": self.name, "stem": keras.saving.serialize_keras_object(self.stem)}
+
+
+@pytest.mark.parametrize("place", ["sequential", "functional", "subclassed", "feed_forward"])
+def test_a_sequential_inside_a_network_is_stored(place, tmp_path):
+    layers, pixels = keras.layers, keras.Input((12, 12, 3))
+    stem = keras.Sequential([keras.Input((None, None, 3)), layers.Conv2D(8, 4, 4)])
+    if place == "sequential":
+        network = keras.Sequential([pixels, stem])
+    elif place == "functional":
+        network = keras.Model(pixels, stem(pixels))
+    elif place == "subclassed":
+        network = WithStem(stem)
+    else:
+        own = keras.Sequential([keras.Input((None, 8)), layers.Dense(8)])
+        patches = [layers.Conv2D(8, 4, 4), layers.Reshape((9, 8))]
+        network = keras.Sequential([pixels, *patches, kx.EncoderBlock(2, feed_forward=own)])
+    model = kx.ImageClassifier(LABELS, network=network, image_size=12)
+    model.save(tmp_path / "m.keras")
+    assert_close(kx.load(tmp_path / "m.keras")(PIXELS), model(PIXELS))
+
+
 def test_freezing_lora_and_a_new_label():
     source = kx.load(TESTS / "golden/4/image_classifier.keras", compile=False)
     model = kx.ImageClassifier.from_pretrained(source, labels=["down", "new", "across"], augment=())
