@@ -11,7 +11,7 @@ import sentencepiece
 import tokenizers
 import torch
 import transformers
-from support import word_pairs
+from support import word_pairs, word_pieces
 
 from keras_xformer.pretrained.families import FAMILIES
 
@@ -31,20 +31,10 @@ _CORPUS = [*_SOURCES, *_TARGETS, *TEXTS * 5, "user assistant system"]
 _HOME = tempfile.TemporaryDirectory()
 
 
-def _trained(tokenizer, size):
-    tokenizer.train_from_iterator(_CORPUS, size, show_progress=False)
-    return json.loads(tokenizer.to_str())["model"]
-
-
-def _word_pieces():
-    pieces = _trained(tokenizers.BertWordPieceTokenizer(lowercase=False), 120)["vocab"]
-    specials = [piece for piece in pieces if piece.startswith("[")]
-    ordered = [*specials, *sorted(pieces.keys() - specials)]  # Training numbers them at random.
-    return {piece: i for i, piece in enumerate(ordered)}
-
-
 def _bytes(before=(), after=()):
-    model = _trained(tokenizers.ByteLevelBPETokenizer(), 300)
+    engine = tokenizers.ByteLevelBPETokenizer()
+    engine.train_from_iterator(_CORPUS, 300, show_progress=False)
+    model = json.loads(engine.to_str())["model"]
     pieces = [*before, *model["vocab"], *after]
     return {"vocab": {x: i for i, x in enumerate(pieces)}, "merges": [*map(tuple, model["merges"])]}
 
@@ -117,11 +107,12 @@ def _tokenizer(kind, folder):
     roberta = ("<s>", "<pad>", "</s>", "<unk>")
     match kind:
         case "bert" | "distilbert":
-            return transformers.BertTokenizer(_word_pieces(), do_lower_case=kind != "bert")
+            pieces = word_pieces(_CORPUS, 120)
+            return transformers.BertTokenizer(pieces, do_lower_case=kind != "bert")
         case "roberta" | "bart":
             return transformers.RobertaTokenizer(**_bytes(roberta, ["<mask>"]))
         case "mpnet":
-            pieces = [*roberta, *_word_pieces(), "<mask>"]
+            pieces = [*roberta, *word_pieces(_CORPUS, 120), "<mask>"]
             return transformers.MPNetTokenizer({x: i for i, x in enumerate(pieces)})
         case "modernbert":
             own = transformers.RobertaTokenizer(**_bytes(after=[*roberta, "<mask>"]))

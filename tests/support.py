@@ -17,6 +17,7 @@ from unittest import mock
 
 import filelock
 import numpy as np
+import tokenizers
 
 import keras_xformer as kx
 from keras_xformer.cli import main
@@ -45,6 +46,21 @@ def word_pairs(count, seed=0):
     generator = random.Random(seed)
     sentences = [generator.sample(list(WORDS), generator.randint(1, 4)) for _ in range(count)]
     return [" ".join(s) for s in sentences], [" ".join(map(WORDS.get, s)) for s in sentences]
+
+
+def word_pieces(texts, size, lowercase=False, min_frequency=2):
+    """A vocabulary as BERT's, and the same one in every run.
+
+    The trainer breaks ties by id, and would number the letters that continue a word at random.
+    """
+    engine = tokenizers.BertWordPieceTokenizer(lowercase=lowercase)
+    words = engine.pre_tokenizer.pre_tokenize_str(engine.normalize(" ".join(texts)))
+    letters = sorted({f"##{letter}" for word, _ in words for letter in word[1:]})
+    first = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *letters]
+    engine.train_from_iterator(
+        texts, size, min_frequency, special_tokens=first, show_progress=False
+    )
+    return json.loads(engine.to_str())["model"]["vocab"]
 
 
 @functools.cache

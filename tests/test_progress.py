@@ -4,6 +4,7 @@ import contextlib
 import gzip
 import logging
 import os
+import random
 import re
 import select
 import sys
@@ -225,7 +226,7 @@ def test_a_bar_that_starts_again_says_so(terminal):
 
 
 def test_reading_counts_the_bytes_on_the_disk(terminal, tmp_path):
-    text = os.urandom(1_000_000).hex("\n", 9) + "\n"
+    text = random.Random(0).randbytes(1_000_000).hex("\n", 9) + "\n"
     (path := tmp_path / "a.gz").write_bytes(gzip.compress(text.encode(), 1))
     screen, size = terminal(), path.stat().st_size
     with showing("Reading"):

@@ -32,7 +32,7 @@ from playwright.sync_api import expect
 from sentencepiece import sentencepiece_model_pb2
 from stand_in_assistants import tokenizer_for
 from stand_in_translators import PARAGRAPHS, Scripted
-from support import ROOT, SMALL, TESTS, TEXT_TASKS, randomize, word_pairs
+from support import ROOT, SMALL, TESTS, TEXT_TASKS, randomize, word_pairs, word_pieces
 from tokenizers import decoders, normalizers, pre_tokenizers, processors
 
 import keras_xformer as kx
@@ -210,10 +210,8 @@ def byte_level():
 
 def word_piece(lowercase):
     """As BERT's."""
-    engine = tokenizers.BertWordPieceTokenizer(lowercase=lowercase)
-    engine.train_from_iterator(CORPUS + TEXTS, min_frequency=1, show_progress=False)
-    engine.post_processor = processors.BertProcessing(("[SEP]", 3), ("[CLS]", 2))
-    return engine.to_str()
+    pieces = word_pieces(CORPUS + TEXTS, 30_000, lowercase, min_frequency=1)
+    return tokenizers.BertWordPieceTokenizer(pieces, lowercase=lowercase).to_str()
 
 
 def trimming():

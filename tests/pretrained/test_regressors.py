@@ -1,6 +1,5 @@
 """A regressor from a checkpoint, and its exports."""
 
-import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -44,8 +43,7 @@ def test_which_heads_it_takes():
 
 @pytest.mark.slow
 def test_a_new_head_learns_with_lora_and_exports_in_int8(tmp_path, capsys):
-    folder = checkpoint("bert")[0]
-    keras.utils.set_random_seed(0)  # Whether or not another test has made the checkpoint.
+    folder = checkpoint("bert", hidden_dropout_prob=0, attention_probs_dropout_prob=0)[0]
     model = kx.Regressor.from_pretrained(folder)
     assert "head/kernel" in capsys.readouterr().err
     model.enable_lora(2)
@@ -54,4 +52,4 @@ def test_a_new_head_learns_with_lora_and_exports_in_int8(tmp_path, capsys):
     model.fit(model.dataset(texts * 8, values * 8, 4), epochs=25, verbose=0)
     model.export(tmp_path / "m.onnx", quantize="int8", sample=texts)
     assert "at worst" in capsys.readouterr().err
-    assert kx.load(tmp_path / "m.onnx").estimate(texts) == pytest.approx(values, abs=15)
+    assert kx.load(tmp_path / "m.onnx").estimate(texts) == pytest.approx(values, abs=2)
