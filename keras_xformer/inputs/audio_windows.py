@@ -94,10 +94,17 @@ class Cutter:
         detector: It knows the model's rate.
         window_seconds: The most that the model takes.
         clips: For a model that must get windows like these. Otherwise they are as full as can be.
+        threads: The most that may listen at once.
     """
 
-    def __init__(self, detector: VoiceDetector, window_seconds: float, clips: Clips | None) -> None:
-        self._detector, self._clips = detector, clips
+    def __init__(
+        self,
+        detector: VoiceDetector,
+        window_seconds: float,
+        clips: Clips | None,
+        threads: int | None = None,
+    ) -> None:
+        self._detector, self._clips, self._threads = detector, clips, threads
         whole_seconds = min(clips.longest, window_seconds) if clips else window_seconds
         self._most_whole = round(whole_seconds * detector.sample_rate)
         self._most = max(round(window_seconds * detector.sample_rate) // detector.frame_size, 2)
@@ -122,7 +129,8 @@ class Cutter:
     def _heard(self, blocks: Iterable[Floats]) -> Iterator[Window]:
         size, rate, done = self._detector.frame_size, self._detector.sample_rate, 0
         for some in in_runs(_of_length(blocks, _BLOCK * size), MOST_THREADS):
-            for samples, speaking in zip(some, on_threads(self._speaking, some), strict=True):
+            found = on_threads(self._speaking, some, self._threads)
+            for samples, speaking in zip(some, found, strict=True):
                 times = (done + np.arange(len(speaking))) * size / rate
                 yield Window(samples, times, speaking, size)
                 done += len(speaking)

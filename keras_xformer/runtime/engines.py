@@ -55,8 +55,9 @@ class Engine:
     _native: Any  # The runtime's own object, or None until it is opened.
     _lock: threading.RLock
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, threads: int | None = None) -> None:
         self._source: Source = OnDisk(path)
+        self.threads = threads
         self._close()
 
     def run(self, feeds: Arrays) -> Arrays:
@@ -150,8 +151,8 @@ class OnnxEngine(Engine):
         providers: Sequence[Any] | None = None,
         frugal: bool = False,
     ) -> None:
-        super().__init__(path)
-        self._threads, self._frugal = threads, frugal
+        super().__init__(path, threads)
+        self._frugal = frugal
         self._callers: list[None] = []  # One for each call that is under way.
         # By default the CUDA provider multiplies float32 with fewer bits, which changes results.
         chosen = [(x, {"use_tf32": "0"}) if x == CUDA_PROVIDER else x for x in providers or ()]
@@ -184,7 +185,7 @@ class OnnxEngine(Engine):
         import onnxruntime
 
         settings = onnxruntime.SessionOptions()
-        settings.intra_op_num_threads = self._threads or 0
+        settings.intra_op_num_threads = self.threads or 0
         settings.log_severity_level = 4  # Its errors reach the caller as exceptions.
         if self._frugal:
             settings.add_session_config_entry("session.disable_prepacking", "1")
@@ -248,7 +249,7 @@ class OnnxEngine(Engine):
 
     def _after_fork(self) -> None:
         """A session without threads of its own is shared, unless a call was under way in it."""
-        if self._threads != 1 or not self.has_cheap_calls or self._callers or self._native is None:
+        if self.threads != 1 or not self.has_cheap_calls or self._callers or self._native is None:
             self._callers = []
             super()._after_fork()
 

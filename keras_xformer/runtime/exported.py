@@ -96,6 +96,7 @@ class ExportedTask(Exported, TaskMethods):
 
     def __init__(self, engine: Engine, manifest: dict[str, Any]) -> None:
         super().__init__(engine, manifest)
+        self._threads = engine.threads
         if engine.has_cheap_calls:  # Where only attention pays for padding, larger batches gain.
             self._efficient_tokens = 1536 if manifest.get("skips_padding") else 128
             self._tokens_in_turn = 1024

@@ -26,8 +26,7 @@ class LiteRTEngine(Engine):
     """A LiteRT file in LiteRT's interpreter."""
 
     def __init__(self, path: Path, threads: int | None = None) -> None:
-        super().__init__(path)
-        self._threads = threads
+        super().__init__(path, threads)
         self.metadata = _metadata(path.read_bytes())
         inputs = self._opened().get_input_details()
         self.dtypes = {name: np.dtype(details["dtype"]) for name, details in inputs.items()}
@@ -35,7 +34,7 @@ class LiteRTEngine(Engine):
     def _open(self) -> Any:
         data = self._source.contents()[self._source.name]
         interpreter = litert_module("interpreter").Interpreter(
-            model_content=data, num_threads=self._threads
+            model_content=data, num_threads=self.threads
         )
         return interpreter.get_signature_runner()
 

@@ -28,7 +28,7 @@ class ImageClassificationMethods(ClassMethods):
 
     @property
     def processor(self) -> ImageProcessor:
-        return ImageProcessor(ImageProcessing.checked(self.image_processing))
+        return ImageProcessor(ImageProcessing.checked(self.image_processing), self._threads)
 
     @shows_progress("Classifying")
     def classify(

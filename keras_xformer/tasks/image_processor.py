@@ -29,8 +29,8 @@ class ImageProcessor(Processor):
 
     noun = "image"
 
-    def __init__(self, processing: ImageProcessing) -> None:
-        self.processing = processing
+    def __init__(self, processing: ImageProcessing, threads: int | None = None) -> None:
+        self.processing, self._threads = processing, threads
 
     @property
     def specs(self) -> Sequence[TensorSpec]:
@@ -41,7 +41,7 @@ class ImageProcessor(Processor):
         is_large = math.prod(self.processing.shape) >= _LEAST_BYTES_FOR_THREADS
         are_files = all(is_encoded(image) for _, image in numbered)
         if is_large and are_files:
-            return on_threads(self._pixels_of, numbered)
+            return on_threads(self._pixels_of, numbered, self._threads)
         return [*map(self._pixels_of, numbered)]
 
     def _pixels_of(self, numbered: tuple[int, Any]) -> Array:

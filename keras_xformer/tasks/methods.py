@@ -33,6 +33,7 @@ class TaskMethods:
 
     tokenizer: Tokenizer  # If it `has_tokenizer`.
     max_length: int
+    _threads: int | None = None  # The most that one call may use, if `load` was given a number.
 
     @property
     def processor(self) -> Processor:

@@ -254,7 +254,7 @@ class TranscriptionMethods(SearchMethods):
         fitting = max(int(seconds / min(1.5 * clips.longest if clips else window, window)), 1)
         return TranscriptionJob(
             functools.partial(self._read, options),
-            Cutter(detector, window, clips),
+            Cutter(detector, window, clips, self._threads),
             language,
             self.sample_rate,
             min(self._search_batch_size(batch_size, 1, options), fitting),
