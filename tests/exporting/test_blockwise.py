@@ -118,6 +118,14 @@ def test_a_broken_result_is_refused(any_model, tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
+def test_the_report_says_when_nothing_was_quantised(tmp_path, capsys):
+    for width in (63, 64):
+        model = keras.Sequential([keras.Input((64,)), keras.layers.Dense(width)])
+        kx.export(model, tmp_path / "m.onnx", quantize="int8")
+        assert ("none of its matrices" in capsys.readouterr().err) == (width == 63)
+
+
+@pytest.mark.slow
 def test_a_language_model_reports_its_perplexity(tmp_path, capsys):
     model, texts = kx.LanguageModel(tokenizer(), num_layers=2, width=64), word_pairs(20)[0]
     stages = []

@@ -43,7 +43,8 @@ def test_which_heads_it_takes():
 
 @pytest.mark.slow
 def test_a_new_head_learns_with_lora_and_exports_in_int8(tmp_path, capsys):
-    folder = checkpoint("bert", hidden_dropout_prob=0, attention_probs_dropout_prob=0)[0]
+    without_dropout = {"hidden_dropout_prob": 0, "attention_probs_dropout_prob": 0}
+    folder = checkpoint("bert", intermediate_size=192, **without_dropout)[0]
     model = kx.Regressor.from_pretrained(folder)
     assert "head/kernel" in capsys.readouterr().err
     model.enable_lora(2)
@@ -51,5 +52,5 @@ def test_a_new_head_learns_with_lora_and_exports_in_int8(tmp_path, capsys):
     texts, values = ["red cat", "big dog", "house"], [-40.0, 10.0, 90.0]
     model.fit(model.dataset(texts * 8, values * 8, 4), epochs=25, verbose=0)
     model.export(tmp_path / "m.onnx", quantize="int8", sample=texts)
-    assert "at worst" in capsys.readouterr().err
+    assert "at worst" in (report := capsys.readouterr().err) and "large enough" not in report
     assert kx.load(tmp_path / "m.onnx").estimate(texts) == pytest.approx(values, abs=2)

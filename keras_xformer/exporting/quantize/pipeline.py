@@ -15,7 +15,7 @@ from keras_xformer.exporting.program import ExportError, Settings, Stages
 from keras_xformer.exporting.quantize.blockwise import quantize_blocks
 from keras_xformer.exporting.quantize.columnwise import quantize
 from keras_xformer.exporting.quantize.forms import PackedForm, StandardForm
-from keras_xformer.exporting.quantize.matmuls import matmuls_of
+from keras_xformer.exporting.quantize.matmuls import lookups_of, matmuls_of
 from keras_xformer.exporting.quantize.step_columns import quantize_columns
 from keras_xformer.exporting.quantize.trials import (
     ModelTrial,
@@ -49,6 +49,7 @@ def write_quantized(
     else:
         trial = (SequenceTrial if SEARCH in fields else ModelTrial)(source, sample)
     in_blocks = bits == 4 or (trial.prefers_blocks and settings.opset >= BLOCKS_OPSET)
+    is_too_small = not (matmuls_of(model) or lookups_of(model))
     tell("Running the sample")
     samples, kept = matmul_inputs(source, trial, thorough=bits == 4), ""
     if in_blocks:
@@ -85,6 +86,8 @@ def write_quantized(
             f"In {settings.quantize} the model is broken, so it was not written. {verdict}.{advice}"
         )
     share = _size(path) / _size(source)
+    if is_too_small:
+        kept = ", since none of its matrices is large enough to be quantised"
     _log.info(f"In {settings.quantize} it is {share:.0%} of the size{kept}. {verdict}.{fitted}")
 
 
