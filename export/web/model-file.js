@@ -67,9 +67,14 @@ export function requireOptions(bytes) {
     else kept.push(field.whole);
   }
   if (kept.length === graph.length) return { model: bytes, defaults };
+  return { model: withGraph(bytes, kept), defaults };
+}
+
+/** A copy of the model whose graph has these fields, each given as its bytes. */
+export function withGraph(bytes, graph) {
   const others = fields(bytes).filter(({ number }) => number !== MODEL.graph);
-  const parts = [...others.map(({ whole }) => whole), header(MODEL.graph, byteCount(kept))];
-  return { model: join([...parts, ...kept]), defaults };
+  const parts = [...others.map(({ whole }) => whole), header(MODEL.graph, byteCount(graph))];
+  return join([...parts, ...graph]);
 }
 
 function plainTensor({ type: code, dims, bytes }) {

@@ -1,8 +1,9 @@
 // Choosing how a file is run, and opening its session.
 
-import { externalData, findDataFile } from "./data-file.js";
+import { checkedFolder, externalData, findDataFile } from "./data-file.js";
 import { graphOf, initializers, requireOptions } from "./model-file.js";
-import { createSession, createStepSession } from "./session.js";
+import { createSession, createStepSession, nativeApi } from "./session.js";
+import { withNewEntries } from "./step/new-entries.js";
 import { planOf } from "./step/plan.js";
 import { CopyingSession } from "./step/sessions.js";
 
@@ -13,17 +14,34 @@ export const SESSION_OPTIONS = ["data", "voiceModel", "createSession", "createSt
 export async function openSession(source, bytes, manifest, options) {
   const { data, signal } = options;
   const shape = manifest.step_file;
-  if (shape && (options.createStepSession || !options.createSession)) {
+  if (shape && (await runsInPlace(options))) {
     const plan = planOf(bytes);
     const file = { plan, shape, dataFile: findDataFile(plan.weights, source, data) };
     const create = options.createStepSession ?? createStepSession;
     return { session: await create(file, signal), defaults: {} };
   }
-  const weights = await externalData(
-    findDataFile(initializers(graphOf(bytes)), source, data),
-    signal,
-  );
-  const { model, defaults } = requireOptions(bytes);
-  const session = await (options.createSession ?? createSession)(model, signal, weights);
+  const dataFile = findDataFile(initializers(graphOf(bytes)), source, data);
+  const { model, defaults } = requireOptions(shape ? withNewEntries(bytes) : bytes);
+  const session = await sessionWith(model, dataFile, options);
   return { session: shape ? new CopyingSession(session, defaults, shape) : session, defaults };
+}
+
+/** Whether a step file runs in WebAssembly's heap. Native code is quicker, though it copies. */
+async function runsInPlace(options) {
+  if (options.createStepSession) return true;
+  return !(options.createSession || (await nativeApi()));
+}
+
+/** Native code maps a data file into memory, which spares two copies of the weights. */
+async function sessionWith(model, dataFile, { createSession: own, signal }) {
+  const folder = dataFile && !own && (await nativeApi()) && (await checkedFolder(dataFile));
+  if (!folder) return (own ?? createSession)(model, signal, await externalData(dataFile, signal));
+  const session = await createSession(model, signal, [], folder);
+  try {
+    await checkedFolder(dataFile); // An export may have replaced it in between.
+  } catch (error) {
+    await session.release();
+    throw error;
+  }
+  return session;
 }

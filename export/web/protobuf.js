@@ -6,11 +6,11 @@ import { join, varint } from "./bytes.js";
 export const MODEL = { version: 1, graph: 7, opset: 8, metadata: 14 };
 export const GRAPH = { node: 1, name: 2, initializer: 5, input: 11, output: 12 };
 export const NODE = { input: 1, output: 2, name: 3, operator: 4, attribute: 5, domain: 7 };
-export const ATTRIBUTE = { name: 1, integer: 3, graph: 6 };
+export const ATTRIBUTE = { name: 1, integer: 3, graph: 6, type: 20 };
 export const TENSOR = { dims: 1, type: 2, name: 8, data: 9, externalData: 13 };
 export const VALUE = { name: 1, type: 2 };
-export const TYPE = { tensor: 1 };
-export const TENSOR_TYPE = { element: 1 };
+const TYPE = { tensor: 1 };
+const TENSOR_TYPE = { element: 1 };
 export const ENTRY = { key: 1, value: 2 };
 
 export const ELEMENT_TYPES = { float32: 1, uint8: 2, int8: 3, int32: 6, int64: 7, bool: 9 };
@@ -72,4 +72,10 @@ export function field(number, value) {
   if (typeof value === "number") return [...varint(number * 8 + VARINT), ...varint(value)];
   const bytes = typeof value === "string" ? new TextEncoder().encode(value) : join(value);
   return join([header(number, bytes.length), bytes]);
+}
+
+/** The bytes of a graph's input or output, as `number` says: a tensor of any shape. */
+export function typedValue(number, name, elementType) {
+  const type = field(TYPE.tensor, [field(TENSOR_TYPE.element, elementType)]);
+  return field(number, [field(VALUE.name, name), field(VALUE.type, [type])]);
 }

@@ -2,19 +2,26 @@
 
 import { env, InferenceSession, Tensor } from "onnxruntime-web";
 
+import { IS_NODE, nodeModule } from "./sources.js";
 import { Runtime } from "./step/runtime.js";
 import { InPlaceSession } from "./step/sessions.js";
 
 const MODULE = "ort-wasm-simd-threaded";
 const MAX_THREADS = 4;
-const NATIVE = "onnxruntime-node";
 
 let runtime; // A promise of the one that all step files share.
 
-/** Its `run` maps named tensors to named tensors, each a plain `{type, data, dims}`. */
-export async function createSession(graph, signal, externalData) {
+/**
+ * Its `run` maps named tensors to named tensors, each a plain `{type, data, dims}`.
+ * In place of `externalData`, native code can be given the `folder` of the data file.
+ */
+export async function createSession(graph, signal, externalData, folder) {
   const api = (await nativeApi()) ?? { InferenceSession, Tensor };
-  const session = await api.InferenceSession.create(graph, { logSeverityLevel: 4, externalData });
+  const weights = folder
+    ? { extra: { session: { model_external_initializers_file_folder_path: folder } } }
+    : { externalData };
+  const session = await api.InferenceSession.create(graph, { logSeverityLevel: 4, ...weights });
+  let isOpen = true;
   return {
     async run(feeds, signal) {
       await nextTask();
@@ -23,17 +30,20 @@ export async function createSession(graph, signal, externalData) {
         name,
         new api.Tensor(type, data, dims),
       ]);
-      return session.run(Object.fromEntries(tensors));
+      return session.run(Object.fromEntries(tensors)).catch((error) => {
+        throw isOpen ? error : new Error("The model is closed.");
+      });
     },
-    release: () => session.release(),
+    release() {
+      isOpen = false;
+      return session.release();
+    },
   };
 }
 
 /** In Node, the optional dependency that runs a graph in native code, if it can be loaded. */
-async function nativeApi() {
-  if (!globalThis.process?.versions?.node) return null;
-  // The comments keep bundlers from packing it for a browser.
-  return import(/* webpackIgnore: true */ /* @vite-ignore */ NATIVE).catch(() => null);
+export async function nativeApi() {
+  return IS_NODE ? nodeModule("onnxruntime-node").catch(() => null) : null;
 }
 
 /** For a step file. `step/sessions.js` says what it has. */

@@ -2,7 +2,7 @@
 
 import { join } from "./bytes.js";
 
-const IS_NODE = Boolean(globalThis.process?.versions?.node);
+export const IS_NODE = Boolean(globalThis.process?.versions?.node);
 const CHUNK_BYTES = 2 ** 20;
 
 /** As a Uint8Array, a Blob or a string, which can all be sent to a worker. */
@@ -27,6 +27,12 @@ export function beside(address, name) {
 
 export async function readAll(source, signal) {
   if (source instanceof Uint8Array) return source;
+  const path = localPath(source);
+  if (path !== null) {
+    const { readFile } = await nodeModule("node:fs/promises");
+    const { buffer, byteOffset, length } = await readFile(path, { signal });
+    return new Uint8Array(buffer, byteOffset, length);
+  }
   const parts = [];
   for await (const chunk of chunks(source, signal)) parts.push(new Uint8Array(chunk));
   return join(parts);
@@ -36,13 +42,24 @@ export async function readAll(source, signal) {
 export async function* chunks(source, signal) {
   if (source instanceof Uint8Array) return yield source;
   if (source instanceof Blob) return yield* streamed(source.stream(), signal);
-  if (IS_NODE && (!isUrl(source) || source.startsWith("file:"))) {
-    const name = "node:fs"; // In a variable, so that bundlers leave it alone.
-    const { createReadStream } = await import(/* webpackIgnore: true */ /* @vite-ignore */ name);
-    const path = isUrl(source) ? new URL(source) : source;
+  const path = localPath(source);
+  if (path !== null) {
+    const { createReadStream } = await nodeModule("node:fs");
     return yield* createReadStream(path, { highWaterMark: CHUNK_BYTES, signal });
   }
   yield* streamed((await fetched(source, signal)).body, signal);
+}
+
+/** In Node, a file on this machine as `node:fs` takes it. Null for any other source. */
+export function localPath(source) {
+  if (!IS_NODE || typeof source !== "string") return null;
+  if (!isUrl(source)) return source;
+  return source.startsWith("file:") ? new URL(source) : null;
+}
+
+/** A module that only Node has. The comments keep bundlers from packing it for a browser. */
+export function nodeModule(name) {
+  return import(/* webpackIgnore: true */ /* @vite-ignore */ name);
 }
 
 export async function fetched(url, signal) {

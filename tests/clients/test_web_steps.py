@@ -3,6 +3,7 @@
 import itertools
 import random
 import shutil
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -54,7 +55,7 @@ def random_call(draw, model):
     return Call(model, "generate", [prompt], options)
 
 
-def test_every_search_gives_pythons_text_in_place_and_through_a_callers_session(web, tmp_path):
+def test_every_search_gives_pythons_text_in_webassembly_and_in_native_code(web, tmp_path):
     manifest = loaded(step_file()).manifest
     rules, settings = manifest["search_rules"], manifest["tokenizer_settings"]
     often_ends = {"tokenizer_settings": settings | {"end_ids": [2, *range(5, 300, 19)]}}
@@ -71,42 +72,58 @@ def test_every_search_gives_pythons_text_in_place_and_through_a_callers_session(
     calls = [random_call(draw, name) for name in files for _ in range(30)]
     code = """
         import { runCalls } from "./run-calls.js";
-        import { createSession } from "./session.js";
+        import { createSession, createStepSession } from "./session.js";
         const read = (name) => request.files[name];
-        const inPlace = await runCalls(request.calls, read);
+        const inPlace = await runCalls(request.calls, read, { createStepSession });
+        const native = await runCalls(request.calls, read);
         const some = request.calls.filter((_, index) => index % 5 === 0);
-        const copying = await runCalls(some, read, { createSession });
-        console.log(JSON.stringify([inPlace, copying]));
+        const callers = await runCalls(some, read, { createSession });
+        console.log(JSON.stringify([inPlace, native, callers]));
     """
-    in_place, copying = script(web, code, {"calls": calls, "files": files})
+    in_place, native, callers = script(web, code, {"calls": calls, "files": files})
     expected = [python_result(loaded(files[call.model]), call) for call in calls]
     assert len(set(expected)) > len(calls) / 2
-    assert [x for x in zip(calls, in_place, expected, strict=True) if x[1] != x[2]] == []
-    assert copying == expected[::5]
+    for found in (in_place, native):
+        assert [x for x in zip(calls, found, expected, strict=True) if x[1] != x[2]] == []
+    assert callers == expected[::5]
 
 
-WATCHED = """
+either_way = pytest.mark.parametrize("native", [True, False])
+
+OPENING = """
     import { load } from "./index.js";
     import { createStepSession } from "./session.js";
-    // A model that notes each request, with its logits, and the caches that its session holds.
-    const [steps, caches] = [[], new Set()];
-    const open = (path) => load(path, { async createStepSession(file) {
-        const session = await createStepSession(file);
-        return { ...session,
-            async step(request, signal) {
-                caches.add(request.cache);
-                const logits = await session.step(request, signal);
-                steps.push({ ...request, logits: [...logits] });
-                return logits;
-            },
-            forget: (cache) => (caches.delete(cache), session.forget(cache)),
-        };
-    } });
+    const way = request.native ? {} : { createStepSession };
+    const open = (file, options) => load(file, { ...options, ...way });
 """
 
+# It notes each request, with its logits, and the caches that the sessions hold.
+WATCHED = (
+    OPENING
+    + """
+    import { CopyingSession, InPlaceSession } from "./step/sessions.js";
+    const [steps, caches] = [[], new Set()];
+    const { prototype } = request.native ? CopyingSession : InPlaceSession;
+    const { step, forget } = prototype;
+    prototype.step = async function (request, signal) {
+        caches.add(request.cache);
+        const logits = await step.call(this, request, signal);
+        steps.push({ ...request, logits: [...logits] });
+        return logits;
+    };
+    prototype.forget = function (cache) {
+        caches.delete(cache);
+        forget.call(this, cache);
+    };
+"""
+)
 
+
+@either_way
 @pytest.mark.parametrize("quantize", [None, "int8"])
-def test_a_chat_reuses_its_cache_and_gets_the_same_logits_whatever_came_before(web, quantize):
+def test_a_chat_reuses_its_cache_and_gets_the_same_logits_whatever_came_before(
+    web, quantize, native
+):
     code = """
         const user = (content) => ({ role: "user", content });
         const options = { max_new_tokens: 12, min_new_tokens: 12 };
@@ -115,7 +132,7 @@ def test_a_chat_reuses_its_cache_and_gets_the_same_logits_whatever_came_before(w
             steps.length = 0;
             return { reply: await model.chat(messages, options), steps: [...steps] };
         };
-        const [used, fresh] = [await open(request), await open(request)];
+        const [used, fresh] = [await open(request.path), await open(request.path)];
         const { reply } = await ask(used, first);
         const second = [...first, { role: "assistant", content: reply }, user("green")];
         const results = [await ask(fresh, second), await ask(used, second)];
@@ -129,7 +146,7 @@ def test_a_chat_reuses_its_cache_and_gets_the_same_logits_whatever_came_before(w
         }
         console.log(JSON.stringify(results));
     """
-    results = script(web, WATCHED + code, step_file(quantize))
+    results = script(web, WATCHED + code, {"path": step_file(quantize), "native": native})
     for anew, again in (results[:2], results[2:]):
         assert anew["steps"][0]["past"] == 0 < again["steps"][0]["past"]
         logits = [x["logits"] for x in again["steps"]]
@@ -137,9 +154,10 @@ def test_a_chat_reuses_its_cache_and_gets_the_same_logits_whatever_came_before(w
         assert again["reply"] == anew["reply"]
 
 
-def test_speculation_saves_steps_and_no_cache_is_left_behind(web):
+@either_way
+def test_speculation_saves_steps_and_no_cache_is_left_behind(web, native):
     code = """
-        const model = await open(request);
+        const model = await open(request.path);
         const repeating = { repetition_penalty: 0.05, max_new_tokens: 60, min_new_tokens: 60 };
         const runs = [];
         for (const speculate of [false, true]) {
@@ -159,7 +177,7 @@ def test_speculation_saves_steps_and_no_cache_is_left_behind(web):
         const closed = await unfinished;
         console.log(JSON.stringify({ runs, together, aborted, after, kept, closed }));
     """
-    found = script(web, WATCHED + code, step_file())
+    found = script(web, WATCHED + code, {"path": step_file(), "native": native})
     (plain, plain_steps), (guessed, guessed_steps) = found["runs"]
     assert guessed == plain and guessed_steps < plain_steps / 2 == 30
     options = {"repetition_penalty": 0.05, "max_new_tokens": 60, "min_new_tokens": 60}
@@ -335,41 +353,47 @@ def test_the_quantized_matmul_is_numpys(web, tmp_path):
         assert results == [x[: len(y)] for x, y in zip(whole, results, strict=True)]
 
 
-def test_a_data_file_is_found_or_given_and_must_be_the_models_own(web, tmp_path):
+@either_way
+def test_a_data_file_is_found_or_given_and_must_be_the_models_own(web, tmp_path, native):
     model = with_data_file(step_file(), tmp_path / "my é#.onnx")
     other = with_data_file(step_file("int8"), tmp_path / "other.onnx")
     translator = with_data_file(TRANSLATOR, tmp_path / "translator.onnx")
-    (tmp_path / "alone").mkdir()
     paths = {"model": model, "other": other, "translator": translator}
-    paths["alone"] = shutil.copy(model, tmp_path / "alone")
+    for name in ("alone", "linked", "cut", "mixed"):
+        (tmp_path / name).mkdir()
+        paths[name] = shutil.copy(other if name == "mixed" else model, tmp_path / name)
+    weights = Path(f"{model}.data").read_bytes()
+    (tmp_path / "blob").write_bytes(weights)
+    Path(f"{paths['linked']}.data").symlink_to(tmp_path / "blob")  # As in a download's cache.
+    Path(f"{paths['cut']}.data").write_bytes(weights[:-9])
+    Path(f"{paths['mixed']}.data").write_bytes(weights)
     code = """
         import { readFile } from "node:fs/promises";
         import { pathToFileURL } from "node:url";
-        import { load } from "./index.js";
-        const { model, other, translator, alone } = request;
+        const { model, other, translator, alone, linked, cut, mixed } = request;
         const [bytes, data] = [await readFile(model), await readFile(`${model}.data`)];
         const results = [];
         for (const [file, options] of [
             [model], [pathToFileURL(model)], [bytes, { data }], [alone, { data: `${model}.data` }],
-            [new Blob([bytes]), { data: new Blob([data]) }], [translator],
-            [bytes], [alone], [bytes, { data: data.subarray(0, -9) }],
-            [other, { data }], [translator, { data }], [bytes, { data: 1 }],
+            [new Blob([bytes]), { data: new Blob([data]) }], [linked], [translator],
+            [bytes], [alone], [bytes, { data: data.subarray(0, -9) }], [cut],
+            [other, { data }], [mixed], [translator, { data }], [bytes, { data: 1 }],
         ]) {
             const short = { max_new_tokens: 6, onFinish() {} };
             const use = (x) => (x.generate ?? x.translate).call(x, "red", short);
-            results.push(await load(file, options).then(use, (error) => error.message));
+            results.push(await open(file, options).then(use, (error) => error.message));
         }
         console.log(JSON.stringify(results));
     """
-    found = script(web, code, paths)
-    assert found[:5] == loaded(step_file()).generate(["red"], max_new_tokens=6) * 5
-    assert found[5:6] == loaded(TRANSLATOR).translate(["red"], max_new_tokens=6)
+    found = script(web, OPENING + code, paths | {"native": native})
+    assert found[:6] == loaded(step_file()).generate(["red"], max_new_tokens=6) * 6
+    assert found[6:7] == loaded(TRANSLATOR).translate(["red"], max_new_tokens=6)
     messages = [
         "my é#.onnx.data, which is missing. Give that file as the option data",
         "my é#.onnx.data, which is missing or cannot be read",
-        "is cut short",
-        "other.onnx.data holds the weights of another export",
+        *["is cut short"] * 2,
+        *["other.onnx.data holds the weights of another export"] * 2,
         "translator.onnx.data holds the weights of another export",
         "Give data as a path",
     ]
-    assert [x for x in zip(messages, found[6:], strict=True) if x[0] not in x[1]] == []
+    assert [x for x in zip(messages, found[7:], strict=True) if x[0] not in x[1]] == []

@@ -34,6 +34,16 @@ export class CacheBuffers {
     else if (past > shared) this.#reorder(origins, shared, past);
   }
 
+  /** Puts `entries`, of (rows, heads, tokens, headDim), after the `past` tokens of a part. */
+  write(part, past, entries) {
+    const { key_heads: heads, head_dim: headDim } = this.#shape;
+    const [numbers, size] = [part.numbers(), entries.length / (this.#rows * heads)];
+    for (let head = 0; head < this.#rows * heads; head++) {
+      const own = entries.subarray(head * size, (head + 1) * size);
+      numbers.set(own, (head * this.#capacity + past) * headDim);
+    }
+  }
+
   /** A copy, in place of the last one. A new array in each step would pile up as garbage. */
   holdLogits(logits) {
     if (this.#logits.length < logits.length) this.#logits = new Float32Array(logits.length);

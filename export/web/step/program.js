@@ -2,7 +2,7 @@
 
 import { join } from "../bytes.js";
 import { readDataFile } from "../data-file.js";
-import { ELEMENT_TYPES, field, GRAPH, MODEL, NODE, TENSOR_TYPE, TYPE, VALUE } from "../protobuf.js";
+import { ELEMENT_TYPES, field, GRAPH, MODEL, NODE, typedValue, VALUE } from "../protobuf.js";
 import { sizeOf } from "../tensors.js";
 import { QuantizedMatmul } from "./matmul.js";
 
@@ -146,10 +146,9 @@ export class Program {
         node.definition,
       ]),
     );
-    const typed = stage.inputs.map((value, index) => {
-      const type = field(TYPE.tensor, [field(TENSOR_TYPE.element, inputs[index].type)]);
-      return field(GRAPH.input, [name(VALUE.name, value), field(VALUE.type, [type])]);
-    });
+    const typed = stage.inputs.map((value, index) =>
+      typedValue(GRAPH.input, localName(stage, value), inputs[index].type),
+    );
     const outputs = stage.outputs.map((value) => field(GRAPH.output, [name(VALUE.name, value)]));
     const graph = field(MODEL.graph, [field(GRAPH.name, "stage"), ...nodes, ...typed, ...outputs]);
     return join([this.#plan.versions, graph]);

@@ -4,6 +4,7 @@
 import { ELEMENT_TYPES } from "../protobuf.js";
 import { sizeOf, tensor } from "../tensors.js";
 import { CacheBuffers } from "./cache-buffers.js";
+import { newEntriesOf, POSITIONS } from "./new-entries.js";
 import { Program } from "./program.js";
 
 class Caches {
@@ -81,7 +82,7 @@ export class InPlaceSession {
   }
 }
 
-/** Over a session that has only `run`. Each step sends it the whole cache, and gets it back. */
+/** Over a session of `withNewEntries` that has only `run`. Each step sends it the whole cache. */
 export class CopyingSession {
   #session;
   #defaults;
@@ -96,12 +97,19 @@ export class CopyingSession {
   }
 
   async step(request, signal) {
-    const { parts, names } = this.#caches.prepared(request);
+    const { ids, past } = request;
+    const buffers = this.#caches.prepared(request);
+    const { parts, names } = buffers;
     const feeds = { ...this.#defaults, ...feedsOf(request) };
     if (!this.#defaults.shortlist) delete feeds.shortlist;
-    names.forEach(([past], index) => (feeds[past] = { ...parts[index].part }));
+    const positions = ids[0].map((_, index) => past + index);
+    feeds[POSITIONS] = tensor("int64", positions, [positions.length]);
+    names.forEach(([input], index) => (feeds[input] = parts[index].part));
     const outputs = await this.#session.run(feeds, signal);
-    names.forEach(([, present], index) => (parts[index].part.data = outputs[present].data));
+    parts.forEach((part, index) => {
+      const [, output] = names[index];
+      buffers.write(part, past, outputs[newEntriesOf(output)].data);
+    });
     return outputs.logits.data;
   }
 
