@@ -24,6 +24,8 @@ MODELS = {
     "minilm": "sentence-transformers/all-MiniLM-L6-v2",
     "reranker": "cross-encoder/ms-marco-MiniLM-L6-v2",
     "answerer": "distilbert/distilbert-base-cased-distilled-squad",
+    "vit": "google/vit-base-patch16-224",
+    "whisper-base": "openai/whisper-base",
 }
 
 LOOKUP_GUESSES = 2  # What llama-cpp-python advises for a CPU.

@@ -11,8 +11,9 @@ the end of a row's first round. A task's sizes share a process, so that includes
 the smaller sizes. Ratios are of speed, so above 1 we are the quicker.
 
 It needs Linux and the `benchmark` extra. Node's rows need `npm ci --prefix export/web` and
-`npm install --prefix WORK_FOLDER @huggingface/transformers`. KerasHub needs an environment of its
-own: `pip install tensorflow keras==3.15.1 keras-hub`.
+`npm install --prefix WORK_FOLDER @huggingface/transformers`. Speech is read out by `piper-tts`.
+Two peers each need an environment of their own: `pip install tensorflow keras==3.15.1 keras-hub`,
+and `pip install faster-whisper`.
 """
 
 import argparse
@@ -36,7 +37,7 @@ from turns import in_turn, ratio
 WAYS = ("keras", "onnx", "savedmodel", "cli", "node")
 
 # The form of the model that a side opens, unless that is the checkpoint.
-FORMS = {"onnx": "onnx", "cli": "onnx", "node": "onnx"}
+FORMS = {"onnx": "onnx", "cli": "onnx", "node": "onnx", "faster_whisper": "ctranslate2"}
 FORMS |= {name: name for name in ("savedmodel", "ctranslate2", "transformers_js")}
 
 
@@ -111,6 +112,7 @@ TASK_ROWS = {
     for task in TASKS
     for size in SIZES[: len(TASKS[task].counts)]
     for way in WAYS
+    if not (way == "node" and TASKS[task].reads_files)
 }
 
 
@@ -121,6 +123,11 @@ def peer_of(task, way):
 
 def settings(arguments):
     return {"threads": arguments.threads, "cpu_time": arguments.cpu_time}
+
+
+def python_of(side, arguments):
+    own = {"kerashub_blocks": arguments.kerashub_python, "faster_whisper": arguments.whisper_python}
+    return own.get(side) or sys.executable
 
 
 def take_turns(processes, rounds, arguments):
@@ -135,8 +142,8 @@ def take_turns(processes, rounds, arguments):
 def time_row(name, arguments):
     row = ROWS[name]
     job = row.job(arguments.data, arguments.work) | settings(arguments)
-    python = arguments.kerashub_python if row.peer.startswith("kerashub") else None
-    with Process(row.ours, job) as ours, Process(row.peer, job, python or sys.executable) as peer:
+    python = python_of(row.peer, arguments)
+    with Process(row.ours, job) as ours, Process(row.peer, job, python) as peer:
         figures = take_turns({"ours": ours, "peer": peer}, itertools.repeat([None]), arguments)
     report(name, row.peer, figures["ours"], figures["peer"])
 
@@ -145,7 +152,7 @@ def task_process(task, side, arguments):
     path = file_of(task, FORMS.get(side, "checkpoint"), arguments.work)
     job = {name: getattr(TASKS[task], name) for name in ("model", "method", "options")}
     job |= {"task": task, "path": str(path), "work": str(arguments.work)} | settings(arguments)
-    return (Command if side == "cli" else Process)(side, job)
+    return (Command if side == "cli" else Process)(side, job, python_of(side, arguments))
 
 
 def time_task(task, names, arguments):
@@ -156,7 +163,8 @@ def time_task(task, names, arguments):
     with contextlib.ExitStack() as stack:
         processes = {x: stack.enter_context(task_process(task, x, arguments)) for x in sides}
         for size in dict.fromkeys(size for _, size in rows.values()):
-            figures = take_turns(processes, rounds_of(task, size, arguments.data), arguments)
+            rounds = rounds_of(task, size, arguments.data, arguments.work)
+            figures = take_turns(processes, rounds, arguments)
             for side, (first, *_) in figures.items():
                 cold[side] = first["seconds"] = cold[side] + first["seconds"]
             for name, (way, own_size) in rows.items():
@@ -183,7 +191,8 @@ def report(name, peer, ours, peers):
 def chosen_rows(parser, arguments):
     names = [*TASK_ROWS, *ROWS]
     if not arguments.rows:
-        left_out = ("accuracy",) if arguments.kerashub_python else ("accuracy", "blocks")
+        pythons = {"blocks": arguments.kerashub_python, "transcribe": arguments.whisper_python}
+        left_out = ("accuracy", *(name for name, python in pythons.items() if not python))
         return [name for name in names if not name.startswith(left_out)]
     found = {pattern: fnmatch.filter(names, f"{pattern}*") for pattern in arguments.rows}
     if unknown := [pattern for pattern in found if not found[pattern]]:
@@ -199,6 +208,7 @@ def main():
     parser.add_argument("rows", nargs="*", help=", ".join([*TASK_ROWS, *ROWS]))
     parser.add_argument("--work", type=lambda name: Path(name).absolute(), default="build/everyday")
     parser.add_argument("--kerashub-python", help="with it, the usual rows include `blocks`")
+    parser.add_argument("--whisper-python", help="faster-whisper's, for the rows `transcribe`")
     parser.add_argument("--rounds", type=int, default=2, help="after the cold one")
     parser.add_argument("--threads", type=int, default=0, help="not for our package in Node")
     parser.add_argument("--cpu-time", action="store_true", help="for one thread on a busy machine")

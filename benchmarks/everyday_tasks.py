@@ -1,4 +1,4 @@
-"""The eight tasks of `everyday.py`: each one's checkpoint, inputs and peer, and its files."""
+"""The tasks of `everyday.py`: each one's checkpoint, inputs and peer, and its files."""
 
 import csv
 import json
@@ -7,12 +7,12 @@ import re
 import subprocess
 import sys
 from collections.abc import Callable
-from pathlib import Path
 from typing import NamedTuple
 
 from engines import MODELS
 from huggingface_hub import snapshot_download
 from model_files import checkpoint, convert
+from speech import synthesise
 
 PREFIX = "translate English to German: "
 PUBLISHED = "Xenova/all-MiniLM-L6-v2"
@@ -63,6 +63,26 @@ def sources(data, long):
     return [PREFIX + x for x, _ in (news(data, 30, 40) if long else news(data, 8, 12))]
 
 
+def photos(data, long, work):
+    """JPEG files cut from scikit-learn's two, at 500 by 375 pixels, which is usual in ImageNet."""
+    from PIL import Image
+    from sklearn.datasets import load_sample_images
+
+    whole, paths = load_sample_images().images, [work / f"photo-{i}.jpg" for i in range(8)]
+    for index, path in enumerate(paths):
+        part = whole[index % 2][5 * index :, 15 * index :][:375, :500]
+        Image.fromarray(part).save(path, quality=90)
+    return [*map(str, paths)]
+
+
+def recordings(data, long, work):
+    """One sentence of news, or two minutes of them, read out by piper."""
+    minutes = 2 if long else 0
+    if not (path := work / f"speech-{minutes}.flac").exists():
+        synthesise(data / "newstest2014/test.en", path, minutes)
+    return [str(path)]
+
+
 def scored_pairs(data):
     return [[first, second, float(x)] for first, second, x in table(data / "stsb/test.csv")]
 
@@ -97,9 +117,10 @@ class Task(NamedTuple):
     model: str  # Among `MODELS`.
     method: str
     peer: str  # A function in `task_sides.py`.
-    inputs: Callable[[Path, bool], list]  # From the data folder: the long ones, or the short ones.
+    inputs: Callable[..., list]  # From the data folder: the long ones, or the short ones.
     counts: tuple[int, ...]  # The inputs of a round, for each of `SIZES` that it is timed at.
     options: dict = {}  # noqa: RUF012
+    reads_files: bool = False  # Then `inputs` writes them into the work folder. Node decodes none.
 
 
 TASKS = {
@@ -112,6 +133,10 @@ TASKS = {
     "translate": Task("t5-small", "translate", "ctranslate2", sources, (2, 4), {"num_beams": 4}),
     "generate": Task(
         "distilgpt2", "generate", "ctranslate2", prompts, (1, 4), {"max_new_tokens": 16}
+    ),
+    "classify-image": Task("vit", "classify", "transformers", photos, (4, 8), reads_files=True),
+    "transcribe": Task(
+        "whisper-base", "transcribe", "faster_whisper", recordings, (1, 1), {"num_beams": 5}, True
     ),
 }
 
@@ -138,11 +163,13 @@ FITS = {
 }
 
 
-def rounds_of(name, size, data):
+def rounds_of(name, size, data, work):
     """Yields each round's calls. Each round has other inputs, so that no cache can help."""
     task, chance = TASKS[name], random.Random(0)
     if size == "many":
         inputs = [first for first, *_ in scored_pairs(data)]
+    elif task.reads_files:
+        inputs = task.inputs(data, size == "long", work)
     else:
         inputs = task.inputs(data, size == "long")
     if size == "one":

@@ -89,12 +89,16 @@ class Command(Process):
         return [self._read() for _ in inputs]
 
 
+def text_of(result):
+    return result if isinstance(result, str) else getattr(result, "text", "")
+
+
 def main():
     side, answers, job = sys.argv[1], sys.stdout, json.loads(sys.stdin.readline())
     sys.stdout = sys.stderr  # For what libraries print.
     run = getattr(sides if hasattr(sides, side) else task_sides, side)(job)
     for inputs in map(json.loads, sys.stdin):
-        answer = [x if isinstance(x, str) else "" for x in run(inputs)] if inputs else run()
+        answer = [*map(text_of, run(inputs))] if inputs else run()
         print(json.dumps(answer), file=answers, flush=True)
 
 

@@ -21,8 +21,10 @@ import time
 from pathlib import Path
 
 import numpy as np
+from engines import MODELS
+from model_files import convert
 
-MODEL, RATE = "openai/whisper-base", 16_000
+MODEL, RATE = "whisper-base", 16_000
 VOICE = "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 SIDES = ("ours", "batched", "batched-timed", "sequential")  # The last three are faster-whisper's.
 
@@ -78,16 +80,14 @@ def spread_over_an_hour(recording, script):
 
 
 def model_file(side, precision, work):
-    if side == "ours":
-        path = work / ("whisper-base.onnx" if precision == "float32" else "whisper-base.int8.onnx")
-        if not path.exists():
-            flags = [] if precision == "float32" else ["--quantize", precision]
-            line = [sys.executable, "-m", "keras_xformer", "export", MODEL, path, *flags]
-            subprocess.run(line, check=True)
-    elif not (path := work / "whisper-base.ctranslate2").exists():
-        from ctranslate2.converters import TransformersConverter
-
-        TransformersConverter(MODEL, copy_files=["tokenizer.json"]).convert(str(path))
+    """CTranslate2 quantises as it loads, and our export makes up its own sample."""
+    if side != "ours":
+        return convert("ctranslate2", MODEL, work)
+    if precision == "float32":
+        return convert("onnx", MODEL, work)
+    if not (path := work / f"{MODEL}.{precision}.onnx").exists():
+        command = ["-m", "keras_xformer", "export", MODELS[MODEL], path, "--quantize", precision]
+        subprocess.run([sys.executable, *command], check=True)
     return path
 
 

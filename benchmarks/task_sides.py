@@ -45,6 +45,8 @@ def transformers(job):
 
     if job["task"] == "answer":
         return question_answering(job)
+    if job["task"] == "classify-image":
+        return functools.partial(pipeline("image-classification", job["path"]), batch_size=8)
     if job["task"] == "tag":
         return pipeline("token-classification", job["path"], aggregation_strategy="first")
     return pipeline(
@@ -81,3 +83,11 @@ def ctranslate2(job):
     )
     beams, most = options.get("num_beams", 1), options.get("max_new_tokens", 256)
     return functools.partial(run, batch_size=0, beams=beams, least=0, most=most)
+
+
+def faster_whisper(job):
+    from speech import open_side
+
+    beams = job["options"]["num_beams"]
+    segments_of = open_side("batched", job["path"], "float32", beams, job["threads"])
+    return lambda paths: ["".join(x.text for x in segments_of(path)) for path in paths]
