@@ -61,7 +61,10 @@ class Task(FittingMethods, FineTuningMethods, StoringMethods, InferenceModel):
             settings = preset_settings(preset or "tiny", self._tiny, sizes)
             network = self._new_network(**settings, dtype=self.dtype_policy)
         elif preset or sizes:
-            raise ValueError("Pass either `network`, or a preset and its sizes, but not both.")
+            raise ValueError(
+                f"`{next(iter(sizes), 'preset')}` is for a network that the task makes itself. "
+                "A checkpoint or a `network` brings its own sizes and dropout."
+            )
         elif not isinstance(network, keras.Layer):
             raise TypeError(f"`network` must be a Keras model, but is {network!r:.60}.")
         self.network = network

@@ -211,7 +211,7 @@ def test_an_id_outside_the_vocabulary_is_an_error(bad):
         (lambda m: m.dataset(["a", "b"], ["c"]), "2 sources and 1 targets"),
         (lambda m: m.dataset([""], ["c"]), "Every example is blank"),
         (lambda m: kx.Translator(m.tokenizer, "huge"), "tiny, base, big"),
-        (lambda m: kx.Translator(m.tokenizer, "big", network=m.network), "not both"),
+        (lambda m: kx.Translator(m.tokenizer, "big", network=m.network), "`preset` is for a"),
         (lambda m: kx.Translator(m.tokenizer, network=PlainNetwork(7)), r"gave \(1, 2, 7\)"),
     ],
 )

@@ -39,6 +39,8 @@ def test_which_heads_it_takes():
         kx.from_pretrained(several)
     with pytest.raises(ValueError, match="`labels` are for"):
         kx.Regressor.from_pretrained(one_label, labels=["a", "b"])
+    with pytest.raises(ValueError, match="`dropout` is for a network that the task makes itself"):
+        kx.Regressor.from_pretrained(one_label, dropout=0.0)
 
 
 @pytest.mark.slow
