@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from keras import ops
 
-from keras_xformer.backend import IMPOSSIBLE, Tensor, kernels
+from keras_xformer.backend import IMPOSSIBLE, Tensor, few_rows, kernels
 
 _LARGE_HALF = 2.0**15  # Within the range of float16.
 
@@ -19,6 +19,7 @@ def attend(
     dropout: Callable[[Tensor], Tensor],
     bias: Tensor | None = None,
     training: bool | None = None,
+    is_step: bool = False,
 ) -> tuple[Tensor, Tensor]:
     """Compute `softmax(queries @ keys.T / sqrt(head_dim) + bias) @ values`.
 
@@ -30,6 +31,7 @@ def attend(
         dropout: Applied to the weights.
         bias: Numbers that broadcast as `mask` does.
         training: Whether gradients will be taken, for which another order of steps is quicker.
+        is_step: Whether the queries are a few, such as the newest token of each beam.
 
     Returns:
         The outputs, shaped like `queries`, and the weights before dropout. A query that may
@@ -37,10 +39,13 @@ def attend(
     """
     heads, key_heads, head_dim = queries.shape[1], keys.shape[1], queries.shape[-1]
     queries, scale = _regroup(queries, key_heads), head_dim**-0.5
+    matmul: Callable[..., Tensor] = functools.partial(kernels.matmul, training=training)
+    if is_step and few_rows.is_quicker():
+        matmul = few_rows.matmul_by_rows
     if kernels.takes_shortcuts(training) and queries.dtype == "float32":
-        scores = kernels.matmul(queries, keys, training, transpose_b=True) * scale
+        scores = matmul(queries, keys, transpose_b=True) * scale
     else:  # Scaling first keeps the products within the range of float16.
-        scores = ops.matmul(queries * scale, ops.transpose(keys, (0, 1, 3, 2)))
+        scores = matmul(queries * scale, keys, transpose_b=True)
     scores = ops.cast(_regroup(scores, heads), "float32")  # (batch, heads, length, key_length)
     if bias is not None:
         scores = scores + ops.cast(bias, "float32")
@@ -49,7 +54,7 @@ def attend(
         scores = scores + (1.0 - allowed) * IMPOSSIBLE
     weights = _softmax(scores)
     dropped = dropout(ops.cast(weights, values.dtype))
-    outputs = _regroup(kernels.matmul(_regroup(dropped, key_heads), values, training), heads)
+    outputs = _regroup(matmul(_regroup(dropped, key_heads), values), heads)
     if mask is None:
         return outputs, weights
     attends = ops.max(allowed, axis=3, keepdims=True)

@@ -166,10 +166,11 @@ class MultiHeadSelfAttention(MultiHeadBase):
             heads = flash_attend(queries, *memory, mask, self.use_causal_mask)
             return unflatten_tokens(self._join_heads(heads), inputs), None, memory
         # One new token sees all of a cache that has no room to spare.
-        sees_all = type(cache) is KeyValues and inputs.shape[1] == 1
+        is_step = inputs.shape[1] == 1
+        sees_all = type(cache) is KeyValues and is_step
         if (self.use_causal_mask or cache is not None) and not sees_all:
             mask = merge_masks(mask, causal_mask(*sizes))
-        outputs, weights = self._attend(queries, memory, mask, training, bias)
+        outputs, weights = self._attend(queries, memory, mask, training, bias, is_step)
         return unflatten_tokens(outputs, inputs), weights, memory
 
 
@@ -257,12 +258,9 @@ class MultiHeadCrossAttention(MultiHeadBase):
         if self.use_causal_mask:
             mask = merge_masks(mask, causal_mask(*sizes))
         # Widening the memory for the kernel would cost a step on one token more than it saves.
-        if (
-            inputs.shape[1] != 1
-            and bias is None
-            and self._can_flash(queries, memory, mask, training)
-        ):
+        is_step = inputs.shape[1] == 1
+        if not is_step and bias is None and self._can_flash(queries, memory, mask, training):
             outputs = self._join_heads(flash_attend(queries, *memory, mask, False))
         else:
-            outputs, _ = self._attend(queries, memory, mask, training, bias)
+            outputs, _ = self._attend(queries, memory, mask, training, bias, is_step)
         return unflatten_tokens(outputs, inputs)

@@ -179,10 +179,11 @@ class MultiHeadBase(SequenceLayer):
         mask: Tensor | None,
         training: bool | None,
         bias: Tensor | None,
+        is_step: bool,
     ) -> tuple[Tensor, Tensor]:
         """The outputs, with a row for each token, and the weights."""
         dropout = functools.partial(self.weights_dropout, training=training)
-        heads, weights = attend(queries, *memory, mask, dropout, bias, training)
+        heads, weights = attend(queries, *memory, mask, dropout, bias, training, is_step)
         record(self, weights)
         return self._join_heads(heads), weights
 

@@ -6,8 +6,7 @@ from typing import Any, ClassVar, Unpack
 import keras
 from keras import ops
 
-from keras_xformer.backend import FIXED_SHAPES, Tensor, pick, register
-from keras_xformer.backend.tied_logits import puts_table_first, tied_logits
+from keras_xformer.backend import FIXED_SHAPES, Tensor, few_rows, pick, register
 from keras_xformer.inputs.coverage import counting_unspelled
 from keras_xformer.inputs.texts import in_aligned_runs
 from keras_xformer.inputs.tokenizer import Tokenizer
@@ -83,8 +82,8 @@ class MaskedLanguageModel(HeadTask, FillingMethods):
             logits = embedding(tokens, reverse=True)
         elif embedding.quantization_mode:
             raise ValueError("Keras's `quantize` breaks this model. Use `export(quantize=...)`.")
-        elif puts_table_first() and tokens.dtype == embedding.variable_dtype == "float32":
-            logits = tied_logits(tokens, embedding.embeddings)
+        elif few_rows.is_quicker() and tokens.dtype == embedding.variable_dtype == "float32":
+            logits = few_rows.tied_logits(tokens, embedding.embeddings)
         else:
             logits = ops.matmul(tokens, ops.transpose(ops.cast(embedding.embeddings, tokens.dtype)))
         return unflatten_tokens(logits + ops.cast(self.output_bias, logits.dtype), x)

@@ -9,8 +9,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_xformer.backend import Shape, Tensor, kernels, register, register_as
-from keras_xformer.backend.tied_logits import puts_table_first, tied_logits
+from keras_xformer.backend import Shape, Tensor, few_rows, kernels, register, register_as
 from keras_xformer.inputs.frame import Frame
 from keras_xformer.layers.attention import KeyValues
 from keras_xformer.layers.base import Configured, build_once
@@ -94,8 +93,8 @@ class Network(Configured, keras.Model):
     ) -> Tensor:
         """The logits that a `ReversibleEmbedding` gives for these rows, of which a step has few."""
         table = self.embedding
-        if is_step and puts_table_first() and _is_plain_and_tied(table):
-            return tied_logits(tokens, table.embeddings)
+        if is_step and few_rows.is_quicker() and _is_plain_and_tied(table):
+            return few_rows.tied_logits(tokens, table.embeddings)
         if not (kernels.takes_shortcuts(training) and _is_plain_and_tied(table)):
             return table(tokens, reverse=True)
         return kernels.matmul(ops.cast(tokens, "float32"), table.embeddings, training, True)
