@@ -164,7 +164,7 @@ FITS = {
 
 
 def rounds_of(name, size, data, work):
-    """Yields each round's calls. Each round has other inputs, so that no cache can help."""
+    """Yields each round's calls. Each round has other texts, so that no cache can help."""
     task, chance = TASKS[name], random.Random(0)
     if size == "many":
         inputs = [first for first, *_ in scored_pairs(data)]

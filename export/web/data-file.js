@@ -1,7 +1,7 @@
 // The second file that holds a large model's weights, and whether it is that model's own.
 // Its stamp is a tensor whose bytes are its own name, as `runtime/onnx_data.py` explains.
 
-import { beside, checkedSource, chunks, localPath, nodeModule } from "./sources.js";
+import { beside, checkedSource, chunks } from "./sources.js";
 
 const STAMP = "keras_xformer.weights.";
 
@@ -56,40 +56,16 @@ export async function readDataFile(file, target, signal, onShare) {
     throw unreadable(file, cause);
   }
   const { offset, length } = stampPlace(file);
-  check(file, done, target().subarray(offset, offset + length));
-}
-
-/**
- * Checks a data file without reading its weights, and gives the folder in which onnxruntime finds
- * it. Null if it is not a plain file on this machine, under the name that the graph expects.
- */
-export async function checkedFolder(file) {
-  const given = localPath(file.source);
-  if (!given) return null;
-  const { open, realpath, stat } = await nodeModule("node:fs/promises");
-  const { basename, dirname } = await nodeModule("node:path");
-  const fail = (cause) => Promise.reject(unreadable(file, cause));
-  const status = await stat(given).catch(fail);
-  const path = status.isFile() && (await realpath(given).catch(fail));
-  if (!path || basename(path) !== file.name) return null;
-  const handle = await open(path).catch(fail);
-  try {
-    const { offset, length } = stampPlace(file);
-    const { buffer } = await handle.read(new Uint8Array(length), 0, length, offset);
-    check(file, status.size, buffer);
-  } finally {
-    await handle.close();
-  }
-  return dirname(path);
+  checkDataFile(file, done, target().subarray(offset, offset + length));
 }
 
 /** A graph without a stamp is an older one. Its data file must not begin with a stamp either. */
-function stampPlace({ stamp }) {
+export function stampPlace({ stamp }) {
   return { offset: stamp?.offset ?? 0, length: (stamp?.text ?? STAMP).length };
 }
 
 /** `bytes` are those at its `stampPlace`. */
-function check({ name, size, stamp }, foundSize, bytes) {
+export function checkDataFile({ name, size, stamp }, foundSize, bytes) {
   if (foundSize < size)
     throw new Error(`${name} is cut short, or is another export's. Copy both files.`);
   const text = String.fromCharCode(...bytes);
@@ -97,7 +73,7 @@ function check({ name, size, stamp }, foundSize, bytes) {
   if (!isOwn) throw new Error(`${name} holds the weights of another export. Copy both files.`);
 }
 
-function unreadable({ name }, cause) {
+export function unreadable({ name }, cause) {
   const problem = `is missing or cannot be read (${cause.message})`;
   return new Error(`The model's weights are in ${name}, which ${problem}.`, { cause });
 }

@@ -34,7 +34,7 @@ export interface OpenOptions extends Abortable {
   voiceModel?: Source;
   /**
    * Runs the graph elsewhere, such as in a worker. By default it runs on the calling thread.
-   * A step file is slower so, above all a quantized one. Each run is sent its whole KV cache.
+   * Each run of a step file is sent its whole KV cache, and a quantized one is slow in onnxruntime-web.
    */
   createSession?: (
     graph: Uint8Array,
@@ -50,6 +50,7 @@ export interface ExternalData {
 }
 
 export interface Session {
+  /** The feeds are used again, so copy them to a worker. Do not transfer them. */
   run(feeds: Record<string, Tensor>, signal?: AbortSignal): Promise<Record<string, Tensor>>;
   release(): Promise<void> | void;
 }

@@ -1,6 +1,7 @@
 // Choosing how a file is run, and opening its session.
 
-import { checkedFolder, externalData, findDataFile } from "./data-file.js";
+import { externalData, findDataFile } from "./data-file.js";
+import { mappedFile } from "./mapped-file.js";
 import { graphOf, initializers, requireOptions } from "./model-file.js";
 import { createSession, createStepSession, nativeApi } from "./session.js";
 import { withNewEntries } from "./step/new-entries.js";
@@ -32,16 +33,21 @@ async function runsInPlace(options) {
   return !(options.createSession || (await nativeApi()));
 }
 
-/** Native code maps a data file into memory, which spares two copies of the weights. */
 async function sessionWith(model, dataFile, { createSession: own, signal }) {
-  const folder = dataFile && !own && (await nativeApi()) && (await checkedFolder(dataFile));
-  if (!folder) return (own ?? createSession)(model, signal, await externalData(dataFile, signal));
-  const session = await createSession(model, signal, [], folder);
+  const mapped = dataFile && !own && (await nativeApi()) && (await mappedFile(dataFile));
+  if (!mapped) return (own ?? createSession)(model, signal, await externalData(dataFile, signal));
+  const session = await createSession(model, signal, [], mapped.folder);
   try {
-    await checkedFolder(dataFile); // An export may have replaced it in between.
+    await mappedFile(dataFile); // An export may have replaced it in between.
   } catch (error) {
     await session.release();
     throw error;
   }
-  return session;
+  return {
+    async run(feeds, signal) {
+      await mapped.checkUnchanged();
+      return session.run(feeds, signal);
+    },
+    release: session.release,
+  };
 }

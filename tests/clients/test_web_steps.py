@@ -243,6 +243,20 @@ def test_the_logits_are_onnxruntimes_and_the_heap_is_given_back(web, quantize, t
     assert (found["held"], found["matmuls"] > 0) == (0, bool(quantize))
 
 
+@pytest.mark.parametrize("quantize", ["int8", "int4"])
+def test_native_steps_give_the_logits_of_one_whole_pass(web, quantize, tmp_path):
+    code = """
+        const options = { max_new_tokens: 5, min_new_tokens: 5, speculate: false, shortlist: 0 };
+        await (await open(request.path)).generate("red cat big dog", options);
+        console.log(JSON.stringify(steps));
+    """
+    path = edited(step_file(quantize), tmp_path / "m.onnx", unrounded)
+    steps = script(web, WATCHED + code, {"path": path, "native": True})
+    ids, decoder = [x for step in steps for x in step["ids"][0]], loaded(path).host_decoder()
+    (expected,) = decoder.forward([ids], decoder.new_cache(), last=5)
+    assert np.abs([step["logits"] for step in steps] - expected).max() < 2e-3 * expected.std()
+
+
 def test_a_file_with_weights_by_columns_gives_nearly_onnxruntimes_logits(web):
     """Its activations are always rounded, so a few of them round the other way."""
     code = """
@@ -397,3 +411,31 @@ def test_a_data_file_is_found_or_given_and_must_be_the_models_own(web, tmp_path,
         "Give data as a path",
     ]
     assert [x for x in zip(messages, found[7:], strict=True) if x[0] not in x[1]] == []
+
+
+def test_a_mapped_data_file_may_be_touched_or_replaced_but_not_written_into(web, tmp_path):
+    code = """
+        import { readFile, rename, rm, truncate, utimes, writeFile } from "node:fs/promises";
+        const [path, results] = [`${request.path}.data`, []];
+        const [own, other] = await readFile(path).then((x) => [x, x.toReversed()]);
+        for (const change of [
+            () => utimes(path, 1, 1),
+            () => writeFile(`${path}.new`, other).then(() => rename(`${path}.new`, path)),
+            () => rm(path),
+            () => writeFile(path, other),
+            () => truncate(path, 9),
+        ]) {
+            await writeFile(path, own);
+            await utimes(path, 2, 2);
+            const model = await open(request.path);
+            await change();
+            const writing = model.generate("red", { max_new_tokens: 6 });
+            results.push(await writing.catch((error) => error.message));
+            await model.close();
+        }
+        console.log(JSON.stringify(results));
+    """
+    path = with_data_file(step_file(), tmp_path / "m.onnx")
+    found = script(web, OPENING + code, {"path": path, "native": True})
+    refusal = "m.onnx.data was overwritten while the model was open. Load it again."
+    assert found == loaded(step_file()).generate(["red"], max_new_tokens=6) * 3 + [refusal] * 2

@@ -122,7 +122,7 @@ def test_the_report_says_when_nothing_was_quantised(tmp_path, capsys):
     for width in (63, 64):
         model = keras.Sequential([keras.Input((64,)), keras.layers.Dense(width)])
         kx.export(model, tmp_path / "m.onnx", quantize="int8")
-        assert ("none of its matrices" in capsys.readouterr().err) == (width == 63)
+        assert ("no matmul or lookup" in capsys.readouterr().err) == (width == 63)
 
 
 @pytest.mark.slow

@@ -87,7 +87,7 @@ def write_quantized(
         )
     share = _size(path) / _size(source)
     if is_too_small:
-        kept = ", since none of its matrices is large enough to be quantised"
+        kept = ", since it has no matmul or lookup that is large enough to be quantised"
     _log.info(f"In {settings.quantize} it is {share:.0%} of the size{kept}. {verdict}.{fitted}")
 
 
