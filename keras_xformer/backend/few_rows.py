@@ -1,7 +1,8 @@
 """TensorFlow's matmuls in a step of a search, which has few rows.
 
 Without oneDNN, TensorFlow rearranges the right factor of every matmul that has two rows or more.
-For a few rows, that takes up to nine tenths of the time.
+For a few rows, that takes up to nine tenths of the time. With oneDNN, these forms are about as
+quick as the usual ones.
 """
 
 from keras_xformer.backend import Tensor

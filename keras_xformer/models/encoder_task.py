@@ -22,6 +22,7 @@ from keras_xformer.layers.packing import SkipPadding
 from keras_xformer.models.text_task import TextTask
 from keras_xformer.networks.shapes import AssembledEncoder
 from keras_xformer.networks.sized import EncoderOnly
+from keras_xformer.tasks.text_methods import EFFICIENT_PACKED_TOKENS
 from keras_xformer.tasks.text_or_pair import Text, TextOrPairMethods
 from keras_xformer.training.datasets import Batches, Example
 
@@ -73,10 +74,19 @@ class EncoderTask(TextTask):
     def _encoder_parts(self) -> list[keras.Layer]:
         return [self.network]
 
+    def _can_skip_padding(self) -> bool:
+        return type(self.network) in (AssembledEncoder, EncoderOnly)
+
+    def _use_pooling(self, pooling: str) -> None:
+        if pooling not in POOLINGS:
+            raise ValueError(f"`pooling` must be one of {', '.join(POOLINGS)}, not {pooling!r}.")
+        self.pooling = pooling
+        if self._can_skip_padding() and kernels.is_unfused():
+            self._efficient_tokens = EFFICIENT_PACKED_TOKENS
+
     def _pooled(self, ids: Tensor, training: bool | None, pooling: str = "mean") -> Tensor:
         """One float32 vector for each text, to which padding adds nothing."""
-        is_built_in = type(self.network) in (AssembledEncoder, EncoderOnly)
-        skips_padding = is_built_in and kernels.takes_shortcuts(training)
+        skips_padding = self._can_skip_padding() and kernels.takes_shortcuts(training)
         with intercepted_by(SkipPadding() if skips_padding else interceptor()):
             x = ops.cast(self.network(ids, training=training), "float32")
         if pooling == "first":
@@ -148,13 +158,6 @@ def text_or_pair_batches(
 def pair_key(pair: Sequence[str], by_query: bool) -> int:
     """For `split_keys`: the same for the pairs of one query, or else for a pair in either order."""
     return hash(pair[0] if by_query else frozenset(pair))
-
-
-def checked_pooling(pooling: str) -> str:
-    """One of `POOLINGS`."""
-    if pooling not in POOLINGS:
-        raise ValueError(f"`pooling` must be one of {', '.join(POOLINGS)}, not {pooling!r}.")
-    return pooling
 
 
 def distinct_labels(labels: Iterable[Any]) -> list[str]:

@@ -8,7 +8,7 @@ import keras
 from keras_xformer.backend import Tensor
 from keras_xformer.inputs.tokenizer import Tokenizer
 from keras_xformer.layers.projection import flatten_tokens, unflatten_tokens
-from keras_xformer.models.encoder_task import EncoderTask, checked_pooling
+from keras_xformer.models.encoder_task import EncoderTask
 from keras_xformer.models.presets import TaskArguments
 
 
@@ -92,7 +92,7 @@ class TextHeadTask(HeadTask):
     _model_settings = (*HeadTask._model_settings, "pooling")
 
     def _add_head(self, units: int, pooling: str) -> None:
-        self.pooling = checked_pooling(pooling)
+        self._use_pooling(pooling)
         self.head = self._dense("head", units)
 
     def _compute(self, ids: Tensor, training: bool | None) -> Tensor:

@@ -21,7 +21,6 @@ from keras_xformer.layers.base import check_sizes
 from keras_xformer.models.encoder_task import (
     Dense,
     EncoderTask,
-    checked_pooling,
     columns_of,
     pair_key,
 )
@@ -77,7 +76,7 @@ class SentenceEncoder(EncoderTask, EmbeddingMethods):
         **arguments: Unpack[TaskArguments],
     ) -> None:
         super().__init__(tokenizer, preset, **arguments)
-        self.pooling = checked_pooling(pooling)
+        self._use_pooling(pooling)
         self.normalize = normalize
         check_sizes(truncate_dim=truncate_dim)
         self.truncate_dim = truncate_dim

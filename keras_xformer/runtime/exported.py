@@ -18,6 +18,7 @@ from keras_xformer.tasks.methods import Arrays, TaskMethods
 from keras_xformer.tasks.searching import SearchMethods
 from keras_xformer.tasks.sequences import SOURCES, SequenceMethods
 from keras_xformer.tasks.specs.base import TaskSpec
+from keras_xformer.tasks.text_methods import EFFICIENT_PACKED_TOKENS
 
 _INPUTS_AT_ONCE = 64
 
@@ -97,8 +98,9 @@ class ExportedTask(Exported, TaskMethods):
     def __init__(self, engine: Engine, manifest: dict[str, Any]) -> None:
         super().__init__(engine, manifest)
         self._threads = engine.threads
-        if engine.has_cheap_calls:  # Where only attention pays for padding, larger batches gain.
-            self._efficient_tokens = 1536 if manifest.get("skips_padding") else 128
+        if engine.has_cheap_calls:
+            is_packed = manifest.get("skips_padding")
+            self._efficient_tokens = EFFICIENT_PACKED_TOKENS if is_packed else 128
             self._tokens_in_turn = 1024
         if self.has_tokenizer:
             self.tokenizer = restore(engine.metadata[TOKENIZER], manifest.get("tokenizer_settings"))

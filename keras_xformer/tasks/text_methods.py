@@ -31,6 +31,9 @@ from keras_xformer.tasks.processor import Batches, Processor, Progress, TensorSp
 # No token spells more characters than this, so a longer text need not be tokenized to be refused.
 MAX_CHARACTERS_PER_TOKEN, _MAX_CHARACTERS = 64, 4_000_000
 
+# Where only attention pays for padding, larger batches gain.
+EFFICIENT_PACKED_TOKENS = 1536
+
 
 class TextMethods(TaskMethods):
     """The base of their mixins."""
