@@ -165,8 +165,8 @@ class MultiHeadSelfAttention(MultiHeadBase):
         if cache is None and bias is None and self._can_flash(queries, memory, mask, training):
             heads = flash_attend(queries, *memory, mask, self.use_causal_mask)
             return unflatten_tokens(self._join_heads(heads), inputs), None, memory
-        # One new token sees all of a cache that has no room to spare.
         is_step = inputs.shape[1] == 1
+        # One new token sees all of a cache that has no room to spare.
         sees_all = type(cache) is KeyValues and is_step
         if (self.use_causal_mask or cache is not None) and not sees_all:
             mask = merge_masks(mask, causal_mask(*sizes))
@@ -257,8 +257,8 @@ class MultiHeadCrossAttention(MultiHeadBase):
         mask, bias = self._by_position(mask, checked_bias(attention_bias), *sizes)
         if self.use_causal_mask:
             mask = merge_masks(mask, causal_mask(*sizes))
-        # Widening the memory for the kernel would cost a step on one token more than it saves.
         is_step = inputs.shape[1] == 1
+        # Widening the memory for the kernel would cost a step on one token more than it saves.
         if not is_step and bias is None and self._can_flash(queries, memory, mask, training):
             outputs = self._join_heads(flash_attend(queries, *memory, mask, False))
         else:

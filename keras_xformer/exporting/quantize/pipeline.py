@@ -49,11 +49,12 @@ def write_quantized(
     else:
         trial = (SequenceTrial if SEARCH in fields else ModelTrial)(source, sample)
     in_blocks = bits == 4 or (trial.prefers_blocks and settings.opset >= BLOCKS_OPSET)
-    is_too_small = not (matmuls_of(model) or lookups_of(model))
+    matmuls = matmuls_of(model)
+    is_too_small = not (matmuls or lookups_of(model))
     tell("Running the sample")
     samples, kept = matmul_inputs(source, trial, thorough=bits == 4), ""
     if in_blocks:
-        form, matmuls = PackedForm() if settings.is_step_file else StandardForm(), matmuls_of(model)
+        form = PackedForm() if settings.is_step_file else StandardForm()
         if settings.is_step_file and bits == 8:
             tell("Rounding the weights")
             matmuls = quantize_columns(model, matmuls, samples)
@@ -70,7 +71,7 @@ def write_quantized(
     model.metadata_props[MANIFEST] = write_manifest(**fields | {"quantized": settings.quantize})
     (save_step_file if settings.is_step_file else save_onnx)(model, path)
     fitted = trial.describe_fitting(thorough=bits == 4) if samples else ""
-    del model, samples
+    del model, matmuls, samples
     gc.collect()  # A graph's values refer to each other.
 
     tell("Comparing it with float32")
