@@ -1,5 +1,6 @@
 """A regressor from a checkpoint, and its exports."""
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -47,6 +48,7 @@ def test_which_heads_it_takes():
 def test_a_new_head_learns_with_lora_and_exports_in_int8(tmp_path, capsys):
     without_dropout = {"hidden_dropout_prob": 0, "attention_probs_dropout_prob": 0}
     folder = checkpoint("bert", intermediate_size=192, **without_dropout)[0]
+    keras.utils.set_random_seed(0)  # Whatever making the checkpoint has drawn.
     model = kx.Regressor.from_pretrained(folder)
     assert "head/kernel" in capsys.readouterr().err
     model.enable_lora(2)
